@@ -1,0 +1,43 @@
+"""The public Python API: read a report, explain a dump, run a program. Each returns what `--json` prints."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from .diagnosis.from_report import explain_report
+from .errors import FaultError, InputError
+from .host import files, investigation
+from .host.options import Options
+from .render.formats import FORMATS
+from .reports.reading import read_text
+from .results import Diagnosis, FaultResult, Result
+from .source.files import Sources
+
+__all__ = ["Diagnosis", "FaultError", "FaultResult", "InputError", "Options", "Result", "explain", "read_report", "render", "run"]
+
+
+def read_report(text: str, options: Options | None = None) -> Result:
+    """Explain a log that is held in a string. Needs neither a GPU nor a debugger."""
+    return explain_report(read_text(text), Sources(options.sources if options else ()))
+
+
+def explain(*paths: str | os.PathLike[str], options: Options | None = None) -> Result:
+    """Explain logs and GPU dumps together, or reopen a saved result. Dumps need cuda-gdb, but no GPU."""
+    if not paths:
+        raise InputError("no file was given")
+    return files.explain([os.fspath(path) for path in paths], options or Options())
+
+
+def run(program: Sequence[str | os.PathLike[str]], options: Options | None = None) -> Result:
+    """Find a program's fault, stop on it and explain it. The program may be run several times."""
+    if isinstance(program, str):
+        raise InputError("give the program and its arguments as a list")
+    return investigation.run([os.fspath(word) for word in program], options or Options())
+
+
+def render(result: Result, format: str = "text") -> str:
+    """A result as text, json, sarif, junit or markdown."""
+    if format not in FORMATS:
+        raise InputError(f"the format must be one of {', '.join(FORMATS)}")
+    return FORMATS[format](result)

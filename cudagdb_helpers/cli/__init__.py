@@ -1,0 +1,1 @@
+"""The shell commands and the guide: thin layers over `host`."""

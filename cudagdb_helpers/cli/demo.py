@@ -1,0 +1,46 @@
+"""The main job on a bundled off-by-one: live where that is possible, otherwise on a real dump of it."""
+
+from __future__ import annotations
+
+import dataclasses
+import subprocess
+import tempfile
+from pathlib import Path
+
+from ..errors import FaultError
+from ..host import files, install, investigation, tools
+from ..host.options import Options
+from ..render.text import render
+from ..results import Result
+from ..sass.binutils import find_tool
+
+BUNDLE = Path(__file__).resolve().parents[1] / "demo"
+
+
+def _live(options: Options, compiler: str) -> Result:
+    with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
+        program = str(Path(folder, "off_by_one"))
+        command = [compiler, "-arch=native", "-g", "-G", str(BUNDLE / "off_by_one.cu"), "-o", program]
+        built = subprocess.run(command, capture_output=True, text=True, check=False)
+        if built.returncode:
+            raise FaultError(f"nvcc could not build the demo: {built.stderr.strip()[-300:]}")
+        return investigation.run([program], dataclasses.replace(options, commands=["warp indices", "warp next"]))
+
+
+def demo(options: Options) -> int:
+    if tools.debugger_with_python(options.cuda_gdb) is None:
+        options = dataclasses.replace(options, cuda_gdb=install.fetch_debugger(install.DEFAULT_VERSION, options.progress))
+    options, compiler = dataclasses.replace(options, sources=[str(BUNDLE)]), find_tool("nvcc")
+    has_gpu = tools.versions(None)["GPU"] is not None
+    if has_gpu and compiler and tools.sanitizer():
+        print("Live, on this machine's GPU: cudafault run -- ./off_by_one\n", flush=True)
+        result = _live(options, compiler)
+    else:
+        lacking = "nvcc or compute-sanitizer" if has_gpu else "GPU"
+        print(f"No {lacking} here, so this is a real dump from an H100: cudafault explain LOG DUMP\n", flush=True)
+        bundled = [str(BUNDLE / f"off_by_one.debug.{name}") for name in ("memcheck.log", "stopped.core.xz")]
+        result = files.explain(bundled, dataclasses.replace(options, commands=["warp indices"]))
+    print(render(result))
+    if not result["faults"] or result["faults"][0]["diagnosis"]["evidence"] == "report":
+        raise FaultError("the demo did not reach the thread; `cudafault doctor` says why")
+    return 0

@@ -1,0 +1,339 @@
+"""The guided session. Enter always takes a sensible next step, and each step shows the command that it ran."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import shlex
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from prompt_toolkit import PromptSession, print_formatted_text
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.formatted_text import FormattedText
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+
+from ..commands import catalog
+from ..errors import FaultError, InputError
+from ..host import files, mi, tools
+from ..host.investigation import Investigation
+from ..host.options import Options
+from ..host.scripts import OPENS_BLOCK
+from ..host.search import Lead
+from ..render import text
+from ..results import EXIT_STATUS, Json, Result
+from . import screens
+
+_OWN_COMMANDS = ("watch", "unwatch", "again", "output", "save", "quit", "help")
+_NEVER = 1e8  # seconds: with someone at the keyboard, Ctrl-C is the deadline
+
+
+class _Completer(Completer):
+    def __init__(self, guide: Guide) -> None:
+        self._guide = guide
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
+        typed, debugger = document.text_before_cursor.lstrip(), self._guide.debugger
+        known = {name for name in (*_OWN_COMMANDS, *(command.name for command in catalog.COMMANDS)) if name.startswith(typed)}
+        if debugger and debugger.alive and typed:
+            with contextlib.suppress(FaultError):
+                known.update(debugger.complete(typed))
+        start = typed.rfind(" ") + 1
+        for line in sorted(known):
+            if line == text.plain(line):
+                yield Completion(line[start:], start - len(typed))
+
+
+def _history() -> History:
+    with contextlib.suppress(OSError):
+        tools.cache_folder().mkdir(parents=True, exist_ok=True)
+        (tools.cache_folder() / "history").touch(mode=0o600)
+        return FileHistory(tools.cache_folder() / "history")
+    return InMemoryHistory()
+
+
+class Guide:
+    def __init__(self, paths: Sequence[str], program: Sequence[str], options: Options) -> None:
+        self.paths, self.program = list(paths), list(program)
+        self.options = dataclasses.replace(options, progress=self._progress)
+        self.prompts: PromptSession[str] = PromptSession(history=_history(), completer=_Completer(self), complete_while_typing=False)
+        self.investigation: Investigation | None = None
+        self.lead: Lead | None = None
+        self.debugger: mi.Debugger | None = None
+        self.status: Json | None = None
+        self.result: Result | None = None
+        self.number = 1
+        self.watched: list[str] = []
+        self.script: list[str] = []
+        self.offers: list[str] = []
+        self._scratch = tempfile.TemporaryDirectory(prefix="cudafault-")
+
+    # Talking
+
+    def say(self, lines: str = "") -> None:
+        self._wipe()
+        print_formatted_text(screens.styled(lines))
+
+    def heading(self, words: str) -> None:
+        self._wipe()
+        print_formatted_text(FormattedText([("bold", f"\n== {words} ".ljust(text.WIDTH, "="))]))
+
+    def _progress(self, message: str) -> None:
+        self.say("\n".join(text.wrap(message.strip(), "    " if message.startswith(" ") else "  ")))
+
+    def _waiting(self, seconds: float) -> None:
+        if seconds >= 1:
+            print(f"\r  working, {seconds:.0f} s (Ctrl-C interrupts)", end="", flush=True)
+
+    def _wipe(self) -> None:
+        print("\r" + " " * 45 + "\r", end="", flush=True)
+
+    def ask(self, offer: str) -> str:
+        while True:
+            with contextlib.suppress(KeyboardInterrupt):
+                return self.prompts.prompt(f"[Enter: {offer}] > ", bottom_toolbar=screens.toolbar(self.status)).strip()
+
+    # The walk to the stop
+
+    def start(self) -> int:
+        try:
+            with contextlib.suppress(EOFError):
+                self._check_tools()
+                if not self.paths and not self.program:
+                    self._ask_for_input()
+                self._attempt(self._reach)
+                while self._obey(self.ask(self._offer())):
+                    pass
+        finally:
+            self._release()
+            self._scratch.cleanup()
+        return EXIT_STATUS[self.result["verdict"]] if self.result else EXIT_STATUS["inconclusive"]
+
+    def _check_tools(self) -> None:
+        self.heading("Check the tools")
+        debugger = tools.debugger_with_python(self.options.cuda_gdb)
+        for name, version in tools.versions(debugger).items():
+            self.say(f"  {name:<18} {version or 'not found'}")
+        if debugger is None:
+            self.say("  Without a cuda-gdb that has Python, only logs can be read.")
+            if not self.options.cuda_gdb and self.ask("fetch one (about 100 MB); `no` skips that") == "":
+                from ..host import install
+
+                self._attempt(lambda: install.fetch_debugger(install.DEFAULT_VERSION, self._progress))
+
+    def _ask_for_input(self) -> None:
+        self.heading("What do you have?")
+        self.say("Type a program with its arguments, or the name of a log or dump; or paste a log.")
+        answer = self.ask("paste a log")
+        with contextlib.suppress(ValueError):
+            words = [os.path.expanduser(word) for word in shlex.split(answer)] if "\n" not in answer and "=====" not in answer else []
+            if words:
+                is_data = all(os.path.isfile(word) and not os.access(word, os.X_OK) for word in words)
+                self.paths, self.program = (words, []) if is_data else ([], words)
+                return
+        lines = [answer]
+        if "\n" not in answer:
+            self.say("Paste it, then type `end` on a line of its own.")
+            pasting: PromptSession[str] = PromptSession()  # no history: a log is not a command
+            with contextlib.suppress(EOFError, KeyboardInterrupt):
+                while lines[-1].strip().rsplit("\n", 1)[-1] != "end":
+                    lines.append(pasting.prompt(""))
+        pasted = Path(self._scratch.name, "pasted.log")
+        pasted.write_text("\n".join(lines), errors="replace")
+        self.paths = [str(pasted)]
+
+    def _attempt(self, step: Callable[[], object]) -> None:
+        try:
+            step()
+        except KeyboardInterrupt:
+            self.say("Interrupted. `again` starts over.")
+        except (FaultError, OSError) as error:
+            self.say("\n".join(text.wrap(f"That didn't work: {error}", "")))
+        self._refresh()
+
+    def _release(self) -> None:
+        if self.debugger:
+            self.debugger.close()
+        if self.investigation:
+            self.investigation.close()
+            self.investigation.evidence.discard_if_temporary()
+        self.debugger = self.investigation = self.status = None
+
+    def _reach(self) -> None:
+        self._release()
+        self.heading("Find the fault")
+        self.script = []
+        logs, dumps, problems = files.sort_files(self.paths)
+        for problem in problems:
+            self.say("\n".join(text.notice_lines(problem)))
+        if self.program and not dumps:
+            self.investigation = Investigation(self.program, dataclasses.replace(self.options, report=next(iter(logs), None)))
+            self.investigation.prepare = self._adopt
+            found = self.investigation.find()
+            if not isinstance(found, Lead):
+                self._present(found)
+                return
+            self.lead, listed = found, self.investigation.from_report(found)
+        elif logs or dumps:
+            listed = files.explain(logs, self.options) if logs else None  # type: ignore[assignment]
+        else:
+            raise InputError("there is nothing to start from")
+        self._pick(listed, logs[0] if logs else "report.log")
+        self._stop()
+
+    def _pick(self, listed: Result | None, log: str) -> None:
+        faults = listed["faults"] if listed else []
+        if faults:
+            self.say(f"(cuda-gdb) fault load {os.path.basename(log)}")
+        for number, fault in enumerate(faults[:20], 1):
+            self.say("\n".join(text.wrap(f"{number}  {text.title(fault)}")))
+        self.number = 1
+        while len(faults) > 1 and (answer := self.ask(f"the first; or type a number up to {len(faults)}")):
+            if answer.isdecimal() and 0 < int(answer) <= len(faults):
+                self.number = int(answer)
+                self.say(f"(cuda-gdb) fault select {self.number}")
+                break
+
+    def _stop(self) -> None:
+        """Get to the fault. This is also how a lost debugger is replaced."""
+        logs, dumps, _ = files.sort_files(self.paths)
+        if self.investigation or dumps:
+            self.heading("Stop on it")
+            self.say("(cuda-gdb) fault run")
+        if self.investigation and self.lead:
+            result = self.investigation.examine(self.lead, self.number)
+            self.debugger = self.investigation.debugger
+        elif dumps:
+            debugger, result = files.open_dump(dumps[0], logs, self.options, self.number)
+            self._adopt(debugger)
+        else:
+            result = files.explain(logs, self.options)
+        if self.debugger:
+            self.debugger.on_interrupt_stop_program, self.debugger.timeout = True, _NEVER
+        self._present({**result, "faults": result["faults"][self.number - 1 :][:1] or result["faults"]})
+
+    def _adopt(self, debugger: mi.Debugger) -> None:
+        self.debugger, debugger.waiting = debugger, self._waiting
+
+    def _present(self, result: Result) -> None:
+        self.result = result
+        self.heading("What went wrong" if result["faults"] else "The outcome")
+        self.say(text.render(result))
+        if self.debugger:
+            subscript = [column for fault in result["faults"][:1] for column in (fault["diagnosis"]["warp"] or {}).get("columns", [])]
+            self.watched = self.watched or [name for name in subscript if name.isidentifier() and name not in ("index", "address", "access")]
+            self.offers = ["look", "warp indices"]
+        elif result["faults"] and not self.program:
+            self.say("\nTo stop on that thread and look around: cudafault guide LOG -- PROGRAM ARGS...")
+
+    # At the stop
+
+    def _refresh(self) -> None:
+        self.status = None
+        if self.debugger and self.debugger.alive:
+            with contextlib.suppress(FaultError):
+                self.status = self.debugger.execute("fault status").result
+
+    def _offer(self) -> str:
+        state = self.status["state"] if self.status else None
+        if state in ("stuck", "running", "lost-warp"):
+            return "fault recover"
+        if self.offers and self.status and self.status["block"]:
+            return self.offers[0]
+        if state in ("at-fault", "stopped") and self.status and self.status["block"]:
+            return "warp next"
+        return "again" if self.program and (self.result is None or self.result["verdict"] == "fault") else "quit"
+
+    def _obey(self, line: str) -> bool:
+        if not line:
+            line, self.offers = self._offer(), self.offers[1:]
+        word, _, rest = line.partition(" ")
+        if word in ("quit", "q", "exit"):
+            return False
+        own: dict[str, Callable[[], object]] = {
+            "look": self._look, "again": self._again, "output": self._output, "save": lambda: self._save(rest.strip()),
+            "watch": lambda: self._watch(rest.strip(), True), "unwatch": lambda: self._watch(rest.strip(), False),
+        }  # fmt: skip
+        if "\n" in line:
+            self.say("That is several lines, so it was not run. To read a log, save it and use `fault load FILE`.")
+        elif line in ("?", "help"):
+            self.say(screens.HELP)
+        else:
+            self._attempt(lambda: self._surviving(own.get(word, lambda: self._command(line))))
+        return True
+
+    def _surviving(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except mi.DebuggerLostError as error:
+            self.say(f"{error}. Starting it again, at the fault.")
+            if self.debugger:
+                self.debugger.close()
+            self.script = []
+            self._stop()
+
+    def _connected(self) -> mi.Debugger:
+        if self.debugger is None:
+            raise FaultError("there is no stop or dump to run commands at; `help` lists what can be done")
+        return self.debugger
+
+    def _command(self, line: str) -> None:
+        debugger = self._connected()
+        if OPENS_BLOCK.match(line):
+            raise FaultError("blocks can't be typed here; put it in a file and `source` that")
+        self.say(f"(cuda-gdb) {line}")
+        reply = debugger.execute(line)
+        if reply.result and reply.result.get("moved") and not reply.result["exited"]:
+            self.say("\n".join(line for message in reply.result["messages"] for line in text.wrap(message, "")))
+            self._look(reply.result["changed"])
+        elif reply.output:
+            self.say(reply.output)
+        if reply.error:
+            self.say("\n".join(text.wrap(reply.error, "")))
+        else:
+            self.script.append(line)
+
+    def _look(self, changed: Sequence[str] = ()) -> None:
+        debugger = self._connected()
+        warp = debugger.require("warp indices").result
+        assert warp
+        self.say(text.lines_to_text([warp["location"], *(text.source_lines(warp["source"], None) if warp["source"] else []), ""]))
+        print_formatted_text(screens.lane_strip(warp))
+        if shown := list(dict.fromkeys([*self.watched, *changed[:3]])):
+            command = "warp print " + ", ".join(shown)
+            values = debugger.require(command).result
+            assert values
+            self.say(text.lines_to_text(["", f"(cuda-gdb) {command}", *text.warp_table(values, 8)]))
+
+    def _watch(self, expression: str, wanted: bool) -> None:
+        if not expression:
+            raise FaultError("give an expression, such as `watch i`")
+        if wanted:
+            self._connected().require(f"warp print {expression}")
+            self.script.append(f"warp print {expression}")
+        self.watched = [other for other in self.watched if other != expression] + [expression] * wanted
+        self._look()
+
+    def _again(self) -> None:
+        if self.program:
+            self.paths = []  # the old log and dump are about the old build
+        self._reach()
+
+    def _output(self) -> None:
+        outputs = sorted(self.investigation.evidence.folder.glob("*-output.txt")) if self.investigation else []
+        with outputs[-1].open("rb") if outputs else contextlib.nullcontext() as file:
+            if file:
+                file.seek(max(0, outputs[-1].stat().st_size - 4000))
+            self.say((file.read().decode(errors="replace").rstrip() if file else "") or "The program has printed nothing.")
+
+    def _save(self, name: str) -> None:
+        path = Path(name or "session.gdb").expanduser()
+        chosen = ["--fault", str(self.number)] * (self.number != 1)
+        subject = ["run", "--script", str(path), *chosen, *[f"--report={log}" for log in self.paths[:1]], "--", *self.program]
+        replay = shlex.join(["cudafault", *(subject if self.investigation else ["explain", "--script", str(path), *chosen, *self.paths])])
+        with path.open("x") as file:
+            file.write("\n".join([f"# Replay: {text.plain(replay)}", *self.script, ""]))
+        self.say(f"Saved {len(self.script)} command(s). Replay them with:\n  {replay}")

@@ -1,0 +1,180 @@
+"""`cudafault`. Results go to stdout and progress to stderr."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import re
+import select
+import shlex
+import shutil
+import signal
+import stat
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+
+from ..errors import FaultError, InputError
+from ..host import tools
+from ..host.options import Options
+from ..render import text
+from ..results import BAD_INPUT, EXIT_STATUS, Result
+from . import parser
+
+_INTERRUPTED = 130
+_STDIN_PATIENCE = 1.0
+
+
+def progress(message: str) -> None:
+    print(text.plain(message), file=sys.stderr, flush=True)
+
+
+def _options(arguments: argparse.Namespace, stdin: str | None = None) -> Options:
+    from ..host.scripts import read_script
+
+    given = vars(arguments)
+    try:
+        under = shlex.split(given.get("under", ""))
+    except ValueError as error:
+        raise InputError(f"--under: {error}") from None
+    commands = [line for kind, value in given.get("commands") or () for line in (read_script(value) if kind == "file" else [value])]
+    same = {name: given[name] for name in ("cuda_gdb", "timeout", "fault", "report", "tool", "repeat", "max_runs", "out") if name in given}
+    return Options(given.get("source", ()), commands=commands, progress=progress, under=under, gate=not given.get("no_gate"), stdin=stdin, **same)
+
+
+@contextlib.contextmanager
+def _replayable_stdin(arguments: argparse.Namespace) -> Iterator[str | None]:
+    """A file for every run to read, holding what was piped or redirected in."""
+    if arguments.stdin and not os.access(arguments.stdin, os.R_OK):
+        raise InputError(f"{arguments.stdin}: no such file for --stdin")
+    mode = os.fstat(0).st_mode if sys.stdin else 0
+    if arguments.stdin or vars(arguments).get("report") == "-" or not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+        yield arguments.stdin
+    elif not select.select([0], [], [], _STDIN_PATIENCE)[0]:
+        progress("Nothing has arrived on standard input, so the program gets none; --stdin FILE gives it some.")
+        yield None
+    else:
+        with tempfile.NamedTemporaryFile(prefix="cudafault-") as copy:
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+            copy.flush()
+            yield copy.name
+
+
+def _show(result: Result, arguments: argparse.Namespace) -> int:
+    from ..render.formats import FORMATS
+
+    if arguments.format == "markdown" and "versions" not in result:
+        result["versions"] = tools.versions(next(iter(tools.debuggers(arguments.cuda_gdb)), None))
+    print(FORMATS[arguments.format](result))
+    failed = [command for command in result.get("commands", []) if command["error"]] if arguments.commands else []
+    if failed:
+        raise InputError(f"`{failed[-1]['command']}` failed: {failed[-1]['error']}")
+    return EXIT_STATUS[result["verdict"]]
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from ..host import investigation, runs
+
+    runs.resolve(arguments.program)
+    with _replayable_stdin(arguments) as stdin:
+        return _show(investigation.run(arguments.program, _options(arguments, stdin)), arguments)
+
+
+def _explain(arguments: argparse.Namespace) -> int:
+    from ..host import files
+
+    return _show(files.explain(arguments.files, _options(arguments)), arguments)
+
+
+def _guide(arguments: argparse.Namespace) -> int:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InputError("the guide needs a terminal; without one, use `cudafault run -- PROGRAM` or `cudafault explain FILE`")
+    from .guide import Guide
+
+    with _replayable_stdin(arguments) as stdin:
+        return Guide(arguments.files, arguments.program, _options(arguments, stdin)).start()
+
+
+def _gdb(words: list[str]) -> int:
+    chosen = None
+    if words and words[0].partition("=")[0] == "--cuda-gdb":
+        chosen, words = (words[0].partition("=")[2], words[1:]) if "=" in words[0] else ("".join(words[1:2]), words[2:])
+    path = tools.debugger_with_python(chosen)
+    if path is None:
+        raise FaultError("no cuda-gdb with Python was found; `cudafault setup` fetches one")
+    os.execve(path, [path, *tools.PYTHON_FLAGS, "-ix", str(tools.PLUGIN), *words], {**os.environ, "PATH": tools.search_path()})
+
+
+def _plugin_path(_: argparse.Namespace) -> int:
+    print(tools.PLUGIN)
+    return 0
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    from ..host import doctor
+
+    checks = []
+    for check in doctor.checks(arguments.program, _options(arguments)):
+        checks.append(check._replace(remedy=None) if check.ok else check)
+        if not arguments.json:
+            print(text.lines_to_text(text.check_lines(*checks[-1])), flush=True)
+    if arguments.json:
+        print(text.to_json({"checks": [check._asdict() for check in checks]}))
+    return EXIT_STATUS["clean" if all(check.ok for check in checks) else "inconclusive"]
+
+
+def _setup(arguments: argparse.Namespace) -> int:
+    from ..host import install
+
+    if arguments.version and not re.fullmatch(r"\d+\.\d+", arguments.version):
+        raise InputError("--version takes a version such as 13.2")
+    path = None if arguments.version else tools.debugger_with_python(arguments.cuda_gdb)
+    if path and shutil.which("nvdisasm", path=os.pathsep.join((os.path.dirname(path), tools.search_path()))):
+        progress("A cuda-gdb with Python is already here.")
+    else:
+        path = install.fetch_debugger(arguments.version or install.DEFAULT_VERSION, progress)
+    print(path)
+    return 0
+
+
+def _demo(arguments: argparse.Namespace) -> int:
+    from .demo import demo
+
+    return demo(_options(arguments))
+
+
+_COMMANDS: dict[str, Callable[[argparse.Namespace], int]] = {
+    "run": _run, "explain": _explain, "guide": _guide, "plugin-path": _plugin_path, "doctor": _doctor, "setup": _setup, "demo": _demo,
+}  # fmt: skip
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    program: list[str] = []
+    if "--" in words and words[0] in ("run", "guide", "doctor"):
+        words, program = words[: words.index("--")], words[words.index("--") + 1 :]
+    arguments = parser.build()[0].parse_args(words)
+    before = vars(arguments).get("program") or []
+    arguments.program = [*before, *["--"] * bool(before and program), *program]
+    return arguments
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if words is None else words) or ["--help"]
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # clean up as for Ctrl-C
+        signal.signal(ending, signal.default_int_handler)
+    with contextlib.suppress(AttributeError):
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        if words[0] == "gdb":
+            return _gdb(words[1:])
+        arguments = _parse(words)
+        return _COMMANDS[arguments.command](arguments)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 128 + signal.SIGPIPE
+    except (FaultError, OSError) as error:
+        progress(f"cudafault: {error}")
+        return BAD_INPUT if isinstance(error, (InputError, OSError)) else EXIT_STATUS["inconclusive"]
+    except KeyboardInterrupt:
+        return _INTERRUPTED

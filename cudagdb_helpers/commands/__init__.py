@@ -1,0 +1,1 @@
+"""The plugin's commands: thin layers over `debugger`."""

@@ -1,0 +1,168 @@
+"""Run a command: parse its arguments, call the debugger layer, and print the result as text or JSON."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+from typing import Any, Callable, NamedTuple
+
+import gdb
+
+from ..debugger import calls, explaining, focus, running, stepping, warp
+from ..debugger.session import can_break_on, session
+from ..diagnosis.from_report import explain_report
+from ..errors import FaultError, InputError, UnavailableError
+from ..render.commands import render_command
+from ..render.text import plain, title, to_json
+from ..reports import reading
+from ..reports.model import Report
+from ..results import Json
+from ..target import Target
+from . import arguments
+from .catalog import Command
+
+
+class Request(NamedTuple):
+    name: str
+    text: str
+    usage: str
+    from_tty: bool
+
+
+def _list(request: Request | None = None) -> Json:
+    if request:
+        arguments.nothing(request.text, request.usage)
+        if not session.report.sites:
+            raise FaultError("No faults are loaded; use `fault load FILE`.")
+    return {**explain_report(session.report, session.sources()), "selected": session.selected or None}
+
+
+def _adopt(report: Report) -> Json:
+    if not report.sites:
+        return {**explain_report(report, session.sources()), "selected": None}
+    session.report = report
+    session.select(next((n for n, fault in enumerate(report.faults, 1) if fault.first.thread), 1))
+    return _list()
+
+
+def _load(request: Request) -> Json:
+    whole = os.path.expanduser(request.text)
+    paths = [whole] if os.path.exists(whole) else gdb.string_to_argv(request.text)
+    if not paths:
+        raise InputError(f"Usage: {request.usage}")
+    report = Report()
+    for path in paths:
+        reading.read_file(os.path.expanduser(path), report)
+    return _adopt(report)
+
+
+def _paste(request: Request) -> Json:
+    arguments.nothing(request.text, request.usage)
+    calls.progress("Paste the report, then type `end` on a line of its own.")
+    pasted = io.BytesIO()
+    with open(0, "rb", buffering=0, closefd=False) as terminal:  # unbuffered: what follows `end` is gdb's
+        for line in iter(terminal.readline, b""):
+            if line.strip() == b"end":
+                break
+            pasted.write(line)
+    pasted.seek(0)
+    return _adopt(reading.read_stream(pasted))
+
+
+def _at(request: Request) -> Json:
+    record = arguments.fault_by_hand(request.text, request.usage)
+    session.report.add(record)
+    session.select(next(n for n, fault in enumerate(session.report.faults, 1) if fault.first == record))
+    return _list()
+
+
+def _select(request: Request) -> Json:
+    session.select(arguments.positive(request.text, request.usage))
+    record = session.fault and session.fault.first
+    if record and record.block and record.thread and focus.current():
+        with contextlib.suppress(UnavailableError):
+            focus.to_thread(record.block, record.thread)
+    return _list()
+
+
+def _break(request: Request) -> Json:
+    text, no_gate = arguments.flag(request.text, "--no-gate")
+    text, condition = arguments.clause(text, "if")
+    index, fault = arguments.index(text, request.usage), session.fault
+    if fault is None:
+        raise FaultError("No fault is selected; use `fault load FILE` or `fault at`.")
+    if calls.is_dump():
+        raise FaultError("A dump can't be run; `fault explain` reads it.")
+    if not can_break_on(fault):
+        raise FaultError("This fault gives no exact thread to break on. Use `fault run`, or name one with `fault at`.")
+    handle = session.arm(Target(fault, index, condition), not no_gate).handle
+    assert handle
+    armed = title(_list()["faults"][session.selected - 1])
+    return {"breakpoint": handle.number, "messages": [f"Breakpoint {handle.number}: {armed}."], "next": "fault run"}
+
+
+def _run(request: Request) -> Any:
+    text, no_gate = arguments.flag(request.text, "--no-gate")
+    text, once = arguments.flag(text, "--once")
+    arguments.nothing(text, request.usage)
+    return running.run_to_fault(not no_gate, once)
+
+
+def _plain(action: Callable[[Request], Any]) -> Callable[[Request], Any]:
+    def without_arguments(request: Request) -> Any:
+        arguments.nothing(request.text, request.usage)
+        return action(request)
+
+    return without_arguments
+
+
+def _step(request: Request) -> Json:
+    text, force = arguments.flag(request.text, "--force")
+    return stepping.step(request.name.split()[1], arguments.positive(text or "1", request.usage), force)
+
+
+def _trace(request: Request) -> Json:
+    text, force = arguments.flag(request.text, "--force")
+    text, until = arguments.clause(text, "until")
+    return stepping.trace(arguments.expressions(text, request.usage), until, force)
+
+
+_HANDLERS: dict[str, Callable[[Request], Any]] = {
+    "fault load": _load,
+    "fault paste": _paste,
+    "fault at": _at,
+    "fault list": _list,
+    "fault select": _select,
+    "fault break": _break,
+    "fault run": _run,
+    "fault explain": _plain(lambda _: explaining.explain_stop()),
+    "fault status": _plain(lambda _: running.status()),
+    "fault recover": _plain(lambda request: running.recover(request.from_tty)),
+    "warp indices": _plain(lambda _: warp.indices()),
+    "warp print": lambda request: warp.show(arguments.expressions(request.text, request.usage)),
+    **dict.fromkeys(("warp step", "warp next", "warp stepi"), _step),
+    "warp trace": _trace,
+}
+
+
+def dispatch(command: Command, argument: str, from_tty: bool) -> None:
+    text, as_json = arguments.flag(argument, "--json")
+    try:
+        with calls.settings():
+            result = _HANDLERS[command.name](Request(command.name, text, command.usage, from_tty))
+    except UnavailableError as error:
+        raise gdb.GdbError(plain(f"Unavailable, because {error}. See `fault status`.")) from None
+    except FaultError as error:
+        raise gdb.GdbError(plain(str(error))) from None
+    except Exception as error:
+        if os.environ.get("CUDAFAULT_DEBUG"):
+            raise
+        raise gdb.GdbError(plain(f"{command.name} failed ({error!r}); CUDAFAULT_DEBUG=1 shows where.")) from None
+    shown = to_json(result, indent=None) if as_json else render_command(command.name, result)
+    try:
+        gdb.write(shown + "\n")
+    except UnicodeError:  # a terminal that is not UTF-8
+        gdb.write(shown.encode("ascii", "backslashreplace").decode() + "\n")
+    if command.name == "fault run" and not result["faults"]:
+        raise gdb.GdbError("The fault was not reached.")

@@ -1,0 +1,1 @@
+"""Everything that drives cuda-gdb from inside: reach a thread, read and step a warp, recover."""

@@ -1,0 +1,124 @@
+"""As the driver loads the module with the fault in it, hand it a gated copy instead."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import re
+import struct
+import tempfile
+import time
+from functools import lru_cache
+from pathlib import Path
+
+import gdb
+
+from ..diagnosis.execution import key_mask
+from ..errors import UnavailableError
+from ..sass import elf, fatbin, gate
+from ..sass.cubin import Cubin
+from ..target import Target
+from . import driver, modules
+from .calls import demangle, execute
+from .driver import Call, Handler
+
+_FROM_MEMORY = ("cuLibraryLoadData", "cuModuleLoadData", "cuModuleLoadDataEx", "cuModuleLoadFatBinary")
+_FROM_FILE = ("cuLibraryLoadFromFile", "cuModuleLoad")
+_SEARCH_SECONDS = 15
+_MAX_MODULE = 1 << 30
+
+
+@lru_cache(maxsize=64)
+def _file_holds(path: str, needles: tuple[bytes, ...], modified: float) -> bool:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return any(data.find(needle) >= 0 for needle in needles)
+
+
+def write_table(address: int, table: bytes) -> None:
+    words = struct.unpack(f"<{len(table) // 8}Q", table)
+    execute(f"set var *(@global unsigned long (*)[{len(words)}]){address} = {{{','.join(f'{word}UL' for word in words)}}}")
+
+
+class Gating:
+    def __init__(self, target: Target) -> None:
+        self._target, self._needles = target, tuple(target.needles())
+        self._wasted = 0.0
+        self._files: list[object] = []
+        self.refusal: str | None = None if driver.SUPPORTED_HOST else "this host's calling convention is not known"
+        self.warning: str | None = None
+
+    def handlers(self) -> dict[str, Handler]:
+        return dict.fromkeys((*_FROM_MEMORY, *_FROM_FILE), self._loading)
+
+    def _loading(self, call: Call) -> None:
+        if self._wasted > _SEARCH_SECONDS:
+            self.refusal = "searching the program's modules for the kernel took too long"
+            return
+        started = time.monotonic()
+        try:
+            replacement = (self._from_file if call.name in _FROM_FILE else self._from_memory)(call.arguments[1])
+        except (UnavailableError, OSError, struct.error) as error:
+            self.refusal, replacement = str(error), None
+        if replacement:
+            call.set_argument(1, replacement)
+        else:
+            self._wasted += time.monotonic() - started
+
+    def _from_file(self, name: int) -> int | None:
+        path = execute(f'printf "%s", (char *){name}')
+        gated = self._gated(Path(f"/proc/{gdb.selected_inferior().pid}/cwd", path).read_bytes())
+        if gated is None:
+            return None
+        copy = tempfile.NamedTemporaryFile(prefix="cudafault-", buffering=0)  # noqa: SIM115
+        copy.write(gated)
+        self._files.append(copy)
+        return driver.copy_in(os.fsencode(copy.name) + b"\0")
+
+    def _from_memory(self, address: int) -> int | None:
+        wrapper = driver.read(address, 24) if driver.read(address, 4) == fatbin.WRAPPER_MAGIC else None
+        start = int.from_bytes(wrapper[8:16], "little") if wrapper else address
+        if not self._may_hold_site(start):
+            return None
+        head = driver.read(start, 16)
+        if head.startswith(fatbin.MAGIC):
+            size = fatbin.image_size(head)
+        elif head.startswith(elf.MAGIC):
+            size = elf.image_size(lambda at, count: driver.read(start + at, count))
+        else:
+            raise UnavailableError("the module is PTX, which the driver compiles as it loads")
+        gated = self._gated(driver.read(start, size)) if size < _MAX_MODULE else None
+        if gated is None:
+            return None
+        copy = driver.copy_in(gated)
+        return driver.copy_in(wrapper[:8] + copy.to_bytes(8, "little") + wrapper[16:]) if wrapper else copy
+
+    def _may_hold_site(self, address: int) -> bool:
+        """Spare the libraries that can't have the kernel, which may hold hundreds of packed modules."""
+        library = gdb.current_progspace().solib_name(address)
+        if not library or not os.path.isfile(library):
+            return True
+        compiled_at_run_time = (self._target.record.frame.file or "").endswith((".py", ".cubin.cu"))
+        return not compiled_at_run_time and _file_holds(library, self._needles, os.path.getmtime(library))
+
+    def _gated(self, image: bytes) -> bytes | None:
+        if not image.startswith(fatbin.MAGIC):
+            return self._gated_cubin(image)
+        entries = fatbin.split(image)
+        devices = {int(number) for number in re.findall(r" sm_(\d+)", execute("info cuda devices"))}
+        chosen = sorted({n for device in devices for n in fatbin.runnable(entries, device)})
+        if not chosen:
+            raise UnavailableError("the module has no machine code for this GPU, so the driver compiles its PTX")
+        gated = {n: cubin for n in chosen if (cubin := self._gated_cubin(entries[n].cubin()))}
+        return fatbin.join([e.holding(gated[n]) if n in gated else e for n, e in enumerate(entries)]) if gated else None
+
+    def _gated_cubin(self, image: bytes) -> bytes | None:
+        if not any(needle in image for needle in self._needles):
+            return None
+        cubin, record = Cubin(image), self._target.record
+        sites, warning = self._target.locate(cubin, demangle)
+        if not sites or record.block is None or record.thread is None:
+            return None
+        gated = gate.add_gates(cubin, sites, gate.Watch(record.block, record.thread, key_mask(record), record.space))
+        modules.Ungated(cubin, record, sites, gated.copies)
+        self.warning = warning or self.warning
+        return gated.image

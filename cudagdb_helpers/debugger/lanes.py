@@ -1,0 +1,159 @@
+"""Registers, memory and variables of one lane, read only while the focus is known to be on it."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Callable, TypeVar
+
+import gdb
+
+from ..diagnosis import values
+from ..diagnosis.snapshot import ACTIVE, DIVERGED
+from ..diagnosis.values import Type, Value
+from ..errors import UnavailableError
+from ..reports.model import Coords
+from . import focus, modules
+from .calls import DebuggerError, contained, integer
+
+T = TypeVar("T")
+_WORD_TYPES = {1: "char", 2: "short", 4: "int", 8: "long"}
+_INTEGERS = (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_CHAR, gdb.TYPE_CODE_BOOL, gdb.TYPE_CODE_ENUM)
+
+
+class Warp:
+    """What a warp's lanes share, including which of them has the focus."""
+
+    def __init__(self, at: focus.Focus) -> None:
+        self.seat = at.seat
+        self.focused: focus.Seat | None = at.seat
+        self.block = at.block
+        self.block_size, self.grid = _dimensions("blockDim"), _dimensions("gridDim")
+        self.constants: dict[int, int] = {}
+        self.architecture = 0
+
+
+def _dimensions(name: str) -> Coords:
+    return integer(f"{name}.x"), integer(f"{name}.y"), integer(f"{name}.z")
+
+
+class GdbLane:
+    def __init__(self, warp: Warp, number: int, thread: Coords, state: str, pc: int | None) -> None:
+        self.warp, self.number, self.thread, self.state, self.pc = warp, number, thread, state, pc
+        self.block = warp.block
+        self._registers: dict[str, int] = {}
+
+    def on_it(self, action: Callable[[], T]) -> T:
+        if self.state not in (ACTIVE, DIVERGED):
+            raise UnavailableError(f"the lane is {self.state}")
+        seat = self.warp.seat._replace(lane=self.number)
+        if self.warp.focused != seat:
+            self.warp.focused = None
+            if focus.to_seat(seat).thread != self.thread:
+                raise UnavailableError("cuda-gdb put another thread in focus")
+            self.warp.focused = seat
+        return contained(action)
+
+    def register(self, name: str) -> int:
+        if name not in self._registers:
+            self._registers[name] = self.on_it(lambda: int(gdb.newest_frame().read_register(name))) & 0xFFFFFFFF
+        return self._registers[name]
+
+    def special(self, name: str) -> int:
+        known = {"TID": self.thread, "CTAID": self.block, "NTID": self.warp.block_size, "NCTAID": self.warp.grid}
+        family, _, axis = name.partition(".")
+        if family in known and axis:
+            return known[family]["XYZ".index(axis)]
+        if name == "LANEID":
+            return self.number
+        if name == "CgaCtaId" and not self._in_cluster():
+            return 0
+        raise UnavailableError(f"the special register {name} can't be read")
+
+    def _in_cluster(self) -> bool:
+        with contextlib.suppress(DebuggerError):
+            return max(self.on_it(lambda: _dimensions("clusterDim"))) > 1
+        return False
+
+    def constant(self, address: int) -> int:
+        """A word of constant bank 0: the launch's sizes, then the kernel's parameters."""
+        warp = self.warp
+        sizes = (*warp.block_size, *warp.grid) if warp.architecture < 100 else (*warp.block_size, 0, *warp.grid)
+        at = (address - (0x360 if warp.architecture >= 100 else 0)) // 4
+        if 0 <= at < len(sizes):
+            return sizes[at]
+        if address not in warp.constants:
+            warp.constants[address] = self.on_it(lambda: int(gdb.parse_and_eval(f"*(@parameter unsigned int *){address}")))
+        return warp.constants[address]
+
+    def read(self, address: int, size: int, space: str) -> bytes:
+        word = min(size & -size, 8)
+        expressions = (f"*(@{space} unsigned {_WORD_TYPES[word]} *){(address + at) % (1 << 64)}UL" for at in range(0, size, word))
+        return self.on_it(lambda: b"".join(integer(one).to_bytes(word, "little") for one in expressions))
+
+    def variable(self, level: int, name: str) -> Value:
+        return self.on_it(lambda: Variable(self, _look_up(level, name)))
+
+
+def _look_up(level: int, name: str) -> gdb.Value:
+    frame: gdb.Frame | None = gdb.newest_frame()
+    for _ in range(level):
+        frame = frame and frame.older()
+    if frame is None:
+        raise UnavailableError("this lane has no such frame")
+    symbol, is_member = gdb.lookup_symbol(name, frame.block())
+    if is_member:
+        return frame.read_var("this").dereference()[name]
+    # gdb would also find a host variable of the same name.
+    if symbol is None or not symbol.symtab or not modules.cubin_of(symbol.symtab.objfile) or symbol.is_function:
+        raise UnavailableError(f"no variable {name} is in scope")
+    frame.select()  # cuda-gdb maps variables to registers by the selected frame, not the one asked about
+    try:
+        value = symbol.value(frame)
+        if value.address is None or value.type.sizeof <= 8:
+            value.fetch_lazy()
+        return value
+    finally:
+        gdb.newest_frame().select()
+
+
+def _type(type: gdb.Type, depth: int = 0) -> Type:
+    real, name = type.strip_typedefs(), values.plain_name(str(type))
+    if real.code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_ARRAY):
+        item = _type(real.target(), depth + 1) if depth < 8 else None
+        if real.code == gdb.TYPE_CODE_PTR:
+            return Type(values.POINTER, name, 8, False, item)
+        return Type(values.ARRAY, name, real.sizeof, False, item, max(0, real.range()[1] + 1))
+    if real.code in _INTEGERS:
+        return Type(values.INT, name, real.sizeof, int(gdb.Value(-1).cast(real)) < 0)
+    return Type(values.FLOAT if real.code == gdb.TYPE_CODE_FLT else values.STRUCT, name, real.sizeof)
+
+
+class Variable(Value):
+    def __init__(self, lane: GdbLane, value: gdb.Value, space: str | None = None) -> None:
+        if value.type.strip_typedefs().code in (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF):
+            value = value.referenced_value()
+        super().__init__(_type(value.type))
+        self._lane, self._value = lane, value
+        real = value.type.strip_typedefs()
+        spelled = str(real.target() if self.type.kind == values.POINTER else value.type)
+        named = next((window for window in ("shared", "local") if "@" + window in spelled), None)
+        self.space = named or (None if self.type.kind == values.POINTER else space)
+        with contextlib.suppress(gdb.error):
+            self.address = None if value.address is None else int(value.address)
+
+    def number(self) -> float:
+        if self.type.kind == values.ARRAY and self.address is not None:
+            return self.address
+        if self.type.kind in (values.ARRAY, values.STRUCT):
+            raise UnavailableError(f"{self.type.name} is not a number")
+        return self._lane.on_it(lambda: float(self._value) if self.type.kind == values.FLOAT else int(self._value))
+
+    def member(self, name: str) -> Value:
+        return self._lane.on_it(lambda: Variable(self._lane, self._value[name], self.space))
+
+    def item(self, index: int) -> Value:
+        if not self.points:
+            return super().item(index)
+        if self.type.kind == values.ARRAY and self.address is not None:  # gdb would refuse an index out of range
+            return self._lane.on_it(lambda: Variable(self._lane, (self._value[0].address + index).dereference(), self.space))
+        return self._lane.on_it(lambda: Variable(self._lane, self._value[index], self.space))

@@ -1,0 +1,1 @@
+"""Runs the tools from outside: the debugger over MI, the sanitizer, and the program itself."""

@@ -1,0 +1,1 @@
+"""Logs, as text or XML, turned into a Report. Needs no debugger."""

@@ -1,0 +1,118 @@
+"""compute-sanitizer's XML, read as a stream, one record at a time."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterable
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from ..errors import InputError
+from . import messages
+from .model import MAX_FRAMES, Coords, Frame, Record, Report
+from .sanitizer import header
+
+MAX_DEPTH = 32
+MAX_RECORD_ELEMENTS = 100_000
+ROOTS = re.compile(r"<(?:ComputeSanitizerOutput|CudaMemcheckOutput)\b")
+_KINDS = {"Initcheck": "initcheck", "Synccheck": "synccheck", "Analysis": "racecheck", "Hazard": "racecheck"}
+
+
+def _integer(text: str | None) -> int | None:
+    match = re.fullmatch(r"\s*(0x[0-9a-fA-F]{1,16}|\d{1,20})\s*", text or "")
+    return int(match[1], 16 if "x" in match[1] else 10) if match else None
+
+
+def _coords(element: Element | None) -> Coords | None:
+    if element is None or (x := _integer(element.findtext("x"))) is None:
+        return None
+    return x, _integer(element.findtext("y")) or 0, _integer(element.findtext("z")) or 0
+
+
+def _frame(element: Element) -> Frame:
+    text = element.findtext
+    return Frame(text("func") or None, text("path") or None, _integer(text("line")), _integer(text("pc")), text("module"))
+
+
+def _add(report: Report, element: Element) -> None:
+    what = element.find("what")
+    what = Element("what") if what is None else what
+    kind, text = element.findtext("kind") or "", (what.findtext("text") or what.findtext("exception") or "").strip()
+    record = Record(**(header(text) or {"kind": _KINDS.get(kind, "memcheck"), "headline": text or kind}))
+    record.problem = what.findtext("error") or what.findtext("type") or record.problem
+    address = _integer(what.findtext("address"))
+    record.address = None if address is None else hex(address)
+    record.block, record.thread = _coords(element.find(".//blockIdx")), _coords(element.find(".//threadIdx"))
+    places = [*element.iterfind("where"), *what.iterfind("source/where"), *element.iterfind("deviceStack/frame")]
+    record.frames = [_frame(place) for place in places[:MAX_FRAMES]]
+    record.host_frames = [_frame(frame) for frame in element.findall("hostStack/frame")[:MAX_FRAMES]]
+    if record.kind == "racecheck":
+        record.space, record.access = "shared", (what.findtext("source/direction") or "").lower() or None
+        for other in what.findall("destination")[:MAX_FRAMES]:
+            record.partners += [((other.findtext("direction") or "").lower(), _frame(p)) for p in other.iterfind("where")]
+        record.count = sum(_integer(count.text) or 0 for count in what.iterfind("destination/count")) or 1
+    report.errors = (report.errors or 0) + 1
+    if record.frames and (record.thread or record.kind == "racecheck"):
+        report.add(record)
+    elif kind.lower() == "api":
+        call, error = what.findtext("api") or "a CUDA call", what.findtext("error") or what.findtext("result") or "Error"
+        line = f'Program hit {error} due to "{what.findtext("message") or text}" on CUDA API call to {call}'
+        if not messages.sanitizer_message(report, line):
+            report.tell("api-error", f"{call} failed: {text[:200]}", messages.FIND_IT)
+    elif not messages.sanitizer_message(report, text):
+        category = "leak" if "leak" in (kind + text).lower() else record.kind
+        report.tell(category, f"A record names no thread, as in a suppression file: {text[:200]}", messages.FIND_IT)
+
+
+class _Reader:
+    def __init__(self, report: Report) -> None:
+        self.report, self.depth, self.elements = report, 0, 0
+        self.builder: TreeBuilder | None = None
+        self.closed = False
+
+    def start(self, tag: str, _: dict[str, str]) -> None:
+        self.depth += 1
+        self.elements += 1
+        if self.depth > MAX_DEPTH or self.elements > MAX_RECORD_ELEMENTS:
+            raise InputError(f"the XML nests more than {MAX_DEPTH} deep, or has over {MAX_RECORD_ELEMENTS:,} elements in a record")
+        if self.depth == 2:
+            self.builder, self.elements = TreeBuilder(), 0
+        if self.builder:
+            self.builder.start(tag, {})
+
+    def end(self, tag: str) -> None:
+        self.depth -= 1
+        self.closed = not self.depth
+        if self.builder:
+            element = self.builder.end(tag)
+            if self.depth == 1:
+                self.builder = None
+                _add(self.report, element)
+
+    def text(self, text: str) -> None:
+        if self.builder and not text.isspace():
+            self.builder.data(text)
+
+
+def read_xml(blocks: Iterable[str], report: Report) -> None:
+    """`blocks` starts at the root element, so no DTD, and hence no entity, is ever read."""
+    reader, parser = _Reader(report), expat.ParserCreate()
+    parser.buffer_text = True
+    parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
+    parser.CharacterDataHandler = reader.text
+    report.tool_started, problem = True, "it is cut short"
+    try:
+        for block in blocks:
+            parser.Parse(block, False)
+    except expat.ExpatError as error:
+        problem = f"it is malformed ({error})"
+    if reader.closed:
+        report.errors = report.errors or 0
+        return
+    report.unreadable += 1
+    if reader.builder:  # keep what the last record had said before the break
+        while reader.depth > 2:
+            reader.depth -= 1
+            reader.builder.end("")
+        _add(report, reader.builder.end("record"))
+    report.tell("unreadable", f"The XML could be read only in part: {problem}.", messages.WHOLE_LOG)

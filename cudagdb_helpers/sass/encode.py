@@ -1,0 +1,133 @@
+"""The few instructions that a gate is made of, for sm_75 to sm_120.
+
+Each comes with the text that nvdisasm must give back for it. Scheduling bits don't show in that
+text, so every instruction gets the safest ones: wait for all pending results, then the longest stall.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+RZ, PT = 255, 7
+NOT = 8  #: add to a predicate's number to negate it
+_NO_BARRIER = 7
+_SPECIAL = {"TID": 0x21, "CTAID": 0x25}
+_COMPARE = {"LT": 1, "EQ": 2, "NE": 5, "GE": 6}
+_REUSE = 0xF << 122
+_STALL = 0x1F << 105
+_WAIT_ALL = 0x3F << 116
+
+
+class Encoded(NamedTuple):
+    bits: int
+    text: str
+
+
+def _r(register: int) -> str:
+    return "RZ" if register == RZ else f"R{register}"
+
+
+def _p(predicate: int) -> str:
+    return ("!" if predicate & NOT else "") + ("PT" if predicate & 7 == PT else f"P{predicate & 7}")
+
+
+def _make(text: str, low: int, high: int = 0, guard: int = PT, barrier: int = _NO_BARRIER) -> Encoded:
+    control = _WAIT_ALL | _NO_BARRIER << 113 | barrier << 110 | 15 << 105
+    return Encoded(low | guard << 12 | high << 64 | control, text if guard == PT else f"@{_p(guard)} {text}")
+
+
+def without_reuse(bits: int) -> int:
+    """Operand reuse is a promise about the next instruction, which a branch breaks."""
+    return bits & ~_REUSE
+
+
+def displaced(bits: int) -> int:
+    """An original instruction, made safe to run next to a different neighbour."""
+    return without_reuse(bits) & ~_STALL | 15 << 105
+
+
+def retargeted(bits: int, at: int, to: int, architecture: int) -> int:
+    words = (to - at - 16) // 4
+    if architecture >= 90:
+        bits, words = bits & ~(0xFF << 16) | (words & 0xFF) << 16, words >> 8
+    field = (1 << 48) - 1
+    return bits & ~(field << 34) | (words & field) << 34
+
+
+def moved_sync_point(bits: int, distance: int) -> int:
+    """A BSSY that has moved forward by this many bytes and keeps its target."""
+    field = 0xFFFFFFFF
+    return bits & ~(field << 32) | ((bits >> 32) - distance & field) << 32
+
+
+def branch(at: int, to: int, architecture: int, guard: int = PT) -> Encoded:
+    bits, text = _make(f"BRA {to:#x}", 0x947, PT << 23, guard)
+    return Encoded(retargeted(bits, at, to, architecture), text)
+
+
+def nop() -> Encoded:
+    return _make("NOP", 0x918)
+
+
+def move(to: int, value: int) -> Encoded:
+    return _make(f"MOV {_r(to)}, {value:#x}", 0x802 | to << 16 | value << 32, 0xF << 8)
+
+
+def copy(to: int, name: str) -> Encoded:
+    """From a register or a uniform register, by name."""
+    uniform, number = name.startswith("U"), RZ if name == "RZ" else int(name.lstrip("UR"))
+    low = (0xC02 if uniform else 0x202) | to << 16 | number << 32
+    return _make(f"MOV {_r(to)}, {name}", low, 0xF << 8 | uniform << 27)
+
+
+def special(to: int, name: str, axis: int) -> Encoded:
+    return _make(f"S2R {_r(to)}, SR_{name}.{'XYZ'[axis]}", 0x919 | to << 16, _SPECIAL[name] + axis << 8, barrier=0)
+
+
+def save_predicates(to: int) -> Encoded:
+    return _make(f"P2R {_r(to)}, PR, RZ, 0x7f", 0x803 | to << 16 | RZ << 24 | 0x7F << 32)
+
+
+def restore_predicates(source: int) -> Encoded:
+    return _make(f"R2P PR, {_r(source)}, 0x7f", 0x804 | source << 24 | 0x7F << 32)
+
+
+def vote_any(to: int, source: int) -> Encoded:
+    return _make(f"VOTE.ANY {_p(to)}, {_p(source)}", 0x806 | RZ << 16, 1 << 8 | to << 17 | source << 23)
+
+
+def compare(to: int, a: int, how: str, b: int, join: str = "AND", other: int = PT, low: int | None = None) -> Encoded:
+    """to = (a HOW b) JOIN other, unsigned. `low` holds the low words' result in a 64-bit comparison."""
+    extended = low is not None
+    text = f"ISETP.{how}.U32.{join}{'.EX' * extended} {_p(to)}, PT, {_r(a)}, {_r(b)}, {_p(other)}"
+    high = (PT if low is None else low) << 4 | extended << 8 | (join == "OR") << 10 | _COMPARE[how] << 12
+    return _make(
+        text if low is None else f"{text}, {_p(low)}", 0x20C | a << 24 | b << 32, high | to << 17 | PT << 20 | other << 23
+    )
+
+
+def clear(predicate: int, when: int) -> Encoded:
+    bits, text = compare(predicate, RZ, "NE", RZ)
+    return Encoded(bits & ~(0xF << 12) | when << 12, f"@{_p(when)} {text}")
+
+
+def add(to: int, a: int, b: int, architecture: int, carry_out: int = PT, carry_in: int | None = None) -> Encoded:
+    """to = a + b. nvdisasm spells out unused carries from sm_100 on."""
+    carries = [_p(carry_out), "PT"] if architecture >= 100 else [_p(carry_out)] * (carry_out != PT)
+    operands = [_r(to), *carries, _r(a), _r(b), "RZ", *([] if carry_in is None else [_p(carry_in), "!PT"])]
+    high = RZ | (carry_in is not None) << 10 | 0xF << 13 | carry_out << 17 | PT << 20
+    high |= (NOT | PT if carry_in is None else carry_in) << 23
+    return _make(f"IADD3{'' if carry_in is None else '.X'} {', '.join(operands)}", 0x210 | to << 16 | a << 24 | b << 32, high)
+
+
+def mask(to: int, value: int) -> Encoded:
+    text = f"LOP3.LUT {_r(to)}, {_r(to)}, {value:#x}, RZ, 0xc0, !PT"
+    return _make(text, 0x812 | to << 16 | to << 24 | value << 32, RZ | 0xC0 << 8 | PT << 17 | (NOT | PT) << 23)
+
+
+def load_pair(to: int, address: int, offset: int, architecture: int) -> Encoded:
+    """A load that skips L1, so that it sees what the debugger wrote."""
+    where = f"{_r(address)}+{offset:#x}" if offset else _r(address)
+    high = 1 << 8 | 5 << 9 | (0xA if architecture >= 80 else 0xB) << 13 | PT << 17 | 1 << 20
+    text = f"LDG.E.64.STRONG.SYS {_r(to)}, [{where}]"
+    return _make(text, 0x381 | to << 16 | address << 24 | offset << 40, high, barrier=0)

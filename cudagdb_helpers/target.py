@@ -1,0 +1,130 @@
+"""The thread to stop, and the instructions in a module to stop it at."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Callable, Iterator, NamedTuple
+
+from .names import identifier
+from .reports.model import Fault, Frame, Record
+from .sass import binutils
+from .sass.cubin import Cubin, Function
+from .sass.instruction import SIZE, Instruction
+from .source.files import file_name
+
+_MAX_FUNCTIONS = 8
+_MAX_SITES = 64
+_NOISE = frozenset({"const", "volatile", "void", "restrict", "__restrict__", "abi"})
+
+
+class Location(NamedTuple):
+    sites: list[tuple[int, int]]  #: (section, offset)
+    warning: str | None = None
+
+
+@dataclass
+class Target:
+    fault: Fault
+    index: tuple[str, int] | None = None
+    condition: str | None = None
+
+    @property
+    def record(self) -> Record:
+        return self.fault.first
+
+    @property
+    def by_hand(self) -> bool:
+        """Whether the user, not the report's address, says which pass to stop at."""
+        return bool(self.index or self.condition) or self.record.address is None
+
+    @property
+    def crowded(self) -> bool:
+        """Whether threads of other warps fault here too, and could end the kernel before ours arrives."""
+        warps = {(block, thread[0] // 32, *thread[1:]) for block, thread in self.fault.samples}
+        return len(warps) > 1 and not self.by_hand
+
+    def needles(self) -> list[bytes]:
+        """A module or library that holds the site holds one of these."""
+        names = [identifier(frame.function) for frame in self.record.frames if frame.function]
+        spelled = [form for name in names for form in (f"{len(name)}{name}", f"\0{name}\0")]
+        return [needle.encode() for needle in spelled or [file_name(self.record.frame.file or "\0\0")]]
+
+    def locate(self, cubin: Cubin, demangle: Callable[[str], str]) -> Location:
+        """The reported instruction if this build has it; otherwise the like accesses on its line."""
+        frame = self.record.frame
+        named = [function for caller in self.record.frames for function in _called(cubin, caller, demangle)]
+        if frame.offset is not None:
+            for function in named:
+                exact = [(f.section, f.start + frame.offset) for f in named if identifier(f.name) == identifier(function.name)]
+                if exact := [site for site in dict.fromkeys(exact) if self._is_reported(cubin, *site)]:
+                    return Location(exact)
+        has_lines = bool(frame.file and frame.line and cubin.lines.rows)
+        functions = named or (cubin.functions if has_lines and not frame.function else [])
+        places = [site for site in _instructions(functions) if not has_lines or _is_on_line(cubin, frame, *site)]
+        sites = self._like_accesses(cubin, places)
+        if not sites and self.record.access is None:
+            sites = list({section: (section, offset) for section, offset in reversed(places)}.values())
+        if frame.offset is None or not sites:
+            return Location(sites)
+        fallback = f"{file_name(frame.file or '')}:{frame.line}" if has_lines else f"every like access in {identifier(frame.function)}"
+        return Location(sites, f"The report's offset doesn't fit this binary, so it is from another build; using {fallback}.")
+
+    def _is_reported(self, cubin: Cubin, section: int, offset: int) -> bool:
+        frame = self.record.frame
+        if offset % SIZE or offset >= cubin.elf.sections[section].size:
+            return False
+        if frame.line and cubin.lines.rows and not _is_on_line(cubin, frame, section, offset):
+            return False
+        return self.record.access is None or self._fits(_listing(cubin, section)[offset // SIZE], same_size=True)
+
+    def _fits(self, one: Instruction, same_size: bool) -> bool:
+        record = self.record
+        return any(
+            access.direction == (record.access or access.direction)
+            and access.space in ("generic", record.space or access.space)
+            and (not same_size or access.size == record.size or record.access == "atomic")
+            for access in one.accesses
+        )
+
+    def _like_accesses(self, cubin: Cubin, places: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        sections = list(dict.fromkeys(section for section, _ in places))[:_MAX_FUNCTIONS]
+        listings = {section: _listing(cubin, section) for section in sections}
+        found = [site for site in places if site[0] in listings and self._fits(listings[site[0]][site[1] // SIZE], False)]
+        return found[:_MAX_SITES]
+
+
+def _listing(cubin: Cubin, section: int) -> tuple[Instruction, ...]:
+    return binutils.disassemble(cubin.elf.data(section), cubin.architecture)
+
+
+def _instructions(functions: list[Function]) -> Iterator[tuple[int, int]]:
+    return iter(dict.fromkeys((f.section, at) for f in functions for at in range(f.start, f.start + f.size, SIZE)))
+
+
+def _is_on_line(cubin: Cubin, frame: Frame, section: int, offset: int) -> bool:
+    name = file_name(frame.file or "")
+    # A kernel compiled at run time may get a new temporary name each time.
+    temporary = re.match(r"[0-9a-f]{16}|tmp", name)
+    rows = cubin.lines.chain(section, offset)
+    return any(row.line == frame.line and (temporary or file_name(row.file.path) == name) for row in rows)
+
+
+def _words(name: str) -> Counter[str]:
+    name = re.sub(r"\([a-z ]+\)(?=-?\d)|\bT\d+\b|(?<=\d)[ul]+\b", "", name).replace("true", "1").replace("false", "0")
+    return Counter(word for word in re.findall(r"\w+|\*", name) if word not in _NOISE)
+
+
+def _called(cubin: Cubin, frame: Frame, demangle: Callable[[str], str]) -> list[Function]:
+    """The functions that a frame may name. Of a template's instances and overloads, the likest."""
+    if not frame.function:
+        return []
+    name = identifier(frame.function)
+    same = [f for f in cubin.functions if f.name == frame.function]
+    same = same or [f for f in cubin.functions if name in f.name and name in (identifier(f.name), identifier(demangle(f.name)))]
+    if len(same) < 2:
+        return same
+    wanted = _words(frame.function)
+    missing = {function: sum((wanted - _words(demangle(function.name))).values()) for function in same}
+    return [function for function in same if missing[function] == min(missing.values())][:_MAX_FUNCTIONS]

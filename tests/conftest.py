@@ -1,0 +1,91 @@
+import functools
+import lzma
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support import BUILDS, CORES, run
+
+from cudagdb_helpers.host import tools
+from cudagdb_helpers.sass.binutils import find_tool
+
+os.environ["PATH"] = tools.search_path()
+
+
+@functools.cache
+def has_gpu():
+    return tools.versions(None)["GPU"] is not None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("no GPU")
+
+
+def required(found, what):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing; .ci/run fetches it")
+    return str(found)
+
+
+def fetched(folder, name):
+    path = tools.cache_folder() / folder / "bin" / name
+    return required(path.exists() and path, f"{folder}/bin/{name}")
+
+
+@pytest.fixture(scope="session")
+def debugger():
+    return required(tools.debugger_with_python(), "a cuda-gdb with Python")
+
+
+@pytest.fixture(params=["12.9", "13.2"])
+def each_debugger(request):
+    return fetched(f"cuda-gdb-{request.param}", "cuda-gdb")
+
+
+@pytest.fixture
+def debugger_without_python():
+    return fetched("no-python", "cuda-gdb")
+
+
+@pytest.fixture
+def python38():
+    return fetched("python-3.8", "python3.8")
+
+
+@pytest.fixture(scope="session")
+def nvcc():
+    return find_tool("nvcc") or fetched("nvcc", "nvcc")
+
+
+@pytest.fixture
+def build(nvcc, tmp_path):
+    def compile_it(source, kind="debug", *flags, name=None):
+        output = tmp_path / (name or f"{Path(source).stem}.{kind}")
+        native = ["-arch=native"] * (not any(str(flag).startswith(("-arch", "-gencode")) for flag in flags))
+        done = run([nvcc, *native, *BUILDS[kind], source, *flags, "-o", output])
+        assert done.returncode == 0, done.stderr
+        return output
+
+    return compile_it
+
+
+@pytest.fixture
+def host_program(tmp_path):
+    def compile_it(text):
+        (tmp_path / "host.c").write_text(text)
+        assert run([required(shutil.which("cc"), "cc"), "-g", tmp_path / "host.c", "-o", tmp_path / "host"]).returncode == 0
+        return tmp_path / "host"
+
+    return compile_it
+
+
+@pytest.fixture
+def core(tmp_path):
+    def unpack(name):
+        path = tmp_path / f"{name}.core"
+        path.write_bytes(lzma.decompress((CORES / f"{name}.core.xz").read_bytes()))
+        return path
+
+    return unpack
