@@ -14,7 +14,18 @@ from .reports.reading import read_text
 from .results import Diagnosis, FaultResult, Result
 from .source.files import Sources
 
-__all__ = ["Diagnosis", "FaultError", "FaultResult", "InputError", "Options", "Result", "explain", "read_report", "render", "run"]
+__all__ = [
+    "Diagnosis",
+    "FaultError",
+    "FaultResult",
+    "InputError",
+    "Options",
+    "Result",
+    "explain",
+    "read_report",
+    "render",
+    "run",
+]
 
 
 def read_report(text: str, options: Options | None = None) -> Result:

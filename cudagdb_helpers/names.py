@@ -18,7 +18,8 @@ _OPERATOR = re.compile(r"operator ?(?:\(\)|\[\]|[-+*/<>=!&|^%]+)")
 
 
 def _outside_brackets(name: str) -> str:
-    kept, depth = [], 0
+    kept: list[str] = []
+    depth = 0
     for character in name:
         if character in "<[(":
             if character == "(" and not depth and not "".join(kept[-1:]).endswith(":"):

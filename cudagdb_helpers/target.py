@@ -57,7 +57,11 @@ class Target:
         named = [function for caller in self.record.frames for function in _called(cubin, caller, demangle)]
         if frame.offset is not None:
             for function in named:
-                exact = [(f.section, f.start + frame.offset) for f in named if identifier(f.name) == identifier(function.name)]
+                exact = [
+                    (f.section, f.start + frame.offset)
+                    for f in named
+                    if identifier(f.name) == identifier(function.name)
+                ]
                 if exact := [site for site in dict.fromkeys(exact) if self._is_reported(cubin, *site)]:
                     return Location(exact)
         has_lines = bool(frame.file and frame.line and cubin.lines.rows)
@@ -68,8 +72,14 @@ class Target:
             sites = list({section: (section, offset) for section, offset in reversed(places)}.values())
         if frame.offset is None or not sites:
             return Location(sites)
-        fallback = f"{file_name(frame.file or '')}:{frame.line}" if has_lines else f"every like access in {identifier(frame.function)}"
-        return Location(sites, f"The report's offset doesn't fit this binary, so it is from another build; using {fallback}.")
+        fallback = (
+            f"{file_name(frame.file or '')}:{frame.line}"
+            if has_lines
+            else f"every like access in {identifier(frame.function)}"
+        )
+        return Location(
+            sites, f"The report's offset doesn't fit this binary, so it is from another build; using {fallback}."
+        )
 
     def _is_reported(self, cubin: Cubin, section: int, offset: int) -> bool:
         frame = self.record.frame
@@ -91,7 +101,9 @@ class Target:
     def _like_accesses(self, cubin: Cubin, places: list[tuple[int, int]]) -> list[tuple[int, int]]:
         sections = list(dict.fromkeys(section for section, _ in places))[:_MAX_FUNCTIONS]
         listings = {section: _listing(cubin, section) for section in sections}
-        found = [site for site in places if site[0] in listings and self._fits(listings[site[0]][site[1] // SIZE], False)]
+        found = [
+            site for site in places if site[0] in listings and self._fits(listings[site[0]][site[1] // SIZE], False)
+        ]
         return found[:_MAX_SITES]
 
 
@@ -122,7 +134,9 @@ def _called(cubin: Cubin, frame: Frame, demangle: Callable[[str], str]) -> list[
         return []
     name = identifier(frame.function)
     same = [f for f in cubin.functions if f.name == frame.function]
-    same = same or [f for f in cubin.functions if name in f.name and name in (identifier(f.name), identifier(demangle(f.name)))]
+    same = same or [
+        f for f in cubin.functions if name in f.name and name in (identifier(f.name), identifier(demangle(f.name)))
+    ]
     if len(same) < 2:
         return same
     wanted = _words(frame.function)

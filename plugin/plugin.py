@@ -4,5 +4,7 @@ import os
 import runpy
 
 runpy.run_path(
-    os.path.join(os.path.dirname(os.path.dirname(os.path.realpath(__file__))), "cudagdb_helpers", "commands", "plugin.py")
+    os.path.join(
+        os.path.dirname(os.path.dirname(os.path.realpath(__file__))), "cudagdb_helpers", "commands", "plugin.py"
+    )
 )

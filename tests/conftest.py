@@ -1,6 +1,7 @@
 import functools
 import lzma
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -14,12 +15,14 @@ os.environ["PATH"] = tools.search_path()
 
 
 @functools.cache
-def has_gpu():
-    return tools.versions(None)["GPU"] is not None
+def capability():
+    """The first GPU's compute capability, as in `90`. Empty without a GPU."""
+    found = re.search(r"^(\d+)\.(\d)$", tools.ask("nvidia-smi", "--query-gpu=compute_cap", "--format=csv"), re.M)
+    return found[1] + found[2] if found else ""
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not has_gpu():
+    if item.get_closest_marker("gpu") and not capability():
         pytest.skip("no GPU")
 
 
@@ -63,7 +66,7 @@ def nvcc():
 def build(nvcc, tmp_path):
     def compile_it(source, kind="debug", *flags, name=None):
         output = tmp_path / (name or f"{Path(source).stem}.{kind}")
-        native = ["-arch=native"] * (not any(str(flag).startswith(("-arch", "-gencode")) for flag in flags))
+        native = [f"-arch=sm_{capability()}"] * (not any(str(flag).startswith(("-arch", "-gencode")) for flag in flags))
         done = run([nvcc, *native, *BUILDS[kind], source, *flags, "-o", output])
         assert done.returncode == 0, done.stderr
         return output
@@ -75,7 +78,10 @@ def build(nvcc, tmp_path):
 def host_program(tmp_path):
     def compile_it(text):
         (tmp_path / "host.c").write_text(text)
-        assert run([required(shutil.which("cc"), "cc"), "-g", tmp_path / "host.c", "-o", tmp_path / "host"]).returncode == 0
+        assert (
+            run([required(shutil.which("cc"), "cc"), "-g", tmp_path / "host.c", "-o", tmp_path / "host"]).returncode
+            == 0
+        )
         return tmp_path / "host"
 
     return compile_it

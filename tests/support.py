@@ -76,7 +76,15 @@ def run(command, env=None, timeout=150, **options):
     variables = {**os.environ, "CUDAFAULT_DEBUG": "1", **{name: str(value) for name, value in (env or {}).items()}}
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), variables.get("PYTHONPATH")]))
     options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace", env=variables, timeout=timeout, **options)
+    return subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=variables,
+        timeout=timeout,
+        **options,
+    )
 
 
 def cudafault(*words, **options):
@@ -105,7 +113,9 @@ def in_gdb(debugger, *commands, program=(), **options):
 
 def log_for(name):
     """The sanitizer's log for PROGRAM.BUILD."""
-    return next(path for tool in ("memcheck", "initcheck", "synccheck") if (path := LOGS / f"{name}.{tool}.log").exists())
+    return next(
+        path for tool in ("memcheck", "initcheck", "synccheck") if (path := LOGS / f"{name}.{tool}.log").exists()
+    )
 
 
 def processes_mentioning(text):

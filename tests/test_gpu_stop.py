@@ -3,7 +3,20 @@
 import sys
 
 import pytest
-from support import ANSWERS, FAULTS, PROGRAMS, ROOT, SHAPE_ANSWERS, SHAPES, answered, as_json, categories, cudafault, in_gdb, log_for
+from support import (
+    ANSWERS,
+    FAULTS,
+    PROGRAMS,
+    ROOT,
+    SHAPE_ANSWERS,
+    SHAPES,
+    answered,
+    as_json,
+    categories,
+    cudafault,
+    in_gdb,
+    log_for,
+)
 
 pytestmark = pytest.mark.gpu
 PYTHON = ["triton_unmasked", "cupy_raw", "numba_guard"]
@@ -59,7 +72,9 @@ def test_arm_before_run_rerun_and_delete(debugger, build):
     assert (status["state"], status["armed"]) == ("not-started", False)
 
 
-@pytest.mark.parametrize(("kind", "condition"), [("debug", "index id=1003"), ("debug", "if id > 999"), ("lineinfo", "index id=1003")])
+@pytest.mark.parametrize(
+    ("kind", "condition"), [("debug", "index id=1003"), ("debug", "if id > 999"), ("lineinfo", "index id=1003")]
+)
 def test_named_by_hand_with_a_condition(kind, condition, debugger, build):
     commands = ("fault at late_gather.cu:10 block 3 thread 77", f"fault break {condition}", "fault run --json")
     (result,) = in_gdb(debugger, *commands, program=[build(FAULTS / "late_gather.cu", kind)]).results
@@ -84,7 +99,12 @@ def test_report_from_another_build(report, kind, build):
 
 def test_says_why_there_was_no_stop(debugger, build):
     program = build(FAULTS / "off_by_one.cu")
-    commands = (f"fault load {log_for('off_by_one.debug')}", "fault run --json", f"fault load {log_for('late_gather.debug')}", "fault run --json")
+    commands = (
+        f"fault load {log_for('off_by_one.debug')}",
+        "fault run --json",
+        f"fault load {log_for('late_gather.debug')}",
+        "fault run --json",
+    )
     smaller, other = in_gdb(debugger, *commands, program=[program, 2]).results
     assert "made no such access" in smaller["stop"]["message"]
     assert "The gate never fired" in str(smaller["notices"])
@@ -92,9 +112,19 @@ def test_says_why_there_was_no_stop(debugger, build):
 
 
 def test_stepping_keeps_the_thread_through_a_branch_and_a_barrier(debugger, build):
-    commands = ("fault at diverge.cu:5 block 1 thread 35", "fault run", *["warp next --json"] * 6, "warp stepi --json", "warp trace k v until k == 2 --json")
-    *steps, trace, last = in_gdb(debugger, *commands, "warp next 30 --json", program=[build(PROGRAMS / "diverge.cu")]).results
-    assert {(tuple(step["warp"]["block"]), tuple(step["warp"]["thread"])) for step in steps} == {((1, 0, 0), (35, 0, 0))}
+    commands = (
+        "fault at diverge.cu:5 block 1 thread 35",
+        "fault run",
+        *["warp next --json"] * 6,
+        "warp stepi --json",
+        "warp trace k v until k == 2 --json",
+    )
+    *steps, trace, last = in_gdb(
+        debugger, *commands, "warp next 30 --json", program=[build(PROGRAMS / "diverge.cu")]
+    ).results
+    assert {(tuple(step["warp"]["block"]), tuple(step["warp"]["thread"])) for step in steps} == {
+        ((1, 0, 0), (35, 0, 0))
+    }
     lines = [int(step["warp"]["location"].rsplit(":", 1)[1]) for step in steps]
     assert lines[:2] == [6, 7]
     assert lines[5] == 13
@@ -105,8 +135,18 @@ def test_stepping_keeps_the_thread_through_a_branch_and_a_barrier(debugger, buil
 
 
 def test_warns_before_the_step_that_kills_the_context(debugger, build):
-    commands = (f"fault load {log_for('misaligned.debug')}", "fault run", "warp next --json", "warp next --json", "fault status --json", "fault explain --json", "fault recover --json")
-    warned, stepped, status, explained, recovered = in_gdb(debugger, *commands, program=[build(FAULTS / "misaligned.cu")]).results
+    commands = (
+        f"fault load {log_for('misaligned.debug')}",
+        "fault run",
+        "warp next --json",
+        "warp next --json",
+        "fault status --json",
+        "fault explain --json",
+        "fault recover --json",
+    )
+    warned, stepped, status, explained, recovered = in_gdb(
+        debugger, *commands, program=[build(FAULTS / "misaligned.cu")]
+    ).results
     assert (warned["moved"], stepped["moved"]) == (0, 1)
     assert "will kill" in warned["messages"][0]
     assert status["state"] == "exception"
@@ -115,8 +155,15 @@ def test_warns_before_the_step_that_kills_the_context(debugger, build):
 
 
 def test_a_step_through_the_gate_shows_only_the_users_code(debugger, build):
-    commands = ("fault at haystack.cu:13 block 1 thread 3", "fault run", "warp trace pass until pass == 1 --json", "warp next 4 --json")
-    trace, stepped = in_gdb(debugger, *commands, program=[build(ROOT / "benchmarks" / "haystack.cu"), 2, 9, 1, 5]).results
+    commands = (
+        "fault at haystack.cu:13 block 1 thread 3",
+        "fault run",
+        "warp trace pass until pass == 1 --json",
+        "warp next 4 --json",
+    )
+    trace, stepped = in_gdb(
+        debugger, *commands, program=[build(ROOT / "benchmarks" / "haystack.cu"), 2, 9, 1, 5]
+    ).results
     assert {step["location"].rsplit(":", 1)[1] for step in trace["steps"]} == {"10", "13"}
     assert stepped["warp"]["location"].endswith(":13")
     assert "not confirmed" in stepped["messages"][0]

@@ -29,7 +29,9 @@ def _live(options: Options, compiler: str) -> Result:
 
 def demo(options: Options) -> int:
     if tools.debugger_with_python(options.cuda_gdb) is None:
-        options = dataclasses.replace(options, cuda_gdb=install.fetch_debugger(install.DEFAULT_VERSION, options.progress))
+        options = dataclasses.replace(
+            options, cuda_gdb=install.fetch_debugger(install.DEFAULT_VERSION, options.progress)
+        )
     options, compiler = dataclasses.replace(options, sources=[str(BUNDLE)]), find_tool("nvcc")
     has_gpu = tools.versions(None)["GPU"] is not None
     if has_gpu and compiler and tools.sanitizer():

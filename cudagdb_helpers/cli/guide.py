@@ -37,7 +37,9 @@ class _Completer(Completer):
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         typed, debugger = document.text_before_cursor.lstrip(), self._guide.debugger
-        known = {name for name in (*_OWN_COMMANDS, *(command.name for command in catalog.COMMANDS)) if name.startswith(typed)}
+        known = {
+            name for name in (*_OWN_COMMANDS, *(command.name for command in catalog.COMMANDS)) if name.startswith(typed)
+        }
         if debugger and debugger.alive and typed:
             with contextlib.suppress(FaultError):
                 known.update(debugger.complete(typed))
@@ -59,7 +61,9 @@ class Guide:
     def __init__(self, paths: Sequence[str], program: Sequence[str], options: Options) -> None:
         self.paths, self.program = list(paths), list(program)
         self.options = dataclasses.replace(options, progress=self._progress)
-        self.prompts: PromptSession[str] = PromptSession(history=_history(), completer=_Completer(self), complete_while_typing=False)
+        self.prompts: PromptSession[str] = PromptSession(
+            history=_history(), completer=_Completer(self), complete_while_typing=False
+        )
         self.investigation: Investigation | None = None
         self.lead: Lead | None = None
         self.debugger: mi.Debugger | None = None
@@ -129,7 +133,11 @@ class Guide:
         self.say("Type a program with its arguments, or the name of a log or dump; or paste a log.")
         answer = self.ask("paste a log")
         with contextlib.suppress(ValueError):
-            words = [os.path.expanduser(word) for word in shlex.split(answer)] if "\n" not in answer and "=====" not in answer else []
+            words = (
+                [os.path.expanduser(word) for word in shlex.split(answer)]
+                if "\n" not in answer and "=====" not in answer
+                else []
+            )
             if words:
                 is_data = all(os.path.isfile(word) and not os.access(word, os.X_OK) for word in words)
                 self.paths, self.program = (words, []) if is_data else ([], words)
@@ -170,7 +178,9 @@ class Guide:
         for problem in problems:
             self.say("\n".join(text.notice_lines(problem)))
         if self.program and not dumps:
-            self.investigation = Investigation(self.program, dataclasses.replace(self.options, report=next(iter(logs), None)))
+            self.investigation = Investigation(
+                self.program, dataclasses.replace(self.options, report=next(iter(logs), None))
+            )
             self.investigation.prepare = self._adopt
             found = self.investigation.find()
             if not isinstance(found, Lead):
@@ -223,8 +233,14 @@ class Guide:
         self.heading("What went wrong" if result["faults"] else "The outcome")
         self.say(text.render(result))
         if self.debugger:
-            subscript = [column for fault in result["faults"][:1] for column in (fault["diagnosis"]["warp"] or {}).get("columns", [])]
-            self.watched = self.watched or [name for name in subscript if name.isidentifier() and name not in ("index", "address", "access")]
+            subscript = [
+                column
+                for fault in result["faults"][:1]
+                for column in (fault["diagnosis"]["warp"] or {}).get("columns", [])
+            ]
+            self.watched = self.watched or [
+                name for name in subscript if name.isidentifier() and name not in ("index", "address", "access")
+            ]
             self.offers = ["look", "warp indices"]
         elif result["faults"] and not self.program:
             self.say("\nTo stop on that thread and look around: cudafault guide LOG -- PROGRAM ARGS...")
@@ -300,7 +316,11 @@ class Guide:
         debugger = self._connected()
         warp = debugger.require("warp indices").result
         assert warp
-        self.say(text.lines_to_text([warp["location"], *(text.source_lines(warp["source"], None) if warp["source"] else []), ""]))
+        self.say(
+            text.lines_to_text(
+                [warp["location"], *(text.source_lines(warp["source"], None) if warp["source"] else []), ""]
+            )
+        )
         print_formatted_text(screens.lane_strip(warp))
         if shown := list(dict.fromkeys([*self.watched, *changed[:3]])):
             command = "warp print " + ", ".join(shown)
@@ -327,13 +347,28 @@ class Guide:
         with outputs[-1].open("rb") if outputs else contextlib.nullcontext() as file:
             if file:
                 file.seek(max(0, outputs[-1].stat().st_size - 4000))
-            self.say((file.read().decode(errors="replace").rstrip() if file else "") or "The program has printed nothing.")
+            self.say(
+                (file.read().decode(errors="replace").rstrip() if file else "") or "The program has printed nothing."
+            )
 
     def _save(self, name: str) -> None:
         path = Path(name or "session.gdb").expanduser()
         chosen = ["--fault", str(self.number)] * (self.number != 1)
-        subject = ["run", "--script", str(path), *chosen, *[f"--report={log}" for log in self.paths[:1]], "--", *self.program]
-        replay = shlex.join(["cudafault", *(subject if self.investigation else ["explain", "--script", str(path), *chosen, *self.paths])])
+        subject = [
+            "run",
+            "--script",
+            str(path),
+            *chosen,
+            *[f"--report={log}" for log in self.paths[:1]],
+            "--",
+            *self.program,
+        ]
+        replay = shlex.join(
+            [
+                "cudafault",
+                *(subject if self.investigation else ["explain", "--script", str(path), *chosen, *self.paths]),
+            ]
+        )
         with path.open("x") as file:
             file.write("\n".join([f"# Replay: {text.plain(replay)}", *self.script, ""]))
         self.say(f"Saved {len(self.script)} command(s). Replay them with:\n  {replay}")

@@ -38,9 +38,25 @@ def _options(arguments: argparse.Namespace, stdin: str | None = None) -> Options
         under = shlex.split(given.get("under", ""))
     except ValueError as error:
         raise InputError(f"--under: {error}") from None
-    commands = [line for kind, value in given.get("commands") or () for line in (read_script(value) if kind == "file" else [value])]
-    same = {name: given[name] for name in ("cuda_gdb", "timeout", "fault", "report", "tool", "repeat", "max_runs", "out") if name in given}
-    return Options(given.get("source", ()), commands=commands, progress=progress, under=under, gate=not given.get("no_gate"), stdin=stdin, **same)
+    commands = [
+        line
+        for kind, value in given.get("commands") or ()
+        for line in (read_script(value) if kind == "file" else [value])
+    ]
+    same = {
+        name: given[name]
+        for name in ("cuda_gdb", "timeout", "fault", "report", "tool", "repeat", "max_runs", "out")
+        if name in given
+    }
+    return Options(
+        given.get("source", ()),
+        commands=commands,
+        progress=progress,
+        under=under,
+        gate=not given.get("no_gate"),
+        stdin=stdin,
+        **same,
+    )
 
 
 @contextlib.contextmanager
@@ -89,7 +105,9 @@ def _explain(arguments: argparse.Namespace) -> int:
 
 def _guide(arguments: argparse.Namespace) -> int:
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
-        raise InputError("the guide needs a terminal; without one, use `cudafault run -- PROGRAM` or `cudafault explain FILE`")
+        raise InputError(
+            "the guide needs a terminal; without one, use `cudafault run -- PROGRAM` or `cudafault explain FILE`"
+        )
     from .guide import Guide
 
     with _replayable_stdin(arguments) as stdin:
@@ -103,7 +121,9 @@ def _gdb(words: list[str]) -> int:
     path = tools.debugger_with_python(chosen)
     if path is None:
         raise FaultError("no cuda-gdb with Python was found; `cudafault setup` fetches one")
-    os.execve(path, [path, *tools.PYTHON_FLAGS, "-ix", str(tools.PLUGIN), *words], {**os.environ, "PATH": tools.search_path()})
+    os.execve(
+        path, [path, *tools.PYTHON_FLAGS, "-ix", str(tools.PLUGIN), *words], {**os.environ, "PATH": tools.search_path()}
+    )
 
 
 def _plugin_path(_: argparse.Namespace) -> int:

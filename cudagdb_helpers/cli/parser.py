@@ -23,24 +23,52 @@ def _debugger(parser: argparse.ArgumentParser) -> None:
 
 def _examining(parser: argparse.ArgumentParser) -> None:
     _debugger(parser)
-    parser.add_argument("--source", metavar="DIR", action="append", default=[], help="look here, to any depth, for moved sources")
-    parser.add_argument("--timeout", metavar="SECONDS", type=float, default=Options.timeout, help="the deadline for each run and each debugger command (default %(default)s)")
+    parser.add_argument(
+        "--source", metavar="DIR", action="append", default=[], help="look here, to any depth, for moved sources"
+    )
+    parser.add_argument(
+        "--timeout",
+        metavar="SECONDS",
+        type=float,
+        default=Options.timeout,
+        help="the deadline for each run and each debugger command (default %(default)s)",
+    )
 
 
 def _batch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fault", metavar="N", type=int, default=1, help="examine the report's Nth fault (default 1)")
     parser.add_argument("--format", choices=FORMATS, default="text", help="what to print (default text)")
     parser.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
-    parser.add_argument("--script", metavar="FILE", dest="commands", action="append", type=lambda path: ("file", path), help="run this file's commands at the stop")
-    parser.add_argument("-ex", metavar="COMMAND", dest="commands", action="append", type=lambda line: ("line", line), help="run this command at the stop")
+    parser.add_argument(
+        "--script",
+        metavar="FILE",
+        dest="commands",
+        action="append",
+        type=lambda path: ("file", path),
+        help="run this file's commands at the stop",
+    )
+    parser.add_argument(
+        "-ex",
+        metavar="COMMAND",
+        dest="commands",
+        action="append",
+        type=lambda line: ("line", line),
+        help="run this command at the stop",
+    )
 
 
 def _running(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tool", choices=TOOLS, default="memcheck", help="the sanitizer's tool (default memcheck)")
-    parser.add_argument("--under", metavar="COMMAND", default="", help="compare runs with and without this wrapper, such as ncu")
-    parser.add_argument("--repeat", metavar="N", type=int, default=1, help="run it N times by itself first, and give the failure rate")
+    parser.add_argument(
+        "--under", metavar="COMMAND", default="", help="compare runs with and without this wrapper, such as ncu"
+    )
+    parser.add_argument(
+        "--repeat", metavar="N", type=int, default=1, help="run it N times by itself first, and give the failure rate"
+    )
     parser.add_argument("--max-runs", metavar="N", type=int, help="run the program at most N times")
-    parser.add_argument("--no-gate", action="store_true", help="evaluate the condition on the host, leaving the GPU code as it is")
+    parser.add_argument(
+        "--no-gate", action="store_true", help="evaluate the condition on the host, leaving the GPU code as it is"
+    )
     parser.add_argument("--stdin", metavar="FILE", help="every run's standard input (default: what is piped in)")
     parser.add_argument("--out", metavar="DIR", help="keep the logs, dumps and result here, as they are gathered")
 
@@ -55,14 +83,32 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, usage: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, prog=f"cudafault {name}", usage=f"cudafault {name} {usage}".strip(), help=summary, description=summary, allow_abbrev=False)
+        return commands.add_parser(
+            name,
+            prog=f"cudafault {name}",
+            usage=f"cudafault {name} {usage}".strip(),
+            help=summary,
+            description=summary,
+            allow_abbrev=False,
+        )
 
     run = command("run", "[OPTIONS] -- PROGRAM [ARGS...]", "Find the fault, stop on it and explain it, unattended.")
     run.add_argument("--report", metavar="LOG", help="take the fault from this log instead of looking for it")
     run.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    explain = command("explain", "[OPTIONS] FILE...", "Explain logs and GPU dumps, or reopen a saved result. Needs no GPU.")
-    explain.add_argument("files", metavar="FILE", nargs="+", help="a log or dump (also .gz, .xz, or - for standard input), a saved JSON result or an --out folder")
-    guide = command("guide", "[OPTIONS] [FILE...] [-- PROGRAM [ARGS...]]", "Debug with guidance, from a program, a log, a dump or nothing.")
+    explain = command(
+        "explain", "[OPTIONS] FILE...", "Explain logs and GPU dumps, or reopen a saved result. Needs no GPU."
+    )
+    explain.add_argument(
+        "files",
+        metavar="FILE",
+        nargs="+",
+        help="a log or dump (also .gz, .xz, or - for standard input), a saved JSON result or an --out folder",
+    )
+    guide = command(
+        "guide",
+        "[OPTIONS] [FILE...] [-- PROGRAM [ARGS...]]",
+        "Debug with guidance, from a program, a log, a dump or nothing.",
+    )
     guide.add_argument("files", metavar="FILE", nargs="*", help="a log or a dump")
     for one in (run, explain, guide):
         _examining(one)
@@ -70,13 +116,19 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         _batch(one)
     for one in (run, guide):
         _running(one)
-    _debugger(command("gdb", "[--cuda-gdb PATH] [ARGS...]", "Start cuda-gdb with the plugin loaded; ARGS go to cuda-gdb."))
+    _debugger(
+        command("gdb", "[--cuda-gdb PATH] [ARGS...]", "Start cuda-gdb with the plugin loaded; ARGS go to cuda-gdb.")
+    )
     command("plugin-path", "", "Print the file to `source` in cuda-gdb.")
     doctor = command("doctor", "[OPTIONS] [PROGRAM]", "Check the GPU, the tools and a program's build flags.")
     doctor.add_argument("program", metavar="PROGRAM", nargs="*", help="also say how this program was built")
     doctor.add_argument("--json", action="store_true", help="print the checks as JSON")
     setup = command("setup", "[OPTIONS]", "Fetch a cuda-gdb that has Python, unless one is found.")
     setup.add_argument("--version", metavar="X.Y", help="fetch this version even so, and print its path")
-    for one in (doctor, setup, command("demo", "[OPTIONS]", "Show the main job on a bundled fault: live with a GPU, else on a dump.")):
+    for one in (
+        doctor,
+        setup,
+        command("demo", "[OPTIONS]", "Show the main job on a bundled fault: live with a GPU, else on a dump."),
+    ):
         _debugger(one)
-    return parser, commands.choices
+    return parser, dict(commands.choices)

@@ -22,7 +22,9 @@ quit              leave (or Ctrl-D). Ctrl-C interrupts the program, not the guid
 
 
 def _mark(lane: Json) -> str:
-    return _MARKS["faulting" if lane["faults"] else next((state for state in _MARKS if lane["state"].startswith(state)), "gone")]
+    return _MARKS[
+        "faulting" if lane["faults"] else next((state for state in _MARKS if lane["state"].startswith(state)), "gone")
+    ]
 
 
 def lane_strip(warp: Json) -> FormattedText:

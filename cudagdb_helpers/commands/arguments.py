@@ -56,7 +56,12 @@ def expressions(text: str, usage: str) -> list[str]:
     for part in filter(None, split(tokenize(text, {}))):
         spaced: list[Token] = []
         for token in part:
-            if spaced and spaced[-1].end < token.start and _ends_operand(spaced[-1].text) and (is_name(token.text) or token.text.isdigit()):
+            if (
+                spaced
+                and spaced[-1].end < token.start
+                and _ends_operand(spaced[-1].text)
+                and (is_name(token.text) or token.text.isdigit())
+            ):
                 spaced.append(Token(",", 0, 0))
             spaced.append(token)
         found += [pure(text[piece[0].start : piece[-1].end]) for piece in split(spaced)]
@@ -102,4 +107,6 @@ def fault_by_hand(text: str, usage: str) -> Record:
     else:
         frame = Frame(location)
     block, thread = _coords(match[2]), _coords(match[3])
-    return Record(headline=f"by hand {block} {thread}", problem="Named by hand", frames=[frame], block=block, thread=thread)
+    return Record(
+        headline=f"by hand {block} {thread}", problem="Named by hand", frames=[frame], block=block, thread=thread
+    )

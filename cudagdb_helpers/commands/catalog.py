@@ -33,11 +33,16 @@ def _stepping(name: str, what: str) -> Command:
         "The focus stays on the chosen thread. Shows the variables that changed and the lanes that diverged. At an access"
         " that would kill the context it warns and stays; repeat it, or add --force, to go on."
     )
-    return Command(f"warp {name}", "[N] [--force]", f"Move this warp by {what}.", details, f"warp {name} 2", ("--force",))
+    return Command(
+        f"warp {name}", "[N] [--force]", f"Move this warp by {what}.", details, f"warp {name} 2", ("--force",)
+    )
 
 
 PROGRESS = "cudafault: "  #: starts each line that the plugin writes to stderr
-GROUPS = {"fault": "Go from a report to the faulting thread, and explain it.", "warp": "Read and step the warp in focus."}
+GROUPS = {
+    "fault": "Go from a report to the faulting thread, and explain it.",
+    "warp": "Read and step the warp in focus.",
+}
 COMMANDS = (
     Command(
         "fault load", "FILE...", "Read a report and list its faults, grouped by site.",

@@ -15,7 +15,9 @@ _registered: list[object] = []
 class _Group(gdb.Command):
     def __init__(self, name: str, summary: str) -> None:
         self.__doc__, self._help = summary, f"help {name}"
-        super().__init__(name, gdb.COMMAND_USER, gdb.COMPLETE_COMMAND if " " not in name else gdb.COMPLETE_NONE, prefix=True)
+        super().__init__(
+            name, gdb.COMMAND_USER, gdb.COMPLETE_COMMAND if " " not in name else gdb.COMPLETE_NONE, prefix=True
+        )
 
     def invoke(self, argument: str, from_tty: bool) -> None:
         if argument.strip():
@@ -46,8 +48,14 @@ class _Command(gdb.Command):
 
 class _Setting(gdb.Parameter):
     def __init__(self, declared: catalog.Setting) -> None:
-        self.set_doc, self.show_doc, self.__doc__ = f"Set {declared.summary}.", f"Show {declared.summary}.", f"Default: {declared.default!r}."
-        kind = {bool: gdb.PARAM_BOOLEAN, int: gdb.PARAM_ZUINTEGER, str: gdb.PARAM_STRING_NOESCAPE}[type(declared.default)]
+        self.set_doc, self.show_doc, self.__doc__ = (
+            f"Set {declared.summary}.",
+            f"Show {declared.summary}.",
+            f"Default: {declared.default!r}.",
+        )
+        kind = {bool: gdb.PARAM_BOOLEAN, int: gdb.PARAM_ZUINTEGER, str: gdb.PARAM_STRING_NOESCAPE}[
+            type(declared.default)
+        ]
         super().__init__(f"cudafault {declared.name}", gdb.COMMAND_BREAKPOINTS, kind)
         self.value = declared.default
 
@@ -55,7 +63,11 @@ class _Setting(gdb.Parameter):
 def register() -> None:
     if _registered:
         return
-    groups = {**catalog.GROUPS, "set cudafault": "Change a setting of the fault commands.", "show cudafault": "Show a setting of the fault commands."}
+    groups = {
+        **catalog.GROUPS,
+        "set cudafault": "Change a setting of the fault commands.",
+        "show cudafault": "Show a setting of the fault commands.",
+    }
     _registered.extend(_Group(name, summary) for name, summary in groups.items())
     _registered.extend(map(_Command, catalog.COMMANDS))
     _registered.extend(map(_Setting, catalog.SETTINGS))

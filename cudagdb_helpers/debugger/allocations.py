@@ -43,8 +43,8 @@ class Allocations:
             **dict.fromkeys(_RETURNS_POINTER, self._allocating),
             **dict.fromkeys(_FREES, self._freeing),
             **dict.fromkeys(("cuMemHostRegister_v2", "cuMemMap"), lambda call: lambda: self._add(*call.arguments[:2])),
-            "cuMemAllocPitch_v2": lambda call: lambda: self._add(
-                read_word(call.arguments[0]), read_word(call.arguments[1]) * call.arguments[3]
+            "cuMemAllocPitch_v2": lambda call: (
+                lambda: self._add(read_word(call.arguments[0]), read_word(call.arguments[1]) * call.arguments[3])
             ),
         }
 
@@ -80,7 +80,7 @@ class Allocations:
 def describe(memory: Memory, live: bool) -> Memory:
     """Add `__device__` variables, and what tells host memory from the GPU's."""
     if live:
-        memory.allocations += [Allocation(s.value, s.size) for _, cubin in modules.loaded() for s in cubin.variables()]
+        memory.allocations += [Allocation(s.value, s.size) for cubin in modules.loaded() for s in cubin.variables()]
         memory.host = _host_memory()
     # A read of a host address can succeed, from the host.
     memory.readable = lambda address: not any(region.holds(address) for region in memory.host) and is_readable(address)

@@ -61,6 +61,17 @@ def execute(command: str) -> str:
     return contained(lambda: gdb.execute(command, to_string=True) or "")
 
 
+_queued: list[Callable[[], object]] = []
+
+
+def silently(action: Callable[[], T]) -> T:
+    """Run Python code with what gdb prints for it captured, which only `gdb.execute` can do."""
+    done: list[T] = []
+    _queued.append(lambda: done.append(action()))
+    execute(f"python __import__('sys').modules[{__name__!r}]._queued.pop()()")
+    return done[0]
+
+
 def integer(expression: str) -> int:
     return contained(lambda: int(gdb.parse_and_eval(expression)))
 
@@ -88,7 +99,9 @@ def _current(command: str, name: str) -> str:
         shown = gdb.execute(command.replace(" set ", " show "), to_string=True)
         return shown.strip().rstrip(".").rsplit(" ", 1)[-1].strip('"')
     value = gdb.parameter(name)
-    return {True: "on", False: "off", None: "unlimited"}[value] if value is None or isinstance(value, bool) else str(value)
+    return (
+        {True: "on", False: "off", None: "unlimited"}[value] if value is None or isinstance(value, bool) else str(value)
+    )
 
 
 def variable(name: str) -> str | None:
@@ -121,6 +134,11 @@ def demangle(name: str) -> str:
         with contextlib.suppress(DebuggerError):
             return execute(f"demangle -l c++ -- {name}").strip()
     return name
+
+
+def program_path() -> str:
+    space = gdb.current_progspace()
+    return (space and space.filename) or ""
 
 
 def is_dump() -> bool:

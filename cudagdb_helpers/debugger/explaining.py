@@ -87,7 +87,10 @@ def _survey(finding: Finding) -> tuple[set[tuple[Coords, Coords]], bool]:
                 other = site.read(lane, thorough=False) if lanes.at_site(taken, lane) else None
                 if other and other.address is not None:
                     index = reading.same(other.address, reading.base or 0) // (reading.item_size or 1)
-                    if taken.instrumented or judge(site, dataclasses.replace(reading, address=other.address, index=index)).is_bad:
+                    if (
+                        taken.instrumented
+                        or judge(site, dataclasses.replace(reading, address=other.address, index=index)).is_bad
+                    ):
                         guilty.add((lane.block, lane.thread))
     blocks = taken.grid[0] * taken.grid[1] * taken.grid[2]
     return guilty, taken.instrumented and len(rows) <= _SURVEY_WARPS and blocks <= _ONE_WAVE
@@ -114,13 +117,25 @@ def _explain_warp(notices: list[Notice]) -> tuple[FaultResult | None, Fault | No
     finding = examine(taken, session.sources(), fault)
     found = explain(finding, fault)
     if taken.no_code:
-        notices.append(notice("degraded", f"The machine code is unavailable, because {taken.no_code}.", "cudafault doctor"))
+        notices.append(
+            notice("degraded", f"The machine code is unavailable, because {taken.no_code}.", "cudafault doctor")
+        )
     if found["diagnosis"]["source"] and found["diagnosis"]["source"]["changed"]:
-        notices.append(notice("source-changed", "The source file is not the one that was compiled.", "Rebuild, or give --source DIR."))
+        notices.append(
+            notice(
+                "source-changed", "The source file is not the one that was compiled.", "Rebuild, or give --source DIR."
+            )
+        )
     named = fault and (taken.focus.block, taken.focus.thread) in fault.samples
     if not (taken.exception or taken.instrumented or finding.verdict.is_bad or named):
         where = f"block {pattern.coords(taken.focus.block)}, thread {pattern.coords(taken.focus.thread)}"
-        notices.append(notice("no-fault", f"The thread in focus ({where}) is at no fault that can be shown.", "Give the memcheck log too."))
+        notices.append(
+            notice(
+                "no-fault",
+                f"The thread in focus ({where}) is at no fault that can be shown.",
+                "Give the memcheck log too.",
+            )
+        )
         return None, None
     _count_threads(found, finding, fault)
     with contextlib.suppress(UnavailableError):
@@ -129,7 +144,8 @@ def _explain_warp(notices: list[Notice]) -> tuple[FaultResult | None, Fault | No
 
 
 def explain_stop(move_focus: bool = False) -> Result:
-    report, notices = session.report, []
+    report = session.report
+    notices: list[Notice] = []
     if not report.sites and not is_dump() and not is_live():
         raise FaultError("There is nothing to explain: load a report (`fault load FILE`) or open a dump.")
     found = fault = None
@@ -139,8 +155,16 @@ def explain_stop(move_focus: bool = False) -> Result:
                 found, fault = _explain_warp(notices)
                 guilty = focus.current()
         except FaultError as error:
-            why = "it holds no GPU thread" if is_dump() and not is_running() and not focus.current() else str(error).rstrip(".")
-            notices.append(notice("degraded", f"The GPU's state is unavailable, because {why[0].lower()}{why[1:]}.", "fault status"))
+            why = (
+                "it holds no GPU thread"
+                if is_dump() and not is_running() and not focus.current()
+                else str(error).rstrip(".")
+            )
+            notices.append(
+                notice(
+                    "degraded", f"The GPU's state is unavailable, because {why[0].lower()}{why[1:]}.", "fault status"
+                )
+            )
     if move_focus and found and guilty:
         focus.to_seat(guilty.seat)
     result = from_report.explain_report(report, session.sources()) if report.sites else results.result("inconclusive")
@@ -148,7 +172,9 @@ def explain_stop(move_focus: bool = False) -> Result:
         result["faults"][report.faults.index(fault)] = found
     elif found:
         if report.sites:
-            notices.append(notice("mismatch", "The log's faults are not at the place where the GPU stopped; both are shown."))
+            notices.append(
+                notice("mismatch", "The log's faults are not at the place where the GPU stopped; both are shown.")
+            )
         result["faults"].insert(0, found)
         result["verdict"] = "fault"
     result["notices"] += notices

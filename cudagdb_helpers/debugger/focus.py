@@ -52,12 +52,14 @@ def current() -> Focus | None:
     return Focus((x, y, z), (thread_x, thread_y, thread_z), Seat(*seat))
 
 
-def require() -> Focus:
-    if is_running():
+def require(in_condition: bool = False) -> Focus:
+    if is_running() and not in_condition:  # gdb counts the program as running until it has decided to stop
         raise FaultError("The session is stuck or the program is running; see `fault status`.")
     focus = current()
     if focus is None:
-        raise FaultError("No GPU thread is in focus. Stop on one with `fault run`, or open a dump with `target cudacore`.")
+        raise FaultError(
+            "No GPU thread is in focus. Stop on one with `fault run`, or open a dump with `target cudacore`."
+        )
     return focus
 
 
@@ -71,7 +73,9 @@ def _switch(command: str) -> tuple[Focus | None, str]:
 
 
 def to_seat(seat: Seat, any_lane: bool = False) -> Focus:
-    focus, problem = _switch(f"cuda device {seat.device} sm {seat.sm} warp {seat.warp}" + f" lane {seat.lane}" * (not any_lane))
+    focus, problem = _switch(
+        f"cuda device {seat.device} sm {seat.sm} warp {seat.warp}" + f" lane {seat.lane}" * (not any_lane)
+    )
     if focus is None or focus.seat[: 4 - any_lane] != seat[: 4 - any_lane]:
         raise UnavailableError(problem)
     return focus

@@ -36,7 +36,9 @@ def _file_holds(path: str, needles: tuple[bytes, ...], modified: float) -> bool:
 
 def write_table(address: int, table: bytes) -> None:
     words = struct.unpack(f"<{len(table) // 8}Q", table)
-    execute(f"set var *(@global unsigned long (*)[{len(words)}]){address} = {{{','.join(f'{word}UL' for word in words)}}}")
+    execute(
+        f"set var *(@global unsigned long (*)[{len(words)}]){address} = {{{','.join(f'{word}UL' for word in words)}}}"
+    )
 
 
 class Gating:
@@ -94,7 +96,7 @@ class Gating:
 
     def _may_hold_site(self, address: int) -> bool:
         """Spare the libraries that can't have the kernel, which may hold hundreds of packed modules."""
-        library = gdb.current_progspace().solib_name(address)
+        library = gdb.solib_name(address)
         if not library or not os.path.isfile(library):
             return True
         compiled_at_run_time = (self._target.record.frame.file or "").endswith((".py", ".cubin.cu"))

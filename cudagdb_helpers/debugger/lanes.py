@@ -82,12 +82,16 @@ class GdbLane:
         if 0 <= at < len(sizes):
             return sizes[at]
         if address not in warp.constants:
-            warp.constants[address] = self.on_it(lambda: int(gdb.parse_and_eval(f"*(@parameter unsigned int *){address}")))
+            warp.constants[address] = self.on_it(
+                lambda: int(gdb.parse_and_eval(f"*(@parameter unsigned int *){address}"))
+            )
         return warp.constants[address]
 
     def read(self, address: int, size: int, space: str) -> bytes:
         word = min(size & -size, 8)
-        expressions = (f"*(@{space} unsigned {_WORD_TYPES[word]} *){(address + at) % (1 << 64)}UL" for at in range(0, size, word))
+        expressions = (
+            f"*(@{space} unsigned {_WORD_TYPES[word]} *){(address + at) % (1 << 64)}UL" for at in range(0, size, word)
+        )
         return self.on_it(lambda: b"".join(integer(one).to_bytes(word, "little") for one in expressions))
 
     def variable(self, level: int, name: str) -> Value:
@@ -104,7 +108,7 @@ def _look_up(level: int, name: str) -> gdb.Value:
     if is_member:
         return frame.read_var("this").dereference()[name]
     # gdb would also find a host variable of the same name.
-    if symbol is None or not symbol.symtab or not modules.cubin_of(symbol.symtab.objfile) or symbol.is_function:
+    if symbol is None or not symbol.symtab or not modules.is_module(symbol.symtab.objfile) or symbol.is_function:
         raise UnavailableError(f"no variable {name} is in scope")
     frame.select()  # cuda-gdb maps variables to registers by the selected frame, not the one asked about
     try:
@@ -126,6 +130,12 @@ def _type(type: gdb.Type, depth: int = 0) -> Type:
     if real.code in _INTEGERS:
         return Type(values.INT, name, real.sizeof, int(gdb.Value(-1).cast(real)) < 0)
     return Type(values.FLOAT if real.code == gdb.TYPE_CODE_FLT else values.STRUCT, name, real.sizeof)
+
+
+def _first(array: gdb.Value) -> gdb.Value:
+    pointer = array[0].address
+    assert pointer is not None
+    return pointer
 
 
 class Variable(Value):
@@ -155,5 +165,5 @@ class Variable(Value):
         if not self.points:
             return super().item(index)
         if self.type.kind == values.ARRAY and self.address is not None:  # gdb would refuse an index out of range
-            return self._lane.on_it(lambda: Variable(self._lane, (self._value[0].address + index).dereference(), self.space))
+            return self._lane.on_it(lambda: Variable(self._lane, _first(self._value)[index], self.space))
         return self._lane.on_it(lambda: Variable(self._lane, self._value[index], self.space))

@@ -12,12 +12,12 @@ import gdb
 from ..diagnosis.snapshot import Code
 from ..errors import UnavailableError
 from ..reports.model import Record
-from ..sass import binutils, elf
+from ..sass import binutils
 from ..sass.cubin import Cubin
 from ..sass.flow import Flow
 from ..sass.gate import TABLE_SYMBOL
 
-_cubins: dict[str, Cubin] = {}
+_cubins: dict[gdb.Objfile, Cubin] = {}
 _codes: dict[tuple[Cubin, int], Code] = {}
 
 
@@ -26,7 +26,9 @@ class Ungated:
 
     known: list[Ungated] = []  # noqa: RUF012
 
-    def __init__(self, cubin: Cubin, record: Record, sites: list[tuple[int, int]], copies: dict[tuple[int, int], int]) -> None:
+    def __init__(
+        self, cubin: Cubin, record: Record, sites: list[tuple[int, int]], copies: dict[tuple[int, int], int]
+    ) -> None:
         self.cubin, self.record, self.sites, self.copies = cubin, record, sites, copies
         self.known.append(self)
 
@@ -42,24 +44,24 @@ def table_address(cubin: Cubin) -> int | None:
     return next((symbol.value for symbol in cubin.symbols[-1:] if symbol.name == TABLE_SYMBOL), None)
 
 
+def is_module(objfile: gdb.Objfile) -> bool:
+    return objfile.is_valid() and os.path.basename(objfile.filename or "").startswith("elf.")
+
+
 def cubin_of(objfile: gdb.Objfile) -> Cubin | None:
-    """None for a host file, and for a module that the driver has not yet given its addresses."""
-    path = objfile.filename if objfile.is_valid() else None
-    if not path or not os.path.basename(path).startswith("elf."):
-        return None
-    if path not in _cubins:
+    """With lazy loading, a function has address 0 until it is loaded; then cuda-gdb makes a new objfile."""
+    if objfile not in _cubins and is_module(objfile):
+        for stale in [old for old in _cubins if not old.is_valid()]:
+            del _cubins[stale]
         with contextlib.suppress(OSError, UnavailableError):
-            image = Path(path).read_bytes()
-            cubin = Cubin(image) if int.from_bytes(image[18:20], "little") == elf.EM_CUDA else None
-            if cubin and any(cubin.base(function.section) for function in cubin.functions):
-                _cubins[path] = cubin
-    return _cubins.get(path)
+            _cubins[objfile] = Cubin(Path(objfile.filename or "").read_bytes())
+    return _cubins.get(objfile)
 
 
-def loaded() -> Iterator[tuple[gdb.Objfile, Cubin]]:
+def loaded() -> Iterator[Cubin]:
     for objfile in reversed(gdb.objfiles()):
         if cubin := cubin_of(objfile):
-            yield objfile, cubin
+            yield cubin
 
 
 def forget() -> None:
@@ -70,7 +72,7 @@ def forget() -> None:
 
 def place(pc: int) -> tuple[Cubin, int, int]:
     """The module, section and offset of an address."""
-    for _, cubin in loaded():
+    for cubin in loaded():
         if (section := cubin.section_at(pc)) is not None:
             return cubin, section, pc - cubin.base(section)
     raise UnavailableError(f"no loaded GPU module holds {pc:#x}")

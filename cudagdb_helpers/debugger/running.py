@@ -17,7 +17,7 @@ from ..reports.model import Notice, notice
 from ..results import Json, Result
 from ..target import Target
 from . import focus, snapshot
-from .calls import DebuggerError, contained, execute, is_dump, is_live, is_running, progress, settings
+from .calls import DebuggerError, contained, execute, is_dump, is_live, is_running, program_path, progress, settings
 from .explaining import explain_stop
 from .session import can_break_on, session
 from .tripwire import Run, Tripwire
@@ -38,7 +38,8 @@ def drive(command: str) -> tuple[str, DebuggerError | None]:
     """Let the program move, keeping what cuda-gdb prints and any error that it raises."""
     session.last_stop, session.driving = None, True
     try:
-        return execute(command), None
+        with settings({"set suppress-cli-notifications": "on"}):  # the caller says where it stopped
+            return execute(command), None
     except DebuggerError as error:
         return "", error
     finally:
@@ -53,7 +54,7 @@ def _kill() -> None:
 def run_to_fault(use_gate: bool, once: bool = False) -> Result:
     if is_dump():
         return explain_stop(move_focus=True)
-    if not gdb.current_progspace().filename:
+    if not program_path():
         raise FaultError("No program is loaded; start cuda-gdb with one, or use `file PROGRAM`.")
     notices: list[Notice] = []
     with settings(_QUIET):
@@ -89,7 +90,10 @@ def _attempt(tripwire: Tripwire) -> tuple[Json, Run]:
         said = failure.describe() if failure else error.text if error else ""
         return _stop("stuck", f"cuda-gdb failed while it waited for the stop. {said}", "fault recover"), run
     if session.at_tripwire():
-        return {**_stop("at-fault", session.stop_message(), None), "confirmed": bool(run.decision and not run.decision.doubt)}, run
+        return {
+            **_stop("at-fault", session.stop_message(), None),
+            "confirmed": bool(run.decision and not run.decision.doubt),
+        }, run
     if name.startswith("CUDA_EXCEPTION"):
         early = " before the reported thread was caught" if tripwire.target else ""
         return _stop("exception", f"Stopped by a hardware exception{early}; the kernel can't go on.", None), run
@@ -108,27 +112,35 @@ def _ended(tripwire: Tripwire, run: Run, failure: failures.Failure | None) -> Js
     code = getattr(session.last_stop, "exit_code", None)
     ended = f"The program ended ({'killed by a signal' if code is None else f'exit status {code}'}) without the stop: "
     target = tripwire.target
-    if not run.modules:
+    if not run.sites:
         said = f" {failure.describe()}" if failure else ""
         why = "cuda-gdb saw no GPU code. It ran none, ran it in a child process, or device debugging doesn't work here."
         return _stop("no-device-debugging", ended + why + said, "cudafault doctor")
     if target is None:
         return _stop("exited", ended + "no exception was raised.", "cudafault run -- PROGRAM ARGS...")
     if not run.located:
-        why = f"no module that it loaded has the site in {short_name(target.record.frame.function)}."
+        why = f"it loaded no code that has the site in {short_name(target.record.frame.function)}."
         return _stop("not-found", ended + why, "Check that the report is from this program.")
     if run.failed:
         return _stop("not-found", ended + "the breakpoint could not be set.", "fault break")
     who = f"block {coords(target.record.block or ())}, thread {coords(target.record.thread or ())}"
-    why = f"{who} passed the site harmlessly ({count(run.passes, 'time')} checked)." if run.passes else f"{who} made no such access."
-    return _stop("exited", ended + why, "Check the arguments and environment against the report's run; or the fault is fixed.")
+    why = (
+        f"{who} passed the site harmlessly ({count(run.passes, 'time')} checked)."
+        if run.passes
+        else f"{who} made no such access."
+    )
+    return _stop(
+        "exited", ended + why, "Check the arguments and environment against the report's run; or the fault is fixed."
+    )
 
 
 def status() -> Json:
     state, message, next_step = _state()
     messages, fault, target = [message], session.fault, session.target
     if fault:
-        messages.append(f"Fault {session.selected} of {len(session.report.sites)} is selected and {'armed' if target else 'not armed'}.")
+        messages.append(
+            f"Fault {session.selected} of {len(session.report.sites)} is selected and {'armed' if target else 'not armed'}."
+        )
     if target and session.tripwire and session.tripwire.run.located:
         messages.append(f"Its condition runs on the {'GPU' if session.tripwire.run.gated else 'host'}.")
     at = None if state == "stuck" else focus.current()
@@ -145,7 +157,11 @@ def _state() -> tuple[str, str, str]:
     if is_running():
         if _is_executing():
             return "running", "The program is running, or cuda-gdb thinks so and the session is stuck.", "fault recover"
-        return "stuck", "The session is stuck: cuda-gdb thinks that the program is running, but it is stopped.", "fault recover"
+        return (
+            "stuck",
+            "The session is stuck: cuda-gdb thinks that the program is running, but it is stopped.",
+            "fault recover",
+        )
     if not is_dump() and not is_live():
         return "not-started", "No program is running.", start
     exception = None
@@ -157,10 +173,18 @@ def _state() -> tuple[str, str, str]:
     if is_dump():
         return "dump", "A GPU dump is open: it can be read, but not stepped.", "fault explain"
     if exception:
-        return "exception", "A hardware exception has ended the kernel: it can be read, but not stepped.", "fault explain"
+        return (
+            "exception",
+            "A hardware exception has ended the kernel: it can be read, but not stepped.",
+            "fault explain",
+        )
     if session.at_tripwire():
         return "at-fault", session.stop_message(), "fault explain"
-    return ("stopped", "Stopped on the GPU.", "warp indices") if focus.current() else ("stopped", "Stopped on the host.", start)
+    return (
+        ("stopped", "Stopped on the GPU.", "warp indices")
+        if focus.current()
+        else ("stopped", "Stopped on the host.", start)
+    )
 
 
 def _is_executing() -> bool:
@@ -194,7 +218,11 @@ def recover(from_tty: bool) -> Json:
     if session.fault:
         stop = run_to_fault(use_gate=True)["stop"]
         messages.append(stop["message"])
-        next_step = "cudafault run -- PROGRAM ARGS...  (it falls back to a dump)" if stop["state"] == "stuck" else stop["next"] or "fault explain"
+        next_step = (
+            "cudafault run -- PROGRAM ARGS...  (it falls back to a dump)"
+            if stop["state"] == "stuck"
+            else stop["next"] or "fault explain"
+        )
     return {**status(), "messages": messages, "next": next_step, "restarted": True}
 
 

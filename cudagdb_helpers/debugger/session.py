@@ -14,8 +14,9 @@ from ..reports.model import Fault, Report
 from ..source.files import Sources
 from ..target import Target
 from . import allocations, modules
-from .calls import execute, is_live, progress
-from .tripwire import HERE, INDEX, Tripwire
+from .breakpoints import HERE, PC
+from .calls import execute, is_live, program_path, progress
+from .tripwire import Tripwire
 
 
 class _Function(gdb.Function):
@@ -41,7 +42,7 @@ class Session:
         gdb.events.stop.connect(self._stopped)
         gdb.events.exited.connect(self._ended)
         _Function(HERE, Tripwire.is_faulting_pass)
-        _Function(INDEX, Tripwire.index_here)
+        _Function(PC, lambda _: gdb.newest_frame().pc())
 
     @property
     def fault(self) -> Fault | None:
@@ -63,7 +64,9 @@ class Session:
         previous = self.tripwire.run if self.tripwire and self.tripwire.armed and is_live() else None
         self.disarm()
         padding = int(str(gdb.parameter("cudafault padding") or 0))
-        self.tripwire = Tripwire(target, self.sources, use_gate and bool(gdb.parameter("cudafault gate")), padding, previous)
+        self.tripwire = Tripwire(
+            target, self.sources, use_gate and bool(gdb.parameter("cudafault gate")), padding, previous
+        )
         return self.tripwire
 
     def disarm(self) -> None:
@@ -72,13 +75,19 @@ class Session:
 
     def memory(self) -> Memory:
         live = is_live()
-        return self.tripwire.memory() if live and self.tripwire and self.tripwire.armed else allocations.describe(Memory(), live)
+        return (
+            self.tripwire.memory()
+            if live and self.tripwire and self.tripwire.armed
+            else allocations.describe(Memory(), live)
+        )
 
     def sources(self) -> Sources:
         """Files are read once for as long as the search path and the run stay the same."""
         trees = [folder for folder in str(gdb.parameter("cudafault source") or "").split(os.pathsep) if folder]
-        folders = [folder for folder in str(gdb.parameter("directories")).split(os.pathsep) if not folder.startswith("$")]
-        folders += [os.path.dirname(gdb.current_progspace().filename or "")]
+        folders = [
+            folder for folder in str(gdb.parameter("directories")).split(os.pathsep) if not folder.startswith("$")
+        ]
+        folders += [os.path.dirname(program_path())]
         with contextlib.suppress(FaultError):
             rules = execute("show substitute-path").splitlines()[1:]
             folders += [rule.rsplit("`", 1)[-1].rstrip("'.") for rule in rules]
@@ -109,7 +118,11 @@ class Session:
 
 def can_break_on(fault: Fault) -> bool:
     """An exception or an assert stops the program by itself, and its log is not exact enough to do better."""
-    return fault.first.thread is not None and bool(fault.first.frames) and fault.first.kind not in ("assert", "cuda-gdb-exception")
+    return (
+        fault.first.thread is not None
+        and bool(fault.first.frames)
+        and fault.first.kind not in ("assert", "cuda-gdb-exception")
+    )
 
 
 session = Session()

@@ -40,7 +40,11 @@ def read_lanes(warp: Warp, at: focus.Focus, absent: str) -> tuple[list[GdbLane],
     for number in range(min(32, size[0] * size[1] * size[2] - first)):
         row = rows.get(number)
         state = {"active": ACTIVE, "divergent": DIVERGED}.get(row[2], absent) if row else absent
-        lanes.append(GdbLane(warp, number, _thread_at(first + number, size), state, row and modules.outside_gate(int(row[3], 16))))
+        lanes.append(
+            GdbLane(
+                warp, number, _thread_at(first + number, size), state, row and modules.outside_gate(int(row[3], 16))
+            )
+        )
     raised = [row[7].strip() for row in rows.values() if row[7].strip() not in ("None", "", "n/a")]
     return lanes, raised[0] if raised else None
 
@@ -57,7 +61,7 @@ def take(memory: Memory, whole_warp: bool = True, raised: WarpSnapshot | None = 
 
     `raised` is a warp with an exception. If this one has been through the same instruction, that is its subject too.
     """
-    at = focus.require()
+    at = focus.require(in_condition=not whole_warp)
     warp, dump = Warp(at), is_dump()
     real_pc = contained(lambda: gdb.newest_frame().pc())
     pc = modules.outside_gate(real_pc) or real_pc
@@ -69,7 +73,9 @@ def take(memory: Memory, whole_warp: bool = True, raised: WarpSnapshot | None = 
     site = (exception and error_pc()) or pc
     if raised and not exception and raised.was_passed_at(pc):
         site, exception = raised.pc, raised.exception
-    snapshot = WarpSnapshot("dump" if dump else "live", warp.grid, warp.block_size, list(lanes), own, [], site, exception, memory=memory)
+    snapshot = WarpSnapshot(
+        "dump" if dump else "live", warp.grid, warp.block_size, list(lanes), own, [], site, exception, memory=memory
+    )
     stack = list(_gdb_frames())
     snapshot.frames = _frames(stack, site) or [StackFrame(None, None, None)]
     with contextlib.suppress(UnavailableError, IndexError):
@@ -78,7 +84,9 @@ def take(memory: Memory, whole_warp: bool = True, raised: WarpSnapshot | None = 
         snapshot.kernel = next(function for function in cubin.kernels_reaching(section) or cubin.functions)
         snapshot.parameters = cubin.parameters(snapshot.kernel) if snapshot.kernel.section == section else []
         if dump and not exception:
-            snapshot.instrumented = own.register("R1") + cubin.stack_size(snapshot.kernel) < STACK_TOP - _SANITIZER_STACK
+            snapshot.instrumented = (
+                own.register("R1") + cubin.stack_size(snapshot.kernel) < STACK_TOP - _SANITIZER_STACK
+            )
     try:
         snapshot.code = modules.code_at(site)
     except UnavailableError as error:

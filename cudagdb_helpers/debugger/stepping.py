@@ -55,7 +55,9 @@ class _Stepper:
             raise FaultError(f"The step failed: {error}. See `fault status`.")
         try:
             if name.startswith("CUDA_EXCEPTION"):
-                self.messages.append("A hardware exception has ended the kernel. `fault explain` reads it; `fault run` starts again.")
+                self.messages.append(
+                    "A hardware exception has ended the kernel. `fault explain` reads it; `fault run` starts again."
+                )
             at = focus.to_thread(self.chosen.block, self.chosen.thread)
             self.gone = at.seat != self.chosen.seat
         except UnavailableError:
@@ -69,7 +71,9 @@ class _Stepper:
             site = warp.site_here()
             taken = site.snapshot
             if taken.exception:
-                raise FaultError("A hardware exception has ended the kernel, so it can't be stepped; `fault run` starts again.")
+                raise FaultError(
+                    "A hardware exception has ended the kernel, so it can't be stepped; `fault run` starts again."
+                )
             danger = _danger(site) if site.access else None
         here = (gdb.selected_inferior().pid, self.chosen, taken.pc)
         if danger is None:
@@ -77,7 +81,9 @@ class _Stepper:
         what, fatal = danger
         if fatal and not self.force and session.warned_at != here:
             session.warned_at = here
-            self.messages.append(f"Warning: {what}. Stepping over it will kill the CUDA context, so the warp was not moved.")
+            self.messages.append(
+                f"Warning: {what}. Stepping over it will kill the CUDA context, so the warp was not moved."
+            )
             self.messages.append("Repeat the command, or add --force, to step anyway.")
             return False
         self.messages.append(f"Warning: stepped over a bad access: {what}.")
@@ -124,16 +130,26 @@ def step(command: str, times: int, force: bool) -> Json:
     for _ in range(times):
         if not stepper.step(command):
             break
-    result: Json = {"moved": stepper.moved, "exited": stepper.gone, "messages": stepper.messages, "changed": [], "diverged": [], "warp": None}
+    result: Json = {
+        "moved": stepper.moved,
+        "exited": stepper.gone,
+        "messages": stepper.messages,
+        "changed": [],
+        "diverged": [],
+        "warp": None,
+    }
     if not stepper.gone:
-        changed = [name for name, value in _locals().items() if before.get(name) != value]
-        if command == "stepi" and stepper.moved == 1 and start.instruction and not changed:
-            changed = ["$" + register for register in start.instruction.results]
         with focus.kept():
             taken = snapshot.take(session.memory())
+            same_function = taken.frames[0].function == start.frames[0].function
+            changed = [name for name, value in _locals().items() if same_function and before.get(name) != value]
+            if command == "stepi" and stepper.moved == 1 and start.instruction and not changed:
+                changed = ["$" + register for register in start.instruction.results]
             result.update(changed=changed, warp=warp.tabulate(taken, changed[:_MAX_CHANGED]))
         was_active = {lane.number for lane in start.lanes if lane.state == ACTIVE}
-        result["diverged"] = [lane.number for lane in taken.lanes if lane.state == DIVERGED and lane.number in was_active]
+        result["diverged"] = [
+            lane.number for lane in taken.lanes if lane.state == DIVERGED and lane.number in was_active
+        ]
     return result
 
 

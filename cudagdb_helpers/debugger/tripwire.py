@@ -1,15 +1,10 @@
-"""The conditional breakpoint on a fault's thread.
-
-cuda-gdb refuses a condition on `blockIdx` before the module is loaded, and calls a Python `stop` method for
-one lane only. So a pending breakpoint stands in until the module arrives, and the real ones have a condition
-string, which is tried on every lane. Its last term asks whether this pass is the faulting one.
-"""
+"""An armed fault: follows a run's modules and allocations, and judges each pass of the thread."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-import re
+import os
 import time
 from typing import Callable
 
@@ -19,62 +14,60 @@ from .. import pools
 from ..diagnosis import execution
 from ..diagnosis.cause import judge
 from ..diagnosis.execution import Decision
-from ..diagnosis.measure import Reading, Site
+from ..diagnosis.measure import Site
 from ..diagnosis.snapshot import Memory
 from ..errors import FaultError, UnavailableError
-from ..names import identifier
 from ..reports.model import Allocation
 from ..sass import gate
 from ..sass.cubin import Cubin
-from ..source.files import Sources, file_name
+from ..source.files import Sources
 from ..target import Target
 from . import allocations, focus, modules, snapshot
-from .calls import DebuggerError, contained, demangle, environment, execute, integer, progress, settings, variable
+from .breakpoints import SiteBreakpoint, place, stand_in
+from .calls import DebuggerError, demangle, environment, integer, program_path, progress, variable
 from .driver import Hooks
 from .gating import Gating, write_table
 
-HERE, INDEX = "_cudafault_here", "_cudafault_index"
 _PATIENCE = 3  # device stops for other threads before the gate watches ours alone
 _PROGRESS_SECONDS = 3
-
-
-class _SiteBreakpoint(gdb.Breakpoint):
-    def __init__(self, address: int, objfile: gdb.Objfile, hit: Callable[[], bool]) -> None:
-        super().__init__(f"*{address:#x}")
-        self.address, self.objfile, self._hit = address, objfile, hit
-
-    def stop(self) -> bool:
-        return self._hit()
 
 
 class Run:
     """What a tripwire knows about one run of the program."""
 
     def __init__(self, tripwire: Tripwire, from_start: bool, previous: Run | None = None) -> None:
-        self.allocations: allocations.Allocations = previous.allocations if previous else allocations.Allocations(from_start)
+        self.allocations: allocations.Allocations = (
+            previous.allocations if previous else allocations.Allocations(from_start)
+        )
         self.allocations.padding, self.allocations.changed = tripwire.padding, tripwire.allocations_changed
         self.gating = Gating(tripwire.target) if tripwire.target and tripwire.use_gate else None
         self.hooks = Hooks({**self.allocations.handlers(), **(self.gating.handlers() if self.gating else {})})
-        self.breakpoints: list[_SiteBreakpoint] = []
-        self.seen: set[str] = set()
-        self.tables: dict[int, tuple[gdb.Objfile, Cubin, bytes]] = {}
+        self.breakpoints: list[SiteBreakpoint] = []
+        self.sites: dict[str, list[tuple[int, int]]] = {}  # for each module seen, by its file
+        self.tables: dict[int, tuple[str, Cubin, bytes]] = {}
         self.learned: list[Allocation] = []
         self.decision: Decision | None = None
         self.notes: dict[str, str] = {}  # message -> category
-        self.modules = self.stops = self.passes = 0
-        self.located = self.gated = self.failed = False
+        self.stops = self.passes = 0
+        self.gated = self.failed = False
         self.first_stop: tuple[float, int] | None = None
         self.last_progress = time.monotonic()
+
+    @property
+    def located(self) -> bool:
+        return bool(self.breakpoints) or self.failed
 
 
 class Tripwire:
     """With no target it only follows allocations, so that an exception can be measured against them."""
 
-    def __init__(self, target: Target | None, sources: Callable[[], Sources], use_gate: bool, padding: int, previous: Run | None) -> None:
+    def __init__(
+        self, target: Target | None, sources: Callable[[], Sources], use_gate: bool, padding: int, previous: Run | None
+    ) -> None:
         self.target, self.use_gate, self.padding, self._sources = target, use_gate, padding, sources
         self.wants_gate = use_gate
         self._changing = False
-        self.handle = self._stand_in(target) if target else None
+        self.handle = stand_in(target) if target else None
         self.run = Run(self, not gdb.selected_inferior().pid, previous)
         self._events = (
             (gdb.events.new_objfile, self._loaded), (gdb.events.exited, self._ended),
@@ -84,21 +77,11 @@ class Tripwire:
             event.connect(handler)  # type: ignore[arg-type]
         self.armed = True
         self._environment = contextlib.ExitStack()
-        self.pools_off = bool(target and pools.were_off(target.record, gdb.current_progspace().filename or ""))
+        self.pools_off = bool(target and pools.were_off(target.record, program_path()))
         if self.pools_off:
             self._environment.enter_context(environment(pools.environment(variable("PYTHONPATH"))))
         for objfile in gdb.objfiles() if gdb.selected_inferior().pid else ():
-            self._consider(objfile)
-
-    @staticmethod
-    def _stand_in(target: Target) -> gdb.Breakpoint:
-        record = target.record
-        place = f"{file_name(record.frame.file)}_{record.frame.line}" if record.frame.file else identifier(record.frame.function)
-        words = ["fault_at", place, "block", *map(str, record.block or ()), "thread", *map(str, record.thread or ())]
-        words += [target.index[0], "is", str(target.index[1])] if target.index else []
-        with settings({"set breakpoint pending": "on"}):
-            execute("break -qualified " + re.sub(r"\W+", "_", "_".join(words), flags=re.ASCII))
-        return gdb.breakpoints()[-1]
+            self._consider(objfile, loading=False)
 
     def disarm(self) -> None:
         if self.armed:
@@ -135,8 +118,9 @@ class Tripwire:
 
     def _loaded(self, event: gdb.NewObjFileEvent) -> None:
         try:
-            self._consider(event.new_objfile)
+            self._consider(event.new_objfile, loading=True)
         except FaultError as error:
+            self.run.failed = True
             self.note(f"The breakpoint could not be set, because {error}.")
 
     def note(self, message: str, category: str = "degraded") -> None:
@@ -144,61 +128,46 @@ class Tripwire:
             self.run.notes[message] = category
             progress(message)
 
-    def _consider(self, objfile: gdb.Objfile) -> None:
-        run, target = self.run, self.target
+    def _consider(self, objfile: gdb.Objfile, loading: bool) -> None:
+        run, target, path = self.run, self.target, objfile.filename or ""
         run.hooks.consider(objfile)
-        cubin = modules.cubin_of(objfile)
-        if cubin is None or objfile.filename in run.seen:
+        if not modules.is_module(objfile):
             return
-        run.seen.add(objfile.filename or "")
-        run.modules += 1
-        if target is None or not any(needle in cubin.image for needle in target.needles()):
+        if path not in run.sites:
+            run.sites[path] = self._locate(objfile, target) if target else []
+        cubin = modules.cubin_of(objfile) if run.sites[path] else None
+        if cubin is None or target is None:
             return
+        self._changing = True
+        for stale in [one for one in run.breakpoints if one.is_valid() and not os.path.exists(one.module)]:
+            stale.delete()
+        self._changing = False
+        taken = {one.address for one in run.breakpoints if one.is_valid()}
+        for section, offset in run.sites[path]:
+            if cubin.base(section) and cubin.base(section) + offset not in taken:
+                run.breakpoints.append(place(cubin.base(section) + offset, path, target, self._device_stopped, loading))
+        if (table := modules.table_address(cubin)) and table not in run.tables:
+            run.tables[table] = (path, cubin, b"")
+            self.write_tables()
+
+    def _locate(self, objfile: gdb.Objfile, target: Target) -> list[tuple[int, int]]:
+        run, cubin = self.run, modules.cubin_of(objfile)
+        if cubin is None or not any(needle in cubin.image for needle in target.needles()):
+            return []
         ungated = modules.Ungated.of(cubin)
         if ungated and ungated.record is not target.record:
             self.note("The loaded module is gated for another fault; this one takes effect from the next `fault run`.")
-            return
-        sites, warning = (ungated.sites, run.gating and run.gating.warning) if ungated else target.locate(cubin, demangle)
-        if not sites:
-            return
-        self._changing = True
-        for stale in [one for one in run.breakpoints if one.is_valid() and not one.objfile.is_valid()]:
-            stale.delete()
-        self._changing = False
-        for section, offset in sites:
-            run.located, run.gated = True, run.gated or ungated is not None
-            self._break(cubin.base(section) + offset, objfile, target)
+            return []
+        sites, warning = (
+            (ungated.sites, run.gating and run.gating.warning) if ungated else target.locate(cubin, demangle)
+        )
         if warning:
             self.note(warning, "other-build")
-        if ungated:
-            run.tables[modules.table_address(cubin) or 0] = (objfile, cubin, b"")
-            self.write_tables()
-        elif run.gating:
+        if sites and run.gating and not ungated:
             why = run.gating.refusal or "the module was loaded where the gate could not reach it"
             self.note(f"No gate, because {why}. The condition runs on the host, which is slow on a large grid.")
-
-    def _break(self, address: int, objfile: gdb.Objfile, target: Target) -> None:
-        record = target.record
-        terms = [
-            f"{name}.{axis} == {value}"
-            for name, point in (("blockIdx", record.block), ("threadIdx", record.thread))
-            for axis, value in zip("xyz", point or ())
-        ]
-        terms += [f"$pc == {address:#x}", *([f"({target.condition})"] if target.condition else [])]
-        breakpoint = _SiteBreakpoint(address, objfile, self._device_stopped)
-        self.run.breakpoints.append(breakpoint)
-        indices = [[f"({name}) == {target.index[1]}"] for name in (target.index[0], f"${INDEX}()")] if target.index else [[]]
-        for number, index in enumerate(indices):
-            try:
-                contained(lambda: setattr(breakpoint, "condition", " && ".join([*terms, *index, f"${HERE}()"])))  # noqa: B023
-            except DebuggerError as error:
-                problem = error
-                continue
-            if number:
-                self.note("That variable doesn't exist in this build; the access's own index is compared instead.")
-            return
-        breakpoint.enabled, self.run.failed = False, True
-        raise problem
+        run.gated = run.gated or ungated is not None
+        return sites
 
     # While the program runs
 
@@ -212,7 +181,7 @@ class Tripwire:
     def write_tables(self, empty: bool = False) -> None:
         """Tell each gate what is harmless. An empty table sends every pass of the thread to the real instruction."""
         run, target = self.run, self.target
-        for address, (objfile, cubin, written) in list(run.tables.items()):
+        for address, (path, cubin, written) in list(run.tables.items()):
             ranges, everyone = [], False
             if target and not target.by_hand and not empty:
                 memory = run.allocations.known()
@@ -220,9 +189,9 @@ class Tripwire:
                 everyone = target.crowded and run.stops - run.passes < _PATIENCE
                 ranges = execution.harmless_ranges(target.record, memory, run.learned, everyone)
             table = gate.table(ranges, everyone and 0 < len(ranges) <= gate.TABLE_RANGES)
-            if table != written and objfile.is_valid():
+            if table != written and os.path.exists(path):
                 write_table(address, table)
-                run.tables[address] = (objfile, cubin, table)
+                run.tables[address] = (path, cubin, table)
 
     def _device_stopped(self) -> bool:
         if self.target is None or not (self.handle and self.handle.enabled):
@@ -242,36 +211,46 @@ class Tripwire:
         since, first = run.first_stop = run.first_stop or (now, reached)
         if now - run.last_progress >= _PROGRESS_SECONDS and now > since:
             run.last_progress = now
-            left = f"; about {math.ceil((now - since) * (wanted - reached) / (reached - first)):,} s to go" if first < reached < wanted else ""
-            progress(f"At block {reached:,}, waiting for block {wanted:,}; {run.passes:,} harmless passes so far{left}.")
+            left = (
+                f"; about {math.ceil((now - since) * (wanted - reached) / (reached - first)):,} s to go"
+                if first < reached < wanted
+                else ""
+            )
+            progress(
+                f"At block {reached:,}, waiting for block {wanted:,}; {run.passes:,} harmless passes so far{left}."
+            )
 
-    def _read_lane(self) -> tuple[Site, Reading]:
-        assert self.target
+    def _decide(self, target: Target) -> Decision:
+        if target.condition and not integer(f"!!({target.condition})"):
+            return Decision(False)
+        index = None
+        with contextlib.suppress(DebuggerError):
+            index = integer(target.index[0]) if target.index else None
+        if target.index and index not in (None, target.index[1]):
+            return Decision(False)
         taken = snapshot.take(self.memory(), whole_warp=False)
-        site = Site(taken, self._sources(), self.target.record.space)
-        site.choose(taken.focus, self.target.record.access)
-        return site, site.read(taken.focus)
-
-    def index_here(self) -> int:
-        with contextlib.suppress(FaultError):
-            index = self._read_lane()[1].index
-            if index is not None:
-                return index
-        return -(1 << 63)
+        site = Site(taken, self._sources(), target.record.space)
+        site.choose(taken.focus, target.record.access)
+        reading = site.read(taken.focus)
+        if not target.by_hand:
+            return execution.decide(site, reading, target.record)
+        if target.index and index is None:
+            self.note(f"{target.index[0]} can't be read here, so the access's own index is compared instead.")
+            if reading.index is None:
+                raise UnavailableError("the index is not known either")
+            if reading.index != target.index[1]:
+                return Decision(False)
+        doubt = None if judge(site, reading).is_bad else "it is this thread's first pass that meets the condition"
+        return Decision(not reading.skipped, doubt)
 
     def is_faulting_pass(self) -> bool:
         run, target = self.run, self.target
         if target is None:
             return False
         try:
-            site, reading = self._read_lane()
-            if not target.by_hand:
-                decision = execution.decide(site, reading, target.record)
-            else:
-                doubt = None if judge(site, reading).is_bad else "it is this thread's first pass that meets the condition"
-                decision = Decision(not reading.skipped, doubt)
+            decision = self._decide(target)
         except FaultError as error:
-            decision = Decision(True, f"the thread could not be examined, because {error}")
+            decision = Decision(True, f"the condition could not be evaluated, because {error}")
         if decision.stop:
             run.decision = decision
         else:

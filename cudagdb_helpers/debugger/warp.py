@@ -27,7 +27,11 @@ _MAX_VALUE = 60
 def position(site: Site) -> Json:
     scope = site.scope
     frame = scope.frame
-    source = wording.excerpt(scope.source, frame.line, site.chosen.node if site.chosen else None) if scope.source and frame.line else None
+    source = (
+        wording.excerpt(scope.source, frame.line, site.chosen.node if site.chosen else None)
+        if scope.source and frame.line
+        else None
+    )
     return {"location": f"{short_name(frame.function)}, {wording.place(wording.frame_result(frame))}", "source": source}
 
 
@@ -45,7 +49,9 @@ def indices() -> Json:
         if taken.no_code:
             notes.append(f"Addresses are unavailable, because {taken.no_code}.")
         elif not site.access:
-            notes.append(f"Addresses are unavailable, because `{site.instruction}` is no memory access; `warp stepi` moves on.")
+            notes.append(
+                f"Addresses are unavailable, because `{site.instruction}` is no memory access; `warp stepi` moves on."
+            )
         else:
             notes += site.read(site.scope.lane).inferred
         instruction = site.instruction and str(site.instruction)
@@ -64,7 +70,13 @@ def value_in(scope: Scope, expression: str, level: int = 0) -> tuple[lanes.Cell,
         value = scope.attempt(node) if node else None
         if value is None:
             return f"unavailable, because {str(error)[:1].lower()}{str(error)[1:]}", False
-        return (lanes.Address(value.integer()) if value.points else value.integer() if value.type.kind == "int" else str(value)), True
+        return (
+            lanes.Address(value.integer())
+            if value.points
+            else value.integer()
+            if value.type.kind == "int"
+            else str(value)
+        ), True
 
 
 def _evaluate(expression: str, level: int) -> lanes.Cell:
@@ -98,10 +110,14 @@ def tabulate(taken: WarpSnapshot, wanted: list[str], level: int = 0) -> Json:
         for expression in wanted if lane.state in (ACTIVE, DIVERGED) else ():
             cell, worked_out = value_in(site.scope.like(lane), expression, level)
             # What the source's definitions give is true only of a lane that has reached them.
-            cells.append(cell if not worked_out or lane.state == ACTIVE else "unavailable, because the lane is elsewhere")
+            cells.append(
+                cell if not worked_out or lane.state == ACTIVE else "unavailable, because the lane is elsewhere"
+            )
             inferred |= {expression} if worked_out else set()
         rows.append(lanes.Row(lane, cells, lane.state))
-    notes = [f"This build has no variables; {', '.join(sorted(inferred))} is worked out from the source."] * bool(inferred)
+    notes = [f"This build has no variables; {', '.join(sorted(inferred))} is worked out from the source."] * bool(
+        inferred
+    )
     return {**lanes.table(taken, wanted, rows), **position(site), "notes": notes}
 
 

@@ -18,7 +18,7 @@ _ANY = frozenset({"read", "write", "atomic"})
 class SourceAccess(NamedTuple):
     node: Node  #: the whole expression, such as `cells[i].mass`
     base: Node  #: the pointer or array that is subscripted
-    index: Node | None
+    subscript: Node | None
     directions: frozenset[str]
     conditions: tuple[tuple[Node, bool], ...]  #: from `?:`, `&&` and masks in the same statement
     is_argument: bool = False  #: a pointer handed to a function that may be the one to use it

@@ -36,7 +36,9 @@ def looks_like_host(pointer: int, device: int) -> bool:
 def judge(site: Site, reading: Reading, known_bad: bool = False) -> Verdict:
     """`known_bad`: a tool or the hardware has already said so, and only the reason is wanted."""
     address, size = reading.address, reading.size or 1
-    verdict = _in_window(site, reading) if reading.space in ("shared", "local") else _in_global(site, reading, known_bad)
+    verdict = (
+        _in_window(site, reading) if reading.space in ("shared", "local") else _in_global(site, reading, known_bad)
+    )
     if address is not None and site.access and address % size and verdict.cause not in BAD_POINTERS:
         return verdict._replace(cause="misaligned", basis="", inferred=False)
     return verdict
@@ -79,7 +81,9 @@ def _in_global(site: Site, reading: Reading, known_bad: bool) -> Verdict:
     allocation = memory.allocation_of(pointer)
     if any(freed.holds(pointer) for freed in memory.freed) and not (allocation and allocation.holds(pointer)):
         freed = next(freed for freed in reversed(memory.freed) if freed.holds(pointer))
-        return Verdict("stale-pointer", basis=f"its allocation of {freed.size:,} bytes at {freed.start:#x} has been freed")
+        return Verdict(
+            "stale-pointer", basis=f"its allocation of {freed.size:,} bytes at {freed.start:#x} has been freed"
+        )
     if allocation is None:
         return _without_allocation(site, reading, pointer, known_bad)
     length = reading.length
@@ -104,12 +108,22 @@ def _without_allocation(site: Site, reading: Reading, pointer: int, known_bad: b
     if not mapped and any(region.holds(pointer) for region in memory.host):
         return Verdict("host-pointer", basis="it lies in the process's own memory, which was never given to the GPU")
     if not mapped and looks_like_host(pointer, device):
-        return Verdict("host-pointer", basis="it lies where the host's heap or stack does, far from any device memory", inferred=True)
+        return Verdict(
+            "host-pointer",
+            basis="it lies where the host's heap or stack does, far from any device memory",
+            inferred=True,
+        )
     if memory.empty and memory.empty.holds(pointer):
         if not mapped and pointer % 4096 == 16:
-            return Verdict("host-pointer", basis="it lies in no allocation, and has the form of a large malloc's result", inferred=True)
+            return Verdict(
+                "host-pointer",
+                basis="it lies in no allocation, and has the form of a large malloc's result",
+                inferred=True,
+            )
         if pointer % 256 == 0 and abs(pointer - device) < _NEAR:
-            return Verdict("stale-pointer", basis="it lies in no allocation, but where an allocation would start", inferred=True)
+            return Verdict(
+                "stale-pointer", basis="it lies in no allocation, but where an allocation would start", inferred=True
+            )
         return Verdict("unknown", basis="the pointer itself lies in no allocation")
     if address is None or address == pointer:
         return Verdict("unknown")
@@ -119,7 +133,9 @@ def _without_allocation(site: Site, reading: Reading, pointer: int, known_bad: b
         # A freed buffer would look the same, but would not have spared the lanes before this one.
         spared = any(lane.state == ABSENT for lane in site.snapshot.lanes[: reading.lane.number])
         if mapped and (memory.empty or spared or not memory.readable(address)):
-            return Verdict("past-end", basis="the pointer is in device memory and the access beyond it is invalid", inferred=True)
+            return Verdict(
+                "past-end", basis="the pointer is in device memory and the access beyond it is invalid", inferred=True
+            )
     return Verdict("unknown")
 
 
@@ -129,7 +145,12 @@ def standing(reading: Reading, verdict: Verdict) -> str:
         if reading.index < 0:
             return "before the start"
         return "past the end" if verdict.cause != "before-start" else "before its allocation"
-    words = {None: "in bounds", "unknown": "bounds unknown", "stale-pointer": "freed memory", "host-pointer": "host memory"}
+    words = {
+        None: "in bounds",
+        "unknown": "bounds unknown",
+        "stale-pointer": "freed memory",
+        "host-pointer": "host memory",
+    }
     return words.get(verdict.cause, (verdict.cause or "").replace("-", " "))
 
 

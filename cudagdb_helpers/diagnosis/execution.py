@@ -40,7 +40,9 @@ def counterparts(record: Record, memory: Memory) -> list[int]:
     return [allocation.start + offset for allocation in memory.allocations if allocation.size == record.allocation.size]
 
 
-def harmless_ranges(record: Record, memory: Memory, learned: Iterable[Allocation], crowded: bool) -> list[tuple[int, int]]:
+def harmless_ranges(
+    record: Record, memory: Memory, learned: Iterable[Allocation], crowded: bool
+) -> list[tuple[int, int]]:
     """The keys that the gate may let through unasked, the likeliest first."""
     address, size = record.location or 0, record.size or 1
     ranges = [(known.start, known.end) for known in learned]

@@ -61,10 +61,14 @@ def _first_fault(finding: Finding) -> Finding:
         if finding.verdict.cause in BAD_POINTERS:
             site.first_pass = True
             reading = site.read(finding.reading.lane)
-            reading.inferred = ["The loop ran on after the exception; the index shown is its first pass's, worked out from the code."]
+            reading.inferred = [
+                "The loop ran on after the exception; the index shown is its first pass's, worked out from the code."
+            ]
             return finding._replace(reading=reading)
         if site.access and site.access.direction != "read":
-            finding.reading.inferred.append("A loop can run on after an exception, so an earlier pass may have faulted first.")
+            finding.reading.inferred.append(
+                "A loop can run on after an exception, so an earlier pass may have faulted first."
+            )
     return finding
 
 
@@ -73,7 +77,11 @@ def _carry_over(site: Site, reading: Reading, fault: Fault) -> None:
     snapshot, memory = site.snapshot, site.snapshot.memory
     if fault.first.space == "shared" and snapshot.shared_size:  # the hardware's figure is rounded up
         beyond = [s.address for s in fault.samples.values() if s.address and 0 < snapshot.shared_size - s.address < 128]
-        snapshot.shared_size = min(beyond, default=snapshot.shared_size) if fault.first.problem == "out of bounds" else snapshot.shared_size
+        snapshot.shared_size = (
+            min(beyond, default=snapshot.shared_size)
+            if fault.first.problem == "out of bounds"
+            else snapshot.shared_size
+        )
     for lane in (reading.lane, *snapshot.lanes):
         sample = fault.samples.get((lane.block, lane.thread))
         if sample and sample.allocation and sample.address is not None and lanes.at_site(snapshot, lane):
@@ -90,7 +98,9 @@ def _carry_over(site: Site, reading: Reading, fault: Fault) -> None:
         same_side = (record.location < record.allocation.start) == (reading.address < anchor)
         if same_side and not assumed.holds(reading.address) and memory.readable(anchor):
             memory.allocations = [assumed]
-            reading.inferred.append("The length is that of the report's nearest allocation, which it gives for another thread.")
+            reading.inferred.append(
+                "The length is that of the report's nearest allocation, which it gives for another thread."
+            )
 
 
 def explain(finding: Finding, fault: Fault | None) -> FaultResult:
@@ -104,11 +114,18 @@ def explain(finding: Finding, fault: Fault | None) -> FaultResult:
         marked = _explain_assert(finding, diagnosis)
     elif cause in (None, "uninitialized", "race") and (site.access or site.chosen):
         cause = _explain_access(finding, diagnosis, cause)
-        record.access, record.size = site.access.direction if site.access else record.access, reading.size or record.size
+        record.access, record.size = (
+            site.access.direction if site.access else record.access,
+            reading.size or record.size,
+        )
         record.space = reading.space or ("global" if site.access else None)
         mask = WINDOW_MASK if reading.space in ("shared", "local") else -1
         record.address = hex(reading.address & mask) if reading.address is not None and lane_known else None
-    elif snapshot.exception and site.instruction and site.instruction.opcode in ("WARPSYNC", "BAR", "SHFL", "VOTE", "MATCH"):
+    elif (
+        snapshot.exception
+        and site.instruction
+        and site.instruction.opcode in ("WARPSYNC", "BAR", "SHFL", "VOTE", "MATCH")
+    ):
         cause, diagnosis["label"] = "barrier", record.problem or f"{snapshot.exception}, at {site.instruction.opcode}"
     elif cause:
         diagnosis["label"] = record.problem
@@ -116,13 +133,17 @@ def explain(finding: Finding, fault: Fault | None) -> FaultResult:
         diagnosis["details"].append(f"The address is unavailable, because {reading.missing}.")
     record.block, record.thread = reading.lane.block, reading.lane.thread if lane_known else None
     if record.kind == "racecheck":
-        diagnosis["details"] += [f"It races with the {how} at {wording.place(wording.frame_result(at))}." for how, at in record.partners[:4]]
+        diagnosis["details"] += [
+            f"It races with the {how} at {wording.place(wording.frame_result(at))}." for how, at in record.partners[:4]
+        ]
     if scope.source and scope.frame.line:
         guards = scope.source.guards(marked.start) if marked else []
         earliest = scope.source.line_of(guards[-1].condition.start) if guards else None
         diagnosis["source"] = wording.excerpt(scope.source, scope.frame.line, marked, earliest)
     elif scope.frame.file:
-        diagnosis["details"].append(f"The source is unavailable, because {scope.frame.file} was not found; give its folder with --source.")
+        diagnosis["details"].append(
+            f"The source is unavailable, because {scope.frame.file} was not found; give its folder with --source."
+        )
     else:
         diagnosis["details"].append("The source is unavailable, because the code was built without -lineinfo or -G.")
     wording.conclude(diagnosis, cause or "unknown", record.access, snapshot.exception or record.problem)
@@ -174,7 +195,11 @@ def _explain_access(finding: Finding, diagnosis: Diagnosis, cause: str | None) -
         return "misaligned" if "isaligned" in (site.snapshot.exception or "") else "unknown"
     if reading.address is None:
         details.append(f"The address is unavailable, because {reading.missing}.")
-    wrap = origin.wrapped(site, reading) if cause is None and verdict.cause in ("past-end", "before-start", "unknown") else None
+    wrap = (
+        origin.wrapped(site, reading)
+        if cause is None and verdict.cause in ("past-end", "before-start", "unknown")
+        else None
+    )
     cause = cause or verdict.cause or "unknown"
     diagnosis["index"], diagnosis["length"] = reading.index, verdict.length
     diagnosis["inferred"] += reading.inferred
@@ -202,7 +227,13 @@ def _explain_access(finding: Finding, diagnosis: Diagnosis, cause: str | None) -
 
 def _label(finding: Finding, diagnosis: Diagnosis, cause: str) -> None:
     site, reading, verdict, _ = finding
-    name = reading.scope.show(reading.array) if reading.array else site.describe_root(reading.root) if reading.root else "the array"
+    name = (
+        reading.scope.show(reading.array)
+        if reading.array
+        else site.describe_root(reading.root)
+        if reading.root
+        else "the array"
+    )
     simple = reading.array is not None and reading.array.kind != "cast" or name.isidentifier()
     index, length = reading.index, verdict.length
     element = f"{name}[{index}]" if simple else f"element {index} of {name}"
@@ -212,26 +243,41 @@ def _label(finding: Finding, diagnosis: Diagnosis, cause: str) -> None:
         owner = reading.scope.show(reading.array) if reading.array else "the pointer"
         value = f" ({reading.anchor:#x})" if reading.anchor else ""
         diagnosis["label"] = f"{owner} is {kind}{value}"
-        diagnosis["details"].append(f"The pointer is at fault, not the index{': ' + verdict.basis if verdict.basis else ''}.")
+        diagnosis["details"].append(
+            f"The pointer is at fault, not the index{': ' + verdict.basis if verdict.basis else ''}."
+        )
     elif cause == "misaligned" and reading.address is not None and reading.size:
-        where = f"byte {diagnosis['byte_offset']} of {name}" if diagnosis["byte_offset"] is not None else hex(reading.address)
+        where = (
+            f"byte {diagnosis['byte_offset']} of {name}"
+            if diagnosis["byte_offset"] is not None
+            else hex(reading.address)
+        )
         diagnosis["label"] = f"{where} is {reading.address % reading.size} bytes off a {reading.size}-byte boundary"
     elif index is None:
-        diagnosis["details"].append("The index is unavailable, because the pointer that it counts from could not be found.")
+        diagnosis["details"].append(
+            "The index is unavailable, because the pointer that it counts from could not be found."
+        )
     elif length is None:
         diagnosis["label"] = element
         if cause not in ("uninitialized", "race"):
-            diagnosis["details"].append("The length is unavailable, because a dump records no allocations; give a memcheck log with it.")
+            diagnosis["details"].append(
+                "The length is unavailable, because a dump records no allocations; give a memcheck log with it."
+            )
     else:
         plural = reading.item_name.isidentifier() and reading.item_name.islower() and reading.item_name[-1].isalpha()
         held = f"{length} {reading.item_name if plural and '_' not in reading.item_name else 'element'}{'s' * (length != 1)}"
-        diagnosis["label"] = f"{element}, {'but' if verdict.is_bad else 'and'} {name} holds {held}" + f" (0..{length - 1})" * (length > 0)
+        diagnosis["label"] = (
+            f"{element}, {'but' if verdict.is_bad else 'and'} {name} holds {held}"
+            + f" (0..{length - 1})" * (length > 0)
+        )
         if verdict.is_bad and 0 <= index < length and reading.size and cause == "past-end":
             diagnosis["details"].append(f"The access is {reading.size} bytes wide, so it runs past the end from there.")
     allocation = verdict.allocation
     if allocation and reading.base not in (None, allocation.start) and cause not in BAD_POINTERS:
         offset = signed((reading.base or 0) - allocation.start, 64)
-        diagnosis["details"].append(f"{name.capitalize() if not simple else name} points {offset:,} bytes into an allocation of {allocation.size:,}.")
+        diagnosis["details"].append(
+            f"{name.capitalize() if not simple else name} points {offset:,} bytes into an allocation of {allocation.size:,}."
+        )
 
 
 def _blame_launch(finding: Finding, found: FaultResult) -> None:
@@ -241,7 +287,9 @@ def _blame_launch(finding: Finding, found: FaultResult) -> None:
     length, reading = diagnosis["length"], finding.reading
     if diagnosis["cause"] == "shared-size" and length is not None and reading.item_size:
         block = count(snapshot.threads_per_block, "thread")
-        diagnosis["details"].append(f"{where} leaves {length * reading.item_size:,} bytes for it, in a block of {block}.")
+        diagnosis["details"].append(
+            f"{where} leaves {length * reading.item_size:,} bytes for it, in a block of {block}."
+        )
     elif diagnosis["cause"] == "past-end" and length and origin.is_thread_number(reading.scope, reading.subscript):
         threads = snapshot.grid[0] * snapshot.block_size[0]
         if threads > length and not origin.guards(finding.site, reading):

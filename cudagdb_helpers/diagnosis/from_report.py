@@ -21,7 +21,9 @@ def explain_report(report: Report, sources: Sources) -> Result:
     closing_notice(report)
     notices = list(report.notices)
     if report.unprinted:
-        notices.append(notice("truncated", f"{pattern.count(report.unprinted, 'more error')} were not printed in the log."))
+        notices.append(
+            notice("truncated", f"{pattern.count(report.unprinted, 'more error')} were not printed in the log.")
+        )
     if report.unreadable > 1:
         notices.append(notice("unreadable", f"{report.unreadable:,} records could not be read in full."))
     return results.result(report.verdict, (explain_fault(fault, report, sources) for fault in report.faults), notices)
@@ -41,7 +43,9 @@ def explain_fault(fault: Fault, report: Report, sources: Sources) -> FaultResult
     elif record.kind == "synccheck":
         diagnosis["label"] = record.problem
     elif record.kind == "cuda-gdb-exception":
-        diagnosis["details"].append("An exception is exact to the warp only: the guilty thread may be another of these 32.")
+        diagnosis["details"].append(
+            "An exception is exact to the warp only: the guilty thread may be another of these 32."
+        )
     for access, frame in record.partners[:4]:
         diagnosis["details"].append(f"It races with the {access} at {wording.place(wording.frame_result(frame))}.")
     wording.conclude(diagnosis, cause, record.access, record.problem)
@@ -57,7 +61,9 @@ def _read_source(record: Record, sources: Sources, diagnosis: Diagnosis) -> Decl
     if not source or not frame or not frame.line:
         return None
     fitting = {}
-    for access in find_accesses(source.expressions(frame.line)) if record.kind in ("memcheck", "initcheck", "racecheck") else ():
+    for access in (
+        find_accesses(source.expressions(frame.line)) if record.kind in ("memcheck", "initcheck", "racecheck") else ()
+    ):
         name = next(node for node in access.base.walk() if node.kind == "name" or not node.children)
         declared = source.variable(name.label, name.start).declared
         in_shared = declared is not None and "__shared__" in declared.type
@@ -109,7 +115,9 @@ def _against_allocation(fault: Fault, declared: Declared | None, diagnosis: Diag
     item = named_type(declared.type).item if declared else None
     item_size = (item.size if item else None) or record.size or 1
     if record.allocation.holds(record.location, record.size or 1):
-        diagnosis["details"].append("The address is inside an allocation, so that memory doesn't allow this kind of access.")
+        diagnosis["details"].append(
+            "The address is inside an allocation, so that memory doesn't allow this kind of access."
+        )
         return "unknown"
     neighbours = [s for s in fault.samples.values() if s.address is not None and s.allocation == record.allocation]
     lowest = min(neighbours, key=lambda sample: sample.address or 0, default=None)
@@ -119,9 +127,13 @@ def _against_allocation(fault: Fault, declared: Declared | None, diagnosis: Diag
     cause = "past-end" if offset >= 0 else "before-start"
     if offset < 0 and -offset <= item_size << 31 and offset + (item_size << 32) < size:
         exact = offset // item_size + (1 << 32)
-        diagnosis["details"].append(f"In 32 bits {exact} wraps to {offset // item_size}, and element {exact} is in bounds.")
+        diagnosis["details"].append(
+            f"In 32 bits {exact} wraps to {offset // item_size}, and element {exact} is in bounds."
+        )
         cause = "int32-overflow"
-    elif gap > max(size, _FAR) or (gap > item_size and lowest and not any(lowest.thread) and not (lowest.address or 0) % _ALIGNMENT):
+    elif gap > max(size, _FAR) or (
+        gap > item_size and lowest and not any(lowest.thread) and not (lowest.address or 0) % _ALIGNMENT
+    ):
         diagnosis["details"].append(
             f"The address is {side} an allocation of {size:,} bytes, which may be unrelated: "
             "a freed buffer and a wild index look alike in a report."

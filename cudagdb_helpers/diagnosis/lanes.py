@@ -59,7 +59,13 @@ def table(snapshot: WarpSnapshot, columns: list[str], rows: list[Row]) -> dict[s
     """`lanes` has every value; `runs` has them folded for display."""
     axes = coordinate_columns(snapshot)
     rows = [
-        row._replace(cells=[*(row.lane.thread["xyz".index(axis[-1])] for axis in axes), *row.cells, *[None] * (len(columns) - len(row.cells))])
+        row._replace(
+            cells=[
+                *(row.lane.thread["xyz".index(axis[-1])] for axis in axes),
+                *row.cells,
+                *[None] * (len(columns) - len(row.cells)),
+            ]
+        )
         for row in rows
     ]
     runs: list[list[Row]] = []
@@ -80,7 +86,8 @@ def table(snapshot: WarpSnapshot, columns: list[str], rows: list[Row]) -> dict[s
                 "state": row.state,
                 "faults": row.faults,
                 "values": {
-                    name: hex(cell) if isinstance(cell, Address) else cell for name, cell in zip(columns, row.cells[len(axes) :])
+                    name: hex(cell) if isinstance(cell, Address) else cell
+                    for name, cell in zip(columns, row.cells[len(axes) :])
                 },
             }
             for row in rows
@@ -111,9 +118,9 @@ def indices(site: Site, whole_line: bool) -> dict[str, Any]:
     own = site.read(scope.lane)
     own_name = scope.show(own.subscript) if own.subscript and own.subscript.kind != "number" else "index"
     others = {
-        scope.show(access.index): access.index
+        scope.show(access.subscript): access.subscript
         for access in (site.accesses if whole_line else [])
-        if access.index and access.index.kind not in ("number", "tuple") and not access.is_argument
+        if access.subscript and access.subscript.kind not in ("number", "tuple") and not access.is_argument
     }
     measured = bool(site.access or site.chosen)
     for name in (*coordinate_columns(snapshot), *[own_name] * measured):
@@ -144,7 +151,15 @@ def indices(site: Site, whole_line: bool) -> dict[str, Any]:
             *[reading.index] * show_index,
             *(value.integer() if value else "unavailable" for value in values),
             *[Address(reading.address or 0) if known else None] * show_address,
-            *[standing(reading, verdict) if known or verdict.is_bad else f"unavailable, because {reading.missing}"] * measured,
+            *[standing(reading, verdict) if known or verdict.is_bad else f"unavailable, because {reading.missing}"]
+            * measured,
         ]
-        rows.append(Row(lane, cells, ACTIVE, measured and (verdict.is_bad or snapshot.instrumented or (lane.block, lane.thread) in site.named)))
+        rows.append(
+            Row(
+                lane,
+                cells,
+                ACTIVE,
+                measured and (verdict.is_bad or snapshot.instrumented or (lane.block, lane.thread) in site.named),
+            )
+        )
     return table(snapshot, columns, rows)

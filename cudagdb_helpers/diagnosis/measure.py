@@ -98,7 +98,11 @@ class Site:
         place = _place(scope, access, base)
         if place and plain.address is not None:
             start, size, space = place
-            gap = (plain.address - start) % (WINDOW_MASK + 1) if space or plain.space in ("shared", "local") else plain.address - start
+            gap = (
+                (plain.address - start) % (WINDOW_MASK + 1)
+                if space or plain.space in ("shared", "local")
+                else plain.address - start
+            )
             if 0 <= gap < size:
                 return 4 + (not access.is_argument)
             if access.is_argument and base and plain.root and plain.root.value == base.integer():
@@ -108,7 +112,12 @@ class Site:
             return 3 if (place[0] - like) % 512 == 0 else -1
         declared = scope.variable(_root_name(access.base)).declared
         space = base.space if base else "shared" if declared and "__shared__" in declared.type else None
-        if self.access and self.access.space != "generic" and (base or space) and (space or "global") != self.access.space:
+        if (
+            self.access
+            and self.access.space != "generic"
+            and (base or space)
+            and (space or "global") != self.access.space
+        ):
             return -1
         if base and plain.root and plain.root.value is not None:
             return 2 - access.is_argument if plain.root.value == base.integer() else -access.is_argument
@@ -118,7 +127,9 @@ class Site:
 
     def _is_other_parameter(self, access: SourceAccess, root: Root) -> bool:
         name = _root_name(access.base).label
-        places = [range(at, at + size) for declared, at, size in self.scope.kernel_parameters() if declared.name == name]
+        places = [
+            range(at, at + size) for declared, at, size in self.scope.kernel_parameters() if declared.name == name
+        ]
         return bool(places) and root.parameter not in places[0]
 
     def read(self, lane: Lane, thorough: bool = True) -> Reading:
@@ -148,7 +159,9 @@ class Site:
         try:
             reading.address = recovery.address(self.instruction, self.access)
             if recovery.recomputed:
-                reading.inferred.append("The address registers were overwritten; the address is worked out again from the code.")
+                reading.inferred.append(
+                    "The address registers were overwritten; the address is worked out again from the code."
+                )
         except UnavailableError as error:
             reading.missing = str(error)
         if thorough and reading.space not in ("shared", "local"):
@@ -197,14 +210,18 @@ class Site:
             reading.base = reading.root.value
             if reading.index is None and not self._subscripts_root(reading):
                 reading.array = reading.subscript = None
-                reading.inferred.append(f"With no variables, the index is counted from {self.describe_root(reading.root)}.")
+                reading.inferred.append(
+                    f"With no variables, the index is counted from {self.describe_root(reading.root)}."
+                )
         if recovery and self.instruction and self.access:
             if reading.base is None and reading.space == "shared":
                 reading.base = recovery.window_start(self.instruction, self.access)
             if not reading.item_size and reading.base is not None:
                 scale = recovery.scale(self.instruction, self.access)
                 reading.item_size = scale if scale and scale <= max(self.access.size, 8) else self.access.size
-                reading.inferred.append(f"The element size, {reading.item_size} bytes, is inferred from the instructions.")
+                reading.inferred.append(
+                    f"The element size, {reading.item_size} bytes, is inferred from the instructions."
+                )
         if reading.index is None and None not in (reading.address, reading.base) and reading.item_size:
             reading.index = reading.same(reading.address or 0, reading.base or 0) // reading.item_size
 
@@ -222,7 +239,11 @@ class Site:
         for parameter in self.snapshot.parameters:
             if root.parameter is not None and 0 <= root.parameter - parameter.address < parameter.size:
                 whole = names[parameter.ordinal] if names else f"kernel parameter {parameter.ordinal + 1}"
-                return whole if parameter.size == 8 else f"the pointer at byte {root.parameter - parameter.address} of {whole}"
+                return (
+                    whole
+                    if parameter.size == 8
+                    else f"the pointer at byte {root.parameter - parameter.address} of {whole}"
+                )
         return "the pointer that the address was built on"
 
 
@@ -261,8 +282,8 @@ def _pointer(scope: Scope, node: Node) -> Value | None:
 
 def _place(scope: Scope, access: SourceAccess, base: Value | None) -> tuple[int, int, str | None] | None:
     """Where the source says the access is: start, size and window."""
-    index = scope.attempt(access.index) if access.index else None
-    if base is None or not base.item_size or (access.index and index is None):
+    index = scope.attempt(access.subscript) if access.subscript else None
+    if base is None or not base.item_size or (access.subscript and index is None):
         return None
     start, size = base.integer() + (index.integer() if index else 0) * base.item_size, base.item_size
     with contextlib.suppress(UnavailableError):  # a member, or a cast to a vector, has a size of its own
@@ -274,7 +295,7 @@ def _place(scope: Scope, access: SourceAccess, base: Value | None) -> tuple[int,
 
 def _guilty_dimension(scope: Scope, access: SourceAccess) -> tuple[Node, Node | None]:
     """In `a[i][j]` or `p[i].v[j]`: the first subscript beyond its array, or else the pointer's."""
-    chain = [(access.base, access.index)]
+    chain = [(access.base, access.subscript)]
     while (base := _pointer(scope, chain[0][0])) and base.type.kind == ARRAY:
         owner = chain[0][0]
         while owner.kind == "member":

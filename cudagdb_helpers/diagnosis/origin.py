@@ -51,7 +51,13 @@ def derivation(site: Site, reading: Reading) -> list[str]:
     lines: list[str] = []
     subscript, scope = reading.subscript, reading.scope
     queue: list[tuple[Scope, Node, int | None]] = []
-    if subscript and subscript.kind not in ("name", "number") and not is_builtin(subscript) and reading.index is not None and scope.source:
+    if (
+        subscript
+        and subscript.kind not in ("name", "number")
+        and not is_builtin(subscript)
+        and reading.index is not None
+        and scope.source
+    ):
         if subscript.kind == "index":
             lines += _loaded(scope, "The index", subscript, reading.index)
         elif (filled := filled_in(scope, subscript)) and _agrees(scope, subscript, reading.index):
@@ -73,7 +79,11 @@ def derivation(site: Site, reading: Reading) -> list[str]:
 
 
 def _names(node: Node) -> list[Node]:
-    inside = [inner for operand in operands(node) for inner in (operands(operand.children[1]) if operand.kind == "index" else [operand])]
+    inside = [
+        inner
+        for operand in operands(node)
+        for inner in (operands(operand.children[1]) if operand.kind == "index" else [operand])
+    ]
     return [inner for inner in inside if inner.kind == "name"]
 
 
@@ -94,11 +104,17 @@ def _define(scope: Scope, node: Node, number: int | None) -> tuple[list[str], tu
     if definition is None or definition.kind == "number" and not variable.changes or not where.source:
         return [], None
     line = where.source.line_of(definition.start)
+    if variable.changes and shown is None:
+        return [], None
     if variable.changes:
-        return [f"{_equation(node.label, shown or '?')}; line {line} sets it to {where.show(definition)}, and it changes as the kernel runs"], None
+        return [
+            f"{_equation(node.label, shown)}; line {line} sets it to {where.show(definition)}, and it changes as the kernel runs"
+        ], None
     evaluated = where.attempt(definition)
     if evaluated and number is not None and not _agrees(where, definition, number):
-        return [f"{node.label} = {shown}, from {where.show(definition)} on line {line}, whose operands have changed since"], None
+        return [
+            f"{node.label} = {shown}, from {where.show(definition)} on line {line}, whose operands have changed since"
+        ], None
     element = definition.children[0] if definition.kind == "cast" else definition
     if element.kind == "index" and (loaded := _loaded(where, node.label, element, number)):
         return [f"{loaded[0]}   (line {line})"], (where, definition)
@@ -110,7 +126,9 @@ def _loaded(scope: Scope, name: str, element: Node, number: int | None) -> list[
     position = scope.attempt(element.children[1])
     if position is None:
         return []
-    return [f"{_equation(name, None if number is None else str(number))}, read from {scope.show(element.children[0])}[{position}]"]
+    return [
+        f"{_equation(name, None if number is None else str(number))}, read from {scope.show(element.children[0])}[{position}]"
+    ]
 
 
 def _loaded_by_instruction(site: Site, reading: Reading) -> list[str]:
@@ -127,7 +145,9 @@ def _loaded_by_instruction(site: Site, reading: Reading) -> list[str]:
             continue
         if len(roots) == 1 and access.size <= 8 and number != reading.anchor:
             position = (address - (roots[0].value or 0)) // access.size
-            lines.append(f"The index depends on {number}, read from {site.describe_root(roots[0])}[{position}] (inferred from the instructions)")
+            lines.append(
+                f"The index depends on {number}, read from {site.describe_root(roots[0])}[{position}] (inferred from the instructions)"
+            )
     return lines
 
 
@@ -188,6 +208,14 @@ def wrapped(site: Site, reading: Reading) -> Wrap | None:
             if signed(narrow.integer()) == signed(wide.integer()):
                 while node.kind == "name" and (definition := scope.variable(node).value):
                     node = definition
-                return Wrap(narrow.integer(), wide.integer(), _equation(scope.show(node), filled_in(scope.like(wide=True), node)))
-    found = site.recovery(reading.lane).overflow(site.instruction, site.access) if site.instruction and site.access else None
+                return Wrap(
+                    narrow.integer(),
+                    wide.integer(),
+                    _equation(scope.show(node), filled_in(scope.like(wide=True), node)),
+                )
+    found = (
+        site.recovery(reading.lane).overflow(site.instruction, site.access)
+        if site.instruction and site.access
+        else None
+    )
     return Wrap(*found, "The index arithmetic") if found else None

@@ -16,7 +16,14 @@ from .snapshot import Lane, WarpSnapshot
 from .values import ARRAY, DOUBLE, FLOAT, INT, INT32, INT64, POINTER, STRUCT, UINT32, Type, Value
 
 BUILTINS = {"threadIdx": "TID", "blockIdx": "CTAID", "blockDim": "NTID", "gridDim": "NCTAID"}
-_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne}
+_COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "&": operator.and_, "|": operator.or_, "^": operator.xor,
     "<<": lambda a, b: a << (b & 63), ">>": lambda a, b: a >> (b & 63), "//": operator.floordiv, "mod": operator.mod,
@@ -47,7 +54,9 @@ class Scope:
         self.source: Source | None = sources.get(self.frame.file, self.frame.file_size)
         self.position = self.source.start_of((self.frame.line or 0) + 1) - 2 if self.source else 0
         self._steps = 0
-        self._raw = values.RawMemory(lambda space: lambda at, size: lane.read(at, size, space or "generic"), self._layout)
+        self._raw = values.RawMemory(
+            lambda space: lambda at, size: lane.read(at, size, space or "generic"), self._layout
+        )
 
     def like(self, lane: Lane | None = None, depth: int | None = None, **modes: bool) -> Scope:
         modes = {"redo": self.redo, "wide": self.wide, **modes}
@@ -147,7 +156,12 @@ class Scope:
 
     def _convert(self, value: Value, to: Type) -> Value:
         if to.kind == POINTER:
-            known = value.points and not (to.item and to.item.size) and to.item and to.item.name == (value.type.item or to).name
+            known = (
+                value.points
+                and not (to.item and to.item.size)
+                and to.item
+                and to.item.name == (value.type.item or to).name
+            )
             return value if known else values.Pointer(to, value.integer(), self._raw, value.space)
         if to.kind == INT:
             return Value(INT64 if self.wide else to, value.integer())
@@ -191,7 +205,9 @@ class Scope:
             return self._convert(passed[0].evaluate(passed[1]), self.type_of(declared))
         for parameter, address, size in self.kernel_parameters():
             if parameter.name == node.label:
-                return values.Stored(self._parameter_type(parameter, address, size), address, self._raw, self._read_parameter)
+                return values.Stored(
+                    self._parameter_type(parameter, address, size), address, self._raw, self._read_parameter
+                )
         raise UnavailableError(f"{node.label} has no definition in sight")
 
     def argument(self, name: str) -> tuple[Scope, Node] | None:
@@ -234,14 +250,21 @@ class Scope:
     def type_of(self, declared: Declared, depth: int = 0) -> Type:
         type = values.named_type(declared.type)
         inner = type.item if type.item and type.item.kind == STRUCT else type
-        if inner.kind == STRUCT and inner.size is None and depth < 4 and (fields := self._layout(inner.name, depth + 1)):
+        if (
+            inner.kind == STRUCT
+            and inner.size is None
+            and depth < 4
+            and (fields := self._layout(inner.name, depth + 1))
+        ):
             end = max(offset + (field.size or 0) for offset, field in fields.values())
             inner = inner._replace(size=end + -end % max(_alignment(field) for _, field in fields.values()))
             type = type._replace(item=inner) if type.item else inner
         for dimension in reversed(declared.dimensions):
             value = self.attempt(dimension) if dimension else None
             length = value.integer() if value else None
-            type = Type(ARRAY, type.name + "[]", length * type.size if length and type.size else None, False, type, length)
+            type = Type(
+                ARRAY, type.name + "[]", length * type.size if length and type.size else None, False, type, length
+            )
         return type
 
     def _layout(self, name: str, depth: int = 0) -> dict[str, tuple[int, Type]]:
@@ -266,7 +289,9 @@ def _literal(text: str) -> Value:
         if match := re.fullmatch(r"(0x[0-9a-f]+|0b[01]+|\d+)([ul]*)", text):
             number = int(match[1], 8 if re.match(r"0\d", match[1]) else 0)
             wide = "l" in match[2] or number >> (31 + ("u" in match[2] or "x" in text))
-            return Value(Type(INT, "", 8 if wide else 4, "u" not in match[2] and (bool(wide) or not number >> 31)), number)
+            return Value(
+                Type(INT, "", 8 if wide else 4, "u" not in match[2] and (bool(wide) or not number >> 31)), number
+            )
         return Value(values.named_type("float") if text.endswith("f") else DOUBLE, float(text.rstrip("fl")))
     except ValueError:
         raise UnavailableError(f"{text} is not a number that this tool reads") from None

@@ -94,7 +94,12 @@ class WarpSnapshot:
     def was_passed_at(self, pc: int) -> bool:
         """Whether a lane at `pc` is at the instruction or must have run it."""
         now = self.code.offset(pc) if self.code else None
-        return bool(self.code and self.instruction and now is not None and self.code.flow.has_passed(self.instruction.offset, now))
+        return bool(
+            self.code
+            and self.instruction
+            and now is not None
+            and self.code.flow.has_passed(self.instruction.offset, now)
+        )
 
     @property
     def threads_per_block(self) -> int:

@@ -89,7 +89,13 @@ class Value:
         return self.type.item.size if self.type.item else None
 
     def __str__(self) -> str:
-        return hex(self.integer()) if self.points else f"{self.number():.9g}" if self.type.kind == FLOAT else str(self.integer())
+        return (
+            hex(self.integer())
+            if self.points
+            else f"{self.number():.9g}"
+            if self.type.kind == FLOAT
+            else str(self.integer())
+        )
 
 
 class Shifted(Value):

@@ -65,7 +65,9 @@ def user_depth(frames: Sequence[Frame | StackFrame]) -> int:
     return next((n for n in own if frames[n].file), own[0] if own else 0)
 
 
-def fault_result(record: Record, frames: Sequence[Frame | StackFrame], diagnosis: Diagnosis, sources: Sources) -> FaultResult:
+def fault_result(
+    record: Record, frames: Sequence[Frame | StackFrame], diagnosis: Diagnosis, sources: Sources
+) -> FaultResult:
     innermost, own = (frames[0], frames[user_depth(frames)]) if frames else (Frame(), None)
     user_frame = None
     if own and not is_library(own.function, own.file):

@@ -46,10 +46,20 @@ def checks(program: Sequence[str], options: Options) -> Iterator[Check]:
         yield Check("GPU", True, f"{device['name']}, compute capability {device['capability']}")
         yield Check("driver", True, f"{driver or 'version unknown'}, for CUDA {device['cuda']}")
     else:
-        yield Check("GPU and driver", False, f"none: {device['error']}", "Live runs need them. `cudafault explain`, `guide` and `demo` work on logs and dumps.")
+        yield Check(
+            "GPU and driver",
+            False,
+            f"none: {device['error']}",
+            "Live runs need them. `cudafault explain`, `guide` and `demo` work on logs and dumps.",
+        )
     yield from _debugger(options, device.get("cuda"))
     version = tools.sanitizer_version()
-    yield Check("compute-sanitizer", bool(version), version or "not found", "Install the CUDA toolkit. Without it, only hardware exceptions are caught.")
+    yield Check(
+        "compute-sanitizer",
+        bool(version),
+        version or "not found",
+        "Install the CUDA toolkit. Without it, only hardware exceptions are caught.",
+    )
     for name in ("nvdisasm", "cuobjdump"):
         path = binutils.find_tool(name) or shutil.which(name, path=tools.search_path())
         yield Check(name, bool(path), path or "not found", "cudafault setup")
@@ -72,7 +82,12 @@ def _debugger(options: Options, driver: str | None) -> Iterator[Check]:
     if driver and version:
         suits = version.split(".")[0] == driver.split(".")[0]
         found = f"cuda-gdb {version} with a CUDA {driver} driver"
-        yield Check("it suits the driver", suits, found, f"Use a cuda-gdb {driver.split('.')[0]}.x: cudafault setup --version VERSION")
+        yield Check(
+            "it suits the driver",
+            suits,
+            found,
+            f"Use a cuda-gdb {driver.split('.')[0]}.x: cudafault setup --version VERSION",
+        )
 
 
 def _back_end() -> Check:
@@ -80,7 +95,12 @@ def _back_end() -> Check:
     try:
         ctypes.CDLL(name)
     except OSError:
-        return Check("debugger back end", False, f"{name} not found", "It comes with the driver; in a container, have it mounted. Without it, cuda-gdb sees no kernels.")
+        return Check(
+            "debugger back end",
+            False,
+            f"{name} not found",
+            "It comes with the driver; in a container, have it mounted. Without it, cuda-gdb sees no kernels.",
+        )
     return Check("debugger back end", True, name)
 
 
@@ -91,7 +111,12 @@ def _ptrace() -> Check:
     allowed = scope < 2 or (scope == 2 and os.geteuid() == 0)
     if allowed and (debugger := next(iter(tools.debuggers()), None)):
         allowed = "ptrace" not in tools.ask(debugger, "-nx", "-batch", "-ex", "run", "/bin/true")
-    return Check("ptrace", allowed, "allowed" if allowed else "refused", "sysctl kernel.yama.ptrace_scope=1; for Docker, --cap-add SYS_PTRACE")
+    return Check(
+        "ptrace",
+        allowed,
+        "allowed" if allowed else "refused",
+        "sysctl kernel.yama.ptrace_scope=1; for Docker, --cap-add SYS_PTRACE",
+    )
 
 
 def _build(program: str) -> Check:
@@ -99,27 +124,51 @@ def _build(program: str) -> Check:
     with open(program, "rb") as file:
         is_native = file.read(4) == elf.MAGIC and not name.startswith("python")
     if not is_native:
-        return Check(name, True, "compiles its kernels as it runs. Triton has lines; give CuPy options=('-lineinfo',) and Numba debug=True, opt=False")
+        return Check(
+            name,
+            True,
+            "compiles its kernels as it runs. Triton has lines; give CuPy options=('-lineinfo',) and Numba debug=True, opt=False",
+        )
     try:
         os.environ["PATH"] = tools.search_path()
         builds = {cubin.build for cubin in map(Cubin, binutils.extract_cubins(Path(program))) if cubin.functions}
     except FaultError:
         builds = set()
     if not builds:
-        return Check(name, False, "no GPU machine code was found in it", "Name the library that holds the kernels, or build with -arch=native.")
+        return Check(
+            name,
+            False,
+            "no GPU machine code was found in it",
+            "Name the library that holds the kernels, or build with -arch=native.",
+        )
     words = {"debug": "-G", "lineinfo": "-lineinfo", "release": "neither -G nor -lineinfo"}
-    return Check(name, "release" not in builds, "built with " + "; in part, ".join(words[build] for build in sorted(builds)), flags)
+    return Check(
+        name,
+        "release" not in builds,
+        "built with " + "; in part, ".join(words[build] for build in sorted(builds)),
+        flags,
+    )
 
 
 def _self_test(options: Options) -> Iterator[Check]:
     options = dataclasses.replace(options, timeout=min(options.timeout, 60), progress=lambda _: None)
     said = tools.ask(*_PROBE, "good")
     if said.strip().splitlines()[-1:] != ["{}"]:
-        yield Check("test kernel", False, f"it could not be built or run: {said.strip()[-200:]}", "Install NVRTC for this driver: pip install 'cuda-python[all]'")
+        yield Check(
+            "test kernel",
+            False,
+            f"it could not be built or run: {said.strip()[-200:]}",
+            "Install NVRTC for this driver: pip install 'cuda-python[all]'",
+        )
         return
     remedy = "The tools are at fault, not your code; see the other checks and docs/troubleshooting.md."
     good = investigation.run([*_PROBE, "good"], options)
     yield Check("a good kernel passes", good["verdict"] == "clean", good["verdict"], remedy)
     found = [fault["diagnosis"] for fault in investigation.run([*_PROBE, "bad"], options)["faults"]]
     caught = bool(found) and (found[0]["index"], found[0]["evidence"]) == (probe.CELLS, "live")
-    yield Check("a bad kernel is caught", caught, f"index {found[0]['index']}, evidence: {found[0]['evidence']}" if found else "missed", remedy)
+    yield Check(
+        "a bad kernel is caught",
+        caught,
+        f"index {found[0]['index']}, evidence: {found[0]['evidence']}" if found else "missed",
+        remedy,
+    )

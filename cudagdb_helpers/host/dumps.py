@@ -41,14 +41,18 @@ def prepare(path: str, folder: Path) -> Path:
                 target.write(header)
                 while chunk := source.read(_CHUNK):
                     if target.tell() + len(chunk) > room:
-                        raise InputError(f"{path}: it unpacks to more than {room >> 20:,} MiB; set TMPDIR to a larger disk")
+                        raise InputError(
+                            f"{path}: it unpacks to more than {room >> 20:,} MiB; set TMPDIR to a larger disk"
+                        )
                     target.write(chunk)
     size = plain.stat().st_size
     with plain.open("rb") as file:
 
         def read(at: int, count: int) -> bytes:
             if at + count > size:
-                raise InputError(f"{path}: the dump is cut short ({size:,} of at least {at + count:,} bytes); copy or make it again")
+                raise InputError(
+                    f"{path}: the dump is cut short ({size:,} of at least {at + count:,} bytes); copy or make it again"
+                )
             file.seek(at)
             return file.read(count)
 

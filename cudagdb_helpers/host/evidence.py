@@ -67,7 +67,9 @@ def load_result(path: Path) -> Result | None:
     try:
         saved: Any = json.loads(path.read_bytes())
         if saved["schema"] != SCHEMA:
-            raise InputError(f"{path}: it has schema {saved['schema']!r}, and this version reads {SCHEMA}; upgrade cudafault")
+            raise InputError(
+                f"{path}: it has schema {saved['schema']!r}, and this version reads {SCHEMA}; upgrade cudafault"
+            )
         EXIT_STATUS[saved["verdict"]]
         render(saved)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:

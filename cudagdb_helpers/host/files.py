@@ -64,7 +64,10 @@ def as_files(paths: Sequence[str]) -> Iterator[list[str]]:
             if path == "-" or Path(path).is_fifo():
                 copy = Path(folder, f"{number}", "stdin")
                 copy.parent.mkdir()
-                with copy.open("wb") as target, open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as source:
+                with (
+                    copy.open("wb") as target,
+                    open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as source,
+                ):
                     shutil.copyfileobj(source, target)
                 path = str(copy)
             files.append(path)
@@ -76,7 +79,9 @@ def as_files(paths: Sequence[str]) -> Iterator[list[str]]:
 
 def sort_files(paths: Sequence[str]) -> tuple[list[str], list[str], list[Notice]]:
     """The logs, the dumps, and what is wrong with the files that are neither."""
-    logs, found, problems = [], [], []
+    logs: list[str] = []
+    found: list[str] = []
+    problems = []
     for path in paths:
         try:
             is_dump = dumps.is_dump(path) or ".core" in Path(path).suffixes[-2:]

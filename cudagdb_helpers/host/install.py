@@ -21,7 +21,9 @@ def fetch(packages: Sequence[str], folder: Path, progress: Callable[[str], None]
         records = await rattler.solve(["conda-forge"], list(packages), virtual_packages=rattler.VirtualPackage.detect())
         size = sum(record.size or 0 for record in records)
         progress(f"Fetching {len(records)} packages ({size / 1e6:.0f} MB) into {folder}...")
-        await rattler.install(records, folder, cache_dir=tools.cache_folder() / "packages", show_progress=sys.stderr.isatty())
+        await rattler.install(
+            records, folder, cache_dir=tools.cache_folder() / "packages", show_progress=sys.stderr.isatty()
+        )
 
     try:
         asyncio.run(solve_and_install())
@@ -33,7 +35,9 @@ def fetch_debugger(version: str, progress: Callable[[str], None]) -> str:
     folder = tools.cache_folder() / f"cuda-gdb-{version}"
     path = str(folder / "bin" / "cuda-gdb")
     if not all((folder / "bin" / name).exists() for name in ("cuda-gdb", "nvdisasm", "cuobjdump")):
-        fetch([f"cuda-gdb {version}.* py*", "cuda-nvdisasm", "cuda-cuobjdump"], folder, progress)  # only the py* builds have Python
+        fetch(
+            [f"cuda-gdb {version}.* py*", "cuda-nvdisasm", "cuda-cuobjdump"], folder, progress
+        )  # only the py* builds have Python
         tools.ask.cache_clear()
     if not tools.debugger_python(path):
         raise FaultError(f"{path} was fetched, but its Python doesn't start; delete {folder} and try again")

@@ -73,7 +73,9 @@ class Investigation:
         try:
             found = Search(self.runner, self.notices).find()
         except OutOfRunsError as error:
-            found = results.result("inconclusive", notices=[notice("degraded", f"No fault was found: {error}.", "Raise --max-runs.")])
+            found = results.result(
+                "inconclusive", notices=[notice("degraded", f"No fault was found: {error}.", "Raise --max-runs.")]
+            )
         if isinstance(found, Lead):
             return found
         if found["verdict"] == "tool-induced":
@@ -96,7 +98,9 @@ class Investigation:
                 return self.keep(step(lead, record, number))
             except FaultError as error:
                 self.close()
-                self.notices.append(notice("degraded", f"No {name}, because {str(error).rstrip('.')}.", "cudafault doctor"))
+                self.notices.append(
+                    notice("degraded", f"No {name}, because {str(error).rstrip('.')}.", "cudafault doctor")
+                )
                 self.options.progress(f"  {self.notices[-1]['message']}")
                 self.keep(self.from_report(lead))
                 if isinstance(error, OutOfRunsError) or not tools.debugger_with_python(self.options.cuda_gdb):
@@ -104,7 +108,13 @@ class Investigation:
         result = self.from_report(lead)
         if lead.dumps and not result["faults"]:
             self.evidence.temporary = False
-            self.notices.append(notice("degraded", "A kernel raised an exception, and its dump is kept.", f"cudafault explain {lead.dumps[0]}"))
+            self.notices.append(
+                notice(
+                    "degraded",
+                    "A kernel raised an exception, and its dump is kept.",
+                    f"cudafault explain {lead.dumps[0]}",
+                )
+            )
         return self.keep(result)
 
     def _live(self, lead: Lead, _: Record, number: int) -> Result:
@@ -126,9 +136,13 @@ class Investigation:
         tool = record.kind if record.kind in ("initcheck", "synccheck") else "memcheck"
         needed = RESERVE + (record.allocation.size if record.allocation else 0)
         if tools.sanitizer() is None or record.kind == "assert":
-            raise FaultError("an assert leaves no thread in one" if record.kind == "assert" else "compute-sanitizer was not found")
+            raise FaultError(
+                "an assert leaves no thread in one" if record.kind == "assert" else "compute-sanitizer was not found"
+            )
         if self.evidence.free_bytes() < 2 * needed:
-            raise FaultError(f"it holds all device memory, and only {self.evidence.free_bytes() >> 20:,} MiB of disk is free")
+            raise FaultError(
+                f"it holds all device memory, and only {self.evidence.free_bytes() >> 20:,} MiB of disk is free"
+            )
         self.runner.hidden = self.runner.hidden or pools.were_off(record, self.program[0])
         run = self.runner.sanitized(tool, "since there was no live stop", with_dump=True)
         return self._read(run.dumps, lead, number, run.outcome)
@@ -169,7 +183,9 @@ def run(program: Sequence[str], options: Options) -> Result:
         investigation.evidence.temporary = False
         investigation.notices = [notice("interrupted", "The investigation was interrupted; this is what it had found.")]
         investigation.keep(investigation.latest)
-        options.progress(f"Interrupted. What was gathered is in {investigation.evidence.out}; `cudafault explain` reopens it.")
+        options.progress(
+            f"Interrupted. What was gathered is in {investigation.evidence.out}; `cudafault explain` reopens it."
+        )
         raise
     finally:
         investigation.close()

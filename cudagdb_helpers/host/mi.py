@@ -70,7 +70,14 @@ class Debugger:
         self._busy = False
         self.scratch = tempfile.TemporaryDirectory(prefix="cudafault-")
         variables = {**os.environ, **(environment or {}), "SHELL": "/bin/sh", "PATH": tools.search_path()}
-        command = [path, "-nx", "-q", *tools.PYTHON_FLAGS, "--interpreter=mi", *(["--args", *program] if program else [])]
+        command = [
+            path,
+            "-nx",
+            "-q",
+            *tools.PYTHON_FLAGS,
+            "--interpreter=mi",
+            *(["--args", *program] if program else []),
+        ]
         try:
             pipe = subprocess.PIPE
             self._process = processes.start(command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, bufsize=0)
@@ -92,8 +99,16 @@ class Debugger:
         load = f"python import runpy; runpy.run_path({str(tools.PLUGIN)!a})"
         reply = self.console(load, min(self.timeout, _START_SECONDS))
         if reply.error:
-            raise DebuggerLostError(f"{self.path} can't load the plugin: {'it has no Python' if 'not supported' in reply.error else reply.error}")
-        for setting in ("confirm off", "width unlimited", "height unlimited", "debuginfod enabled off", "print thread-events off"):
+            raise DebuggerLostError(
+                f"{self.path} can't load the plugin: {'it has no Python' if 'not supported' in reply.error else reply.error}"
+            )
+        for setting in (
+            "confirm off",
+            "width unlimited",
+            "height unlimited",
+            "debuginfod enabled off",
+            "print thread-events off",
+        ):
             self.console("set " + setting)
         for setting in ("quit no", "corefile no"):
             self.console("maint set internal-error " + setting)
@@ -148,7 +163,8 @@ class Debugger:
         """
         self._token += 2
         own, marker = f"{self._token}^", f"{self._token + 1}^"
-        output, error, payload = [], None, None
+        output: list[str] = []
+        error = payload = None
         started, limit, self._last_words = time.monotonic(), timeout or self.timeout, ""
         self._busy = True
         with contextlib.suppress(OSError, ValueError):
@@ -182,7 +198,9 @@ class Debugger:
         processes.end(self._process)
         code = self._process.returncode
         how = f"was ended by {signal.Signals(-code).name}" if code and code < 0 else f"exited with status {code}"
-        return DebuggerLostError(f"cuda-gdb gave no answer in {limit:g} s" if hung else f"cuda-gdb {how}{': ' + said if said else ''}")
+        return DebuggerLostError(
+            f"cuda-gdb gave no answer in {limit:g} s" if hung else f"cuda-gdb {how}{': ' + said if said else ''}"
+        )
 
     def console(self, command: str, timeout: float | None = None) -> Reply:
         output, error, _ = self.request(f"-interpreter-exec console {_quoted(command)}", timeout)

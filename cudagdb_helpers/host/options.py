@@ -34,5 +34,10 @@ class Options:
                 raise InputError(f"{folder}: no such folder of sources")
         if self.tool not in TOOLS:
             raise InputError(f"the tool must be one of {', '.join(TOOLS)}")
-        if not (0 < self.timeout < 1e9 and self.repeat > 0 and self.fault > 0 and (self.max_runs is None or self.max_runs > 0)):
+        if not (
+            0 < self.timeout < 1e9
+            and self.repeat > 0
+            and self.fault > 0
+            and (self.max_runs is None or self.max_runs > 0)
+        ):
             raise InputError("the timeout, the number of runs and the fault's number must be positive")

@@ -51,7 +51,9 @@ class Run:
 
     @property
     def saw_gpu_error(self) -> bool:
-        return bool(self.dumps or self.report.sites) or any("surfacing late" in (told["message"] or "") for told in self.report.notices)
+        return bool(self.dumps or self.report.sites) or any(
+            "surfacing late" in (told["message"] or "") for told in self.report.notices
+        )
 
     @property
     def failed(self) -> bool:
@@ -77,7 +79,9 @@ def resolve(program: Sequence[str]) -> list[str]:
     if path is None:
         exists = os.path.exists(program[0])
         hint = f" (did you mean ./{program[0]}?)" if exists and os.sep not in program[0] else ""
-        raise InputError(f"{program[0]}: {'not an executable file' if exists and not hint else 'no such program'}{hint}")
+        raise InputError(
+            f"{program[0]}: {'not an executable file' if exists and not hint else 'no such program'}{hint}"
+        )
     return [path, *program[1:]]
 
 
@@ -116,15 +120,27 @@ class Runner:
     def _environment(self) -> dict[str, str]:
         return pools.environment(os.environ.get("PYTHONPATH")) if self.hidden else {}
 
-    def _run(self, name: str, why: str, command: Sequence[str], variables: Mapping[str, str], log: Path | None, dump: Path | None) -> Run:
+    def _run(
+        self,
+        name: str,
+        why: str,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        log: Path | None,
+        dump: Path | None,
+    ) -> Run:
         self.announce(name, why)
         output, started = self.evidence.new("output.txt"), time.monotonic()
         with output.open("ab") as sink, open(self.options.stdin or os.devnull, "rb") as source:
             try:
-                process = processes.start(command, stdin=source, stdout=sink, stderr=subprocess.STDOUT, env={**os.environ, **variables})
+                process = processes.start(
+                    command, stdin=source, stdout=sink, stderr=subprocess.STDOUT, env={**os.environ, **variables}
+                )
             except OSError as error:
                 raise InputError(f"{command[0]}: {error.strerror}") from None
-            early = processes.finish(process, self.options.timeout, lambda: _DISK_FULL if self.evidence.free_bytes() < RESERVE else None)
+            early = processes.finish(
+                process, self.options.timeout, lambda: _DISK_FULL if self.evidence.free_bytes() < RESERVE else None
+            )
         run = Run(name, time.monotonic() - started, process.returncode, early, output)
         for path in filter(None, (log, output)):
             before = run.report.faults
@@ -154,18 +170,36 @@ class Runner:
         }
         name = f"under {os.path.basename(wrapper[0])}" if wrapper else "the program alone"
         run = self._run(name, why, [*wrapper, *self.program], variables, None, dump)
-        return self.native("with a smaller dump", wrapper, memory=False) if memory and run.ended_early == _DISK_FULL else run
+        return (
+            self.native("with a smaller dump", wrapper, memory=False)
+            if memory and run.ended_early == _DISK_FULL
+            else run
+        )
 
     def sanitized(self, tool: str, why: str, with_dump: bool = False) -> Run:
         path = tools.sanitizer()
         assert path
         usage, log = tools.ask(path, "--help"), self.evidence.new(f"{tool}.log")
         dump = self.evidence.new("sanitizer.core") if with_dump else None
-        flags = ["--tool", tool, "--log-file", str(log).replace("%", "%%"), "--print-limit", _PRINT_LIMIT, "--target-processes", "all"]
+        flags = [
+            "--tool",
+            tool,
+            "--log-file",
+            str(log).replace("%", "%%"),
+            "--print-limit",
+            _PRINT_LIMIT,
+            "--target-processes",
+            "all",
+        ]
         flags += ["--strip-paths", "no"] * ("--strip-paths" in usage)
         flags += ["--padding", str(PADDING)] * (self.hidden and tool == "memcheck")
         if dump:
-            flags += ["--generate-coredump", *["yes"] * ("--generate-coredump arg" in usage), "--coredump-name", f"{dump}.%p"]
+            flags += [
+                "--generate-coredump",
+                *["yes"] * ("--generate-coredump arg" in usage),
+                "--coredump-name",
+                f"{dump}.%p",
+            ]
             flags += ["--coredump-behavior", "exit"] * ("--coredump-behavior" in usage)
         name = tool + " with padding and no pools" * self.hidden + ", writing a dump" * with_dump
         return self._run(name, why, [path, *flags, *self.program], self._environment, log, dump)
@@ -175,11 +209,15 @@ class Runner:
         options, output = self.options, self.evidence.new("output.txt")
         log = self.evidence.new("cuda-gdb.mi")
         redirect = f"<{shlex.quote(os.path.abspath(options.stdin or os.devnull))} >>{shlex.quote(str(output))} 2>&1"
-        restore = "".join(f"export {name}={shlex.quote(os.environ[name])}\n" for name in ("SHELL",) if name in os.environ)
+        restore = "".join(
+            f"export {name}={shlex.quote(os.environ[name])}\n" for name in ("SHELL",) if name in os.environ
+        )
         wrapper = self.evidence.new("start.sh")
         wrapper.write_bytes(os.fsencode(f'{restore}exec "$@" {redirect}\n'))
         program = _through_interpreter(self.program)
-        debugger = mi.connect(options.cuda_gdb, options.timeout, options.progress, program=program, environment=self._environment, log=log)
+        debugger = mi.connect(
+            options.cuda_gdb, options.timeout, options.progress, program=program, environment=self._environment, log=log
+        )
         debugger.console(f"set exec-wrapper /bin/sh {shlex.quote(str(wrapper))}")
         debugger.console(f"set cudafault padding {PADDING * self.hidden}")
         debugger.console(f"set cudafault gate {'on' if options.gate else 'off'}")

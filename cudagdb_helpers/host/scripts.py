@@ -37,7 +37,9 @@ def run_commands(debugger: Debugger | None, commands: Iterable[str], result: Res
     """Add each command's outcome to the result. As in cuda-gdb, the first failure ends the script."""
     for command in commands:
         try:
-            reply = debugger.execute(command) if debugger else Reply(command, "", "there is no stop or dump to run it at")
+            reply = (
+                debugger.execute(command) if debugger else Reply(command, "", "there is no stop or dump to run it at")
+            )
         except DebuggerLostError as error:
             reply = Reply(command, "", str(error))
         result.setdefault("commands", []).append(reply._asdict())

@@ -41,21 +41,33 @@ class Search:
         suspect = runner.native("to see it fail there", options.under) if options.under else None
         if suspect and (suspect.dumps or suspect.report.sites):
             alone = self._run_alone("to compare")
-            differs = "It fails without the wrapper too." if alone.failed else "It passes without the wrapper, which changes timing and memory layout."
+            differs = (
+                "It fails without the wrapper too."
+                if alone.failed
+                else "It passes without the wrapper, which changes timing and memory layout."
+            )
             self.notices.append(notice("wrapper", f"A kernel faulted under {options.under[0]}. {differs}"))
             return Lead(suspect.report, suspect.logs, suspect.dumps)
         checks = self._sanitize()
         if checks and checks[-1].report.sites:
             return Lead(checks[-1].report, checks[-1].logs)
         runner.hidden = False
-        if found := self._natively("since the sanitizer found nothing" if checks else "with the driver set to dump on an exception"):
+        if found := self._natively(
+            "since the sanitizer found nothing" if checks else "with the driver set to dump on an exception"
+        ):
             return found
         return self._conclude([*filter(None, [suspect]), *checks], checks)
 
     def _sanitize(self) -> list[Run]:
         tool, runner, checks = self.options.tool, self.runner, []
         if tools.sanitizer() is None:
-            self.notices.append(notice("degraded", "compute-sanitizer was not found, so only hardware exceptions can be caught.", "cudafault doctor"))
+            self.notices.append(
+                notice(
+                    "degraded",
+                    "compute-sanitizer was not found, so only hardware exceptions can be caught.",
+                    "cudafault doctor",
+                )
+            )
             return []
         if tool != "memcheck":
             checks.append(runner.sanitized(tool, "as asked"))
@@ -64,17 +76,21 @@ class Search:
         checks.append(runner.sanitized("memcheck", "to find a bad access"))
         first = checks[-1]
         if first.ended_early:
-            self.notices.append(notice("degraded", f"The sanitizer was stopped ({first.ended_early}).", "Raise --timeout."))
+            self.notices.append(
+                notice("degraded", f"The sanitizer was stopped ({first.ended_early}).", "Raise --timeout.")
+            )
         elif not first.report.sites and not first.report.has("tool-failure") and not first.crash:
             runner.hidden = True
             checks.append(runner.sanitized("memcheck", "since an overrun can hide in a neighbour or a pool"))
             if checks[-1].report.sites:
-                self.notices.append(notice("settings", "memcheck sees this only with --padding and the frameworks' memory pools off."))
+                self.notices.append(
+                    notice("settings", "memcheck sees this only with --padding and the frameworks' memory pools off.")
+                )
         return checks
 
     def _run_alone(self, why: str) -> Run:
         if self.alone is None:
-            runs = []
+            runs: list[Run] = []
             while len(runs) < self.options.repeat and (not runs or self.runner.runs_left > 0):
                 runs.append(self.runner.native(why))
                 if any(earlier.failed for earlier in runs[:-1]):  # only the first failure's evidence is kept
@@ -103,7 +119,9 @@ class Search:
         except FaultError as error:
             diagnosis["details"].append(f"Its backtrace is unavailable, because {error}.")
         if frames and "libcuda" in (frames[0].module or ""):
-            diagnosis["details"].append("It is inside the driver: a bad host pointer passed to CUDA, or an earlier kernel's fault surfacing late.")
+            diagnosis["details"].append(
+                "It is inside the driver: a bad host pointer passed to CUDA, or an earlier kernel's fault surfacing late."
+            )
         sources, own = Sources(self.options.sources), frames[wording.user_depth(frames)] if frames else Frame()
         source = sources.get(own.file)
         diagnosis["source"] = wording.excerpt(source, own.line, None) if source and own.line else None
@@ -118,10 +136,15 @@ class Search:
                 self.runner.announce("under cuda-gdb", "for the host backtrace")
                 started = time.monotonic()
                 crashed = name in debugger.console("run").output
-                self.runner.record("under cuda-gdb", time.monotonic() - started, f"failed: {name}" if crashed else "no crash")
+                self.runner.record(
+                    "under cuda-gdb", time.monotonic() - started, f"failed: {name}" if crashed else "no crash"
+                )
                 if crashed:
                     rows = _HOST_FRAME.findall(debugger.console("backtrace 40").output)
-                    return [Frame(function, file or None, int(line) if line else None, None, module) for function, file, line, module in rows]
+                    return [
+                        Frame(function, file or None, int(line) if line else None, None, module)
+                        for function, file, line, module in rows
+                    ]
         raise FaultError("it did not crash under the debugger, or crashed in a child process")
 
     def _conclude(self, with_tools: list[Run], checks: list[Run]) -> Result:
@@ -130,22 +153,40 @@ class Search:
         if alone.failed or alone.ended_early:
             why = "a CUDA error that left no dump" if alone.saw_gpu_error else alone.outcome
             message = f"The program fails by itself ({why}), but no faulting GPU access was found. It ends with: {_last_line(alone)}"
-            return results.result("inconclusive", notices=[notice("program-failed", message, "cudafault run --tool racecheck -- PROGRAM ARGS...")])
+            return results.result(
+                "inconclusive",
+                notices=[notice("program-failed", message, "cudafault run --tool racecheck -- PROGRAM ARGS...")],
+            )
         broken = [told for run in checks for told in run.report.notices if told["category"] == "tool-failure"]
-        passed = [run for run in checks if not run.failed and not run.ended_early and run.report.errors is not None and not broken]
-        failed = [run for run in with_tools if run.failed and not run.report.has("tool-failure") and "padding" not in run.name]
+        passed = [
+            run
+            for run in checks
+            if not run.failed and not run.ended_early and run.report.errors is not None and not broken
+        ]
+        failed = [
+            run for run in with_tools if run.failed and not run.report.has("tool-failure") and "padding" not in run.name
+        ]
         if failed:
             others = "by itself" + " and under memcheck" * any(run.name.startswith("memcheck") for run in passed)
             message = (
                 f"It fails only with a tool ({failed[0].name}) and passes {others}, so the tool is the likely cause. "
                 "That is a likelihood, not a proof: a tool also changes timing and memory layout."
             )
-            return results.result("tool-induced", notices=[notice("tool-induced", message, "Try another version of the tool or the driver.")])
+            return results.result(
+                "tool-induced",
+                notices=[notice("tool-induced", message, "Try another version of the tool or the driver.")],
+            )
         if len(passed) < len(checks) or not passed:
-            return results.result("inconclusive", notices=broken or [notice("coverage", "No fault was seen, but not every check ran to its end.")])
+            return results.result(
+                "inconclusive",
+                notices=broken or [notice("coverage", "No fault was seen, but not every check ran to its end.")],
+            )
         api_errors = [told for told in passed[0].report.notices if told["category"] == "api-error"]
         if problem := self._prove_a_kernel_ran():
-            return results.result("inconclusive", notices=[notice("coverage", f"No fault was seen, but {problem}.", "cudafault doctor"), *api_errors])
+            return results.result(
+                "inconclusive",
+                notices=[notice("coverage", f"No fault was seen, but {problem}.", "cudafault doctor"), *api_errors],
+            )
         untried = [tool for tool in ("initcheck", "racecheck", "synccheck") if tool != self.options.tool]
         message = f"Kernels ran, and passed: {'; '.join(run.name for run in passed)}; a run without tools. Not checked: {', '.join(untried)}."
         return results.result("clean", notices=[notice("coverage", message), *api_errors])
@@ -163,8 +204,14 @@ class Search:
             raise
         except FaultError as error:
             return f"that a kernel ran could not be confirmed, because {error}"
-        self.runner.record("under cuda-gdb", time.monotonic() - started, "a kernel ran" if launched else "no kernel was seen")
-        return None if launched else "no kernel was seen to run; if a child process launches them, run that process directly"
+        self.runner.record(
+            "under cuda-gdb", time.monotonic() - started, "a kernel ran" if launched else "no kernel was seen"
+        )
+        return (
+            None
+            if launched
+            else "no kernel was seen to run; if a child process launches them, run that process directly"
+        )
 
 
 def _last_line(run: Run) -> str:

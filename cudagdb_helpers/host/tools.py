@@ -37,7 +37,9 @@ def debuggers(chosen: str | None = None) -> list[str]:
 
 def search_path() -> str:
     """PATH, with what `cudafault setup` fetched at its end."""
-    return os.pathsep.join([os.environ.get("PATH", os.defpath), *map(str, sorted(cache_folder().glob("cuda-gdb-*/bin"), reverse=True))])
+    return os.pathsep.join(
+        [os.environ.get("PATH", os.defpath), *map(str, sorted(cache_folder().glob("cuda-gdb-*/bin"), reverse=True))]
+    )
 
 
 @cache
@@ -78,7 +80,11 @@ def sanitizer_version() -> str | None:
 
 
 def versions(debugger: str | None) -> dict[str, str | None]:
-    gpu, _, driver = ask("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").partition("\n")[0].rpartition(", ")
+    gpu, _, driver = (
+        ask("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
+        .partition("\n")[0]
+        .rpartition(", ")
+    )
     return {
         "GPU": gpu or None,
         "driver": driver if gpu else None,

@@ -13,7 +13,11 @@ def _faults(result: Json) -> list[str]:
     lines = []
     for number, fault in enumerate(result["faults"][:50], 1):
         chosen = "*" if number == result["selected"] else " "
-        lines += text.wrap(f"{chosen}{number:>2}  {text.title(fault)}" + (f" ({fault['count']:,} records)" if fault["count"] > 1 else ""), "")
+        lines += text.wrap(
+            f"{chosen}{number:>2}  {text.title(fault)}"
+            + (f" ({fault['count']:,} records)" if fault["count"] > 1 else ""),
+            "",
+        )
     lines += [f"... and {len(result['faults']) - 50} more"] * (len(result["faults"]) > 50)
     return lines + _notices(result) if lines else text.result_lines(result)  # type: ignore[arg-type]
 

@@ -21,7 +21,11 @@ def _uri(path: str) -> str:
     if os.path.isabs(path) and Path.cwd() in Path(path).parents:
         path = os.path.relpath(path)
     absolute = path.startswith("/") or re.match(r"[A-Za-z]:/", path)
-    return ("file:///" + quote(path.lstrip("/"), "/:", errors="replace")) if absolute else quote(os.path.normpath(path), errors="replace")
+    return (
+        ("file:///" + quote(path.lstrip("/"), "/:", errors="replace"))
+        if absolute
+        else quote(os.path.normpath(path), errors="replace")
+    )
 
 
 def _sarif_text(message: str) -> Json:
@@ -32,8 +36,18 @@ def _sarif_text(message: str) -> Json:
 def _sarif_result(fault: FaultResult) -> Json:
     diagnosis, frame = fault["diagnosis"], fault["user_frame"] or fault
     source = diagnosis["source"]
-    sentences = [text.title(fault) + ".", (diagnosis["label"] or "") + ".", *diagnosis["details"], *diagnosis["inferred"], diagnosis["next"] or ""]
-    found: Json = {"ruleId": diagnosis["cause"], "level": "error", "message": _sarif_text(" ".join(s for s in sentences if len(s) > 1))}
+    sentences = [
+        text.title(fault) + ".",
+        (diagnosis["label"] or "") + ".",
+        *diagnosis["details"],
+        *diagnosis["inferred"],
+        diagnosis["next"] or "",
+    ]
+    found: Json = {
+        "ruleId": diagnosis["cause"],
+        "level": "error",
+        "message": _sarif_text(" ".join(s for s in sentences if len(s) > 1)),
+    }
     if frame["file"] and frame["line"]:
         region = {"startLine": frame["line"]}
         if source and (mark := source["mark"]):
@@ -47,12 +61,16 @@ def sarif(result: Result) -> str:
     causes = sorted({fault["diagnosis"]["cause"] for fault in result["faults"]})
     rules = [{"id": cause, "help": {"text": NEXT_STEPS.get(cause, cause)}} for cause in causes]
     notifications = [
-        {"level": "note", "message": _sarif_text(f"{told['category']}: {told['message']}")} for told in result["notices"]
+        {"level": "note", "message": _sarif_text(f"{told['category']}: {told['message']}")}
+        for told in result["notices"]
     ]
     run = {
         "tool": {"driver": {"name": "cudafault", "version": __version__, "rules": rules}},
         "invocations": [
-            {"executionSuccessful": result["verdict"] in ("fault", "clean"), "toolExecutionNotifications": notifications}
+            {
+                "executionSuccessful": result["verdict"] in ("fault", "clean"),
+                "toolExecutionNotifications": notifications,
+            }
         ],
         "results": [_sarif_result(fault) for fault in result["faults"]],
     }
@@ -62,17 +80,23 @@ def sarif(result: Result) -> str:
 def junit(result: Result) -> str:
     cases = [(text.title(f), "failure", f["diagnosis"]["cause"], text.fault_lines(f)) for f in result["faults"]]
     if not cases:
-        cases = [("GPU fault check", "error" * (result["verdict"] != "clean"), result["verdict"], text.result_lines(result))]
-    cases += [(c["command"], "error" * bool(c["error"]), "command", [c["error"] or ""]) for c in result.get("commands", [])]
+        cases = [
+            ("GPU fault check", "error" * (result["verdict"] != "clean"), result["verdict"], text.result_lines(result))
+        ]
+    cases += [
+        (c["command"], "error" * bool(c["error"]), "command", [c["error"] or ""]) for c in result.get("commands", [])
+    ]
     totals = {kind + "s": str(sum(case[1] == kind for case in cases)) for kind in ("failure", "error")}
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", {"name": "cudafault", "tests": str(len(cases)), **totals})
     for name, outcome, kind, lines in cases:
         case = ElementTree.SubElement(suite, "testcase", classname="cudafault", name=text.plain(name))
         if outcome:
-            ElementTree.SubElement(case, outcome, type=text.plain(kind), message=text.plain(name)).text = text.lines_to_text(lines)
+            ElementTree.SubElement(
+                case, outcome, type=text.plain(kind), message=text.plain(name)
+            ).text = text.lines_to_text(lines)
     ElementTree.SubElement(suite, "system-out").text = text.render(result)
-    return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "us-ascii").decode()
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + bytes(ElementTree.tostring(root, "us-ascii")).decode()
 
 
 def _inline(words: str) -> str:
@@ -85,7 +109,9 @@ def markdown(result: Result) -> str:
     heading = text.title(result["faults"][0]) if result["faults"] else f"Verdict: {result['verdict']}"
     versions = {"cudafault": __version__, **result.get("versions", {})}
     rows = [f"| {_inline(name)} | {_inline(version or 'unknown')} |" for name, version in versions.items()]
-    return "\n".join([f"# {_inline(heading)}", "", f"{fence}text", body, fence, "", "| Component | Version |", "|---|---|", *rows])
+    return "\n".join(
+        [f"# {_inline(heading)}", "", f"{fence}text", body, fence, "", "| Component | Version |", "|---|---|", *rows]
+    )
 
 
 FORMATS: dict[str, Callable[[Result], str]] = {

@@ -44,10 +44,14 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def title(fault: FaultResult) -> str:
-    frame = fault["user_frame"] or (fault["frames"] or [None])[0]
-    parts = [fault["diagnosis"]["summary"] + (f" in {short_name(frame['function'])}" if frame and frame["function"] else "")]
+    frame = fault["user_frame"] or next(iter(fault["frames"]), None)
+    parts = [
+        fault["diagnosis"]["summary"] + (f" in {short_name(frame['function'])}" if frame and frame["function"] else "")
+    ]
     parts += [place(frame)] if frame and frame["file"] else []
-    parts += [f"{name} {coords(point)}" for name, point in (("block", fault["block"]), ("thread", fault["thread"])) if point]
+    parts += [
+        f"{name} {coords(point)}" for name, point in (("block", fault["block"]), ("thread", fault["thread"])) if point
+    ]
     return ", ".join(parts + [f"rank {fault['rank']}"] * bool(fault["rank"]))
 
 
@@ -97,13 +101,18 @@ def fault_lines(fault: FaultResult) -> list[str]:
     source, label = diagnosis["source"], diagnosis["label"]
     blocks = [wrap(title(fault), ""), source_lines(source, label) if source else wrap(label or "")]
     if source and source["changed"]:
-        blocks.append(wrap(f"Warning: {source['path']} has changed since it was compiled; these may be the wrong lines."))
+        blocks.append(
+            wrap(f"Warning: {source['path']} has changed since it was compiled; these may be the wrong lines.")
+        )
     facts = list(diagnosis["details"])
     if fault["pattern"]:
         facts.append(f"Faulting: {fault['pattern']}.")
     blocks.append([line for fact in (*facts, *diagnosis["inferred"]) for line in _fact(fact)])
     if len(fault["frames"]) > 1:
-        chain = [["call chain:" if not n else "", short_name(f["function"])[-40:], place(f)] for n, f in enumerate(fault["frames"])]
+        chain = [
+            ["call chain:" if not n else "", short_name(f["function"])[-40:], place(f)]
+            for n, f in enumerate(fault["frames"])
+        ]
         blocks.append(columns(chain if len(chain) <= 8 else [*chain[:4], ["", "..."], *chain[-3:]]))
     if diagnosis["warp"]:
         blocks.append(warp_table(diagnosis["warp"], _MAX_RUNS))
@@ -128,14 +137,18 @@ def check_lines(name: str, ok: bool, found: str, remedy: str | None) -> list[str
 
 
 def runs_table(runs: list[Json]) -> list[str]:
-    return columns([["run", "time", "outcome"], *([run["name"], f"{run['seconds']:.1f} s", run["outcome"]] for run in runs)])
+    return columns(
+        [["run", "time", "outcome"], *([run["name"], f"{run['seconds']:.1f} s", run["outcome"]] for run in runs)]
+    )
 
 
 def result_lines(result: Result) -> list[str]:
     faults, notices = result["faults"], result["notices"]
     if not faults and len(notices) == 1 and not result.get("runs"):
         told = notices[0]
-        return [f"{result['verdict'].capitalize()}: {told['message']}" + (f" Next: {told['next']}" if told["next"] else "")]
+        return [
+            f"{result['verdict'].capitalize()}: {told['message']}" + (f" Next: {told['next']}" if told["next"] else "")
+        ]
     blocks = [fault_lines(fault) for fault in faults[:MAX_FAULTS]] or [[f"Verdict: {result['verdict']}"]]
     if len(faults) > MAX_FAULTS:
         blocks.append([f"{len(faults) - MAX_FAULTS} more fault sites are in the JSON (--json)."])
@@ -143,9 +156,16 @@ def result_lines(result: Result) -> list[str]:
     if result.get("runs") and (not faults or result.get("versions")):
         blocks.append(runs_table(result["runs"]))
     if result["verdict"] == "tool-induced":
-        blocks.append(columns([[name, version or "unknown"] for name, version in result.get("versions", {"": ""}).items()]))
+        blocks.append(
+            columns([[name, version or "unknown"] for name, version in result.get("versions", {"": ""}).items()])
+        )
     for command in result.get("commands", []):
-        blocks.append([f"(cuda-gdb) {command['command']}", *(command["output"] or f"Error: {command['error']}" * bool(command["error"])).splitlines()])
+        blocks.append(
+            [
+                f"(cuda-gdb) {command['command']}",
+                *(command["output"] or f"Error: {command['error']}" * bool(command["error"])).splitlines(),
+            ]
+        )
     return _separated(blocks)
 
 

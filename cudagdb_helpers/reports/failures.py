@@ -37,7 +37,13 @@ _WORDINGS = (
 )  # fmt: skip
 _PATTERNS = [(kind, re.compile(pattern)) for kind, pattern in _WORDINGS]
 _CODE = re.compile(r"CUDBG_ERROR_\w+|(?<=error=)\d+")
-_CODES = {3: "UNKNOWN_FUNCTION", 4: "INVALID_ARGS", 7: "INVALID_MEMORY_SEGMENT", 8: "INVALID_MEMORY_ACCESS", 10: "INTERNAL"}
+_CODES = {
+    3: "UNKNOWN_FUNCTION",
+    4: "INVALID_ARGS",
+    7: "INVALID_MEMORY_SEGMENT",
+    8: "INVALID_MEMORY_ACCESS",
+    10: "INTERNAL",
+}
 _NAMED_PLACE = re.compile(r"\b(dev(?:ice)?|sm|wp|warp|ln|lane)[= ](\d{1,4})\b")
 _POSITIONAL_PLACE = re.compile(r"\b[a-z_]{1,40}\((\d{1,4}(?:, \d{1,4}){1,3})\):")
 _AXES = {"dev": "device", "wp": "warp", "ln": "lane"}

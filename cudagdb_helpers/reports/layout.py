@@ -66,7 +66,8 @@ def _unwrap(lines: list[str], width: int) -> list[str]:
 
 
 def _lines(blocks: Iterable[str]) -> Iterator[list[str]]:
-    width, held = None, []
+    width = None
+    held: list[str] = []
     for number, block in enumerate(blocks):
         if "[" in block and ("\x1b" in block or "^[" in block or not block.isascii()):
             block = _ESCAPES.sub("", block)

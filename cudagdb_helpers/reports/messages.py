@@ -12,7 +12,9 @@ FIND_IT = "cudafault run -- PROGRAM ARGS..."
 WHOLE_LOG = "Give the whole log of one process (compute-sanitizer --log-file report.%p.log), or run: " + FIND_IT
 
 _API = re.compile(r'Program hit (\w+)(?: \(error \d+\))?(?: due to "([^"]*)")? on CUDA API call to (\w+)')
-_SUMMARY = re.compile(r"(?:ERROR|RACECHECK) SUMMARY: (\d[\d,.]{0,20}) (?:errors?|hazards?)( were not printed| was not)?")
+_SUMMARY = re.compile(
+    r"(?:ERROR|RACECHECK) SUMMARY: (\d[\d,.]{0,20}) (?:errors?|hazards?)( were not printed| was not)?"
+)
 _STICKY = re.compile(
     r"an illegal memory access was encountered|illegal memory access|unspecified launch failure|misaligned address"
     r"|device-side assert triggered|an illegal instruction was encountered|cudaErrorIllegalAddress"
@@ -103,7 +105,9 @@ def program_message(report: Report, text: str) -> None:
     elif match := _DUMP_FRAME.search(text):
         report.tell("cuda-gdb-exception", f"The faulting warp was in {match[1][:300]}.")
     elif match := _DUMP_FILE.search(text):
-        report.tell("cuda-gdb-exception", "The driver wrote a dump.", f"cudafault explain {shlex.quote(match[1][:500])}")
+        report.tell(
+            "cuda-gdb-exception", "The driver wrote a dump.", f"cudafault explain {shlex.quote(match[1][:500])}"
+        )
     elif match := _STICKY.search(text):
         call = _CALL.search(text)
         late = _LATE.format(call=f" ({call[0]})" if call else "")
@@ -113,7 +117,11 @@ def program_message(report: Report, text: str) -> None:
         late = "A backtrace that starts in libcuda shows where the host was waiting. " + _LATE.format(call="")
         report.tell("api-error", late, FIND_IT)
     elif _HOST_CRASH.search(text):
-        report.tell("host-crash", "The program crashed on the host (a segmentation fault).", FIND_IT.replace("--", "--repeat 5 --"))
+        report.tell(
+            "host-crash",
+            "The program crashed on the host (a segmentation fault).",
+            FIND_IT.replace("--", "--repeat 5 --"),
+        )
     elif text.startswith("Traceback (most recent"):
         report.program_failed = True
 

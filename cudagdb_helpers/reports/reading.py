@@ -46,7 +46,9 @@ def read_stream(file: IO[bytes], report: Report | None = None) -> Report:
     late = [told for told in report.notices if "surfacing late" in (told["message"] or "")]
     if report.sites and late:  # every later call repeats the error, and the fault itself is in hand
         late.sort(key=lambda told: " returned " not in (told["message"] or ""))
-        short = (late[0]["message"] or "").split(". Kernels")[0].split(" (")[0] + ": an earlier kernel's fault, surfacing late."
+        short = (late[0]["message"] or "").split(". Kernels")[0].split(" (")[
+            0
+        ] + ": an earlier kernel's fault, surfacing late."
         report.notices = [notice("api-error", short), *(told for told in report.notices if told not in late)]
     return report
 
@@ -95,6 +97,8 @@ def closing_notice(report: Report) -> None:
         message = f"The log counts {report.errors:,} errors but holds none of their records."
         report.tell("unreadable", message, messages.WHOLE_LOG)
     elif report.tool_started:
-        report.tell("no-fault", "The log shows no fault, but it ends before the sanitizer's summary.", messages.WHOLE_LOG)
+        report.tell(
+            "no-fault", "The log shows no fault, but it ends before the sanitizer's summary.", messages.WHOLE_LOG
+        )
     else:
         report.tell("no-fault", "The log holds no CUDA fault or sanitizer output.", messages.FIND_IT)

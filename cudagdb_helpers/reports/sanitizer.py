@@ -31,7 +31,16 @@ _HAZARD = re.compile(rf"Potential (\w+) hazard detected at __(\w+?)__ ({_HEX}) i
 _HAZARD_THREAD = re.compile(rf"(Read|Write) Thread {_TUPLE}(?: \(block rank \d+\))? at (.+)")
 _COMPLETE_FRAME = re.compile(rf"(?:\+{_HEX}|:\d+|\]|\)|^at {_HEX} in \S*\w)$")
 _CONTINUES = ("in ", "of size", "at 0x", "bytes", "is ", "and is")
-_FIELD_STARTS = ("at ", "by thread", "Address 0x", "Access to 0x", "Access at 0x", "and is ", "Device Frame", "Host Frame")
+_FIELD_STARTS = (
+    "at ",
+    "by thread",
+    "Address 0x",
+    "Access to 0x",
+    "Access at 0x",
+    "and is ",
+    "Device Frame",
+    "Host Frame",
+)
 _HEADER_STARTS = ("Invalid __", "Uninitialized __", "Barrier error", "Race reported", "Error: Race", "Use-after-free")
 _MAX_CONTINUATIONS = 40
 
@@ -133,7 +142,9 @@ class SanitizerReader:
             if record.headline and not self.report.fragment:
                 self.report.fragment = record
             known = record.headline or record.frame.function or record.address or f"thread {record.thread}"
-            self.report.tell("unreadable", f"A record is cut off or mixed with another: {known[:200]}", messages.WHOLE_LOG)
+            self.report.tell(
+                "unreadable", f"A record is cut off or mixed with another: {known[:200]}", messages.WHOLE_LOG
+            )
 
     def _blank(self, _: object) -> None:
         self._end(None)
@@ -183,7 +194,9 @@ class SanitizerReader:
     def _race(self, value: tuple[bool, str, Any, int]) -> None:
         first, access, frame, hazards = value
         if first:
-            self._start({"kind": "racecheck", "headline": "Race", "space": "shared", "access": access, "count": hazards})
+            self._start(
+                {"kind": "racecheck", "headline": "Race", "space": "shared", "access": access, "count": hazards}
+            )
             self._open(False).frames.append(frame)
         elif self.record and len(self.record.partners) < MAX_FRAMES:
             self.record.count = hazards + self.record.count * bool(self.record.partners)

@@ -130,7 +130,9 @@ class TranscriptReader:
         line, record = fields.get("line", "")[:9], self._begin(fields.get("signal-meaning", "CUDA exception"))
         record.block, record.thread = _coordinates(focus)
         file = fields.get("filename") or fields.get("file")
-        record.frames = [Frame(fields.get("function") or fields.get("func"), file, int(line) if line.isdigit() else None)]
+        record.frames = [
+            Frame(fields.get("function") or fields.get("func"), file, int(line) if line.isdigit() else None)
+        ]
         self._end()
 
     def _end(self) -> None:
@@ -138,7 +140,9 @@ class TranscriptReader:
         if record and (record.thread or record.frames):
             self.report.add(record)
         elif record:
-            self.report.tell("cuda-gdb-exception", f"cuda-gdb caught {record.problem}; no thread is named.", messages.FIND_IT)
+            self.report.tell(
+                "cuda-gdb-exception", f"cuda-gdb caught {record.problem}; no thread is named.", messages.FIND_IT
+            )
 
 
 def _is_unfinished(text: str) -> bool:

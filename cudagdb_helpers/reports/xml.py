@@ -31,7 +31,9 @@ def _coords(element: Element | None) -> Coords | None:
 
 def _frame(element: Element) -> Frame:
     text = element.findtext
-    return Frame(text("func") or None, text("path") or None, _integer(text("line")), _integer(text("pc")), text("module"))
+    return Frame(
+        text("func") or None, text("path") or None, _integer(text("line")), _integer(text("pc")), text("module")
+    )
 
 
 def _add(report: Report, element: Element) -> None:
@@ -49,13 +51,18 @@ def _add(report: Report, element: Element) -> None:
     if record.kind == "racecheck":
         record.space, record.access = "shared", (what.findtext("source/direction") or "").lower() or None
         for other in what.findall("destination")[:MAX_FRAMES]:
-            record.partners += [((other.findtext("direction") or "").lower(), _frame(p)) for p in other.iterfind("where")]
+            record.partners += [
+                ((other.findtext("direction") or "").lower(), _frame(p)) for p in other.iterfind("where")
+            ]
         record.count = sum(_integer(count.text) or 0 for count in what.iterfind("destination/count")) or 1
     report.errors = (report.errors or 0) + 1
     if record.frames and (record.thread or record.kind == "racecheck"):
         report.add(record)
     elif kind.lower() == "api":
-        call, error = what.findtext("api") or "a CUDA call", what.findtext("error") or what.findtext("result") or "Error"
+        call, error = (
+            what.findtext("api") or "a CUDA call",
+            what.findtext("error") or what.findtext("result") or "Error",
+        )
         line = f'Program hit {error} due to "{what.findtext("message") or text}" on CUDA API call to {call}'
         if not messages.sanitizer_message(report, line):
             report.tell("api-error", f"{call} failed: {text[:200]}", messages.FIND_IT)
@@ -74,7 +81,9 @@ class _Reader:
         self.depth += 1
         self.elements += 1
         if self.depth > MAX_DEPTH or self.elements > MAX_RECORD_ELEMENTS:
-            raise InputError(f"the XML nests more than {MAX_DEPTH} deep, or has over {MAX_RECORD_ELEMENTS:,} elements in a record")
+            raise InputError(
+                f"the XML nests more than {MAX_DEPTH} deep, or has over {MAX_RECORD_ELEMENTS:,} elements in a record"
+            )
         if self.depth == 2:
             self.builder, self.elements = TreeBuilder(), 0
         if self.builder:

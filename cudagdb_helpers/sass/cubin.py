@@ -63,7 +63,8 @@ class Cubin:
 
     def section_at(self, address: int) -> int | None:
         for function in self.functions:
-            if 0 <= address - self.base(function.section) < self.elf.sections[function.section].size:
+            base = self.base(function.section)
+            if base and 0 <= address - base < self.elf.sections[function.section].size:
                 return function.section
         return None
 
@@ -98,7 +99,9 @@ class Cubin:
         }
 
     def stack_size(self, kernel: Function) -> int:
-        sizes = (struct.unpack("<II", v) for _, attribute, v in self._attributes(".nv.info") if attribute == _STACK_SIZE)
+        sizes = (
+            struct.unpack("<II", v) for _, attribute, v in self._attributes(".nv.info") if attribute == _STACK_SIZE
+        )
         return next((size for symbol, size in sizes if symbol == kernel.symbol), 0)
 
     def static_shared_size(self, kernel: Function) -> int:

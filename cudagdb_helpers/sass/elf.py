@@ -67,12 +67,8 @@ class Elf:
         segments_at, sections_at, self.flags = struct.unpack_from("<QQI", image, 0x20)
         segments, _, count, self._names = struct.unpack_from("<HHHH", image, 0x38)
         try:
-            self.sections = [
-                Section(*SECTION.unpack_from(image, sections_at + n * SECTION.size)) for n in range(count)
-            ]
-            self._segments = [
-                list(SEGMENT.unpack_from(image, segments_at + n * SEGMENT.size)) for n in range(segments)
-            ]
+            self.sections = [Section(*SECTION.unpack_from(image, sections_at + n * SECTION.size)) for n in range(count)]
+            self._segments = [list(SEGMENT.unpack_from(image, segments_at + n * SEGMENT.size)) for n in range(segments)]
         except struct.error:
             raise UnavailableError("the ELF image is cut short") from None
         self._segments_at = segments_at

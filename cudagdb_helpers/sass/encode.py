@@ -102,7 +102,9 @@ def compare(to: int, a: int, how: str, b: int, join: str = "AND", other: int = P
     text = f"ISETP.{how}.U32.{join}{'.EX' * extended} {_p(to)}, PT, {_r(a)}, {_r(b)}, {_p(other)}"
     high = (PT if low is None else low) << 4 | extended << 8 | (join == "OR") << 10 | _COMPARE[how] << 12
     return _make(
-        text if low is None else f"{text}, {_p(low)}", 0x20C | a << 24 | b << 32, high | to << 17 | PT << 20 | other << 23
+        text if low is None else f"{text}, {_p(low)}",
+        0x20C | a << 24 | b << 32,
+        high | to << 17 | PT << 20 | other << 23,
     )
 
 
@@ -117,7 +119,9 @@ def add(to: int, a: int, b: int, architecture: int, carry_out: int = PT, carry_i
     operands = [_r(to), *carries, _r(a), _r(b), "RZ", *([] if carry_in is None else [_p(carry_in), "!PT"])]
     high = RZ | (carry_in is not None) << 10 | 0xF << 13 | carry_out << 17 | PT << 20
     high |= (NOT | PT if carry_in is None else carry_in) << 23
-    return _make(f"IADD3{'' if carry_in is None else '.X'} {', '.join(operands)}", 0x210 | to << 16 | a << 24 | b << 32, high)
+    return _make(
+        f"IADD3{'' if carry_in is None else '.X'} {', '.join(operands)}", 0x210 | to << 16 | a << 24 | b << 32, high
+    )
 
 
 def mask(to: int, value: int) -> Encoded:

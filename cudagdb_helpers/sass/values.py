@@ -96,7 +96,9 @@ class Recovery:
         return known
 
     def _recover(self, offset: int, register: str) -> int:
-        varies = self.first_pass and any(self.flow.in_loop(at) for at in self.flow.definitions(offset, register) - {ENTRY})
+        varies = self.first_pass and any(
+            self.flow.in_loop(at) for at in self.flow.definitions(offset, register) - {ENTRY}
+        )
         if self.now is not None and not varies and self.flow.survives(register, offset, self.now):
             return self.machine.register(register)
         self.recomputed = True
@@ -156,7 +158,11 @@ class Recovery:
             access = one.accesses[0]
             data = self.machine.read(self.address(one, access), access.size, access.space)
             return int.from_bytes(data, "little", signed="S8" in modifiers or "S16" in modifiers)
-        if operation in ("LDC", "LDCU") and _CONSTANT.match(sources[0]) and not {"U8", "S8", "U16", "S16"} & set(modifiers):
+        if (
+            operation in ("LDC", "LDCU")
+            and _CONSTANT.match(sources[0])
+            and not {"U8", "S8", "U16", "S16"} & set(modifiers)
+        ):
             start = self._constant_address(one.offset, sources[0])
             return sum(self.machine.constant(start + 4 * n) << 32 * n for n in range(len(one.results)))
         if operation in (*_COPIES, "S2R", "S2UR") or (operation == "CS2R" and sources == ["SRZ"]):
@@ -235,7 +241,8 @@ class Recovery:
 
     def _inputs(self, offset: int, operand: str) -> Iterator[Instruction]:
         """The instructions that feed an operand, nearest first, as far as each has one source."""
-        seen, queue = set(), [(offset, operand.lstrip("-~"))]
+        seen: set[int] = set()
+        queue = [(offset, operand.lstrip("-~"))]
         for at, name in queue:
             one = self._definition(at, name) if _REGISTER.match(name) else None
             if one and one.offset not in seen and len(seen) < 300:

@@ -115,7 +115,9 @@ class CppSource(Source):
         body = self._body(here)
         first, last = (body[1], self._partners[body[1]]) if body else (here, here)
         uses = [
-            at for at, token in enumerate(self._tokens[:last]) if token.text == name and self._text(at - 1) not in (".", "->")
+            at
+            for at, token in enumerate(self._tokens[:last])
+            if token.text == name and self._text(at - 1) not in (".", "->")
         ]
         function = self.function(self._tokens[first].start) if body else None
         declared = next((p for p in function.parameters if p.name == name), None) if function else None
@@ -218,7 +220,9 @@ class CppSource(Source):
                 if tokens[end].text != "}":
                     return None  # methods, bit-fields or nested types: the layout is not plain
                 parts = [_declarations(part) for part in split(tokens[at + 3 : end], ";") if part]
-                return [member for part in parts for member in part if "static" not in member.type] if all(parts) else None
+                return (
+                    [member for part in parts for member in part if "static" not in member.type] if all(parts) else None
+                )
         return None
 
     def launches(self, kernel: str) -> list[int]:

@@ -106,7 +106,11 @@ class _Parser:
     def _is_cast(self) -> bool:
         close = self.partners.get(self.at, 0)
         inside = [token.text for token in self.tokens[self.at + 1 : min(close, self.at + 20)]]
-        if not inside or not is_name(inside[0]) or not all(is_name(t) or t in ("*", "&", "::", "<", ">") for t in inside):
+        if (
+            not inside
+            or not is_name(inside[0])
+            or not all(is_name(t) or t in ("*", "&", "::", "<", ">") for t in inside)
+        ):
             return False
         after = self.peek(close - self.at + 1)
         operand_follows = after == "(" or after[:1].isalnum() or after[:1] == "_"

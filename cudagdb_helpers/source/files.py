@@ -64,8 +64,14 @@ class Sources:
             return len(os.path.commonprefix([candidate.split(os.sep)[::-1], parts[::-1]]))
 
         moved = sorted(self._index.get(parts[-1], []), key=shared_tail, reverse=True)
-        tails = [os.path.join(folder, *parts[n:]) for n in range(max(0, len(parts) - 8), len(parts)) for folder in self._folders]
-        return [candidate for candidate in (*moved, path, *tails) if "\0" not in candidate and os.path.isfile(candidate)]
+        tails = [
+            os.path.join(folder, *parts[n:])
+            for n in range(max(0, len(parts) - 8), len(parts))
+            for folder in self._folders
+        ]
+        return [
+            candidate for candidate in (*moved, path, *tails) if "\0" not in candidate and os.path.isfile(candidate)
+        ]
 
     def _open(self, path: str, size: int) -> Source | None:
         for candidate in sorted(self._candidates(path), key=lambda found: os.path.getsize(found) != size):
@@ -73,14 +79,19 @@ class Sources:
             if text is None:
                 continue
             is_python = candidate.endswith(".py")
-            source = PythonSource(candidate, text) if is_python else CppSource(candidate, text, self._headers(candidate, text))
+            source = (
+                PythonSource(candidate, text)
+                if is_python
+                else CppSource(candidate, text, self._headers(candidate, text))
+            )
             plain = len(text.encode())  # a checkout may have changed only the line ends
             source.changed = size not in (0, os.path.getsize(candidate), plain, plain + text.count("\n"))
             return source
         return None
 
     def _headers(self, path: str, text: str) -> list[str]:
-        names, texts = INCLUDE.findall(text), []
+        names = INCLUDE.findall(text)
+        texts: list[str] = []
         for name in names:
             beside = os.path.join(os.path.dirname(path), name)
             found = filter(None, map(_read, [beside, *self._candidates(name)])) if _SUFFIXES.search(name) else iter(())

@@ -8,7 +8,7 @@ from typing import Any
 
 from .tree import Declared, Function, Guard, Node, Source, Variable
 
-_OPERATORS = {
+_OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "mod", ast.LShift: "<<", ast.RShift: ">>",
     ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
     ast.Eq: "==", ast.NotEq: "!=", ast.And: "&&", ast.Or: "||", ast.USub: "-", ast.Not: "!", ast.Invert: "~",
@@ -47,7 +47,7 @@ class PythonSource(Source):
         if isinstance(node, ast.Name):
             return "name", node.id, []
         if isinstance(node, ast.Constant) and type(node.value) in (int, float):
-            return "number", f"{node.value}{'l' * isinstance(node.value, int)}", []
+            return "number", f"{node.value!r}{'l' * isinstance(node.value, int)}", []
         if isinstance(node, ast.BinOp) and operator:
             return "binary", operator, [node.left, node.right]
         if isinstance(node, ast.Compare) and operator and len(node.ops) == 1:
@@ -100,15 +100,21 @@ class PythonSource(Source):
         definition = self._definition(position)
         if definition is None:
             return Variable(None, None, False)
-        stores = [n for n in ast.walk(definition) if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Store)]
+        stores = [
+            n for n in ast.walk(definition) if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Store)
+        ]
         is_parameter = any(argument.arg == name for argument in definition.args.args)
         plain = [
             statement.value
             for statement in ast.walk(definition)
-            if isinstance(statement, ast.Assign) and statement.targets[0] in stores and self._span(statement)[1] <= position
+            if isinstance(statement, ast.Assign)
+            and statement.targets[0] in stores
+            and self._span(statement)[1] <= position
         ]
         value = self._node(max(plain, key=lambda node: node.lineno)) if plain else None
-        return Variable(Declared(name, "") if is_parameter else None, value, len(stores) > (bool(plain) and not is_parameter))
+        return Variable(
+            Declared(name, "") if is_parameter else None, value, len(stores) > (bool(plain) and not is_parameter)
+        )
 
     def guards(self, position: int) -> list[Guard]:
         line, found = self.line_of(position), []
@@ -117,7 +123,9 @@ class PythonSource(Source):
             if isinstance(outer, (ast.If, ast.While)) and line >= outer.body[0].lineno:
                 found.append(Guard(self._node(outer.test), in_body))
             for earlier in outer.body if in_body else ():
-                leaves = isinstance(earlier, ast.If) and isinstance(earlier.body[-1], (ast.Return, ast.Continue, ast.Break))
+                leaves = isinstance(earlier, ast.If) and isinstance(
+                    earlier.body[-1], (ast.Return, ast.Continue, ast.Break)
+                )
                 if leaves and earlier.end_lineno < line:
                     found.append(Guard(self._node(earlier.test), False))
         return found

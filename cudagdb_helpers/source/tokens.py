@@ -80,15 +80,17 @@ def expand(tokens: list[Token], macros: Macros, active: frozenset[str] = frozens
         token, last = tokens[at], at
         macro = None if token.text in active or spent > _MAX_EXPANSION * 10 else macros.get(token.text)
         arguments: dict[str, list[Token]] = {}
-        if macro and macro[0] is not None:
+        if macro and (names := macro[0]) is not None:
             last = partners.get(at + 1, at) if tokens[at + 1 : at + 2] and tokens[at + 1].text == "(" else at
             given = split(tokens[at + 2 : last]) if last > at + 2 else []
-            if last <= at or len(given) != len(macro[0]):
+            if last <= at or len(given) != len(names):
                 macro, last = None, at
             else:
-                arguments = {name: expand(part, macros, active) for name, part in zip(macro[0], given)}
+                arguments = {name: expand(part, macros, active) for name, part in zip(names, given)}
         if macro:
-            body = [new for text in macro[1] for new in arguments.get(text, [Token(text, token.start, tokens[last].end)])]
+            body = [
+                new for text in macro[1] for new in arguments.get(text, [Token(text, token.start, tokens[last].end)])
+            ]
             body = expand(body[:_MAX_EXPANSION], macros, active | {token.text})[:_MAX_EXPANSION]
             result += body
             spent += len(body) * (1 + 20 * bool(active))

@@ -27,7 +27,9 @@ class _UnpoolCupy:
 
 def _run_the_hidden_one() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
-    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", [p for p in sys.path if os.path.abspath(p) != here])
+    spec = importlib.machinery.PathFinder.find_spec(
+        "sitecustomize", [p for p in sys.path if os.path.abspath(p) != here]
+    )
     if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 

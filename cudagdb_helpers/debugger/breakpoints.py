@@ -1,0 +1,75 @@
+"""The gdb breakpoints for a fault, set in the one way that cuda-gdb honours.
+
+It refuses a condition on `blockIdx` before the module is loaded, so a pending breakpoint stands in until then.
+It calls a Python `stop` method for one lane only, but tries a condition string on every lane, so the test
+is a string, whose last term asks the plugin whether this pass is the faulting one.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+import struct
+from pathlib import Path
+from typing import Callable
+
+import gdb
+
+from ..errors import UnavailableError
+from ..names import identifier
+from ..source.files import file_name
+from ..target import Target
+from .calls import contained, execute, settings, silently
+
+HERE, PC = "_cudafault_here", "_cudafault_pc"
+_AT_ENTRY = 9
+_numbers = itertools.count(1)
+
+
+class SiteBreakpoint(gdb.Breakpoint):
+    def __init__(self, location: str, address: int, module: str, hit: Callable[[], bool]) -> None:
+        super().__init__(location)
+        self.address, self.module, self._hit = address, module, hit
+
+    def stop(self) -> bool:
+        return self._hit()
+
+
+def stand_in(target: Target) -> gdb.Breakpoint:
+    record, frame = target.record, target.record.frame
+    where = f"{file_name(frame.file)}_{frame.line}" if frame.file else identifier(frame.function)
+    words = ["fault_at", where, "block", *map(str, record.block or ()), "thread", *map(str, record.thread or ())]
+    words += [target.index[0], "is", str(target.index[1])] if target.index else []
+    with settings({"set breakpoint pending": "on"}):
+        execute("break " + re.sub(r"\W+", "_", "_".join(words), flags=re.ASCII))
+    return gdb.breakpoints()[-1]
+
+
+def _entry_point() -> int:
+    try:
+        return int(
+            dict(struct.iter_unpack("<QQ", Path(f"/proc/{gdb.selected_inferior().pid}/auxv").read_bytes()))[_AT_ENTRY]
+        )
+    except OSError:
+        raise UnavailableError("the program is not on this machine") from None
+
+
+def place(address: int, module: str, target: Target, hit: Callable[[], bool], loading: bool) -> SiteBreakpoint:
+    """Break at a device address. `loading`: this is the event for the module's arrival.
+
+    During that event cuda-gdb takes the address for the host's, and the breakpoint would never fire. So it is
+    made at the program's entry, through a variable. cuda-gdb re-reads all locations once the module is in.
+    """
+    variable = f"_cudafault_site{next(_numbers)}"
+    gdb.set_convenience_variable(variable, _entry_point() if loading else address)
+    breakpoint = silently(lambda: SiteBreakpoint(f"*${variable}", address, module, hit))
+    gdb.set_convenience_variable(variable, address)
+    points = (("blockIdx", target.record.block), ("threadIdx", target.record.thread))
+    terms = [f"{name}.{axis} == {value}" for name, point in points for axis, value in zip("xyz", point or ())]
+    # A condition is tried on lanes at any breakpoint. `$pc` won't do: parsed here, it is the host's register.
+    terms.append(f"${PC}() == {address:#x}")
+    asked = filter(None, (target.index and "{} == {}".format(*target.index), target.condition))
+    terms.append(f"${HERE}({', '.join(map(json.dumps, asked))})")  # the arguments are for `info breakpoints` to show
+    contained(lambda: setattr(breakpoint, "condition", " && ".join(terms)))
+    return breakpoint
