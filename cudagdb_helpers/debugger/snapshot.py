@@ -91,8 +91,8 @@ def take(memory: Memory, whole_warp: bool = True, raised: WarpSnapshot | None = 
         snapshot.code = modules.code_at(site)
     except UnavailableError as error:
         snapshot.no_code = str(error)
-    with contextlib.suppress(DebuggerError, AttributeError):  # gdb.cuda dates from 12.7
-        snapshot.shared_size = contained(lambda: gdb.cuda.get_focus_physical().warp.shared_memory_size)  # type: ignore[attr-defined]
+    with contextlib.suppress(DebuggerError):  # void in older versions, and 0 with older drivers
+        snapshot.shared_size = integer("$cuda_shared_memory_size") or None
     for lane in lanes if dump and not snapshot.instrumented else ():
         lane.state = EXITED if lane.state == ABSENT else lane.state
     return snapshot

@@ -78,6 +78,9 @@ class Tripwire:
         self.armed = True
         self._environment = contextlib.ExitStack()
         self.pools_off = bool(target and pools.were_off(target.record, program_path()))
+        # A host stop, such as ours at cudaFree, makes cuda-gdb lose a device breakpoint that is hit just then.
+        if variable("CUDA_LAUNCH_BLOCKING") is None:
+            self._environment.enter_context(environment({"CUDA_LAUNCH_BLOCKING": "1"}))
         if self.pools_off:
             self._environment.enter_context(environment(pools.environment(variable("PYTHONPATH"))))
         for objfile in gdb.objfiles() if gdb.selected_inferior().pid else ():

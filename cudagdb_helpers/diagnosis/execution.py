@@ -15,7 +15,7 @@ from .measure import Reading, Site
 from .snapshot import Memory
 
 STACK_TOP = 0xFFFDC0
-_SHARED_RESERVED, _SHARED_ROUNDING = 0x400, 128
+_SHARED_RESERVED, SHARED_ROUNDING = 0x400, 128
 _PAGE = 2 << 20
 _STABLE_BITS = 256  # allocations are aligned to this, so an address modulo it is the same in every run
 
@@ -78,7 +78,7 @@ def decide(site: Site, reading: Reading, record: Record) -> Decision:
         return Decision(bool(address % (reading.size or 1)))
     verdict, offset = judge(site, reading), address & WINDOW_MASK
     if record.space == "shared":
-        roomy = _SHARED_RESERVED <= offset <= (site.snapshot.shared_size or 0) - _SHARED_ROUNDING
+        roomy = _SHARED_RESERVED <= offset <= (site.snapshot.shared_size or 0) - SHARED_ROUNDING
         return Decision(offset == reported & WINDOW_MASK and (verdict.is_bad or not roomy))
     if record.space == "local":
         bottom = reading.lane.register("R1")

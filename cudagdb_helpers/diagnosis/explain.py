@@ -14,6 +14,7 @@ from ..source.files import Sources
 from ..source.tree import Node
 from . import lanes, origin, wording
 from .cause import BAD_POINTERS, Verdict, judge
+from .execution import SHARED_ROUNDING
 from .measure import Reading, Site
 from .pattern import count
 from .snapshot import WarpSnapshot
@@ -35,7 +36,9 @@ def examine(snapshot: WarpSnapshot, sources: Sources, fault: Fault | None) -> Fi
     sample = fault.samples.get((lane.block, lane.thread)) if fault else None
     site.choose(lane, record.access, sample.address if sample else None)
     reading = site.read(lane)
-    if fault and not snapshot.memory.complete:
+    if fault and (record.space, record.problem) == ("shared", "out of bounds"):
+        _tighten_shared_size(snapshot, fault)
+    elif fault and not snapshot.memory.complete:
         _carry_over(site, reading, fault)
     known_bad = record.kind == "memcheck" and (sample is not None or snapshot.instrumented)
     if fault and record.kind not in ("memcheck", "cuda-gdb-exception"):
@@ -72,16 +75,16 @@ def _first_fault(finding: Finding) -> Finding:
     return finding
 
 
+def _tighten_shared_size(snapshot: WarpSnapshot, fault: Fault) -> None:
+    """The hardware's figure is rounded up; memcheck's first complaint within that margin marks the true end."""
+    total = snapshot.shared_size or 0
+    within = [s.address for s in fault.samples.values() if s.address and 0 < total - s.address < SHARED_ROUNDING]
+    snapshot.shared_size = min(within, default=snapshot.shared_size)
+
+
 def _carry_over(site: Site, reading: Reading, fault: Fault) -> None:
     """Place the report's allocation in this run: addresses change between runs, distances don't."""
     snapshot, memory = site.snapshot, site.snapshot.memory
-    if fault.first.space == "shared" and snapshot.shared_size:  # the hardware's figure is rounded up
-        beyond = [s.address for s in fault.samples.values() if s.address and 0 < snapshot.shared_size - s.address < 128]
-        snapshot.shared_size = (
-            min(beyond, default=snapshot.shared_size)
-            if fault.first.problem == "out of bounds"
-            else snapshot.shared_size
-        )
     for lane in (reading.lane, *snapshot.lanes):
         sample = fault.samples.get((lane.block, lane.thread))
         if sample and sample.allocation and sample.address is not None and lanes.at_site(snapshot, lane):
