@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import re
+from functools import lru_cache
 
 _LIBRARY_FUNCTION = re.compile(
     r"(?:thrust|cub|cuda|std|cooperative_groups|nvcuda|__gnu_cxx)::|__(?!main__|nv_dl_|nv_hdl_)[a-z]\w*$"
@@ -18,18 +20,17 @@ _OPERATOR = re.compile(r"operator ?(?:\(\)|\[\]|[-+*/<>=!&|^%]+)")
 
 
 def _outside_brackets(name: str) -> str:
-    kept: list[str] = []
-    depth = 0
+    """The name without what is in brackets. A NUL marks where each parameter list was."""
+    kept, depth = "", 0
     for character in name:
-        if character in "<[(":
-            if character == "(" and not depth and not "".join(kept[-1:]).endswith(":"):
-                kept.append("\0")
+        if character in "<[({":
+            kept += "\0" * (character == "(" and not depth)
             depth += 1
-        elif character in ">])":
+        elif character in ">])}":
             depth = max(0, depth - 1)
         elif not depth:
-            kept.append(character)
-    return "".join(kept)
+            kept += character
+    return kept
 
 
 def _demangled_path(name: str) -> str:
@@ -45,17 +46,44 @@ def _demangled_path(name: str) -> str:
     return "::".join(parts) or name
 
 
+@lru_cache(maxsize=8192)
+def demangle(name: str) -> str:
+    """By the C++ runtime. A name that it can't read comes back as it is."""
+    name = name.rsplit("$", 1)[-1] if name.startswith("$") else name  # a callee in its kernel's section
+    try:
+        convert, free = _runtime()["__cxa_demangle"], _runtime()["free"]
+    except (OSError, AttributeError):
+        return name
+    convert.restype = ctypes.c_void_p
+    text = convert(name.encode(errors="replace"), None, None, None) if name.startswith("_Z") else None
+    if text:
+        name = ctypes.string_at(text).decode(errors="replace")
+        free(ctypes.c_void_p(text))
+    return name
+
+
+@lru_cache(maxsize=1)
+def _runtime() -> ctypes.CDLL:
+    return ctypes.CDLL("libstdc++.so.6")
+
+
 def short_name(name: str | None) -> str:
     """`void ns::f<T, 4>(T *)` is `ns::f`."""
     if not name:
         return "an unknown function"
-    name = name.rsplit("$", 1)[-1] if name.startswith("$") else name  # a callee in its kernel's section
+    name = name.rsplit("$", 1)[-1] if name.startswith("$") else name
     name = _TRANSLATION_UNIT.sub("", _demangled_path(name) if name.startswith("_Z") else name)
-    operator = _OPERATOR.search(name)
-    words = _outside_brackets(_OPERATOR.sub("operator", name)).split("\0")[0].split()
-    short = words[-1].lstrip("*&") if words else name
-    short = short.replace("operator", operator[0]) if operator and short.endswith("operator") else short
-    return re.sub(r"^__main__::|(?<=::)(?:THRUST|CUB)_\w+_NS::", "", short)[:200]
+    operators = _OPERATOR.findall(name)
+    head, is_operator, _ = (
+        _outside_brackets(_OPERATOR.sub("\x01", name[:4096])).rpartition("\x01") if operators else ("", "", "")
+    )
+    if is_operator:  # also a lambda's, whose scope has a parameter list and no name
+        scopes = re.sub(r"\0(?: const)?", "", head).replace("::::", "::lambda::").split()
+        short = "".join(scopes[-1:]) * head.endswith(":") + operators[-1].replace(" ", "")
+    else:
+        short = "".join(_outside_brackets(name[:4096]).split("\0")[0].split()[-1:]).lstrip("*&") or name
+    scopes = re.sub(r"^__main__::|(?<=::)(?:THRUST|CUB)_\w+::", "", short).split("::")
+    return "::".join(scopes if len(scopes) <= 3 else [scopes[0], "...", *scopes[-2:]])[:200]
 
 
 def identifier(name: str | None) -> str:
@@ -63,5 +91,15 @@ def identifier(name: str | None) -> str:
     return short_name(name).rsplit("::", 1)[-1]
 
 
+def stem(name: str | None) -> str:
+    """A part of the name that its mangled form spells out, which an operator's own name is not."""
+    parts = short_name(name).split("::")
+    return next((part for part in reversed(parts) if part.isidentifier() and part != "lambda"), parts[-1])
+
+
 def is_library(function: str | None, file: str | None) -> bool:
-    return bool(file and _LIBRARY_PATH.search(file) or function and _LIBRARY_FUNCTION.match(short_name(function)))
+    if file and _LIBRARY_PATH.search(file):
+        return True
+    return bool(
+        function and not (file or "").endswith((".cu", ".py")) and _LIBRARY_FUNCTION.match(short_name(function))
+    )

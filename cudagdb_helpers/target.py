@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Callable, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
-from .names import identifier
+from .names import demangle, identifier, stem
 from .reports.model import Fault, Frame, Record
 from .sass import binutils
 from .sass.cubin import Cubin, Function
@@ -47,20 +47,20 @@ class Target:
 
     def needles(self) -> list[bytes]:
         """A module or library that holds the site holds one of these."""
-        names = [identifier(frame.function) for frame in self.record.frames if frame.function]
+        names = [stem(frame.function) for frame in self.record.frames if frame.function]
         spelled = [form for name in names for form in (f"{len(name)}{name}", f"\0{name}\0")]
         return [needle.encode() for needle in spelled or [file_name(self.record.frame.file or "\0\0")]]
 
-    def locate(self, cubin: Cubin, demangle: Callable[[str], str]) -> Location:
+    def locate(self, cubin: Cubin) -> Location:
         """The reported instruction if this build has it; otherwise the like accesses on its line."""
         frame = self.record.frame
-        named = [function for caller in self.record.frames for function in _called(cubin, caller, demangle)]
+        named = [function for caller in self.record.frames for function in _called(cubin, caller)]
         if frame.offset is not None:
             for function in named:
                 exact = [
                     (f.section, f.start + frame.offset)
                     for f in named
-                    if identifier(f.name) == identifier(function.name)
+                    if identifier(demangle(f.name)) == identifier(demangle(function.name))
                 ]
                 if exact := [site for site in dict.fromkeys(exact) if self._is_reported(cubin, *site)]:
                     return Location(exact)
@@ -128,14 +128,14 @@ def _words(name: str) -> Counter[str]:
     return Counter(word for word in re.findall(r"\w+|\*", name) if word not in _NOISE)
 
 
-def _called(cubin: Cubin, frame: Frame, demangle: Callable[[str], str]) -> list[Function]:
+def _called(cubin: Cubin, frame: Frame) -> list[Function]:
     """The functions that a frame may name. Of a template's instances and overloads, the likest."""
     if not frame.function:
         return []
-    name = identifier(frame.function)
+    name, spelled = identifier(frame.function), stem(frame.function)
     same = [f for f in cubin.functions if f.name == frame.function]
     same = same or [
-        f for f in cubin.functions if name in f.name and name in (identifier(f.name), identifier(demangle(f.name)))
+        f for f in cubin.functions if spelled in f.name and name in (identifier(f.name), identifier(demangle(f.name)))
     ]
     if len(same) < 2:
         return same

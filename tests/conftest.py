@@ -9,9 +9,7 @@ import pytest
 from support import BUILDS, CORES, run
 
 from cudagdb_helpers.host import tools
-from cudagdb_helpers.sass.binutils import find_tool
-
-os.environ["PATH"] = tools.search_path()
+from cudagdb_helpers.sass.binutils import cache_folder, find_tool
 
 
 @functools.cache
@@ -33,7 +31,7 @@ def required(found, what):
 
 
 def fetched(folder, name):
-    path = tools.cache_folder() / folder / "bin" / name
+    path = cache_folder() / folder / "bin" / name
     return required(path.exists() and path, f"{folder}/bin/{name}")
 
 

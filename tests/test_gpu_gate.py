@@ -81,9 +81,9 @@ def test_ptx_only_falls_back_to_the_host_and_says_so(build):
 
 def test_the_host_condition_reports_progress(build, tmp_path, capsys):
     log = tmp_path / "report.log"
-    log.write_text(log_for("off_by_one.debug").read_text().replace("block (3,", "block (3299,"))
-    result = as_json("run", "--no-gate", "--report", log, "--", build(FAULTS / "off_by_one.cu"), 3300)
-    assert result["faults"][0]["block"] == [3299, 0, 0]
+    log.write_text(log_for("off_by_one.debug").read_text().replace("block (3,", "block (1999,"))
+    result = as_json("run", "--no-gate", "--report", log, "--", build(FAULTS / "off_by_one.cu"), 2000)
+    assert result["faults"][0]["block"] == [1999, 0, 0]
     assert "s to go" in capsys.readouterr().out
 
 

@@ -164,7 +164,7 @@ def test_a_step_through_the_gate_shows_only_the_users_code(debugger, build):
     trace, stepped = in_gdb(
         debugger, *commands, program=[build(ROOT / "benchmarks" / "haystack.cu"), 2, 9, 1, 5]
     ).results
-    assert {step["location"].rsplit(":", 1)[1] for step in trace["steps"]} == {"10", "13"}
+    assert {step["location"].rsplit(":", 1)[1] for step in trace["steps"]} == {"10", "11", "13"}
     assert stepped["warp"]["location"].endswith(":13")
     assert "not confirmed" in stepped["messages"][0]
 

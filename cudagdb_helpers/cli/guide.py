@@ -25,6 +25,7 @@ from ..host.scripts import OPENS_BLOCK
 from ..host.search import Lead
 from ..render import text
 from ..results import EXIT_STATUS, Json, Result
+from ..sass.binutils import cache_folder
 from . import screens
 
 _OWN_COMMANDS = ("watch", "unwatch", "again", "output", "save", "quit", "help")
@@ -51,9 +52,9 @@ class _Completer(Completer):
 
 def _history() -> History:
     with contextlib.suppress(OSError):
-        tools.cache_folder().mkdir(parents=True, exist_ok=True)
-        (tools.cache_folder() / "history").touch(mode=0o600)
-        return FileHistory(tools.cache_folder() / "history")
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        (cache_folder() / "history").touch(mode=0o600)
+        return FileHistory(cache_folder() / "history")
     return InMemoryHistory()
 
 

@@ -20,6 +20,7 @@ from ..host import tools
 from ..host.options import Options
 from ..render import text
 from ..results import BAD_INPUT, EXIT_STATUS, Result
+from ..sass.binutils import find_tool
 from . import parser
 
 _INTERRUPTED = 130
@@ -150,7 +151,7 @@ def _setup(arguments: argparse.Namespace) -> int:
     if arguments.version and not re.fullmatch(r"\d+\.\d+", arguments.version):
         raise InputError("--version takes a version such as 13.2")
     path = None if arguments.version else tools.debugger_with_python(arguments.cuda_gdb)
-    if path and shutil.which("nvdisasm", path=os.pathsep.join((os.path.dirname(path), tools.search_path()))):
+    if path and (find_tool("nvdisasm") or shutil.which("nvdisasm", path=os.path.dirname(path))):
         progress("A cuda-gdb with Python is already here.")
     else:
         path = install.fetch_debugger(arguments.version or install.DEFAULT_VERSION, progress)

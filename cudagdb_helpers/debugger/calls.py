@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-from functools import lru_cache
 from typing import Callable, Iterator, TypeVar
 
 import gdb
@@ -58,6 +57,7 @@ def contained(action: Callable[[], T]) -> T:
 
 
 def execute(command: str) -> str:
+    """In a hook or a condition this must not fail: gdb would stop waiting for the program, which then looks stuck."""
     return contained(lambda: gdb.execute(command, to_string=True) or "")
 
 
@@ -125,15 +125,6 @@ def environment(wanted: dict[str, str]) -> Iterator[None]:
 def progress(message: str) -> None:
     """Straight to stderr, so that it shows while a command's output is being captured."""
     os.write(2, f"{PROGRESS}{plain(message)}\n".encode(errors="replace"))
-
-
-@lru_cache(maxsize=8192)
-def demangle(name: str) -> str:
-    name = name.rsplit("$", 1)[-1] if name.startswith("$") else name
-    if name.startswith("_Z") and name.isidentifier():
-        with contextlib.suppress(DebuggerError):
-            return execute(f"demangle -l c++ -- {name}").strip()
-    return name
 
 
 def program_path() -> str:

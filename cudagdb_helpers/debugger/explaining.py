@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+from typing import Iterator
 
 from .. import results
 from ..diagnosis import from_report, lanes, pattern
@@ -45,6 +46,15 @@ def fault_at(taken: WarpSnapshot) -> Fault | None:
     return next((f for f in fitting if not access or f.first.access in (None, access.direction)), None)
 
 
+def _named_threads(fault: Fault) -> Iterator[tuple[Coords, Coords]]:
+    """The report's first thread; then, since listing the warps is slow, those in blocks that are on the GPU."""
+    named = iter(fault.samples)
+    yield from itertools.islice(named, 1)
+    with contextlib.suppress(DebuggerError):
+        resident = {row.block for row in focus.warps()}
+        yield from (who for who in named if who[0] in resident)
+
+
 def _find_guilty_warp() -> tuple[WarpSnapshot, Fault | None]:
     """Move to a thread that the report names, if one is at its site; otherwise stay."""
     start = focus.require()
@@ -53,11 +63,7 @@ def _find_guilty_warp() -> tuple[WarpSnapshot, Fault | None]:
         first = snapshot.take(session.memory())
         fault = fault_at(first) if first.exception else fault
     if fault and fault.first.kind != "cuda-gdb-exception" and not (is_live() and session.at_tripwire()):
-        resident = set()
-        with contextlib.suppress(DebuggerError):
-            resident = {row.block for row in focus.warps()}
-        named = (who for who in fault.samples if not resident or who[0] in resident)
-        for block, thread in itertools.islice(named, _THREADS_TRIED):
+        for block, thread in itertools.islice(_named_threads(fault), _THREADS_TRIED):
             with contextlib.suppress(UnavailableError):
                 focus.to_thread(block, thread)
                 taken = snapshot.take(session.memory(), raised=first if first and first.exception else None)

@@ -19,7 +19,7 @@ from ..sass import elf, fatbin, gate
 from ..sass.cubin import Cubin
 from ..target import Target
 from . import driver, modules
-from .calls import demangle, execute
+from .calls import contained, execute
 from .driver import Call, Handler
 
 _FROM_MEMORY = ("cuLibraryLoadData", "cuModuleLoadData", "cuModuleLoadDataEx", "cuModuleLoadFatBinary")
@@ -36,9 +36,8 @@ def _file_holds(path: str, needles: tuple[bytes, ...], modified: float) -> bool:
 
 def write_table(address: int, table: bytes) -> None:
     words = struct.unpack(f"<{len(table) // 8}Q", table)
-    execute(
-        f"set var *(@global unsigned long (*)[{len(words)}]){address} = {{{','.join(f'{word}UL' for word in words)}}}"
-    )
+    listed = ",".join(f"{word}UL" for word in words)
+    contained(lambda: gdb.parse_and_eval(f"*(@global unsigned long (*)[{len(words)}]){address} = {{{listed}}}"))
 
 
 class Gating:
@@ -59,15 +58,17 @@ class Gating:
         started = time.monotonic()
         try:
             replacement = (self._from_file if call.name in _FROM_FILE else self._from_memory)(call.arguments[1])
-        except (UnavailableError, OSError, struct.error) as error:
+        except UnavailableError as error:
             self.refusal, replacement = str(error), None
+        except (OSError, struct.error, LookupError, ValueError) as error:
+            self.refusal, replacement = f"the module could not be read ({error})", None
         if replacement:
             call.set_argument(1, replacement)
         else:
             self._wasted += time.monotonic() - started
 
     def _from_file(self, name: int) -> int | None:
-        path = execute(f'printf "%s", (char *){name}')
+        path = contained(lambda: gdb.parse_and_eval(f"(char *){name}").string("utf-8", "surrogateescape"))
         gated = self._gated(Path(f"/proc/{gdb.selected_inferior().pid}/cwd", path).read_bytes())
         if gated is None:
             return None
@@ -117,7 +118,7 @@ class Gating:
         if not any(needle in image for needle in self._needles):
             return None
         cubin, record = Cubin(image), self._target.record
-        sites, warning = self._target.locate(cubin, demangle)
+        sites, warning = self._target.locate(cubin)
         if not sites or record.block is None or record.thread is None:
             return None
         gated = gate.add_gates(cubin, sites, gate.Watch(record.block, record.thread, key_mask(record), record.space))

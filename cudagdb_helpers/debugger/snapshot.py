@@ -9,13 +9,14 @@ from typing import Iterator
 
 import gdb
 
-from ..diagnosis.execution import STACK_TOP
+from ..diagnosis.cause import STACK_TOP
 from ..diagnosis.snapshot import ABSENT, ACTIVE, DIVERGED, EXITED, UNREADABLE, Memory, StackFrame, WarpSnapshot
 from ..errors import UnavailableError
+from ..names import demangle
 from ..reports.model import Coords
 from ..sass.instruction import SIZE
 from . import focus, modules
-from .calls import DebuggerError, contained, demangle, execute, integer, is_dump
+from .calls import DebuggerError, contained, execute, integer, is_dump
 from .lanes import GdbLane, Warp
 
 _LANE_ROW = re.compile(r"[* ] *(\d+) +(\w+) +(0x[0-9a-f]+) +\((\d+),(\d+),(\d+)\) *(.*)")

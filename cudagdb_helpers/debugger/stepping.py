@@ -29,13 +29,20 @@ class _Stepper:
             raise FaultError("A dump can't be stepped; `warp indices` and `warp print` read it.")
         self.chosen, self.force = focus.require(), force
         self.messages: list[str] = []
-        self.moved, self.gone = 0, False
+        self.moved, self.gone, self.fatal = 0, False, False
 
     def step(self, command: str) -> bool:
         """One step. False if there should be no more."""
         if not self._is_safe():
             return False
         self.moved += 1
+        if self.fatal:
+            # cuda-gdb 13.0 aborts on an exception in the middle of a step, so the warp is let go instead.
+            with session.breakpoints_off():
+                self._move("continue")
+            if not getattr(session.last_stop, "stop_signal", "").startswith("CUDA_EXCEPTION"):
+                self.messages.append("cuda-gdb did not report the exception; `fault run` starts again.")
+            return False
         if not self._move(command):
             return False
         for _ in range(_MAX_CATCH_UP):  # a step that ends inside the gate goes on to the user's code
@@ -78,8 +85,8 @@ class _Stepper:
         here = (gdb.selected_inferior().pid, self.chosen, taken.pc)
         if danger is None:
             return True
-        what, fatal = danger
-        if fatal and not self.force and session.warned_at != here:
+        what, self.fatal = danger
+        if self.fatal and not self.force and session.warned_at != here:
             session.warned_at = here
             self.messages.append(
                 f"Warning: {what}. Stepping over it will kill the CUDA context, so the warp was not moved."

@@ -24,7 +24,7 @@ from ..source.files import Sources
 from ..target import Target
 from . import allocations, focus, modules, snapshot
 from .breakpoints import SiteBreakpoint, place, stand_in
-from .calls import DebuggerError, demangle, environment, integer, program_path, progress, variable
+from .calls import DebuggerError, environment, integer, program_path, progress, variable
 from .driver import Hooks
 from .gating import Gating, write_table
 
@@ -161,9 +161,7 @@ class Tripwire:
         if ungated and ungated.record is not target.record:
             self.note("The loaded module is gated for another fault; this one takes effect from the next `fault run`.")
             return []
-        sites, warning = (
-            (ungated.sites, run.gating and run.gating.warning) if ungated else target.locate(cubin, demangle)
-        )
+        sites, warning = (ungated.sites, run.gating and run.gating.warning) if ungated else target.locate(cubin)
         if warning:
             self.note(warning, "other-build")
         if sites and run.gating and not ungated:
@@ -212,7 +210,7 @@ class Tripwire:
         width, height = integer("gridDim.x"), integer("gridDim.y")
         reached, wanted = (x + width * (y + height * z) for x, y, z in (at.block, target.record.block))
         since, first = run.first_stop = run.first_stop or (now, reached)
-        if now - run.last_progress >= _PROGRESS_SECONDS and now > since:
+        if now - run.last_progress >= _PROGRESS_SECONDS and now > since and (reached != wanted or run.passes):
             run.last_progress = now
             left = (
                 f"; about {math.ceil((now - since) * (wanted - reached) / (reached - first)):,} s to go"

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..reports.model import Allocation
+from ..sass.instruction import WINDOW_MASK
 from .measure import Reading, Site
 from .snapshot import ABSENT
 
 NULL_PAGE = 1 << 16
+STACK_TOP = 0xFFFDC0
 _MAX_SHARED = 256 << 10
 _NEAR = 1 << 40  # device memory is mapped within about a terabyte of itself
 BAD_POINTERS = ("null-pointer", "host-pointer", "stale-pointer")
@@ -51,6 +53,9 @@ def _by_index(reading: Reading, length: int) -> str | None:
 
 
 def _in_window(site: Site, reading: Reading) -> Verdict:
+    if reading.space == "local" and reading.index is None and reading.address is not None:
+        on_stack = reading.lane.register("R1") <= reading.address & WINDOW_MASK < STACK_TOP
+        return Verdict("local-overrun" if site.snapshot.instrumented or not on_stack else "unknown", reading.length)
     if reading.length is not None:
         cause = _by_index(reading, reading.length)
         is_local = reading.space == "local" and cause not in (None, "unknown")

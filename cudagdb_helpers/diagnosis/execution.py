@@ -10,11 +10,10 @@ from typing import Iterable, NamedTuple
 from ..reports.model import Allocation, Record
 from ..sass.gate import FULL_MASK
 from ..sass.instruction import WINDOW_MASK
-from .cause import judge
+from .cause import STACK_TOP, judge
 from .measure import Reading, Site
 from .snapshot import Memory
 
-STACK_TOP = 0xFFFDC0
 _SHARED_RESERVED, SHARED_ROUNDING = 0x400, 128
 _PAGE = 2 << 20
 _STABLE_BITS = 256  # allocations are aligned to this, so an address modulo it is the same in every run

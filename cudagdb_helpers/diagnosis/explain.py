@@ -20,6 +20,7 @@ from .pattern import count
 from .snapshot import WarpSnapshot
 
 _ALIGNMENT = 256
+_NOUNS = ("char", "short", "int", "long", "float", "double", "bool")
 
 
 class Finding(NamedTuple):
@@ -264,11 +265,11 @@ def _label(finding: Finding, diagnosis: Diagnosis, cause: str) -> None:
         diagnosis["label"] = element
         if cause not in ("uninitialized", "race"):
             diagnosis["details"].append(
-                "The length is unavailable, because a dump records no allocations; give a memcheck log with it."
+                "The length is unavailable, because no log or live run shows this pointer's allocation."
             )
     else:
-        plural = reading.item_name.isidentifier() and reading.item_name.islower() and reading.item_name[-1].isalpha()
-        held = f"{length} {reading.item_name if plural and '_' not in reading.item_name else 'element'}{'s' * (length != 1)}"
+        noun = reading.item_name if reading.item_name in _NOUNS else "element"
+        held = f"{length} {noun}{'s' * (length != 1)}"
         diagnosis["label"] = (
             f"{element}, {'but' if verdict.is_bad else 'and'} {name} holds {held}"
             + f" (0..{length - 1})" * (length > 0)

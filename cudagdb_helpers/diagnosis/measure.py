@@ -181,6 +181,8 @@ class Site:
             reading.base, reading.space = base.integer(), base.space or reading.space
         elif declared and "__shared__" in declared.type:
             reading.space = "shared"
+        if base is None and array.kind == "index" and self._from_declaration(reading, access):
+            return
         if array.kind == "name" and (shape := _numba_shape(scope, array)):
             self._from_numba(reading, shape)
             return
@@ -193,6 +195,33 @@ class Site:
             reading.index = index.integer()
         if reading.root is None and base and not base.space:
             reading.root = Root(_derived_from(scope, array), None)
+
+    def _from_declaration(self, reading: Reading, access: SourceAccess) -> bool:
+        """An array of several dimensions with no debug information: its declaration has the lengths."""
+        scope, steps = reading.scope, [(access.base, access.subscript)]
+        while steps[0][0].kind == "index":
+            steps.insert(0, (steps[0][0].children[0], steps[0][0].children[1]))
+        declared = scope.variable(steps[0][0]).declared if steps[0][0].kind == "name" else None
+        if declared is None or len(declared.dimensions) != len(steps):
+            return False
+        whole = type = scope.type_of(declared)
+        for array, subscript in steps:
+            assert type.item
+            index = scope.attempt(subscript) if subscript else None
+            if index and type.length and not 0 <= index.integer() < type.length:
+                reading.array, reading.subscript, reading.index, reading.length = (
+                    array,
+                    subscript,
+                    index.integer(),
+                    type.length,
+                )
+                reading.item_size, reading.item_name = type.item.size, type.item.name
+                return True
+            type = type.item
+        reading.array, reading.subscript, reading.item_size, reading.item_name = steps[0][0], None, type.size, type.name
+        reading.length = whole.size // type.size if whole.size and type.size else None
+        reading.inferred.append(f"With no variables, {declared.name} is counted as one flat array.")
+        return True
 
     def _from_numba(self, reading: Reading, shape: list[int]) -> None:
         assert reading.subscript
@@ -216,6 +245,8 @@ class Site:
         if recovery and self.instruction and self.access:
             if reading.base is None and reading.space == "shared":
                 reading.base = recovery.window_start(self.instruction, self.access)
+            if reading.base is None and reading.space == "local":
+                reading.base = self._only_local(reading)
             if not reading.item_size and reading.base is not None:
                 scale = recovery.scale(self.instruction, self.access)
                 reading.item_size = scale if scale and scale <= max(self.access.size, 8) else self.access.size
@@ -224,6 +255,13 @@ class Site:
                 )
         if reading.index is None and None not in (reading.address, reading.base) and reading.item_size:
             reading.index = reading.same(reading.address or 0, reading.base or 0) // reading.item_size
+
+    def _only_local(self, reading: Reading) -> int | None:
+        """An array that fills the kernel's whole stack frame starts at the stack pointer."""
+        code, kernel = self.snapshot.code, self.snapshot.kernel
+        size = (reading.length or 0) * (reading.item_size or 0)
+        fills_frame = code and kernel and size and 0 <= code.cubin.stack_size(kernel) - size < 8
+        return reading.lane.register("R1") if fills_frame else None
 
     def _subscripts_root(self, reading: Reading) -> bool:
         """Whether the source subscripts the root pointer itself, not one that was offset from it."""

@@ -59,7 +59,7 @@ def derivation(site: Site, reading: Reading) -> list[str]:
         and scope.source
     ):
         if subscript.kind == "index":
-            lines += _loaded(scope, "The index", subscript, reading.index)
+            lines += _loaded(scope, scope.show(subscript), subscript, reading.index)
         elif (filled := filled_in(scope, subscript)) and _agrees(scope, subscript, reading.index):
             lines.append(_equation(scope.show(subscript), filled, str(reading.index)))
     if subscript:

@@ -156,13 +156,7 @@ class Scope:
 
     def _convert(self, value: Value, to: Type) -> Value:
         if to.kind == POINTER:
-            known = (
-                value.points
-                and not (to.item and to.item.size)
-                and to.item
-                and to.item.name == (value.type.item or to).name
-            )
-            return value if known else values.Pointer(to, value.integer(), self._raw, value.space)
+            return values.Pointer(to, value.integer(), self._raw, value.space)
         if to.kind == INT:
             return Value(INT64 if self.wide else to, value.integer())
         if to.kind == FLOAT and to.size == 4 and abs(value.number()) < 3e38:
@@ -199,16 +193,20 @@ class Scope:
         if changes or not self.source or self.source.changed:
             raise UnavailableError(f"{node.label} changes as the kernel runs")
         if definition:
-            value = self._evaluate(definition)
-            return self._convert(value, self.type_of(declared)) if declared and not declared.dimensions else value
+            return self._as_declared(self._evaluate(definition), declared)
         if declared and (passed := self.argument(node.label)):
-            return self._convert(passed[0].evaluate(passed[1]), self.type_of(declared))
+            return self._as_declared(passed[0].evaluate(passed[1]), declared)
         for parameter, address, size in self.kernel_parameters():
             if parameter.name == node.label:
                 return values.Stored(
                     self._parameter_type(parameter, address, size), address, self._raw, self._read_parameter
                 )
         raise UnavailableError(f"{node.label} has no definition in sight")
+
+    def _as_declared(self, value: Value, declared: Declared | None) -> Value:
+        """A type that isn't known here, such as a template's `T *`, leaves the value as it came."""
+        type = self.type_of(declared) if declared and not declared.dimensions else None
+        return self._convert(value, type) if type and (type.item or type).size else value
 
     def argument(self, name: str) -> tuple[Scope, Node] | None:
         """What the caller passed for a parameter, if its line holds just one call that it could be."""

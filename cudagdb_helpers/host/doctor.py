@@ -7,7 +7,6 @@ import ctypes
 import dataclasses
 import json
 import os
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -61,7 +60,7 @@ def checks(program: Sequence[str], options: Options) -> Iterator[Check]:
         "Install the CUDA toolkit. Without it, only hardware exceptions are caught.",
     )
     for name in ("nvdisasm", "cuobjdump"):
-        path = binutils.find_tool(name) or shutil.which(name, path=tools.search_path())
+        path = binutils.find_tool(name)
         yield Check(name, bool(path), path or "not found", "cudafault setup")
     yield _back_end()
     yield _ptrace()
@@ -130,7 +129,6 @@ def _build(program: str) -> Check:
             "compiles its kernels as it runs. Triton has lines; give CuPy options=('-lineinfo',) and Numba debug=True, opt=False",
         )
     try:
-        os.environ["PATH"] = tools.search_path()
         builds = {cubin.build for cubin in map(Cubin, binutils.extract_cubins(Path(program))) if cubin.functions}
     except FaultError:
         builds = set()

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import mmap
 import shutil
 import struct
+import tempfile
 from pathlib import Path
 
-from ..errors import FaultError, InputError
+from ..errors import FaultError, InputError, UnavailableError
 from ..reports.decoding import unpacked
-from ..sass import elf
+from ..sass import binutils, elf
+from ..sass.cubin import Cubin
+from . import mi
 from .evidence import RESERVE
-from .mi import Debugger
+from .options import Options
 
 MAX_DUMP_BYTES = 256 << 30
 _CORE = 4
+_LOADED_MODULE, _LANE_TABLE = 0x80000007, 0x8000000F
+_MODULES_TRIED = 4
 _CHUNK = 8 << 20
 
 
@@ -25,7 +32,7 @@ def is_dump(path: str) -> bool:
 
 def prepare(path: str, folder: Path) -> Path:
     """The dump as a plain file in `folder`, under a name that is safe in a gdb command."""
-    plain = folder / f"{len(list(folder.iterdir()))}.core"
+    plain = folder / "dump.core"
     with unpacked(path) as source:
         header = source.read(elf.HEADER_SIZE)
         if len(header) == elf.HEADER_SIZE and struct.unpack_from("<HH", header, 16) != (_CORE, elf.EM_CUDA):
@@ -60,7 +67,35 @@ def prepare(path: str, folder: Path) -> Path:
     return plain
 
 
-def open_dump(debugger: Debugger, path: str) -> None:
-    reply = debugger.console(f"target cudacore {prepare(path, Path(debugger.scratch.name))}")
-    if reply.error:
-        raise FaultError(f"cuda-gdb could not open {path}: {' '.join(reply.error.split())}")
+def code_in_use(dump: Path) -> tuple[bytes, int] | None:
+    """The code section that the dump's first lane is in, and its architecture."""
+    with dump.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        sections = elf.section_table(lambda at, count: data[at : at + count])
+        lanes = next((one for one in sections if one.kind == _LANE_TABLE and one.size), None)
+        pc = int.from_bytes(data[lanes.offset : lanes.offset + 8], "little") if lanes else 0
+        for module in [one for one in reversed(sections) if one.kind == _LOADED_MODULE and pc][:_MODULES_TRIED]:
+            with contextlib.suppress(UnavailableError, LookupError, struct.error):
+                cubin = Cubin(data[module.offset : module.offset + module.size])
+                if (section := cubin.section_at(pc)) is not None:
+                    return cubin.elf.data(section), cubin.architecture
+    return None
+
+
+def open_dump(path: str, options: Options) -> mi.Debugger:
+    with contextlib.ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cudafault-")))
+        dump = prepare(path, folder)
+        if (code := code_in_use(dump)) and (early := binutils.start_disassembly(*code, folder)):
+            cleanup.enter_context(early)
+            cleanup.callback(early.kill)
+        debugger = mi.connect(
+            options.cuda_gdb, options.timeout, options.progress, environment={binutils.LISTINGS: str(folder)}
+        )
+        debugger.cleanup.enter_context(cleanup.pop_all())
+    try:
+        if error := debugger.console(f"target cudacore {dump}").error:
+            raise FaultError(f"cuda-gdb could not open {path}: {' '.join(error.split())}")
+    except BaseException:
+        debugger.close()
+        raise
+    return debugger

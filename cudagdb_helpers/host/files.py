@@ -43,9 +43,8 @@ def configure(debugger: mi.Debugger, logs: Sequence[str], options: Options, numb
 
 def open_dump(dump: str, logs: Sequence[str], options: Options, number: int) -> tuple[mi.Debugger, Result]:
     """A debugger with the focus on the dump's guilty thread, and the explanation."""
-    debugger = mi.connect(options.cuda_gdb, options.timeout, options.progress)
+    debugger = dumps.open_dump(dump, options)
     try:
-        dumps.open_dump(debugger, dump)
         configure(debugger, logs, options, number)
         return debugger, cast("Result", debugger.require("fault run").result)
     except BaseException:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..errors import FaultError
+from ..sass.binutils import cache_folder
 from . import tools
 
 DEFAULT_VERSION = "13.2"
@@ -21,9 +22,7 @@ def fetch(packages: Sequence[str], folder: Path, progress: Callable[[str], None]
         records = await rattler.solve(["conda-forge"], list(packages), virtual_packages=rattler.VirtualPackage.detect())
         size = sum(record.size or 0 for record in records)
         progress(f"Fetching {len(records)} packages ({size / 1e6:.0f} MB) into {folder}...")
-        await rattler.install(
-            records, folder, cache_dir=tools.cache_folder() / "packages", show_progress=sys.stderr.isatty()
-        )
+        await rattler.install(records, folder, cache_dir=cache_folder() / "packages", show_progress=sys.stderr.isatty())
 
     try:
         asyncio.run(solve_and_install())
@@ -32,7 +31,7 @@ def fetch(packages: Sequence[str], folder: Path, progress: Callable[[str], None]
 
 
 def fetch_debugger(version: str, progress: Callable[[str], None]) -> str:
-    folder = tools.cache_folder() / f"cuda-gdb-{version}"
+    folder = cache_folder() / f"cuda-gdb-{version}"
     path = str(folder / "bin" / "cuda-gdb")
     if not all((folder / "bin" / name).exists() for name in ("cuda-gdb", "nvdisasm", "cuobjdump")):
         fetch(

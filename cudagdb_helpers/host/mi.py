@@ -68,7 +68,7 @@ class Debugger:
         self._token = secrets.randbelow(10**8) + 10**8
         self._last_words = ""
         self._busy = False
-        self.scratch = tempfile.TemporaryDirectory(prefix="cudafault-")
+        self.cleanup = contextlib.ExitStack()  #: what is to be released with the debugger
         variables = {**os.environ, **(environment or {}), "SHELL": "/bin/sh", "PATH": tools.search_path()}
         command = [
             path,
@@ -82,7 +82,6 @@ class Debugger:
             pipe = subprocess.PIPE
             self._process = processes.start(command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, bufsize=0)
         except OSError as error:
-            self.scratch.cleanup()
             raise DebuggerLostError(f"{path} could not be started: {error.strerror}") from None
         assert self._process.stdout
         assert self._process.stderr
@@ -132,7 +131,7 @@ class Debugger:
         for stream in (self._process.stdin, self._process.stdout, self._process.stderr, self._log):
             if stream:
                 stream.close()
-        self.scratch.cleanup()
+        self.cleanup.close()
 
     def _send(self, text: str) -> None:
         assert self._process.stdin
@@ -212,9 +211,9 @@ class Debugger:
         """Any command, or a block that ends in `end`. A plugin command's result comes as both JSON and text."""
         declared = catalog.find(command)
         if "\n" in command:
-            block = Path(self.scratch.name, "block.gdb")
-            block.write_text(command + "\n")
-            return self.console(f"source {block}")._replace(command=command)
+            with tempfile.NamedTemporaryFile("w", prefix="cudafault-", suffix=".gdb", buffering=1) as block:
+                block.write(command + "\n")
+                return self.console(f"source {block.name}")._replace(command=command)
         if declared is None:
             return self.console(command)
         if declared.name == "fault paste":

@@ -10,16 +10,12 @@ from functools import cache
 from pathlib import Path
 
 from ..errors import InputError
-from ..sass.binutils import find_tool
+from ..sass.binutils import fetched_folders, find_tool
 
 DEBUGGER_VARIABLE = "CUDAFAULT_CUDA_GDB"
 PLUGIN = Path(__file__).resolve().parents[1] / "commands" / "plugin.py"
 PYTHON_FLAGS = ("-eiex", "set python ignore-environment on")  # the user's PYTHONHOME is for the program
 _QUICK = 20
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cudafault"
 
 
 def debuggers(chosen: str | None = None) -> list[str]:
@@ -30,16 +26,14 @@ def debuggers(chosen: str | None = None) -> list[str]:
         if path is None:
             raise InputError(f"{chosen}: no such cuda-gdb, or it is not executable")
         return [os.path.abspath(path)]
-    fetched = sorted(cache_folder().glob("cuda-gdb-*/bin/cuda-gdb"), reverse=True)
+    fetched = [folder / "cuda-gdb" for folder in fetched_folders()]
     found = [find_tool("cuda-gdb"), "/usr/local/cuda/bin/cuda-gdb", *map(str, fetched)]
     return list({os.path.realpath(path): path for path in found if path and os.access(path, os.X_OK)}.values())
 
 
 def search_path() -> str:
-    """PATH, with what `cudafault setup` fetched at its end."""
-    return os.pathsep.join(
-        [os.environ.get("PATH", os.defpath), *map(str, sorted(cache_folder().glob("cuda-gdb-*/bin"), reverse=True))]
-    )
+    """PATH for cuda-gdb, whose own `x/i` needs the disassemblers that `cudafault setup` fetched."""
+    return os.pathsep.join([os.environ.get("PATH", os.defpath), *map(str, fetched_folders())])
 
 
 @cache

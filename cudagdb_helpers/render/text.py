@@ -110,8 +110,7 @@ def fault_lines(fault: FaultResult) -> list[str]:
     blocks.append([line for fact in (*facts, *diagnosis["inferred"]) for line in _fact(fact)])
     if len(fault["frames"]) > 1:
         chain = [
-            ["call chain:" if not n else "", short_name(f["function"])[-40:], place(f)]
-            for n, f in enumerate(fault["frames"])
+            ["call chain:" if not n else "", short_name(f["function"]), place(f)] for n, f in enumerate(fault["frames"])
         ]
         blocks.append(columns(chain if len(chain) <= 8 else [*chain[:4], ["", "..."], *chain[-3:]]))
     if diagnosis["warp"]:

@@ -49,13 +49,18 @@ class Relocation(NamedTuple):
     addend: int | None
 
 
+def section_table(read: Callable[[int, int], bytes]) -> list[Section]:
+    start, count = struct.unpack("<Q12xH", read(0x28, 22))
+    if start and not count:  # too many for the header, so the first section holds the number
+        count = SECTION.unpack(read(start, SECTION.size))[5]
+    return [Section(*row) for row in SECTION.iter_unpack(read(start, count * SECTION.size))]
+
+
 def image_size(read: Callable[[int, int], bytes]) -> int:
     """The length of an ELF image that is known only by where it starts."""
-    header = read(0, HEADER_SIZE)
-    segments_at, sections_at = struct.unpack_from("<QQ", header, 0x20)
-    segments, _, count = struct.unpack_from("<HHH", header, 0x38)
-    ends = [segments_at + segments * SEGMENT.size, sections_at + count * SECTION.size]
-    sections = (Section(*row) for row in SECTION.iter_unpack(read(sections_at, count * SECTION.size)))
+    segments_at, sections_at, segments = struct.unpack("<QQ8xH", read(0x20, 26))
+    sections = section_table(read)
+    ends = [segments_at + segments * SEGMENT.size, sections_at + len(sections) * SECTION.size]
     return int(max(ends + [s.offset + s.size for s in sections if s.kind != NOBITS]))
 
 

@@ -127,8 +127,8 @@ class _Patch:
         before = self.listing[offset // SIZE - 1]
         if not offset or site.opcode in (*_IMMOVABLE, "BRA") or offset in self.relocated:
             raise UnavailableError(f"`{site}` can't be copied")
-        if site.guard and site.guard.lstrip("!").startswith("U"):
-            raise UnavailableError(f"`{site}` has a uniform predicate")
+        if site.guard and not site.guard.lstrip("!")[1:].isdigit():
+            raise UnavailableError(f"`{site}` has a predicate that the gate can't test")
         if before.falls_through and before.offset not in self.copies.values():  # else it is a site itself
             if before.opcode in _IMMOVABLE or before.offset in self.relocated:
                 raise UnavailableError(f"`{before}`, just before the access, can't be moved")

@@ -93,6 +93,8 @@ class Instruction:
     def accesses(self) -> tuple[Access, ...]:
         brackets = [operand for operand in self.operands if operand.endswith("]")]
         size = next((_SIZES[modifier] for modifier in self.modifiers if modifier in _SIZES), 4)
+        if self.guard == "!PT":  # never runs: the compiler's way of waiting on a scoreboard
+            return ()
         if self.opcode == "LDGSTS" and len(brackets) == 2:
             kinds = [("global", "read", brackets[1]), ("shared", "write", brackets[0])]
         elif self.opcode in _MEMORY and brackets:

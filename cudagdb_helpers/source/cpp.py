@@ -104,7 +104,8 @@ class CppSource(Source):
             return None
         start = self._partners[body[0]]
         parts = split(self._tokens[start + 1 : body[0]], angles=True)
-        return Function(self._text(start - 1), [_declared(part) or Declared("", "") for part in parts if part])
+        name = "operator()" if self._text(start - 3) == "operator" else self._text(start - 1)
+        return Function(name, [_declared(part) or Declared("", "") for part in parts if part])
 
     def variable(self, name: str, position: int) -> Variable:
         if (name, position) not in self._variables:

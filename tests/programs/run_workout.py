@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cupy
@@ -26,21 +27,23 @@ def results(image, kernels):
             yield out.get().tobytes()
 
 
-gated = 0
-for section in sorted({function.section for function in cubin.functions}):
-    sites = [
-        (section, one.offset)
-        for one in binutils.disassemble(cubin.elf.data(section), cubin.architecture)
-        if one.accesses
-    ]
-    kernels = cubin.kernels_reaching(section)
+def gate_all(section):
+    listing = binutils.disassemble(cubin.elf.data(section), cubin.architecture)
+    sites = [(section, one.offset) for one in listing if one.accesses]
     try:
-        image = sites and gate.add_gates(cubin, sites, gate.Watch((3, 0, 0), (37, 0, 0), gate.FULL_MASK, None)).image
+        return sites, sites and gate.add_gates(
+            cubin, sites, gate.Watch((3, 0, 0), (37, 0, 0), gate.FULL_MASK, None)
+        ).image
     except UnavailableError as error:
-        print("refused", kernels[0].name, error)
-        continue
+        print("refused", error)
+        return sites, None
+
+
+gated = 0
+for sites, image in ThreadPoolExecutor().map(gate_all, {function.section for function in cubin.functions}):
     if image:
         gated += len(sites)
+        kernels = cubin.kernels_reaching(sites[0][0])
         if list(results(image, kernels)) != list(results(cubin.image, kernels)):
             print("differs", kernels[0].name)
 print("gated", gated)
