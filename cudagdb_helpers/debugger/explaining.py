@@ -55,7 +55,7 @@ def _named_threads(fault: Fault) -> Iterator[tuple[Coords, Coords]]:
         yield from (who for who in named if who[0] in resident)
 
 
-def _find_guilty_warp() -> tuple[WarpSnapshot, Fault | None]:
+def _find_guilty_warp(problems: list[str]) -> tuple[WarpSnapshot, Fault | None]:
     """Move to a thread that the report names, if one is at its site; otherwise stay."""
     start = focus.require()
     fault, first = session.fault, None
@@ -64,11 +64,14 @@ def _find_guilty_warp() -> tuple[WarpSnapshot, Fault | None]:
         fault = fault_at(first) if first.exception else fault
     if fault and fault.first.kind != "cuda-gdb-exception" and not (is_live() and session.at_tripwire()):
         for block, thread in itertools.islice(_named_threads(fault), _THREADS_TRIED):
-            with contextlib.suppress(UnavailableError):
+            try:
                 focus.to_thread(block, thread)
                 taken = snapshot.take(session.memory(), raised=first if first and first.exception else None)
                 if matches(fault, taken) and (taken.access() or taken.exception or fault.first.kind == "synccheck"):
                     return taken, fault
+                problems.append("it is elsewhere in the code")
+            except UnavailableError as error:
+                problems.append(str(error))
         focus.to_seat(start.seat)
     taken = snapshot.take(session.memory())
     return taken, fault_at(taken)
@@ -119,7 +122,8 @@ def _count_threads(found: FaultResult, finding: Finding, fault: Fault | None) ->
 
 
 def _explain_warp(notices: list[Notice]) -> tuple[FaultResult | None, Fault | None]:
-    taken, fault = _find_guilty_warp()
+    problems: list[str] = []
+    taken, fault = _find_guilty_warp(problems)
     finding = examine(taken, session.sources(), fault)
     found = explain(finding, fault)
     if taken.no_code:
@@ -135,13 +139,12 @@ def _explain_warp(notices: list[Notice]) -> tuple[FaultResult | None, Fault | No
     named = fault and (taken.focus.block, taken.focus.thread) in fault.samples
     if not (taken.exception or taken.instrumented or finding.verdict.is_bad or named):
         where = f"block {pattern.coords(taken.focus.block)}, thread {pattern.coords(taken.focus.thread)}"
-        notices.append(
-            notice(
-                "no-fault",
-                f"The thread in focus ({where}) is at no fault that can be shown.",
-                "Give the memcheck log too.",
-            )
-        )
+        if problems:
+            message = f"The reported thread is unavailable, because {problems[0]}."
+            notices.append(notice("degraded", message, "cudafault run -- PROGRAM ARGS..."))
+        else:
+            message = f"The thread in focus ({where}) is at no fault that can be shown."
+            notices.append(notice("no-fault", message, None if fault else "Give the sanitizer's log too."))
         return None, None
     _count_threads(found, finding, fault)
     with contextlib.suppress(UnavailableError):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from typing import NamedTuple
 
 from .. import results
+from ..errors import UnavailableError
 from ..reports.model import Allocation, Fault, Record
 from ..results import Diagnosis, FaultResult
 from ..sass.instruction import WINDOW_MASK
-from ..sass.values import signed
+from ..sass.values import Root, signed
 from ..source.files import Sources
 from ..source.tree import Node
 from . import lanes, origin, wording
@@ -20,6 +22,7 @@ from .pattern import count
 from .snapshot import WarpSnapshot
 
 _ALIGNMENT = 256
+_NEXT_TO = 256
 _NOUNS = ("char", "short", "int", "long", "float", "double", "bool")
 
 
@@ -41,6 +44,9 @@ def examine(snapshot: WarpSnapshot, sources: Sources, fault: Fault | None) -> Fi
         _tighten_shared_size(snapshot, fault)
     elif fault and not snapshot.memory.complete:
         _carry_over(site, reading, fault)
+    if reading.base is None and (root := _nearest_parameter(snapshot, reading)):
+        site.assumed_root = root
+        reading = site.read(lane)
     known_bad = record.kind == "memcheck" and (sample is not None or snapshot.instrumented)
     if fault and record.kind not in ("memcheck", "cuda-gdb-exception"):
         site.named = set(fault.samples)
@@ -74,6 +80,19 @@ def _first_fault(finding: Finding) -> Finding:
                 "A loop can run on after an exception, so an earlier pass may have faulted first."
             )
     return finding
+
+
+def _nearest_parameter(snapshot: WarpSnapshot, reading: Reading) -> Root | None:
+    """When neither the source nor the code gives the pointer: a kernel parameter that points right next to the address."""
+    address, found = reading.address, []
+    for parameter in snapshot.parameters if address and reading.space not in ("shared", "local") else ():
+        for at in range(parameter.address, parameter.address + parameter.size - 7, 8):
+            with contextlib.suppress(UnavailableError):
+                pointer = reading.lane.constant(at) | reading.lane.constant(at + 4) << 32
+                home = snapshot.memory.allocation_of(pointer) or Allocation(pointer, 0)
+                found.append((max(home.start - (address or 0), (address or 0) - home.end, 0), pointer, at))
+    distance, pointer, at = min(found, default=(_NEXT_TO, 0, 0))
+    return Root(pointer, at) if distance < _NEXT_TO else None
 
 
 def _tighten_shared_size(snapshot: WarpSnapshot, fault: Fault) -> None:

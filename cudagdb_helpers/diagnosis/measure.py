@@ -63,6 +63,7 @@ class Site:
         self.chosen: SourceAccess | None = None
         self.candidates: list[SourceAccess] = []
         self.first_pass = False
+        self.assumed_root: Root | None = None
         self.named: set[tuple[Coords, Coords]] = set()  #: threads that a tool other than memcheck found guilty
 
     def recovery(self, lane: Lane) -> Recovery:
@@ -235,6 +236,11 @@ class Site:
     def _complete(self, reading: Reading) -> None:
         """Fill in from the machine code what the source could not give."""
         recovery = self.recovery(reading.lane) if self.instruction and self.access else None
+        if reading.anchor is None and self.assumed_root:
+            reading.root = self.assumed_root
+            reading.inferred.append(
+                "The pointer could not be traced; the parameter nearest to the address is taken for it."
+            )
         if reading.base is None and reading.root and reading.root.value is not None:
             reading.base = reading.root.value
             if reading.index is None and not self._subscripts_root(reading):

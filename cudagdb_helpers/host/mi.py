@@ -49,7 +49,7 @@ def _quoted(text: str) -> str:
 
 def argument(path: str | os.PathLike[str]) -> str:
     """A path as one word of a plugin command."""
-    return "'" + os.path.abspath(path).replace("\\", "\\\\").replace("'", "\\'") + "'"
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", os.path.abspath(path)) + '"'
 
 
 class Debugger:
@@ -102,6 +102,7 @@ class Debugger:
                 f"{self.path} can't load the plugin: {'it has no Python' if 'not supported' in reply.error else reply.error}"
             )
         for setting in (
+            "host-charset UTF-8",
             "confirm off",
             "width unlimited",
             "height unlimited",

@@ -20,14 +20,14 @@ _MEANINGS = {
         "info cuda threads",
     ),
     STUCK: ("cuda-gdb lost track of the program while it waited for a stop", "fault recover"),
-    NO_DEVICE: ("cuda-gdb could not attach to the driver, so it sees no kernels", "cudafault doctor"),
+    NO_DEVICE: ("cuda-gdb and the driver don't work together, so kernels can't be debugged", "cudafault doctor"),
     DEAD: ("cuda-gdb itself failed", "cudafault setup"),
 }
 _WORDINGS = (
     (STUCK, r"Selected thread is running|while the target is running|Failed to (?:suspend|resume) (?:the )?device"
             r"|(?:suspend|resume)_device\(|Failed to (?:get|read) (?:the )?next (?:a?sync )?event"),
     (NO_DEVICE, r"CUDA driver (?:initialization failed|has hit an internal)|Could not find CUDA Debugger back-end"
-                r"|Timed out waiting for the CUDA API|Incompatible CUDA driver|CUDBG_ERROR_(?:INITIALIZATION_FAILURE"
+                r"|Timed out waiting for the CUDA API|Incompatible CUDA driver|unknown ABI version|CUDBG_ERROR_(?:INITIALIZATION_FAILURE"
                 r"|INCOMPATIBLE_API|ALL_DEVICES_WATCHDOGGED|ATTACH_NOT_POSSIBLE)|ptrace: Operation not permitted"),
     (DEAD, r"Fatal Python error|A fatal error internal to GDB|Python scripting is not supported"
            r"|Scripting in the \"Python\" language is not supported"),

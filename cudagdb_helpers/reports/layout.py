@@ -39,18 +39,22 @@ def split_prefix(text: str) -> tuple[str, int]:
     return " ".join(tags), at
 
 
+def _stands_alone(line: str, after: str) -> bool:
+    """Whether `after` is plainly a line of its own, and not the rest of `line`."""
+    both_prefixed = split_prefix(line[:200])[1] > 0 and split_prefix(after[:200])[1] > 0
+    return not after.strip() or MARKER in after or after[:12] == line[:12] or both_prefixed or line.endswith("failed.")
+
+
 def _wrap_width(lines: list[str]) -> int | None:
-    """The column at which a terminal broke these lines, if it did."""
+    """The column at which a terminal broke these lines, if it did. A mailer breaks at spaces, short of it."""
     width = max(map(len, lines))
     if not 40 <= width <= 300:
         return None
-    broken = [
-        after
-        for line, after in zip(lines, lines[1:])
-        if len(line) == width and after and MARKER not in after and after[:12] != line[:12]
-    ]
-    whole = sum(len(line) == width for line in lines) - len(broken)
-    return width if len(broken) > whole and (len(broken) > 1 or width in _COMMON_WIDTHS) else None
+    continued = [(line, after) for line, after in zip(lines, lines[1:]) if not _stands_alone(line, after)]
+    broken = sum(len(line) == width for line, _ in continued)
+    whole = sum(len(line) == width for line in lines) - broken
+    at_spaces = sum(len(line) < width <= len(line) + len(after.split()[0]) for line, after in continued)
+    return width if broken > max(whole, at_spaces) and (broken > 1 or width in _COMMON_WIDTHS) else None
 
 
 def _unwrap(lines: list[str], width: int) -> list[str]:

@@ -59,7 +59,7 @@ def is_whole(text: str) -> bool:
     """False if this sanitizer line reads as the first part of a wrapped one."""
     if text.startswith("Program hit"):
         return bool(_API.match(text))
-    return not text.startswith(("Invalid __", "Uninitialized __"))
+    return not text.startswith(("Invalid __", "Uninitialized __", "and ")) and "Race reported" not in text
 
 
 def sanitizer_message(report: Report, text: str) -> bool:

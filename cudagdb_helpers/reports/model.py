@@ -15,6 +15,7 @@ MAX_SITES = 10_000
 MAX_SAMPLES = 4096
 MAX_NOTICES = 200
 MAX_FRAMES = 64
+next_order = itertools.count().__next__
 
 
 class Frame(NamedTuple):
@@ -63,7 +64,7 @@ class Record:
     allocation: Allocation | None = None
     rank: str | None = None
     count: int = 1
-    order: int = field(default_factory=itertools.count().__next__, compare=False)  #: when its first line was read
+    order: int = field(default_factory=next_order, compare=False)  #: when its first line was read
 
     @property
     def frame(self) -> Frame:

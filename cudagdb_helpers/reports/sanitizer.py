@@ -8,7 +8,7 @@ from typing import Any, Callable, NamedTuple
 
 from . import messages
 from .frames import device_frame, host_frame
-from .model import MAX_FRAMES, Allocation, Coords, Record, Report
+from .model import MAX_FRAMES, Allocation, Coords, Record, Report, next_order
 
 _HEX = r"0x[0-9a-fA-F]{1,16}"
 _NUMBER = r"\d[\d,.'\u2019 ]{0,30}?"
@@ -29,8 +29,8 @@ _SEVERITY = re.compile(r"(?:error|warn(?:ing)?|info): ?(?:\([^()]{0,40}\) )?", r
 _RACE = re.compile(r"(Race reported between|and) (Read|Write) access at (.+?)(?: \[(\d[\d,.]{0,20}) hazards?\])?$")
 _HAZARD = re.compile(rf"Potential (\w+) hazard detected at __(\w+?)__ ({_HEX}) in block {_TUPLE}")
 _HAZARD_THREAD = re.compile(rf"(Read|Write) Thread {_TUPLE}(?: \(block rank \d+\))? at (.+)")
-_COMPLETE_FRAME = re.compile(rf"(?:\+{_HEX}|:\d+|\]|\)|^at {_HEX} in \S*\w)$")
-_CONTINUES = ("in ", "of size", "at 0x", "bytes", "is ", "and is")
+_COMPLETE_FRAME = re.compile(rf"(?:\+{_HEX}|:\d+|\]|\)|^at {_HEX} in [^\s/\\]*\w)$")
+_CONTINUES = ("in ", "of size", "at 0x", "bytes", "[", "is ", "and is")
 _FIELD_STARTS = (
     "at ",
     "by thread",
@@ -83,7 +83,7 @@ class SanitizerReader:
         self.report, self.rank = report, rank or None
         self.record: Record | None = None
         self._held: _Field | None = None
-        self._text = ""
+        self._text, self._order = "", 0
         self._more: list[str] = []
         self._aside = False  # inside a message that is not a fault, whose lines are passed over
         self._cut = False  # the last record was broken off, so this one's lines may be its
@@ -92,12 +92,12 @@ class SanitizerReader:
     def marked(self, text: str) -> None:
         if self._held:
             self._release()
-        self._held, self._text = _classify(text), text
+        self._held, self._text, self._order = _classify(text), text, next_order()
 
     def unmarked(self, text: str) -> bool:
         """Take a line that has no marker, if it belongs to a record. It may also continue the last line."""
         held = self._held
-        continues = held is not None and (not held.complete or text.startswith(("in ", "bytes")))
+        continues = held is not None and (not held.complete or text.startswith(("in ", "bytes", "[")))
         if text.startswith(_HEADER_STARTS) or (
             text.startswith(_FIELD_STARTS)
             and not (continues and text.startswith("at 0x") and self._text.startswith("and is"))
@@ -123,7 +123,8 @@ class SanitizerReader:
             for piece in more:
                 if best.complete and not piece.startswith(_CONTINUES):
                     break
-                text += " " + piece
+                in_path = re.search(r"[/\\][^ :]*$", text[-300:]) and not piece.startswith(_CONTINUES)
+                text += piece if in_path else " " + piece
                 if (longer := _classify(text)).complete:
                     best = longer
             field = best
@@ -152,7 +153,7 @@ class SanitizerReader:
 
     def _start(self, fields: dict[str, Any]) -> None:
         self._end(None)
-        self.record = Record(rank=self.rank, **fields)
+        self.record = Record(rank=self.rank, order=self._order, **fields)
 
     def _open(self, repeated: bool) -> Record:
         """The record that a field belongs to. A field that it already has starts another."""
@@ -254,7 +255,7 @@ def _classify_repeating(text: str) -> _Field:
         return _Field(reader._host_frame, host_frame(text[11:].strip()), "[0x" in text or text[-1].isdigit())
     if text.startswith(("Saved host", "in ", "Current Value")):
         return _Field(reader._ignore, None)
-    if text.startswith(("by thread", "and is", "Address", "Access to", "Access at")):
+    if text == "at" or text.startswith(("by thread", "and is", "Address", "Access to", "Access at")):
         return _Field(reader._ignore, None, complete=False)
     severity = _SEVERITY.match(text)
     plain = text[severity.end() :] if severity else text

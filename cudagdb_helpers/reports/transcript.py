@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 
 from . import messages
 from .model import Coords, Frame, Record, Report
 
 _TRIPLE = r"(\d{1,10}), ?(\d{1,10}), ?(\d{1,10})"
 _WORTH_A_LOOK = re.compile(
-    r"block[: ]|CUDA|cuda[A-Z]|CUDBG|rror|Xid|coredump:|launch failure|illegal |misaligned|assert|exception was"
-    r"|running|ptrace|SEGV|Segmentation|139|Traceback|Python|^#\d|Cannot access|Failed to"
+    r"CUDA|cuda[A-Z]|CUDBG|rror|Xid|coredump:|launch failure|illegal |misaligned|assert|exception was"
+    r"|running|ABI version|ptrace|SEGV|Segmentation|139|Traceback|Python|^#\d|Cannot access|Failed to"
 )
 _ASSERT = re.compile(rf"block: \[{_TRIPLE}\], thread: \[{_TRIPLE}\] Assertion [`'\u2018]?(.*?)[`'\u2019]? failed")
 _ASSERT_PLACE = re.compile(r":(\d{1,9}): ")
@@ -38,6 +39,8 @@ class TranscriptReader:
         self._waited = 0
         self._unfinished = ""
         self._last_assert = Frame()
+        self._recent: deque[str] = deque(maxlen=8)
+        self._begun_assert: str | None = None
 
     def line(self, text: str) -> None:
         if text[0] in "~&" and (quoted := _MI_TEXT.match(text)):
@@ -48,8 +51,8 @@ class TranscriptReader:
         if text.startswith("*stopped") and "CUDA_EXCEPTION" in text and (focus := _MI_FOCUS.search(text)):
             self._stopped_in_mi(text, focus)
             return
-        if self._unfinished and "block: [" in text:
-            self.line(" ")  # what was held back was cut off, not wrapped
+        if self._is_assert(text):
+            return
         if self._unfinished:
             text, self._unfinished = f"{self._unfinished} {text}".strip(), ""
         elif len(text) < 2000 and _is_unfinished(text):
@@ -59,12 +62,7 @@ class TranscriptReader:
             return
         if not _WORTH_A_LOOK.search(text):
             return
-        if "Assertion" in text and (match := _ASSERT.search(text)):
-            self._assert(text[: match.start()], match)
-        elif "block: [" in text and "thread: [" in text:
-            self.report.unreadable += 1
-            self.report.tell("unreadable", f"An assert's line is cut off: {text[:200]}", messages.WHOLE_LOG)
-        elif match := _EXCEPTION.search(text):
+        if match := _EXCEPTION.search(text):
             name = (match[1] or match[2]).strip()
             if self._exception is None or self._exception.thread or match[1]:
                 self._end()
@@ -75,7 +73,35 @@ class TranscriptReader:
     def finish(self) -> None:
         if self._unfinished:
             self.line(" ")
+        self._give_up_assert()
         self._end()
+
+    def _is_assert(self, text: str) -> bool:
+        """Take an assert's line, or its last part if it was wrapped."""
+        if "block: [" in text:
+            self._give_up_assert()
+            self._begun_assert = text if "thread: [" in text or text.endswith(("],", "thread:")) else None
+        if "failed" in text:
+            joined = [
+                " ".join([*list(self._recent)[len(self._recent) - n :], text]) for n in range(len(self._recent) + 1)
+            ]
+            found = [(whole[: match.start()], match) for whole in joined if (match := _ASSERT.search(whole))]
+            if found:
+                self._assert(*next((one for one in found if _ASSERT_PLACE.search(one[0])), found[0]))
+                self._recent.clear()
+                self._begun_assert = None
+                return True
+        self._recent.append(text[:1000])
+        return False
+
+    def _give_up_assert(self) -> None:
+        if self._begun_assert:
+            self.report.unreadable += 1
+            self.report.tell(
+                "unreadable", f"An assert's line is cut off: {self._begun_assert[:200]}", messages.WHOLE_LOG
+            )
+            self._recent.clear()
+        self._begun_assert = None
 
     def _begin(self, name: str) -> Record:
         kind = "assert" if "Assert" in name else "cuda-gdb-exception"
@@ -149,8 +175,4 @@ def _is_unfinished(text: str) -> bool:
     """Whether this is the first part of a message that was wrapped onto the next line."""
     if text.startswith("Error: "):
         return "error=" not in text and ("ailed to " in text or "): " in text)
-    if "block" in text:
-        if text.startswith(("[Switching focus", "[Current focus")):
-            return not text.endswith("]")
-        return "block: [" in text and " failed" not in text
-    return False
+    return text.startswith(("[Switching focus", "[Current focus")) and not text.endswith("]")

@@ -128,6 +128,7 @@ class CppSource(Source):
                 declared, declared_at, is_parameter = found, at, False
                 break
         writes = [at for at in uses if at >= declared_at and self._is_written(at, declared_at)]
+        writes = [at for at in writes if at == declared_at or not self._declaration(at)]  # namesakes in inner blocks
         plain = [at for at in writes if self._text(at + 1) == "=" and at < here]
         value = None
         if plain:

@@ -1,0 +1,60 @@
+"""The guide, in a real terminal of 80 columns."""
+
+import os
+import re
+import shlex
+import signal
+
+from support import CORES, FAULTS, REPORTS, as_json, log_for, processes_mentioning
+from terminal import Terminal
+
+LOG, DUMP = log_for("off_by_one.debug"), CORES / "off_by_one.debug.stopped.core.xz"
+
+
+def test_enter_alone_walks_through_a_dump(debugger, tmp_path):
+    with Terminal("guide", "--source", FAULTS, LOG, DUMP, cwd=tmp_path, NO_COLOR="1") as terminal:
+        first = terminal.expect("[Enter: look]")
+        assert "(cuda-gdb) fault run" in first
+        assert "^^^^ x[1000], but x holds 1000 floats" in first
+        terminal.expect("dump | block (3,0,0) thread (232,0,0)")
+        assert "oooooooo X~~~~~~~ ~~~~~~~~ ~~~~~~~~" in terminal.enter()
+        assert "0x7ffdd3e00fa0" in terminal.enter()
+        assert "[Enter: quit]" in terminal.text
+        assert terminal.finish("") == 1
+    assert not re.search(rb"\x1b\[[\d;]*\b(3[1-7]|9[1-7])m", terminal.raw)
+
+
+def test_commands_completion_interrupt_recovery_and_replay(debugger, tmp_path):
+    with Terminal("guide", "--source", FAULTS, LOG, DUMP, cwd=tmp_path) as terminal:
+        terminal.expect("[Enter: look]")
+        assert "No symbol" in terminal.enter("print nope")
+        assert "-8..0" in terminal.enter("watch i - n")
+        terminal.type("print blockI\t", same_line=True)
+        terminal.expect("print blockIdx")
+        assert "x = 3" in terminal.enter()
+        terminal.enter("python import time; time.sleep(60)", until="working")
+        terminal.type("\x03", same_line=True)
+        terminal.expect("] >")
+        replay = terminal.enter("save my.gdb")
+        assert "exists" in terminal.enter("save my.gdb")
+        pid = int(re.search(r"pid (\d+)", terminal.enter("python import os; print('pid', os.getpid())"))[1])
+        os.kill(pid, signal.SIGKILL)
+        assert "Starting it again" in terminal.enter("print i")
+        assert "= 1000" in terminal.enter("print i")
+        assert terminal.finish() == 1
+    assert "Saved 2 command" in replay
+    words = shlex.split((tmp_path / "my.gdb").read_text().splitlines()[0])[3:]
+    assert [command["error"] for command in as_json(*words, cwd=tmp_path)["commands"]] == [None, None]
+    assert not processes_mentioning(tmp_path)
+
+
+def test_from_nothing_paste_a_log_and_pick_a_fault(debugger):
+    with Terminal("guide") as terminal:
+        terminal.expect("[Enter: paste a log]")
+        terminal.enter(until="on a line of its own")
+        terminal.enter(
+            (REPORTS / "mpirun-two-ranks-interleaved.log").read_text().replace("\n", "\r") + "end",
+            until="type a number",
+        )
+        assert "in apply_land_mask" in terminal.enter("2", until="[Enter: quit]")
+        assert terminal.finish("") == 1

@@ -1,0 +1,170 @@
+"""The plugin itself: loading, help, errors and host programs."""
+
+import re
+import shutil
+
+import pytest
+from support import LOGS, PLUGIN, ROOT, in_gdb, log_for, run
+
+from cudagdb_helpers.commands import catalog
+
+LOAD = f"fault load {log_for('off_by_one.debug')}"
+
+
+def test_loads_twice_from_a_bare_copy_anywhere(each_debugger, tmp_path):
+    for folder in ("plugin", "cudagdb_helpers"):
+        shutil.copytree(ROOT / folder, tmp_path / "a clone" / folder)
+    source = f"source {tmp_path}/a clone/plugin/plugin.py"
+    where = "python import sys; print([m.__file__ for m in sys.modules.values() if m.__name__ == 'cudagdb_helpers'], [p for p in sys.path if 'clone' in p])"
+    done = run(
+        [
+            "env",
+            "-u",
+            "PYTHONPATH",
+            each_debugger,
+            "-nx",
+            "-batch",
+            "-ex",
+            source,
+            "-ex",
+            LOAD,
+            "-ex",
+            source,
+            "-ex",
+            where,
+            "-ex",
+            "fault list",
+        ],
+        cwd="/",
+    )
+    assert (done.returncode, done.stdout.count("saxpy"), done.stderr) == (0, 2, "")
+    assert "a clone/cudagdb_helpers/__init__.py'] []" in done.stdout
+
+
+def test_plugin_code_runs_on_python_38_with_the_standard_library_alone(python38, debugger):
+    listing = (
+        "python import sys; print(*[m.__file__ for n, m in sys.modules.items() if n.startswith('cudagdb_helpers')])"
+    )
+    files = in_gdb(debugger, LOAD, listing).stdout.splitlines()[-1].split()
+    pure = [
+        re.sub(r".*/(cudagdb_helpers.*)\.py", r"\1", file).replace("/", ".")
+        for file in files
+        if not re.search("/(debugger|commands)/|__init__", file)
+    ]
+    script = f"""
+import {", ".join(pure)}
+for file in {[*files, str(PLUGIN)]}: compile(open(file).read(), file, "exec")
+from cudagdb_helpers.diagnosis.from_report import explain_report
+from cudagdb_helpers.reports.reading import read_file
+from cudagdb_helpers.source.files import Sources
+for name in ("triton_unmasked", "numba_guard", "late_gather.debug"):
+    result = explain_report(read_file("{LOGS}/%s.memcheck.log" % name), Sources(["{ROOT}/examples"]))
+    print(result["faults"][0]["diagnosis"]["expression"])
+"""
+    done = run([python38, "-S", "-B", "-c", script])
+    assert done.stdout.splitlines() == ["tl.load(x + offsets)", "values[i]", "rows[id]"], done.stderr
+
+
+def test_every_command_has_help_and_completes(each_debugger):
+    commands = [
+        f"{verb} {command.name}{tail}"
+        for command in catalog.COMMANDS
+        for verb, tail in (("help", ""), ("complete", " --js"))
+    ]
+    said = in_gdb(each_debugger, *commands).stdout
+    for command in catalog.COMMANDS:
+        assert f"Example: {command.example}" in said
+        assert f"{command.name} --json\n" in said
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fault load /no/such", "No such file"), ("fault load /dev/null", "empty"), ("fault load /bin/sh", "binary"),
+        ("fault select 9", "no fault 9"), ("fault select x", "Expected a number"), ("fault at nowhere", "Usage"),
+        ("fault break index", "Unexpected"), ("fault break if i = 3", "== compares"), ("fault run", "No program"),
+        ("warp indices", "No GPU thread"), ("warp print", "at least one"), ("warp next 0", "Expected a number"),
+        ("fault frob", "Unknown subcommand"),
+    ],
+)  # fmt: skip
+def test_a_bad_command_is_one_line_fails_the_batch_and_loses_nothing(command, message, debugger):
+    done = in_gdb(debugger, LOAD, command, "fault list --json", command)
+    assert done.returncode == 1
+    assert [message in line for line in done.stderr.splitlines()] == [True, True]
+    assert len(done.results[0]["faults"]) == 1
+
+
+def test_a_failed_command_ends_a_script(debugger, tmp_path):
+    (tmp_path / "script").write_text(f"source {PLUGIN}\nfault select 1\necho reached\n")
+    done = run([debugger, "-batch", "-x", tmp_path / "script"])
+    assert (done.returncode, done.stdout) == (1, "")
+
+
+def test_paste_is_only_text(debugger, tmp_path):
+    pasted = log_for("off_by_one.debug").read_text() + "shell touch ran\nend\n"
+    (listed,) = in_gdb(debugger, "fault paste --json", input=pasted, cwd=tmp_path).results
+    assert listed["faults"][0]["thread"] == [232, 0, 0]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_paste_at_a_terminal(debugger):
+    from terminal import Terminal
+
+    with Terminal("-nx", "-q", "-ix", PLUGIN, command=[debugger]) as terminal:
+        terminal.expect("(cuda-gdb)")
+        terminal.enter("fault paste", until="on a line of its own")
+        terminal.enter(
+            log_for("off_by_one.debug").read_text().replace("\n", "\r") + "end", until="* 1  Out-of-bounds read"
+        )
+        assert terminal.finish() == 0
+
+
+def test_names_from_a_log_stay_text(debugger, tmp_path):
+    name = 'k$_shell("touch ran")&#10;shell touch ran&#10;"\'\u009b2J'
+    xml = (LOGS / "off_by_one.debug.memcheck.xml").read_text().replace("saxpy", name).replace("off_by_one.cu", name)
+    (tmp_path / "log").write_text(xml)
+    done = in_gdb(
+        debugger, "fault load log", "fault break", "fault run", "fault explain", program=["/bin/true"], cwd=tmp_path
+    )
+    assert "Breakpoint 1" in done.said
+    assert "\u009b" not in done.said
+    assert not (tmp_path / "ran").exists()
+
+
+def test_armed_before_run_and_disarmed_by_delete(each_debugger):
+    done = in_gdb(
+        each_debugger,
+        LOAD,
+        "fault break index i=1000",
+        "run",
+        "info breakpoints",
+        "fault status --json",
+        "delete 1",
+        "fault status --json",
+        program=["/bin/true"],
+    )
+    assert "off_by_one_cu_9_block_3_0_0_thread_232_0_0_i_is_1000" in done.stdout
+    assert [status["armed"] for status in done.results] == [True, False]
+
+
+def test_a_program_that_ends_without_the_stop_says_why(each_debugger):
+    done = in_gdb(each_debugger, LOAD, "fault run --json", program=["/bin/sh", "-c", "exit 7"])
+    assert (done.returncode, done.results[0]["stop"]["state"]) == (1, "no-device-debugging")
+    assert "exit status 7" in done.results[0]["stop"]["message"]
+
+
+def test_recover_interrupts_first_then_restarts_keeping_the_fault(each_debugger, host_program):
+    program = host_program('#include <unistd.h>\nint main() { if (access("ran", 0)) sleep(60); }')
+    commands = (
+        LOAD,
+        "fault break",
+        "starti",
+        "continue &",
+        "fault status --json",
+        "shell mkdir -p ran",
+        *["fault recover --json"] * 2,
+    )
+    status, *recoveries = in_gdb(each_debugger, *commands, program=[program], cwd=program.parent).results
+    assert status["state"] in ("running", "stuck")
+    assert any(recovered["restarted"] for recovered in recoveries)
+    assert (recoveries[-1]["state"], recoveries[-1]["armed"]) == ("not-started", True)
