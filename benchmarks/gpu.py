@@ -56,7 +56,10 @@ def by_hand(program: list[str], log: str, condition: str, cap: float) -> float |
     assert record.thread
     name = (record.frame.function or "").partition("(")[0]
     where = f"blockIdx.x == {record.block[0]} && threadIdx.x == {record.thread[0]}{condition}"
-    start = "python start = int(gdb.parse_and_eval('$pc')) - int((gdb.execute('info symbol $pc', to_string=True).split(' + ') + ['0'])[1].split()[0])"
+    start = (
+        "python start = int(gdb.parse_and_eval('$pc')) - int((gdb.execute('info symbol $pc', "
+        "to_string=True).split(' + ') + ['0'])[1].split()[0])"
+    )
     place = f"python gdb.execute('break *%d if {where}' % (start + {record.frame.offset}))"
     skip = ["continue"] * (name == "double")  # PyTorch's own kernel comes first
     seconds, said = gdb(

@@ -58,7 +58,8 @@ def main() -> None:
     opens, explains = (statistics.median(row[column] for row in rows) for column in (1, 2))
     print(f"{len(rows)} dumps, medians: {opens:.2f} s to open, {explains:.2f} s to explain")
     print(
-        f"Within twice the opening plus 0.5 s: {sum(row[0] <= 0 for row in rows)}; worst: {max(rows)[0]:+.2f} s ({max(rows)[3]})"
+        f"Within twice the opening plus 0.5 s: {sum(row[0] <= 0 for row in rows)}; worst: "
+        f"{max(rows)[0]:+.2f} s ({max(rows)[3]})"
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Iterable, List, Optional, TypedDict
+from typing import Any, Dict, Iterable, TypedDict
 
 from .reports.model import Notice
 
@@ -14,60 +14,60 @@ Json = Dict[str, Any]
 
 
 class FrameResult(TypedDict):
-    function: Optional[str]
-    file: Optional[str]
-    line: Optional[int]
+    function: str | None
+    file: str | None
+    line: int | None
 
 
 class Diagnosis(TypedDict):
     cause: str
-    expression: Optional[str]
-    index: Optional[int]
-    length: Optional[int]
+    expression: str | None
+    index: int | None
+    length: int | None
     evidence: str
     summary: str
-    label: Optional[str]
-    details: List[str]
-    inferred: List[str]
-    next: Optional[str]
-    byte_offset: Optional[int]
-    values: Dict[str, str]
-    source: Optional[Json]
-    warp: Optional[Json]
+    label: str | None
+    details: list[str]
+    inferred: list[str]
+    next: str | None
+    byte_offset: int | None
+    values: dict[str, str]
+    source: Json | None
+    warp: Json | None
 
 
 class FaultResult(TypedDict):
     kind: str
     count: int
-    space: Optional[str]
-    access: Optional[str]
-    size: Optional[int]
-    function: Optional[str]
-    file: Optional[str]
-    line: Optional[int]
-    block: Optional[List[int]]
-    thread: Optional[List[int]]
-    address: Optional[str]
-    user_frame: Optional[FrameResult]
-    frames: List[FrameResult]
-    launch: Optional[FrameResult]
-    rank: Optional[str]
-    pattern: Optional[str]
+    space: str | None
+    access: str | None
+    size: int | None
+    function: str | None
+    file: str | None
+    line: int | None
+    block: list[int] | None
+    thread: list[int] | None
+    address: str | None
+    user_frame: FrameResult | None
+    frames: list[FrameResult]
+    launch: FrameResult | None
+    rank: str | None
+    pattern: str | None
     diagnosis: Diagnosis
 
 
 class _Always(TypedDict):
     schema: int
     verdict: str
-    faults: List[FaultResult]
-    notices: List[Notice]
+    faults: list[FaultResult]
+    notices: list[Notice]
 
 
 class Result(_Always, total=False):
     stop: Json
-    runs: List[Json]
-    commands: List[Json]
-    versions: Dict[str, Optional[str]]
+    runs: list[Json]
+    commands: list[Json]
+    versions: dict[str, str | None]
 
 
 def result(verdict: str, faults: Iterable[FaultResult] = (), notices: Iterable[Notice] = ()) -> Result:

@@ -1,4 +1,7 @@
-"""Print docs/reference.md, from the declarations of the commands: python3 scripts/write_reference.py > docs/reference.md"""
+"""Print the reference page, from the declarations of the commands.
+
+Usage: .venv/bin/python scripts/write_reference.py > docs/reference.md
+"""
 
 import argparse
 

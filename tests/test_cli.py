@@ -30,14 +30,23 @@ SCHEMA = json.loads((ROOT / "cudagdb_helpers" / "result.schema.json").read_text(
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["run", "--", "./no-such"], "no such program"), (["run"], "no program"), (["run", "--", LOG], "not an executable"),
-        (["run", "--report", "/dev/null", "--", "true"], "empty"), (["run", "--report", "/bin/sh", "--", "true"], "binary"),
-        (["run", "--timeout", "0", "--", "true"], "positive"), (["run", "--under", "nope", "--", "true"], "no such program"),
-        (["run", "--cuda-gdb", "/nope", "--", "true"], "no such cuda-gdb"), (["explain", "/nope"], "no such file"),
-        (["explain", "/dev/null"], "empty"), (["explain", "/usr"], "no result.json"), (["explain", "--source", "/nope", LOG], "no such folder"),
-        (["explain", "--script", "/nope", LOG], "No such file"), (["frob"], "invalid choice"), (["guide"], "cudafault run"),
+        (["run", "--", "./no-such"], "no such program"),
+        (["run"], "no program"),
+        (["run", "--", LOG], "not an executable"),
+        (["run", "--report", "/dev/null", "--", "true"], "empty"),
+        (["run", "--report", "/bin/sh", "--", "true"], "binary"),
+        (["run", "--timeout", "0", "--", "true"], "positive"),
+        (["run", "--under", "nope", "--", "true"], "no such program"),
+        (["run", "--cuda-gdb", "/nope", "--", "true"], "no such cuda-gdb"),
+        (["explain", "/nope"], "no such file"),
+        (["explain", "/dev/null"], "empty"),
+        (["explain", "/usr"], "no result.json"),
+        (["explain", "--source", "/nope", LOG], "no such folder"),
+        (["explain", "--script", "/nope", LOG], "No such file"),
+        (["frob"], "invalid choice"),
+        (["guide"], "cudafault run"),
     ],
-)  # fmt: skip
+)
 def test_bad_input_is_one_line_and_status_2(words, message):
     done = cudafault(*words)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
@@ -129,7 +138,8 @@ def test_unreadable_saved_result(text, message, tmp_path):
 
 def test_host_crash_rate_and_backtrace(debugger, host_program, tmp_path):
     program = host_program(
-        '#include <stdio.h>\nint main() { FILE *f = fopen("n", "a"); fputc(1, f); fflush(f);\nif (ftell(f) % 4) *(volatile int *)0 = 1; }'
+        '#include <stdio.h>\nint main() { FILE *f = fopen("n", "a"); fputc(1, f); '
+        "fflush(f);\nif (ftell(f) % 4) *(volatile int *)0 = 1; }"
     )
     result = as_json("run", "--repeat", 4, "--", program, cwd=tmp_path)
     assert "3 of 4" in str(result["notices"])

@@ -34,18 +34,44 @@ WARP_TABLE = 0x8000000E
 @pytest.mark.parametrize(
     ("text", "kind", "code", "coordinates"),
     [
-        ("Error: Failed to get warp state (dev=0, sm=0, wp=2), error=CUDBG_ERROR_UNKNOWN_FUNCTION(0x3).", "lost-warp", "UNKNOWN_FUNCTION", [0, 0, 2]),
-        ("Error: Failed to get warp state (dev=0 sm=11 wp=27, error=7).", "lost-warp", "INVALID_MEMORY_SEGMENT", [0, 11, 27]),
-        ("Error: read_warp_state(0, 0, 6): failed to read warp state, error=CUDBG_ERROR_INTERNAL, error message=", "lost-warp", "INTERNAL", [0, 0, 6]),
+        (
+            "Error: Failed to get warp state (dev=0, sm=0, wp=2), error=CUDBG_ERROR_UNKNOWN_FUNCTION(0x3).",
+            "lost-warp",
+            "UNKNOWN_FUNCTION",
+            [0, 0, 2],
+        ),
+        (
+            "Error: Failed to get warp state (dev=0 sm=11 wp=27, error=7).",
+            "lost-warp",
+            "INVALID_MEMORY_SEGMENT",
+            [0, 11, 27],
+        ),
+        (
+            "Error: read_warp_state(0, 0, 6): failed to read warp state, error=CUDBG_ERROR_INTERNAL, error message=",
+            "lost-warp",
+            "INTERNAL",
+            [0, 0, 6],
+        ),
         ("internal-error: get_grid_id: Assertion `m_grid_id != 0' failed.", "lost-warp", None, []),
-        ("Error: Failed to read generic memory at address 0x7 on device 1 sm 8 warp 3 lane 25, error=CUDBG_ERROR_INVALID_MEMORY_SEGMENT(0x7).", "bad-read", "INVALID_MEMORY_SEGMENT", [1, 8, 3, 25]),
-        ("Error: Failed to suspend device for CUDA device 1, error=CUDBG_ERROR_INTERNAL(0xa).", "stuck-session", "INTERNAL", [1]),
+        (
+            "Error: Failed to read generic memory at address 0x7 on device 1 sm 8 warp 3 lane 25, "
+            "error=CUDBG_ERROR_INVALID_MEMORY_SEGMENT(0x7).",
+            "bad-read",
+            "INVALID_MEMORY_SEGMENT",
+            [1, 8, 3, 25],
+        ),
+        (
+            "Error: Failed to suspend device for CUDA device 1, error=CUDBG_ERROR_INTERNAL(0xa).",
+            "stuck-session",
+            "INTERNAL",
+            [1],
+        ),
         ("Selected thread is running.", "stuck-session", None, []),
         ("CUDA ELF Image contains unknown ABI version: 8", "no-device-debugging", None, []),
         ("Request cannot be satisfied. CUDA focus unchanged.", "refused-focus", None, []),
         ("Fatal Python error: init_fs_encoding", "dead-debugger", None, []),
     ],
-)  # fmt: skip
+)
 def test_wording(text, kind, code, coordinates):
     failure = failures.recognise(text)
     assert (failure.kind, failure.code, list(failure.coordinates.values())) == (
@@ -71,10 +97,18 @@ def damage(path, tmp_path):
 def test_damaged_warps_cost_only_themselves(each_debugger, core, tmp_path):
     dump = core("stencil_halo.debug.stopped")
     done = in_gdb(
-        each_debugger, f"target cudacore {dump}", f"directory {FAULTS}", damage(dump, tmp_path), f"fault load {log_for('stencil_halo.debug')}",
-        "fault explain --json", "fault at stencil_halo.cu:14 block 0,0,0 thread 2,2,5", "fault explain --json", "warp print cell --json",
-        "fault status --json", "fault recover --json",
-    )  # fmt: skip
+        each_debugger,
+        f"target cudacore {dump}",
+        f"directory {FAULTS}",
+        damage(dump, tmp_path),
+        f"fault load {log_for('stencil_halo.debug')}",
+        "fault explain --json",
+        "fault at stencil_halo.cu:14 block 0,0,0 thread 2,2,5",
+        "fault explain --json",
+        "warp print cell --json",
+        "fault status --json",
+        "fault recover --json",
+    )
     explained, _, printed, status, _ = done.results
     assert (explained["faults"][0]["diagnosis"]["evidence"], explained["faults"][0]["diagnosis"]["index"]) == (
         "dump",
@@ -106,7 +140,10 @@ def test_a_damaged_guilty_warp_falls_back_to_the_report(each_debugger, core, tmp
 
 
 def test_ctrl_c_still_interrupts(debugger):
-    script = "python from cudagdb_helpers.debugger import calls; import os; calls.contained(lambda: (os.kill(os.getpid(), 2), gdb.execute('echo a'), gdb.execute('echo b')))"
+    script = (
+        "python from cudagdb_helpers.debugger import calls; import os; calls.contained(lambda: "
+        "(os.kill(os.getpid(), 2), gdb.execute('echo a'), gdb.execute('echo b')))"
+    )
     said = subprocess.run(
         [debugger, "-nx", "-batch", "-ex", f"source {ROOT}/plugin/plugin.py", "-ex", script],
         capture_output=True,

@@ -67,7 +67,9 @@ def test_a_wrong_encoding_is_caught_before_use(cubin, monkeypatch):
 def test_no_gate_where_more_registers_could_fail_the_launch(cubin, tmp_path):
     source = tmp_path / "hungry.cu"
     source.write_text(
-        '__global__ void __launch_bounds__(1024) hungry(volatile float *p) { float a[80]; _Pragma("unroll") for (int i = 0; i < 80; i++) a[i] = p[i]; _Pragma("unroll") for (int i = 0; i < 80; i++) p[i] = a[79 - i]; }'
+        "__global__ void __launch_bounds__(1024) hungry(volatile float *p) { float a[80]; "
+        '_Pragma("unroll") for (int i = 0; i < 80; i++) a[i] = p[i]; _Pragma("unroll") for (int i = 0; '
+        "i < 80; i++) p[i] = a[79 - i]; }"
     )
     original = cubin(source, "release")
     with pytest.raises(UnavailableError, match="registers"):

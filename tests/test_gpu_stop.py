@@ -59,10 +59,21 @@ def test_other_shapes(name, kind, build):
 
 def test_arm_before_run_rerun_and_delete(debugger, build):
     done = in_gdb(
-        debugger, f"fault load {log_for('late_gather.debug')}", "fault break", "info breakpoints", "run", "print id", "run",
-        "info breakpoints", "warp indices --json", "fault explain --json", "delete", "run", "fault status --json",
+        debugger,
+        f"fault load {log_for('late_gather.debug')}",
+        "fault break",
+        "info breakpoints",
+        "run",
+        "print id",
+        "run",
+        "info breakpoints",
+        "warp indices --json",
+        "fault explain --json",
+        "delete",
+        "run",
+        "fault status --json",
         program=[build(FAULTS / "late_gather.cu")],
-    )  # fmt: skip
+    )
     indices, explained, status = done.results
     assert "$1 = 1003" in done.said
     assert "stop only if blockIdx.x == 3" in done.said

@@ -15,7 +15,10 @@ def test_loads_twice_from_a_bare_copy_anywhere(each_debugger, tmp_path):
     for folder in ("plugin", "cudagdb_helpers"):
         shutil.copytree(ROOT / folder, tmp_path / "a clone" / folder)
     source = f"source {tmp_path}/a clone/plugin/plugin.py"
-    where = "python import sys; print([m.__file__ for m in sys.modules.values() if m.__name__ == 'cudagdb_helpers'], [p for p in sys.path if 'clone' in p])"
+    where = (
+        "python import sys; print([m.__file__ for m in sys.modules.values() if m.__name__ == 'cudagdb_helpers'], "
+        "[p for p in sys.path if 'clone' in p])"
+    )
     done = run(
         [
             "env",

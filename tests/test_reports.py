@@ -128,7 +128,7 @@ def test_resaving_changes_nothing(saving):
             assert essence(SAVINGS[saving](text)) == essence(text), path.name
 
 
-@pytest.mark.parametrize("width", [60, 72, 80, 100])
+@pytest.mark.parametrize("width", [60, 64, 72, 80, 100])
 def test_wrapping_changes_nothing(width):
     for path in LOGS.glob("*.*check.log"):
         lines = re.sub(r"\x1b\[\d*m", "", path.read_text()).splitlines()
@@ -190,13 +190,13 @@ def test_lost_lines_never_merge_two_records(seed):
     assert sum(fault.count for fault in report.faults) + report.unreadable == len(records)
     for record in (fault.first for fault in report.faults):
         got = (record.frame.line, record.thread, record.location)
-        assert any(all(part in (None, true) for part, true in zip(got, facts)) for facts, _ in records)
+        assert any(all(part in (None, true) for part, true in zip(got, facts, strict=False)) for facts, _ in records)
 
 
 def test_two_processes_without_prefixes_are_counted_not_guessed():
     chance = random.Random(1)
     (_, one), (_, other) = made_up(chance, ""), made_up(chance, "")
-    report = reading.read_text("\n".join(line for pair in zip(one, other) for line in pair))
+    report = reading.read_text("\n".join(line for pair in zip(one, other, strict=False) for line in pair))
     assert report.unreadable >= 2
     assert not any(fault.first.thread and fault.first.frames for fault in report.faults)
 

@@ -38,7 +38,8 @@ def test_accesses(statement, found):
 
 def test_guards_and_definitions():
     source = kernel(
-        "int i = 1, j = n * 2;\nif (i > n) return;\n{ int j = 0; }\nfor (int k = 0; k < n; k++)\nif (j) i++; else {\na[j] = k; }"
+        "int i = 1, j = n * 2;\nif (i > n) return;\n{ int j = 0; }\nfor (int k = 0; k < n; k++)\nif (j) i++; "
+        "else {\na[j] = k; }"
     )
     here = source.text.index("a[j]")
     assert [(source.show(condition), outcome) for condition, outcome in source.guards(here)] == [
@@ -53,7 +54,8 @@ def test_guards_and_definitions():
 def test_python_kernels():
     source = PythonSource(
         "k.py",
-        "def k(é, n, B: tl.constexpr):\n    i = 3\n    if i < n:\n        tl.store(é + i,\n                 1, mask=i < 9)\n",
+        "def k(é, n, B: tl.constexpr):\n    i = 3\n    if i < n:\n        tl.store(é + i,\n                 "
+        "1, mask=i < 9)\n",
     )
     (access,) = [one for one in find_accesses(source.expressions(5)) if not one.is_argument]
     assert (source.show(access.base), source.show(access.subscript), source.show(access.conditions[0][0])) == (

@@ -166,8 +166,14 @@ def _demo(arguments: argparse.Namespace) -> int:
 
 
 _COMMANDS: dict[str, Callable[[argparse.Namespace], int]] = {
-    "run": _run, "explain": _explain, "guide": _guide, "plugin-path": _plugin_path, "doctor": _doctor, "setup": _setup, "demo": _demo,
-}  # fmt: skip
+    "run": _run,
+    "explain": _explain,
+    "guide": _guide,
+    "plugin-path": _plugin_path,
+    "doctor": _doctor,
+    "setup": _setup,
+    "demo": _demo,
+}
 
 
 def _parse(words: list[str]) -> argparse.Namespace:

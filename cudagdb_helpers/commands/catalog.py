@@ -30,8 +30,8 @@ class Setting(NamedTuple):
 
 def _stepping(name: str, what: str) -> Command:
     details = (
-        "The focus stays on the chosen thread. Shows the variables that changed and the lanes that diverged. At an access"
-        " that would kill the context it warns and stays; repeat it, or add --force, to go on."
+        "The focus stays on the chosen thread. Shows the variables that changed and the lanes that diverged. "
+        "At an access that would kill the context it warns and stays; repeat it, or add --force, to go on."
     )
     return Command(
         f"warp {name}", "[N] [--force]", f"Move this warp by {what}.", details, f"warp {name} 2", ("--force",)
@@ -45,67 +45,108 @@ GROUPS = {
 }
 COMMANDS = (
     Command(
-        "fault load", "FILE...", "Read a report and list its faults, grouped by site.",
-        "Takes sanitizer text or XML, cuda-gdb transcripts and device asserts, also as .gz or .xz. The first fault that names"
-        " a thread is selected. If a file can't be read, the faults loaded before are kept.",
-        "fault load report.log", completes="file",
+        "fault load",
+        "FILE...",
+        "Read a report and list its faults, grouped by site.",
+        "Takes sanitizer text or XML, cuda-gdb transcripts and device asserts, also as .gz or .xz. "
+        "The first fault that names a thread is selected. If a file can't be read, the faults loaded before are kept.",
+        "fault load report.log",
+        completes="file",
     ),
     Command(
-        "fault paste", "", "Read a report that you paste.",
-        "End it with a line that says `end`, or with Ctrl-D. The text is read from standard input and never run.", "fault paste",
+        "fault paste",
+        "",
+        "Read a report that you paste.",
+        "End it with a line that says `end`, or with Ctrl-D. The text is read from standard input and never run.",
+        "fault paste",
     ),
     Command(
-        "fault at", "LOCATION block B thread T", "Name a fault by hand.",
-        "LOCATION is FILE:LINE, FUNCTION or FUNCTION+0xOFFSET. B and T are X, X,Y or (X,Y,Z). The stop is the thread's first"
-        " access there, unless `fault break` adds a condition.",
-        "fault at saxpy.cu:9 block 3 thread 232", ("block", "thread"),
+        "fault at",
+        "LOCATION block B thread T",
+        "Name a fault by hand.",
+        "LOCATION is FILE:LINE, FUNCTION or FUNCTION+0xOFFSET. B and T are X, X,Y or (X,Y,Z). "
+        "The stop is the thread's first access there, unless `fault break` adds a condition.",
+        "fault at saxpy.cu:9 block 3 thread 232",
+        ("block", "thread"),
     ),
     Command("fault list", "", "List the loaded faults.", "The selected one has a star.", "fault list"),
     Command(
-        "fault select", "N", "Choose among the loaded faults.",
-        "An armed breakpoint moves to it, and so does the focus if its thread is on the GPU.", "fault select 2",
+        "fault select",
+        "N",
+        "Choose among the loaded faults.",
+        "An armed breakpoint moves to it, and so does the focus if its thread is on the GPU.",
+        "fault select 2",
     ),
     Command(
-        "fault break", "[index EXPR=VALUE] [--no-gate] [if COND]", "Arm the conditional breakpoint.",
-        "Works before `run` and lasts through reruns; `delete` disarms it. By itself it stops at the pass whose address is"
-        " bad. With `index` or `if` it stops at the thread's first pass that meets them.",
-        "fault break index id=1003", ("index", "if", "--no-gate"),
+        "fault break",
+        "[index EXPR=VALUE] [--no-gate] [if COND]",
+        "Arm the conditional breakpoint.",
+        "Works before `run` and lasts through reruns; `delete` disarms it. "
+        "By itself it stops at the pass whose address is bad. "
+        "With `index` or `if` it stops at the thread's first pass that meets them.",
+        "fault break index id=1003",
+        ("index", "if", "--no-gate"),
     ),
     Command(
-        "fault run", "[--no-gate] [--once]", "Run to just before the bad access, and explain it.",
-        "Starts the program afresh, with the arguments of `set args`. With no report it runs to a hardware exception. On a"
-        " dump it moves the focus to the guilty thread. If the gate never fires, the program is run again without it,"
-        " unless --once is given.",
-        "fault run", ("--no-gate", "--once"),
+        "fault run",
+        "[--no-gate] [--once]",
+        "Run to just before the bad access, and explain it.",
+        "Starts the program afresh, with the arguments of `set args`. "
+        "With no report it runs to a hardware exception. On a dump it moves the focus to the guilty thread. "
+        "If the gate never fires, the program is run again without it, unless --once is given.",
+        "fault run",
+        ("--no-gate", "--once"),
     ),
     Command(
-        "fault explain", "", "Say which index went wrong, and why.",
-        "Works at a live stop, after an exception, in a dump, or from the loaded report alone.", "fault explain",
+        "fault explain",
+        "",
+        "Say which index went wrong, and why.",
+        "Works at a live stop, after an exception, in a dump, or from the loaded report alone.",
+        "fault explain",
     ),
-    Command("fault status", "", "Say what state the session is in, and what to do next.", "Safe in any state.", "fault status"),
     Command(
-        "fault recover", "", "Get out of a stuck or broken session.",
-        "Tries an interrupt or another warp first. Failing that it ends the program, asking first at a terminal, and runs to"
-        " the fault again.",
+        "fault status",
+        "",
+        "Say what state the session is in, and what to do next.",
+        "Safe in any state.",
+        "fault status",
+    ),
+    Command(
+        "fault recover",
+        "",
+        "Get out of a stuck or broken session.",
+        "Tries an interrupt or another warp first. Failing that it ends the program, "
+        "asking first at a terminal, and runs to the fault again.",
         "fault recover",
     ),
     Command(
-        "warp indices", "", "Show each lane's indices and address, and whether it is in bounds.",
-        "The indices come from the source line and the address from the instruction, so it works without variables.", "warp indices",
+        "warp indices",
+        "",
+        "Show each lane's indices and address, and whether it is in bounds.",
+        "The indices come from the source line and the address from the instruction, so it works without variables.",
+        "warp indices",
     ),
     Command(
-        "warp print", "EXPR...", "Show expressions across the lanes.",
-        "Separate them with spaces or commas. Assignments, ++, -- and calls are refused.", "warp print i, x[i]", completes="expression",
+        "warp print",
+        "EXPR...",
+        "Show expressions across the lanes.",
+        "Separate them with spaces or commas. Assignments, ++, -- and calls are refused.",
+        "warp print i, x[i]",
+        completes="expression",
     ),
     _stepping("step", "a line, into calls"),
     _stepping("next", "a line, over calls"),
     _stepping("stepi", "an instruction"),
     Command(
-        "warp trace", "EXPR... [--force] [until COND]", "Step line by line and record the chosen thread's values.",
+        "warp trace",
+        "EXPR... [--force] [until COND]",
+        "Step line by line and record the chosen thread's values.",
         "Ends when COND holds, at the fault, when the thread exits, or after 100 steps.",
-        "warp trace i sum until i > 4", ("until", "--force"), "expression",
+        "warp trace i sum until i > 4",
+        ("until", "--force"),
+        "expression",
     ),
-)  # fmt: skip
+)
 SETTINGS = (
     Setting("gate", True, "whether the breakpoint's condition is evaluated on the GPU"),
     Setting("padding", 0, "the bytes added after each cudaMalloc, to match compute-sanitizer --padding"),

@@ -28,7 +28,8 @@ class _Group(gdb.Command):
 class _Command(gdb.Command):
     def __init__(self, declared: catalog.Command) -> None:
         self._declared = declared
-        self.__doc__ = f"{declared.summary}\nUsage: {declared.usage}\n\n{textwrap.fill(declared.details, 78)}\n\nExample: {declared.example}"
+        details = textwrap.fill(declared.details, 78)
+        self.__doc__ = f"{declared.summary}\nUsage: {declared.usage}\n\n{details}\n\nExample: {declared.example}"
         super().__init__(declared.name, gdb.COMMAND_USER)
 
     def invoke(self, argument: str, from_tty: bool) -> None:

@@ -139,7 +139,8 @@ def status() -> Json:
     messages, fault, target = [message], session.fault, session.target
     if fault:
         messages.append(
-            f"Fault {session.selected} of {len(session.report.sites)} is selected and {'armed' if target else 'not armed'}."
+            f"Fault {session.selected} of {len(session.report.sites)} is selected and "
+            f"{'armed' if target else 'not armed'}."
         )
     if target and session.tripwire and session.tripwire.run.located:
         messages.append(f"Its condition runs on the {'GPU' if session.tripwire.run.gated else 'host'}.")
@@ -147,9 +148,14 @@ def status() -> Json:
     if at:
         messages.append(f"The focus is on block {coords(at.block)}, thread {coords(at.thread)} (lane {at.seat.lane}).")
     return {
-        "state": state, "messages": messages, "next": next_step, "selected": session.selected or None, "armed": bool(target),
-        "block": at and list(at.block), "thread": at and list(at.thread),
-    }  # fmt: skip
+        "state": state,
+        "messages": messages,
+        "next": next_step,
+        "selected": session.selected or None,
+        "armed": bool(target),
+        "block": at and list(at.block),
+        "thread": at and list(at.thread),
+    }
 
 
 def _state() -> tuple[str, str, str]:

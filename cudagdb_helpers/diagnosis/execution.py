@@ -55,7 +55,8 @@ def harmless_ranges(
         return [below] * bool(offset) + [above] * (not crowded or offset < _SHARED_RESERVED)
     like = record.allocation.size if record.allocation else None
     holes = counterparts(record, memory)
-    for allocation in sorted(reversed(memory.allocations), key=lambda other: other.size != like):
+    newest_first = memory.allocations[::-1]
+    for allocation in sorted(newest_first, key=lambda other: other.size != like):
         start, end = allocation.start, allocation.end - size + 1
         for hole in sorted(hole for hole in holes if start <= hole < end):
             ranges.append((start, hole))

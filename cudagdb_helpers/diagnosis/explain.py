@@ -83,7 +83,7 @@ def _first_fault(finding: Finding) -> Finding:
 
 
 def _nearest_parameter(snapshot: WarpSnapshot, reading: Reading) -> Root | None:
-    """When neither the source nor the code gives the pointer: a kernel parameter that points right next to the address."""
+    """When neither the source nor the code gives the pointer: a kernel parameter that points next to the address."""
     address, found = reading.address, []
     for parameter in snapshot.parameters if address and reading.space not in ("shared", "local") else ():
         for at in range(parameter.address, parameter.address + parameter.size - 7, 8):
@@ -257,7 +257,7 @@ def _label(finding: Finding, diagnosis: Diagnosis, cause: str) -> None:
         if reading.root
         else "the array"
     )
-    simple = reading.array is not None and reading.array.kind != "cast" or name.isidentifier()
+    simple = (reading.array is not None and reading.array.kind != "cast") or name.isidentifier()
     index, length = reading.index, verdict.length
     element = f"{name}[{index}]" if simple else f"element {index} of {name}"
     name = name if simple else "it"
@@ -299,7 +299,8 @@ def _label(finding: Finding, diagnosis: Diagnosis, cause: str) -> None:
     if allocation and reading.base not in (None, allocation.start) and cause not in BAD_POINTERS:
         offset = signed((reading.base or 0) - allocation.start, 64)
         diagnosis["details"].append(
-            f"{name.capitalize() if not simple else name} points {offset:,} bytes into an allocation of {allocation.size:,}."
+            f"{name.capitalize() if not simple else name} points {offset:,} bytes into an allocation of "
+            f"{allocation.size:,}."
         )
 
 

@@ -145,6 +145,7 @@ def _against_allocation(fault: Fault, declared: Declared | None, diagnosis: Diag
     if 0 <= index < length:
         diagnosis["label"] = f"{record.size} bytes from element {index} run past an allocation that holds {length}"
     diagnosis["inferred"].append(
-        f"Inferred from the report alone, assuming {item_size}-byte elements and a pointer to the start of the nearest allocation."
+        f"Inferred from the report alone, assuming {item_size}-byte elements and a pointer to the start of "
+        "the nearest allocation."
     )
     return cause

@@ -101,14 +101,15 @@ def _define(scope: Scope, node: Node, number: int | None) -> tuple[list[str], tu
     shown = None if number is None else hex(number) if value and value.points else str(number)
     passed = scope.argument(node.label) if variable.value is None and not variable.changes else None
     where, definition = passed or (scope, variable.value)
-    if definition is None or definition.kind == "number" and not variable.changes or not where.source:
+    if definition is None or (definition.kind == "number" and not variable.changes) or not where.source:
         return [], None
     line = where.source.line_of(definition.start)
     if variable.changes and shown is None:
         return [], None
     if variable.changes:
         return [
-            f"{_equation(node.label, shown)}; line {line} sets it to {where.show(definition)}, and it changes as the kernel runs"
+            f"{_equation(node.label, shown)}; line {line} sets it to {where.show(definition)}, "
+            "and it changes as the kernel runs"
         ], None
     evaluated = where.attempt(definition)
     if evaluated and number is not None and not _agrees(where, definition, number):
@@ -127,7 +128,8 @@ def _loaded(scope: Scope, name: str, element: Node, number: int | None) -> list[
     if position is None:
         return []
     return [
-        f"{_equation(name, None if number is None else str(number))}, read from {scope.show(element.children[0])}[{position}]"
+        f"{_equation(name, None if number is None else str(number))}, "
+        f"read from {scope.show(element.children[0])}[{position}]"
     ]
 
 
@@ -146,7 +148,8 @@ def _loaded_by_instruction(site: Site, reading: Reading) -> list[str]:
         if len(roots) == 1 and access.size <= 8 and number != reading.anchor:
             position = (address - (roots[0].value or 0)) // access.size
             lines.append(
-                f"The index depends on {number}, read from {site.describe_root(roots[0])}[{position}] (inferred from the instructions)"
+                f"The index depends on {number}, read from {site.describe_root(roots[0])}[{position}] "
+                "(inferred from the instructions)"
             )
     return lines
 
@@ -204,15 +207,13 @@ def wrapped(site: Site, reading: Reading) -> Wrap | None:
         candidates += definition.children[1:] if definition.kind == "binary" else ()
     for node in candidates:
         narrow, wide = scope.attempt(node), scope.like(wide=True).attempt(node)
-        if narrow and wide and narrow.type.kind == INT and narrow.integer() != wide.integer():
-            if signed(narrow.integer()) == signed(wide.integer()):
-                while node.kind == "name" and (definition := scope.variable(node).value):
-                    node = definition
-                return Wrap(
-                    narrow.integer(),
-                    wide.integer(),
-                    _equation(scope.show(node), filled_in(scope.like(wide=True), node)),
-                )
+        if not (narrow and wide and narrow.type.kind == INT):
+            continue
+        got, exact = narrow.integer(), wide.integer()
+        if got != exact and signed(got) == signed(exact):
+            while node.kind == "name" and (definition := scope.variable(node).value):
+                node = definition
+            return Wrap(got, exact, _equation(scope.show(node), filled_in(scope.like(wide=True), node)))
     found = (
         site.recovery(reading.lane).overflow(site.instruction, site.access)
         if site.instruction and site.access

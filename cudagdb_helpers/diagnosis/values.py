@@ -25,7 +25,8 @@ class Type(NamedTuple):
 INT32, UINT32, INT64 = Type(INT, "int", 4), Type(INT, "unsigned", 4, False), Type(INT, "long", 8)
 DOUBLE = Type(FLOAT, "double", 8)
 _QUALIFIERS = re.compile(
-    r"\b(?:const|constexpr|volatile|static|extern|register|inline|struct|signed|__\w+__|__restrict|std ?::)(?!\w)|@\w+|&"
+    r"\b(?:const|constexpr|volatile|static|extern|register|inline|struct|signed|__\w+__|__restrict|std "
+    r"?::)(?!\w)|@\w+|&"
 )
 _SIZES = {
     "bool": 1, "char": 1, "short": 2, "int": 4, "": 4, "long": 8, "longlong": 8, "size_t": 8, "ptrdiff_t": 8,

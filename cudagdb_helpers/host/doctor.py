@@ -126,7 +126,8 @@ def _build(program: str) -> Check:
         return Check(
             name,
             True,
-            "compiles its kernels as it runs. Triton has lines; give CuPy options=('-lineinfo',) and Numba debug=True, opt=False",
+            "compiles its kernels as it runs. Triton has lines; "
+            "give CuPy options=('-lineinfo',) and Numba debug=True, opt=False",
         )
     try:
         builds = {cubin.build for cubin in map(Cubin, binutils.extract_cubins(Path(program))) if cubin.functions}

@@ -99,7 +99,8 @@ class Debugger:
         reply = self.console(load, min(self.timeout, _START_SECONDS))
         if reply.error:
             raise DebuggerLostError(
-                f"{self.path} can't load the plugin: {'it has no Python' if 'not supported' in reply.error else reply.error}"
+                f"{self.path} can't load the plugin: "
+                f"{'it has no Python' if 'not supported' in reply.error else reply.error}"
             )
         for setting in (
             "host-charset UTF-8",

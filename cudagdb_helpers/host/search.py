@@ -120,7 +120,8 @@ class Search:
             diagnosis["details"].append(f"Its backtrace is unavailable, because {error}.")
         if frames and "libcuda" in (frames[0].module or ""):
             diagnosis["details"].append(
-                "It is inside the driver: a bad host pointer passed to CUDA, or an earlier kernel's fault surfacing late."
+                "It is inside the driver: a bad host pointer passed to CUDA, "
+                "or an earlier kernel's fault surfacing late."
             )
         sources, own = Sources(self.options.sources), frames[wording.user_depth(frames)] if frames else Frame()
         source = sources.get(own.file)
@@ -152,7 +153,10 @@ class Search:
         assert alone
         if alone.failed or alone.ended_early:
             why = "a CUDA error that left no dump" if alone.saw_gpu_error else alone.outcome
-            message = f"The program fails by itself ({why}), but no faulting GPU access was found. It ends with: {_last_line(alone)}"
+            message = (
+                f"The program fails by itself ({why}), but no faulting GPU access was found. It ends with: "
+                f"{_last_line(alone)}"
+            )
             return results.result(
                 "inconclusive",
                 notices=[notice("program-failed", message, "cudafault run --tool racecheck -- PROGRAM ARGS...")],
@@ -188,7 +192,10 @@ class Search:
                 notices=[notice("coverage", f"No fault was seen, but {problem}.", "cudafault doctor"), *api_errors],
             )
         untried = [tool for tool in ("initcheck", "racecheck", "synccheck") if tool != self.options.tool]
-        message = f"Kernels ran, and passed: {'; '.join(run.name for run in passed)}; a run without tools. Not checked: {', '.join(untried)}."
+        message = (
+            f"Kernels ran, and passed: {'; '.join(run.name for run in passed)}; a run without tools. Not checked: "
+            f"{', '.join(untried)}."
+        )
         return results.result("clean", notices=[notice("coverage", message), *api_errors])
 
     def _prove_a_kernel_ran(self) -> str | None:

@@ -40,7 +40,8 @@ def unpacked(path: str) -> Iterator[IO[bytes]]:
             if start.startswith(b"\x1f\x8b"):
                 yield cast("IO[bytes]", gzip.GzipFile(fileobj=file))
             elif start.startswith(b"\xfd7zXZ\0"):
-                yield cast("IO[bytes]", lzma.LZMAFile(file))
+                with lzma.LZMAFile(file) as packed:
+                    yield cast("IO[bytes]", packed)
             else:
                 yield file
     except (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile):

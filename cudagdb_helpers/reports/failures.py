@@ -6,8 +6,13 @@ import re
 from typing import NamedTuple
 
 BAD_READ, LOST_WARP, REFUSED, STUCK, NO_DEVICE, DEAD = (
-    "bad-read", "lost-warp", "refused-focus", "stuck-session", "no-device-debugging", "dead-debugger",
-)  # fmt: skip
+    "bad-read",
+    "lost-warp",
+    "refused-focus",
+    "stuck-session",
+    "no-device-debugging",
+    "dead-debugger",
+)
 
 _MEANINGS = {
     BAD_READ: (
@@ -24,17 +29,30 @@ _MEANINGS = {
     DEAD: ("cuda-gdb itself failed", "cudafault setup"),
 }
 _WORDINGS = (
-    (STUCK, r"Selected thread is running|while the target is running|Failed to (?:suspend|resume) (?:the )?device"
-            r"|(?:suspend|resume)_device\(|Failed to (?:get|read) (?:the )?next (?:a?sync )?event"),
-    (NO_DEVICE, r"CUDA driver (?:initialization failed|has hit an internal)|Could not find CUDA Debugger back-end"
-                r"|Timed out waiting for the CUDA API|Incompatible CUDA driver|unknown ABI version|CUDBG_ERROR_(?:INITIALIZATION_FAILURE"
-                r"|INCOMPATIBLE_API|ALL_DEVICES_WATCHDOGGED|ATTACH_NOT_POSSIBLE)|ptrace: Operation not permitted"),
-    (DEAD, r"Fatal Python error|A fatal error internal to GDB|Python scripting is not supported"
-           r"|Scripting in the \"Python\" language is not supported"),
+    (
+        STUCK,
+        r"Selected thread is running|while the target is running|Failed to (?:suspend|resume) (?:the )?device"
+        r"|(?:suspend|resume)_device\(|Failed to (?:get|read) (?:the )?next (?:a?sync )?event",
+    ),
+    (
+        NO_DEVICE,
+        r"CUDA driver (?:initialization failed|has hit an internal)|Could not find CUDA Debugger back-end"
+        r"|Timed out waiting for the CUDA API|Incompatible CUDA driver|unknown ABI version"
+        r"|CUDBG_ERROR_(?:INITIALIZATION_FAILURE|INCOMPATIBLE_API|ALL_DEVICES_WATCHDOGGED|ATTACH_NOT_POSSIBLE)"
+        r"|ptrace: Operation not permitted",
+    ),
+    (
+        DEAD,
+        r"Fatal Python error|A fatal error internal to GDB|Python scripting is not supported"
+        r"|Scripting in the \"Python\" language is not supported",
+    ),
     (REFUSED, r"CUDA focus unchanged|Request cannot be satisfied|Invalid coordinates"),
     (BAD_READ, r"(?:[Ff]ailed to read|read_)\s?\w{1,12}[ _]memory|Cannot access memory at address"),
-    (LOST_WARP, r"internal-error: |[Ff]ailed to (?:get|read) warp state|error=CUDBG_ERROR_|Error: Failed to .{0,200}error=\d"),
-)  # fmt: skip
+    (
+        LOST_WARP,
+        r"internal-error: |[Ff]ailed to (?:get|read) warp state|error=CUDBG_ERROR_|Error: Failed to .{0,200}error=\d",
+    ),
+)
 _PATTERNS = [(kind, re.compile(pattern)) for kind, pattern in _WORDINGS]
 _CODE = re.compile(r"CUDBG_ERROR_\w+|(?<=error=)\d+")
 _CODES = {

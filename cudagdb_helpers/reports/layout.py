@@ -16,12 +16,13 @@ _TIME = (
     r"|\[ {0,8}\d{1,9}\.\d{1,9}\]|#\d{1,4} \d{1,6}\.\d{1,3}"
 )
 _TAG = (
-    r"\[[\w,:./ -]{1,60}\](?:<std\w{3}>)?:?|\([^()]{1,80} pid=\d{1,9}[^()]{0,40}\)"
+    r"\[[\w,:./ -]{1,60}\](?!,)(?:<std\w{3}>)?:?|\([^()]{1,80} pid=\d{1,9}[^()]{0,40}\)"
     r"|(?:rank ?|node ?)?\d{1,6}[:>](?= |=|$)|[\w.-]{1,60} {1,30}\|"
 )
 _PREFIX = re.compile(rf"[ \t]{{0,40}}(?:{_TIME}|({_TAG})|>|//|#(?= )|E(?=  ))")
 _SHORT_MARKER = re.compile(r"={4,40} (?=[A-Z]| )")
 _LEVELS = frozenset({"[INFO]", "[ERROR]", "[WARN]", "[WARNING]", "[DEBUG]", "[stdout]", "[stderr]"})
+_WHOLE_WORDS = (" in", " at", " of", " size", " driver", " entry", " point", " kernel", " launch", "block:", "],")
 _COMMON_WIDTHS = (60, 64, 70, 72, 76, 78, 79, 80, 100, 120, 132, 160)
 
 
@@ -51,9 +52,11 @@ def _wrap_width(lines: list[str]) -> int | None:
     if not 40 <= width <= 300:
         return None
     continued = [(line, after) for line, after in zip(lines, lines[1:]) if not _stands_alone(line, after)]
-    broken = sum(len(line) == width for line, _ in continued)
-    whole = sum(len(line) == width for line in lines) - broken
-    at_spaces = sum(len(line) < width <= len(line) + len(after.split()[0]) for line, after in continued)
+    full = [(line, after) for line, after in continued if len(line) == width]
+    whole = sum(len(line) == width for line in lines) - len(full)
+    lost_a_space = sum(line.endswith(_WHOLE_WORDS) and after[0] != " " for line, after in full)
+    broken = len(full) - lost_a_space
+    at_spaces = lost_a_space + sum(len(line) < width <= len(line) + len(after.split()[0]) for line, after in continued)
     return width if broken > max(whole, at_spaces) and (broken > 1 or width in _COMMON_WIDTHS) else None
 
 

@@ -36,11 +36,23 @@ _DUMP_FRAME = re.compile(r"coredump: +#0\s+0x[0-9a-f]+\s+(\S.*)")
 _LIBCUDA_FRAME = re.compile(r"#0 .{0,200}libcuda\.so")
 _HOST_CRASH = re.compile(r"Segmentation fault|SIGSEGV|(?:exit (?:code|status)|signal):? 139")
 _TOOL_FAILURES = (
-    "Failed to initialize", "Device not supported", "No attachable process", "before first instrumented API call",
-    "Internal Sanitizer Error", "Internal Memcheck Error", "Unable to find injection", "Target application doesn't exist",
-    "Could not launch", "Failed to launch", "Couldn't launch", "CUPTI", "Multiple subscribers", "is not supported on",
-    "were not instrumented", "didn't track the launch",
-)  # fmt: skip
+    "Failed to initialize",
+    "Device not supported",
+    "No attachable process",
+    "before first instrumented API call",
+    "Internal Sanitizer Error",
+    "Internal Memcheck Error",
+    "Unable to find injection",
+    "Target application doesn't exist",
+    "Could not launch",
+    "Failed to launch",
+    "Couldn't launch",
+    "CUPTI",
+    "Multiple subscribers",
+    "is not supported on",
+    "were not instrumented",
+    "didn't track the launch",
+)
 _PROGRAM_FAILED = ("Target application returned an error", "process didn't terminate successfully")
 _UNLOCATED = (
     ("Use-after-free", "memcheck", "Memory was used after it was freed"),

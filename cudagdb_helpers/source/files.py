@@ -61,7 +61,8 @@ class Sources:
                         self._index.setdefault(name, []).append(os.path.join(folder, name))
 
         def shared_tail(candidate: str) -> int:
-            return len(os.path.commonprefix([candidate.split(os.sep)[::-1], parts[::-1]]))
+            same = [one == other for one, other in zip(candidate.split(os.sep)[::-1], parts[::-1])]
+            return [*same, False].index(False)
 
         moved = sorted(self._index.get(parts[-1], []), key=shared_tail, reverse=True)
         tails = [

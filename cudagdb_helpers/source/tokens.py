@@ -29,7 +29,7 @@ Macros = Dict[str, Optional[Tuple[Optional[List[str]], List[str]]]]
 
 
 def is_name(text: str) -> bool:
-    return text[:1].isalpha() and not text.endswith('"') or text[:1] in ("_", "$")
+    return (text[:1].isalpha() and not text.endswith('"')) or text[:1] in ("_", "$")
 
 
 def tokenize(text: str, macros: Macros) -> list[Token]:
