@@ -1,6 +1,6 @@
 """Time `fault run` against a plain run under cuda-gdb and a hand-written conditional breakpoint. Needs a GPU.
 
-Usage: python3 benchmarks/gpu.py [SECONDS]   (the cap on each hand-written run; default 20)
+Usage: python3 benchmarks/gpu.py [WORD...]   (only the cases whose names hold one of the words)
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
@@ -19,113 +20,144 @@ sys.path.insert(0, str(ROOT))
 from cudagdb_helpers.host import processes, tools  # noqa: E402
 from cudagdb_helpers.reports.reading import read_file  # noqa: E402
 
-FAULTS = ROOT / "examples" / "faults"
-CAP = float(sys.argv[1]) if len(sys.argv) > 1 else 20
-RATE_CASE = "16,384 blocks, last"
+FAULTS, HERE = ROOT / "examples" / "faults", ROOT / "benchmarks"
+LIMIT, SHORT_CAP = 90, 5
+FIND_START = (
+    "python inside = gdb.execute('info symbol $pc', to_string=True).partition(' + ')[2] or '0';"
+    "start = int(gdb.parse_and_eval('$pc')) - int(inside.split()[0])"
+)
 
 
-def timed(command: list[str], cap: float = 300) -> tuple[float | None, str]:
+class Case(NamedTuple):
+    name: str
+    program: list[str]
+    cap: float = 0  #: on the hand-written breakpoint. 0: it is not run
+    condition: str = ""  #: what that needs besides the block and thread
+    earlier_kernels: int = 0
+    blocks_before: int = 0
+
+
+def timed(command: list[str], cap: float = LIMIT) -> tuple[float, str]:
+    """Wall time, which is infinite past the cap, and what was printed."""
     with tempfile.TemporaryFile() as output:
         started = time.monotonic()
         process = processes.start(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=ROOT)
-        try:
-            process.wait(cap)
-            seconds: float | None = time.monotonic() - started
-        except subprocess.TimeoutExpired:
-            seconds = None
+        seconds = float("inf")
+        while time.monotonic() - started < cap:
+            if process.poll() is not None:
+                seconds = time.monotonic() - started
+                break
+            time.sleep(0.005)
         processes.end(process)
         output.seek(0)
         return seconds, output.read().decode(errors="replace")
 
 
-def gdb(program: list[str], *commands: str, cap: float = 300) -> tuple[float | None, str]:
+def gdb(program: list[str], *commands: str, cap: float = LIMIT) -> tuple[float, str]:
     script = [word for command in commands for word in ("-ex", command)]
     return timed([tools.debuggers()[0], "-nx", "-q", "-batch", *script, "--args", *program], cap)
 
 
-def build(source: Path, folder: str, *flags: str) -> str:
-    program = str(Path(folder, source.stem + "".join(flags)))
-    subprocess.run(["nvcc", "-arch=native", *flags, str(source), "-o", program], check=True)
-    return program
+def checked(run: tuple[float, str], proof: str, cap: float = LIMIT) -> str:
+    seconds, said = run
+    if seconds > cap:
+        return f"over {cap:g} s"
+    if proof not in " ".join(said.split()):
+        print(said[-1500:], file=sys.stderr)
+        return "FAILED"
+    return f"{seconds:.2f} s"
 
 
-def by_hand(program: list[str], log: str, condition: str, cap: float) -> float | None:
+def by_hand(case: Case, log: str) -> tuple[float, str]:
     """The way that works without this tool: stop at the launch, then break on the instruction with a condition."""
     record = read_file(log).faults[0].first
     assert record.block
     assert record.thread
-    name = (record.frame.function or "").partition("(")[0]
-    where = f"blockIdx.x == {record.block[0]} && threadIdx.x == {record.thread[0]}{condition}"
-    start = (
-        "python start = int(gdb.parse_and_eval('$pc')) - int((gdb.execute('info symbol $pc', "
-        "to_string=True).split(' + ') + ['0'])[1].split()[0])"
-    )
+    where = f"blockIdx.x == {record.block[0]} && threadIdx.x == {record.thread[0]}{case.condition}"
+    reach = ["set cuda break_on_launch application", "run", *["continue"] * case.earlier_kernels]
     place = f"python gdb.execute('break *%d if {where}' % (start + {record.frame.offset}))"
-    skip = ["continue"] * (name == "double")  # PyTorch's own kernel comes first
-    seconds, said = gdb(
-        program,
-        "set cuda break_on_launch application",
-        "run",
-        *skip,
-        "set cuda break_on_launch none",
-        start,
-        place,
-        "continue",
-        cap=cap,
-    )
-    assert seconds is None or "hit Breakpoint" in said, said
-    return seconds
+    return gdb(case.program, *reach, "set cuda break_on_launch none", FIND_START, place, "continue", cap=case.cap)
 
 
-def case(name: str, program: list[str], folder: str, condition: str = "", cap: float = CAP) -> float | None:
+def report(program: list[str], folder: str) -> str:
     log = str(Path(folder, "report.log"))
-    subprocess.run(["compute-sanitizer", "--log-file", log, *program], capture_output=True, check=False)
-    floor = gdb(program, "run")[0] or 0
-    ours, said = gdb(program, f"source {tools.PLUGIN}", f"fault load {log}", "fault run")
-    assert ours
-    assert "Stopped just before" in said, said
-    manual = by_hand(program, log, condition, cap) if cap else None
-    shown = f"{manual:.1f} s" if manual else f"over {cap:g} s" if cap else "not run"
-    print(f"| {name} | {floor:.2f} s | {shown} | {ours:.2f} s | {2 * floor + 1:.2f} s |", flush=True)
-    return manual
+    timed(["compute-sanitizer", "--log-file", log, *program])
+    return log
+
+
+def to_the_fault(log: str) -> list[str]:
+    return [f"source {tools.PLUGIN}", f"fault load {log}", "fault run"]
+
+
+def compare(cases: list[Case], folder: str) -> None:
+    print("| Case | Floor | By hand | `fault run` | Target |\n|---|---|---|---|---|")
+    seconds_a_block = None
+    for case in cases:
+        log = report(case.program, folder)
+        floor = gdb(case.program, "run")[0]
+        ours = checked(gdb(case.program, *to_the_fault(log)), "Stopped just before")
+        manual = "not run"
+        if case.cap:
+            run = by_hand(case, log)
+            manual = checked(run, "hit Breakpoint", case.cap)
+            if case.blocks_before > 1000 and run[0] < case.cap:
+                seconds_a_block = (run[0] - floor) / case.blocks_before
+        elif seconds_a_block and case.blocks_before:
+            manual = f"{floor + seconds_a_block * case.blocks_before:,.0f} s (extrapolated)"
+        print(f"| {case.name} | {floor:.2f} s | {manual} | {ours} | {2 * floor + 1:.2f} s |", flush=True)
 
 
 def commands(program: str, folder: str) -> None:
-    log = str(Path(folder, "report.log"))
-    subprocess.run(["compute-sanitizer", "--log-file", log, program], capture_output=True, check=False)
-    for command in ("warp indices", "warp next", "next"):
-        clock = f"python import time; t = time.time(); gdb.execute('{command}'); print('took', time.time() - t)"
-        said = gdb([program], f"source {tools.PLUGIN}", f"fault load {log}", "fault run", clock)[1]
-        print(f"`{command}`: {float(re.findall(r'took (.+)', said)[0]):.3f} s", flush=True)
+    """Each stepping command starts from the same stop."""
+    log, taken = report([program], folder), []
+    for group in (["warp indices", "warp next"], ["next"]):
+        clock = "python import time; t = time.time(); gdb.execute({!r}); print('took', time.time() - t)"
+        said = gdb([program], *to_the_fault(log), *map(clock.format, group))[1]
+        taken += [f"`{name}` {float(s):.2f} s" for name, s in zip(group, re.findall(r"took (.+)", said), strict=False)]
+    print(f"Commands, {Path(program).name}: {', '.join(taken)}", flush=True)
+
+
+def build(source: Path, flag: str, folder: str) -> str:
+    program = str(Path(folder, source.stem + flag))
+    subprocess.run(["nvcc", "-arch=native", flag, str(source), "-o", program], check=True)
+    return program
+
+
+def all_cases(folder: str) -> list[Case]:
+    haystack, debug = (build(HERE / "haystack.cu", flag, folder) for flag in ("-lineinfo", "-G"))
+    cases = []
+    for blocks in (4, 16_384, 1_048_576):
+        for place, bad in (("first", 0), ("last", blocks - 1), ("middle", blocks // 2)):
+            cap = LIMIT if bad < 4 or bad == 16_383 else 0
+            program = [haystack, str(blocks), str(bad), "1", "1"]
+            cases.append(Case(f"{blocks:,} blocks, {place}", program, cap, blocks_before=bad))
+    return [
+        *cases,
+        Case("1,000th launch (-G)", [debug, "4", "3", "1000", "1"], SHORT_CAP, " && launch == 999"),
+        Case("100,000th iteration (-G)", [debug, "4", "3", "1", "100000"], SHORT_CAP, " && pass == 99999"),
+        Case("Triton under PyTorch", [sys.executable, str(FAULTS / "triton_unmasked.py")], LIMIT, earlier_kernels=1),
+        Case("50 allocations and frees", [build(HERE / "churn.cu", "-lineinfo", folder), "50"]),
+    ]
+
+
+def is_wanted(name: str) -> bool:
+    return any(word in name for word in sys.argv[1:] or [""])
 
 
 def main() -> None:
     os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
-    print(
-        tools.versions(tools.debuggers()[0]),
-        "\n\n| Case | Floor | By hand | `fault run` | Target |\n|---|---|---|---|---|",
-    )
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    print(tools.versions(tools.debuggers()[0]))
     with tempfile.TemporaryDirectory() as folder:
-        haystack, debug = (
-            build(ROOT / "benchmarks" / "haystack.cu", folder, "-lineinfo"),
-            build(ROOT / "benchmarks" / "haystack.cu", folder, "-G"),
-        )
-        for blocks in (4, 16_384, 1_048_576):
-            for place, bad in (("first", 0), ("middle", blocks // 2), ("last", blocks - 1)):
-                name = f"{blocks:,} blocks, {place}"
-                cap = 120 if name == RATE_CASE else CAP * (bad < 1000)  # the others are extrapolated from that one
-                manual = case(name, [haystack, str(blocks), str(bad), "1", "1"], folder, cap=cap)
-                if name == RATE_CASE and manual:
-                    rate = manual / blocks
-        case("1,000th launch (-G)", [debug, "4", "3", "1000", "1"], folder, " && launch == 999")
-        case("100,000th iteration (-G)", [debug, "4", "3", "1", "100000"], folder, " && pass == 99999")
-        case("Triton under PyTorch", [sys.executable, str(FAULTS / "triton_unmasked.py")], folder, cap=120)
-        print(f"\nBy hand, extrapolated: {rate * 1e3:.1f} s for each 1,000 blocks before the target")
-        off_by_one = build(FAULTS / "off_by_one.cu", folder, "-G")
-        seconds, said = timed([sys.executable, "-m", "cudagdb_helpers", "run", "--", off_by_one, "1048576"])
-        assert "block (1048575,0,0)" in " ".join(said.split()), said
-        print(f"`cudafault run`, off_by_one (-G), 1,048,576 blocks: {seconds:.2f} s", re.findall(r"\((\S+) s\)", said))
-        commands(off_by_one, folder)
+        debug = build(FAULTS / "off_by_one.cu", "-G", folder)
+        if is_wanted("commands"):
+            commands(debug, folder)
+            commands(build(FAULTS / "off_by_one.cu", "-lineinfo", folder), folder)
+        if is_wanted("cudafault run"):
+            run = timed([sys.executable, "-m", "cudagdb_helpers", "run", "--", debug, "1048576"])
+            parts = " + ".join(re.findall(r"\((\S+ s)\)", run[1]))
+            print(f"`cudafault run`, off_by_one (-G), 1,048,576 blocks: {checked(run, '(1048575,0,0)')} ({parts})")
+        compare([case for case in all_cases(folder) if is_wanted(case.name)], folder)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ def median(command: list[str], times: int = 3) -> float:
 
 
 def main() -> None:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     gdb = [tools.debugger_with_python() or sys.exit("no cuda-gdb with Python; run `cudafault setup`"), "-nx", "-batch"]
     added = median([*gdb, "-ex", "source plugin/plugin.py"], 15) - median([*gdb, "-ex", "echo"], 15)
     print(f"The plugin adds {added * 1e3:.0f} ms to start-up")

@@ -7,6 +7,7 @@ from cudagdb_helpers.sass.binutils import cache_folder, find_tool
 for version in ("12.9", "13.2"):
     install.fetch_debugger(version, progress)
 wanted = [("no-python", "cuda-gdb", "cuda-gdb 13.2.* h*"), ("python-3.8", "python3.8", "python 3.8.*")]
+wanted += [("old", "cuda-gdb", "cuda-gdb 12.1.*")]
 wanted += [("nvcc", "nvcc", "cuda-nvcc 13.*")] * (find_tool("nvcc") is None)
 for folder, program, package in wanted:
     if not (cache_folder() / folder / "bin" / program).exists():

@@ -51,6 +51,13 @@ def debugger_without_python():
 
 
 @pytest.fixture
+def old_debugger():
+    """cuda-gdb 12.1, which really gets stuck on a CUDA 13 program. It borrows the system's libpython."""
+    path = os.environ.get("CUDAFAULT_TEST_OLD_CUDA_GDB") or fetched("old", "cuda-gdb")
+    return path if tools.debugger_python(path) else pytest.skip("cuda-gdb 12.1 finds no libpython here")
+
+
+@pytest.fixture
 def python38():
     return fetched("python-3.8", "python3.8")
 

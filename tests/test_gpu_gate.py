@@ -87,6 +87,14 @@ def test_the_host_condition_reports_progress(build, tmp_path, capsys):
     assert "s to go" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("line", [5, 10, 12])
+def test_results_are_right_after_a_stop_and_a_delete(line, debugger, build):
+    commands = (f"fault at diverge.cu:{line} block 0 thread 35", "fault run --json", "delete", "continue")
+    done = in_gdb(debugger, *commands, program=[build(PROGRAMS / "diverge.cu")])
+    assert done.results[0]["stop"]["gated"]
+    assert "exited normally" in done.said
+
+
 def test_select_moves_the_breakpoint(debugger, build):
     commands = (
         f"fault load {log_for('off_by_one.debug')}",

@@ -1,7 +1,6 @@
 """`cudafault run` with no report, its steps down, the doctor and the live guide."""
 
 import json
-import os
 import shutil
 import sys
 
@@ -25,13 +24,6 @@ pytestmark = pytest.mark.gpu
 @pytest.fixture
 def moody(build):
     return build(PROGRAMS / "moody.cu")
-
-
-@pytest.fixture
-def old_debugger():
-    return os.environ.get("CUDAFAULT_TEST_OLD_CUDA_GDB") or pytest.skip(
-        "CUDAFAULT_TEST_OLD_CUDA_GDB names no cuda-gdb 12.1"
-    )
 
 
 def test_error_that_appears_at_a_later_call(build):

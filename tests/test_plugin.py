@@ -156,7 +156,9 @@ def test_a_program_that_ends_without_the_stop_says_why(each_debugger):
     assert "exit status 7" in done.results[0]["stop"]["message"]
 
 
-def test_recover_interrupts_first_then_restarts_keeping_the_fault(each_debugger, host_program):
+@pytest.mark.parametrize("version", ["debugger", "old_debugger"])
+def test_recover_interrupts_first_then_restarts_keeping_the_fault(version, request, host_program):
+    debugger = request.getfixturevalue(version)
     program = host_program('#include <unistd.h>\nint main() { if (access("ran", 0)) sleep(60); }')
     commands = (
         LOAD,
@@ -167,7 +169,7 @@ def test_recover_interrupts_first_then_restarts_keeping_the_fault(each_debugger,
         "shell mkdir -p ran",
         *["fault recover --json"] * 2,
     )
-    status, *recoveries = in_gdb(each_debugger, *commands, program=[program], cwd=program.parent).results
+    status, *recoveries = in_gdb(debugger, *commands, program=[program], cwd=program.parent).results
     assert status["state"] in ("running", "stuck")
     assert any(recovered["restarted"] for recovered in recoveries)
     assert (recoveries[-1]["state"], recoveries[-1]["armed"]) == ("not-started", True)

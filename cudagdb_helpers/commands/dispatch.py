@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 
 import gdb
 
-from ..debugger import calls, explaining, focus, running, stepping, warp
+from ..debugger import calls, explaining, focus, recovery, running, stepping, warp
 from ..debugger.session import can_break_on, session
 from ..diagnosis.from_report import explain_report
 from ..errors import FaultError, InputError, UnavailableError
@@ -137,8 +137,8 @@ _HANDLERS: dict[str, Callable[[Request], Any]] = {
     "fault break": _break,
     "fault run": _run,
     "fault explain": _plain(lambda _: explaining.explain_stop()),
-    "fault status": _plain(lambda _: running.status()),
-    "fault recover": _plain(lambda request: running.recover(request.from_tty)),
+    "fault status": _plain(lambda _: recovery.status()),
+    "fault recover": _plain(lambda request: recovery.recover(request.from_tty)),
     "warp indices": _plain(lambda _: warp.indices()),
     "warp print": lambda request: warp.show(arguments.expressions(request.text, request.usage)),
     **dict.fromkeys(("warp step", "warp next", "warp stepi"), _step),

@@ -99,9 +99,9 @@ def _current(command: str, name: str) -> str:
         shown = gdb.execute(command.replace(" set ", " show "), to_string=True)
         return shown.strip().rstrip(".").rsplit(" ", 1)[-1].strip('"')
     value = gdb.parameter(name)
-    return (
-        {True: "on", False: "off", None: "unlimited"}[value] if value is None or isinstance(value, bool) else str(value)
-    )
+    if value is None:
+        return "unlimited" if name == "width" else "auto"
+    return ("off", "on")[value] if isinstance(value, bool) else str(value)
 
 
 def variable(name: str) -> str | None:

@@ -1,23 +1,20 @@
-"""Run the program to its fault, name the state that the session is in, and get out of a broken one."""
+"""Run the program to its fault, or say why it didn't get there."""
 
 from __future__ import annotations
 
-import contextlib
-import re
-from pathlib import Path
+import subprocess
 
 import gdb
 
 from .. import results
 from ..diagnosis.pattern import coords, count
-from ..errors import FaultError, UnavailableError
+from ..errors import FaultError
 from ..names import short_name
 from ..reports import failures
 from ..reports.model import Notice, notice
 from ..results import Json, Result
 from ..target import Target
-from . import focus, snapshot
-from .calls import DebuggerError, contained, execute, is_dump, is_live, is_running, program_path, progress, settings
+from .calls import DebuggerError, contained, execute, is_dump, is_running, program_path, progress, settings
 from .explaining import explain_stop
 from .session import can_break_on, session
 from .tripwire import Run, Tripwire
@@ -46,9 +43,29 @@ def drive(command: str) -> tuple[str, DebuggerError | None]:
         session.driving = False
 
 
-def _kill() -> None:
-    if gdb.selected_inferior().pid:
-        execute("kill")
+def end_program(ask: bool = False) -> None:
+    """Kill the program, if there is one, and leave cuda-gdb able to start it again."""
+    if not gdb.selected_inferior().pid:
+        return
+    was_running = is_running()
+    contained(lambda: gdb.execute("kill", from_tty=ask, to_string=not ask))
+    if was_running and int(gdb.VERSION.split(".")[0]) < 13:
+        _forget_running()
+
+
+def _forget_running() -> None:
+    """gdb 12, as in cuda-gdb 12.1, crashes at the next `run` if the program was running when it was killed.
+
+    The flag that it trips over is reset by any stop, which attaching to an idle process of our own provides.
+    """
+    with subprocess.Popen(["sleep", "60"], stdin=subprocess.DEVNULL) as idle:
+        try:
+            with settings({"set exec-file-mismatch": "off", "set auto-solib-add": "off"}):
+                execute(f"attach {idle.pid}")
+                execute("kill")
+        except DebuggerError as error:
+            idle.kill()
+            raise FaultError(f"This cuda-gdb can't start the program again ({error}); quit and restart it.") from None
 
 
 def run_to_fault(use_gate: bool, once: bool = False) -> Result:
@@ -58,7 +75,7 @@ def run_to_fault(use_gate: bool, once: bool = False) -> Result:
         raise FaultError("No program is loaded; start cuda-gdb with one, or use `file PROGRAM`.")
     notices: list[Notice] = []
     with settings(_QUIET):
-        _kill()
+        end_program()
         tripwire = arm(use_gate)
         stop, run = _attempt(tripwire)
         if run.gated and stop["state"] == "exited" and not run.passes and not once:
@@ -132,114 +149,3 @@ def _ended(tripwire: Tripwire, run: Run, failure: failures.Failure | None) -> Js
     return _stop(
         "exited", ended + why, "Check the arguments and environment against the report's run; or the fault is fixed."
     )
-
-
-def status() -> Json:
-    state, message, next_step = _state()
-    messages, fault, target = [message], session.fault, session.target
-    if fault:
-        messages.append(
-            f"Fault {session.selected} of {len(session.report.sites)} is selected and "
-            f"{'armed' if target else 'not armed'}."
-        )
-    if target and session.tripwire and session.tripwire.run.located:
-        messages.append(f"Its condition runs on the {'GPU' if session.tripwire.run.gated else 'host'}.")
-    at = None if state == "stuck" else focus.current()
-    if at:
-        messages.append(f"The focus is on block {coords(at.block)}, thread {coords(at.thread)} (lane {at.seat.lane}).")
-    return {
-        "state": state,
-        "messages": messages,
-        "next": next_step,
-        "selected": session.selected or None,
-        "armed": bool(target),
-        "block": at and list(at.block),
-        "thread": at and list(at.thread),
-    }
-
-
-def _state() -> tuple[str, str, str]:
-    start = "fault run" if session.fault else "fault load FILE"
-    if is_running():
-        if _is_executing():
-            return "running", "The program is running, or cuda-gdb thinks so and the session is stuck.", "fault recover"
-        return (
-            "stuck",
-            "The session is stuck: cuda-gdb thinks that the program is running, but it is stopped.",
-            "fault recover",
-        )
-    if not is_dump() and not is_live():
-        return "not-started", "No program is running.", start
-    exception = None
-    if focus.current():
-        try:
-            exception = "None" not in execute("info cuda lanes") and snapshot.error_pc()
-        except DebuggerError as error:
-            return "lost-warp", f"The warp in focus is unreadable: {error}. Other warps may be fine.", "fault recover"
-    if is_dump():
-        return "dump", "A GPU dump is open: it can be read, but not stepped.", "fault explain"
-    if exception:
-        return (
-            "exception",
-            "A hardware exception has ended the kernel: it can be read, but not stepped.",
-            "fault explain",
-        )
-    if session.at_tripwire():
-        return "at-fault", session.stop_message(), "fault explain"
-    return (
-        ("stopped", "Stopped on the GPU.", "warp indices")
-        if focus.current()
-        else ("stopped", "Stopped on the host.", start)
-    )
-
-
-def _is_executing() -> bool:
-    with contextlib.suppress(OSError):
-        return not re.search(r"State:\s+[tTZ]", Path(f"/proc/{gdb.selected_inferior().pid}/status").read_text())
-    return False
-
-
-_interrupted: set[int] = set()
-
-
-def recover(from_tty: bool) -> Json:
-    state, pid = _state()[0], gdb.selected_inferior().pid
-    if state == "lost-warp" and (healthy := _refocus()):
-        return {**status(), "messages": [healthy], "restarted": False}
-    if state == "running" and pid not in _interrupted:
-        _interrupted.add(pid)
-        with contextlib.suppress(DebuggerError):
-            execute("interrupt")
-        told = "Interrupted the program. If it doesn't stop, `fault recover` again restarts it."
-        return {"state": state, "messages": [told], "next": "fault status", "restarted": False}
-    if state not in ("stuck", "running", "lost-warp", "exception") or is_dump():
-        found = status()
-        told = "No warp in this dump is readable." if state == "lost-warp" else "Nothing needs recovering."
-        return {**found, "messages": [told, *found["messages"]], "restarted": False}
-    try:
-        contained(lambda: gdb.execute("kill", from_tty=from_tty))  # asks first, in an interactive session
-    except DebuggerError as error:
-        raise FaultError(f"The program was left as it is ({error}).") from None
-    messages, next_step = ["The program was ended. The loaded faults and the breakpoints are kept."], "run"
-    if session.fault:
-        stop = run_to_fault(use_gate=True)["stop"]
-        messages.append(stop["message"])
-        next_step = (
-            "cudafault run -- PROGRAM ARGS...  (it falls back to a dump)"
-            if stop["state"] == "stuck"
-            else stop["next"] or "fault explain"
-        )
-    return {**status(), "messages": messages, "next": next_step, "restarted": True}
-
-
-def _refocus() -> str | None:
-    """Drop cuda-gdb's cached state, then look for a warp of the block that can be read."""
-    at = focus.current()
-    with contextlib.suppress(DebuggerError):
-        execute("maint flush register-cache")
-    for seat in [at.seat._replace(warp=warp) for warp in (at.seat.warp, *range(64))] if at else ():
-        with contextlib.suppress(UnavailableError):
-            found = focus.to_seat(seat, any_lane=True)
-            execute("info cuda lanes")
-            return f"The focus is now on a readable warp: block {coords(found.block)}, thread {coords(found.thread)}."
-    return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import Callable, Iterator
+from typing import Callable
 
 import gdb
 
@@ -95,17 +95,6 @@ class Session:
         if self._sources is None or self._sources[0] != key:
             self._sources = key, Sources(trees, folders)
         return self._sources[1]
-
-    @contextlib.contextmanager
-    def breakpoints_off(self) -> Iterator[None]:
-        enabled = [breakpoint for breakpoint in gdb.breakpoints() if breakpoint.enabled]
-        for breakpoint in enabled:
-            breakpoint.enabled = False
-        try:
-            yield
-        finally:
-            for breakpoint in filter(gdb.Breakpoint.is_valid, enabled):
-                breakpoint.enabled = True
 
     def at_tripwire(self) -> bool:
         hit = getattr(self.last_stop, "breakpoints", ())

@@ -37,11 +37,9 @@ class _Stepper:
             return False
         self.moved += 1
         if self.fatal:
-            # cuda-gdb 13.0 aborts on an exception in the middle of a step, so the warp is let go instead.
-            with session.breakpoints_off():
-                self._move("continue")
-            if not getattr(session.last_stop, "stop_signal", "").startswith("CUDA_EXCEPTION"):
-                self.messages.append("cuda-gdb did not report the exception; `fault run` starts again.")
+            # cuda-gdb 13.0 aborts on an exception in the middle of a step, unless it goes by single instructions.
+            with settings({"set cuda single_stepping_optimizations": "off"}):
+                self._move(command)
             return False
         if not self._move(command):
             return False

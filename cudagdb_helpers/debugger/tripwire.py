@@ -30,6 +30,7 @@ from .gating import Gating, write_table
 
 _PATIENCE = 3  # device stops for other threads before the gate watches ours alone
 _PROGRESS_SECONDS = 3
+_PROGRESS_CALLS = 200
 
 
 class Run:
@@ -48,7 +49,7 @@ class Run:
         self.learned: list[Allocation] = []
         self.decision: Decision | None = None
         self.notes: dict[str, str] = {}  # message -> category
-        self.stops = self.passes = 0
+        self.stops = self.passes = self.allocation_calls = 0
         self.gated = self.failed = False
         self.first_stop: tuple[float, int] | None = None
         self.last_progress = time.monotonic()
@@ -176,8 +177,12 @@ class Tripwire:
         return allocations.describe(self.run.allocations.known(), live=True)
 
     def allocations_changed(self) -> None:
-        self.run.learned.clear()
+        run = self.run
+        run.learned.clear()
         self.write_tables()
+        run.allocation_calls += 1
+        if not run.allocation_calls % _PROGRESS_CALLS:
+            progress(f"{run.allocation_calls:,} allocations and frees so far; each stops the program to be recorded.")
 
     def write_tables(self, empty: bool = False) -> None:
         """Tell each gate what is harmless. An empty table sends every pass of the thread to the real instruction."""

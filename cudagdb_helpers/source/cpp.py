@@ -51,6 +51,8 @@ class CppSource(Source):
         self._partners = pair_up(self._tokens)
         self._variables: dict[tuple[str, int], Variable] = {}
         self._positions: dict[int, int] = {}
+        self._functions: dict[int, Function | None] = {}
+        self._expressions: dict[int, list[Node]] = {}
 
     def _text(self, at: int) -> str:
         return self._tokens[at].text if 0 <= at < len(self._tokens) else ""
@@ -71,6 +73,11 @@ class CppSource(Source):
         return start, end
 
     def expressions(self, line: int) -> list[Node]:
+        if line not in self._expressions:
+            self._expressions[line] = self._parse_line(line)
+        return self._expressions[line]
+
+    def _parse_line(self, line: int) -> list[Node]:
         low, high = self.start_of(line), self.start_of(line + 1)
         inside = [at for at, token in enumerate(self._tokens) if token.start < high and token.end > low]
         if not inside:
@@ -99,6 +106,11 @@ class CppSource(Source):
         return self._body(following) if following > at and self._text(following) == "{" else None
 
     def function(self, position: int) -> Function | None:
+        if position not in self._functions:
+            self._functions[position] = self._find_function(position)
+        return self._functions[position]
+
+    def _find_function(self, position: int) -> Function | None:
         body = self._body(self._token_at(position))
         if body is None:
             return None

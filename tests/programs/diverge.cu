@@ -19,5 +19,8 @@ int main() {
   int *out;
   cudaMalloc(&out, 64 * sizeof(int));
   fold<<<2, 64>>>(out);
-  cudaDeviceSynchronize();
+  int sums[64], total = 0;
+  cudaMemcpy(sums, out, sizeof sums, cudaMemcpyDeviceToHost);
+  for (int sum : sums) total += sum;
+  return total != 36992;
 }

@@ -1,5 +1,6 @@
 """Gate every access of every kernel in a cubin, run both versions, and print the kernels whose results differ."""
 
+import itertools
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,8 @@ def results(image, kernels):
 def gate_all(section):
     listing = binutils.disassemble(cubin.elf.data(section), cubin.architecture)
     sites = [(section, one.offset) for one in listing if one.accesses]
+    if any(before.opcode == "BPT" and one.accesses for before, one in itertools.pairwise(listing)):
+        return [], None  # a header's template instance that only traps
     try:
         return sites, sites and gate.add_gates(
             cubin, sites, gate.Watch((3, 0, 0), (37, 0, 0), gate.FULL_MASK, None)
