@@ -33,7 +33,6 @@ class Case(NamedTuple):
     program: list[str]
     cap: float = 0  #: on the hand-written breakpoint. 0: it is not run
     condition: str = ""  #: what that needs besides the block and thread
-    earlier_kernels: int = 0
     blocks_before: int = 0
 
 
@@ -74,7 +73,7 @@ def by_hand(case: Case, log: str) -> tuple[float, str]:
     assert record.block
     assert record.thread
     where = f"blockIdx.x == {record.block[0]} && threadIdx.x == {record.thread[0]}{case.condition}"
-    reach = ["set cuda break_on_launch application", "run", *["continue"] * case.earlier_kernels]
+    reach = ["set cuda break_on_launch application", "run"]
     place = f"python gdb.execute('break *%d if {where}' % (start + {record.frame.offset}))"
     return gdb(case.program, *reach, "set cuda break_on_launch none", FIND_START, place, "continue", cap=case.cap)
 
@@ -117,14 +116,15 @@ def commands(program: str, folder: str) -> None:
     print(f"Commands, {Path(program).name}: {', '.join(taken)}", flush=True)
 
 
-def build(source: Path, flag: str, folder: str) -> str:
+def build(source: Path, flag: str, folder: str, *more: str) -> str:
     program = str(Path(folder, source.stem + flag))
-    subprocess.run(["nvcc", "-arch=native", flag, str(source), "-o", program], check=True)
+    subprocess.run(["nvcc", "-arch=native", flag, str(source), *more, "-o", program], check=True)
     return program
 
 
 def all_cases(folder: str) -> list[Case]:
     haystack, debug = (build(HERE / "haystack.cu", flag, folder) for flag in ("-lineinfo", "-G"))
+    crowd, other = build(HERE / "crowd.cu", "-lineinfo", folder, "-lcuda"), build(HERE / "churn.cu", "-cubin", folder)
     cases = []
     for blocks in (4, 16_384, 1_048_576):
         for place, bad in (("first", 0), ("last", blocks - 1), ("middle", blocks // 2)):
@@ -133,9 +133,11 @@ def all_cases(folder: str) -> list[Case]:
             cases.append(Case(f"{blocks:,} blocks, {place}", program, cap, blocks_before=bad))
     return [
         *cases,
+        Case("16,384 blocks, last (-G)", [debug, "16384", "16383", "1", "1"], LIMIT),
         Case("1,000th launch (-G)", [debug, "4", "3", "1000", "1"], SHORT_CAP, " && launch == 999"),
         Case("100,000th iteration (-G)", [debug, "4", "3", "1", "100000"], SHORT_CAP, " && pass == 99999"),
-        Case("Triton under PyTorch", [sys.executable, str(FAULTS / "triton_unmasked.py")], LIMIT, earlier_kernels=1),
+        Case("Triton under PyTorch", [sys.executable, str(FAULTS / "triton_unmasked.py")], LIMIT),
+        Case("100 other modules", [crowd, other, "100"]),
         Case("50 allocations and frees", [build(HERE / "churn.cu", "-lineinfo", folder), "50"]),
     ]
 

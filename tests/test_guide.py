@@ -19,6 +19,7 @@ def test_enter_alone_walks_through_a_dump(debugger, tmp_path):
         terminal.expect("dump | block (3,0,0) thread (232,0,0)")
         assert "oooooooo X~~~~~~~ ~~~~~~~~ ~~~~~~~~" in terminal.enter()
         assert "0x7ffdd3e00fa0" in terminal.enter()
+        assert "look" in terminal.enter("help")
         assert "[Enter: quit]" in terminal.text
         assert terminal.finish("") == 1
     assert not re.search(rb"\x1b\[[\d;]*\b(3[1-7]|9[1-7])m", terminal.raw)

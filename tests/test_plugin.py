@@ -173,3 +173,10 @@ def test_recover_interrupts_first_then_restarts_keeping_the_fault(version, reque
     assert status["state"] in ("running", "stuck")
     assert any(recovered["restarted"] for recovered in recoveries)
     assert (recoveries[-1]["state"], recoveries[-1]["armed"]) == ("not-started", True)
+
+
+def test_warp_print_is_in_the_selected_frame_and_leaves_an_odd_lane_alone(debugger, core):
+    commands = (f"target cudacore {core('late_gather.debug.stopped')}", "up", "warp print ids[i] --json")
+    (printed,) = in_gdb(debugger, *commands).results
+    assert printed["location"] == "gather, late_gather.cu:14"
+    assert [(run["first"], run["last"]) for run in printed["runs"]] == [(0, 3), (4, 12), (13, 13), (14, 31)]

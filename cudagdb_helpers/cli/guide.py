@@ -28,7 +28,7 @@ from ..results import EXIT_STATUS, Json, Result
 from ..sass.binutils import cache_folder
 from . import screens
 
-_OWN_COMMANDS = ("watch", "unwatch", "again", "output", "save", "quit", "help")
+_OWN_COMMANDS = ("look", "watch", "unwatch", "again", "output", "save", "quit", "help")
 _NEVER = 1e8  # seconds: with someone at the keyboard, Ctrl-C is the deadline
 
 

@@ -11,14 +11,15 @@ from ..results import Json
 _MARKS = {"faulting": "X", "active": "o", "diverged": "~", "predicated off": "-", "unreadable": "?", "gone": "."}
 _COLOURS = {"X": "bold ansired", "o": "ansigreen", "~": "ansiyellow", "?": "ansimagenta"}
 HELP = """\
-Enter             take the step that the prompt offers
-warp next, warp step, warp stepi, warp print EXPR, fault explain, print EXPR...
-                  any plugin or cuda-gdb command; Tab completes, `help X` explains
-watch EXPR        show EXPR across the lanes after every step (unwatch EXPR ends it)
-again             you have rebuilt the program: check the fix
-output            the end of what the program has printed
-save FILE         write this session as a script for `--script`
-quit              leave (or Ctrl-D). Ctrl-C interrupts the program, not the guide"""
+Enter        take the step that the prompt offers
+COMMAND      any plugin or cuda-gdb command: warp next, warp print EXPR,
+             fault explain, backtrace... Tab completes; `help COMMAND` explains
+look         show the source, the lanes and the watched values
+watch EXPR   show EXPR across the lanes after every step; unwatch EXPR ends it
+again        you have rebuilt the program: check the fix
+output       the end of what the program has printed
+save FILE    write this session as a script for `--script`
+quit         leave (or Ctrl-D). Ctrl-C interrupts the program, not the guide"""
 
 
 def _mark(lane: Json) -> str:
@@ -40,7 +41,7 @@ def styled(lines: str) -> FormattedText:
     """Text from the renderers, with its carets and faulting rows picked out."""
     parts = []
     for line in lines.split("\n"):
-        style = "bold ansired" if line.lstrip().startswith("^") or line.endswith("<- faults") else ""
+        style = "bold ansired" if line.lstrip().startswith("^") or line.endswith(("<- faults", "  <-")) else ""
         parts += [(style, text.plain(line.expandtabs())), ("", "\n")]
     return FormattedText(parts[:-1])
 

@@ -45,10 +45,12 @@ def contained(action: Callable[[], T]) -> T:
     for attempt in range(_RETRIES + 1):
         try:
             return action()
-        except KeyboardInterrupt as interrupt:
-            if "aborted" not in str(interrupt):
+        except KeyboardInterrupt as interrupt:  # also how gdb gives up by itself, but then with a reason
+            reason = str(interrupt)
+            if not reason or reason.startswith("Quit"):
                 raise
-            raise DebuggerError("internal-error: cuda-gdb failed an assertion of its own") from None
+            assertion = "internal-error: cuda-gdb failed an assertion of its own"
+            raise DebuggerError(assertion if "aborted" in reason else reason) from None
         except (RuntimeError, ValueError) as error:
             problem = DebuggerError(str(error))
             if attempt == _RETRIES or not (problem.failure and problem.failure.transient):
@@ -82,23 +84,23 @@ def settings(wanted: dict[str, str] = _SETTINGS) -> Iterator[None]:
     changed = []
     try:
         for command, value in wanted.items():
-            with contextlib.suppress(gdb.error, RuntimeError):
-                name = command.replace("maint set", "maintenance").replace("set ", "")
-                old = _current(command, name)
-                gdb.execute(f"{command} {value}", to_string=True)
+            with contextlib.suppress(DebuggerError):
+                old = _current(command)
+                execute(f"{command} {value}")
                 changed.append(f"{command} {old}")
         yield
     finally:
         for command in reversed(changed):
-            with contextlib.suppress(gdb.error):
-                gdb.execute(command, to_string=True)
+            with contextlib.suppress(DebuggerError):
+                execute(command)
 
 
-def _current(command: str, name: str) -> str:
+def _current(command: str) -> str:
     if command.startswith("maint"):
-        shown = gdb.execute(command.replace(" set ", " show "), to_string=True)
+        shown = execute(command.replace(" set ", " show "))
         return shown.strip().rstrip(".").rsplit(" ", 1)[-1].strip('"')
-    value = gdb.parameter(name)
+    name = command[len("set ") :]
+    value = contained(lambda: gdb.parameter(name))
     if value is None:
         return "unlimited" if name == "width" else "auto"
     return ("off", "on")[value] if isinstance(value, bool) else str(value)

@@ -105,6 +105,8 @@ def selected_level() -> int:
 
 def tabulate(taken: WarpSnapshot, wanted: list[str], level: int = 0) -> Json:
     site, rows, inferred = Site(taken, session.sources()), [], set()
+    selected = [depth for depth, frame in enumerate(taken.frames) if level and frame.level == level]
+    site.scope = site.scope.like(depth=selected[0]) if selected else site.scope
     for lane in taken.lanes:
         cells = []
         for expression in wanted if lane.state in (ACTIVE, DIVERGED) else ():

@@ -40,6 +40,20 @@ def _continues(run: list[Row], row: Row) -> bool:
     return len(run) == 1 or steps == [_step(a, b) for a, b in zip(run[0].cells, run[1].cells)]
 
 
+def _fold(rows: list[Row]) -> list[list[Row]]:
+    runs: list[list[Row]] = []
+    for at, row in enumerate(rows):
+        ahead = rows[at + 1 : at + 3]
+        starts_a_line = len(ahead) == 2 and _continues([row], ahead[0]) and _continues([row, ahead[0]], ahead[1])
+        if not runs or not _continues(runs[-1], row):
+            runs.append([row])
+        elif len(runs[-1]) == 1 and starts_a_line and not _continues([*runs[-1], row], ahead[0]):
+            runs.append([row])  # any two lanes make a run, but an odd one out should stand alone
+        else:
+            runs[-1].append(row)
+    return runs
+
+
 def _show(cell: Cell) -> str:
     return "" if cell is None else hex(cell) if isinstance(cell, Address) else str(cell)
 
@@ -68,12 +82,6 @@ def table(snapshot: WarpSnapshot, columns: list[str], rows: list[Row]) -> dict[s
         )
         for row in rows
     ]
-    runs: list[list[Row]] = []
-    for row in rows:
-        if runs and _continues(runs[-1], row):
-            runs[-1].append(row)
-        else:
-            runs.append([row])
     return {
         "block": list(snapshot.focus.block),
         "thread": list(snapshot.focus.thread),
@@ -100,7 +108,7 @@ def table(snapshot: WarpSnapshot, columns: list[str], rows: list[Row]) -> dict[s
                 "faults": run[0].faults,
                 "cells": [_span(list(cells)) for cells in zip(*(row.cells for row in run))],
             }
-            for run in runs
+            for run in _fold(rows)
         ],
     }
 

@@ -93,7 +93,10 @@ def warp_table(warp: Json, most: int | None = None) -> list[str]:
         rows.append([str(run["first"]) if run["first"] == run["last"] else f"{run['first']}-{run['last']}", *cells])
     if any(len(row) > len(rows[0]) for row in rows):
         rows[0].append("")
-    return columns(rows) + ["  (`warp indices` shows the other lanes)"] * (len(runs) < len(warp["runs"]))
+    lines = columns(rows)
+    if any(len(line) > WIDTH for line in lines):
+        lines = [re.sub(r"<- faults$", "<-", line) for line in lines]
+    return lines + ["  (`warp indices` shows the other lanes)"] * (len(runs) < len(warp["runs"]))
 
 
 def fault_lines(fault: FaultResult) -> list[str]:

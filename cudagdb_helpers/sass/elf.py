@@ -10,7 +10,7 @@ from ..errors import UnavailableError
 
 MAGIC = b"\x7fELF"
 EM_CUDA = 190
-SYMTAB, RELA, NOBITS, REL = 2, 4, 8, 9
+RELA, NOBITS, REL = 4, 8, 9
 OBJECT, FUNC = 1, 2
 HEADER_SIZE = 64
 SECTION = struct.Struct("<IIQQQQIIQQ")
