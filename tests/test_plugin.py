@@ -176,7 +176,12 @@ def test_recover_interrupts_first_then_restarts_keeping_the_fault(version, reque
 
 
 def test_warp_print_is_in_the_selected_frame_and_leaves_an_odd_lane_alone(debugger, core):
-    commands = (f"target cudacore {core('late_gather.debug.stopped')}", "up", "warp print ids[i] --json")
+    commands = (
+        f"target cudacore {core('late_gather.debug.stopped')}",
+        "cuda block 3 thread 77",
+        "up",
+        "warp print ids[i] --json",
+    )
     (printed,) = in_gdb(debugger, *commands).results
     assert printed["location"] == "gather, late_gather.cu:14"
     assert [(run["first"], run["last"]) for run in printed["runs"]] == [(0, 3), (4, 12), (13, 13), (14, 31)]
