@@ -11,7 +11,8 @@ _LIBRARY_FUNCTION = re.compile(
     r"|atomic(?:Add|Sub|Exch|Min|Max|Inc|Dec|CAS|And|Or|Xor)\w*$"
 )
 _LIBRARY_PATH = re.compile(
-    r"/usr/include/|/targets/[\w-]+/include/|/cuda(?:-[\d.]+)?/(?:bin/\.\./)?include/|CUDA[\\/]v[\d.]+[\\/]|/(?:thrust|cub|cccl)/"
+    r"/usr/include/|/targets/[\w-]+/include/|CUDA[\\/]v[\d.]+[\\/]|/(?:thrust|cub|cccl)/"
+    r"|(?:/(?:usr/local|usr/lib|opt)/cuda|/cuda[-/][\d.]+|/cuda(?=/bin/))/(?:bin/\.\./)?include/"
     r"|/(?:site|dist)-packages/(?:triton|numba|numba_cuda|cupy|torch)/"
     r"|(?:^|[\\/])(?:sm_\d+_\w+|device_(?:atomic_)?functions|cuda_(?:fp|bf)\d+|vector_functions|math_functions)\.h(?:pp)?$"
 )

@@ -1,6 +1,7 @@
 """The shell command: errors, formats, scripts, saved results, installing and the guide."""
 
 import json
+import os
 import sys
 
 import jsonschema
@@ -195,3 +196,28 @@ def test_installed_outside_the_checkout(origin, debugger, tmp_path):
     demo = run([*installed, "demo"], cwd="/")
     assert (demo.returncode, "x[1000], but x holds 1000 floats" in demo.stdout) == (0, True)
     assert (site / "cudagdb_helpers" / "result.schema.json").exists()
+
+
+def test_out_never_replaces_someone_elses_result(tmp_path):
+    (tmp_path / "result.json").write_text("mine")
+    assert cudafault("run", "--out", tmp_path, "--", "true").returncode == 2
+    assert (tmp_path / "result.json").read_text() == "mine"
+
+
+def test_a_pipe_named_as_stdin_feeds_every_run(tmp_path):
+    words = ("run", "--repeat", 2, "--max-runs", 2, "--stdin", "/dev/stdin", "--", "sh", "-c", "cat >> seen")
+    cudafault(*words, input="data\n", cwd=tmp_path)
+    assert (tmp_path / "seen").read_text() == "data\ndata\n"
+
+
+def test_input_that_never_ends_is_refused():
+    reading, writing = os.pipe()
+    os.write(writing, b"a start")
+    done = cudafault("run", "--timeout", 1, "--", "true", stdin=reading)
+    os.close(reading)
+    os.close(writing)
+    assert (done.returncode, "has not ended" in done.stderr) == (2, True)
+
+
+def test_script_output_is_shown_when_there_is_no_fault(debugger):
+    assert "= 42" in cudafault("explain", CORES / "off_by_one.debug.stopped.core.xz", "-ex", "print 6 * 7").stdout

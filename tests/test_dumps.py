@@ -188,3 +188,26 @@ def test_side_effects_are_refused(expression, debugger, core, tmp_path):
 
 def test_a_dump_cannot_be_stepped(debugger, core):
     assert "can't be stepped" in on_dump(debugger, core("off_by_one.debug.stopped"), "warp next").stderr
+
+
+def test_changed_source_is_flagged_when_the_log_has_full_paths(debugger, tmp_path):
+    log = tmp_path / "report.log"
+    log.write_text(log_for("off_by_one.lineinfo").read_text().replace(" in off_by", " in /src/faults/off_by"))
+    (tmp_path / "off_by_one.cu").write_text((FAULTS / "off_by_one.cu").read_text().replace("i <= n", "i < n"))
+    assert "source-changed" in categories(explain("off_by_one.lineinfo.stopped", log, log=False, source=tmp_path))
+
+
+@pytest.mark.parametrize("default", [4, 32])
+def test_a_default_that_a_flag_can_override_is_not_taken_for_the_length(default, debugger, tmp_path):
+    original = (SHAPES / "shared_tile.cu").read_text()
+    head = f"#ifndef ROWS\n#define ROWS {default}\n#endif\nconstexpr int COLS = 16;"
+    text = head + "\n" + original.split("\n", 4)[4]
+    (tmp_path / "shared_tile.cu").write_text(text.ljust(len(original)))
+    result = as_json("explain", "--source", tmp_path, *(DATA / "shapes").glob("shared_tile.lineinfo.*"))
+    found = answered(result["faults"][0])
+    assert found.length in (None, 8, 128)
+    assert found.cause in ("past-end", "unknown")
+
+
+def test_a_length_from_another_runs_log_is_marked(debugger):
+    assert "The length is the log's" in details(explain("off_by_one.debug.stopped"))

@@ -246,3 +246,15 @@ def test_interrupting_keeps_the_evidence_and_leaves_nothing_running(number, debu
     assert categories(json.loads((out / "result.json").read_text()))[-1] == "interrupted"
     assert as_json("explain", out)["faults"][0]["diagnosis"]["index"] == 1000
     assert not any(path.stat().st_mode & 0o077 for path in (out, *out.rglob("*")))
+
+
+def test_a_worker_in_a_session_of_its_own_is_ended_too(tmp_path):
+    worker = f"setsid sh -c 'touch up; sleep 100; : {tmp_path}' & until [ -e up ]; do sleep 0.01; done"
+    cudafault("run", "--max-runs", 1, "--", "sh", "-c", worker, cwd=tmp_path)
+    assert (tmp_path / "up").exists()
+    assert not processes_mentioning(tmp_path)
+
+
+def test_a_harmless_signal_does_not_end_the_live_run(debugger, host_program):
+    program = host_program("#include <signal.h>\nint main() { signal(SIGPIPE, SIG_IGN); raise(SIGPIPE); return 7; }")
+    assert "exit status 7" in str(as_json("run", "--max-runs", 1, "--report", LOG, "--", program)["notices"])

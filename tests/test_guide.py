@@ -54,7 +54,7 @@ def test_from_nothing_paste_a_log_and_pick_a_fault(debugger):
         terminal.expect("[Enter: paste a log]")
         terminal.enter(until="on a line of its own")
         terminal.enter(
-            (REPORTS / "mpirun-two-ranks-interleaved.log").read_text().replace("\n", "\r") + "end",
+            "end\r" + (REPORTS / "mpirun-two-ranks-interleaved.log").read_text().replace("\n", "\r") + "end",
             until="type a number",
         )
         assert "in apply_land_mask" in terminal.enter("2", until="[Enter: quit]")

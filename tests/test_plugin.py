@@ -110,14 +110,15 @@ def test_paste_is_only_text(debugger, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_paste_at_a_terminal(debugger):
+def test_paste_at_a_terminal_is_not_ended_by_the_logs_own_line(debugger):
     from terminal import Terminal
 
     with Terminal("-nx", "-q", "-ix", PLUGIN, command=[debugger]) as terminal:
         terminal.expect("(cuda-gdb)")
         terminal.enter("fault paste", until="on a line of its own")
         terminal.enter(
-            log_for("off_by_one.debug").read_text().replace("\n", "\r") + "end", until="* 1  Out-of-bounds read"
+            "end\r" + log_for("off_by_one.debug").read_text().replace("\n", "\r") + "end",
+            until="* 1  Out-of-bounds read",
         )
         assert terminal.finish() == 0
 
@@ -185,3 +186,27 @@ def test_warp_print_is_in_the_selected_frame_and_leaves_an_odd_lane_alone(debugg
     (printed,) = in_gdb(debugger, *commands).results
     assert printed["location"] == "gather, late_gather.cu:14"
     assert [(run["first"], run["last"]) for run in printed["runs"]] == [(0, 3), (4, 12), (13, 13), (14, 31)]
+
+
+def test_fault_run_asks_before_it_ends_a_program(debugger, host_program):
+    from terminal import Terminal
+
+    with Terminal("-nx", "-q", "-ix", PLUGIN, "-ex", "start", host_program("int main() {}"), command=[debugger]) as t:
+        t.expect("(cuda-gdb)")
+        t.enter("fault run", until="(y or n)")
+        t.enter("n", until="left as it is")
+        t.enter("fault status", until="Stopped on the host")
+
+
+def test_a_run_with_no_report_leaves_the_environment_as_it_was(debugger, host_program):
+    program = host_program('#include <stdlib.h>\nint main() { return getenv("CUDA_LAUNCH_BLOCKING") ? 5 : 6; }')
+    done = in_gdb(debugger, "fault run --json", "run", program=[program])
+    assert "exit status 5" in done.results[0]["stop"]["message"]
+    assert "exited with code 06" in done.said
+
+
+def test_the_armed_fault_is_kept_and_that_is_said(debugger):
+    clean = next(LOGS.glob("clean.*memcheck.log"))
+    done = in_gdb(debugger, LOAD, "fault break index i=1000", "fault select 1", f"fault load {clean}", "info break")
+    assert "loaded before are kept" in done.said
+    assert "i_is_1000" in done.said

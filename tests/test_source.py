@@ -139,3 +139,28 @@ def test_pattern_claims_only_what_is_there():
         pattern.describe(threads - {((1, 0, 0), (0, 0, 0))}, 4, False)
         == "at least 7 threads: some of threads 0..3, in blocks 1..2"
     )
+
+
+@pytest.mark.parametrize(
+    ("use", "changes"),
+    [
+        ("bump(n, i);", True),
+        ("bump<int>(f(1, 2), i);", True),
+        ("int &r = i;", True),
+        ("cuda::std::swap(i, n);", True),
+        ('asm("mov.u32 %0, 1;" : "=r"(i));', True),
+        ("bump(i, n);", False),
+        ("peek(i);", False),
+        ("const int &r = i;", False),
+        ("n = min(i, 3);", False),
+    ],
+)
+def test_a_write_through_a_reference_changes_a_variable(use, changes):
+    declarations = "void bump(int by, int &value);\nint peek(const int &value);\n"
+    source = CppSource("k.cu", declarations + "void k(float *a, int n) { int i = 1; " + use + " a[i] = 0; }")
+    assert source.variable("i", source.text.index("a[i]")).changes == changes
+
+
+def test_a_projects_own_cuda_folder_is_no_library():
+    assert not is_library("f", "/home/me/project/cuda/include/ops.cuh")
+    assert all(is_library("f", f"{home}/include/mma.h") for home in ("/usr/local/cuda", "/apps/cuda/12.4"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import select
 import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +16,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import FormattedText
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 
 from ..commands import catalog
 from ..errors import FaultError, InputError
@@ -56,6 +58,15 @@ def _history() -> History:
         (cache_folder() / "history").touch(mode=0o600)
         return FileHistory(cache_folder() / "history")
     return InMemoryHistory()
+
+
+def _more_is_pasted(prompts: PromptSession[str]) -> bool:
+    """Whether the line just read was part of a paste, whose other lines must not be taken for commands."""
+    terminal = prompts.app.input
+    keys = get_typeahead(terminal)
+    store_typeahead(terminal, keys)
+    with terminal.raw_mode():
+        return bool(keys or select.select([terminal.fileno()], [], [], catalog.PASTE_GAP)[0])
 
 
 class Guide:
@@ -136,7 +147,7 @@ class Guide:
         with contextlib.suppress(ValueError):
             words = (
                 [os.path.expanduser(word) for word in shlex.split(answer)]
-                if "\n" not in answer and "=====" not in answer
+                if "\n" not in answer and "=====" not in answer and not _more_is_pasted(self.prompts)
                 else []
             )
             if words:
@@ -148,7 +159,7 @@ class Guide:
             self.say("Paste it, then type `end` on a line of its own.")
             pasting: PromptSession[str] = PromptSession()  # no history: a log is not a command
             with contextlib.suppress(EOFError, KeyboardInterrupt):
-                while lines[-1].strip().rsplit("\n", 1)[-1] != "end":
+                while lines[-1].strip().rsplit("\n", 1)[-1] != "end" or _more_is_pasted(pasting):
                     lines.append(pasting.prompt(""))
         pasted = Path(self._scratch.name, "pasted.log")
         pasted.write_text("\n".join(lines), errors="replace")

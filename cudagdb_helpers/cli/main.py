@@ -6,14 +6,11 @@ import argparse
 import contextlib
 import os
 import re
-import select
 import shlex
 import shutil
 import signal
-import stat
 import sys
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from ..errors import FaultError, InputError
 from ..host import tools
@@ -22,9 +19,9 @@ from ..render import text
 from ..results import BAD_INPUT, EXIT_STATUS, Result
 from ..sass.binutils import find_tool
 from . import parser
+from .stdin import replayable
 
 _INTERRUPTED = 130
-_STDIN_PATIENCE = 1.0
 
 
 def progress(message: str) -> None:
@@ -60,22 +57,10 @@ def _options(arguments: argparse.Namespace, stdin: str | None = None) -> Options
     )
 
 
-@contextlib.contextmanager
-def _replayable_stdin(arguments: argparse.Namespace) -> Iterator[str | None]:
-    """A file for every run to read, holding what was piped or redirected in."""
-    if arguments.stdin and not os.access(arguments.stdin, os.R_OK):
-        raise InputError(f"{arguments.stdin}: no such file for --stdin")
-    mode = os.fstat(0).st_mode if sys.stdin else 0
-    if arguments.stdin or vars(arguments).get("report") == "-" or not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
-        yield arguments.stdin
-    elif not select.select([0], [], [], _STDIN_PATIENCE)[0]:
-        progress("Nothing has arrived on standard input, so the program gets none; --stdin FILE gives it some.")
-        yield None
-    else:
-        with tempfile.NamedTemporaryFile(prefix="cudafault-") as copy:
-            shutil.copyfileobj(sys.stdin.buffer, copy)
-            copy.flush()
-            yield copy.name
+def _replayable_stdin(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[str | None]:
+    if vars(arguments).get("report") == "-" and not arguments.stdin:
+        return contextlib.nullcontext()
+    return replayable(arguments.stdin, arguments.timeout, progress)
 
 
 def _show(result: Result, arguments: argparse.Namespace) -> int:
@@ -189,7 +174,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
 def main(words: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if words is None else words) or ["--help"]
     for ending in (signal.SIGTERM, signal.SIGHUP):  # clean up as for Ctrl-C
-        signal.signal(ending, signal.default_int_handler)
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
     with contextlib.suppress(AttributeError):
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

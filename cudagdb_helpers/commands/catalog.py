@@ -39,6 +39,7 @@ def _stepping(name: str, what: str) -> Command:
 
 
 PROGRESS = "cudafault: "  #: starts each line that the plugin writes to stderr
+PASTE_GAP = 0.2  #: seconds: lines that come closer together than this were pasted, not typed
 GROUPS = {
     "fault": "Go from a report to the faulting thread, and explain it.",
     "warp": "Read and step the warp in focus.",
@@ -91,7 +92,8 @@ COMMANDS = (
         "fault run",
         "[--no-gate] [--once]",
         "Run to just before the bad access, and explain it.",
-        "Starts the program afresh, with the arguments of `set args`. "
+        "Starts the program afresh, with the arguments of `set args`; at a terminal it asks before ending one. "
+        ""
         "With no report it runs to a hardware exception. On a dump it moves the focus to the guilty thread. "
         "If the gate never fires, the program is run again without it, unless --once is given.",
         "fault run",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import select
 from typing import Any, Callable, NamedTuple
 
 import gdb
@@ -16,11 +17,11 @@ from ..errors import FaultError, InputError, UnavailableError
 from ..render.commands import render_command
 from ..render.text import plain, title, to_json
 from ..reports import reading
-from ..reports.model import Report
+from ..reports.model import Report, notice
 from ..results import Json
 from ..target import Target
 from . import arguments
-from .catalog import Command
+from .catalog import PASTE_GAP, Command
 
 
 class Request(NamedTuple):
@@ -40,7 +41,10 @@ def _list(request: Request | None = None) -> Json:
 
 def _adopt(report: Report) -> Json:
     if not report.sites:
-        return {**explain_report(report, session.sources()), "selected": None}
+        result = explain_report(report, session.sources())
+        if session.report.sites:
+            result["notices"].append(notice("kept", "The faults that were loaded before are kept.", "fault list"))
+        return {**result, "selected": session.selected or None}
     session.report = report
     session.select(next((n for n, fault in enumerate(report.faults, 1) if fault.first.thread), 1))
     return _list()
@@ -63,7 +67,8 @@ def _paste(request: Request) -> Json:
     pasted = io.BytesIO()
     with open(0, "rb", buffering=0, closefd=False) as terminal:  # unbuffered: what follows `end` is gdb's
         for line in iter(terminal.readline, b""):
-            if line.strip() == b"end":
+            # A log may have such a line too, and its rest must not reach gdb's prompt.
+            if line.strip() == b"end" and not (terminal.isatty() and select.select([0], [], [], PASTE_GAP)[0]):
                 break
             pasted.write(line)
     pasted.seek(0)
@@ -106,7 +111,7 @@ def _run(request: Request) -> Any:
     text, no_gate = arguments.flag(request.text, "--no-gate")
     text, once = arguments.flag(text, "--once")
     arguments.nothing(text, request.usage)
-    return running.run_to_fault(not no_gate, once)
+    return running.run_to_fault(not no_gate, once, ask=request.from_tty)
 
 
 def _plain(action: Callable[[Request], Any]) -> Callable[[Request], Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import gdb
 
 from ..diagnosis.pattern import coords
-from ..errors import FaultError, UnavailableError
+from ..errors import UnavailableError
 from ..results import Json
 from . import focus, snapshot
 from .calls import DebuggerError, execute, is_dump, is_live, is_running
@@ -99,10 +99,7 @@ def recover(from_tty: bool) -> Json:
         found = status()
         told = "No warp in this dump is readable." if state == "lost-warp" else "Nothing needs recovering."
         return {**found, "messages": [told, *found["messages"]], "restarted": False}
-    try:
-        end_program(ask=from_tty)
-    except DebuggerError as error:
-        raise FaultError(f"The program was left as it is ({error}).") from None
+    end_program(ask=from_tty)
     messages, next_step = ["The program was ended. The loaded faults and the breakpoints are kept."], "run"
     if session.fault:
         stop = run_to_fault(use_gate=True)["stop"]

@@ -48,7 +48,11 @@ def end_program(ask: bool = False) -> None:
     if not gdb.selected_inferior().pid:
         return
     was_running = is_running()
-    contained(lambda: gdb.execute("kill", from_tty=ask, to_string=not ask))
+    try:
+        with settings({} if ask else {"set confirm": "off"}):
+            contained(lambda: gdb.execute("kill", from_tty=ask, to_string=not ask))
+    except DebuggerError as error:
+        raise FaultError(f"The program was left as it is ({error}).") from None
     if was_running and int(gdb.VERSION.split(".")[0]) < 13:
         _forget_running()
 
@@ -60,7 +64,7 @@ def _forget_running() -> None:
     """
     with subprocess.Popen(["sleep", "60"], stdin=subprocess.DEVNULL) as idle:
         try:
-            with settings({"set exec-file-mismatch": "off", "set auto-solib-add": "off"}):
+            with settings({"set exec-file-mismatch": "off", "set auto-solib-add": "off", "set confirm": "off"}):
                 execute(f"attach {idle.pid}")
                 execute("kill")
         except DebuggerError as error:
@@ -68,14 +72,18 @@ def _forget_running() -> None:
             raise FaultError(f"This cuda-gdb can't start the program again ({error}); quit and restart it.") from None
 
 
-def run_to_fault(use_gate: bool, once: bool = False) -> Result:
+def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Result:
     if is_dump():
         return explain_stop(move_focus=True)
     if not program_path():
         raise FaultError("No program is loaded; start cuda-gdb with one, or use `file PROGRAM`.")
     notices: list[Notice] = []
+    if gdb.selected_inferior().pid and gdb.selected_inferior().was_attached:
+        raise FaultError(
+            "This would end the process that you attached to. Use `fault break` and `continue`, or `detach`."
+        )
+    end_program(ask)
     with settings(_QUIET):
-        end_program()
         tripwire = arm(use_gate)
         stop, run = _attempt(tripwire)
         if run.gated and stop["state"] == "exited" and not run.passes and not once:
@@ -98,7 +106,10 @@ def run_to_fault(use_gate: bool, once: bool = False) -> Result:
 def _attempt(tripwire: Tripwire) -> tuple[Json, Run]:
     tripwire.restart()
     run = tripwire.run
-    printed, error = drive("run")
+    try:
+        printed, error = drive("run")
+    finally:
+        tripwire.started()
     failure = (error and error.failure) or next(filter(None, map(failures.recognise, printed.splitlines())), None)
     name = getattr(session.last_stop, "stop_signal", "")
     if error and not gdb.selected_inferior().pid and not failure:

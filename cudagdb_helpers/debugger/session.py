@@ -56,6 +56,8 @@ class Session:
         if not 1 <= number <= len(self.report.sites):
             raise InputError(f"There is no fault {number}; `fault list` shows {len(self.report.sites)}.")
         rearm, self.selected = self.tripwire if self.target else None, number
+        if self.target and self.target.fault is self.fault:
+            return
         self.disarm()
         if rearm and self.fault and can_break_on(self.fault):
             self.arm(Target(self.fault), rearm.use_gate)

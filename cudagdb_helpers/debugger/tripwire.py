@@ -60,13 +60,13 @@ class Run:
 
 
 class Tripwire:
-    """With no target it only follows allocations, so that an exception can be measured against them."""
+    """With no target it only follows one run's allocations, so that an exception can be measured against them."""
 
     def __init__(
         self, target: Target | None, sources: Callable[[], Sources], use_gate: bool, padding: int, previous: Run | None
     ) -> None:
         self.target, self.use_gate, self.padding, self._sources = target, use_gate, padding, sources
-        self.wants_gate = use_gate
+        self.wants_gate, self._one_run = use_gate, target is None
         self._changing = False
         self.handle = stand_in(target) if target else None
         self.run = Run(self, not gdb.selected_inferior().pid, previous)
@@ -89,18 +89,26 @@ class Tripwire:
 
     def disarm(self) -> None:
         if self.armed:
-            self.armed = False
-            for event, handler in self._events:
-                event.disconnect(handler)  # type: ignore[arg-type]
-            self._clear()
+            self._stop_following()
             self._environment.close()
             if self.handle and self.handle.is_valid():
                 self.handle.delete()
+
+    def _stop_following(self) -> None:
+        self.armed = False
+        for event, handler in self._events:
+            event.disconnect(handler)  # type: ignore[arg-type]
+        self._clear()
 
     def restart(self) -> None:
         self._clear()
         modules.forget()
         self.run = Run(self, from_start=True)
+
+    def started(self) -> None:
+        """Without a breakpoint to delete, the user could never get their own environment back."""
+        if self._one_run:
+            self._environment.close()
 
     def _clear(self) -> None:
         self._changing = True
@@ -118,7 +126,10 @@ class Tripwire:
             gdb.post_event(self.disarm)
 
     def _ended(self, _: object) -> None:
-        self.restart()
+        if self._one_run:
+            self._stop_following()
+        else:
+            self.restart()
 
     def _loaded(self, event: gdb.NewObjFileEvent) -> None:
         try:

@@ -43,6 +43,8 @@ def judge(site: Site, reading: Reading, known_bad: bool = False) -> Verdict:
     )
     if address is not None and site.access and address % size and verdict.cause not in BAD_POINTERS:
         return verdict._replace(cause="misaligned", basis="", inferred=False)
+    if known_bad and verdict.cause is None and reading.length is not None and site.scope.frame.level is None:
+        return Verdict("unknown")  # the length was read from the source, and the tool knows better
     return verdict
 
 

@@ -114,6 +114,10 @@ def _carry_over(site: Site, reading: Reading, fault: Fault) -> None:
                 distance = max(0, offset - size if offset > 0 else -offset)
                 memory.allocations = [Allocation(address - offset, size)]
                 memory.empty = Allocation(address - distance, 2 * distance + 1) if not 0 <= offset < size else None
+                if address != sample.address:
+                    site.assumptions.append("The length is the log's, assuming that its run had the same sizes.")
+                if snapshot.evidence == "live" and not snapshot.exception:
+                    site.assumptions.append("This is taken for the reported execution; `fault run` would confirm it.")
                 return
     record, anchor = fault.first, reading.anchor
     if record.allocation and record.location is not None and anchor and reading.address and not anchor % _ALIGNMENT:
@@ -121,7 +125,7 @@ def _carry_over(site: Site, reading: Reading, fault: Fault) -> None:
         same_side = (record.location < record.allocation.start) == (reading.address < anchor)
         if same_side and not assumed.holds(reading.address) and memory.readable(anchor):
             memory.allocations = [assumed]
-            reading.inferred.append(
+            site.assumptions.append(
                 "The length is that of the report's nearest allocation, which it gives for another thread."
             )
 
@@ -225,7 +229,7 @@ def _explain_access(finding: Finding, diagnosis: Diagnosis, cause: str | None) -
     )
     cause = cause or verdict.cause or "unknown"
     diagnosis["index"], diagnosis["length"] = reading.index, verdict.length
-    diagnosis["inferred"] += reading.inferred
+    diagnosis["inferred"] += reading.inferred + site.assumptions * (verdict.length is not None)
     if reading.address is not None and reading.base is not None:
         diagnosis["byte_offset"] = reading.same(reading.address, reading.base)
     if cause not in BAD_POINTERS:

@@ -101,6 +101,10 @@ def _cause(fault: Fault, declared: Declared | None, diagnosis: Diagnosis) -> str
     if allocation is None:
         diagnosis["details"].append("The report gives no allocation to measure the address against.")
         return "unknown"
+    if address < 1 << 32 < allocation.start:
+        diagnosis["label"] = f"{address:#x} is far from any device memory; the nearest allocation is unrelated"
+        diagnosis["details"].append("It is a null pointer with a large index, a host pointer or a truncated one.")
+        return "unknown"
     if looks_like_host(address, allocation.start):
         diagnosis["label"] = f"{address:#x} is a host address; the nearest allocation is unrelated"
         diagnosis["inferred"].append("That it is a host address is inferred from where it lies.")

@@ -64,6 +64,7 @@ class Site:
         self.candidates: list[SourceAccess] = []
         self.first_pass = False
         self.assumed_root: Root | None = None
+        self.assumptions: list[str] = []  #: what holds for all lanes, but was not measured
         self.named: set[tuple[Coords, Coords]] = set()  #: threads that a tool other than memcheck found guilty
 
     def recovery(self, lane: Lane) -> Recovery:
@@ -177,7 +178,7 @@ class Site:
         type = base.type if base else scope.type_of(declared) if declared and declared.type else None
         if type and type.item:
             reading.item_size, reading.item_name, reading.length = type.item.size, type.item.name, type.length or None
-            reading.is_dynamic = type.kind == ARRAY and not type.length
+            reading.is_dynamic = type.kind == ARRAY and not type.length and (not declared or "extern" in declared.type)
         if base:
             reading.base, reading.space = base.integer(), base.space or reading.space
         elif declared and "__shared__" in declared.type:

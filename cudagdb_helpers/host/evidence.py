@@ -27,6 +27,9 @@ class Evidence:
         try:
             self.out = Path(out or tempfile.mkdtemp(prefix="cudafault-")).absolute()
             self.out.mkdir(mode=0o700, parents=True, exist_ok=True)
+            earlier = self.out / RESULT
+            if earlier.exists() and earlier.stat().st_size and not any(self.out.glob(f"evidence-*/{RESULT}")):
+                raise InputError(f"{earlier} was not written by --out, and would be replaced; choose another folder")
             self.folder = next(path for n in itertools.count(1) if not (path := self.out / f"evidence-{n}").exists())
             self.folder.mkdir(mode=0o700)
         except OSError as error:

@@ -83,7 +83,7 @@ def sort_files(paths: Sequence[str]) -> tuple[list[str], list[str], list[Notice]
     problems = []
     for path in paths:
         try:
-            is_dump = dumps.is_dump(path) or ".core" in Path(path).suffixes[-2:]
+            is_dump = dumps.is_dump(path) or path.endswith((".core", ".core.gz", ".core.xz"))
             if is_dump and not dumps.is_dump(path):
                 raise InputError(f"{path}: this is not a GPU dump")
             (found if is_dump else logs).append(path)

@@ -4,29 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import os
+import secrets
 import signal
 import subprocess
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 _POLL = 0.25
+_marks: weakref.WeakKeyDictionary[subprocess.Popen[bytes], bytes] = weakref.WeakKeyDictionary()
 
 
 def start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-    """In a session of its own, which marks its descendants and keeps the terminal's Ctrl-C for us."""
-    return subprocess.Popen(command, start_new_session=True, **options)
+    """In a session of its own, which keeps the terminal's Ctrl-C for us.
+
+    That marks its descendants. So does a variable, for the workers that a launcher puts in sessions of their own.
+    """
+    mark = f"CUDAFAULT_RUN_{secrets.token_hex(8)}"
+    variables = {**options.pop("env", os.environ), mark: "1"}
+    process = subprocess.Popen(command, start_new_session=True, env=variables, **options)
+    _marks[process] = mark.encode()
+    return process
 
 
-def _family(leader: int) -> set[int]:
+def _family(process: subprocess.Popen[bytes]) -> set[int]:
     parents, members = {}, set()
     for entry in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError, ValueError, IndexError):
             state, parent, _, session = entry.read_text(errors="replace").rsplit(")", 1)[1].split()[:4]
             if state != "Z":
                 parents[int(entry.parent.name)] = int(parent)
-                members |= {int(entry.parent.name)} if int(session) == leader else set()
+                if int(session) == process.pid or _marks[process] in entry.with_name("environ").read_bytes():
+                    members.add(int(entry.parent.name))
     while more := {pid for pid, parent in parents.items() if parent in members} - members:
         members |= more
     return members
@@ -34,7 +45,7 @@ def _family(leader: int) -> set[int]:
 
 def end(process: subprocess.Popen[bytes]) -> None:
     for _ in range(200):
-        family = _family(process.pid)
+        family = _family(process)
         for pid in family:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)

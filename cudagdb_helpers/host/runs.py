@@ -26,6 +26,7 @@ from .options import Options
 PADDING = 4096
 _PRINT_LIMIT = "1000"
 _DISK_FULL = "the disk was filling up"
+_HARMLESS_SIGNALS = " ".join(["SIGPIPE SIGUSR1 SIGUSR2 SIGHUP SIGPWR SIGXCPU", *(f"SIG{n}" for n in range(34, 65))])
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
 
@@ -219,6 +220,7 @@ class Runner:
             options.cuda_gdb, options.timeout, options.progress, program=program, environment=self._environment, log=log
         )
         debugger.console(f"set exec-wrapper /bin/sh {shlex.quote(str(wrapper))}")
+        debugger.console(f"handle {_HARMLESS_SIGNALS} nostop noprint pass")
         debugger.console(f"set cudafault padding {PADDING * self.hidden}")
         debugger.console(f"set cudafault gate {'on' if options.gate else 'off'}")
         return debugger

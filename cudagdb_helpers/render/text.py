@@ -146,7 +146,7 @@ def runs_table(runs: list[Json]) -> list[str]:
 
 def result_lines(result: Result) -> list[str]:
     faults, notices = result["faults"], result["notices"]
-    if not faults and len(notices) == 1 and not result.get("runs"):
+    if not faults and len(notices) == 1 and not result.get("runs") and not result.get("commands"):
         told = notices[0]
         return [
             f"{result['verdict'].capitalize()}: {told['message']}" + (f" Next: {told['next']}" if told["next"] else "")

@@ -52,6 +52,7 @@ class CppSource(Source):
         self._variables: dict[tuple[str, int], Variable] = {}
         self._positions: dict[int, int] = {}
         self._functions: dict[int, Function | None] = {}
+        self._references: dict[str, set[int]] = {}
         self._expressions: dict[int, list[Node]] = {}
 
     def _text(self, at: int) -> str:
@@ -169,7 +170,42 @@ class CppSource(Source):
         if at != declared_at and before == "*" and after in ASSIGNMENTS:
             return False  # a write through the pointer
         escapes = before == "&" and self._text(at - 2) in ("(", ",", "=") and after in (")", ",", ";")
+        escapes = escapes or self._is_bound(at)
         return after in (*ASSIGNMENTS, "++", "--") or (before in ("++", "--") and after != "[") or escapes
+
+    def _is_bound(self, at: int) -> bool:
+        """Whether a reference that could change it is bound to this use of a name: `int &r = i`, or `bump(i)`."""
+        before, after = self._text(at - 1), self._text(at + 1)
+        if before == "=" and after in (";", ",") and self._text(at - 3) in ("&", "&&"):
+            return "const" not in (self._text(at - 4), self._text(at - 5))
+        if before not in ("(", ",") or after not in (")", ","):
+            return False
+        opening, position = at - 1, 0
+        while opening > 0 and self._text(opening) not in ("(", "[", "{", ";"):
+            position += self._text(opening) == ","
+            opening = min(opening, self._partners.get(opening, opening)) - 1
+        callee = opening - 1
+        if self._text(callee) == ">":  # explicit template arguments
+            callee = next((n - 1 for n in range(callee, max(0, callee - 40), -1) if self._text(n) == "<"), callee)
+        name = self._text(callee)
+        is_asm_output = name.startswith(('"=', '"+'))
+        return is_asm_output or name in ("swap", "tie") or position in self._reference_parameters(name)
+
+    def _reference_parameters(self, function: str) -> set[int]:
+        """The places at which any declaration of a function takes a reference that is not const."""
+        if function in self._references:
+            return self._references[function]
+        found = self._references[function] = set()
+        for tokens in (self._header_tokens, self._tokens) if is_name(function) else ():
+            for at in (
+                n for n, token in enumerate(tokens[:-1]) if token.text == function and tokens[n + 1].text == "("
+            ):
+                listed = tokens[at + 1 : at + 300]
+                for position, part in enumerate(split(listed[1 : pair_up(listed).get(0, 0)], angles=True)):
+                    words = [token.text for token in split(part, "=")[0]]
+                    is_reference = len(words) > 2 and words[-2] in ("&", "&&") and is_name(words[-1])
+                    found |= {position} if is_reference and ("const" not in words or words[-3] == "*") else set()
+        return found
 
     def _declaration(self, at: int) -> Declared | None:
         if self._text(at + 1) not in ("=", ";", ",", "["):

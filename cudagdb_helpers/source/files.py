@@ -39,16 +39,16 @@ class Sources:
 
     def __init__(self, trees: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
         self._trees, self._folders = list(trees), [*folders, "."]
-        self._found: dict[str, Source | None] = {}
+        self._found: dict[tuple[str, int], Source | None] = {}
         self._index: dict[str, list[str]] | None = None
 
     def get(self, path: str | None, size: int = 0) -> Source | None:
         """`size` is the file's size when it was compiled, if that was recorded."""
         if not path or not _SUFFIXES.search(path):
             return None
-        if path not in self._found:
-            self._found[path] = self._open(path, size)
-        return self._found[path]
+        if (path, size) not in self._found:
+            self._found[path, size] = self._open(path, size)
+        return self._found[path, size]
 
     def _candidates(self, path: str) -> list[str]:
         parts = [part for part in re.split(r"[\\/]+", path) if part]

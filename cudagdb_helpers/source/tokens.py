@@ -14,6 +14,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
 _DEFINE = re.compile(r"\s*#\s*define\s+(\w+)(?:\(([^()]*)\))?(.*)", re.DOTALL)
+_IF_UNDEFINED = re.compile(r"\s*#\s*(?:ifndef|if\s*!\s*defined)[\s(]+(\w+)")
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
 _MAX_EXPANSION = 20_000
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -34,15 +35,18 @@ def is_name(text: str) -> bool:
 
 def tokenize(text: str, macros: Macros) -> list[Token]:
     """The tokens outside comments and directives. Definitions are added to `macros`."""
-    tokens = []
+    tokens, defaults = [], set()
     for match in _TOKEN.finditer(text):
         if match["token"]:
             tokens.append(Token(match["token"], match.start(), match.end()))
+        elif match["directive"] and (default := _IF_UNDEFINED.match(match["directive"])):
+            defaults.add(default[1])
         elif match["directive"] and (define := _DEFINE.match(match["directive"].replace("\\\n", " "))):
             names = None if define[2] is None else [name.strip() for name in define[2].split(",") if name.strip()]
             macro = (names, [token.text for token in tokenize(define[3].replace("#", " @ "), {})])
-            # Which of two definitions was compiled depends on flags that we don't have.
-            macros[define[1]] = macro if macros.get(define[1], macro) == macro and "@" not in macro[1] else None
+            # Whether a default was compiled, or which of two definitions, depends on flags that we don't have.
+            certain = macros.get(define[1], macro) == macro and (names is not None or define[1] not in defaults)
+            macros[define[1]] = macro if certain and "@" not in macro[1] else None
     return tokens
 
 
