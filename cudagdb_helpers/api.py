@@ -28,8 +28,17 @@ __all__ = [
 ]
 
 
+def _words(given: Sequence[str | os.PathLike[str]]) -> list[str]:
+    try:
+        return [os.fsdecode(word) for word in given]
+    except TypeError as error:
+        raise InputError(f"each file or argument must be a string or a path: {error}") from None
+
+
 def read_report(text: str, options: Options | None = None) -> Result:
     """Explain a log that is held in a string. Needs neither a GPU nor a debugger."""
+    if not isinstance(text, str):
+        raise InputError("give the log as a string; `explain` reads a file")
     return explain_report(read_text(text), Sources(options.sources if options else ()))
 
 
@@ -37,14 +46,14 @@ def explain(*paths: str | os.PathLike[str], options: Options | None = None) -> R
     """Explain logs and GPU dumps together, or reopen a saved result. Dumps need cuda-gdb, but no GPU."""
     if not paths:
         raise InputError("no file was given")
-    return files.explain([os.fspath(path) for path in paths], options or Options())
+    return files.explain(_words(paths), options or Options())
 
 
 def run(program: Sequence[str | os.PathLike[str]], options: Options | None = None) -> Result:
     """Find a program's fault, stop on it and explain it. The program may be run several times."""
-    if isinstance(program, str):
+    if isinstance(program, (str, os.PathLike)):
         raise InputError("give the program and its arguments as a list")
-    return investigation.run([os.fspath(word) for word in program], options or Options())
+    return investigation.run(_words(program), options or Options())
 
 
 def render(result: Result, format: str = "text") -> str:

@@ -211,3 +211,31 @@ def test_a_default_that_a_flag_can_override_is_not_taken_for_the_length(default,
 
 def test_a_length_from_another_runs_log_is_marked(debugger):
     assert "The length is the log's" in details(explain("off_by_one.debug.stopped"))
+
+
+def test_log_of_another_program_beside_a_dump_of_a_stop(debugger):
+    result = as_json("explain", CORES / "off_by_one.debug.stopped.core.xz", log_for("int_overflow.debug"))
+    assert [fault["diagnosis"]["evidence"] for fault in result["faults"]] == ["report"]
+    assert "in saxpy" in next(told["message"] for told in result["notices"] if told["category"] == "mismatch")
+
+
+@pytest.mark.parametrize("made_by", ["stopped", "sanitizer"])
+def test_log_of_a_smaller_run_lends_no_length(made_by, debugger, tmp_path):
+    text = log_for("off_by_one.debug").read_text()
+    log = tmp_path / "small.log"
+    log.write_text(text.replace("block (3,", "block (1,").replace("800fa0", "8007a0").replace("4,000", "1,952"))
+    result = explain(f"off_by_one.debug.{made_by}", log, log=False)
+    assert all(f["diagnosis"]["length"] != 488 for f in result["faults"] if f["block"] != [1, 0, 0])
+    assert result["faults"][0]["block"] == [1, 0, 0] or "its first is block (1,0,0)" in details(result)
+
+
+def test_a_guard_that_the_values_contradict_is_not_said_to_pass(debugger, tmp_path):
+    (tmp_path / "off_by_one.cu").write_text((FAULTS / "off_by_one.cu").read_text().replace("i <= n", "i <  n"))
+    said = details(explain("off_by_one.debug.stopped", source=tmp_path))
+    assert "passed" not in said
+    assert "not the source that was compiled" in said
+
+
+def test_printing_only_unknown_names_fails(debugger, core):
+    done = on_dump(debugger, core("off_by_one.debug.stopped"), "warp print nope")
+    assert (done.returncode, 'no symbol "nope"' in done.stderr) == (1, True)

@@ -118,6 +118,11 @@ def test_no_kernel_is_not_clean(moody):
     assert as_json("run", "--", moody, "idle")["verdict"] == "inconclusive"
 
 
+def test_a_failed_launch_is_not_clean(moody):
+    result = as_json("run", "--", moody, "oversized")
+    assert (result["verdict"], categories(result)) == ("inconclusive", ["coverage", "api-error"])
+
+
 def test_every_run_gets_the_same_input(moody):
     result = as_json("run", "--", moody, "stdin", input="100\n")
     assert (result["faults"][0]["diagnosis"]["index"], result["stop"]["confirmed"]) == (100, True)

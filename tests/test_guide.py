@@ -44,9 +44,22 @@ def test_commands_completion_interrupt_recovery_and_replay(debugger, tmp_path):
         assert "= 1000" in terminal.enter("print i")
         assert terminal.finish() == 1
     assert "Saved 2 command" in replay
+    assert f"--source={FAULTS}" in (tmp_path / "my.gdb").read_text()
     words = shlex.split((tmp_path / "my.gdb").read_text().splitlines()[0])[3:]
     assert [command["error"] for command in as_json(*words, cwd=tmp_path)["commands"]] == [None, None]
     assert not processes_mentioning(tmp_path)
+
+
+def test_the_selected_frame_and_the_script_outlast_other_steps(debugger, tmp_path):
+    files = log_for("late_gather.debug"), CORES / "late_gather.debug.stopped.core.xz"
+    with Terminal("guide", "--source", FAULTS.parent, *files, cwd=tmp_path) as terminal:
+        terminal.expect("[Enter: look]")
+        assert "rows[id]" in terminal.enter("list")
+        terminal.enter("up")
+        assert "5568..5599" in terminal.enter("warp print i")
+        terminal.enter("again")
+        assert "Saved 3 commands" in terminal.enter("save")
+        assert terminal.finish() == 1
 
 
 def test_from_nothing_paste_a_log_and_pick_a_fault(debugger):

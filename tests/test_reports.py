@@ -116,6 +116,11 @@ SAVINGS = {
     "rank": prefixed("[rank7]: "),
     "compose": prefixed("trainer-1  | "),
     "colour": lambda text: re.sub(r"(=========|Invalid|0x\w+)", "\x1b[1;31m\\1\x1b[0m", text),
+    "docker": lambda text: "".join(
+        json.dumps({"log": line, "stream": "stdout"}, separators=",:") + "\n" for line in text.splitlines(True)
+    ),
+    "notebook": lambda text: json.dumps({"cells": [{"outputs": [{"text": text.splitlines(True)}]}]}, indent=1),
+    "notebook on one line": lambda text: json.dumps({"cells": [{"outputs": [{"text": text}]}]}),
     "no-break spaces": lambda text: text.replace("     ", "\xa0" * 5),
 }
 
@@ -220,9 +225,18 @@ def test_damaged_logs_never_crash(seed):
 
 @pytest.mark.parametrize(
     "start",
-    ["========= at ", "========= Host Frame: ", "========= and is ", "Error: Failed to ", "block: [", "#0 ", ""],
+    [
+        "========= at ",
+        "========= Host Frame: ",
+        "========= and is ",
+        "Error: Failed to ",
+        "block: [",
+        "#0 ",
+        '{"a":',
+        "",
+    ],
 )
-@pytest.mark.parametrize("unit", ["(", "a:1", " in ", "+0x1", "1", " ", "<", "=", "[0x1] ", "a"])
+@pytest.mark.parametrize("unit", ["(", "a:1", " in ", "+0x1", "1", " ", "<", "=", "[0x1] ", "a", "["])
 def test_long_lines_are_survived(start, unit):
     assert api.read_report(start + unit * 100_000 + "x\n" + SAMPLE)["faults"][-1]["thread"] == [77, 0, 0]
 

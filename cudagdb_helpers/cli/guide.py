@@ -5,20 +5,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import select
 import shlex
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from prompt_toolkit import PromptSession, print_formatted_text
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion
-from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import FormattedText
-from prompt_toolkit.history import FileHistory, History, InMemoryHistory
-from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 
-from ..commands import catalog
+from ..diagnosis.pattern import count
 from ..errors import FaultError, InputError
 from ..host import files, mi, tools
 from ..host.investigation import Investigation
@@ -27,55 +22,16 @@ from ..host.scripts import OPENS_BLOCK
 from ..host.search import Lead
 from ..render import text
 from ..results import EXIT_STATUS, Json, Result
-from ..sass.binutils import cache_folder
-from . import screens
+from . import prompting, screens
 
-_OWN_COMMANDS = ("look", "watch", "unwatch", "again", "output", "save", "quit", "help")
 _NEVER = 1e8  # seconds: with someone at the keyboard, Ctrl-C is the deadline
-
-
-class _Completer(Completer):
-    def __init__(self, guide: Guide) -> None:
-        self._guide = guide
-
-    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
-        typed, debugger = document.text_before_cursor.lstrip(), self._guide.debugger
-        known = {
-            name for name in (*_OWN_COMMANDS, *(command.name for command in catalog.COMMANDS)) if name.startswith(typed)
-        }
-        if debugger and debugger.alive and typed:
-            with contextlib.suppress(FaultError):
-                known.update(debugger.complete(typed))
-        start = typed.rfind(" ") + 1
-        for line in sorted(known):
-            if line == text.plain(line):
-                yield Completion(line[start:], start - len(typed))
-
-
-def _history() -> History:
-    with contextlib.suppress(OSError):
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        (cache_folder() / "history").touch(mode=0o600)
-        return FileHistory(cache_folder() / "history")
-    return InMemoryHistory()
-
-
-def _more_is_pasted(prompts: PromptSession[str]) -> bool:
-    """Whether the line just read was part of a paste, whose other lines must not be taken for commands."""
-    terminal = prompts.app.input
-    keys = get_typeahead(terminal)
-    store_typeahead(terminal, keys)
-    with terminal.raw_mode():
-        return bool(keys or select.select([terminal.fileno()], [], [], catalog.PASTE_GAP)[0])
 
 
 class Guide:
     def __init__(self, paths: Sequence[str], program: Sequence[str], options: Options) -> None:
         self.paths, self.program = list(paths), list(program)
         self.options = dataclasses.replace(options, progress=self._progress)
-        self.prompts: PromptSession[str] = PromptSession(
-            history=_history(), completer=_Completer(self), complete_while_typing=False
-        )
+        self.prompts = prompting.session(lambda: self.debugger)
         self.investigation: Investigation | None = None
         self.lead: Lead | None = None
         self.debugger: mi.Debugger | None = None
@@ -83,7 +39,8 @@ class Guide:
         self.result: Result | None = None
         self.number = 1
         self.watched: list[str] = []
-        self.script: list[str] = []
+        self.script: list[str] = []  #: the commands since the stop
+        self.earlier_script: list[str] = []  #: those of the last stop that had any
         self.offers: list[str] = []
         self._scratch = tempfile.TemporaryDirectory(prefix="cudafault-")
 
@@ -147,7 +104,7 @@ class Guide:
         with contextlib.suppress(ValueError):
             words = (
                 [os.path.expanduser(word) for word in shlex.split(answer)]
-                if "\n" not in answer and "=====" not in answer and not _more_is_pasted(self.prompts)
+                if "\n" not in answer and "=====" not in answer and not prompting.more_is_pasted(self.prompts)
                 else []
             )
             if words:
@@ -159,7 +116,7 @@ class Guide:
             self.say("Paste it, then type `end` on a line of its own.")
             pasting: PromptSession[str] = PromptSession()  # no history: a log is not a command
             with contextlib.suppress(EOFError, KeyboardInterrupt):
-                while lines[-1].strip().rsplit("\n", 1)[-1] != "end" or _more_is_pasted(pasting):
+                while lines[-1].strip().rsplit("\n", 1)[-1] != "end" or prompting.more_is_pasted(pasting):
                     lines.append(pasting.prompt(""))
         pasted = Path(self._scratch.name, "pasted.log")
         pasted.write_text("\n".join(lines), errors="replace")
@@ -185,7 +142,7 @@ class Guide:
     def _reach(self) -> None:
         self._release()
         self.heading("Find the fault")
-        self.script = []
+        self.script, self.earlier_script = [], self.script or self.earlier_script
         logs, dumps, problems = files.sort_files(self.paths)
         for problem in problems:
             self.say("\n".join(text.notice_lines(problem)))
@@ -235,7 +192,8 @@ class Guide:
             result = files.explain(logs, self.options)
         if self.debugger:
             self.debugger.on_interrupt_stop_program, self.debugger.timeout = True, _NEVER
-        self._present({**result, "faults": result["faults"][self.number - 1 :][:1] or result["faults"]})
+        examined = [fault for fault in result["faults"] if fault["diagnosis"]["evidence"] != "report"]
+        self._present({**result, "faults": examined or result["faults"][self.number - 1 :][:1]})
 
     def _adopt(self, debugger: mi.Debugger) -> None:
         self.debugger, debugger.waiting = debugger, self._waiting
@@ -300,7 +258,7 @@ class Guide:
             self.say(f"{error}. Starting it again, at the fault.")
             if self.debugger:
                 self.debugger.close()
-            self.script = []
+            self.script, self.earlier_script = [], self.script or self.earlier_script
             self._stop()
 
     def _connected(self) -> mi.Debugger:
@@ -336,9 +294,9 @@ class Guide:
         print_formatted_text(screens.lane_strip(warp))
         if shown := list(dict.fromkeys([*self.watched, *changed[:3]])):
             command = "warp print " + ", ".join(shown)
-            values = debugger.require(command).result
-            assert values
-            self.say(text.lines_to_text(["", f"(cuda-gdb) {command}", *text.warp_table(values, 8)]))
+            reply = debugger.execute(command)
+            table = text.warp_table(reply.result, 8) if reply.result else text.wrap(reply.error or "")
+            self.say(text.lines_to_text(["", f"(cuda-gdb) {command}", *table]))
 
     def _watch(self, expression: str, wanted: bool) -> None:
         if not expression:
@@ -364,23 +322,11 @@ class Guide:
             )
 
     def _save(self, name: str) -> None:
-        path = Path(name or "session.gdb").expanduser()
-        chosen = ["--fault", str(self.number)] * (self.number != 1)
-        subject = [
-            "run",
-            "--script",
-            str(path),
-            *chosen,
-            *[f"--report={log}" for log in self.paths[:1]],
-            "--",
-            *self.program,
-        ]
-        replay = shlex.join(
-            [
-                "cudafault",
-                *(subject if self.investigation else ["explain", "--script", str(path), *chosen, *self.paths]),
-            ]
-        )
+        path, script = Path(name or "session.gdb").expanduser(), self.script or self.earlier_script
+        flags = ["--script", str(path), *["--fault", str(self.number)] * (self.number != 1)]
+        flags += [f"--source={folder}" for folder in self.options.sources]
+        live = ["run", *flags, *[f"--report={log}" for log in self.paths[:1]], "--", *self.program]
+        replay = shlex.join(["cudafault", *(live if self.investigation else ["explain", *flags, *self.paths])])
         with path.open("x") as file:
-            file.write("\n".join([f"# Replay: {text.plain(replay)}", *self.script, ""]))
-        self.say(f"Saved {len(self.script)} command(s). Replay them with:\n  {replay}")
+            file.write("\n".join([f"# Replay: {text.plain(replay)}", *script, ""]))
+        self.say(f"Saved {count(len(script), 'command')}. To replay:\n  {replay}")

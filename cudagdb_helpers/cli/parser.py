@@ -36,7 +36,13 @@ def _examining(parser: argparse.ArgumentParser) -> None:
 
 
 def _batch(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--fault", metavar="N", type=int, default=1, help="examine the report's Nth fault (default 1)")
+    parser.add_argument(
+        "--fault",
+        metavar="N",
+        type=int,
+        default=1,
+        help="examine the report's Nth fault, and show it first (default 1)",
+    )
     parser.add_argument("--format", choices=FORMATS, default="text", help="what to print (default text)")
     parser.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
     parser.add_argument(

@@ -132,7 +132,8 @@ COMMANDS = (
         "warp print",
         "EXPR...",
         "Show expressions across the lanes.",
-        "Separate them with spaces or commas. Assignments, ++, -- and calls are refused.",
+        "Separate them with spaces or commas. Assignments, ++, -- and calls are refused. "
+        "It fails if none of them is in scope.",
         "warp print i, x[i]",
         completes="expression",
     ),

@@ -8,12 +8,12 @@ import itertools
 from typing import Iterator
 
 from .. import results
-from ..diagnosis import from_report, lanes, pattern
+from ..diagnosis import from_report, lanes, pattern, wording
 from ..diagnosis.cause import judge
 from ..diagnosis.explain import Finding, examine, explain
 from ..diagnosis.snapshot import EXITED, WarpSnapshot
 from ..errors import FaultError, UnavailableError
-from ..names import identifier
+from ..names import identifier, short_name
 from ..reports.model import Coords, Fault, Notice, notice
 from ..results import FaultResult, Result
 from ..source.files import file_name
@@ -139,14 +139,24 @@ def _explain_warp(notices: list[Notice]) -> tuple[FaultResult | None, Fault | No
     named = fault and (taken.focus.block, taken.focus.thread) in fault.samples
     if not (taken.exception or taken.instrumented or finding.verdict.is_bad or named):
         where = f"block {pattern.coords(taken.focus.block)}, thread {pattern.coords(taken.focus.thread)}"
-        if problems:
+        if session.fault and not fault:
+            there, here = (short_name(frame.function) for frame in (session.fault.first.frame, taken.frames[0]))
+            place = wording.place(wording.frame_result(taken.frames[0]))
+            message = f"The log's fault, in {there}, is not where the GPU stopped: in {here} ({place}), {where}."
+            notices.append(notice("mismatch", message, "Check that both are from the same program and run."))
+        elif problems:
             message = f"The reported thread is unavailable, because {problems[0]}."
             notices.append(notice("degraded", message, "cudafault run -- PROGRAM ARGS..."))
         else:
             message = f"The thread in focus ({where}) is at no fault that can be shown."
-            notices.append(notice("no-fault", message, None if fault else "Give the sanitizer's log too."))
+            notices.append(notice("no-fault", message, None if fault else "Add a sanitizer's log that names a thread."))
         return None, None
     _count_threads(found, finding, fault)
+    record = fault.first if fault else None
+    if record and record.block and record.thread and not named and record.kind != "cuda-gdb-exception":
+        first = f"block {pattern.coords(record.block)}, thread {pattern.coords(record.thread)}"
+        found["diagnosis"]["details"].append(f"The log does not name this thread; its first is {first}.")
+    found["diagnosis"]["details"] += from_report.unlike_records(fault) if fault else []
     with contextlib.suppress(UnavailableError):
         focus.to_thread(finding.reading.lane.block, finding.reading.lane.thread)
     return found, fault

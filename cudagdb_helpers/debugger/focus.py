@@ -68,7 +68,7 @@ def _switch(command: str) -> tuple[Focus | None, str]:
         execute(command)
         problem = "cuda-gdb refused to switch to it"
     except DebuggerError as error:
-        problem = str(error)
+        problem = "it is not on the GPU" if "Invalid coordinates" in error.text else str(error)
     return current(), problem
 
 

@@ -56,7 +56,8 @@ def _state() -> tuple[str, str, str]:
     exception = None
     if focus.current():
         try:
-            exception = "None" not in execute("info cuda lanes") and snapshot.error_pc()
+            with focus.kept():
+                exception = "None" not in execute("info cuda lanes") and snapshot.error_pc()
         except DebuggerError as error:
             return "lost-warp", f"The warp in focus is unreadable: {error}. Other warps may be fine.", "fault recover"
     if is_dump():

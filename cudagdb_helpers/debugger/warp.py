@@ -11,7 +11,7 @@ from ..diagnosis.explain import examine
 from ..diagnosis.measure import Site
 from ..diagnosis.scope import Scope
 from ..diagnosis.snapshot import ACTIVE, DIVERGED, WarpSnapshot
-from ..errors import UnavailableError
+from ..errors import InputError, UnavailableError
 from ..names import short_name
 from ..results import Json
 from ..source import expressions, tokens
@@ -126,4 +126,8 @@ def tabulate(taken: WarpSnapshot, wanted: list[str], level: int = 0) -> Json:
 def show(wanted: list[str]) -> Json:
     level = selected_level()
     with focus.kept():
-        return tabulate(snapshot.take(session.memory()), wanted, level)
+        table = tabulate(snapshot.take(session.memory()), wanted, level)
+    cells = [str(value) for lane in table["lanes"] for value in lane["values"].values() if value is not None]
+    if cells and all("no symbol" in cell for cell in cells):
+        raise InputError(cells[0][0].upper() + cells[0][1:] + ".")
+    return table

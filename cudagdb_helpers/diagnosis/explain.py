@@ -19,7 +19,7 @@ from .cause import BAD_POINTERS, Verdict, judge
 from .execution import SHARED_ROUNDING
 from .measure import Reading, Site
 from .pattern import count
-from .snapshot import WarpSnapshot
+from .snapshot import ABSENT, WarpSnapshot
 
 _ALIGNMENT = 256
 _NEXT_TO = 256
@@ -123,7 +123,12 @@ def _carry_over(site: Site, reading: Reading, fault: Fault) -> None:
     if record.allocation and record.location is not None and anchor and reading.address and not anchor % _ALIGNMENT:
         assumed = Allocation(anchor, record.allocation.size)
         same_side = (record.location < record.allocation.start) == (reading.address < anchor)
-        if same_side and not assumed.holds(reading.address) and memory.readable(anchor):
+        further = reading.address - assumed.end > max(0, record.location - record.allocation.end)
+        spared = snapshot.instrumented and any(lane.state == ABSENT for lane in snapshot.lanes[: reading.lane.number])
+        in_grid = all(at < size for at, size in zip(record.block or (), snapshot.grid))
+        # Without these the log may be of a run with other sizes, and its length would make a good access look bad.
+        fits = (snapshot.exception or snapshot.instrumented) and in_grid and not (further and spared)
+        if fits and same_side and not assumed.holds(reading.address) and memory.readable(anchor):
             memory.allocations = [assumed]
             site.assumptions.append(
                 "The length is that of the report's nearest allocation, which it gives for another thread."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .. import results
+from ..names import stem
 from ..reports.model import Fault, Record, Report, notice
 from ..reports.reading import closing_notice
 from ..results import Diagnosis, FaultResult, Result
@@ -34,12 +35,28 @@ def describe_samples(fault: Fault, report: Report, per_block: int | None = None)
     return pattern.describe(fault.samples.keys(), per_block, complete) if len(fault.samples) > 1 else None
 
 
+def unlike_records(fault: Fault) -> list[str]:
+    """One site can fail in two ways, and only its first record is explained."""
+    first = fault.first
+    for other in fault.samples.values() if first.location is not None and first.space == "global" else ():
+        if other.address is None or first.location is None:
+            continue
+        is_null = other.address < NULL_PAGE
+        start = first.allocation.start if first.allocation and first.allocation == other.allocation else 0
+        if is_null != (first.location < NULL_PAGE) or (other.address < start) != (first.location < start):
+            side = f"{'before' if other.address < start else 'after'} the same allocation"
+            how = "a null pointer" if is_null else "no null pointer" if first.location < NULL_PAGE else side
+            who = f"block {pattern.coords(other.block)}, thread {pattern.coords(other.thread)}"
+            return [f"Not all of the log's records are like its first: {who} has {other.address:#x}, which is {how}."]
+    return []
+
+
 def explain_fault(fault: Fault, report: Report, sources: Sources) -> FaultResult:
     record, diagnosis = fault.first, results.diagnosis("report", "")
     declared = _read_source(record, sources, diagnosis)
     cause = wording.CAUSE_OF_KIND.get(record.kind) or _cause(fault, declared, diagnosis)
     if record.kind == "assert" and record.headline == "Assertion failed":
-        diagnosis["expression"], diagnosis["label"] = record.problem, f"{record.problem} is false"
+        diagnosis["expression"], diagnosis["label"] = record.problem, f"assert({record.problem}) failed"
     elif record.kind == "synccheck":
         diagnosis["label"] = record.problem
     elif record.kind == "cuda-gdb-exception":
@@ -48,6 +65,7 @@ def explain_fault(fault: Fault, report: Report, sources: Sources) -> FaultResult
         )
     for access, frame in record.partners[:4]:
         diagnosis["details"].append(f"It races with the {access} at {wording.place(wording.frame_result(frame))}.")
+    diagnosis["details"] += unlike_records(fault)
     wording.conclude(diagnosis, cause, record.access, record.problem)
     found = wording.fault_result(record, record.frames, diagnosis, sources)
     found["count"], found["pattern"] = fault.count, describe_samples(fault, report)
@@ -57,13 +75,13 @@ def explain_fault(fault: Fault, report: Report, sources: Sources) -> FaultResult
 def _read_source(record: Record, sources: Sources, diagnosis: Diagnosis) -> Declared | None:
     """Show the line. If only one access on it can be meant, name it and return its array's declaration."""
     frame = record.frames[wording.user_depth(record.frames)] if record.frames else None
-    source = sources.get(frame.file) if frame else None
+    source = sources.get(frame.file, function=stem(frame.function)) if frame else None
     if not source or not frame or not frame.line:
         return None
     fitting = {}
-    for access in (
-        find_accesses(source.expressions(frame.line)) if record.kind in ("memcheck", "initcheck", "racecheck") else ()
-    ):
+    is_access = record.kind in ("memcheck", "initcheck", "racecheck")
+    accesses = find_accesses(source.expressions(frame.line)) if is_access else []
+    for access in accesses:
         name = next(node for node in access.base.walk() if node.kind == "name" or not node.children)
         declared = source.variable(name.label, name.start).declared
         in_shared = declared is not None and "__shared__" in declared.type
@@ -73,6 +91,12 @@ def _read_source(record: Record, sources: Sources, diagnosis: Diagnosis) -> Decl
     marked, declared = next(iter(fitting.values())) if len(fitting) == 1 else (None, None)
     diagnosis["source"] = wording.excerpt(source, frame.line, marked)
     diagnosis["expression"] = source.show(marked) if marked else None
+    if source.has_namesake:
+        diagnosis["details"].append(f"Several files have this name. This is {source.path}; narrow --source if wrong.")
+    if not diagnosis["source"] or (is_access and record.access and not accesses and frame is record.frame):
+        diagnosis["details"].append(
+            f"No access is in sight on line {frame.line} of {source.path}, so it may not be the file that was compiled."
+        )
     if len(fitting) > 1:
         diagnosis["details"].append(f"The report doesn't say which access on the line it was: {' or '.join(fitting)}.")
     return declared
@@ -83,13 +107,17 @@ def _cause(fault: Fault, declared: Declared | None, diagnosis: Diagnosis) -> str
     address, allocation, problem = record.location, record.allocation, (record.problem or "").lower()
     if address is not None and allocation and (allocation.holds(address) or "misaligned" in problem):
         diagnosis["byte_offset"] = address - allocation.start
-    if "misaligned" in problem:
+    if "misaligned" in problem and (address is None or address >= NULL_PAGE or record.space != "global"):
+        if address is not None and allocation and not allocation.start - _FAR < address < allocation.end + _FAR:
+            diagnosis["byte_offset"] = None
+            diagnosis["details"].append("It is also far from any allocation, so the pointer itself may be garbage.")
+            diagnosis["next"] = wording.NEXT_STEPS["unknown"]
         if address is not None and record.size:
             diagnosis["label"] = f"{address:#x} is {address % record.size} bytes off a {record.size}-byte boundary"
         return "misaligned"
     if problem == "use-after-free":
         return "stale-pointer"
-    if address is None or problem != "out of bounds":
+    if address is None or problem not in ("out of bounds", "misaligned"):
         return "unknown"
     if record.space in ("shared", "local"):
         diagnosis["label"] = f"offset {address:#x} is outside the {record.space} memory in use"

@@ -246,8 +246,9 @@ class Site:
             reading.base = reading.root.value
             if reading.index is None and not self._subscripts_root(reading):
                 reading.array = reading.subscript = None
+                lacking = "variables" if reading.scope.source else "source"
                 reading.inferred.append(
-                    f"With no variables, the index is counted from {self.describe_root(reading.root)}."
+                    f"With no {lacking}, the index is counted from {self.describe_root(reading.root)}."
                 )
         if recovery and self.instruction and self.access:
             if reading.base is None and reading.space == "shared":

@@ -174,7 +174,12 @@ def guards(site: Site, reading: Reading) -> list[str] | None:
             shown = operand_values(scope, condition, known)
             result = "passed" if outcome else "did not stop it"
             line = source.line_of(condition.start)
-            lines.append(f"The guard on line {line} ({scope.show(condition)}) {result}{': ' + shown if shown else ''}.")
+            now, why = scope.attempt(condition), ""
+            if now and bool(now.number()) != outcome:
+                result = "should stop it as things stand"
+                why = " Its operands have changed since, or this is not the source that was compiled."
+            values = f": {shown}" if shown else ""
+            lines.append(f"The guard on line {line} ({scope.show(condition)}) {result}{values}.{why}")
     return lines[-2:]
 
 

@@ -30,6 +30,11 @@ def read_logs(logs: Sequence[str]) -> Report:
     return report
 
 
+def check_number(number: int, report: Report) -> None:
+    if report.sites and number > len(report.sites):
+        raise InputError(f"there is no fault {number}; the report has {len(report.sites)}")
+
+
 def configure(debugger: mi.Debugger, logs: Sequence[str], options: Options, number: int) -> None:
     if options.sources:
         debugger.console("set cudafault source " + os.pathsep.join(map(os.path.abspath, options.sources)))
@@ -41,12 +46,23 @@ def configure(debugger: mi.Debugger, logs: Sequence[str], options: Options, numb
         debugger.require(f"fault select {number}")
 
 
+def run_to_fault(debugger: mi.Debugger, once: bool = False) -> Result:
+    """Also tell gdb where the source was found, since its own `list` doesn't search a tree."""
+    result = cast("Result", debugger.require("fault run" + " --once" * once).result)
+    shown = [fault["diagnosis"]["source"] for fault in result["faults"] if fault["diagnosis"]["evidence"] != "report"]
+    for source in filter(None, shown):
+        folder = os.path.dirname(os.path.abspath(source["path"]))
+        if folder.isprintable():
+            debugger.console("directory " + mi.argument(folder))
+    return result
+
+
 def open_dump(dump: str, logs: Sequence[str], options: Options, number: int) -> tuple[mi.Debugger, Result]:
     """A debugger with the focus on the dump's guilty thread, and the explanation."""
     debugger = dumps.open_dump(dump, options)
     try:
         configure(debugger, logs, options, number)
-        return debugger, cast("Result", debugger.require("fault run").result)
+        return debugger, run_to_fault(debugger)
     except BaseException:
         debugger.close()
         raise
@@ -102,6 +118,7 @@ def explain(paths: Sequence[str], options: Options) -> Result:
             return saved[0]
         logs, found, problems = sort_files(files)
         report, result = read_logs(logs), None
+        check_number(options.fault, report)
         for dump in found:
             try:
                 result = _merged(result, _explain_dump(dump, logs, options))
@@ -114,6 +131,8 @@ def explain(paths: Sequence[str], options: Options) -> Result:
                 raise InputError(problems[0]["message"] or "")
             result = explain_report(report, Sources(options.sources, [os.path.dirname(log) for log in logs]))
             result["notices"] = result["notices"] * bool(logs)
+            if report.sites:
+                result["faults"].insert(0, result["faults"].pop(options.fault - 1))
             run_commands(None, options.commands, result)
         result["notices"] += problems
         if problems and result["verdict"] == "clean":

@@ -10,11 +10,10 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import cast
 
 from .. import pools, results
 from ..diagnosis.from_report import explain_report
-from ..errors import FaultError, InputError
+from ..errors import FaultError
 from ..reports.model import Notice, Record, notice
 from ..results import Result
 from ..source.files import Sources
@@ -85,8 +84,7 @@ class Investigation:
     def examine(self, lead: Lead, number: int = 1) -> Result:
         self.close()
         fallback = self.keep(self.from_report(lead))
-        if lead.report.sites and number > len(lead.report.sites):
-            raise InputError(f"there is no fault {number}; the report has {len(lead.report.sites)}")
+        files.check_number(number, lead.report)
         record = lead.report.faults[number - 1].first if lead.report.sites else Record()
         steps: list[tuple[str, Callable[[Lead, Record, int], Result]]] = [
             ("live stop", self._live), ("sanitizer's dump", self._sanitizer_dump), ("driver's dump", self._driver_dump),
@@ -124,7 +122,7 @@ class Investigation:
         files.configure(debugger, lead.logs, self.options, number)
         runner.announce("under cuda-gdb", "to stop on the thread")
         try:
-            result = cast("Result", debugger.require("fault run" + " --once" * (runner.runs_left < 2)).result)
+            result = files.run_to_fault(debugger, once=runner.runs_left < 2)
             outcome = result["stop"]["state"]
         finally:
             runner.record("under cuda-gdb", time.monotonic() - started, outcome.replace("-", " "))

@@ -29,6 +29,9 @@ class Options:
     stdin: str | None = None  #: a file that every run reads as its standard input
 
     def __post_init__(self) -> None:
+        for name in ("sources", "commands", "under"):
+            if isinstance(getattr(self, name), (str, bytes, os.PathLike)):
+                raise InputError(f"give `{name}` as a list")
         for folder in self.sources:
             if not os.path.isdir(folder):
                 raise InputError(f"{folder}: no such folder of sources")

@@ -20,6 +20,10 @@ def _checked(returned: tuple[Any, ...]) -> Any:
 def describe() -> dict[str, str]:
     from cuda.bindings import driver
 
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise RuntimeError("the NVIDIA driver's library, libcuda.so.1, was not found") from None
     _checked(driver.cuInit(0))
     device, attribute = _checked(driver.cuDeviceGet(0)), driver.CUdevice_attribute
     major = _checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
@@ -47,6 +51,6 @@ def launch(bad: bool) -> None:
 if __name__ == "__main__":
     try:
         print(json.dumps(describe() if sys.argv[1] == "describe" else launch(sys.argv[1] == "bad") or {}))  # type: ignore[func-returns-value]
-    except Exception as error:  # with no driver, what the first call raises differs by version
+    except Exception as error:  # whatever the bindings raise is the answer
         print(json.dumps({"error": str(error).strip().partition("\n")[0][:200]}))
         sys.exit(1)

@@ -69,7 +69,7 @@ class Run:
         if self.report.has("tool-failure"):
             return "the sanitizer checked nothing"
         how = self.crash or (f"signal {-self.status}" if self.status < 0 else f"exit status {self.status}")
-        checked = ", 0 errors in device code" * self.report.tool_started
+        checked = ", 0 errors in device code" * bool(self.report.starts)
         return (f"failed: {how}{', with a CUDA error' * self.saw_gpu_error}" if self.failed else "passed") + checked
 
 

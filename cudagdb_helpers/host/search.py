@@ -157,9 +157,13 @@ class Search:
                 f"The program fails by itself ({why}), but no faulting GPU access was found. It ends with: "
                 f"{_last_line(alone)}"
             )
+            next_step = "Fix the program's own error first; --out DIR keeps all that it prints."
+            if alone.ended_early:
+                next_step = "Raise --timeout, or give the program less work."
+            elif alone.saw_gpu_error:
+                next_step = "cudafault run --tool racecheck -- PROGRAM ARGS..."
             return results.result(
-                "inconclusive",
-                notices=[notice("program-failed", message, "cudafault run --tool racecheck -- PROGRAM ARGS...")],
+                "inconclusive", notices=[notice("program-failed", message, next_step), *_api_errors([*checks, alone])]
             )
         broken = [told for run in checks for told in run.report.notices if told["category"] == "tool-failure"]
         passed = [
@@ -185,11 +189,13 @@ class Search:
                 "inconclusive",
                 notices=broken or [notice("coverage", "No fault was seen, but not every check ran to its end.")],
             )
-        api_errors = [told for told in passed[0].report.notices if told["category"] == "api-error"]
-        if problem := self._prove_a_kernel_ran():
+        api_errors = _api_errors(passed)
+        failed_launch = "a kernel failed to launch, so it was not checked" * passed[0].report.launch_failed
+        if problem := failed_launch or self._prove_a_kernel_ran():
+            remedy = None if failed_launch else "cudafault doctor"
             return results.result(
                 "inconclusive",
-                notices=[notice("coverage", f"No fault was seen, but {problem}.", "cudafault doctor"), *api_errors],
+                notices=[notice("coverage", f"No fault was seen, but {problem}.", remedy), *api_errors],
             )
         untried = [tool for tool in ("initcheck", "racecheck", "synccheck") if tool != self.options.tool]
         message = (
@@ -219,6 +225,12 @@ class Search:
             if launched
             else "no kernel was seen to run; if a child process launches them, run that process directly"
         )
+
+
+def _api_errors(runs: list[Run]) -> list[Notice]:
+    """Those of the first run that has any, since the others repeat them."""
+    found = ([told for told in run.report.notices if told["category"] == "api-error"] for run in runs)
+    return next(filter(None, found), [])
 
 
 def _last_line(run: Run) -> str:

@@ -151,6 +151,7 @@ def result_lines(result: Result) -> list[str]:
         return [
             f"{result['verdict'].capitalize()}: {told['message']}" + (f" Next: {told['next']}" if told["next"] else "")
         ]
+    faults = sorted(faults, key=lambda fault: fault["diagnosis"]["evidence"] == "report")  # the examined first
     blocks = [fault_lines(fault) for fault in faults[:MAX_FAULTS]] or [[f"Verdict: {result['verdict']}"]]
     if len(faults) > MAX_FAULTS:
         blocks.append([f"{len(faults) - MAX_FAULTS} more fault sites are in the JSON (--json)."])
@@ -162,12 +163,8 @@ def result_lines(result: Result) -> list[str]:
             columns([[name, version or "unknown"] for name, version in result.get("versions", {"": ""}).items()])
         )
     for command in result.get("commands", []):
-        blocks.append(
-            [
-                f"(cuda-gdb) {command['command']}",
-                *(command["output"] or f"Error: {command['error']}" * bool(command["error"])).splitlines(),
-            ]
-        )
+        said = command["output"] or f"Error: {command['error']}" * bool(command["error"])
+        blocks.append(f"(cuda-gdb) {command['command']}\n{said}".expandtabs().splitlines())
     return _separated(blocks)
 
 

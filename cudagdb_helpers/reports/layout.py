@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from functools import lru_cache
 from typing import Iterable, Iterator
@@ -21,6 +22,8 @@ _TAG = (
 )
 _PREFIX = re.compile(rf"[ \t]{{0,40}}(?:{_TIME}|({_TAG})|>|//|#(?= )|E(?=  ))")
 _SHORT_MARKER = re.compile(r"={4,40} (?=[A-Z]| )")
+_JSON_LINE = re.compile(r'^[ \t]{0,40}(?:[\[,] ?)?(\{? ?".*)', re.MULTILINE)
+_LOG_KEYS = ("log", "message", "MESSAGE", "msg", "textPayload")
 _LEVELS = frozenset({"[INFO]", "[ERROR]", "[WARN]", "[WARNING]", "[DEBUG]", "[stdout]", "[stderr]"})
 _WHOLE_WORDS = (" in", " at", " of", " size", " driver", " entry", " point", " kernel", " launch", "block:", "],")
 _COMMON_WIDTHS = (60, 64, 70, 72, 76, 78, 79, 80, 100, 120, 132, 160)
@@ -72,10 +75,33 @@ def _unwrap(lines: list[str], width: int) -> list[str]:
     return joined
 
 
+def _texts(value: object, key: str = "") -> Iterator[str]:
+    if isinstance(value, str):
+        if key in _LOG_KEYS or "\n" in value or MARKER in value:
+            yield value.rstrip("\r\n").replace("\r\n", "\n")
+    elif isinstance(value, (dict, list)):
+        for name, inner in value.items() if isinstance(value, dict) else ((key, inner) for inner in value):
+            yield from _texts(inner, name)
+
+
+def _out_of_json(line: re.Match[str]) -> str:
+    """The output that a line of a container's log or of a notebook holds. Any other line stays as it is."""
+    text = line[1].rstrip(", ")
+    for whole in (text, f"{{{text}}}"):
+        try:
+            texts = list(_texts(json.loads(whole, strict=False)))
+        except (ValueError, RecursionError):
+            continue
+        return "\n".join(texts) if texts else line[0]
+    return line[0]
+
+
 def _lines(blocks: Iterable[str]) -> Iterator[list[str]]:
     width = None
     held: list[str] = []
     for number, block in enumerate(blocks):
+        if '\\n"' in block or '{"' in block:
+            block = _JSON_LINE.sub(_out_of_json, block)
         if "[" in block and ("\x1b" in block or "^[" in block or not block.isascii()):
             block = _ESCAPES.sub("", block)
         if not block.isascii() or "\0" in block:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import shlex
 
-from . import failures
-from .model import Record, Report
+from . import api_errors, failures
+from .model import Record, Report, notice
 
 FIND_IT = "cudafault run -- PROGRAM ARGS..."
 WHOLE_LOG = "Give the whole log of one process (compute-sanitizer --log-file report.%p.log), or run: " + FIND_IT
@@ -14,11 +14,6 @@ WHOLE_LOG = "Give the whole log of one process (compute-sanitizer --log-file rep
 _API = re.compile(r'Program hit (\w+)(?: \(error \d+\))?(?: due to "([^"]*)")? on CUDA API call to (\w+)')
 _SUMMARY = re.compile(
     r"(?:ERROR|RACECHECK) SUMMARY: (\d[\d,.]{0,20}) (?:errors?|hazards?)( were not printed| was not)?"
-)
-_STICKY = re.compile(
-    r"an illegal memory access was encountered|illegal memory access|unspecified launch failure|misaligned address"
-    r"|device-side assert triggered|an illegal instruction was encountered|cudaErrorIllegalAddress"
-    r"|cudaErrorLaunchFailure|CUDA_ERROR_(?:ILLEGAL_ADDRESS|LAUNCH_FAILED|MISALIGNED_ADDRESS|ASSERT|ILLEGAL_INSTRUCTION)"
 )
 _CALL = re.compile(r"\bcu(?:da)?(?:Free|Mem[a-z]{2,3}|MemFree|Malloc|\w{3,6}Synchronize|LaunchKernel)\w{0,20}")
 _XID = re.compile(r"Xid \(([^()]{1,40})\): (\d{1,4}),(.*)")
@@ -59,12 +54,12 @@ _UNLOCATED = (
     ("Use-before-alloc", "memcheck", "Memory was used before its stream-ordered allocation"),
     ("Fatal UVM", "memcheck", "A unified-memory access faulted"),
     ("Host API memory access error", "initcheck", "A copy read device memory that was never written"),
-    ("Unused memory", "initcheck", "An allocation was never written"),
 )
 _LATE = (
     "Kernels run asynchronously, so this is an earlier kernel's fault surfacing late: "
     "the call that reports it{call} is not the cause."
 )
+_LATE_IN_SHORT = ": an earlier kernel's fault, surfacing late."
 
 
 def is_whole(text: str) -> bool:
@@ -77,17 +72,25 @@ def is_whole(text: str) -> bool:
 def sanitizer_message(report: Report, text: str) -> bool:
     """Note a line of the sanitizer's own. False if it isn't known."""
     if text.startswith(("COMPUTE-SANITIZER", "CUDA-MEMCHECK")):
-        report.tool_started = True
+        report.starts += 1
     elif match := _SUMMARY.match(text):
         count = int(re.sub(r"\D", "", match[1]))
         if match[2]:
             report.unprinted += count
         else:
             report.errors = (report.errors or 0) + count
+            report.summaries += 1
     elif match := _API.match(text):
-        late = " " + _LATE.format(call="") if _STICKY.search(text) else ""
-        next_step = FIND_IT if late else f"Check the arguments and the result of {match[3]}."
-        report.tell("api-error", f"{match[3]} returned {match[1]} ({match[2] or 'no text'}).{late}", next_step)
+        returned = f"{match[3]} returned {match[1]} ({match[2] or 'no text'})."
+        if api_errors.STICKY.search(text):
+            report.tell("api-error", f"{returned} {_LATE.format(call='')}", FIND_IT)
+        elif known := api_errors.recognise(text):
+            _tell_known(report, returned, known[1])
+        else:
+            report.tell("api-error", returned, f"Check the arguments and the result of {match[3]}.")
+    elif text.startswith("Unused memory"):
+        message = "Some allocated memory was never written. That is waste, not a bad access."
+        report.tell("initcheck", message, "Allocate less, or run without --track-unused-memory.")
     elif text.startswith(("Leaked ", "LEAK SUMMARY")):
         if not text.startswith("LEAK SUMMARY: 0 "):
             report.tell("leak", f"{text[:200]}: memory that was never freed.", "Free it before the context ends.")
@@ -120,11 +123,16 @@ def program_message(report: Report, text: str) -> None:
         report.tell(
             "cuda-gdb-exception", "The driver wrote a dump.", f"cudafault explain {shlex.quote(match[1][:500])}"
         )
-    elif match := _STICKY.search(text):
+    elif match := api_errors.STICKY.search(text):
         call = _CALL.search(text)
         late = _LATE.format(call=f" ({call[0]})" if call else "")
         report.program_failed = True
         report.tell("api-error", f'The program saw "{match[0]}". {late}', FIND_IT)
+    elif known := api_errors.recognise(text):
+        _tell_known(report, f'The program saw "{known[0]}".', known[1])
+    elif match := api_errors.ANY.search(text):
+        message = f'The program saw "{match[0].strip()}". The log does not show what led to it.'
+        report.tell("api-error", message, FIND_IT)
     elif _LIBCUDA_FRAME.search(text):
         late = "A backtrace that starts in libcuda shows where the host was waiting. " + _LATE.format(call="")
         report.tell("api-error", late, FIND_IT)
@@ -136,6 +144,21 @@ def program_message(report: Report, text: str) -> None:
         )
     elif text.startswith("Traceback (most recent"):
         report.program_failed = True
+
+
+def _tell_known(report: Report, seen: str, known: api_errors.Known) -> None:
+    report.launch_failed |= known.is_launch
+    report.tell("api-error", f"{seen} {known.meaning}", known.next_step)
+
+
+def fold_late_errors(report: Report) -> None:
+    """Every later call repeats the error. With the fault itself in hand, one short mention is enough."""
+    late = [told for told in report.notices if "surfacing late" in (told["message"] or "")]
+    if report.sites and late:
+        best = min(late, key=lambda told: " returned " not in (told["message"] or ""))
+        seen = re.split(rf"\. Kernels| \(|{_LATE_IN_SHORT}", best["message"] or "")[0]
+        others = [told for told in report.notices if told not in late]
+        report.notices = [notice("api-error", seen + _LATE_IN_SHORT), *others]
 
 
 def _xid(report: Report, match: re.Match[str]) -> None:

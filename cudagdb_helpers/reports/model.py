@@ -108,7 +108,9 @@ class Report:
     unreadable: int = 0
     fragment: Record | None = None  #: the first record that was cut off after its header
     program_failed: bool = False
-    tool_started: bool = False
+    launch_failed: bool = False
+    starts: int = 0  #: of the sanitizer. Each that runs to its end prints a summary
+    summaries: int = 0
     _told: set[tuple[str, str]] = field(default_factory=set)
 
     @property
@@ -140,4 +142,4 @@ class Report:
         if self.sites:
             return "fault"
         troubled = self.program_failed or any(told["category"] != "coverage" for told in self.notices)
-        return "clean" if self.errors == 0 and not troubled else "inconclusive"
+        return "clean" if self.errors == 0 and self.starts <= self.summaries and not troubled else "inconclusive"

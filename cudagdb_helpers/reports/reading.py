@@ -8,7 +8,7 @@ from typing import IO, Iterable
 
 from ..errors import InputError
 from . import decoding, layout, messages
-from .model import Report, notice
+from .model import Report
 from .sanitizer import SanitizerReader
 from .transcript import TranscriptReader
 from .xml import ROOTS, read_xml
@@ -43,13 +43,7 @@ def read_stream(file: IO[bytes], report: Report | None = None) -> Report:
     _merge_asserts(report)
     if report.fragment and not report.sites:  # little is known, but there was a fault
         report.add(report.fragment)
-    late = [told for told in report.notices if "surfacing late" in (told["message"] or "")]
-    if report.sites and late:  # every later call repeats the error, and the fault itself is in hand
-        late.sort(key=lambda told: " returned " not in (told["message"] or ""))
-        short = (late[0]["message"] or "").split(". Kernels")[0].split(" (")[
-            0
-        ] + ": an earlier kernel's fault, surfacing late."
-        report.notices = [notice("api-error", short), *(told for told in report.notices if told not in late)]
+    messages.fold_late_errors(report)
     return report
 
 
@@ -90,13 +84,16 @@ def closing_notice(report: Report) -> None:
     if report.program_failed:
         message = "The program failed, and the log shows no GPU fault: its kernels may never have run."
         report.tell("program-failed", message, "Fix the program's own error, then: " + messages.FIND_IT)
+    elif 0 < report.summaries < report.starts and not report.errors:
+        message = f"The sanitizer started {report.starts} times, but only {report.summaries} of them reached a summary."
+        report.tell("no-fault", message, messages.WHOLE_LOG)
     elif report.errors == 0:
         message = "The log reports 0 errors. An overrun into a neighbouring allocation or a pool would not show in it."
         report.tell("coverage", message, messages.FIND_IT)
     elif report.errors:
         message = f"The log counts {report.errors:,} errors but holds none of their records."
         report.tell("unreadable", message, messages.WHOLE_LOG)
-    elif report.tool_started:
+    elif report.starts:
         report.tell(
             "no-fault", "The log shows no fault, but it ends before the sanitizer's summary.", messages.WHOLE_LOG
         )

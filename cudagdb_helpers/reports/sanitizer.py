@@ -6,9 +6,10 @@ import re
 from functools import lru_cache
 from typing import Any, Callable, NamedTuple
 
+from ..names import is_library
 from . import messages
 from .frames import device_frame, host_frame
-from .model import MAX_FRAMES, Allocation, Coords, Record, Report, next_order
+from .model import MAX_FRAMES, Allocation, Coords, Notice, Record, Report, next_order
 
 _HEX = r"0x[0-9a-fA-F]{1,16}"
 _NUMBER = r"\d[\d,.'\u2019 ]{0,30}?"
@@ -43,6 +44,7 @@ _FIELD_STARTS = (
 )
 _HEADER_STARTS = ("Invalid __", "Uninitialized __", "Barrier error", "Race reported", "Error: Race", "Use-after-free")
 _MAX_CONTINUATIONS = 40
+_MAX_CALLERS = 2  # a launch's first is the kernel's own host stub
 
 
 class _Field(NamedTuple):
@@ -86,6 +88,8 @@ class SanitizerReader:
         self._text, self._order = "", 0
         self._more: list[str] = []
         self._aside = False  # inside a message that is not a fault, whose lines are passed over
+        self._failed_call: Notice | None = None  # the API error whose backtrace is being read
+        self._callers = 0
         self._cut = False  # the last record was broken off, so this one's lines may be its
         self._stray: str | None = None  # a line that may be the header of a kind of record we don't know
 
@@ -132,6 +136,7 @@ class SanitizerReader:
 
     def _end(self, _: object) -> None:
         record, self.record, self._aside, self._stray = self.record, None, False, None
+        self._failed_call, self._callers = None, 0
         if record is None:
             return
         located = record.frames and (record.thread is not None or record.kind == "racecheck")
@@ -142,10 +147,10 @@ class SanitizerReader:
             self.report.unreadable += 1
             if record.headline and not self.report.fragment:
                 self.report.fragment = record
-            known = record.headline or record.frame.function or record.address or f"thread {record.thread}"
-            self.report.tell(
-                "unreadable", f"A record is cut off or mixed with another: {known[:200]}", messages.WHOLE_LOG
-            )
+            thread = record.thread and "thread ({},{},{})".format(*record.thread)
+            known = record.headline or record.frame.function or record.address or thread
+            message = "A record is cut off or mixed with another" + (f": {known[:200]}" if known else ".")
+            self.report.tell("unreadable", message, messages.WHOLE_LOG)
 
     def _blank(self, _: object) -> None:
         self._end(None)
@@ -191,6 +196,11 @@ class SanitizerReader:
     def _host_frame(self, frame: Any) -> None:
         if self.record and len(self.record.host_frames) < MAX_FRAMES:
             self.record.host_frames.append(frame)
+        call = self._failed_call
+        if call and frame.file and self._callers < _MAX_CALLERS and not is_library(frame.function, frame.file):
+            lead = f"{(call['message'] or '')[:-1]}," if self._callers else f"{call['message']} It was called"
+            call["message"] = f"{lead} from {frame.file[-200:]}:{frame.line}."
+            self._callers += 1
 
     def _race(self, value: tuple[bool, str, Any, int]) -> None:
         first, access, frame, hazards = value
@@ -211,11 +221,14 @@ class SanitizerReader:
             record.kind, record.access, record.thread, record.frames = "racecheck", value[0], value[1], [value[2]]
 
     def _other(self, text: str) -> None:
+        told = len(self.report.notices)
         if text.startswith(("Invalid __", "Uninitialized __")):
             self._start({"headline": text, "kind": "memcheck" if text.startswith("I") else "initcheck"})
         elif messages.sanitizer_message(self.report, text):
+            new = self.report.notices[told:]
             self._end(None)
             self._aside = True
+            self._failed_call = next((one for one in new if one["category"] == "api-error"), None)
         elif self.record is None and not self._aside:
             self._stray = text[:200]
 

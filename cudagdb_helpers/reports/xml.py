@@ -109,7 +109,8 @@ def read_xml(blocks: Iterable[str], report: Report) -> None:
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
     parser.CharacterDataHandler = reader.text
-    report.tool_started, problem = True, "it is cut short"
+    report.starts += 1
+    problem = "it is cut short"
     try:
         for block in blocks:
             parser.Parse(block, False)
@@ -117,6 +118,7 @@ def read_xml(blocks: Iterable[str], report: Report) -> None:
         problem = f"it is malformed ({error})"
     if reader.closed:
         report.errors = report.errors or 0
+        report.summaries += 1
         return
     report.unreadable += 1
     if reader.builder:  # keep what the last record had said before the break

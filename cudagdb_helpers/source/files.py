@@ -14,13 +14,19 @@ from .tree import Source
 
 MAX_SOURCE_BYTES = 4 << 20
 _MAX_FOLDERS = 20_000
-_MAX_HEADERS = 32
+_MAX_HEADERS = _MAX_NAMESAKES = 32
 # A log may name any path. Only what looks like source is opened, so a log can't get other files shown.
 _SUFFIXES = re.compile(r"\.(cu|cuh|c|cc|cpp|cxx|h|hh|hpp|hxx|inl|inc|tcc|ipp|py|f|f90|f95|cuf|jl|rs)$", re.IGNORECASE)
 
 
 def file_name(path: str) -> str:
     return re.split(r"[\\/]", path)[-1]
+
+
+def _shared_tail(one: str, other: str) -> int:
+    """How many of two paths' last parts are the same."""
+    same = [a == b for a, b in zip(*(re.split(r"[\\/]+", path)[::-1] for path in (one, other)))]
+    return [*same, False].index(False)
 
 
 def _read(path: str) -> str | None:
@@ -42,12 +48,12 @@ class Sources:
         self._found: dict[tuple[str, int], Source | None] = {}
         self._index: dict[str, list[str]] | None = None
 
-    def get(self, path: str | None, size: int = 0) -> Source | None:
-        """`size` is the file's size when it was compiled, if that was recorded."""
+    def get(self, path: str | None, size: int = 0, function: str = "") -> Source | None:
+        """`size` is the file's size when it was compiled, if that was recorded. If not, `function` breaks a tie."""
         if not path or not _SUFFIXES.search(path):
             return None
         if (path, size) not in self._found:
-            self._found[path, size] = self._open(path, size)
+            self._found[path, size] = self._open(path, size, function)
         return self._found[path, size]
 
     def _candidates(self, path: str) -> list[str]:
@@ -60,11 +66,7 @@ class Sources:
                     for name in filter(_SUFFIXES.search, names):
                         self._index.setdefault(name, []).append(os.path.join(folder, name))
 
-        def shared_tail(candidate: str) -> int:
-            same = [one == other for one, other in zip(candidate.split(os.sep)[::-1], parts[::-1])]
-            return [*same, False].index(False)
-
-        moved = sorted(self._index.get(parts[-1], []), key=shared_tail, reverse=True)
+        moved = sorted(self._index.get(parts[-1], []), key=lambda found: -_shared_tail(found, path))
         tails = [
             os.path.join(folder, *parts[n:])
             for n in range(max(0, len(parts) - 8), len(parts))
@@ -74,11 +76,17 @@ class Sources:
             candidate for candidate in (*moved, path, *tails) if "\0" not in candidate and os.path.isfile(candidate)
         ]
 
-    def _open(self, path: str, size: int) -> Source | None:
-        for candidate in sorted(self._candidates(path), key=lambda found: os.path.getsize(found) != size):
-            text = _read(candidate)
-            if text is None:
+    def _open(self, path: str, size: int, function: str) -> Source | None:
+        candidates = sorted(self._candidates(path), key=lambda found: os.path.getsize(found) != size)
+        for first in candidates:
+            in_trees = (self._index or {}).get(file_name(path), [])
+            namesakes = [one for one in in_trees if _shared_tail(one, path) == _shared_tail(first, path)]
+            tied = namesakes[:_MAX_NAMESAKES] if first in namesakes and not size else [first]
+            texts = {one: text for one in tied if (text := _read(one)) is not None}
+            texts = {one: text for one, text in texts.items() if function in text} or texts
+            if not texts:
                 continue
+            candidate, text = next(iter(texts.items()))
             is_python = candidate.endswith(".py")
             source = (
                 PythonSource(candidate, text)
@@ -87,6 +95,7 @@ class Sources:
             )
             plain = len(text.encode())  # a checkout may have changed only the line ends
             source.changed = size not in (0, os.path.getsize(candidate), plain, plain + text.count("\n"))
+            source.has_namesake = len(set(texts.values())) > 1
             return source
         return None
 

@@ -55,6 +55,7 @@ class Source:
         self.path, self.text = path, text
         self.lines = text.split("\n")
         self.changed = False  #: known not to be the file that the binary was built from
+        self.has_namesake = False  #: another file fits what is known of it just as well
         self._starts = [0]
         for line in self.lines:
             self._starts.append(self._starts[-1] + len(line) + 1)

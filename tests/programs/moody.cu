@@ -1,4 +1,5 @@
-// Fails only in the circumstances that its argument names: native, wrapped, synccheck, sometimes COUNTER, idle, stdin.
+// Fails only in the circumstances that its argument names: native, wrapped, synccheck, sometimes COUNTER, idle, stdin,
+// oversized.
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -36,6 +37,7 @@ int main(int, char **argv) {
     std::ofstream(argv[2], std::ios::app) << '.';
     if (slurp(argv[2]).size() % 3 != 1) cells[0] = 1;
   }
+  if (mood == "oversized") poke<<<1, 2048>>>(cells, slot);
   poke<<<1, 1>>>(cells, slot);
   printf("%s", cudaGetErrorString(cudaDeviceSynchronize()));
 }
