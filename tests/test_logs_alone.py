@@ -4,6 +4,7 @@ import pytest
 from support import FAULTS, LOGS, REPORTS, categories, log_for
 
 from cudagdb_helpers import api
+from cudagdb_helpers.reports.reading import read_text
 
 CLEAN = (LOGS / "clean.memcheck.log").read_text()
 OFF_BY_ONE = log_for("off_by_one.debug").read_text()
@@ -98,3 +99,10 @@ def test_the_chosen_fault_comes_first():
 def test_arguments_of_the_wrong_type_are_bad_input(call):
     with pytest.raises(api.InputError, match=r"list|string"):
         call()
+
+
+@pytest.mark.parametrize(("call", "is_launch"), [("cudaLaunchKernel", True), ("cudaMemset", False)])
+def test_any_error_from_a_launch_means_that_its_kernel_went_unchecked(call, is_launch):
+    error = 'cudaErrorInvalidValue (error 1) due to "invalid argument"'
+    report = read_text(f"========= Program hit {error} on CUDA API call to {call}.")
+    assert (report.launch_failed, "did not run" in report.notices[0]["message"]) == (is_launch, is_launch)

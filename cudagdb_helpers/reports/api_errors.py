@@ -25,6 +25,14 @@ class Known(NamedTuple):
     is_launch: bool = False  #: the kernel never ran, so nothing has checked it
 
 
+LAUNCH_CALL = re.compile(r"cu(?:da)?(?:Launch(?:Cooperative)?Kernel|GraphLaunch)")
+#: CUDA 13 gives a block that is too large the general code, "invalid argument".
+FAILED_LAUNCH = Known(
+    "invalid configuration argument|ErrorInvalidConfiguration",
+    "The kernel did not run.",
+    "Check the launch's sizes: none may be 0, a block holds at most 1,024 threads, and shared memory is limited.",
+    is_launch=True,
+)
 _KNOWN = (
     Known(
         "no kernel image is available|NoKernelImageForDevice|NO_BINARY_FOR_GPU|invalid device function"
@@ -33,12 +41,7 @@ _KNOWN = (
         "Build for this GPU (nvcc -arch=native), or install a package that was.",
         is_launch=True,
     ),
-    Known(
-        "invalid configuration argument|ErrorInvalidConfiguration",
-        "The kernel did not run: its grid or block is empty or too large.",
-        "Check the launch's sizes: none may be 0, and a block holds at most 1,024 threads.",
-        is_launch=True,
-    ),
+    FAILED_LAUNCH,
     Known(
         "too many resources requested for launch|LaunchOutOfResources|LAUNCH_OUT_OF_RESOURCES",
         "The kernel did not run: a block needs more registers than the GPU has.",

@@ -86,6 +86,8 @@ def sanitizer_message(report: Report, text: str) -> bool:
             report.tell("api-error", f"{returned} {_LATE.format(call='')}", FIND_IT)
         elif known := api_errors.recognise(text):
             _tell_known(report, returned, known[1])
+        elif api_errors.LAUNCH_CALL.match(match[3]):
+            _tell_known(report, returned, api_errors.FAILED_LAUNCH)
         else:
             report.tell("api-error", returned, f"Check the arguments and the result of {match[3]}.")
     elif text.startswith("Unused memory"):
