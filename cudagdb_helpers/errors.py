@@ -11,3 +11,8 @@ class InputError(FaultError):
 
 class UnavailableError(FaultError):
     """A value can't be had. The message completes "unavailable, because ..."."""
+
+
+def lowered(sentence: str) -> str:
+    """A message made fit to follow "because"."""
+    return sentence[:1].lower() + sentence[1:]

@@ -70,6 +70,11 @@ class Result(_Always, total=False):
     versions: dict[str, str | None]
 
 
+def is_examined(fault: FaultResult) -> bool:
+    """Whether a debugger looked at its thread, live or in a dump."""
+    return fault["diagnosis"]["evidence"] != "report"
+
+
 def result(verdict: str, faults: Iterable[FaultResult] = (), notices: Iterable[Notice] = ()) -> Result:
     return {"schema": SCHEMA, "verdict": verdict, "faults": list(faults), "notices": list(notices)}
 

@@ -11,7 +11,7 @@ from ..errors import FaultError
 from ..host import files, install, investigation, tools
 from ..host.options import Options
 from ..render.text import render
-from ..results import Result
+from ..results import Result, is_examined
 from ..sass.binutils import find_tool
 
 BUNDLE = Path(__file__).resolve().parents[1] / "demo"
@@ -43,6 +43,6 @@ def demo(options: Options) -> int:
         bundled = [str(BUNDLE / f"off_by_one.debug.{name}") for name in ("memcheck.log", "stopped.core.xz")]
         result = files.explain(bundled, dataclasses.replace(options, commands=["warp indices"]))
     print(render(result))
-    if not result["faults"] or result["faults"][0]["diagnosis"]["evidence"] == "report":
+    if not result["faults"] or not is_examined(result["faults"][0]):
         raise FaultError("the demo did not reach the thread; `cudafault doctor` says why")
     return 0

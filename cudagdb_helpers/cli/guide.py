@@ -16,12 +16,13 @@ from prompt_toolkit.formatted_text import FormattedText
 from ..diagnosis.pattern import count
 from ..errors import FaultError, InputError
 from ..host import files, mi, tools
+from ..host.evidence import tail
 from ..host.investigation import Investigation
 from ..host.options import Options
 from ..host.scripts import OPENS_BLOCK
 from ..host.search import Lead
 from ..render import text
-from ..results import EXIT_STATUS, Json, Result
+from ..results import EXIT_STATUS, Json, Result, is_examined
 from . import prompting, screens
 
 _NEVER = 1e8  # seconds: with someone at the keyboard, Ctrl-C is the deadline
@@ -192,7 +193,7 @@ class Guide:
             result = files.explain(logs, self.options)
         if self.debugger:
             self.debugger.on_interrupt_stop_program, self.debugger.timeout = True, _NEVER
-        examined = [fault for fault in result["faults"] if fault["diagnosis"]["evidence"] != "report"]
+        examined = [fault for fault in result["faults"] if is_examined(fault)]
         self._present({**result, "faults": examined or result["faults"][self.number - 1 :][:1]})
 
     def _adopt(self, debugger: mi.Debugger) -> None:
@@ -314,12 +315,8 @@ class Guide:
 
     def _output(self) -> None:
         outputs = sorted(self.investigation.evidence.folder.glob("*-output.txt")) if self.investigation else []
-        with outputs[-1].open("rb") if outputs else contextlib.nullcontext() as file:
-            if file:
-                file.seek(max(0, outputs[-1].stat().st_size - 4000))
-            self.say(
-                (file.read().decode(errors="replace").rstrip() if file else "") or "The program has printed nothing."
-            )
+        printed = tail(outputs[-1], 4000).rstrip() if outputs else ""
+        self.say(printed or "The program has printed nothing.")
 
     def _save(self, name: str) -> None:
         path, script = Path(name or "session.gdb").expanduser(), self.script or self.earlier_script

@@ -93,7 +93,6 @@ COMMANDS = (
         "[--no-gate] [--once]",
         "Run to just before the bad access, and explain it.",
         "Starts the program afresh, with the arguments of `set args`; at a terminal it asks before ending one. "
-        ""
         "With no report it runs to a hardware exception. On a dump it moves the focus to the guilty thread. "
         "If the gate never fires, the program is run again without it, unless --once is given.",
         "fault run",

@@ -12,7 +12,7 @@ from ..diagnosis import from_report, lanes, pattern, wording
 from ..diagnosis.cause import judge
 from ..diagnosis.explain import Finding, examine, explain
 from ..diagnosis.snapshot import EXITED, WarpSnapshot
-from ..errors import FaultError, UnavailableError
+from ..errors import FaultError, UnavailableError, lowered
 from ..names import identifier, short_name
 from ..reports.model import Coords, Fault, Notice, notice
 from ..results import FaultResult, Result
@@ -138,7 +138,7 @@ def _explain_warp(notices: list[Notice]) -> tuple[FaultResult | None, Fault | No
         )
     named = fault and (taken.focus.block, taken.focus.thread) in fault.samples
     if not (taken.exception or taken.instrumented or finding.verdict.is_bad or named):
-        where = f"block {pattern.coords(taken.focus.block)}, thread {pattern.coords(taken.focus.thread)}"
+        where = pattern.thread_name(taken.focus.block, taken.focus.thread)
         if session.fault and not fault:
             there, here = (short_name(frame.function) for frame in (session.fault.first.frame, taken.frames[0]))
             place = wording.place(wording.frame_result(taken.frames[0]))
@@ -154,7 +154,7 @@ def _explain_warp(notices: list[Notice]) -> tuple[FaultResult | None, Fault | No
     _count_threads(found, finding, fault)
     record = fault.first if fault else None
     if record and record.block and record.thread and not named and record.kind != "cuda-gdb-exception":
-        first = f"block {pattern.coords(record.block)}, thread {pattern.coords(record.thread)}"
+        first = pattern.thread_name(record.block, record.thread)
         found["diagnosis"]["details"].append(f"The log does not name this thread; its first is {first}.")
     found["diagnosis"]["details"] += from_report.unlike_records(fault) if fault else []
     with contextlib.suppress(UnavailableError):
@@ -180,9 +180,7 @@ def explain_stop(move_focus: bool = False) -> Result:
                 else str(error).rstrip(".")
             )
             notices.append(
-                notice(
-                    "degraded", f"The GPU's state is unavailable, because {why[0].lower()}{why[1:]}.", "fault status"
-                )
+                notice("degraded", f"The GPU's state is unavailable, because {lowered(why)}.", "fault status")
             )
     if move_focus and found and guilty:
         focus.to_seat(guilty.seat)

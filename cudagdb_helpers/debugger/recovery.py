@@ -8,7 +8,7 @@ from pathlib import Path
 
 import gdb
 
-from ..diagnosis.pattern import coords
+from ..diagnosis.pattern import thread_name
 from ..errors import UnavailableError
 from ..results import Json
 from . import focus, snapshot
@@ -29,7 +29,7 @@ def status() -> Json:
         messages.append(f"Its condition runs on the {'GPU' if session.tripwire.run.gated else 'host'}.")
     at = None if state == "stuck" else focus.current()
     if at:
-        messages.append(f"The focus is on block {coords(at.block)}, thread {coords(at.thread)} (lane {at.seat.lane}).")
+        messages.append(f"The focus is on {thread_name(at.block, at.thread)} (lane {at.seat.lane}).")
     return {
         "state": state,
         "messages": messages,
@@ -122,5 +122,5 @@ def _refocus() -> str | None:
         with contextlib.suppress(UnavailableError):
             found = focus.to_seat(seat, any_lane=True)
             execute("info cuda lanes")
-            return f"The focus is now on a readable warp: block {coords(found.block)}, thread {coords(found.thread)}."
+            return f"The focus is now on a readable warp: {thread_name(found.block, found.thread)}."
     return None

@@ -7,7 +7,7 @@ import subprocess
 import gdb
 
 from .. import results
-from ..diagnosis.pattern import coords, count
+from ..diagnosis.pattern import count, thread_name
 from ..errors import FaultError
 from ..names import short_name
 from ..reports import failures
@@ -151,7 +151,7 @@ def _ended(tripwire: Tripwire, run: Run, failure: failures.Failure | None) -> Js
         return _stop("not-found", ended + why, "Check that the report is from this program.")
     if run.failed:
         return _stop("not-found", ended + "the breakpoint could not be set.", "fault break")
-    who = f"block {coords(target.record.block or ())}, thread {coords(target.record.thread or ())}"
+    who = thread_name(target.record.block or (), target.record.thread or ())
     why = (
         f"{who} passed the site harmlessly ({count(run.passes, 'time')} checked)."
         if run.passes

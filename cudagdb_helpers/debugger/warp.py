@@ -11,7 +11,7 @@ from ..diagnosis.explain import examine
 from ..diagnosis.measure import Site
 from ..diagnosis.scope import Scope
 from ..diagnosis.snapshot import ACTIVE, DIVERGED, WarpSnapshot
-from ..errors import InputError, UnavailableError
+from ..errors import InputError, UnavailableError, lowered
 from ..names import short_name
 from ..results import Json
 from ..source import expressions, tokens
@@ -69,7 +69,7 @@ def value_in(scope: Scope, expression: str, level: int = 0) -> tuple[lanes.Cell,
         node = expressions.parse(parts) if "No symbol" in str(error) and scope.frame.level is None else None
         value = scope.attempt(node) if node else None
         if value is None:
-            return f"unavailable, because {str(error)[:1].lower()}{str(error)[1:]}", False
+            return f"unavailable, because {lowered(str(error))}", False
         return (
             lanes.Address(value.integer())
             if value.points

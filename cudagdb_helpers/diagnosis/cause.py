@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ..reports.model import Allocation
 from ..sass.instruction import WINDOW_MASK
 from .measure import Reading, Site
-from .snapshot import ABSENT
 
 NULL_PAGE = 1 << 16
+ALIGNMENT = 256  #: of every device allocation
 STACK_TOP = 0xFFFDC0
 _MAX_SHARED = 256 << 10
 _NEAR = 1 << 40  # device memory is mapped within about a terabyte of itself
@@ -127,7 +127,7 @@ def _without_allocation(site: Site, reading: Reading, pointer: int, known_bad: b
                 basis="it lies in no allocation, and has the form of a large malloc's result",
                 inferred=True,
             )
-        if pointer % 256 == 0 and abs(pointer - device) < _NEAR:
+        if pointer % ALIGNMENT == 0 and abs(pointer - device) < _NEAR:
             return Verdict(
                 "stale-pointer", basis="it lies in no allocation, but where an allocation would start", inferred=True
             )
@@ -138,7 +138,7 @@ def _without_allocation(site: Site, reading: Reading, pointer: int, known_bad: b
         if address < pointer:
             return Verdict("before-start", basis="the index is negative and the access is invalid", inferred=True)
         # A freed buffer would look the same, but would not have spared the lanes before this one.
-        spared = any(lane.state == ABSENT for lane in site.snapshot.lanes[: reading.lane.number])
+        spared = site.snapshot.spared_before(reading.lane)
         if mapped and (memory.empty or spared or not memory.readable(address)):
             return Verdict(
                 "past-end", basis="the pointer is in device memory and the access beyond it is invalid", inferred=True

@@ -15,13 +15,12 @@ from ..sass.values import Root, signed
 from ..source.files import Sources
 from ..source.tree import Node
 from . import lanes, origin, wording
-from .cause import BAD_POINTERS, Verdict, judge
+from .cause import ALIGNMENT, BAD_POINTERS, Verdict, judge
 from .execution import SHARED_ROUNDING
 from .measure import Reading, Site
 from .pattern import count
-from .snapshot import ABSENT, WarpSnapshot
+from .snapshot import WarpSnapshot
 
-_ALIGNMENT = 256
 _NEXT_TO = 256
 _NOUNS = ("char", "short", "int", "long", "float", "double", "bool")
 
@@ -110,7 +109,7 @@ def _carry_over(site: Site, reading: Reading, fault: Fault) -> None:
         if sample and sample.allocation and sample.address is not None and lanes.at_site(snapshot, lane):
             address = reading.address if lane is reading.lane else site.read(lane, thorough=False).address
             offset, size = sample.address - sample.allocation.start, sample.allocation.size
-            if address is not None and not (address - offset) % _ALIGNMENT:
+            if address is not None and not (address - offset) % ALIGNMENT:
                 distance = max(0, offset - size if offset > 0 else -offset)
                 memory.allocations = [Allocation(address - offset, size)]
                 memory.empty = Allocation(address - distance, 2 * distance + 1) if not 0 <= offset < size else None
@@ -120,11 +119,11 @@ def _carry_over(site: Site, reading: Reading, fault: Fault) -> None:
                     site.assumptions.append("This is taken for the reported execution; `fault run` would confirm it.")
                 return
     record, anchor = fault.first, reading.anchor
-    if record.allocation and record.location is not None and anchor and reading.address and not anchor % _ALIGNMENT:
+    if record.allocation and record.location is not None and anchor and reading.address and not anchor % ALIGNMENT:
         assumed = Allocation(anchor, record.allocation.size)
         same_side = (record.location < record.allocation.start) == (reading.address < anchor)
         further = reading.address - assumed.end > max(0, record.location - record.allocation.end)
-        spared = snapshot.instrumented and any(lane.state == ABSENT for lane in snapshot.lanes[: reading.lane.number])
+        spared = snapshot.instrumented and snapshot.spared_before(reading.lane)
         in_grid = all(at < size for at, size in zip(record.block or (), snapshot.grid))
         # Without these the log may be of a run with other sizes, and its length would make a good access look bad.
         fits = (snapshot.exception or snapshot.instrumented) and in_grid and not (further and spared)
@@ -165,9 +164,7 @@ def explain(finding: Finding, fault: Fault | None) -> FaultResult:
         diagnosis["details"].append(f"The address is unavailable, because {reading.missing}.")
     record.block, record.thread = reading.lane.block, reading.lane.thread if lane_known else None
     if record.kind == "racecheck":
-        diagnosis["details"] += [
-            f"It races with the {how} at {wording.place(wording.frame_result(at))}." for how, at in record.partners[:4]
-        ]
+        diagnosis["details"] += wording.races(record)
     if scope.source and scope.frame.line:
         guards = scope.source.guards(marked.start) if marked else []
         earliest = scope.source.line_of(guards[-1].condition.start) if guards else None

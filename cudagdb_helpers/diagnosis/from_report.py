@@ -11,10 +11,9 @@ from ..source.files import Sources
 from ..source.tree import Declared
 from . import pattern, wording
 from .accesses import find_accesses
-from .cause import NULL_PAGE, looks_like_host
+from .cause import ALIGNMENT, NULL_PAGE, looks_like_host
 from .values import named_type
 
-_ALIGNMENT = 256
 _FAR = 1 << 20
 
 
@@ -37,17 +36,21 @@ def describe_samples(fault: Fault, report: Report, per_block: int | None = None)
 
 def unlike_records(fault: Fault) -> list[str]:
     """One site can fail in two ways, and only its first record is explained."""
-    first = fault.first
-    for other in fault.samples.values() if first.location is not None and first.space == "global" else ():
-        if other.address is None or first.location is None:
+    first, address = fault.first, fault.first.location
+    if address is None or first.space != "global":
+        return []
+    for other in fault.samples.values():
+        if other.address is None:
             continue
-        is_null = other.address < NULL_PAGE
         start = first.allocation.start if first.allocation and first.allocation == other.allocation else 0
-        if is_null != (first.location < NULL_PAGE) or (other.address < start) != (first.location < start):
-            side = f"{'before' if other.address < start else 'after'} the same allocation"
-            how = "a null pointer" if is_null else "no null pointer" if first.location < NULL_PAGE else side
-            who = f"block {pattern.coords(other.block)}, thread {pattern.coords(other.thread)}"
-            return [f"Not all of the log's records are like its first: {who} has {other.address:#x}, which is {how}."]
+        if (other.address < NULL_PAGE) != (address < NULL_PAGE):
+            how = "a null pointer" if other.address < NULL_PAGE else "no null pointer"
+        elif (other.address < start) != (address < start):
+            how = f"{'before' if other.address < start else 'after'} the same allocation"
+        else:
+            continue
+        who = pattern.thread_name(other.block, other.thread)
+        return [f"Not all of the log's records are like its first: {who} has {other.address:#x}, which is {how}."]
     return []
 
 
@@ -63,9 +66,7 @@ def explain_fault(fault: Fault, report: Report, sources: Sources) -> FaultResult
         diagnosis["details"].append(
             "An exception is exact to the warp only: the guilty thread may be another of these 32."
         )
-    for access, frame in record.partners[:4]:
-        diagnosis["details"].append(f"It races with the {access} at {wording.place(wording.frame_result(frame))}.")
-    diagnosis["details"] += unlike_records(fault)
+    diagnosis["details"] += wording.races(record) + unlike_records(fault)
     wording.conclude(diagnosis, cause, record.access, record.problem)
     found = wording.fault_result(record, record.frames, diagnosis, sources)
     found["count"], found["pattern"] = fault.count, describe_samples(fault, report)
@@ -164,7 +165,7 @@ def _against_allocation(fault: Fault, declared: Declared | None, diagnosis: Diag
         )
         cause = "int32-overflow"
     elif gap > max(size, _FAR) or (
-        gap > item_size and lowest and not any(lowest.thread) and not (lowest.address or 0) % _ALIGNMENT
+        gap > item_size and lowest and not any(lowest.thread) and not (lowest.address or 0) % ALIGNMENT
     ):
         diagnosis["details"].append(
             f"The address is {side} an allocation of {size:,} bytes, which may be unrelated: "

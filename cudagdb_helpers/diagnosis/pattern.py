@@ -17,6 +17,10 @@ def coords(point: Iterable[int]) -> str:
     return f"({','.join(map(str, point))})"
 
 
+def thread_name(block: Iterable[int], thread: Iterable[int]) -> str:
+    return f"block {coords(block)}, thread {coords(thread)}"
+
+
 def _ranges(numbers: Iterable[int]) -> str:
     ordered = sorted(set(numbers))
     steps = {b - a for a, b in zip(ordered, ordered[1:])}

@@ -101,6 +101,10 @@ class WarpSnapshot:
             and self.code.flow.has_passed(self.instruction.offset, now)
         )
 
+    def spared_before(self, lane: Lane) -> bool:
+        """Whether the sanitizer left an earlier lane out of its dump, having found nothing wrong with it."""
+        return any(earlier.state == ABSENT for earlier in self.lanes[: lane.number])
+
     @property
     def threads_per_block(self) -> int:
         return self.block_size[0] * self.block_size[1] * self.block_size[2]

@@ -59,6 +59,10 @@ def place(frame: FrameResult) -> str:
     return f"{file_name(frame['file'])}:{frame['line']}" if frame["file"] else "no line information"
 
 
+def races(record: Record) -> list[str]:
+    return [f"It races with the {access} at {place(frame_result(frame))}." for access, frame in record.partners[:4]]
+
+
 def user_depth(frames: Sequence[Frame | StackFrame]) -> int:
     """The innermost frame in the user's own code."""
     own = [n for n, frame in enumerate(frames) if not is_library(frame.function, frame.file)]

@@ -55,6 +55,13 @@ class Evidence:
             shutil.rmtree(self.out, ignore_errors=True)
 
 
+def tail(path: Path, size: int) -> str:
+    """The last `size` bytes of a program's output."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - size))
+        return file.read().decode(errors="replace")
+
+
 def load_result(path: Path) -> Result | None:
     """A saved result or `--out` folder. None if the file is something else."""
     if path.is_dir():

@@ -15,7 +15,7 @@ from ..diagnosis.from_report import explain_report
 from ..errors import FaultError, InputError
 from ..reports import reading
 from ..reports.model import Notice, Report, notice
-from ..results import Result
+from ..results import Result, is_examined
 from ..source.files import Sources
 from . import dumps, mi
 from .evidence import load_result
@@ -49,7 +49,7 @@ def configure(debugger: mi.Debugger, logs: Sequence[str], options: Options, numb
 def run_to_fault(debugger: mi.Debugger, once: bool = False) -> Result:
     """Also tell gdb where the source was found, since its own `list` doesn't search a tree."""
     result = cast("Result", debugger.require("fault run" + " --once" * once).result)
-    shown = [fault["diagnosis"]["source"] for fault in result["faults"] if fault["diagnosis"]["evidence"] != "report"]
+    shown = [fault["diagnosis"]["source"] for fault in result["faults"] if is_examined(fault)]
     for source in filter(None, shown):
         folder = os.path.dirname(os.path.abspath(source["path"]))
         if folder.isprintable():
@@ -156,7 +156,7 @@ def _merged(first: Result | None, second: Result) -> Result:
         key = (fault["kind"], fault["rank"], fault["file"], fault["line"], fault["access"])
         if key not in faults:
             first["faults"].append(fault)
-        elif faults[key]["diagnosis"]["evidence"] == "report":
+        elif not is_examined(faults[key]):
             first["faults"][first["faults"].index(faults[key])] = fault
     first["notices"] += [told for told in second["notices"] if told not in first["notices"]]
     first["verdict"] = "fault" if first["faults"] else first["verdict"]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .. import pools, results
 from ..diagnosis.from_report import explain_report
-from ..errors import FaultError
+from ..errors import FaultError, lowered
 from ..reports.model import Notice, Record, notice
 from ..results import Result
 from ..source.files import Sources
@@ -127,7 +127,7 @@ class Investigation:
         finally:
             runner.record("under cuda-gdb", time.monotonic() - started, outcome.replace("-", " "))
         if not _examined(result):
-            raise FaultError(_lowered(result["stop"]["message"]))
+            raise FaultError(lowered(result["stop"]["message"]))
         return result
 
     def _sanitizer_dump(self, lead: Lead, record: Record, number: int) -> Result:
@@ -162,11 +162,7 @@ class Investigation:
 
 
 def _examined(result: Result) -> bool:
-    return any(fault["diagnosis"]["evidence"] != "report" for fault in result["faults"])
-
-
-def _lowered(sentence: str) -> str:
-    return sentence[:1].lower() + sentence[1:]
+    return any(map(results.is_examined, result["faults"]))
 
 
 def run(program: Sequence[str], options: Options) -> Result:

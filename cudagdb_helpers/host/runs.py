@@ -15,7 +15,7 @@ from pathlib import Path
 
 from .. import pools
 from ..errors import FaultError, InputError
-from ..reports import reading
+from ..reports import messages, reading
 from ..reports.model import Report
 from ..results import Json
 from ..sass.elf import MAGIC
@@ -52,9 +52,7 @@ class Run:
 
     @property
     def saw_gpu_error(self) -> bool:
-        return bool(self.dumps or self.report.sites) or any(
-            "surfacing late" in (told["message"] or "") for told in self.report.notices
-        )
+        return bool(self.dumps or self.report.sites or messages.late_errors(self.report))
 
     @property
     def failed(self) -> bool:

@@ -14,6 +14,7 @@ from ..reports.model import Frame, Notice, Record, Report, notice
 from ..results import Result
 from ..source.files import Sources
 from . import tools
+from .evidence import tail
 from .runs import OutOfRunsError, Run, Runner
 
 _CRASH_TRIES = 3
@@ -234,7 +235,5 @@ def _api_errors(runs: list[Run]) -> list[Notice]:
 
 
 def _last_line(run: Run) -> str:
-    with run.output.open("rb") as file:
-        file.seek(max(0, run.output.stat().st_size - 2000))
-        lines = file.read().decode(errors="replace").strip().splitlines()
+    lines = tail(run.output, 2000).strip().splitlines()
     return lines[-1][-200:] if lines else "(no output)"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from ..diagnosis.pattern import coords
+from ..diagnosis.pattern import thread_name
 from ..results import Json
 from . import text
 
@@ -37,7 +37,7 @@ def _explained(result: Any) -> list[str]:
 
 
 def _position(result: Json) -> list[str]:
-    where = f"block {coords(result['block'])}, thread {coords(result['thread'])} is lane {result['focus']}"
+    where = f"{thread_name(result['block'], result['thread'])} is lane {result['focus']}"
     lines = text.wrap(f"{result['location']}: {where}", "")
     return lines + (text.source_lines(result["source"], None) if result.get("source") else [])
 

@@ -11,7 +11,7 @@ from ..diagnosis.pattern import coords
 from ..diagnosis.wording import place
 from ..names import short_name
 from ..reports.model import Notice
-from ..results import FaultResult, Json, Result
+from ..results import FaultResult, Json, Result, is_examined
 
 WIDTH = 80
 MAX_FAULTS = 5
@@ -151,7 +151,7 @@ def result_lines(result: Result) -> list[str]:
         return [
             f"{result['verdict'].capitalize()}: {told['message']}" + (f" Next: {told['next']}" if told["next"] else "")
         ]
-    faults = sorted(faults, key=lambda fault: fault["diagnosis"]["evidence"] == "report")  # the examined first
+    faults = sorted(faults, key=lambda fault: not is_examined(fault))
     blocks = [fault_lines(fault) for fault in faults[:MAX_FAULTS]] or [[f"Verdict: {result['verdict']}"]]
     if len(faults) > MAX_FAULTS:
         blocks.append([f"{len(faults) - MAX_FAULTS} more fault sites are in the JSON (--json)."])

@@ -6,7 +6,7 @@ import re
 import shlex
 
 from . import api_errors, failures
-from .model import Record, Report, notice
+from .model import Notice, Record, Report, notice
 
 FIND_IT = "cudafault run -- PROGRAM ARGS..."
 WHOLE_LOG = "Give the whole log of one process (compute-sanitizer --log-file report.%p.log), or run: " + FIND_IT
@@ -153,9 +153,14 @@ def _tell_known(report: Report, seen: str, known: api_errors.Known) -> None:
     report.tell("api-error", f"{seen} {known.meaning}", known.next_step)
 
 
+def late_errors(report: Report) -> list[Notice]:
+    """The notices of calls that returned an earlier kernel's fault."""
+    return [told for told in report.notices if "surfacing late" in (told["message"] or "")]
+
+
 def fold_late_errors(report: Report) -> None:
     """Every later call repeats the error. With the fault itself in hand, one short mention is enough."""
-    late = [told for told in report.notices if "surfacing late" in (told["message"] or "")]
+    late = late_errors(report)
     if report.sites and late:
         best = min(late, key=lambda told: " returned " not in (told["message"] or ""))
         seen = re.split(rf"\. Kernels| \(|{_LATE_IN_SHORT}", best["message"] or "")[0]
