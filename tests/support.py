@@ -14,6 +14,11 @@ FAULTS, SHAPES, PROGRAMS = ROOT / "examples" / "faults", ROOT / "examples" / "sh
 PLUGIN = ROOT / "plugin" / "plugin.py"
 CUDAFAULT = [sys.executable, "-m", "cudagdb_helpers"]
 BUILDS = {"debug": ["-g", "-G"], "lineinfo": ["-lineinfo"], "release": []}
+#: Prints how many module loads stopped the program for nothing.
+MISSES = (
+    "python from cudagdb_helpers.debugger.session import session;"
+    "print('misses', sum(session.tripwire.run.gating.misses.values()))"
+)
 
 
 class Answer(NamedTuple):

@@ -1,9 +1,10 @@
 """The gate: every way that a module arrives, and that gated code behaves as before."""
 
+import re
 import sys
 
 import pytest
-from support import ANSWERS, FAULTS, PROGRAMS, ROOT, answered, as_json, in_gdb, log_for, run
+from support import ANSWERS, FAULTS, MISSES, PROGRAMS, ROOT, answered, as_json, in_gdb, log_for, run
 
 pytestmark = pytest.mark.gpu
 
@@ -69,6 +70,16 @@ def test_template_in_a_shared_library(kind, graph, build, tmp_path):
 def test_driver_calls_that_load_modules(call, form, build):
     module = build(PROGRAMS / "load_module.cu", "lineinfo", form, name="module")
     assert_gated(as_json("run", "--", build(PROGRAMS / "load_module.cu", "release", "-lcuda"), call, module), 31)
+
+
+def test_a_module_is_gated_after_hundreds_that_pass_without_a_stop(debugger, build, tmp_path):
+    module = build(PROGRAMS / "load_module.cu", "lineinfo", "-cubin", name="module")
+    program = [build(PROGRAMS / "load_module.cu", "release", "-lcuda"), "cuModuleLoadDataEx", module]
+    run(["compute-sanitizer", "--log-file", tmp_path / "log", *program])
+    other = build(FAULTS / "misaligned.cu", "lineinfo", "-cubin")
+    done = in_gdb(debugger, f"fault load {tmp_path}/log", "fault run --json", MISSES, program=[*program, other])
+    assert_gated(done.results[0], 31)
+    assert int(re.search(r"misses (\d+)", done.stdout)[1]) < 10
 
 
 def test_ptx_only_falls_back_to_the_host_and_says_so(build):

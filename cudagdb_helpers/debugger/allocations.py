@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from pathlib import Path
 from typing import Callable
-
-import gdb
 
 from ..diagnosis.snapshot import Memory
 from ..reports.model import Allocation
 from . import modules
 from .calls import DebuggerError, integer
-from .driver import Call, Handler, read_word
+from .driver import Call, Handler, mappings, read_word
 
 _MAX_FREED = 4096
 _RETURNS_POINTER = (
@@ -88,11 +84,4 @@ def describe(memory: Memory, live: bool) -> Memory:
 
 
 def _host_memory() -> list[Allocation]:
-    regions = []
-    with contextlib.suppress(OSError):
-        for line in Path(f"/proc/{gdb.selected_inferior().pid}/maps").read_text(errors="replace").splitlines():
-            span, mode = line.split()[:2]
-            start, end = (int(edge, 16) for edge in span.split("-"))
-            if mode.startswith("r") and mode.endswith("p") and "/dev/" not in line:
-                regions.append(Allocation(start, end - start))
-    return regions
+    return [region for region, mode, rest in mappings() if mode[0] == "r" and mode[-1] == "p" and "/dev/" not in rest]

@@ -3,40 +3,36 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import platform
-from typing import Callable, Optional
+from pathlib import Path
+from typing import Callable, Iterator, Optional
 
 import gdb
 
 from ..errors import FaultError
+from ..reports.model import Allocation
 from .calls import DebuggerError, contained, integer, progress
 
 _CONVENTIONS = {
     "x86_64": (("rdi", "rsi", "rdx", "rcx", "r8", "r9"), "rax"),
-    "aarch64": (("x0", "x1", "x2", "x3", "x4", "x5"), "x0"),
+    "aarch64": (("x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7"), "x0"),
 }
 SUPPORTED_HOST = platform.machine() in _CONVENTIONS
-
-
-class Call:
-    """A driver function at its first instruction."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._names = _CONVENTIONS[platform.machine()][0]
-        self.arguments = [_register(register) for register in self._names]
-
-    def set_argument(self, number: int, value: int) -> None:
-        contained(lambda: gdb.parse_and_eval(f"${self._names[number]} = {value}"))
-
-
-#: Called on entry. It may return a function to call once the driver has succeeded.
-Handler = Callable[[Call], Optional[Callable[[], None]]]
+_ARGUMENTS, _RESULT = _CONVENTIONS.get(platform.machine(), ((), ""))
+_LINK = "x30" if platform.machine() == "aarch64" else None  # else the return address is on the stack
+_WORD = 1 << 64
 
 
 def _register(name: str) -> int:
-    return contained(lambda: int(gdb.newest_frame().read_register(name))) % (1 << 64)
+    return contained(lambda: int(gdb.newest_frame().read_register(name))) % _WORD
+
+
+def _set_registers(values: dict[str, int]) -> None:
+    for name, value in values.items():
+        contained(lambda: gdb.newest_frame().select())  # a change of stack pointer can select another
+        contained(lambda: gdb.parse_and_eval(f"${name} = {value % _WORD:#x}"))  # noqa: B023
 
 
 def read(address: int, size: int) -> bytes:
@@ -47,13 +43,67 @@ def read_word(address: int) -> int:
     return int.from_bytes(read(address, 8), "little")
 
 
-def copy_in(data: bytes) -> int:
-    """Put bytes on the program's heap, for good."""
-    address = integer(f"((unsigned long (*)(unsigned long))malloc)({len(data)})")
-    if not address:
-        raise DebuggerError("the program is out of memory")
+def write(address: int, data: bytes) -> None:
     contained(lambda: gdb.selected_inferior().write_memory(address, data))
-    return address
+
+
+def word(value: int) -> bytes:
+    return value.to_bytes(8, "little")
+
+
+def address_of(function: str) -> int:
+    return integer(f"(unsigned long)&{function}")
+
+
+def mappings() -> Iterator[tuple[Allocation, str, str]]:
+    """The program's address space: each region, its permissions, and the rest of its line in /proc."""
+    with contextlib.suppress(OSError):
+        for line in Path(f"/proc/{gdb.selected_inferior().pid}/maps").read_text(errors="replace").splitlines():
+            span, mode, rest = line.split(maxsplit=2)
+            start, end = (int(edge, 16) for edge in span.split("-"))
+            yield Allocation(start, end - start), mode, rest
+
+
+class Call:
+    """A driver function, before it has touched its arguments. `move_hook` makes later calls stop elsewhere."""
+
+    def __init__(self, name: str, address: int, move_hook: Callable[[int], None]) -> None:
+        self.name, self.address, self.move_hook = name, address, move_hook
+        self.arguments = [_register(register) for register in _ARGUMENTS]
+        self.resume: Callable[[], None] | None = None  #: to be called when the thread is back from a detour
+
+    def set_argument(self, number: int, value: int) -> None:
+        _set_registers({_ARGUMENTS[number]: value})
+
+    def copy_in(self, data: bytes, then: Callable[[int], None], executable: bool = False) -> None:
+        """Put bytes in the program's memory for good, and give `then` their address before the call goes on.
+
+        The thread makes a detour through mmap and returns to the hook. gdb's own way to call a function won't do
+        within a hook: gdb crashes if other threads have reached hooks too.
+        """
+        saved = {name: _register(name) for name in (*_ARGUMENTS, _LINK or "sp")}
+        mode = mmap.PROT_READ | (mmap.PROT_EXEC if executable else mmap.PROT_WRITE)
+        detour = dict(zip(_ARGUMENTS, (0, len(data), mode, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, 0)))
+        if _LINK:
+            detour[_LINK] = self.address
+        else:
+            detour["sp"] = saved["sp"] - 16  # as aligned as it was
+            write(detour["sp"], word(self.address))
+        _set_registers({**detour, "pc": address_of("mmap")})
+
+        def resume() -> None:
+            address = _register(_RESULT)
+            _set_registers(saved)
+            if address == _WORD - 1:
+                raise DebuggerError("the program could not map more memory")
+            write(address, data)
+            then(address)
+
+        self.resume = resume
+
+
+#: Called on entry. It may return a function to call once the driver has succeeded.
+Handler = Callable[[Call], Optional[Callable[[], None]]]
 
 
 class _Hook(gdb.Breakpoint):
@@ -73,7 +123,9 @@ class Hooks:
     def __init__(self, handlers: dict[str, Handler]) -> None:
         self._handlers = handlers
         self._hooks: dict[int, _Hook] = {}
+        self._retired: set[int] = set()
         self._waiting: dict[tuple[int, int], Callable[[], None]] = {}
+        self._detours: dict[gdb.InferiorThread, Callable[[], None]] = {}
 
     def consider(self, objfile: gdb.Objfile) -> None:
         """Hook this library if it is the driver."""
@@ -81,26 +133,47 @@ class Hooks:
             return
         for name in self._handlers:
             with contextlib.suppress(DebuggerError):
-                address = integer(f"(unsigned long)&{name}")
-                if address not in self._hooks:
-                    self._hooks[address] = _Hook(address, lambda name=name: self._entered(name))  # type: ignore[misc]
+                self._hook(name, address_of(name))
 
-    def _entered(self, name: str) -> None:
-        after = self._handlers[name](Call(name))
-        if after:
-            back = _register("x30") if platform.machine() == "aarch64" else read_word(_register("sp"))
+    def _hook(self, name: str, address: int) -> None:
+        if address not in self._hooks:
+            self._hooks[address] = _Hook(address, lambda: self._reached(name, address))
+
+    def _reached(self, name: str, address: int) -> None:
+        def move(elsewhere: int) -> None:
+            if address not in self._retired:
+                self._hook(name, elsewhere)
+                self._retired.add(address)
+
+        if resume := self._detours.pop(gdb.selected_thread(), None):
+            resume()
+        elif address not in self._retired:
+            self._entered(Call(name, address, move))
+        if address in self._retired and not self._detours:
+            self._hooks[address].enabled = False  # it can't be deleted while it is being handled
+
+    def _entered(self, call: Call) -> None:
+        after = self._handlers[call.name](call)
+        if call.resume:
+            self._detours[gdb.selected_thread()] = call.resume
+        elif after:
+            back = _register(_LINK) if _LINK else read_word(_register("sp"))
             self._waiting[gdb.selected_thread().global_num, back] = after
             if back not in self._hooks:
                 self._hooks[back] = _Hook(back, lambda: self._returned(back))
 
     def _returned(self, address: int) -> None:
         after = self._waiting.pop((gdb.selected_thread().global_num, address), None)
-        if after and not _register(_CONVENTIONS[platform.machine()][1]) & 0xFFFFFFFF:
+        if after and not _register(_RESULT) & 0xFFFFFFFF:
             after()
 
     def remove(self) -> None:
+        self._waiting.clear()
+        if any(thread.is_valid() for thread in self._detours):  # it needs its hook to get its registers back
+            self._retired.update(self._hooks)
+            gdb.events.exited.connect(lambda _: self.remove())
+            return
         for hook in self._hooks.values():
             if hook.is_valid():
                 hook.delete()
         self._hooks.clear()
-        self._waiting.clear()

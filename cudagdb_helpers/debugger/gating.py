@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import re
 import struct
 import tempfile
 import time
+from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 
@@ -21,10 +23,12 @@ from ..target import Target
 from . import driver, modules
 from .calls import contained, execute
 from .driver import Call, Handler
+from .sieve import Sieve
 
 _FROM_MEMORY = ("cuLibraryLoadData", "cuModuleLoadData", "cuModuleLoadDataEx", "cuModuleLoadFatBinary")
 _FROM_FILE = ("cuLibraryLoadFromFile", "cuModuleLoad")
 _SEARCH_SECONDS = 15
+_PATIENCE = 3  # stops at one function for other modules before it gets a sieve
 _MAX_MODULE = 1 << 30
 
 
@@ -45,6 +49,8 @@ class Gating:
         self._target, self._needles = target, tuple(target.needles())
         self._wasted = 0.0
         self._files: list[object] = []
+        self.misses: Counter[str] = Counter()  #: stops that gated nothing, by driver function
+        self._sieves = {name: Sieve() for name in _FROM_MEMORY}
         self.refusal: str | None = None if driver.SUPPORTED_HOST else "this host's calling convention is not known"
         self.warning: str | None = None
 
@@ -57,31 +63,35 @@ class Gating:
             return
         started = time.monotonic()
         try:
-            replacement = (self._from_file if call.name in _FROM_FILE else self._from_memory)(call.arguments[1])
+            (self._from_file if call.name in _FROM_FILE else self._from_memory)(call)
         except UnavailableError as error:
-            self.refusal, replacement = str(error), None
+            self.refusal = str(error)
         except (OSError, struct.error, LookupError, ValueError) as error:
-            self.refusal, replacement = f"the module could not be read ({error})", None
-        if replacement:
-            call.set_argument(1, replacement)
-        else:
-            self._wasted += time.monotonic() - started
+            self.refusal = f"the module could not be read ({error})"
+        if call.resume:
+            return
+        self._wasted += time.monotonic() - started
+        self.misses[call.name] += 1
+        if self.misses[call.name] == _PATIENCE and call.name in self._sieves:
+            with contextlib.suppress(UnavailableError):  # then every load goes on stopping
+                self._sieves[call.name].install(call, self._needles)
 
-    def _from_file(self, name: int) -> int | None:
+    def _from_file(self, call: Call) -> None:
+        name = call.arguments[1]
         path = contained(lambda: gdb.parse_and_eval(f"(char *){name}").string("utf-8", "surrogateescape"))
-        gated = self._gated(Path(f"/proc/{gdb.selected_inferior().pid}/cwd", path).read_bytes())
-        if gated is None:
-            return None
-        copy = tempfile.NamedTemporaryFile(prefix="cudafault-", buffering=0)  # noqa: SIM115
-        copy.write(gated)
-        self._files.append(copy)
-        return driver.copy_in(os.fsencode(copy.name) + b"\0")
+        if gated := self._gated(Path(f"/proc/{gdb.selected_inferior().pid}/cwd", path).read_bytes()):
+            copy = tempfile.NamedTemporaryFile(prefix="cudafault-", buffering=0)  # noqa: SIM115
+            copy.write(gated)
+            self._files.append(copy)
+            call.copy_in(os.fsencode(copy.name) + b"\0", lambda address: call.set_argument(1, address))
 
-    def _from_memory(self, address: int) -> int | None:
-        wrapper = driver.read(address, 24) if driver.read(address, 4) == fatbin.WRAPPER_MAGIC else None
-        start = int.from_bytes(wrapper[8:16], "little") if wrapper else address
+    def _from_memory(self, call: Call) -> None:
+        start = call.arguments[1]
+        wrapper = driver.read(start, 24) if driver.read(start, 4) == fatbin.WRAPPER_MAGIC else b""
+        start = driver.read_word(start + 8) if wrapper else start
         if not self._may_hold_site(start):
-            return None
+            self._sieves[call.name].spare(start)
+            return
         head = driver.read(start, 16)
         if head.startswith(fatbin.MAGIC):
             size = fatbin.image_size(head)
@@ -89,11 +99,14 @@ class Gating:
             size = elf.image_size(lambda at, count: driver.read(start + at, count))
         else:
             raise UnavailableError("the module is PTX, which the driver compiles as it loads")
-        gated = self._gated(driver.read(start, size)) if size < _MAX_MODULE else None
-        if gated is None:
-            return None
-        copy = driver.copy_in(gated)
-        return driver.copy_in(wrapper[:8] + copy.to_bytes(8, "little") + wrapper[16:]) if wrapper else copy
+
+        def hand_over(copy: int) -> None:
+            if wrapper:
+                driver.write(copy + 8, driver.word(copy + len(wrapper)))
+            call.set_argument(1, copy)
+
+        if size < _MAX_MODULE and (gated := self._gated(driver.read(start, size))):
+            call.copy_in(wrapper + gated, hand_over)
 
     def _may_hold_site(self, address: int) -> bool:
         """Spare the libraries that can't have the kernel, which may hold hundreds of packed modules."""
@@ -115,7 +128,8 @@ class Gating:
         return fatbin.join([e.holding(gated[n]) if n in gated else e for n, e in enumerate(entries)]) if gated else None
 
     def _gated_cubin(self, image: bytes) -> bytes | None:
-        if not any(needle in image for needle in self._needles):
+        # A call that is under way as its hook moves is seen twice.
+        if not any(needle in image for needle in self._needles) or gate.TABLE_SYMBOL.encode() in image:
             return None
         cubin, record = Cubin(image), self._target.record
         sites, warning = self._target.locate(cubin)
