@@ -190,3 +190,11 @@ def test_demo_is_live():
     assert (done.returncode, done.stdout[:4]) == (0, "Live")
     assert "x[1000], but x holds 1000 floats" in done.stdout
     assert "stepped over a bad access" in done.stdout
+
+
+@pytest.mark.parametrize("kind", ["debug", "lineinfo"])
+def test_a_cooperative_launch_has_its_true_grid(kind, build):
+    result = as_json("run", "-ex", "warp print gridDim.x * 3", "--", build(PROGRAMS / "cooperative.cu", kind))
+    assert answered(result["faults"][0]) == (8, (5, 0, 0), (0, 0, 0), "partial[b]", 40, 40, "past-end")
+    assert "gridDim.x = 40" in str(result["faults"][0]["diagnosis"])
+    assert "120" in result["commands"][0]["output"]

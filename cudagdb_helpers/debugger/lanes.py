@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from typing import Callable, TypeVar
 
 import gdb
@@ -17,6 +18,7 @@ from .calls import DebuggerError, contained, integer
 
 T = TypeVar("T")
 _WORD_TYPES = {1: "char", 2: "short", 4: "int", 8: "long"}
+_SIZES_AT = ((0, 0xC), (0x360, 0x370))  # of the block and the grid in constant bank 0: before sm_100, and from it
 _INTEGERS = (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_CHAR, gdb.TYPE_CODE_BOOL, gdb.TYPE_CODE_ENUM)
 
 
@@ -27,13 +29,36 @@ class Warp:
         self.seat = at.seat
         self.focused: focus.Seat | None = at.seat
         self.block = at.block
-        self.block_size, self.grid = _dimensions("blockDim"), _dimensions("gridDim")
+        self.block_size, self.grid = _dimensions("blockDim"), grid_size()
         self.constants: dict[int, int] = {}
         self.architecture = 0
+
+    def with_grid(self, expression: str) -> str:
+        """The expression, with the grid's size written out if cuda-gdb has it wrong."""
+        if "gridDim" not in expression or _dimensions("gridDim") == self.grid:
+            return expression
+        for axis, size in zip("xyz", self.grid):
+            expression = re.sub(rf"\bgridDim\s*\.\s*{axis}\b", f"{size}u", expression)
+        return re.sub(r"\bgridDim\b", "{{{}, {}, {}}}".format(*self.grid), expression)
 
 
 def _dimensions(name: str) -> Coords:
     return integer(f"{name}.x"), integer(f"{name}.y"), integer(f"{name}.z")
+
+
+def _constants(offset: int) -> Coords:
+    x, y, z = (integer(f"*(@global unsigned int *)$_cuda_const_bank(0, {offset + 4 * axis})") for axis in range(3))
+    return x, y, z
+
+
+def grid_size() -> Coords:
+    """cuda-gdb gives a cooperative launch a grid of one block. The kernel's constants have the true size."""
+    said = _dimensions("gridDim")
+    if said == (1, 1, 1):
+        with contextlib.suppress(DebuggerError):
+            block = _dimensions("blockDim")
+            return next((_constants(grid_at) for at, grid_at in _SIZES_AT if _constants(at) == block), said)
+    return said
 
 
 class GdbLane:
@@ -77,10 +102,9 @@ class GdbLane:
     def constant(self, address: int) -> int:
         """A word of constant bank 0: the launch's sizes, then the kernel's parameters."""
         warp = self.warp
-        sizes = (*warp.block_size, *warp.grid) if warp.architecture < 100 else (*warp.block_size, 0, *warp.grid)
-        at = (address - (0x360 if warp.architecture >= 100 else 0)) // 4
-        if 0 <= at < len(sizes):
-            return sizes[at]
+        for at, sizes in zip(_SIZES_AT[warp.architecture >= 100], (warp.block_size, warp.grid)):
+            if 0 <= address - at < 12:
+                return sizes[(address - at) // 4]
         if address not in warp.constants:
             warp.constants[address] = self.on_it(
                 lambda: int(gdb.parse_and_eval(f"*(@parameter unsigned int *){address}"))

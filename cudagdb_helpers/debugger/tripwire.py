@@ -27,6 +27,7 @@ from .breakpoints import SiteBreakpoint, place, stand_in
 from .calls import DebuggerError, environment, integer, program_path, progress, variable
 from .driver import Hooks
 from .gating import Gating, write_table
+from .lanes import grid_size
 
 _PATIENCE = 3  # device stops for other threads before the gate watches ours alone
 _PROGRESS_SECONDS = 3
@@ -223,7 +224,7 @@ class Tripwire:
         run, now, at = self.run, time.monotonic(), focus.current()
         if at is None or target.record.block is None:
             return
-        width, height = integer("gridDim.x"), integer("gridDim.y")
+        width, height, _ = grid_size()
         reached, wanted = (x + width * (y + height * z) for x, y, z in (at.block, target.record.block))
         since, first = run.first_stop = run.first_stop or (now, reached)
         if now - run.last_progress >= _PROGRESS_SECONDS and now > since and (reached != wanted or run.passes):

@@ -63,7 +63,7 @@ def value_in(scope: Scope, expression: str, level: int = 0) -> tuple[lanes.Cell,
     lane = scope.lane
     assert isinstance(lane, GdbLane)
     try:
-        return lane.on_it(lambda: _evaluate(expression, level)), False
+        return lane.on_it(lambda: _evaluate(lane.warp.with_grid(expression), level)), False
     except UnavailableError as error:
         parts = [tokens.Token(token.text, scope.position, scope.position) for token in tokens.tokenize(expression, {})]
         node = expressions.parse(parts) if "No symbol" in str(error) and scope.frame.level is None else None
