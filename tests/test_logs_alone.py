@@ -20,6 +20,7 @@ def details(text, *sources):
         ("CUDA error: no CUDA-capable device is detected", "doctor"),
         ("GPUassert: invalid configuration argument main.cu 12", "1,024"),
         ("RuntimeError: CUDA error: no kernel image is available for execution on the device", "-arch"),
+        ("launch: the provided PTX was compiled with an unsupported toolchain.", "-arch"),
         ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB", "Allocate less"),
         ("the launch timed out and was terminated", "endless loop"),
         ("CUDA error: uncorrectable ECC error encountered", "nvidia-smi"),

@@ -12,7 +12,7 @@ _TRIPLE = r"(\d{1,10}), ?(\d{1,10}), ?(\d{1,10})"
 _WORTH_A_LOOK = re.compile(
     r"CUDA|cuda[A-Z]|CUDBG|rror|Xid|coredump:|launch failure|illegal |misaligned|assert|exception was"
     r"|running|ABI version|ptrace|SEGV|Segmentation|139|Traceback|Python|^#\d|Cannot access|Failed to"
-    r"|_STATUS_|kernel image|invalid (?:configuration|device)|too many resources|timed out"
+    r"|_STATUS_|kernel image|invalid (?:configuration|device)|too many resources|timed out|unsupported toolchain"
 )
 _ASSERT = re.compile(rf"block: \[{_TRIPLE}\], thread: \[{_TRIPLE}\] Assertion [`'\u2018]?(.*?)[`'\u2019]? failed")
 _ASSERT_PLACE = re.compile(r":(\d{1,9}): ")
