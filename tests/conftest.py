@@ -19,6 +19,14 @@ def capability():
     return found[1] + found[2] if found else ""
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """GPU tests take turns, because cuda-gdb can hang while other debuggers use the same GPU."""
+    for item in items:
+        if item.get_closest_marker("gpu") and config.pluginmanager.hasplugin("xdist") and capability():
+            item.add_marker(pytest.mark.xdist_group("gpu"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not capability():
         pytest.skip("no GPU")
