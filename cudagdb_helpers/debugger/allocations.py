@@ -84,4 +84,4 @@ def describe(memory: Memory, live: bool) -> Memory:
 
 
 def _host_memory() -> list[Allocation]:
-    return [region for region, mode, rest in mappings() if mode[0] == "r" and mode[-1] == "p" and "/dev/" not in rest]
+    return [region for region, mode, path in mappings() if mode[0] == "r" and mode[-1] == "p" and "/dev/" not in path]

@@ -7,12 +7,13 @@ import mmap
 import os
 import platform
 from pathlib import Path
-from typing import Callable, Iterator, Optional
+from typing import Callable, Iterator, NamedTuple, Optional
 
 import gdb
 
 from ..errors import FaultError
 from ..reports.model import Allocation
+from . import focus
 from .calls import DebuggerError, contained, integer, progress
 
 _CONVENTIONS = {
@@ -22,6 +23,9 @@ _CONVENTIONS = {
 SUPPORTED_HOST = platform.machine() in _CONVENTIONS
 _ARGUMENTS, _RESULT = _CONVENTIONS.get(platform.machine(), ((), ""))
 _LINK = "x30" if platform.machine() == "aarch64" else None  # else the return address is on the stack
+_PRESERVED = (
+    ("sp", "x30", *(f"x{n}" for n in range(19, 30))) if _LINK else ("sp", "rbp", "rbx", "r12", "r13", "r14", "r15")
+)
 _WORD = 1 << 64
 
 
@@ -55,13 +59,25 @@ def address_of(function: str) -> int:
     return integer(f"(unsigned long)&{function}")
 
 
-def mappings() -> Iterator[tuple[Allocation, str, str]]:
-    """The program's address space: each region, its permissions, and the rest of its line in /proc."""
+class Mapping(NamedTuple):
+    region: Allocation
+    mode: str  #: as in "r-xp"
+    source: str  #: the offset, device, inode and path
+
+
+def mappings() -> Iterator[Mapping]:
     with contextlib.suppress(OSError):
         for line in Path(f"/proc/{gdb.selected_inferior().pid}/maps").read_text(errors="replace").splitlines():
-            span, mode, rest = line.split(maxsplit=2)
+            span, mode, source = line.split(maxsplit=2)
             start, end = (int(edge, 16) for edge in span.split("-"))
-            yield Allocation(start, end - start), mode, rest
+            yield Mapping(Allocation(start, end - start), mode, source)
+
+
+class Detour(NamedTuple):
+    """A thread that was sent to mmap from a hook, and returns to that hook."""
+
+    registers: dict[str, int]  #: as they were at the hook
+    finish: Callable[[int], None]  #: takes mmap's result
 
 
 class Call:
@@ -70,7 +86,7 @@ class Call:
     def __init__(self, name: str, address: int, move_hook: Callable[[int], None]) -> None:
         self.name, self.address, self.move_hook = name, address, move_hook
         self.arguments = [_register(register) for register in _ARGUMENTS]
-        self.resume: Callable[[], None] | None = None  #: to be called when the thread is back from a detour
+        self.detour: Detour | None = None
 
     def set_argument(self, number: int, value: int) -> None:
         _set_registers({_ARGUMENTS[number]: value})
@@ -81,7 +97,7 @@ class Call:
         The thread makes a detour through mmap and returns to the hook. gdb's own way to call a function won't do
         within a hook: gdb crashes if other threads have reached hooks too.
         """
-        saved = {name: _register(name) for name in (*_ARGUMENTS, _LINK or "sp")}
+        saved = {name: _register(name) for name in (*_ARGUMENTS, *_PRESERVED, "pc")}
         mode = mmap.PROT_READ | (mmap.PROT_EXEC if executable else mmap.PROT_WRITE)
         detour = dict(zip(_ARGUMENTS, (0, len(data), mode, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, 0)))
         if _LINK:
@@ -89,17 +105,15 @@ class Call:
         else:
             detour["sp"] = saved["sp"] - 16  # as aligned as it was
             write(detour["sp"], word(self.address))
-        _set_registers({**detour, "pc": address_of("mmap")})
+        _set_registers({**detour, "pc": address_of("mmap64")})
 
-        def resume() -> None:
-            address = _register(_RESULT)
-            _set_registers(saved)
+        def finish(address: int) -> None:
             if address == _WORD - 1:
                 raise DebuggerError("the program could not map more memory")
             write(address, data)
             then(address)
 
-        self.resume = resume
+        self.detour = Detour(saved, finish)
 
 
 #: Called on entry. It may return a function to call once the driver has succeeded.
@@ -125,12 +139,14 @@ class Hooks:
         self._hooks: dict[int, _Hook] = {}
         self._retired: set[int] = set()
         self._waiting: dict[tuple[int, int], Callable[[], None]] = {}
-        self._detours: dict[gdb.InferiorThread, Callable[[], None]] = {}
+        self._detours: dict[gdb.InferiorThread, Detour] = {}
+        self.library: gdb.Objfile | None = None
 
     def consider(self, objfile: gdb.Objfile) -> None:
         """Hook this library if it is the driver."""
         if not os.path.basename(objfile.filename or "").startswith("libcuda.so") or not SUPPORTED_HOST:
             return
+        self.library = objfile
         for name in self._handlers:
             with contextlib.suppress(DebuggerError):
                 self._hook(name, address_of(name))
@@ -145,8 +161,10 @@ class Hooks:
                 self._hook(name, elsewhere)
                 self._retired.add(address)
 
-        if resume := self._detours.pop(gdb.selected_thread(), None):
-            resume()
+        if detour := self._detours.pop(gdb.selected_thread(), None):
+            result = _register(_RESULT)
+            _set_registers(detour.registers)
+            detour.finish(result)
         elif address not in self._retired:
             self._entered(Call(name, address, move))
         if address in self._retired and not self._detours:
@@ -154,8 +172,8 @@ class Hooks:
 
     def _entered(self, call: Call) -> None:
         after = self._handlers[call.name](call)
-        if call.resume:
-            self._detours[gdb.selected_thread()] = call.resume
+        if call.detour:
+            self._detours[gdb.selected_thread()] = call.detour
         elif after:
             back = _register(_LINK) if _LINK else read_word(_register("sp"))
             self._waiting[gdb.selected_thread().global_num, back] = after
@@ -167,13 +185,23 @@ class Hooks:
         if after and not _register(_RESULT) & 0xFFFFFFFF:
             after()
 
+    def cancel_detours(self) -> None:
+        """Put each thread back at its hook. Once the user has control, the hook may be gone before it returns."""
+        selected = gdb.selected_thread() if self._detours else None
+        while self._detours:
+            thread, detour = self._detours.popitem()
+            if thread.is_valid() and selected:
+                with contextlib.suppress(DebuggerError), focus.kept():
+                    contained(thread.switch)
+                    _set_registers(detour.registers)
+                    contained(selected.switch)
+
     def remove(self) -> None:
-        self._waiting.clear()
-        if any(thread.is_valid() for thread in self._detours):  # it needs its hook to get its registers back
-            self._retired.update(self._hooks)
-            gdb.events.exited.connect(lambda _: self.remove())
-            return
+        self.cancel_detours()
         for hook in self._hooks.values():
             if hook.is_valid():
                 hook.delete()
         self._hooks.clear()
+        self._retired.clear()
+        self._waiting.clear()
+        self.library = None

@@ -49,10 +49,17 @@ class Gating:
         self._target, self._needles = target, tuple(target.needles())
         self._wasted = 0.0
         self._files: list[object] = []
-        self.misses: Counter[str] = Counter()  #: stops that gated nothing, by driver function
-        self._sieves = {name: Sieve() for name in _FROM_MEMORY}
+        self.forget_driver()
         self.refusal: str | None = None if driver.SUPPORTED_HOST else "this host's calling convention is not known"
         self.warning: str | None = None
+
+    def forget_driver(self) -> None:
+        self.misses: Counter[str] = Counter()  #: stops that gated nothing, by driver function
+        self._sieves = {name: Sieve() for name in _FROM_MEMORY}
+
+    def libraries_changed(self) -> None:
+        for sieve in self._sieves.values():
+            sieve.forget_unmapped()
 
     def handlers(self) -> dict[str, Handler]:
         return dict.fromkeys((*_FROM_MEMORY, *_FROM_FILE), self._loading)
@@ -68,7 +75,7 @@ class Gating:
             self.refusal = str(error)
         except (OSError, struct.error, LookupError, ValueError) as error:
             self.refusal = f"the module could not be read ({error})"
-        if call.resume:
+        if call.detour:
             return
         self._wasted += time.monotonic() - started
         self.misses[call.name] += 1

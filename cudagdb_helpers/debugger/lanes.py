@@ -19,6 +19,7 @@ from .calls import DebuggerError, contained, integer
 T = TypeVar("T")
 _WORD_TYPES = {1: "char", 2: "short", 4: "int", 8: "long"}
 _SIZES_AT = ((0, 0xC), (0x360, 0x370))  # of the block and the grid in constant bank 0: before sm_100, and from it
+_GRID = r"(?<!\.)(?<!->)\bgridDim\b"  # the built-in, not a member of that name
 _INTEGERS = (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_CHAR, gdb.TYPE_CODE_BOOL, gdb.TYPE_CODE_ENUM)
 
 
@@ -38,8 +39,8 @@ class Warp:
         if "gridDim" not in expression or _dimensions("gridDim") == self.grid:
             return expression
         for axis, size in zip("xyz", self.grid):
-            expression = re.sub(rf"\bgridDim\s*\.\s*{axis}\b", f"{size}u", expression)
-        return re.sub(r"\bgridDim\b", "{{{}, {}, {}}}".format(*self.grid), expression)
+            expression = re.sub(rf"{_GRID}\s*\.\s*{axis}\b", f"{size}u", expression)
+        return re.sub(_GRID, "{{{}, {}, {}}}".format(*self.grid), expression)
 
 
 def _dimensions(name: str) -> Coords:

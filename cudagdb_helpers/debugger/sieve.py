@@ -8,6 +8,7 @@ the only edit. The code always goes on to the implementation, so it is harmless 
 
 from __future__ import annotations
 
+import contextlib
 import platform
 import re
 from typing import Sequence
@@ -15,7 +16,6 @@ from typing import Sequence
 import gdb
 
 from ..errors import UnavailableError
-from ..reports.model import Allocation
 from . import driver
 from .calls import contained
 from .driver import word
@@ -50,7 +50,7 @@ class Sieve:
 
     def __init__(self) -> None:
         self._start: int | None = None  # where a likely module passes, with the call's arguments
-        self._spared: list[Allocation] = []
+        self._spared: list[driver.Mapping] = []
 
     def install(self, call: driver.Call, needles: Sequence[bytes]) -> None:
         pointer = _dispatch_pointer(call.address)
@@ -67,5 +67,16 @@ class Sieve:
     def spare(self, address: int) -> None:
         """Pass every module in the mapping that holds this address."""
         if self._start is not None and len(self._spared) < _MAX_SPARED:
-            self._spared += [region for region, _, _ in driver.mappings() if region.holds(address)]
-            driver.write(self._start + _SPARED, b"".join(word(one.start) + word(one.end) for one in self._spared))
+            self._set_spared(self._spared + [one for one in driver.mappings() if one.region.holds(address)])
+
+    def forget_unmapped(self) -> None:
+        """Another module may come to lie where an unloaded library did."""
+        if self._spared:
+            with contextlib.suppress(UnavailableError):  # the program has ended
+                self._set_spared([one for one in driver.mappings() if one in self._spared])
+
+    def _set_spared(self, spared: list[driver.Mapping]) -> None:
+        assert self._start is not None
+        self._spared = spared
+        ranges = b"".join(word(one.region.start) + word(one.region.end) for one in spared)
+        driver.write(self._start + _SPARED, ranges + word(0))

@@ -6,7 +6,7 @@ import contextlib
 import math
 import os
 import time
-from typing import Callable
+from typing import Any, Callable
 
 import gdb
 
@@ -55,6 +55,15 @@ class Run:
         self.first_stop: tuple[float, int] | None = None
         self.last_progress = time.monotonic()
 
+    def libraries_changed(self, leaving: gdb.Objfile | None = None) -> None:
+        driver = self.hooks.library
+        if driver and (driver is leaving or not driver.is_valid()):  # after an exec, say
+            self.hooks.remove()
+            if self.gating:
+                self.gating.forget_driver()
+        elif self.gating:
+            self.gating.libraries_changed()
+
     @property
     def located(self) -> bool:
         return bool(self.breakpoints) or self.failed
@@ -71,12 +80,13 @@ class Tripwire:
         self._changing = False
         self.handle = stand_in(target) if target else None
         self.run = Run(self, not gdb.selected_inferior().pid, previous)
-        self._events = (
+        self._events: tuple[tuple[Any, Callable[..., None]], ...] = (
             (gdb.events.new_objfile, self._loaded), (gdb.events.exited, self._ended),
-            (gdb.events.breakpoint_deleted, self._deleted),
+            (gdb.events.breakpoint_deleted, self._deleted), (gdb.events.stop, self._stopped),
+            *([(gdb.events.free_objfile, self._unloaded)] if hasattr(gdb.events, "free_objfile") else []),  # gdb 13
         )  # fmt: skip
         for event, handler in self._events:
-            event.connect(handler)  # type: ignore[arg-type]
+            event.connect(handler)
         self.armed = True
         self._environment = contextlib.ExitStack()
         self.pools_off = bool(target and pools.were_off(target.record, program_path()))
@@ -98,7 +108,7 @@ class Tripwire:
     def _stop_following(self) -> None:
         self.armed = False
         for event, handler in self._events:
-            event.disconnect(handler)  # type: ignore[arg-type]
+            event.disconnect(handler)
         self._clear()
 
     def restart(self) -> None:
@@ -132,6 +142,13 @@ class Tripwire:
         else:
             self.restart()
 
+    def _stopped(self, _: object) -> None:
+        self.run.hooks.cancel_detours()
+
+    def _unloaded(self, event: gdb.FreeObjFileEvent) -> None:
+        if not modules.is_module(event.objfile):
+            self.run.libraries_changed(event.objfile)
+
     def _loaded(self, event: gdb.NewObjFileEvent) -> None:
         try:
             self._consider(event.new_objfile, loading=True)
@@ -146,8 +163,9 @@ class Tripwire:
 
     def _consider(self, objfile: gdb.Objfile, loading: bool) -> None:
         run, target, path = self.run, self.target, objfile.filename or ""
-        run.hooks.consider(objfile)
         if not modules.is_module(objfile):
+            run.libraries_changed()
+            run.hooks.consider(objfile)
             return
         if path not in run.sites:
             run.sites[path] = self._locate(objfile, target) if target else []
