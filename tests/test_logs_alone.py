@@ -35,6 +35,12 @@ def test_the_programs_own_cuda_error_is_explained_and_never_clean(line, advice):
         assert advice in result["notices"][0]["next"]
 
 
+@pytest.mark.parametrize(("printed", "shown"), [("cudaErrorLaunchFailure",) * 2, ("cudaStreamSynchronize", "an error")])
+def test_a_calls_name_is_not_shown_as_an_error(printed, shown):
+    line = f'========= Program hit {printed} due to "unspecified launch failure" on CUDA API call to cudaFree.'
+    assert f"cudaFree returned {shown} (" in api.read_report(line)["notices"][0]["message"]
+
+
 @pytest.mark.parametrize("line", ["CUDA error: no error", "status CUBLAS_STATUS_SUCCESS", "cudaError_t e = f();"])
 def test_success_is_not_taken_for_an_error(line):
     assert api.read_report(f"{line}\n{CLEAN}")["verdict"] == "clean"

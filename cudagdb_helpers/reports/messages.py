@@ -81,7 +81,9 @@ def sanitizer_message(report: Report, text: str) -> bool:
             report.errors = (report.errors or 0) + count
             report.summaries += 1
     elif match := _API.match(text):
-        returned = f"{match[3]} returned {match[1]} ({match[2] or 'no text'})."
+        # When threads fail at once, the sanitizer can print another call's name in the error's place.
+        error = "an error" if re.match("cu(?:da)?(?!Error)[A-Z]", match[1]) else match[1]
+        returned = f"{match[3]} returned {error} ({match[2] or 'no text'})."
         if api_errors.STICKY.search(text):
             report.tell("api-error", f"{returned} {_LATE.format(call='')}", FIND_IT)
         elif known := api_errors.recognise(text):
