@@ -8,7 +8,8 @@ from ..diagnosis.snapshot import Memory
 from ..reports.model import Allocation
 from . import modules
 from .calls import DebuggerError, integer
-from .driver import Call, Handler, mappings, read_word
+from .driver import Call, Handler
+from .process import mappings, read_word
 
 _MAX_FREED = 4096
 _RETURNS_POINTER = (

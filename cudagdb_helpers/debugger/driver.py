@@ -6,15 +6,14 @@ import contextlib
 import mmap
 import os
 import platform
-from pathlib import Path
-from typing import Callable, Iterator, NamedTuple, Optional
+from typing import Callable, NamedTuple, Optional
 
 import gdb
 
 from ..errors import FaultError
-from ..reports.model import Allocation
 from . import focus
-from .calls import DebuggerError, contained, integer, progress
+from .calls import DebuggerError, contained, progress
+from .process import WORD, address_of, read_word, register, set_registers, word, write
 
 _CONVENTIONS = {
     "x86_64": (("rdi", "rsi", "rdx", "rcx", "r8", "r9"), "rax"),
@@ -26,51 +25,6 @@ _LINK = "x30" if platform.machine() == "aarch64" else None  # else the return ad
 _PRESERVED = (
     ("sp", "x30", *(f"x{n}" for n in range(19, 30))) if _LINK else ("sp", "rbp", "rbx", "r12", "r13", "r14", "r15")
 )
-_WORD = 1 << 64
-
-
-def _register(name: str) -> int:
-    return contained(lambda: int(gdb.newest_frame().read_register(name))) % _WORD
-
-
-def _set_registers(values: dict[str, int]) -> None:
-    for name, value in values.items():
-        contained(lambda: gdb.newest_frame().select())  # a change of stack pointer can select another
-        contained(lambda: gdb.parse_and_eval(f"${name} = {value % _WORD:#x}"))  # noqa: B023
-
-
-def read(address: int, size: int) -> bytes:
-    return contained(lambda: bytes(gdb.selected_inferior().read_memory(address, size)))
-
-
-def read_word(address: int) -> int:
-    return int.from_bytes(read(address, 8), "little")
-
-
-def write(address: int, data: bytes) -> None:
-    contained(lambda: gdb.selected_inferior().write_memory(address, data))
-
-
-def word(value: int) -> bytes:
-    return value.to_bytes(8, "little")
-
-
-def address_of(function: str) -> int:
-    return integer(f"(unsigned long)&{function}")
-
-
-class Mapping(NamedTuple):
-    region: Allocation
-    mode: str  #: as in "r-xp"
-    source: str  #: the offset, device, inode and path
-
-
-def mappings() -> Iterator[Mapping]:
-    with contextlib.suppress(OSError):
-        for line in Path(f"/proc/{gdb.selected_inferior().pid}/maps").read_text(errors="replace").splitlines():
-            span, mode, source = line.split(maxsplit=2)
-            start, end = (int(edge, 16) for edge in span.split("-"))
-            yield Mapping(Allocation(start, end - start), mode, source)
 
 
 class Detour(NamedTuple):
@@ -85,11 +39,11 @@ class Call:
 
     def __init__(self, name: str, address: int, move_hook: Callable[[int], None]) -> None:
         self.name, self.address, self.move_hook = name, address, move_hook
-        self.arguments = [_register(register) for register in _ARGUMENTS]
+        self.arguments = [register(one) for one in _ARGUMENTS]
         self.detour: Detour | None = None
 
     def set_argument(self, number: int, value: int) -> None:
-        _set_registers({_ARGUMENTS[number]: value})
+        set_registers({_ARGUMENTS[number]: value})
 
     def copy_in(self, data: bytes, then: Callable[[int], None], executable: bool = False) -> None:
         """Put bytes in the program's memory for good, and give `then` their address before the call goes on.
@@ -97,7 +51,7 @@ class Call:
         The thread makes a detour through mmap and returns to the hook. gdb's own way to call a function won't do
         within a hook: gdb crashes if other threads have reached hooks too.
         """
-        saved = {name: _register(name) for name in (*_ARGUMENTS, *_PRESERVED, "pc")}
+        saved = {name: register(name) for name in (*_ARGUMENTS, *_PRESERVED, "pc")}
         mode = mmap.PROT_READ | (mmap.PROT_EXEC if executable else mmap.PROT_WRITE)
         detour = dict(zip(_ARGUMENTS, (0, len(data), mode, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, 0)))
         if _LINK:
@@ -105,10 +59,10 @@ class Call:
         else:
             detour["sp"] = saved["sp"] - 16  # as aligned as it was
             write(detour["sp"], word(self.address))
-        _set_registers({**detour, "pc": address_of("mmap64")})
+        set_registers({**detour, "pc": address_of("mmap64")})
 
         def finish(address: int) -> None:
-            if address == _WORD - 1:
+            if address == WORD - 1:
                 raise DebuggerError("the program could not map more memory")
             write(address, data)
             then(address)
@@ -162,8 +116,8 @@ class Hooks:
                 self._retired.add(address)
 
         if detour := self._detours.pop(gdb.selected_thread(), None):
-            result = _register(_RESULT)
-            _set_registers(detour.registers)
+            result = register(_RESULT)
+            set_registers(detour.registers)
             detour.finish(result)
         elif address not in self._retired:
             self._entered(Call(name, address, move))
@@ -175,14 +129,14 @@ class Hooks:
         if call.detour:
             self._detours[gdb.selected_thread()] = call.detour
         elif after:
-            back = _register(_LINK) if _LINK else read_word(_register("sp"))
+            back = register(_LINK) if _LINK else read_word(register("sp"))
             self._waiting[gdb.selected_thread().global_num, back] = after
             if back not in self._hooks:
                 self._hooks[back] = _Hook(back, lambda: self._returned(back))
 
     def _returned(self, address: int) -> None:
         after = self._waiting.pop((gdb.selected_thread().global_num, address), None)
-        if after and not _register(_RESULT) & 0xFFFFFFFF:
+        if after and not register(_RESULT) & 0xFFFFFFFF:
             after()
 
     def cancel_detours(self) -> None:
@@ -193,7 +147,7 @@ class Hooks:
             if thread.is_valid() and selected:
                 with contextlib.suppress(DebuggerError), focus.kept():
                     contained(thread.switch)
-                    _set_registers(detour.registers)
+                    set_registers(detour.registers)
                     contained(selected.switch)
 
     def remove(self) -> None:

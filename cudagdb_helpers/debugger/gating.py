@@ -20,7 +20,7 @@ from ..errors import UnavailableError
 from ..sass import elf, fatbin, gate
 from ..sass.cubin import Cubin
 from ..target import Target
-from . import driver, modules
+from . import driver, modules, process
 from .calls import contained, execute
 from .driver import Call, Handler
 from .sieve import Sieve
@@ -94,25 +94,25 @@ class Gating:
 
     def _from_memory(self, call: Call) -> None:
         start = call.arguments[1]
-        wrapper = driver.read(start, 24) if driver.read(start, 4) == fatbin.WRAPPER_MAGIC else b""
-        start = driver.read_word(start + 8) if wrapper else start
+        wrapper = process.read(start, 24) if process.read(start, 4) == fatbin.WRAPPER_MAGIC else b""
+        start = process.read_word(start + 8) if wrapper else start
         if not self._may_hold_site(start):
             self._sieves[call.name].spare(start)
             return
-        head = driver.read(start, 16)
+        head = process.read(start, 16)
         if head.startswith(fatbin.MAGIC):
             size = fatbin.image_size(head)
         elif head.startswith(elf.MAGIC):
-            size = elf.image_size(lambda at, count: driver.read(start + at, count))
+            size = elf.image_size(lambda at, count: process.read(start + at, count))
         else:
             raise UnavailableError("the module is PTX, which the driver compiles as it loads")
 
         def hand_over(copy: int) -> None:
             if wrapper:
-                driver.write(copy + 8, driver.word(copy + len(wrapper)))
+                process.write(copy + 8, process.word(copy + len(wrapper)))
             call.set_argument(1, copy)
 
-        if size < _MAX_MODULE and (gated := self._gated(driver.read(start, size))):
+        if size < _MAX_MODULE and (gated := self._gated(process.read(start, size))):
             call.copy_in(wrapper + gated, hand_over)
 
     def _may_hold_site(self, address: int) -> bool:

@@ -1,6 +1,6 @@
 """Let the driver load modules that can't hold the fault without stopping the program.
 
-cuda-gdb suspends and resumes the GPU at every host breakpoint, which takes some 45 ms. So a program that loads many
+cuda-gdb suspends and resumes the GPU at every host breakpoint, which is slow. So a program that loads many
 modules gets a little code (sieve.s) in front of the driver's function, and the hook moves to a branch of it that only
 a likely module takes. Each driver function calls its implementation through a pointer, and changing that pointer is
 the only edit. The code always goes on to the implementation, so it is harmless to leave in place.
@@ -16,9 +16,9 @@ from typing import Sequence
 import gdb
 
 from ..errors import UnavailableError
-from . import driver
+from . import driver, process
 from .calls import contained
-from .driver import word
+from .process import word
 
 CODE = bytes.fromhex(
     "ff25d20000000000575652514150415153415441554989f44d85e40f849200000041813c24b143624675054d8b642408488d1da10000"
@@ -37,7 +37,7 @@ def _dispatch_pointer(function: int) -> int:
     if platform.machine() != "x86_64":
         raise UnavailableError("the sieve is x86-64 code")
     for one in contained(lambda: gdb.selected_inferior().architecture().disassemble(function, count=_PROLOGUE)):
-        code = driver.read(one["addr"], one["length"])
+        code = process.read(one["addr"], one["length"])
         if code.startswith(_THROUGH_POINTER):
             return one["addr"] + len(code) + int.from_bytes(code[2:], "little", signed=True)
         if re.search(r"\b(call|jmp|ret|[re]si\b)", one["asm"]):
@@ -50,16 +50,16 @@ class Sieve:
 
     def __init__(self) -> None:
         self._start: int | None = None  # where a likely module passes, with the call's arguments
-        self._spared: list[driver.Mapping] = []
+        self._spared: list[process.Mapping] = []
 
     def install(self, call: driver.Call, needles: Sequence[bytes]) -> None:
         pointer = _dispatch_pointer(call.address)
-        called = driver.read(pointer, 8) + word(driver.address_of("memmem"))
+        called = process.read(pointer, 8) + word(process.address_of("memmem"))
         listed = b"".join(word(len(needle)) + needle for needle in (*needles, b""))
 
         def divert(start: int) -> None:
             self._start = start
-            driver.write(pointer, word(start + _ARRIVAL))
+            process.write(pointer, word(start + _ARRIVAL))
             call.move_hook(start)
 
         call.copy_in(CODE + called + bytes(16 * (_MAX_SPARED + 1)) + listed, divert, executable=True)
@@ -67,16 +67,16 @@ class Sieve:
     def spare(self, address: int) -> None:
         """Pass every module in the mapping that holds this address."""
         if self._start is not None and len(self._spared) < _MAX_SPARED:
-            self._set_spared(self._spared + [one for one in driver.mappings() if one.region.holds(address)])
+            self._set_spared(self._spared + [one for one in process.mappings() if one.region.holds(address)])
 
     def forget_unmapped(self) -> None:
         """Another module may come to lie where an unloaded library did."""
         if self._spared:
             with contextlib.suppress(UnavailableError):  # the program has ended
-                self._set_spared([one for one in driver.mappings() if one in self._spared])
+                self._set_spared([one for one in process.mappings() if one in self._spared])
 
-    def _set_spared(self, spared: list[driver.Mapping]) -> None:
+    def _set_spared(self, spared: list[process.Mapping]) -> None:
         assert self._start is not None
         self._spared = spared
         ranges = b"".join(word(one.region.start) + word(one.region.end) for one in spared)
-        driver.write(self._start + _SPARED, ranges + word(0))
+        process.write(self._start + _SPARED, ranges + word(0))
