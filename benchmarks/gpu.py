@@ -34,7 +34,6 @@ class Case(NamedTuple):
     cap: float = 0  #: on the hand-written breakpoint. 0: it is not run
     condition: str = ""  #: what that needs besides the block and thread
     blocks_before: int = 0
-    other_launches: int = 0  #: of other kernels, before the one with the fault
 
 
 def timed(command: list[str], cap: float = LIMIT) -> tuple[float, str]:
@@ -74,7 +73,7 @@ def by_hand(case: Case, log: str) -> tuple[float, str]:
     assert record.block
     assert record.thread
     where = f"blockIdx.x == {record.block[0]} && threadIdx.x == {record.thread[0]}{case.condition}"
-    reach = ["set cuda break_on_launch application", "run", *["continue"] * case.other_launches]
+    reach = ["set cuda break_on_launch application", "run"]
     place = f"python gdb.execute('break *%d if {where}' % (start + {record.frame.offset}))"
     return gdb(case.program, *reach, "set cuda break_on_launch none", FIND_START, place, "continue", cap=case.cap)
 
@@ -99,7 +98,8 @@ def compare(cases: list[Case], folder: str) -> None:
         manual = "not run"
         if case.cap:
             run = by_hand(case, log)
-            manual = checked(run, "hit Breakpoint", case.cap)
+            missed = "Breakpoint 1 at" in run[1] and "exited normally" in run[1]
+            manual = f"{run[0]:.0f} s, and missed the thread" if missed else checked(run, "hit Breakpoint", case.cap)
             if case.blocks_before > 1000 and run[0] < case.cap:
                 seconds_a_block = (run[0] - floor) / case.blocks_before
         elif seconds_a_block and case.blocks_before:
@@ -137,7 +137,7 @@ def all_cases(folder: str) -> list[Case]:
         Case("16,384 blocks, last (-G)", [debug, "16384", "16383", "1", "1"], LIMIT),
         Case("1,000th launch (-G)", [debug, "4", "3", "1000", "1"], SHORT_CAP, " && launch == 999"),
         Case("100,000th iteration (-G)", [debug, "4", "3", "1", "100000"], SHORT_CAP, " && pass == 99999"),
-        Case("Triton under PyTorch", [sys.executable, str(FAULTS / "triton_unmasked.py")], LIMIT, other_launches=1),
+        Case("Triton under PyTorch", [sys.executable, str(FAULTS / "triton_unmasked.py")], LIMIT),
         Case("Triton after two training steps", [sys.executable, str(HERE / "training.py"), "2"]),
         Case("500 other modules", [crowd, other, "500"]),
         Case("50 allocations and frees", [build(HERE / "churn.cu", "-lineinfo", folder), "50"]),
