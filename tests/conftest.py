@@ -88,13 +88,19 @@ def build(nvcc, tmp_path):
 
 
 @pytest.fixture
-def host_program(tmp_path):
+def cc():
+    def compile_it(*words):
+        done = run([required(shutil.which("cc"), "cc"), *words])
+        assert done.returncode == 0, done.stderr
+
+    return compile_it
+
+
+@pytest.fixture
+def host_program(cc, tmp_path):
     def compile_it(text):
         (tmp_path / "host.c").write_text(text)
-        assert (
-            run([required(shutil.which("cc"), "cc"), "-g", tmp_path / "host.c", "-o", tmp_path / "host"]).returncode
-            == 0
-        )
+        cc("-g", tmp_path / "host.c", "-o", tmp_path / "host")
         return tmp_path / "host"
 
     return compile_it

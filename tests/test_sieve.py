@@ -9,13 +9,8 @@ from support import FAULTS, MISSES, PROGRAMS, ROOT, in_gdb, log_for, run
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the sieve is x86-64 code")
 
 
-def cc(*words):
-    done = run(["cc", *words])
-    assert not done.returncode, done.stderr
-
-
 @pytest.fixture
-def load(build, tmp_path):
+def load(build, cc, tmp_path):
     files = {
         "guilty": build(FAULTS / "off_by_one.cu", "debug", "-cubin", "-arch=sm_90"),
         "other": build(FAULTS / "misaligned.cu", "debug", "-cubin", "-arch=sm_90"),
@@ -42,8 +37,8 @@ def expected(names):
     return ["gated" if "guilty" in name else "as it was" for name in names if name != "exec"]
 
 
-def test_the_code_is_what_its_source_assembles_to(debugger, tmp_path):
-    assert not run(["cc", "-c", ROOT / "cudagdb_helpers/debugger/sieve.s", "-o", tmp_path / "o"]).returncode
+def test_the_code_is_what_its_source_assembles_to(debugger, cc, tmp_path):
+    cc("-c", ROOT / "cudagdb_helpers/debugger/sieve.s", "-o", tmp_path / "o")
     assert not run(["objcopy", "-O", "binary", "-j", ".text", tmp_path / "o", tmp_path / "code"]).returncode
     done = in_gdb(debugger, "python from cudagdb_helpers.debugger import sieve; print(sieve.CODE.hex())")
     assert done.stdout.split()[-1] == (tmp_path / "code").read_bytes().hex()
