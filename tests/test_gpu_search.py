@@ -37,7 +37,7 @@ def test_overrun_into_a_neighbour(build):
     result = as_json("run", "--", build(FAULTS / "stencil_halo.cu"))
     assert answered(result["faults"][0])[-2:] == (4096, "before-start")
     assert result["stop"]["confirmed"]
-    assert result["faults"][0]["pattern"].startswith("576 threads")
+    assert 500 < int(result["faults"][0]["pattern"].split()[0]) <= 576  # the sanitizer may end the kernel first
 
 
 def test_overrun_in_pytorchs_pool():

@@ -1,10 +1,13 @@
 """A value from memory that picks a row of a table, as a token does in an embedding."""
 
+import math
+
 import pytest
 from test_analysis import IDS, OUT, TABLE, diagnose, floats, said
 from warps import faulted, integers
 
-from cudagdb_helpers.diagnosis import roots
+from cudagdb_helpers.diagnosis import context, roots
+from cudagdb_helpers.model.context import Inspection, Tensor
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.sass import supposing
 from cudagdb_helpers.sass.values import RegisterHistory
@@ -22,6 +25,7 @@ INNOCENT = {
     "is_the_width": "out[t] = table[(t + 69) * ids[32] + t % 4];",
     "clamped_too_high": "out[t] = table[min(ids[t], 100) * width + t % 8];",
     "offset_too_far": "out[t] = table[(ids[t / 16] + 99) * width + t % 8];",
+    "inner_dimension": "out[t] = table[(3 * 25 + ids[t]) * width + t % 8];",
     "column_too_far": "out[t] = table[ids[0] * width + 32 * t];",
 }
 
@@ -81,3 +85,12 @@ def test_a_long_hash_has_no_step(cubin_of, tmp_path):
     registers = RegisterHistory(warp.code.flow, warp.focus, None)
     with pytest.raises(UnavailableError):
         supposing.step(registers, warp.instruction, warp.instruction.accesses[0], IDS, 107)
+
+
+@pytest.mark.parametrize(("shape", "is_blamed"), [((4, 25, 8), True), ((800,), False)])
+def test_a_value_that_is_the_coordinate_outside_the_hosts_tensor(explained, shape, is_blamed):
+    finding = explained("inner_dimension", 25)
+    strides = tuple(4 * math.prod(shape[n + 1 :]) for n in range(len(shape)))
+    shaped = context.with_overrun(finding, Inspection((Tensor("cache", TABLE, "float32", 4, shape, strides),)))
+    assert roots.guilty_load(finding) is None
+    assert ("find what wrote 25 to ids[3]" in said(shaped)) == is_blamed

@@ -99,12 +99,13 @@ def _look() -> Seen:
     if not found.shows_fault:
         return Seen(told if is_misfit else [*told, _why_no_fault(found, gaps)], None, fault, is_misfit)
     told += other_warps.doubts_about_sizes(found)
-    finding = other_warps.with_threads(from_warp.diagnose(found, session.report), found)
+    timeline, launches = session.process.timeline(), session.process.launches()
+    inspection = context.inspection(timeline, launches)
+    finding = other_warps.with_threads(from_warp.diagnose(found, session.report, inspection), found)
     seat = None
     with tolerated(UnavailableError):
         seat = focus.to_thread(found.reading.lane.block, found.reading.lane.thread).seat
-    timeline, launches = session.process.timeline(), session.process.launches()
-    finding = context.with_parameter_named(finding, timeline, launches) if timeline else finding
+    finding = context.with_overrun(context.with_parameter_named(finding, inspection), inspection)
     finding = host_calls.with_buffers_named(finding, session.sources(), timeline, launches) if timeline else finding
     around = context.of_fault(timeline, launches, finding, found) if timeline else None
     finding = host_calls.lead(finding, session.sources(), timeline, launches)

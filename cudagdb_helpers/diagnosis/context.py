@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Sequence
 
-from ..model.context import Buffer, Context, Tensor
+from ..model.context import Buffer, Context, Inspection, Tensor
 from ..model.events import EventKind, Launch
-from ..model.findings import AccessFinding, Finding
+from ..model.findings import AccessFinding, Finding, Overrun
 from ..model.kinds import Cause
 from ..recorder.timeline import Timeline
 from . import arguments, descriptors, notes, roots
@@ -82,13 +82,29 @@ def _is_inside(tensor: Tensor, coordinates: tuple[int, ...]) -> bool:
     return all(0 <= at < size for at, size in zip(coordinates, tensor.shape))
 
 
-def with_parameter_named(finding: Finding, timeline: Timeline, launches: Sequence[Launch]) -> Finding:
+def inspection(timeline: Timeline | None, launches: Sequence[Launch]) -> Inspection:
+    return notes.inspection_of(timeline, launches[0]) if timeline and len(launches) == 1 else Inspection()
+
+
+def with_overrun(finding: Finding, seen: Inspection) -> Finding:
+    """Add the coordinate that is outside the host's tensor, if just one is."""
+    access = finding.access
+    pointer = access and (access.array.base or access.anchor)
+    tensor = next((tensor for tensor in seen.tensors if tensor.address == pointer), None)
+    if not access or not tensor:
+        return finding
+    axes = zip(_place_in(tensor, finding) or (), tensor.shape, tensor.strides)
+    outside = [Overrun(at, stride) for at, size, stride in axes if not 0 <= at < size]
+    return replace(finding, access=replace(access, overrun=outside[0])) if len(outside) == 1 else finding
+
+
+def with_parameter_named(finding: Finding, seen: Inspection) -> Finding:
     """Where Triton has dropped parameters, only the launch's own frames tell which is which."""
     access = finding.access
     name = access.array.name if access else None
-    if not access or not name or name.text or name.parameter is None or len(launches) != 1:
+    if not access or not name or name.text or name.parameter is None:
         return finding
-    names = arguments.passed_parameters(notes.inspection_of(timeline, launches[0]))[name.parameter :]
+    names = arguments.passed_parameters(seen)[name.parameter :]
     array = replace(access.array, name=replace(name, text=names[0][0])) if names else access.array
     return replace(finding, access=replace(access, array=array))
 

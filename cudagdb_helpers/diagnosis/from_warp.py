@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..model.context import Inspection
 from ..model.facts import Basis, Fact, Reason, unavailable
 from ..model.findings import AccessFinding, Assertion, Excerpt, Finding, Wrap
 from ..model.kinds import BAD_INDICES, BAD_POINTERS, CAUSE_OF_KIND, WINDOWS, Build, Cause, Kind, Space, Violation
@@ -16,11 +17,12 @@ from .matching import call_inward
 from .overflow import find_wrap
 from .resolvers import triton
 from .scope import Scope
+from .tiles import explaining as tiles
 
 _BARRIERS = ("WARPSYNC", "BAR", "SHFL", "VOTE", "MATCH")
 
 
-def diagnose(found: Examination, report: Report) -> Finding:
+def diagnose(found: Examination, report: Report, inspection: Inspection | None = None) -> Finding:
     subject, snapshot = found.subject, found.snapshot
     finding = _begun(found, report)
     cause, marked = finding.cause.value, subject.chosen.node if subject.chosen else None
@@ -28,7 +30,7 @@ def diagnose(found: Examination, report: Report) -> Finding:
         marked = _asserted(found.reading.scope)
         finding = _with_assertion(finding, found.reading.scope, marked) if marked else finding
     elif cause is not Cause.BARRIER and (subject.access or subject.chosen):
-        finding = _with_access(finding, found)
+        finding = _with_access(finding, found, inspection)
     elif snapshot.exception and subject.instruction and subject.instruction.opcode in _BARRIERS:
         finding = replace(finding, cause=Fact(Cause.BARRIER), barrier=subject.instruction.opcode)
     elif cause is Cause.UNKNOWN:
@@ -96,7 +98,7 @@ def _with_assertion(finding: Finding, scope: Scope, condition: Node) -> Finding:
     return replace(finding, expression=scope.show(condition), assertion=assertion)
 
 
-def _with_access(finding: Finding, found: Examination) -> Finding:
+def _with_access(finding: Finding, found: Examination, inspection: Inspection | None) -> Finding:
     subject, scope = found.subject, found.reading.scope
     is_ambiguous = len(subject.candidates) > 1 and not subject.chosen
     finding = replace(
@@ -110,7 +112,15 @@ def _with_access(finding: Finding, found: Examination) -> Finding:
         is_misaligned = found.snapshot.violation is Violation.MISALIGNED
         return replace(finding, cause=Fact(Cause.MISALIGNED if is_misaligned else Cause.UNKNOWN))
     cause, wrap = _cause(found)
-    return _with_accident(replace(finding, cause=cause, access=_access(found, cause.value, wrap)), found)
+    access = _access(found, cause.value, wrap)
+    if inspection and _is_triton(found) and cause.value not in BAD_POINTERS:
+        access = tiles.with_values(access, subject, found.reading, inspection)
+    return _with_accident(replace(finding, cause=cause, access=access), found)
+
+
+def _is_triton(found: Examination) -> bool:
+    chosen, source = found.subject.chosen, found.reading.scope.source
+    return bool(chosen and source and source.python and triton.is_call(chosen.node))
 
 
 def _with_accident(finding: Finding, found: Examination) -> Finding:
@@ -157,7 +167,6 @@ def _access(found: Examination, cause: Cause | None, wrap: Wrap | None) -> Acces
     scope, view, chosen, counted = reading.scope, reading.view, found.subject.chosen, bounds.count(found)
     has_bounds = not found.tools_cause
     is_thread_number = cause is Cause.PAST_END and guards.is_thread_number(scope, view.subscript)
-    is_triton = bool(chosen and scope.source and scope.source.python and triton.is_call(chosen.node))
     index: Fact[int] = unavailable(Reason.NO_POINTER if reading.address.value is not None else Reason.NO_ADDRESS)
     length: Fact[int] = unavailable(Reason.NO_ALLOCATION) if has_bounds else Fact()
     return AccessFinding(
@@ -180,7 +189,7 @@ def _access(found: Examination, cause: Cause | None, wrap: Wrap | None) -> Acces
         history=() if cause in BAD_POINTERS else history.of_index(subject, reading),
         guards=guards.on_index(chosen, reading) if cause in BAD_INDICES and not wrap else Fact(),
         wrap=wrap,
-        lacks_mask=is_triton and chosen is not None and not chosen.conditions and len(chosen.node.children) == 1,
+        lacks_mask=_is_triton(found) and chosen is not None and triton.lacks_mask(chosen.node),
         threads_started=snapshot.grid[0] * snapshot.block_size[0] if is_thread_number else None,
         threads_per_block=snapshot.threads_per_block,
     )

@@ -51,6 +51,10 @@ def on_index(access: SourceAccess | None, reading: Reading) -> Fact[tuple[GuardC
     return Fact(tuple(_check(scope, guard, access, subscript, known) for guard in testing[-_MAX_GUARDS:]))
 
 
+def of_mask(scope: Scope, mask: Node, access: SourceAccess) -> GuardCheck:
+    return _check(scope, _spelled_out(scope, Guard(mask, True)), access, access.subscript or access.base, {})
+
+
 def operand_values(scope: Scope, condition: Node, known: dict[str, Value] | None = None) -> tuple[Operand, ...]:
     sizes = (node for node in condition.walk() if node.kind == "call" and node.label.startswith("."))
     values = {scope.show(node): _value(scope, node, known or {}) for node in (*operands(condition), *sizes)}
@@ -169,7 +173,7 @@ def _orderings(node: Node, outcome: bool) -> Iterator[_Ordering]:
     """Those that must each have held for the condition to come out this way."""
     if node.kind == "unary" and node.label == "!":
         yield from _orderings(node.children[0], not outcome)
-    elif node.kind == "binary" and node.label == ("&&" if outcome else "||"):
+    elif node.kind == "binary" and node.label in (("&&", "&") if outcome else ("||", "|")):
         for child in node.children:
             yield from _orderings(child, outcome)
     elif node.kind == "binary" and node.label in _NEGATED:

@@ -53,9 +53,15 @@ def of_index(subject: Subject, reading: Reading) -> tuple[Step, ...]:
         uses += [_Use(scope, name) for inner in reversed(subscripts) for name in _names(inner)]
     if array and array.kind == "name" and scope.variable(array).value:
         uses.append(_Use(scope, array, is_of_pointer=array is view.array))
-    steps += [*_follow(uses, _MAX_STEPS - len(steps)), *_loads_among(scope, subscript)]
+    return with_code(
+        [*steps, *_follow(uses, _MAX_STEPS - len(steps)), *_loads_among(scope, subscript)], subject, reading
+    )
+
+
+def with_code(steps: list[Step], subject: Subject, reading: Reading) -> tuple[Step, ...]:
+    """Add what the instructions show: the loads, if the source gave none, and how far each moves the address."""
     if not any(step.load for step in steps):
-        steps += dict.fromkeys(_loads_in_code(subject, reading))
+        steps = [*steps, *dict.fromkeys(_loads_in_code(subject, reading))]
     executed = subject.executed_by(reading.lane)
     return tuple(replace(one, load=with_step(one.load, executed)) if one.load and executed else one for one in steps)
 

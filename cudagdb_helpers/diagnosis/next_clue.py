@@ -92,6 +92,8 @@ def guilty_load(access: AccessFinding) -> Load | None:
     guilty = [load for load in loads if index is not None and _accounts_for(load.value or 0, index, length)]
     if not guilty and (axis := access.dimension):
         guilty = [step.load for step in steps if step.load and (step.name, step.load.value) == (axis.text, axis.value)]
+    if not guilty and (overrun := access.overrun):
+        guilty = [load for load in loads if load.value == overrun.value and load.step in (None, overrun.stride)]
     guilty = guilty or [load for load in loads if _is_beyond_the_rows(load, access)]
     return guilty[0] if len(guilty) == 1 else None
 

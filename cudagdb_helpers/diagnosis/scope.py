@@ -80,6 +80,7 @@ class Scope:
         self.source: Source | None = sources.get(self.frame.file, self.frame.file_size, line=self.frame.line)
         self.position = self.source.start_of((self.frame.line or 0) + 1) - 2 if self.source else 0
         self.shared_starts: dict[str, int] = {}  #: where `__shared__` variables lie, as the instructions show
+        self.known: dict[Node, Value] = {}  #: for one element of a Triton tile, in this lane alone
         self._steps = 0
         self.layouts = Layouts(self.source, self.integer)
         self._raw = values.RawMemory(
@@ -169,6 +170,8 @@ class Scope:
         self._steps += 1
         if self._steps > _MAX_STEPS:
             raise NoValueError(Obstacle.TOO_LONG)
+        if node in self.known:
+            return self.known[node]
         kind, label, children = node.kind, node.label, node.children
         if kind == "number":
             return values.literal(label)

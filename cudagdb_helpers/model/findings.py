@@ -96,6 +96,10 @@ class Derivation(Enum):
     NARROWED = auto()  #: by its only assignment, whose value the variable's type can't hold
     STARTED = auto()  #: the definition ran, and other writes may have followed
     MATCHED = auto()  #: the same, but it is a load whose element holds the value
+    ELEMENT = auto()  #: it is one of a range's, in a tile or a loop
+    UPDATED = auto()  #: by the definition, a statement such as `p += n`
+    STEPPED = auto()  #: no value: such a statement has run in each earlier pass of a loop
+    INITIAL = auto()  #: no value: the definition is what it was before that loop
     FED = auto()  #: no name: the instructions show a load going into the address
 
 
@@ -111,6 +115,7 @@ class Step:
     file: str | None = None  #: if it is not the access's
     is_of_pointer: bool = False  #: it went into the subscripted pointer, not the index
     wide_value: int | None = None  #: the definition's, if it was narrowed
+    passes: int = 0  #: how often it was stepped
     is_reduced: bool = False  #: by `%` or a mask, which sets its range whatever went in
     gap: Gap | None = None  #: why a load that the instructions show can't be read
 
@@ -217,6 +222,14 @@ class Dimension:
 
 
 @dataclass(frozen=True)
+class Overrun:
+    """A coordinate that is outside the shape of the host's tensor."""
+
+    value: int
+    stride: int  #: in bytes
+
+
+@dataclass(frozen=True)
 class AccessFinding:
     """One lane's access, as a debugger saw it."""
 
@@ -230,6 +243,7 @@ class AccessFinding:
     derived: Derived | None = None
     coordinates: tuple[int, ...] = ()
     dimension: Dimension | None = None
+    overrun: Overrun | None = None
     misreading: Misreading | None = None
     anchor: int | None = None  #: the pointer that the address was built on
     allocation: Allocation | None = None  #: the pointer's, live or freed

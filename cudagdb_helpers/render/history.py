@@ -7,7 +7,7 @@ from typing import Iterable
 from ..model.findings import Derivation, Step, Wrap
 from ..model.reports import Frame
 from .certainty import because
-from .words import equation, loaded_from, number, place
+from .words import count, equation, loaded_from, number, place
 
 
 def steps(history: Iterable[Step]) -> list[str]:
@@ -30,6 +30,15 @@ def _step(step: Step) -> str:
         return f"{named}, read from {loaded_from(step.load)}{at}"
     if step.link is Derivation.COMPUTED:
         return equation(step.name, step.filled_in, value)
+    if step.link is Derivation.ELEMENT:
+        return f"{named}, from {step.definition}{at}"
+    if step.link is Derivation.UPDATED:
+        after = f"{named}, after {step.definition}" if value else step.definition
+        return f"{after}{f', which is by {step.filled_in}' if step.filled_in else ''}{at}"
+    if step.link is Derivation.STEPPED:
+        return f"{step.definition} has run {count(step.passes, 'time')}, by {step.filled_in} each time{at}"
+    if step.link is Derivation.INITIAL:
+        return f"{step.name} began as {equation(step.definition, step.filled_in)}{at}"
     if step.link is Derivation.OUTDATED:
         return f"{named}, from {step.definition} on {line}, whose operands have changed since"
     if step.link is Derivation.NARROWED:

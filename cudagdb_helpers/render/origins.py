@@ -138,14 +138,28 @@ def add_root(diagnosis: Diagnosis, root: Root) -> None:
     if found and known and not isinstance(root, (Written, Freed)):
         known["details"] = [*known["details"], found["summary"]]
     elif found:
-        diagnosis["root"], diagnosis["next"] = found, _advice(root, diagnosis["next"])
+        diagnosis["root"], diagnosis["next"] = found, _advice(root, diagnosis)
 
 
-def _advice(root: Root, earlier: str | None) -> str | None:
+def _advice(root: Root, diagnosis: Diagnosis) -> str | None:
     if isinstance(root, Freed):
         return _LIFETIMES[root.how][1].format(name=pointer(root.array))
     if isinstance(root, Copied) and not root.is_memset:
         return f"Find what put {root.load.value} into the source of that copy."
     if isinstance(root, Passed) and root.argument.earlier:
-        return f"Check that the buffers of this launch are meant for {root.argument.name} = {root.argument.value}."
-    return earlier if isinstance(root, Passed) else None
+        name, value = root.argument.name, root.argument.value
+        if limit := _limit_passed(diagnosis, int(value or 0)):
+            return f"{name} is {value} in this launch, but {limit}."
+        return f"Check that the buffers of this launch are meant for {name} = {value}."
+    return diagnosis["next"] if isinstance(root, Passed) else None
+
+
+def _limit_passed(diagnosis: Diagnosis, size: int) -> str | None:
+    """The dimension of the host's tensor that the access has left, if this size would reach the access."""
+    buffer = diagnosis.get("buffer") or {}
+    axes, name = list(zip(diagnosis.get("coordinates") or (), buffer.get("shape") or ())), buffer.get("name")
+    for n, (at, length) in enumerate(axes):
+        if name and length <= at < size < 2 * length:
+            units = "element" if len(axes) == 1 else "row" if (n, len(axes)) == (0, 2) else None
+            return f"{name} has {count(length, units)}" if units else f"dimension {n} of {name} has size {length}"
+    return None

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import warnings
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..model.errors import tolerated
+from .reaching import Header, Origin, Place, Reaching, header_of
 from .tree import MAX_HEIGHT, Declared, Definition, Guard, Node, Route, Signature, Source
 from .triton import pointers_in
 
@@ -17,22 +18,6 @@ _OPERATORS: dict[type, str] = {
     ast.Eq: "==", ast.NotEq: "!=", ast.And: "&&", ast.Or: "||", ast.USub: "-", ast.Not: "!", ast.Invert: "~",
 }  # fmt: skip
 _JUMPS = (ast.Return, ast.Continue, ast.Break, ast.Raise)
-
-
-class _Step(NamedTuple):
-    """One statement, by its place in a block of another."""
-
-    outer: Any
-    block: list[Any]
-    number: int
-
-    @property
-    def statement(self) -> Any:
-        return self.block[self.number]
-
-    @property
-    def earlier(self) -> list[Any]:
-        return self.block[: self.number]
 
 
 class PythonSource(Source):
@@ -83,15 +68,20 @@ class PythonSource(Source):
             return "unary", operator, [node.operand]
         if isinstance(node, ast.IfExp):
             return "ternary", "?", [node.test, node.body, node.orelse]
+        if isinstance(node, ast.Subscript) and (axes := _new_axes(node.slice)):
+            return "axes", axes, [node.value]
         if isinstance(node, ast.Subscript):
             return "index", "", [node.value, node.slice]
         if isinstance(node, ast.Attribute):
             if node.attr in ("threadIdx", "blockIdx", "blockDim", "gridDim"):
                 return "name", node.attr, []
             return "member", node.attr, [node.value]
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "to" and node.args:
+            start, end = self._span(node.args[0])
+            return "convert", self.text[start:end], [getattr(node.func, "value", None)]
         if isinstance(node, ast.Call):
             start, end = self._span(node.func)
-            return "call", self.text[start:end], [*node.args, *node.keywords] if hasattr(ast, "unparse") else node.args
+            return "call", self.text[start:end], [*node.args, *map(_placed, node.keywords)]
         if isinstance(node, (ast.Assign, ast.AugAssign)):
             target = node.targets[0] if isinstance(node, ast.Assign) else node.target
             return "assign", "=" if isinstance(node, ast.Assign) else "+=", [target, node.value]
@@ -107,12 +97,12 @@ class PythonSource(Source):
             found += [part for one in inside for part in _evaluated(one) if part.lineno <= line <= part.end_lineno]
         return [self._node(node) for node in found]
 
-    def _path(self, position: int) -> list[_Step]:
+    def _path(self, position: int) -> list[Place]:
         """The statements around a place, from the innermost function inwards. Empty outside any function."""
         line, steps = self.line_of(position), []
         outer: Any = self._module
         while found := [
-            _Step(outer, block, n)
+            Place(outer, block, n)
             for block in _blocks(outer)
             for n, one in enumerate(block)
             if one.lineno <= line <= one.end_lineno and self._span(one)[0] <= position
@@ -120,7 +110,7 @@ class PythonSource(Source):
             steps.append(found[-1])
             outer = found[-1].statement
         if isinstance(outer, ast.FunctionDef):  # the place is in its header
-            steps.append(_Step(outer, outer.body, 0))
+            steps.append(Place(outer, outer.body, 0))
         starts = [n for n, step in enumerate(steps) if isinstance(step.outer, ast.FunctionDef)]
         return steps[starts[-1] :] if starts else []
 
@@ -158,6 +148,20 @@ class PythonSource(Source):
             if is_assignment and any(getattr(target, "id", None) == name for target in targets):
                 return Definition(declared, self._node(earlier.value), len(bound) > 1)
         return Definition(declared, None, len(bound) > bool(declared))
+
+    def origin(self, name: str, position: int) -> Origin | None:
+        """Where the value that a name has at a place comes from. None if that was not understood."""
+        path = self._path(position)
+        return Reaching(name, self._node).at(path) if path else None
+
+    def header(self, position: int) -> Header | None:
+        """That of the function around a place."""
+        return next((header_of(step.outer, self._node) for step in self._path(position)[:1]), None)
+
+    def header_named(self, name: str) -> Header | None:
+        """That of a function outside any class, if there is only one of this name."""
+        found = [one for one in self._module.body if isinstance(one, ast.FunctionDef) and one.name == name]
+        return header_of(found[0], self._node) if len(found) == 1 else None
 
     def may_change(self, name: str, since: int, until: int) -> bool:
         path = self._path(until - 1)
@@ -198,6 +202,22 @@ class PythonSource(Source):
                 found.setdefault(getattr(node.func.value, "id", ""), []).append(node.lineno)
         found.pop("", None)
         return found
+
+
+def _placed(keyword: ast.keyword) -> ast.keyword:
+    """Python 3.8 gives a keyword argument no place."""
+    return keyword if hasattr(keyword, "lineno") else ast.copy_location(keyword, keyword.value)
+
+
+def _new_axes(subscript: Any) -> str:
+    """`:+` for `[:, None]`. Empty unless it only adds axes."""
+    items = getattr(subscript, "elts", None) or getattr(subscript, "dims", None) or [subscript]
+    items = [item.value if type(item).__name__ == "Index" else item for item in items]
+    spellings = {ast.dump(ast.Slice(None, None, None)): ":", ast.dump(ast.Constant(None, None)): "+"}
+    axes = "".join(
+        spellings.get(ast.dump(item), "?") if isinstance(item, (ast.Slice, ast.Constant)) else "?" for item in items
+    )
+    return axes if "+" in axes and "?" not in axes else ""
 
 
 def _blocks(statement: Any) -> list[list[Any]]:

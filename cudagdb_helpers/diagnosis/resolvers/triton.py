@@ -11,6 +11,26 @@ def is_call(node: Node) -> bool:
     return node.kind == "call" and not node.label.startswith("cuda.")
 
 
+def argument(call: Node, position: int, keyword: str) -> Node | None:
+    named = (child.children[0] for child in call.children if (child.kind, child.label) == ("other", keyword))
+    plain = [child for child in call.children if child.kind != "other" or not child.label]
+    return plain[position] if position < len(plain) else next(named, None)
+
+
+def _takes_mask(call: Node) -> bool:
+    """A descriptor's own `load` and `store` take none."""
+    return call.label.startswith(("tl.", "triton.")) and not call.label.endswith("_cas")
+
+
+def mask_of(call: Node) -> Node | None:
+    return argument(call, 1 if call.label.endswith("load") else 2, "mask") if _takes_mask(call) else None
+
+
+def lacks_mask(call: Node) -> bool:
+    """A block pointer has a boundary check instead."""
+    return _takes_mask(call) and not mask_of(call) and not argument(call, len(call.children), "boundary_check")
+
+
 def resolve(query: Query) -> ArrayView | None:
     scope, access = query.scope, query.access
     if not (scope.source and scope.source.python and is_call(access.node)):

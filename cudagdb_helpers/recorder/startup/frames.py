@@ -105,9 +105,10 @@ def _triton_signature(variables: dict[str, Any]) -> dict[str, Any]:
     if not _is_a(kernel, "triton.compiler.compiler", "CompiledKernel") or type(given) is not dict:
         return {}
     types = getattr(kernel, "src").signature  # noqa: B009
+    constants = {name: given[name] for name in types if types[name] == "constexpr"}
     return {
         "parameters": [[name, str(type)] for name, type in types.items() if type != "constexpr"],
-        "constants": {name: given[name] for name in types if types[name] == "constexpr" and type(given[name]) is int},
+        "constants": {name: int(value) for name, value in constants.items() if type(value) in (int, bool)},
     }
 
 

@@ -1,0 +1,186 @@
+"""The values behind a Triton access. Nothing is said unless the source arrives at the instruction's very address."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Iterator
+
+from ...model.context import Inspection
+from ...model.errors import UnavailableError, tolerated
+from ...model.facts import Fact
+from ...model.findings import AccessFinding, Derivation, Load, PointerName, Step
+from ...model.reports import Frame
+from ...source.reaching import Counted, Stepped, Updated
+from ...source.tree import Node
+from .. import guards, history
+from ..resolvers.triton import argument, mask_of
+from ..scope import Scope
+from ..subject import Reading, Subject
+from ..values import INT64, Value
+from .lowering import Lowering, Use, activation, builtin
+from .solving import solutions
+from .terms import Point, Term
+
+_MAX_STEPS, _MAX_LOADS = 5, 2
+
+
+def with_values(access: AccessFinding, subject: Subject, reading: Reading, inspection: Inspection) -> AccessFinding:
+    chosen, address = subject.chosen, reading.address.value
+    pointer = argument(chosen.node, 0, "pointer") if chosen else None
+    if chosen is None or pointer is None or address is None:
+        return access
+    with tolerated(UnavailableError, RecursionError):
+        lowering, where = Lowering(reading.scope, inspection), activation(reading.scope)
+        whole, mask = lowering.use(pointer, where), None
+        with tolerated(UnavailableError):
+            mask = lowering.use(node, where) if (node := mask_of(chosen.node)) else None
+        if points := solutions(whole.term, address, mask.term if mask else None):
+            element = _Element(points, reading.scope)
+            steps = element.steps(whole, chosen.subscript if chosen.base.kind == "name" else None)
+            access = replace(access, history=history.with_code(steps, subject, reading))
+            if mask and access.guards.gap is None and not access.wrap:
+                access = replace(access, guards=Fact((guards.of_mask(element.scope_for(mask), mask.node, chosen),)))
+    return access
+
+
+class _Element:
+    """Several elements of a tile may have one address. A value is known if they all agree on it."""
+
+    def __init__(self, points: list[Point], scope: Scope) -> None:
+        self._points, self._scope = points, scope
+
+    def _agreed(self, *terms: Term | None) -> int | None:
+        values = {term.at(point) if term else None for term in terms for point in self._points}
+        return values.pop() if len(values) == 1 else None
+
+    def scope_for(self, expression: Use) -> Scope:
+        """One in which its parts have their values. A name that stands for two elements has none."""
+        scope, uses = self._scope.like(), expression.walk()
+        meanings: dict[Node | str, list[Term]] = {}
+        for use in uses:
+            meanings.setdefault(_meaning(use), []).append(use.term)
+        for use in uses:
+            if not use.term.base and (value := self._agreed(*meanings[_meaning(use)])) is not None:
+                scope.known[use.node] = Value(INT64, value)
+        return scope
+
+    def steps(self, address: Use, subscript: Node | None) -> list[Step]:
+        """The subscript, then the nearest variables, and loads however far they are."""
+        found = list(self._subscript(address, subscript))
+        queue = list(_named_parts(address))
+        for use in queue:
+            step = self._step(use)
+            found += [step] if step and step not in found else []
+            if not (use.pointer or (step and step.load)):
+                queue += [part for inner in use.inputs for part in _named_parts(inner)]
+        telling = sorted(
+            found, key=lambda step: (step.load is None, step.link is Derivation.ELEMENT and not step.value)
+        )
+        kept = telling[: min(_MAX_LOADS, sum(bool(step.load) for step in found))]
+        kept += [step for step in telling if not step.load][: _MAX_STEPS - len(kept)]
+        return [step for step in found if step in kept]
+
+    def _subscript(self, address: Use, subscript: Node | None) -> Iterator[Step]:
+        """The `i + j` of `p + i + j`."""
+        base = address
+        while base.node.kind == "binary":
+            base = base.inputs[0]
+        start, end = (self._agreed(use.term) for use in (base, address))
+        if subscript and subscript.kind == "binary" and base.term.base and start is not None and end is not None:
+            text, filled_in = address.source.show(subscript), self._filled_in(address, subscript)
+            if _is_balanced(text) and filled_in:
+                yield Step(Derivation.COMPUTED, text, (end - start) // base.term.base.item_size, filled_in=filled_in)
+
+    def _step(self, use: Use) -> Step | None:
+        source, origin, name = use.source, use.origin, use.source.show(use.node)
+        value = None if use.term.base else self._agreed(use.term)
+        if isinstance(origin, Stepped):
+            return self._stepped(use, origin)
+        if value is None and not use.term.base:
+            return None
+        if use.pointer:
+            load = self._load(use)
+            return Step(Derivation.COMPUTED, name, value, load=load) if load else None
+        if isinstance(origin, Counted):
+            return self._placed(Step(Derivation.ELEMENT, name, value, source.show(origin.over)), use, origin.over)
+        if isinstance(origin, Updated):
+            return self._updated(use, origin, value)
+        if not use.inputs or (given := use.inputs[0]).node.kind == "number" or given.source.show(given.node) == name:
+            return None
+        link = Derivation.ELEMENT if builtin(given.node) == "arange" else Derivation.DEFINED
+        step = Step(link, name, value, given.source.show(given.node), self._filled_in(given, given.node))
+        is_reduced = given.node.kind == "binary" and given.node.label in ("mod", "&")
+        step = replace(step, load=self._load(_unconverted(given)), is_reduced=is_reduced)
+        return self._placed(replace(step, link=Derivation.INITIAL) if use.is_initial else step, given, given.node)
+
+    def _stepped(self, use: Use, origin: Stepped) -> Step | None:
+        passes, amount = self._agreed(use.passes), self._agreed(use.inputs[1].term)
+        if passes is None or amount is None:
+            return None
+        name, update = use.node.label, origin.update
+        statement = f"{name} {update.operator}= {use.source.show(update.amount)}"
+        step = Step(Derivation.STEPPED, name, definition=statement, filled_in=str(amount), passes=passes)
+        return self._placed(step, use, update.amount)
+
+    def _updated(self, use: Use, origin: Updated, value: int | None) -> Step:
+        name, amount = use.node.label, self._agreed(use.inputs[1].term)
+        definition = f"{name} {origin.operator}= {use.source.show(origin.amount)}"
+        step = Step(Derivation.UPDATED, name, value, definition, None if amount is None else str(amount))
+        return self._placed(step, use, origin.amount)
+
+    def _placed(self, step: Step, use: Use, node: Node) -> Step:
+        is_elsewhere = use.source is not self._scope.source
+        return replace(step, line=use.source.line_of(node.start), file=use.source.path if is_elsewhere else None)
+
+    def _load(self, use: Use) -> Load | None:
+        address, value, base = self._agreed(use.pointer), self._agreed(use.term), use.pointer and use.pointer.base
+        if not address or value is None or not base:
+            return None
+        header = use.source.header(use.node.start)
+        frame = Frame(header and header.name, use.source.path, use.source.line_of(use.node.start))
+        position = (address - base.address) // base.item_size
+        return Load(PointerName(base.name), position, value, address, base.item_size, "global", frame)
+
+    def _filled_in(self, use: Use, span: Node) -> str | None:
+        """A part of the expression, with its operands' values in their places. Pointers keep their names."""
+        text, at = "", span.start
+        for operand in _operands(use):
+            if operand.term.base or not span.start <= operand.node.start < span.end:
+                continue
+            value = self._agreed(operand.term)
+            if value is None:
+                return None
+            text += use.source.text[at : operand.node.start]
+            text, at = text + (f"({value})" if value < 0 and text else str(value)), operand.node.end
+        filled_in = " ".join((text + use.source.text[at : span.end]).split())
+        return filled_in if _is_balanced(filled_in) else None
+
+
+def _is_balanced(text: str) -> bool:
+    depths = [text.count("(", 0, end) - text.count(")", 0, end) for end in range(len(text) + 1)]
+    return min(depths) == depths[-1] == 0
+
+
+def _meaning(use: Use) -> Node | str:
+    return use.node.label if use.node.kind == "name" else use.node
+
+
+def _unconverted(use: Use) -> Use:
+    return _unconverted(use.inputs[0]) if use.node.kind in ("convert", "axes") else use
+
+
+def _operands(use: Use) -> Iterator[Use]:
+    if use.node.kind in ("binary", "unary"):
+        for inner in use.inputs:
+            yield from _operands(inner)
+    elif use.node.kind != "number":
+        yield use
+
+
+def _named_parts(use: Use) -> Iterator[Use]:
+    """The variables and loads that an expression is made of."""
+    if use.node.kind == "name" or use.pointer:
+        yield use
+    else:
+        for inner in use.inputs:
+            yield from _named_parts(inner)
