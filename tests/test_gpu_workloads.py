@@ -33,6 +33,8 @@ def test_a_training_step():
     )
     assert (diagnosis["buffer"]["shape"], diagnosis["coordinates"][0] >= 128) == ([128, 32], True)
     assert "seq_len = 136" in diagnosis["root"]["summary"]
+    assert f"pos = {diagnosis['coordinates'][0]} = token % seq_len" in str(diagnosis["details"])
+    assert diagnosis["next"].startswith("seq_len is 136 in this launch, but ")
 
 
 def test_workers():
@@ -55,17 +57,21 @@ def test_the_first_overrun_and_its_writer(build, tmp_path):
 
 
 def test_a_graph():
-    fault, _, launch = stopped(*python("graph.py", 70))
+    fault, diagnosis, launch = stopped(*python("graph.py", 70))
     assert (fault["line"], launch["graph"]["replay"], launch["line"]) == (40, 65, 14)
+    assert (diagnosis["root"]["kind"], diagnosis["root"]["line"]) == ("kernel-write", 15)
 
 
 def test_a_masked_copy():
     fault, diagnosis, launch = stopped(*python("matmul.py"))
     assert (fault["line"], launch["number"], diagnosis["length"]) == (56, 3, 532480)
+    assert "b_ptrs += BK * stride_bk has run" in str(diagnosis["details"])
 
 
-def test_pytest():
-    fault, diagnosis, _ = stopped(sys.executable, "-m", "pytest", "-p", "no:cacheprovider", WORKLOADS / "test_ops.py")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_pytest(workers):
+    flags = ["-p", "no:cacheprovider", "--numprocesses", workers]
+    fault, diagnosis, _ = stopped(sys.executable, "-m", "pytest", *flags, WORKLOADS / "test_ops.py")
     assert (fault["line"], diagnosis["length"], fault["process"]["test"][-20:]) == (30, 768, "test_rmsnorm[48-768]")
 
 
@@ -119,11 +125,14 @@ def test_a_correct_graph_is_clean():
     assert as_json("run", "--", *python("graph.py", 60))["verdict"] == "clean"
 
 
-def test_from_a_log_in_the_plugin(debugger, tmp_path):
+@pytest.mark.parametrize(
+    ("program", "number"), [(python("matmul.py"), 3), (python("gpt.py", "--bug", "rope"), 361)], ids=["matmul", "gpt"]
+)
+def test_from_a_log_in_the_plugin(program, number, debugger, tmp_path):
     unpooled = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    run(["compute-sanitizer", "--padding", 4096, "--log-file", tmp_path / "log", *python("matmul.py")], env=unpooled)
-    (result,) = in_gdb(debugger, f"fault load {tmp_path}/log", "fault run --json", program=python("matmul.py")).results
-    assert (result["stop"]["confirmed"], result["faults"][0]["launch"]["number"]) == (True, 3)
+    run(["compute-sanitizer", "--padding", 4096, "--log-file", tmp_path / "log", *program], env=unpooled)
+    (result,) = in_gdb(debugger, f"fault load {tmp_path}/log", "fault run --json", program=program).results
+    assert (result["stop"]["confirmed"], result["faults"][0]["launch"]["number"]) == (True, number)
 
 
 def test_whichever_thread_faults(build):

@@ -4,7 +4,7 @@ import random
 import struct
 
 import pytest
-from support import PROGRAMS
+from support import PROGRAMS, as_json
 from test_analysis import IDS, OUT, TABLE, diagnose, figures, floats, said
 from warps import faulted, integers
 
@@ -121,3 +121,13 @@ def test_a_damaged_type_is_either_unknown_or_readable():
         at = rng.randrange(len(TORCH_2_14))
         type = view_type(TORCH_2_14[:at] + rng.choice(["", *"<>, 09"]) + TORCH_2_14[at + rng.randrange(9) :])
         assert type is None or len(decoded(type, bytes(type.size)).strides) == len(type.extents)
+
+
+@pytest.mark.gpu
+def test_live(build):
+    program = build(PROGRAMS / "view_calls.cu", "lineinfo", f"-I{INCLUDE}")
+    found = [as_json("run", "--", program, *more)["faults"][0]["diagnosis"] for more in ([], ["span"])]
+    assert [(one["evidence"], one["label"]) for one in found] == [
+        ("live", "image[8, 0], but image is float[8, 32]"),
+        ("live", "values[256], but values is float[256]"),
+    ]

@@ -1,4 +1,4 @@
-// Libraries' views as parameters. The kernels are compiled and analysed, but never run.
+// Libraries' views as parameters. view_calls.cu runs some of these kernels; the rest are only analysed.
 #include <cuda/std/mdspan>
 #include <cuda/std/span>
 
