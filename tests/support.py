@@ -46,7 +46,7 @@ ANSWERS = {
     "blames_cudafree": answer(11, 0, 0, "grid.cells[i]", 0, None, "host-pointer"),
     "device_assert": answer(7, 3, 9, "label >= 0 && label < classes", None, None, "assert"),
     "triton_unmasked": answer(11, 7, 104, "tl.load(x + offsets)", 1000, 1000, "past-end"),
-    "cupy_raw": answer(4, 20, 0, None, 600, 600, "past-end"),
+    "cupy_raw": answer(8, 20, 0, "m[r * cols + c]", 600, 600, "past-end"),
     "numba_guard": answer(13, 3, 232, "values[i]", 1000, 1000, "past-end"),
     "other_tools_init": answer(6, 0, 62, "in[threadIdx.x]", 62, None, "uninitialized"),
     "other_tools_sync": answer(16, 0, 0, None, None, None, "barrier"),

@@ -12,6 +12,7 @@ from cudagdb_helpers.model.findings import Threads
 from cudagdb_helpers.render.threads import describe
 from cudagdb_helpers.source import expressions, tokens
 from cudagdb_helpers.source.cpp import CppSource
+from cudagdb_helpers.source.embedded import kernels_in
 from cudagdb_helpers.source.python import PythonSource
 
 
@@ -166,3 +167,22 @@ def test_a_write_through_a_reference_changes_a_variable(use, changes):
 def test_a_projects_own_cuda_folder_is_no_library():
     assert not is_library("f", "/home/me/project/cuda/include/ops.cuh")
     assert all(is_library("f", f"{home}/include/mma.h") for home in ("/usr/local/cuda", "/apps/cuda/12.4"))
+
+
+KERNEL_STRING = 'r"""\nextern "C" __global__\nvoid scale(float *m) { m[0] = 1; }\n"""'
+
+
+@pytest.mark.parametrize(
+    ("script", "lines_before"),
+    [
+        (f"k = cp.RawKernel({KERNEL_STRING}, 'scale')", [0]),
+        (f"\n\nCODE = {KERNEL_STRING}\nRawModule(code=CODE), RawKernel(CODE, 'scale')", [2]),
+        (f"CODE = {KERNEL_STRING}\nRawKernel(HEADER + CODE, 'scale')", []),
+        (f"CODE = {KERNEL_STRING}\nCODE += more\nRawKernel(CODE, 'scale')", []),
+        (f"CODE = {KERNEL_STRING}\ndef make(CODE): return RawKernel(CODE, 'scale')", []),
+        (f"RawKernel({KERNEL_STRING.replace('scale', 'rescale')}, 'rescale')", []),
+        ("RawKernel('__global__\\nvoid scale() {}', 'scale')", []),
+    ],
+)
+def test_a_kernel_in_a_string_is_taken_only_as_it_stands(script, lines_before):
+    assert [one.lines_before for one in kernels_in(PythonSource("job.py", script), "scale")] == lines_before

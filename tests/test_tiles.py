@@ -94,7 +94,7 @@ def test_a_load_inside_a_conversion_is_an_access():
     ("body", "index", "expected"),
     [
         ("i = tl.arange(0, BLOCK)\ni += n\ntl.load(x + i)", 103, "i = 103, after i += n, which is by 100"),
-        ("for k in range(0, n, BLOCK):\n    tl.load(x + k + tl.arange(0, BLOCK))", 100, "k = 96, from range(0, n, BLOCK)"),
+        ("for k in range(0, n, 16):\n    tl.load(x + k + tl.arange(0, 16))", 100, "k = 96, from range(0, n, 16)"),
         ("i = 2\nif BLOCK > 8:\n    i = n * 2\ntl.load(x + i)", 200, "i = 200 = n * 2 = 100 * 2"),
         ("i, j = n + 1, n + 2\ntl.load(x + j)", 102, "j = 102 = n + 2 = 100 + 2"),
         ("i = (1 - n) // 7\ntl.load(x + i)", -14, "i = -14 = (1 - n) // 7 = (1 - 100) // 7"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Iterator, NamedTuple, Sequence
 
-from ..diagnosis import context, from_report, from_warp, host_calls
+from ..diagnosis import context, from_report, from_warp, host_calls, scripts
 from ..diagnosis.examination import Examination, examine
 from ..diagnosis.log_bounds import is_about
 from ..diagnosis.snapshot import WarpSnapshot
@@ -91,6 +91,8 @@ def _why_no_fault(found: Examination, gaps: list[Gap]) -> Notice:
 def _look() -> Seen:
     gaps: list[Gap] = []
     taken, fault = _find_guilty_warp(gaps)
+    timeline, launches = session.process.timeline(), session.process.launches()
+    string = scripts.supply(session.sources(), taken.frames, host_calls.python_callers(fault, timeline, launches))
     found = examine(taken, session.sources(), fault, session.report)
     source, is_misfit = found.reading.scope.source, found.borrowed.is_misfit
     told = [notices.no_code(taken.no_code)] if taken.no_code else []
@@ -99,7 +101,6 @@ def _look() -> Seen:
     if not found.shows_fault:
         return Seen(told if is_misfit else [*told, _why_no_fault(found, gaps)], None, fault, is_misfit)
     told += other_warps.doubts_about_sizes(found)
-    timeline, launches = session.process.timeline(), session.process.launches()
     inspection = context.inspection(timeline, launches)
     finding = other_warps.with_threads(from_warp.diagnose(found, session.report, inspection), found)
     seat = None
@@ -109,6 +110,7 @@ def _look() -> Seen:
     finding = host_calls.with_buffers_named(finding, session.sources(), timeline, launches) if timeline else finding
     around = context.of_fault(timeline, launches, finding, found) if timeline else None
     finding = host_calls.lead(finding, session.sources(), timeline, launches)
+    finding = scripts.in_script(finding, string) if string else finding
     return Seen(told, finding, fault, is_misfit, seat, launches, around)
 
 

@@ -13,6 +13,7 @@ from ..model.reports import Record
 from ..recorder.link import Offer
 from ..recorder.offers import ModuleSearch
 from ..sass import gate
+from ..source import embedded
 
 _NOBODY = (0xFFFFFFFF,) * 3
 
@@ -28,7 +29,7 @@ class Patch(NamedTuple):
 
 class Patcher(ModuleSearch):
     def __init__(self, target: Target, patches: dict[str, Patch], use_gate: bool) -> None:
-        compiled_at_run_time = (target.record.frame.file or "").endswith((".py", ".cubin.cu"))
+        compiled_at_run_time = (target.record.frame.file or "").endswith((".py", embedded.TEMPORARY))
         super().__init__(target.needles(), self._gate, lambda _: not compiled_at_run_time)
         self._target, self._patches, self.use_gate = target, patches, use_gate
         self.for_ptx = Offer([stem(frame.function) for frame in target.record.frames[-1:]])

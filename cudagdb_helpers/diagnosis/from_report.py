@@ -12,7 +12,7 @@ from ..model.kinds import CAUSE_OF_KIND, Cause, Evidence, Kind, Space, Violation
 from ..model.reports import Fault, Record, Report
 from ..source.files import Sources
 from ..source.tree import Declared, Node, Source
-from . import host_calls, places
+from . import host_calls, places, scripts
 from .accesses import SourceAccess, find_accesses
 from .cause import ALIGNMENT, NULL_PAGE, looks_like_host
 from .layouts import Layouts
@@ -38,7 +38,9 @@ class _Array(NamedTuple):
 
 
 def diagnose(fault: Fault, report: Report, sources: Sources) -> Finding:
-    return host_calls.lead(_in_device_code(fault, report, sources), sources)
+    string = scripts.supply(sources, fault.first.frames, host_calls.python_callers(fault, None, ()))
+    finding = host_calls.lead(_in_device_code(fault, report, sources), sources)
+    return scripts.in_script(finding, string) if string else finding
 
 
 def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:

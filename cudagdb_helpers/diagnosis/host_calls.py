@@ -11,7 +11,7 @@ from ..model.facts import Fact
 from ..model.findings import AccessFinding, Derivation, Finding, PointerName, Step
 from ..model.kinds import Cause
 from ..model.lanes import Heading
-from ..model.reports import Frame
+from ..model.reports import Fault, Frame
 from ..recorder.timeline import Timeline
 from ..source.files import Sources
 from ..source.tree import Node, Source
@@ -44,6 +44,15 @@ def lead(
         source_doubt=None,
         access=finding.access and _without_library_names(finding.access),
     )
+
+
+def python_callers(fault: Fault | None, timeline: Timeline | None, launches: Sequence[Launch]) -> list[Frame]:
+    """By the journal, or else by the log."""
+    stacks = [timeline.stack(launch.stack) for launch in launches] if timeline else []
+    recorded = [Frame(frame.function, frame.file, frame.line) for stack in stacks for frame in stack.python]
+    return recorded or [
+        frame for frame in (fault.first.host_frames if fault else ()) if (frame.file or "").endswith(".py")
+    ]
 
 
 def _main_call(source: Source, line: int) -> Node | None:

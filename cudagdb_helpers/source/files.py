@@ -81,6 +81,10 @@ class Sources:
             source.changed = True
         return source
 
+    def supply(self, path: str, text: str) -> None:
+        """Give the text of a file that no longer exists."""
+        self._found[path, 0] = self._parsed(path, text)
+
     def place_of(self, path: str) -> str | None:
         """Where a file lies, if only one fits its name. It is not read."""
         if path not in self._places:
