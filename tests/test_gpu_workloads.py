@@ -65,7 +65,7 @@ def test_a_graph():
 def test_a_masked_copy():
     fault, diagnosis, launch = stopped(*python("matmul.py"))
     assert (fault["line"], launch["number"], diagnosis["length"]) == (56, 3, 532480)
-    assert "b_ptrs += BK * stride_bk has run" in str(diagnosis["details"])
+    assert "b_ptrs += BK * stride_bk ran" in str(diagnosis["details"])
 
 
 @pytest.mark.parametrize("workers", [0, 2])

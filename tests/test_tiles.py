@@ -69,7 +69,7 @@ def test_a_row_beyond_a_table():
 def test_a_pointer_that_a_loop_steps():
     sizes = {"N": 512, "K": 1040, "stride_bk": 512, "stride_bn": 1, "BN": 64, "BK": 32}
     assert told(KERNELS, [56], OUT + 2 * (1040 * 512 + 72), (0, 1, 0), b_ptr=OUT, **sizes) == [
-        "b_ptrs += BK * stride_bk has run 32 times, by 16384 each time",
+        "b_ptrs += BK * stride_bk ran 32 times before this pass, by 16384 each time",
         "b_ptrs began as b_ptr + offs_k[:, None] * stride_bk + offs_n[None, :] * stride_bn = b_ptr + 16 * 512 + 72 * 1",
         "offs_k = 16, from tl.arange(0, BK)",
         "offs_n = 72 = pid_n * BN + tl.arange(0, BN) = 1 * 64 + 8",
@@ -100,6 +100,10 @@ def test_a_load_inside_a_conversion_is_an_access():
         ("i = (1 - n) // 7\ntl.load(x + i)", -14, "i = -14 = (1 - n) // 7 = (1 - 100) // 7"),
         ("i = n * 30000000\ntl.load(x + i)", -1294967296, "i = -1294967296 = n * 30000000 = 100 * 30000000"),
         ("i = n.to(tl.int64) * 30000000\ntl.load(x + i)", 3 * 10**9, "i = 3000000000 = n.to(tl.int64) * 30000000"),
+        ("pad = (n > 0) * 4\ntl.load(x + pad + tl.arange(0, BLOCK))", 6, "pad = 4 = (n > 0) * 4"),
+        ("for k in tl.range(0, n, step=16):\n    x = x + 5\n    tl.load(x + k)", 131, "x += 5 ran 6 times"),
+        ("i = tl.load(ids) if BLOCK < 8 else n\ntl.load(x + i)", 100, "i = 100"),
+        ("i = tl.arange(0, BLOCK)[:] + tl.full([BLOCK], 9, tl.int32)\ntl.load(x + i, None)", 20, "i = 20"),
         ("x += n\ntl.load(x + 5)", 105, "x += n, which is by 100"),
         ("i = tl.minimum(n, 70)\ntl.load(pointer=x + i)", 70, "i = 70 = tl.minimum(n, 70)"),
     ],
@@ -121,6 +125,9 @@ def test_ways_to_an_index(kernel, body, index, expected):
         ("i = n\nfor k in range(4):\n    i += 1\ntl.load(x + i)", 100),
         ("i = n\nfor k in range(4):\n    i += i\n    tl.load(x + i)", 200),
         ("for k in range(1 << 30):\n    tl.load(x + k)", 200),
+        ("pad = -BLOCK % 5\ntl.load(x + pad + tl.arange(0, BLOCK))", 6),
+        ("c = tl.arange(0, BLOCK)\ntl.load(x + n * c[None])", 300),
+        ("for k in range(-(1 << 62), 1 << 62):\n    tl.load(x + k)", 200),
         ("i = n // 0\ntl.load(x + i)", 0),
     ],
 )
@@ -143,6 +150,16 @@ def test_one_range_on_two_axes(kernel):
 def test_a_masked_gather(kernel):
     body = "i = tl.arange(0, BLOCK)\nrow = tl.load(ids + i, mask=i < 3, other=0).to(tl.int64)\ntl.load(x + row * n)"
     assert "row = -1, read from ids[2]" in kernel(body, -100, data=integers(IDS, [4, 5, -1]))
+
+
+def test_a_value_that_the_kernel_overwrites_is_not_read_again(kernel):
+    body = "at = tl.load(ids)\ntl.store(ids, at + 1)\ntl.load(x + at + tl.arange(0, BLOCK))"
+    assert kernel(body, 64, data=integers(IDS, [61])) == []
+
+
+def test_a_load_that_was_not_chosen_is_not_listed(kernel):
+    said = kernel("i = tl.where(n > 0, n, tl.load(ids))\ntl.load(x + i)", 100, data=integers(IDS, [999]))
+    assert said == ["i = 100 = tl.where(n > 0, n, tl.load(ids))"]
 
 
 def test_helpers(kernel, tmp_path):
@@ -168,4 +185,4 @@ def test_the_element_is_the_one_that_made_the_address(kernel, seed):
     """
     said = kernel(body.rstrip(), ((block * 16 + row) * 128 + column + 16 * (step + 1)) * 2, block=(block, 0, 0))
     assert any(line.endswith(f"= x + ({block * 16 + row} * 128 + {column}) * 2") for line in said)
-    assert any(f"has run {step} time" in line for line in said)
+    assert any(f"ran {step} time" in line for line in said)

@@ -105,7 +105,9 @@ def _given_to(call: Node, element: Node) -> tuple[Node, ...]:
 
 
 def _is_slice(index: Node | None) -> bool:
-    return index is not None and index.kind == "tuple" and any(child.kind == "other" for child in index.children)
+    return (
+        index is not None and index.kind == "tuple" and any(child.kind in ("other", "none") for child in index.children)
+    )
 
 
 class _Finder:

@@ -23,10 +23,10 @@ def supply(sources: Sources, frames: Sequence[Frame | StackFrame], callers: Iter
     scripts = filter(None, (sources.get(caller.file) for caller in callers))
     name = identifier(kernel.function)
     found = {one for script in set(scripts) if script.python for one in embedded.kernels_in(script, name)}
-    if len(found) != 1:
-        return None
-    sources.supply(kernel.file, next(iter(found)).text)
-    return found.pop()
+    string = found.pop() if len(found) == 1 else None
+    if string:
+        sources.supply(kernel.file, string.text)
+    return string
 
 
 def in_script(finding: Finding, string: Embedded) -> Finding:

@@ -20,22 +20,27 @@ class Embedded(NamedTuple):
     text: str
 
 
-def kernels_in(script: Source, kernel: str) -> Iterator[Embedded]:
-    """The strings that define a kernel of this name, are compiled just as they stand, and keep the script's lines."""
+def kernels_in(script: Source, kernel: str) -> Iterator[Embedded | None]:
+    """The strings that may define a kernel of this name. None is for one that is computed, or not in step by line."""
     with tolerated(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         nodes = list(ast.walk(ast.parse(script.text)))
-        for code in dict.fromkeys(_literal(given, nodes) for node in nodes for given in _compiled_by(node)):
-            if isinstance(code, ast.Constant) and isinstance(code.value, str):
+        calls = (node for node in nodes if isinstance(node, ast.Call) and _may_compile(node, kernel))
+        for code in dict.fromkeys(_literal(given, nodes) for call in calls for given in _code_of(call)):
+            if not (isinstance(code, ast.Constant) and isinstance(code.value, str)):
+                yield None
+            elif re.search(rf"__global__[^;{{]*\b{re.escape(kernel)}\s*\(", code.value):
                 is_in_step = code.value.count("\n") == (code.end_lineno or 0) - code.lineno
-                if is_in_step and re.search(rf"__global__[^;{{]*\b{re.escape(kernel)}\s*\(", code.value):
-                    yield Embedded(script.path, code.lineno - 1, code.value)
+                yield Embedded(script.path, code.lineno - 1, code.value) if is_in_step else None
 
 
-def _compiled_by(call: ast.AST) -> list[ast.expr]:
-    if isinstance(call, ast.Call) and getattr(call.func, "attr", getattr(call.func, "id", "")) in _COMPILERS:
-        return call.args[:1] + [keyword.value for keyword in call.keywords if keyword.arg == "code"]
-    return []
+def _may_compile(call: ast.Call, kernel: str) -> bool:
+    name = next((given.value for given in call.args[1:2] if isinstance(given, ast.Constant)), kernel)
+    return getattr(call.func, "attr", getattr(call.func, "id", "")) in _COMPILERS and name == kernel
+
+
+def _code_of(call: ast.Call) -> list[ast.expr]:
+    return call.args[:1] + [keyword.value for keyword in call.keywords if keyword.arg == "code"]
 
 
 def _literal(given: ast.expr, nodes: list[ast.AST]) -> ast.expr | None:

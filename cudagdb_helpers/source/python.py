@@ -58,6 +58,8 @@ class PythonSource(Source):
             return "name", node.id, []
         if isinstance(node, ast.Constant) and type(node.value) in (int, float):
             return "number", f"{node.value!r}{'l' * isinstance(node.value, int)}", []
+        if isinstance(node, ast.Constant) and node.value is None:
+            return "none", "", []
         if isinstance(node, ast.BinOp) and operator:
             return "binary", operator, [node.left, node.right]
         if isinstance(node, ast.Compare) and operator and len(node.ops) == 1:
@@ -210,14 +212,14 @@ def _placed(keyword: ast.keyword) -> ast.keyword:
 
 
 def _new_axes(subscript: Any) -> str:
-    """`:+` for `[:, None]`. Empty unless it only adds axes."""
+    """`:+` for `[:, None]`. Empty unless it keeps every element."""
     items = getattr(subscript, "elts", None) or getattr(subscript, "dims", None) or [subscript]
     items = [item.value if type(item).__name__ == "Index" else item for item in items]
     spellings = {ast.dump(ast.Slice(None, None, None)): ":", ast.dump(ast.Constant(None, None)): "+"}
     axes = "".join(
         spellings.get(ast.dump(item), "?") if isinstance(item, (ast.Slice, ast.Constant)) else "?" for item in items
     )
-    return axes if "+" in axes and "?" not in axes else ""
+    return "" if "?" in axes else axes
 
 
 def _blocks(statement: Any) -> list[list[Any]]:

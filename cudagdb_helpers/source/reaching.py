@@ -6,6 +6,7 @@ import ast
 from typing import Any, Callable, NamedTuple, Sequence, Union
 
 from .tree import Node
+from .triton import written_in
 
 _UPDATES: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 
@@ -71,12 +72,14 @@ class Header(NamedTuple):
     name: str
     parameters: list[str]
     result: Node | None  #: if the last statement is the only one that returns
+    written: set[str]  #: the names that go into the address of a store or an atomic
 
 
 def header_of(function: ast.FunctionDef, node: Callable[[Any], Node]) -> Header:
     returns = [one for one in ast.walk(function) if isinstance(one, ast.Return)]
     result = node(returns[0].value) if returns == function.body[-1:] and returns[0].value else None
-    return Header(function.name, [one.arg for one in (*function.args.posonlyargs, *function.args.args)], result)
+    parameters = [one.arg for one in (*function.args.posonlyargs, *function.args.args)]
+    return Header(function.name, parameters, result, written_in(function))
 
 
 class Reaching:
@@ -104,12 +107,15 @@ class Reaching:
                 arms = (self._after(arm, origin) for arm in (statement.body, statement.orelse))
                 origin = Chosen(self._node(statement.test), *arms)
             else:
-                origin = self._update(statement) or self._assignment(statement)
+                origin = self._assignment(statement) or self._update(statement)
         return origin
 
     def _update(self, statement: ast.AST) -> Updated | None:
         if isinstance(statement, ast.AugAssign) and type(statement.op) in _UPDATES:
             return Updated(self._node(statement.target), _UPDATES[type(statement.op)], self._node(statement.value))
+        value = statement.value if isinstance(statement, ast.Assign) and self._is_target(statement.targets[0]) else None
+        if isinstance(value, ast.BinOp) and type(value.op) in _UPDATES and getattr(value.left, "id", "") == self._name:
+            return Updated(self._node(value.left), _UPDATES[type(value.op)], self._node(value.right))
         return None
 
     def _assignment(self, statement: Any) -> Assigned | None:

@@ -12,7 +12,7 @@ MAX_HEIGHT = 120  #: of an expression's tree, so that whatever walks one may rec
 @dataclass(frozen=True, eq=False)
 class Node:
     """`kind` is name, number, binary, unary, ternary, cast, index, member, call, assign, step, tuple or other.
-    In Python it may also be axes, for `x[:, None]`, or convert, for `x.to(type)`.
+    In Python it may also be none; axes, for `x[:, None]`; or convert, for `x.to(type)`.
 
     `label` is the name, literal, operator, type, member or callee.
     """

@@ -6,20 +6,35 @@ import ast
 import re
 
 _TAKES_POINTER = re.compile(r"load|store|atomic_\w+|make_block_ptr|make_tensor_descriptor")
+_WRITES = re.compile(r"store|atomic_\w+")
 _POINTER_KEYWORDS = ("pointer", "base")
 
 
 def pointers_in(function: ast.AST, parameters: set[str]) -> set[str]:
     """Each that is the only possible pointer in the sum that some access is given."""
     nodes = list(ast.walk(function))
+    assigned = _assigned(nodes)
+    numbers = {one.id for node in nodes for one in _numbers_in(node) if isinstance(one, ast.Name)}
+    sums = (_terms(address, assigned) & parameters - numbers for node in nodes for address in _addresses_in(node))
+    return {name for terms in sums if len(terms) == 1 for name in terms}
+
+
+def written_in(function: ast.AST) -> set[str]:
+    nodes = list(ast.walk(function))
+    assigned = _assigned(nodes)
+    writes = (
+        node for node in nodes if isinstance(node, ast.Call) and _WRITES.fullmatch(getattr(node.func, "attr", ""))
+    )
+    return {name for node in writes for address in _addresses_in(node) for name in _terms(address, assigned)}
+
+
+def _assigned(nodes: list[ast.AST]) -> dict[str, list[ast.expr]]:
     assigned: dict[str, list[ast.expr]] = {}
     for node in nodes:
         if isinstance(node, (ast.Assign, ast.AugAssign)):
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 assigned.setdefault(getattr(target, "id", ""), []).append(node.value)
-    numbers = {one.id for node in nodes for one in _numbers_in(node) if isinstance(one, ast.Name)}
-    sums = (_terms(address, assigned) & parameters - numbers for node in nodes for address in _addresses_in(node))
-    return {name for terms in sums if len(terms) == 1 for name in terms}
+    return assigned
 
 
 def _addresses_in(node: ast.AST) -> list[ast.expr]:

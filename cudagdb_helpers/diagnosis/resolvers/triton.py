@@ -12,9 +12,11 @@ def is_call(node: Node) -> bool:
 
 
 def argument(call: Node, position: int, keyword: str) -> Node | None:
+    """`None` counts as not given."""
     named = (child.children[0] for child in call.children if (child.kind, child.label) == ("other", keyword))
     plain = [child for child in call.children if child.kind != "other" or not child.label]
-    return plain[position] if position < len(plain) else next(named, None)
+    found = plain[position] if position < len(plain) else next(named, None)
+    return None if found is None or found.kind == "none" else found
 
 
 def _takes_mask(call: Node) -> bool:

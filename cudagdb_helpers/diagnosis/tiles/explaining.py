@@ -38,8 +38,10 @@ def with_values(access: AccessFinding, subject: Subject, reading: Reading, inspe
             element = _Element(points, reading.scope)
             steps = element.steps(whole, chosen.subscript if chosen.base.kind == "name" else None)
             access = replace(access, history=history.with_code(steps, subject, reading))
-            if mask and access.guards.gap is None and not access.wrap:
-                access = replace(access, guards=Fact((guards.of_mask(element.scope_for(mask), mask.node, chosen),)))
+            if mask and not access.wrap:
+                check = guards.of_mask(element.scope_for(mask), mask.node, chosen)
+                outer = (one for one in access.guards.value or () if one.condition != check.condition)
+                access = replace(access, guards=Fact((*outer, check)))
     return access
 
 
@@ -67,18 +69,27 @@ class _Element:
     def steps(self, address: Use, subscript: Node | None) -> list[Step]:
         """The subscript, then the nearest variables, and loads however far they are."""
         found = list(self._subscript(address, subscript))
-        queue = list(_named_parts(address))
+        queue = list(self._named_parts(address))
         for use in queue:
             step = self._step(use)
             found += [step] if step and step not in found else []
             if not (use.pointer or (step and step.load)):
-                queue += [part for inner in use.inputs for part in _named_parts(inner)]
+                queue += [part for inner in use.inputs for part in self._named_parts(inner)]
         telling = sorted(
             found, key=lambda step: (step.load is None, step.link is Derivation.ELEMENT and not step.value)
         )
         kept = telling[: min(_MAX_LOADS, sum(bool(step.load) for step in found))]
         kept += [step for step in telling if not step.load][: _MAX_STEPS - len(kept)]
         return [step for step in found if step in kept]
+
+    def _named_parts(self, use: Use) -> Iterator[Use]:
+        """The variables and loads that an expression is made of, but for the side of a `tl.where` that is not taken."""
+        if use.node.kind == "name" or use.pointer:
+            yield use
+            return
+        test = self._agreed(use.inputs[0].term) if builtin(use.node) == "where" else None
+        for inner in use.inputs if test is None else (use.inputs[1 if test else 2], use.inputs[0]):
+            yield from self._named_parts(inner)
 
     def _subscript(self, address: Use, subscript: Node | None) -> Iterator[Step]:
         """The `i + j` of `p + i + j`."""
@@ -175,12 +186,3 @@ def _operands(use: Use) -> Iterator[Use]:
             yield from _operands(inner)
     elif use.node.kind != "number":
         yield use
-
-
-def _named_parts(use: Use) -> Iterator[Use]:
-    """The variables and loads that an expression is made of."""
-    if use.node.kind == "name" or use.pointer:
-        yield use
-    else:
-        for inner in use.inputs:
-            yield from _named_parts(inner)

@@ -19,11 +19,11 @@ from ..values import NoValueError, Obstacle
 from . import terms
 from .terms import Base, Point, Term
 
-_MAX_TERMS, _MAX_READS, _MAX_AXES = 1500, 4096, 6
+_MAX_TERMS, _MAX_READS, _MAX_AXES, _MAX_PASSES = 1500, 4096, 6, 1 << 31
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "cdiv": lambda a, b: (a + b - 1) // b, "min": min, "minimum": min, "max": max, "maximum": max,
 }  # fmt: skip
-_HINTS = ("multiple_of", "max_contiguous", "max_constancy")
+_HINTS = ("multiple_of", "max_contiguous", "max_constancy", "broadcast_to")
 _RANGES = ("range", "static_range")
 _SPECIALS = {"program_id": "CTAID", "num_programs": "NCTAID"}
 _LANGUAGE = re.compile(r"(?:(?:triton\.language|triton|tl)\.|(?=(?:min|max|range)$))(\w+)")
@@ -39,6 +39,10 @@ class Activation(NamedTuple):
     header: Header
     call: Node | None = None
     caller: Activation | None = None
+
+    def written(self) -> set[str]:
+        """The pointers that it or its callers store through. What they hold now may not be what was loaded."""
+        return self.header.written | (self.caller.written() if self.caller else set())
 
 
 @dataclass
@@ -80,6 +84,13 @@ def activation(scope: Scope) -> Activation:
     return Activation(source, header, calls[0], activation(caller))
 
 
+def _converted(term: Term, type: str) -> Term:
+    found = re.fullmatch(r"(?:\w+\.)+int(8|16|32|64)", type)
+    if found is None:
+        raise NoValueError(Obstacle.UNKNOWN_TYPE)
+    return terms.converted(term, int(found[1]))
+
+
 class Lowering:
     def __init__(self, scope: Scope, inspection: Inspection) -> None:
         self._lane, self._constants = scope.lane, dict(inspection.constants)
@@ -106,25 +117,25 @@ class Lowering:
         kind, label, children = use.node.kind, use.node.label, use.node.children
         if kind == "number" and label.endswith("l"):
             return terms.constant(int(label[:-1]))
+        if kind == "other" and (truth := where.source.show(use.node)) in ("True", "False"):
+            return terms.constant(truth == "True")
         if kind == "name":
             return self._from(where.source.origin(label, use.node.start), use, where, axes)
         if kind == "call":
             return self._call(use, where, axes)
-        if kind == "axes":
-            axes = (*(axis for axis, mark in zip(axes, label[::-1]) if mark == ":"), *axes[len(label) :])
+        if kind == "axes" and len(label) <= len(axes):
+            return self._input(use, children[0], where, tuple(n for n, mark in zip(axes, label[::-1]) if mark == ":"))
+        if kind == "ternary":
+            return self._input(use, children[1 if self.use(children[0], where).term.fixed() else 2], where, axes)
         operands = [self._input(use, child, where, axes) for child in children]
-        if kind == "axes":
-            return operands[0]
-        if kind == "convert" and (found := re.fullmatch(r"(?:\w+\.)+int(8|16|32|64)", label)):
-            return terms.converted(operands[0], int(found[1]))
+        if kind == "convert":
+            return _converted(operands[0], label)
         if kind == "binary":
             return functools.reduce(functools.partial(terms.binary, label), operands)
         if kind == "unary" and label == "!":
             return terms.applied(operator.not_, 1, *operands)
         if kind == "unary":
             return terms.applied(operator.neg if label == "-" else operator.invert, operands[0].bits, *operands)
-        if kind == "ternary":
-            return terms.selected(*operands)
         raise NoValueError(Obstacle.UNKNOWN_TYPE)
 
     # Names
@@ -168,10 +179,14 @@ class Lowering:
 
     def _loop(self, over: Node, where: Activation) -> tuple[range, Term]:
         """Its values, and how many passes came before this one."""
-        bounds = [self.use(child, where).term.fixed() for child in over.children if child.kind != "other"]
-        if builtin(over) not in _RANGES or not 0 < len(bounds) <= 3 or 0 in bounds[2:] or not range(*bounds):
+        given = (argument(over, n, keyword) for n, keyword in enumerate(("arg1", "arg2", "step")))
+        first, second, step = (self.use(node, where).term.fixed() if node else None for node in given)
+        if builtin(over) not in _RANGES or first is None or step == 0:
             raise NoValueError(Obstacle.CHANGES)
-        return range(*bounds), terms.unknown((over, where.call), len(range(*bounds)))
+        span = range(0, first, step or 1) if second is None else range(first, second, step or 1)
+        if not span or span[_MAX_PASSES:]:
+            raise NoValueError(Obstacle.TOO_LONG)
+        return span, terms.unknown((over, where.call), len(span))
 
     def _stepped(self, origin: Stepped, use: Use, where: Activation, axes: Axes) -> Term:
         start = Use(use.node, use.source, is_initial=True)
@@ -193,6 +208,9 @@ class Lowering:
             return self._input(use, header.result, Activation(where.source, header, call, where), axes)
         if name in _HINTS:
             return self._input(use, argument(call, 0, "input"), where, axes)
+        if name in ("cast", "full") and (type := argument(call, 1 + (name == "full"), "dtype")):
+            value = argument(call, 1, "value") if name == "full" else argument(call, 0, "input")
+            return _converted(self._input(use, value, where, axes), where.source.show(type))
         if name in _SPECIALS and (axis := self._input(use, argument(call, 0, "axis"), where, axes).fixed()) in range(3):
             return terms.constant(self._lane.special(f"{_SPECIALS[name]}.{'XYZ'[axis]}"), 32)
         operands = [self._input(use, child, where, axes) for child in call.children]
@@ -200,7 +218,7 @@ class Lowering:
             return terms.binary("+", operands[0], terms.unknown(axes[0], operands[1].fixed() - operands[0].fixed()))
         if name == "where" and len(operands) == 3:
             return terms.selected(*operands)
-        if name in _FUNCTIONS and len(operands) == 2 and call.label not in ("tl.min", "tl.max"):  # those reduce
+        if name in _FUNCTIONS and len(operands) == 2 and not call.label.endswith((".min", ".max")):  # those reduce
             return terms.applied(_FUNCTIONS[name], terms.widest(*operands), *operands)
         raise NoValueError(Obstacle.SIDE_EFFECTS)
 
@@ -208,16 +226,17 @@ class Lowering:
         """What a masked-off element holds is undefined without `other`; in practice it is 0."""
         use.pointer = pointer = self._input(use, argument(use.node, 0, "pointer"), where, axes)
         base = pointer.base
-        if base is None or not re.fullmatch(r"i\d+|u(?:1|8|16)", base.item_type):
+        if base is None or not re.fullmatch(r"i\d+|u1", base.item_type):
             raise NoValueError(Obstacle.UNKNOWN_TYPE)
-        is_signed = base.item_type.startswith("i")
+        if base.name in where.written():
+            raise NoValueError(Obstacle.CHANGES)
 
         def loaded(point: Point) -> int:
             if self._read.cache_info().currsize > _MAX_READS:
                 raise NoValueError(Obstacle.TOO_LONG)
-            return int.from_bytes(self._read(pointer.at(point), base.item_size, "global"), "little", signed=is_signed)
+            return int.from_bytes(self._read(pointer.at(point), base.item_size, "global"), "little", signed=True)
 
-        term = Term(loaded, pointer.unknowns, 8 * base.item_size if is_signed else 32)
+        term = Term(loaded, pointer.unknowns, int(base.item_type[1:]))
         mask, other = mask_of(use.node), argument(use.node, 2, "other")
         if mask is None:
             return term

@@ -10,7 +10,7 @@ from ..values import NoValueError, Obstacle
 from .terms import Point, Term, Unknown
 
 _MAX_TRIED = 1 << 15
-_MAX_FOUND = 256
+_MAX_FOUND = 2048
 _MODULUS = 1 << 32
 
 

@@ -11,6 +11,7 @@ from ..values import NoValueError, Obstacle
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq,
                 "!=": operator.ne}  # fmt: skip
+_LOGICAL = ("&", "|", "^", "&&", "||")
 _LONGEST_SHIFT = 63
 
 
@@ -91,15 +92,29 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
 
 def binary(label: str, left: Term, right: Term) -> Term:
     if label in _COMPARISONS:
-        return applied(_COMPARISONS[label], 1, left, right)
+        return applied(_COMPARISONS[label], min(1, widest(left, right)), left, right)
     if right.base and not left.base and label == "+":
         left, right = right, left
     if right.base or (left.base and label not in ("+", "-")):
         raise NoValueError(Obstacle.NOT_A_NUMBER)
     if left.base:
         right = binary("*", right, constant(left.base.item_size, 64))
-    term = applied(_ARITHMETIC[label], widest(left, right), left, right)
+    term = applied(_ARITHMETIC[label], _result_bits(label, left, right), left, right)
     return replace(term, base=left.base, addends=_addends(label, left, right) if term.unknowns else ())
+
+
+def _result_bits(label: str, left: Term, right: Term) -> int:
+    bits = widest(left, right)
+    if not bits and label in ("//", "mod") and min(left.fixed(), right.fixed()) < 0:
+        raise NoValueError(Obstacle.NOT_A_NUMBER)  # it rounds down or towards zero, by how the constants were declared
+    if bits != 1:
+        return bits
+    numbers = [one.fixed() for one in (left, right) if not one.bits]
+    if label in _LOGICAL and set(numbers) <= {0, 1}:
+        return 1
+    if not numbers:
+        raise NoValueError(Obstacle.NOT_A_NUMBER)
+    return 32
 
 
 def _addends(label: str, left: Term, right: Term) -> tuple[Term, ...]:
