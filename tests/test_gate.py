@@ -1,5 +1,7 @@
 """Gates for every architecture, built by nvcc and checked by NVIDIA's own tools; and finding the site."""
 
+import tempfile
+
 import pytest
 from support import FAULTS, PROGRAMS, log_for, run
 
@@ -9,7 +11,7 @@ from cudagdb_helpers.diagnosis.target import Target
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.model.reports import Fault, Frame, Record
 from cudagdb_helpers.reports.reading import read_file
-from cudagdb_helpers.sass import encode, gate
+from cudagdb_helpers.sass import encode, gate, standby
 from cudagdb_helpers.sass.instruction import Instruction
 from cudagdb_helpers.sass.listing import disassemble
 from cudagdb_helpers.toolchain.programs import find_tool
@@ -128,3 +130,14 @@ def test_operands(text, address, size, writes):
         size,
         writes,
     )
+
+
+@pytest.mark.parametrize("uses", [0, 1, 2])
+def test_a_waiting_disassembler_gives_the_same_listing_and_is_ended(uses, cubin_of, tmp_path, monkeypatch):
+    cubin = cubin_of(PROGRAMS / "varied_kernels.cu")
+    sections = sorted({function.section for function in cubin.functions})[:uses]
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with standby.disassembler(90) as check:
+        found = [list(map(str, check(cubin.elf.data(section), 90))) for section in sections]
+    assert found == [list(map(str, listing(cubin, section))) for section in sections]
+    assert not list(tmp_path.iterdir())

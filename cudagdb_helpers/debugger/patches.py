@@ -12,7 +12,7 @@ from ..model.errors import UnavailableError
 from ..model.reports import Record
 from ..recorder.link import Offer
 from ..recorder.offers import ModuleSearch
-from ..sass import gate
+from ..sass import gate, standby
 from ..source import embedded
 
 _NOBODY = (0xFFFFFFFF,) * 3
@@ -36,6 +36,10 @@ class Patcher(ModuleSearch):
         self.has_gated, self.static_shared = False, 0
 
     def _gate(self, cubin: Cubin) -> Offer | None:
+        with standby.disassembler(cubin.architecture) as check:
+            return self._gate_checked_by(check, cubin)
+
+    def _gate_checked_by(self, check: standby.Disassembler, cubin: Cubin) -> Offer | None:
         location, record = self._target.locate(cubin), self._target.record
         kernels = {kernel for section, _ in location.sites for kernel in cubin.kernels_reaching(section)}
         names = sorted(kernel.name for kernel in kernels)
@@ -43,7 +47,7 @@ class Patcher(ModuleSearch):
             return Offer(names) if names else None
         try:
             watch = gate.Watch(record.block or _NOBODY, record.thread or _NOBODY, key_mask(record), record.space)
-            gated = gate.add_gates(cubin, location.sites, watch)
+            gated = gate.add_gates(cubin, location.sites, watch, check)
         except UnavailableError as error:
             self.refusal = str(error)
             return Offer(names)

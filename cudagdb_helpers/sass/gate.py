@@ -26,6 +26,7 @@ from . import encode
 from .encode import NOT, PT, RZ, Encoded
 from .instruction import SIZE, Access, Instruction, following
 from .listing import disassemble
+from .standby import Disassembler
 
 TABLE_PREFIX = "__cudafault_table_"
 TABLE_RANGES = 1022
@@ -64,7 +65,7 @@ def patchable(cubin: Cubin) -> elf.Elf:
     return elf.Elf(cubin.image)
 
 
-def add_gates(cubin: Cubin, sites: Sequence[tuple[int, int]], watch: Watch) -> Gated:
+def add_gates(cubin: Cubin, sites: Sequence[tuple[int, int]], watch: Watch, check: Disassembler = disassemble) -> Gated:
     """Gate each (section, offset). Raises UnavailableError, with the reason, where that isn't safe."""
     image = patchable(cubin)
     sections = sorted({section for section, _ in sites})
@@ -75,7 +76,7 @@ def add_gates(cubin: Cubin, sites: Sequence[tuple[int, int]], watch: Watch) -> G
         patch = _Patch(cubin, section, scratch, watch)
         for offset in sorted(offset for home, offset in sites if home == section):
             patch.gate(offset)
-        patch.apply(image, symbol)
+        patch.apply(image, symbol, check)
         copies.update({(section, copy): original for copy, original in patch.copies.items()})
     return Gated(image.to_bytes(), copies, table, scratch + _WORD)
 
@@ -304,11 +305,11 @@ class _Patch:
             code += self._add(key, word, word + 1, carry)
         return [*code, encode.mask(key, self.watch.mask & 0xFFFFFFFF), encode.mask(key + 1, self.watch.mask >> 32)]
 
-    def apply(self, image: elf.Elf, table_symbol: int) -> None:
+    def apply(self, image: elf.Elf, table_symbol: int, check: Disassembler) -> None:
         # Instruction prefetch reads ahead, so a section ends in padding, as the compiler's do.
         self.code += [encode.nop()] * (8 + -len(self.code) % 8)
         code = b"".join(bits.to_bytes(SIZE, "little") for bits, _ in self.code)
-        for got, (_, wanted) in zip(disassemble(code, self.architecture), self.code):
+        for got, (_, wanted) in zip(check(code, self.architecture), self.code):
             if str(got) != wanted:
                 raise UnavailableError(f"the patch disassembles to `{got}` where `{wanted}` was meant")
         replace_code(self.cubin, image, self.section, code)
