@@ -239,3 +239,9 @@ def test_a_guard_that_the_values_contradict_is_not_said_to_pass(debugger, tmp_pa
 def test_printing_only_unknown_names_fails(debugger, core):
     done = on_dump(debugger, core("off_by_one.debug.stopped"), "warp print nope")
     assert (done.returncode, 'no symbol "nope"' in done.stderr) == (1, True)
+
+
+def test_a_dump_whose_faulting_warp_has_exited_still_gives_its_line(each_debugger):
+    result = as_json("explain", "--cuda-gdb", each_debugger, DATA / "journals" / "exiting.driver.core.xz")
+    (fault,) = result["faults"]
+    assert (fault["function"][:4], fault["line"]) == ("fill", 4)

@@ -15,6 +15,7 @@ from .names import demangle
 
 _LOADED_MODULE, _SM_TABLE, _LANE_TABLE = 0x80000007, 0x8000000B, 0x8000000F
 _SM = struct.Struct("<8xIIQ")
+_LANES_EXCEPTION = slice(32, 36)
 _EXCEPTIONS = {
     4: "Warp Illegal Instruction",
     5: "Warp Out-of-range Address",
@@ -49,6 +50,9 @@ class DumpTables:
     def first_lane_pc(self) -> int | None:
         """None if every warp had exited."""
         return next((int.from_bytes(lane[:8], "little") for lane in self._entries(_LANE_TABLE)), None)
+
+    def has_faulting_lane(self) -> bool:
+        return any(any(lane[_LANES_EXCEPTION]) for lane in self._entries(_LANE_TABLE))
 
     def raised(self) -> Raised | None:
         """An SM keeps its exception after the warp has gone. Older drivers don't write it."""

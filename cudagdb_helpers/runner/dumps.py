@@ -77,13 +77,13 @@ def code_in_use(dump: Path) -> tuple[bytes, int] | None:
 
 
 def raised_in(path: str) -> tuple[Record, bool] | None:
-    """The dump's exception by its tables alone, and whether any warp is left. cuda-gdb aborts if none is."""
+    """The dump's exception by its tables alone, and whether a warp with it is left. cuda-gdb aborts if none is."""
     with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
         tables = DumpTables(prepare(path, Path(folder)))
         if raised := tables.raised():
             frames = tables.frames_at(raised.pc) if raised.pc else []
             record = Record(Kind.EXCEPTION.value, raised.name, problem=raised.name, frames=frames)
-            return record, tables.first_lane_pc() is not None
+            return record, tables.has_faulting_lane()
     return None
 
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import cast
 
+from ..binary.names import identifier
 from ..diagnosis import context, from_report
 from ..diagnosis.notes import bad_index_in
 from ..model import results
@@ -145,7 +146,10 @@ class Investigation:
             steps.append(("second dump", self._new_dump))
         for name, step in steps:
             try:
-                return self.keep(step(lead, record, number))
+                result = step(lead, record, number)
+                if step == self._new_dump:  # it is as good as the one that failed
+                    self.notices.pop()
+                return self.keep(result)
             except FaultError as error:
                 self.close()
                 self.notices.append(wording.step_failed(name, error))
@@ -238,7 +242,10 @@ class Investigation:
         if not run.dumps:
             raise FaultError(f"that run wrote none ({wording.outcome(run)})")
         again = Lead.of(run)
-        if not lead.logs and lead.kernels and again.kernels and not set(lead.kernels) & set(again.kernels):
+        raised = dumps.raised_in(str(run.dumps[0]))
+        kernels = {identifier(frame.function) for frame in raised[0].frames} if raised else set()
+        kernels |= set(map(identifier, again.kernels))
+        if not lead.logs and lead.kernels and kernels and not kernels & set(map(identifier, lead.kernels)):
             raise FaultError("that run faulted in another kernel")
         return self._read(again, lead.logs, number)
 
