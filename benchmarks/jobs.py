@@ -6,6 +6,7 @@ Usage: python3 benchmarks/jobs.py [transformer] [hf] [search] [stop]
 from __future__ import annotations
 
 import re
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -34,17 +35,21 @@ def step(name: str, wrapper: list[str], steps: int) -> tuple[float, int]:
     return (float(found[1]), int(found[2])) if found else (float("nan"), 0)
 
 
-def steps(name: str, count: int) -> None:
-    native, peak = step(name, [], count)
-    print(f"| {name}.py | ms | Against native | Memory |\n|---|---|---|---|\n| Native | {native} | | {peak:,} MiB |")
-    for label, settings in (
-        ("Recorded", Settings()),
-        ("Guarded", Settings(unpooled=True, guard=GuardSide.AFTER, marks=True)),
-    ):
-        with tempfile.TemporaryDirectory() as folder:
-            taken, timeline = step(name, recorded(settings, folder), count)[0], timelines_in(folder)[-1]
-            size = timeline.process.guarded_peak or Path(timeline.path).stat().st_blocks * 512
-            print(f"| {label} | {taken} | {taken / native:.2f} | {size >> 20:,} MiB |", flush=True)
+def under_recorder(name: str, settings: Settings, count: int) -> tuple[float, int]:
+    """Milliseconds, and the peak of guarded memory or else the journal's size, in MiB."""
+    with tempfile.TemporaryDirectory() as folder:
+        taken, timeline = step(name, recorded(settings, folder), count)[0], timelines_in(folder)[-1]
+        return taken, (timeline.process.guarded_peak or Path(timeline.path).stat().st_blocks * 512) >> 20
+
+
+def steps(name: str, count: int, rounds: int) -> None:
+    modes = (Settings(), Settings(unpooled=True, guard=GuardSide.AFTER, marks=True))
+    runs = [[step(name, [], count), *(under_recorder(name, mode, count) for mode in modes)] for _ in range(rounds)]
+    medians = [statistics.median_low(column) for column in zip(*runs, strict=True)]
+    native = medians[0][0]
+    print(f"| {name}.py | ms | Against native | Memory |\n|---|---|---|---|")
+    for label, (taken, size) in zip(("Native", "Recorded", "Guarded"), medians, strict=True):
+        print(f"| {label} | {taken} | {taken / native:.2f} | {size:,} MiB |", flush=True)
     for label, wrapper in (("memcheck", []), ("memcheck, padded, pools off", UNPOOLED)):
         taken = step(name, [*wrapper, "compute-sanitizer", *["--padding", "4096"] * bool(wrapper)], 2)[0]
         print(f"| {label} | {taken} | {taken / native:.0f} | |", flush=True)
@@ -73,9 +78,9 @@ def stop() -> None:
 
 
 def main() -> None:
-    for name, count in (("transformer", 100), ("hf", 40)):
+    for name, count, rounds in (("transformer", 200, 3), ("hf", 40, 1)):
         if is_wanted(name):
-            steps(name, count)
+            steps(name, count, rounds)
     for part in (search, stop):
         if is_wanted(part.__name__):
             part()

@@ -11,7 +11,7 @@
 
 enum { HEAP_AT = HEADER_BYTES, LIVE_AT = HEAP_AT + HEAP_BYTES, RING_AT = LIVE_AT + LIVE_SLOTS * sizeof(Event) };
 enum { FILE_BYTES = RING_AT + RING_SLOTS * sizeof(Event), CHUNK = 256 << 10, INTERNED = 1 << 19 };
-enum { POPULATE_FOR_WRITING = 23 };
+enum { POPULATE_FOR_WRITING = 23, CACHE_LINE = 64, PREFETCHED_BYTES = 4 * sizeof(Event) };
 enum { SLOT_HEAD = offsetof(Event, thread), MORE_BYTES = sizeof(Event) - SLOT_HEAD };
 
 static struct {
@@ -141,6 +141,8 @@ void append(Event *event, const void *more, size_t size) {
     written = put_in_ring(&rest, sequence++);
   }
   if (written) STORE(header->next, sequence);
+  for (size_t at = 0; at < PREFETCHED_BYTES; at += CACHE_LINE) /* or the next event's unlock waits for memory */
+    __builtin_prefetch(journal.file + RING_AT + (sequence * sizeof *event + at) % (RING_SLOTS * sizeof *event), 1);
 }
 
 int keep_live(const Event *event) {
