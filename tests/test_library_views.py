@@ -128,6 +128,6 @@ def test_live(build):
     program = build(PROGRAMS / "view_calls.cu", "lineinfo", f"-I{INCLUDE}")
     found = [as_json("run", "--", program, *more)["faults"][0]["diagnosis"] for more in ([], ["span"])]
     assert [(one["evidence"], one["label"]) for one in found] == [
-        ("live", "image[8, 0], but image is float[8, 32]"),
+        ("live", "grid[8, 0], but grid is float[8, 32]"),
         ("live", "values[256], but values is float[256]"),
     ]

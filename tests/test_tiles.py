@@ -1,7 +1,9 @@
 """The values behind a Triton access, from its source, its launch and its address."""
 
 import random
+import re
 import textwrap
+from dataclasses import replace
 
 import pytest
 from support import WORKLOADS
@@ -9,36 +11,45 @@ from test_analysis import IDS, OUT, TABLE
 from warps import Launch, RecordedLane, integers
 
 from cudagdb_helpers.binary.cubin import Parameter
+from cudagdb_helpers.diagnosis import next_clue
 from cudagdb_helpers.diagnosis.snapshot import StackFrame, WarpSnapshot
 from cudagdb_helpers.diagnosis.subject import Reading, Subject
 from cudagdb_helpers.diagnosis.tiles import explaining
 from cudagdb_helpers.model.context import Inspection
 from cudagdb_helpers.model.facts import Fact
-from cudagdb_helpers.model.findings import AccessFinding
-from cudagdb_helpers.model.kinds import Evidence
+from cudagdb_helpers.model.findings import AccessFinding, Finding, Overrun
+from cudagdb_helpers.model.kinds import Cause, Evidence
+from cudagdb_helpers.model.reports import Record
 from cudagdb_helpers.render import guards, history
+from cudagdb_helpers.render.advice import advise
 from cudagdb_helpers.source.files import Sources
 
 KERNELS = WORKLOADS / "kernels.py"
+KERNEL = re.compile(r"def (\w*kernel)")
 TYPES = {TABLE: "*fp32", IDS: "*i32", OUT: "*fp16"}
 
 
-def told(path, lines, address, block=(0, 0, 0), data=None, **given):
-    """Names in capitals, and integers that equal 1, are constants. `lines` are the frames', innermost first."""
+def examined(path, line, address, block=(0, 0, 0), data=None, **given):
+    """Names in capitals, and integers that equal 1, are constants."""
     constants = {name: value for name, value in given.items() if name.startswith(("B", "D", "H")) or value == 1}
     passed = {name: value for name, value in given.items() if name not in constants}
     words = {8 * n + at: value >> 8 * at & 0xFFFFFFFF for n, value in enumerate(passed.values()) for at in (0, 4)}
     lane = RecordedLane(Launch((999, 9, 1), (32, 1, 1), words, data or {}), block, 0, (0, 0, 0))
-    frames = [StackFrame("kernel", str(path), line, None, 0) for line in lines]
-    snapshot = WarpSnapshot(Evidence.LIVE, (999, 9, 1), (32, 1, 1), [lane], lane, frames, 0)
+    kernels = [(path.read_text()[: found.start()].count("\n"), found[1]) for found in KERNEL.finditer(path.read_text())]
+    name = max((one for one in kernels if one[0] < line), default=kernels[0])[1]
+    snapshot = WarpSnapshot(
+        Evidence.LIVE, (999, 9, 1), (32, 1, 1), [lane], lane, [StackFrame(name, str(path), line)], 0
+    )
     snapshot.parameters = [Parameter(n, 8 * n, 8) for n in range(len(passed))]
+    types = tuple((name, TYPES.get(value, "i32")) for name, value in passed.items())
+    snapshot.inspection = Inspection((), types, tuple(constants.items()))
     subject = Subject(snapshot, Sources())
     subject.chosen = next(one for one in subject.accesses if one.is_intrinsic)
-    types = tuple((name, TYPES.get(value, "i32")) for name, value in passed.items())
-    inspection = Inspection((), types, tuple(constants.items()))
-    access = explaining.with_values(
-        AccessFinding(Fact(address)), subject, Reading(subject.scope, Fact(address)), inspection
-    )
+    return explaining.with_values(AccessFinding(Fact(address)), subject, Reading(subject.scope, Fact(address)))
+
+
+def told(*place, **given):
+    access = examined(*place, **given)
     return [line.split("   (")[0] for line in (*history.steps(access.history), *guards.on_index(access.guards))]
 
 
@@ -51,13 +62,13 @@ def kernel(tmp_path):
         text += textwrap.indent(textwrap.dedent(body).strip("\n"), "    ") + "\n"
         (tmp_path / "k.py").write_text(text)
         given = {"x": TABLE, "ids": IDS, "n": 100, "BLOCK": 16, **given}
-        return told(tmp_path / "k.py", [text.count("\n")], TABLE + 4 * index, **given)
+        return told(tmp_path / "k.py", text.count("\n"), TABLE + 4 * index, **given)
 
     return explain
 
 
 def test_a_row_beyond_a_table():
-    said = told(KERNELS, [13], TABLE + 4 * 4100, (128, 0, 0), cos_ptr=TABLE, seq_len=136, HALF=32)
+    said = told(KERNELS, 13, TABLE + 4 * 4100, (128, 0, 0), cos_ptr=TABLE, seq_len=136, HALF=32)
     assert said == [
         "pos * HALF + d = 128 * 32 + 4 = 4100",
         "pos = 128 = token % seq_len = 128 % 136",
@@ -68,7 +79,7 @@ def test_a_row_beyond_a_table():
 
 def test_a_pointer_that_a_loop_steps():
     sizes = {"N": 512, "K": 1040, "stride_bk": 512, "stride_bn": 1, "BN": 64, "BK": 32}
-    assert told(KERNELS, [56], OUT + 2 * (1040 * 512 + 72), (0, 1, 0), b_ptr=OUT, **sizes) == [
+    assert told(KERNELS, 56, OUT + 2 * (1040 * 512 + 72), (0, 1, 0), b_ptr=OUT, **sizes) == [
         "b_ptrs += BK * stride_bk ran 32 times before this pass, by 16384 each time",
         "b_ptrs began as b_ptr + offs_k[:, None] * stride_bk + offs_n[None, :] * stride_bn = b_ptr + 16 * 512 + 72 * 1",
         "offs_k = 16, from tl.arange(0, BK)",
@@ -81,13 +92,13 @@ def test_a_pointer_that_a_loop_steps():
 
 def test_a_loaded_position():
     given = {"cache_ptr": TABLE, "pos_ptr": IDS, "max_len": 64, "D": 256}
-    said = told(KERNELS, [40], TABLE + 4 * 65536, (3, 0, 0), integers(IDS, [64] * 4), **given)
+    said = told(KERNELS, 40, TABLE + 4 * 65536, (3, 0, 0), integers(IDS, [64] * 4), **given)
     assert said[0] == "(b * max_len + pos) * D + d = (3 * 64 + 64) * 256 + 0 = 65536"
     assert "pos = 64, read from pos_ptr[3]" in said
 
 
 def test_a_load_inside_a_conversion_is_an_access():
-    assert told(KERNELS, [30], TABLE + 4 * 768, w_ptr=TABLE, BLOCK=1024) == ["cols = 768, from tl.arange(0, BLOCK)"]
+    assert told(KERNELS, 30, TABLE + 4 * 768, w_ptr=TABLE, BLOCK=1024) == ["cols = 768, from tl.arange(0, BLOCK)"]
 
 
 @pytest.mark.parametrize(
@@ -162,13 +173,50 @@ def test_a_load_that_was_not_chosen_is_not_listed(kernel):
     assert said == ["i = 100 = tl.where(n > 0, n, tl.load(ids))"]
 
 
+def test_several_elements_that_loaded_the_same_value(kernel):
+    body = "row = tl.load(ids + tl.arange(0, 4))\ntl.load(x + row[:, None] * n + tl.arange(0, BLOCK)[None, :])"
+    said = kernel(body, 900, data=integers(IDS, [1, 9, 2, 9]))
+    assert "row = 9 in 2 elements of this tile, the first read from ids[1]" in said
+
+
+@pytest.mark.parametrize(
+    ("line", "index", "outside", "advice"),
+    [
+        (56, 1040 * 512, 1040, "The mask is the same in every pass, while b_ptrs moves on"),
+        (55, 70 * 1040, 70, None),  # its mask follows both the rows and the passes
+    ],
+)
+def test_a_mask_that_stays_behind(line, index, outside, advice):
+    sizes = {"M": 99, "N": 512, "K": 1040, "stride_am": 1040, "stride_ak": 1, "stride_bk": 512, "stride_bn": 1}
+    tiles = {"a_ptr": OUT, "b_ptr": OUT, "BM": 128, "BN": 64, "BK": 32}
+    access = examined(KERNELS, line, OUT + 2 * index, **sizes, **tiles)
+    assert access.history and (advised(access, index, outside) or "")[:56] == (advice or "")[:56]
+
+
+def test_a_mask_that_leaves_out_an_axis(tmp_path):
+    (tmp_path / "k.py").write_text(
+        "def kernel(x, n):\n    rows = tl.arange(0, 32)\n    cols = tl.arange(0, 16)\n"
+        "    tl.store(x + rows[:, None] * n + cols[None, :], 0, cols[None, :] < n)\n"
+    )
+    access = examined(tmp_path / "k.py", 4, TABLE + 4 * 200, x=TABLE, n=10)
+    assert advised(access, 200, 20).startswith("The mask doesn't test rows, which is 20 here")
+
+
+def advised(access, index, outside):
+    access = replace(access, index=Fact(index), length=Fact(index), overrun=Overrun(outside, 0))
+    finding = Finding(Record(), Evidence.LIVE, Fact(Cause.PAST_END), None, Fact(), access=access)
+    clue = next_clue.find(finding)
+    return clue and advise(clue, finding)
+
+
 def test_helpers(kernel, tmp_path):
     helper = "def flat(row, W: tl.constexpr, column):\n    start = row * W\n    return start + column\n"
     assert "start = 1600 = row * W = 100 * 16" in kernel("i = flat(n, column=3, W=BLOCK)\ntl.load(x + i)", 1603, helper)
     (tmp_path / "h.py").write_text(
-        "def get(p, B: tl.constexpr, at):\n    return tl.load(p + at * B)\ndef kernel(x, n):\n    get(x, 4, n - 101)\n"
+        "def get(p, B: tl.constexpr, at):\n    return tl.load(p + at * B)\n"
+        "def kernel(x, n):\n    get(x, 4, n - 101)\n    get(x, 4, n)\n"
     )
-    said = told(tmp_path / "h.py", [2, 4], TABLE - 16, x=TABLE, n=100)
+    said = told(tmp_path / "h.py", 2, TABLE - 16, x=TABLE, n=100)
     assert said == ["at * B = -1 * 4 = -4", "p = x", "at = -1 = n - 101 = 100 - 101"]
 
 

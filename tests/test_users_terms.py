@@ -1,10 +1,11 @@
 """Whose line a fault is shown on, and what its pointers are called."""
 
 import lzma
+import re
 import struct
 
 import pytest
-from support import DATA, PROGRAMS, REALISTIC, WORKLOADS, as_json, in_gdb
+from support import DATA, PROGRAMS, REALISTIC, WORKLOADS, as_json, in_gdb, run
 from test_analysis import IDS, OUT, TABLE, diagnose, figures, floats, said
 from warps import Launch, RecordedLane, faulted, integers
 
@@ -13,9 +14,11 @@ from cudagdb_helpers.binary.cubin import Parameter
 from cudagdb_helpers.binary.names import demangle, identifier, short_name, stem
 from cudagdb_helpers.binary.ownership import Overrides, overridden
 from cudagdb_helpers.diagnosis import descriptors, host_calls, parameters, printing
+from cudagdb_helpers.diagnosis.host_stacks import user_frames
 from cudagdb_helpers.diagnosis.layouts import Layouts
 from cudagdb_helpers.diagnosis.subject import Subject
-from cudagdb_helpers.model.events import EventKind
+from cudagdb_helpers.model.context import Inspection
+from cudagdb_helpers.model.events import EventKind, HostStack, NativeFrame
 from cudagdb_helpers.model.facts import Basis
 from cudagdb_helpers.model.kinds import Cause
 from cudagdb_helpers.model.memory import Memory
@@ -261,3 +264,19 @@ def test_live_faults_in_a_librarys_code(build, kind):
         (r["faults"][0]["user_frame"]["line"], r["faults"][0]["diagnosis"]["label"]) for r in (gathered, converted)
     ]
     assert [(line, label.split(",")[0]) for line, label in found] == [(26, "prices[256]"), (14, "halves[256]")]
+
+
+def test_a_launch_that_was_inspected_gives_a_pointers_name_and_type(cubin_of):
+    snapshot = faulted(cubin_of(PROGRAMS / "helpers.cu"), "staged", [OUT, TABLE, 32], floats(32), opcode="LDGSTS")
+    snapshot.inspection = Inspection(parameters=(("y_ptr", "*fp32"), ("x_ptr", "*fp16"), ("n", "i32")))
+    assert "x_ptr[64], but x_ptr holds 64 elements" in said(diagnose(snapshot))
+
+
+def test_nvccs_generated_stub_is_not_the_launch(build):
+    source = PROGRAMS / "inlined_launch.cu"
+    program = build(source, "lineinfo", "-O3", "-g", "--extended-lambda", "-arch=sm_90")
+    listing = run(["objdump", "-d", "--disassemble=main", program]).stdout
+    call = int(re.search(r"(\w+):.*call.*(?:device_stub|LaunchKernel)", listing)[1], 16)
+    frames = user_frames(HostStack((NativeFrame(str(program), call + 5),), ()), "for_each")
+    assert {frame.file for frame in frames} == {str(source)}
+    assert frames[0].function.startswith("fill")

@@ -88,12 +88,18 @@ def _why_no_fault(found: Examination, gaps: list[Gap]) -> Notice:
     return notices.no_thread(gaps[0]) if gaps else notices.no_fault(block, thread, has_log=found.fault is not None)
 
 
+def examine_warp(taken: WarpSnapshot, fault: Fault | None) -> Examination:
+    """For the warp in focus."""
+    taken.inspection = context.inspection(session.process.timeline(), session.process.launches())
+    return examine(taken, session.sources(), fault, session.report)
+
+
 def _look() -> Seen:
     gaps: list[Gap] = []
     taken, fault = _find_guilty_warp(gaps)
     timeline, launches = session.process.timeline(), session.process.launches()
     string = scripts.supply(session.sources(), taken.frames, host_calls.python_callers(fault, timeline, launches))
-    found = examine(taken, session.sources(), fault, session.report)
+    found = examine_warp(taken, fault)
     source, is_misfit = found.reading.scope.source, found.borrowed.is_misfit
     told = [notices.no_code(taken.no_code)] if taken.no_code else []
     told += [notices.source_changed()] if source and source.changed else []
@@ -101,12 +107,11 @@ def _look() -> Seen:
     if not found.shows_fault:
         return Seen(told if is_misfit else [*told, _why_no_fault(found, gaps)], None, fault, is_misfit)
     told += other_warps.doubts_about_sizes(found)
-    inspection = context.inspection(timeline, launches)
-    finding = other_warps.with_threads(from_warp.diagnose(found, session.report, inspection), found)
+    finding = other_warps.with_threads(from_warp.diagnose(found, session.report), found)
     seat = None
     with tolerated(UnavailableError):
         seat = focus.to_thread(found.reading.lane.block, found.reading.lane.thread).seat
-    finding = context.with_overrun(context.with_parameter_named(finding, inspection), inspection)
+    finding = context.with_overrun(finding, taken.inspection)
     finding = host_calls.with_buffers_named(finding, session.sources(), timeline, launches) if timeline else finding
     around = context.of_fault(timeline, launches, finding, found) if timeline else None
     finding = host_calls.lead(finding, session.sources(), timeline, launches)

@@ -10,7 +10,7 @@ from typing import Callable
 import gdb
 
 from ..binary.ownership import Overrides, spellings
-from ..diagnosis.launches import suspects
+from ..diagnosis.launches import number_in_any_run
 from ..diagnosis.target import Target
 from ..model.errors import FaultError, InputError, tolerated
 from ..model.events import Settings
@@ -116,8 +116,7 @@ class Session:
 
     def guilty_launch_number(self) -> int:
         """If a loaded journal's marks tell it; otherwise 0."""
-        launches = suspects(first_to_fail(self.journals)) if self.journals else []
-        return (launches[0].number or 0) if len(launches) == 1 else 0
+        return number_in_any_run(first_to_fail(self.journals)) if self.journals else 0
 
     def _timeline(self) -> Timeline | None:
         if is_dump():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import gdb
 
 from ..diagnosis import lanes, places, printing
-from ..diagnosis.examination import Examination, examine, without_access
+from ..diagnosis.examination import Examination, without_access
 from ..diagnosis.scope import Scope
 from ..diagnosis.snapshot import READABLE, WarpSnapshot
 from ..diagnosis.subject import Subject
@@ -22,7 +22,7 @@ from ..render import warp as wording
 from ..render.lanes import table, value_of
 from . import focus, snapshot
 from .calls import DebuggerError, contained
-from .explaining import fault_at
+from .explaining import examine_warp, fault_at
 from .lanes import GdbLane
 from .session import session
 
@@ -44,7 +44,7 @@ def position(subject: Subject) -> Json:
 def examine_here() -> Examination:
     taken = snapshot.take(session.process)
     if taken.access():
-        return examine(taken, session.sources(), fault_at(taken), session.report)
+        return examine_warp(taken, fault_at(taken))
     return without_access(taken, session.sources())
 
 
@@ -83,7 +83,7 @@ def _from_indices(taken: WarpSnapshot, wanted: list[str], values: list[list[Eval
     """Fill the gaps in `values` from the columns of `warp indices`, which can go by the instruction's address."""
     if not taken.access() or not any(isinstance(value.cell, Gap) for row in values for value in row):
         return
-    shown = lanes.indices(examine(taken, session.sources(), fault_at(taken), session.report), whole_line=True)
+    shown = lanes.indices(examine_warp(taken, fault_at(taken)), whole_line=True)
     columns = [
         printing.spelling(heading if isinstance(heading, str) else heading.name.lower()) for heading in shown.columns
     ]

@@ -59,9 +59,9 @@ def describe(
 ) -> LaunchFacts:
     """`names` are the parameters' in the source, if they line up. `length` is that of the array at fault."""
     launch, inspection = launches[0], inspection_of(timeline, launches[0])
-    earlier = _earlier(timeline, launch)
+    earlier, tiles = _earlier(timeline, launch), _tiles(timeline, launch, inspection)
     arguments = [
-        _with_oddities(argument, [one[n] for one in earlier], _tiles(launch, inspection), length)
+        _with_oddities(argument, [one[n] for one in earlier], tiles, length)
         for n, argument in enumerate(_arguments(timeline, launch, names, inspection))
     ]
     facts = replace(
@@ -90,18 +90,13 @@ def _earlier(timeline: Timeline, launch: Launch) -> list[list[bytes]]:
     return list(itertools.islice(filter(None, alike), _MAX_COMPARED))
 
 
-def passed_parameters(inspection: Inspection) -> list[tuple[str, str]]:
-    """Up to the first descriptor, which becomes several arguments."""
-    return list(itertools.takewhile(lambda one: "<" not in one[1], inspection.parameters))
-
-
 def _arguments(
     timeline: Timeline, launch: Launch, names: Sequence[str | None], inspection: Inspection
 ) -> list[Argument]:
     values = values_of(launch)
     declared = parameter_types(launch.kernel)
     types = declared if len(declared) == len(values) else []
-    if simple := passed_parameters(inspection):
+    if simple := inspection.passed:
         names, types = [name for name, _ in simple], [type for _, type in simple]
     found = []
     for data, name, type in itertools.zip_longest(values, names[: len(values)], types[: len(values)]):
@@ -126,10 +121,12 @@ def _typed(data: bytes, name: str | None, type: str) -> Argument:
     return Argument(name, len(data), Meaning.POINTER if is_pointer else Meaning.UNKNOWN, unsigned)
 
 
-def _tiles(launch: Launch, inspection: Inspection) -> list[tuple[str | None, int]]:
+def _tiles(timeline: Timeline, launch: Launch, inspection: Inspection) -> list[tuple[str | None, int]]:
     """The smallest first."""
     constants: list[tuple[str | None, int]] = [one for one in inspection.constants if _TILE_NAME.search(one[0])]
-    tiles = constants if inspection.parameters else [(None, launch.block_size[0])]
+    callers = timeline.stack(launch.stack).python
+    is_tritons = inspection.parameters or any("/triton/" in (frame.file or "") for frame in callers)
+    tiles = constants if is_tritons else [(None, launch.block_size[0])]
     return sorted((tile for tile in tiles if tile[1] >= _SMALLEST_TILE), key=lambda tile: tile[1])
 
 

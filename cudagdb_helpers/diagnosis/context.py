@@ -98,17 +98,6 @@ def with_overrun(finding: Finding, seen: Inspection) -> Finding:
     return replace(finding, access=replace(access, overrun=outside[0])) if len(outside) == 1 else finding
 
 
-def with_parameter_named(finding: Finding, seen: Inspection) -> Finding:
-    """Where Triton has dropped parameters, only the launch's own frames tell which is which."""
-    access = finding.access
-    name = access.array.name if access else None
-    if not access or not name or name.text or name.parameter is None:
-        return finding
-    names = arguments.passed_parameters(seen)[name.parameter :]
-    array = replace(access.array, name=replace(name, text=names[0][0])) if names else access.array
-    return replace(finding, access=replace(access, array=array))
-
-
 def _coordinates(tensor: Tensor, address: int | None) -> tuple[int, ...] | None:
     """The dimension with the longest stride takes up the excess. None if the address is no element's."""
     if address is None or not tensor.shape:

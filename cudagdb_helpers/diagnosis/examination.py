@@ -169,5 +169,6 @@ def _at_first_fault(found: Examination) -> Examination:
         reading = subject.read(reading.lane)
         bases: tuple[Basis, ...] = (Basis.FIRST_PASS,)
     else:
-        bases = reading.address.bases + (Basis.LOOP_RAN_ON,) * (subject.access.direction != "read")
+        is_unawaited = subject.access.direction != "read" or subject.instruction.opcode == "LDGSTS"
+        bases = reading.address.bases + (Basis.LOOP_RAN_ON,) * is_unawaited
     return replace(found, reading=replace(reading, address=replace(reading.address, bases=bases)))

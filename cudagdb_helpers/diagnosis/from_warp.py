@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..model.context import Inspection
 from ..model.facts import Basis, Fact, Reason, unavailable
 from ..model.findings import AccessFinding, Assertion, Excerpt, Finding, Wrap
 from ..model.kinds import BAD_INDICES, BAD_POINTERS, CAUSE_OF_KIND, WINDOWS, Build, Cause, Kind, Space, Violation
@@ -22,7 +21,7 @@ from .tiles import explaining as tiles
 _BARRIERS = ("WARPSYNC", "BAR", "SHFL", "VOTE", "MATCH")
 
 
-def diagnose(found: Examination, report: Report, inspection: Inspection | None = None) -> Finding:
+def diagnose(found: Examination, report: Report) -> Finding:
     subject, snapshot = found.subject, found.snapshot
     finding = _begun(found, report)
     cause, marked = finding.cause.value, subject.chosen.node if subject.chosen else None
@@ -30,7 +29,7 @@ def diagnose(found: Examination, report: Report, inspection: Inspection | None =
         marked = _asserted(found.reading.scope)
         finding = _with_assertion(finding, found.reading.scope, marked) if marked else finding
     elif cause is not Cause.BARRIER and (subject.access or subject.chosen):
-        finding = _with_access(finding, found, inspection)
+        finding = _with_access(finding, found)
     elif snapshot.exception and subject.instruction and subject.instruction.opcode in _BARRIERS:
         finding = replace(finding, cause=Fact(Cause.BARRIER), barrier=subject.instruction.opcode)
     elif cause is Cause.UNKNOWN:
@@ -98,7 +97,7 @@ def _with_assertion(finding: Finding, scope: Scope, condition: Node) -> Finding:
     return replace(finding, expression=scope.show(condition), assertion=assertion)
 
 
-def _with_access(finding: Finding, found: Examination, inspection: Inspection | None) -> Finding:
+def _with_access(finding: Finding, found: Examination) -> Finding:
     subject, scope = found.subject, found.reading.scope
     is_ambiguous = len(subject.candidates) > 1 and not subject.chosen
     finding = replace(
@@ -113,8 +112,8 @@ def _with_access(finding: Finding, found: Examination, inspection: Inspection | 
         return replace(finding, cause=Fact(Cause.MISALIGNED if is_misaligned else Cause.UNKNOWN))
     cause, wrap = _cause(found)
     access = _access(found, cause.value, wrap)
-    if inspection and _is_triton(found) and cause.value not in BAD_POINTERS:
-        access = tiles.with_values(access, subject, found.reading, inspection)
+    if _is_triton(found) and cause.value not in BAD_POINTERS:
+        access = tiles.with_values(access, subject, found.reading)
     return _with_accident(replace(finding, cause=cause, access=access), found)
 
 

@@ -34,7 +34,8 @@ def _is_written(frame: Frame, kernel: str | None) -> bool:
     """Whether it is more than the plumbing of a launch. A kernel's host stub has the kernel's own name."""
     name = identifier(frame.function) if frame.function else ""
     is_stub = kernel is not None and name == identifier(kernel)
-    return bool(name) and not (is_stub or _PLUMBING.match(name))
+    is_generated = (frame.file or "").endswith(".cudafe1.stub.c")
+    return bool(name) and not (is_stub or is_generated or _PLUMBING.match(name))
 
 
 def is_built_in(timeline: Timeline, launch: Launch) -> bool:

@@ -8,6 +8,8 @@ from ..model.events import DEVICE_ERRORS, ILLEGAL_ADDRESS, Launch
 from ..model.reports import Coords, Frame, Record
 from ..recorder.timeline import Timeline
 
+_AUTOTUNER = "triton/runtime/autotuner.py"
+
 
 class Running(NamedTuple):
     """What the debugger sees of a launch."""
@@ -39,6 +41,16 @@ def suspects(timeline: Timeline) -> list[Launch]:
     marked = timeline.marked_launches(timeline.reached)
     unfinished = {launch.sequence for launch in timeline.unfinished_launches(marked.__contains__)}
     return [launch for launch in marked if launch.sequence in unfinished]
+
+
+def number_in_any_run(timeline: Timeline) -> int:
+    """The guilty launch's, or 0. An autotuner launches a kernel as often as fits in a given time."""
+    launches = suspects(timeline)
+    if len(launches) != 1 or any(
+        (frame.file or "").endswith(_AUTOTUNER) for frame in timeline.stack(launches[0].stack).python
+    ):
+        return 0
+    return launches[0].number or 0
 
 
 def trapped_record(timeline: Timeline) -> Record | None:

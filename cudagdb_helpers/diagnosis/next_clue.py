@@ -72,6 +72,8 @@ def _bad_index(access: AccessFinding) -> Clue | None:
         return Clue(ClueKind.ROW if is_near and not access.dimension else ClueKind.LOADED, load=load)
     if access.dimension:
         return Clue(ClueKind.DIMENSION)
+    if step := _left_out_of_mask(access):
+        return Clue(ClueKind.UNMASKED_STEP, step=step)
     if any(step.load or step.gap for step in access.history):
         return None
     if access.lacks_mask:
@@ -79,6 +81,13 @@ def _bad_index(access: AccessFinding) -> Clue | None:
     if access.has_spare_threads:
         return Clue(ClueKind.SPARE_THREADS)
     return Clue(ClueKind.NEGATIVE) if index < 0 and access.subscript and not access.derived else None
+
+
+def _left_out_of_mask(access: AccessFinding) -> Step | None:
+    """The coordinate that is out of range, or else a pointer that a loop has moved."""
+    steps = [step for step in access.history if step.escapes_mask and not step.load]
+    outside = (step for step in steps if access.overrun and step.value == access.overrun.value)
+    return next(outside, next((step for step in steps if step.passes), None))
 
 
 def guilty_load(access: AccessFinding) -> Load | None:

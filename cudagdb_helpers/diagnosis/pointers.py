@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from ..model.errors import UnavailableError, tolerated
@@ -10,7 +11,7 @@ from ..sass.values import Root
 from ..source.tree import Node
 from .accesses import SourceAccess
 from .scope import Scope
-from .values import STRUCT, Type, Value
+from .values import INT, STRUCT, Type, Value
 
 _MAX_HOPS = 16
 
@@ -133,11 +134,21 @@ def source_name(scope: Scope, node: Node) -> PointerName:
     return PointerName(scope.show(node), is_cast=node.kind in ("cast", "binary", "unary"))
 
 
+def triton_item(type: str) -> Type | None:
+    """What a `*fp16` points to."""
+    found = re.fullmatch(r"\*k?(([a-z]+)(\d+)\w*)", type)
+    if found is None:
+        return None
+    return Type(INT if found[2] in ("i", "u") else STRUCT, found[1], max(1, int(found[3]) // 8), found[2] != "u")
+
+
 def declared_root(scope: Scope, root: Root) -> DeclaredRoot:
     """What the source says of a pointer that the instructions show, if it is in a kernel parameter."""
     parameter = None if root.parameter is None else scope.snapshot.parameter_at(root.parameter)
     if parameter is None or root.parameter is None:
         return DeclaredRoot(PointerName())
+    if typed := scope.snapshot.typed_parameters().get(parameter):
+        return DeclaredRoot(PointerName(typed[0], parameter.ordinal), triton_item(typed[1]))
     kernel, byte = scope.kernel(), root.parameter - parameter.address
     declared = next((one for one, at, _ in kernel.kernel_parameters() if at == parameter.address), None)
     closure = scope.closure()

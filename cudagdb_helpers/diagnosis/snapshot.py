@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from ..binary.cubin import Cubin, Function, Parameter
 from ..binary.names import parameter_types
+from ..model.context import Inspection
 from ..model.facts import Gap
 from ..model.kinds import Build, Evidence, LaneState, Space, Violation
 from ..model.memory import Memory
@@ -77,6 +78,7 @@ class WarpSnapshot:
     in_patch: bool = False  #: the exception came from the sanitizer's copy of the instruction, with its own registers
     memory: Memory = field(default_factory=Memory)
     windows: dict[Space, Allocation] = field(default_factory=dict)  #: known only if the access is a generic one
+    inspection: Inspection = field(default_factory=Inspection)  #: of the launch, by the program's own Python
 
     @property
     def instruction(self) -> Instruction | None:
@@ -112,6 +114,10 @@ class WarpSnapshot:
         types = [view_type(spelling) for spelling in parameter_types(self.kernel.name)] if self.kernel else []
         pairs = zip(self.parameters, types) if len(types) == len(self.parameters) else ()
         return {parameter.address: type for parameter, type in pairs if type and type.size == parameter.size}
+
+    def typed_parameters(self) -> dict[Parameter, tuple[str, str]]:
+        """A Triton kernel's names and types, if its launch was inspected."""
+        return dict(zip(self.parameters, self.inspection.passed))
 
     def parameter_at(self, address: int) -> Parameter | None:
         return next((one for one in self.parameters if 0 <= address - one.address < one.size), None)

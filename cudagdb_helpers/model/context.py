@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Union
@@ -31,6 +32,11 @@ class Inspection:
     parameters: tuple[tuple[str, str], ...] = ()  #: a Triton kernel's names and types
     constants: tuple[tuple[str, int], ...] = ()
     counters: tuple[tuple[str, int], ...] = ()  #: of the user's loops, outermost first
+
+    @property
+    def passed(self) -> list[tuple[str, str]]:
+        """The parameters up to the first descriptor, which becomes several arguments."""
+        return list(itertools.takewhile(lambda one: "<" not in one[1], self.parameters))
 
 
 @dataclass(frozen=True)

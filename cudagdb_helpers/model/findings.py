@@ -115,6 +115,8 @@ class Step:
     file: str | None = None  #: if it is not the access's
     is_of_pointer: bool = False  #: it went into the subscripted pointer, not the index
     wide_value: int | None = None  #: the definition's, if it was narrowed
+    readers: int = 1  #: how many elements of a tile loaded this value for this address. `load` is the first's
+    escapes_mask: bool = False  #: it varies in a tile or a loop, and the access's mask doesn't vary with it
     passes: int = 0  #: how often it was stepped
     is_reduced: bool = False  #: by `%` or a mask, which sets its range whatever went in
     gap: Gap | None = None  #: why a load that the instructions show can't be read
@@ -318,6 +320,7 @@ class ClueKind(Enum):
     DIMENSION = auto()
     VIEW_TOO_LARGE = auto()
     MASK = auto()
+    UNMASKED_STEP = auto()  #: there is a mask, but it leaves out what took the access too far
     SPARE_THREADS = auto()
     NEGATIVE = auto()
     WIDEN = auto()
@@ -337,6 +340,7 @@ class Clue:
     kind: ClueKind
     comparison: Comparison | None = None
     load: Load | None = None
+    step: Step | None = None
 
 
 # The fault

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import astuple
 from typing import Callable
 
-from ..model.findings import AccessFinding, Clue, ClueKind, Finding, Load
+from ..model.findings import AccessFinding, Clue, ClueKind, Finding, Load, Step
 from ..model.kinds import Cause
 from .words import count, element, loaded_from, place, pointer
 
@@ -15,6 +15,8 @@ def advise(clue: Clue, finding: Finding) -> str:
         return _row(clue.load, finding.access)
     if clue.load:
         return f"The value comes from memory: find what wrote {clue.load.value} to {loaded_from(clue.load)}."
+    if clue.step:
+        return _unmasked(clue.step)
     if clue.kind is ClueKind.WRONG_TYPE and finding.root and finding.root.misreading:
         array = pointer(finding.root.misreading.load.array)
         return f"Compare the type that the kernel gives {array} with the type of the data that the host passes for it."
@@ -38,6 +40,12 @@ def _row(load: Load, access: AccessFinding) -> str:
         f"At {width:,} elements a row, {array} holds {count(access.length.value // width, 'row')}: "
         f"find what wrote {load.value} to {loaded_from(load)}, or add rows if that one should exist."
     )
+
+
+def _unmasked(step: Step) -> str:
+    if step.passes:
+        return f"The mask is the same in every pass, while {step.name} moves on: check the last pass against the end."
+    return f"The mask doesn't test {step.name}, which is {step.value} here: add its bound to the mask."
 
 
 def _guard(clue: Clue, access: AccessFinding) -> str:

@@ -15,7 +15,7 @@ _BASES = {
     Basis.FIRST_PASS: (
         "The loop ran on after the exception; the index shown is its first pass's, worked out from the code."
     ),
-    Basis.LOOP_RAN_ON: "A loop can run on after an exception, so an earlier pass may have faulted first.",
+    Basis.LOOP_RAN_ON: "A loop can run on after an exception, so these figures may be a later pass's than the fault's.",
     Basis.FLAT_ARRAY: "No subscript could be shown to be out of range, so {array} is counted as one flat array.",
     Basis.NEAREST_PARAMETER: "The pointer could not be traced; the parameter nearest to the address is taken for it.",
     Basis.COUNTED_FROM_PARAMETER: "{array} may have been moved. The index counts from it as the kernel was passed it.",

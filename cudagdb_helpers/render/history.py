@@ -26,6 +26,8 @@ def _step(step: Step) -> str:
             f"The index depends on {step.load.value}, read from {loaded_from(step.load)} "
             "(inferred from the instructions)"
         )
+    if step.load and step.readers > 1:
+        return f"{named} in {step.readers} elements of this tile, the first read from {loaded_from(step.load)}{at}"
     if step.load:
         return f"{named}, read from {loaded_from(step.load)}{at}"
     if step.link is Derivation.COMPUTED:

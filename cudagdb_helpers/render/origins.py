@@ -150,7 +150,7 @@ def _advice(root: Root, diagnosis: Diagnosis) -> str | None:
         name, value = root.argument.name, root.argument.value
         if limit := _limit_passed(diagnosis, int(value or 0)):
             return f"{name} is {value} in this launch, but {limit}."
-        return f"Check that the buffers of this launch are meant for {name} = {value}."
+        return diagnosis["next"] or f"Check that the buffers of this launch are meant for {name} = {value}."
     return diagnosis["next"] if isinstance(root, Passed) else None
 
 

@@ -73,13 +73,15 @@ class Header(NamedTuple):
     parameters: list[str]
     result: Node | None  #: if the last statement is the only one that returns
     written: set[str]  #: the names that go into the address of a store or an atomic
+    calls: list[Node]  #: of functions by a plain name
 
 
 def header_of(function: ast.FunctionDef, node: Callable[[Any], Node]) -> Header:
     returns = [one for one in ast.walk(function) if isinstance(one, ast.Return)]
     result = node(returns[0].value) if returns == function.body[-1:] and returns[0].value else None
     parameters = [one.arg for one in (*function.args.posonlyargs, *function.args.args)]
-    return Header(function.name, parameters, result, written_in(function))
+    calls = [node(one) for one in ast.walk(function) if isinstance(one, ast.Call) and isinstance(one.func, ast.Name)]
+    return Header(function.name, parameters, result, written_in(function), calls)
 
 
 class Reaching:

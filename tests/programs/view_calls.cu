@@ -8,6 +8,6 @@ int main(int argc, char **) {
   if (argc > 1)
     spanned<<<1, 32>>>(out, {cells, 256}, 240);
   else
-    by_rows<<<1, 32>>>(out, Grid(cells, 8, 32), 7);
+    helped<<<1, 32>>>(out, Grid(cells, 8, 32), 7);
   return cudaDeviceSynchronize() != cudaSuccess;
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...source.tree import Node
-from ..pointers import pointer_value, source_name
+from ..pointers import pointer_value, source_name, triton_item
 from .view import ArrayView, Query
 
 
@@ -38,4 +38,6 @@ def resolve(query: Query) -> ArrayView | None:
     if not (scope.source and scope.source.python and is_call(access.node)):
         return None
     base = pointer_value(scope, access.base)
-    return ArrayView(access.base, access.subscript, source_name(scope, access.base), base.integer() if base else None)
+    name, types = source_name(scope, access.base), dict(scope.snapshot.inspection.passed)
+    item = triton_item(types.get(name.text or "", "")) if base else None
+    return ArrayView(access.base, access.subscript, name, base.integer() if base else None, item.size if item else None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Iterator
 
-from ...model.context import Inspection
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Fact
 from ...model.findings import AccessFinding, Derivation, Load, PointerName, Step
@@ -16,27 +15,23 @@ from .. import guards, history
 from ..resolvers.triton import argument, mask_of
 from ..scope import Scope
 from ..subject import Reading, Subject
-from ..values import INT64, Value
-from .lowering import Lowering, Use, activation, builtin
+from ..values import INT64, NoValueError, Obstacle, Value
+from .lowering import Activation, Lowering, Use, activations, builtin
 from .solving import solutions
-from .terms import Point, Term
+from .terms import Term
 
 _MAX_STEPS, _MAX_LOADS = 5, 2
 
 
-def with_values(access: AccessFinding, subject: Subject, reading: Reading, inspection: Inspection) -> AccessFinding:
-    chosen, address = subject.chosen, reading.address.value
-    pointer = argument(chosen.node, 0, "pointer") if chosen else None
-    if chosen is None or pointer is None or address is None:
+def with_values(access: AccessFinding, subject: Subject, reading: Reading) -> AccessFinding:
+    chosen, address, scope = subject.chosen, reading.address.value, reading.scope
+    if chosen is None or address is None:
         return access
     with tolerated(UnavailableError, RecursionError):
-        lowering, where = Lowering(reading.scope, inspection), activation(reading.scope)
-        whole, mask = lowering.use(pointer, where), None
-        with tolerated(UnavailableError):
-            mask = lowering.use(node, where) if (node := mask_of(chosen.node)) else None
-        if points := solutions(whole.term, address, mask.term if mask else None):
-            element = _Element(points, reading.scope)
-            steps = element.steps(whole, chosen.subscript if chosen.base.kind == "name" else None)
+        elements = [_Element(scope, where, chosen.node, address) for where in activations(scope)]
+        if len(fitting := [element for element in elements if element.points]) == 1:
+            element, mask = fitting[0], fitting[0].mask
+            steps = element.steps(chosen.subscript if chosen.base.kind == "name" else None)
             access = replace(access, history=history.with_code(steps, subject, reading))
             if mask and not access.wrap:
                 check = guards.of_mask(element.scope_for(mask), mask.node, chosen)
@@ -48,11 +43,21 @@ def with_values(access: AccessFinding, subject: Subject, reading: Reading, inspe
 class _Element:
     """Several elements of a tile may have one address. A value is known if they all agree on it."""
 
-    def __init__(self, points: list[Point], scope: Scope) -> None:
-        self._points, self._scope = points, scope
+    def __init__(self, scope: Scope, where: Activation, call: Node, address: int) -> None:
+        lowering, pointer, mask = Lowering(scope), argument(call, 0, "pointer"), mask_of(call)
+        if pointer is None:
+            raise NoValueError(Obstacle.NO_ADDRESS)
+        self._scope, self._address = scope, lowering.use(pointer, where)
+        self.mask: Use | None = None
+        with tolerated(UnavailableError):
+            self.mask = lowering.use(mask, where) if mask else None
+        self.points = solutions(self._address.term, address, self.mask.term if self.mask else None)
+
+    def _escapes_mask(self, term: Term | None) -> bool:
+        return bool(self.mask and term and term.unknowns and not term.unknowns & self.mask.term.unknowns)
 
     def _agreed(self, *terms: Term | None) -> int | None:
-        values = {term.at(point) if term else None for term in terms for point in self._points}
+        values = {term.at(point) if term else None for term in terms for point in self.points}
         return values.pop() if len(values) == 1 else None
 
     def scope_for(self, expression: Use) -> Scope:
@@ -66,10 +71,10 @@ class _Element:
                 scope.known[use.node] = Value(INT64, value)
         return scope
 
-    def steps(self, address: Use, subscript: Node | None) -> list[Step]:
+    def steps(self, subscript: Node | None) -> list[Step]:
         """The subscript, then the nearest variables, and loads however far they are."""
-        found = list(self._subscript(address, subscript))
-        queue = list(self._named_parts(address))
+        found = list(self._subscript(self._address, subscript))
+        queue = list(self._named_parts(self._address))
         for use in queue:
             step = self._step(use)
             found += [step] if step and step not in found else []
@@ -110,8 +115,8 @@ class _Element:
         if value is None and not use.term.base:
             return None
         if use.pointer:
-            load = self._load(use)
-            return Step(Derivation.COMPUTED, name, value, load=load) if load else None
+            step = self._with_load(Step(Derivation.COMPUTED, name, value), use)
+            return step if step.load else None
         if isinstance(origin, Counted):
             return self._placed(Step(Derivation.ELEMENT, name, value, source.show(origin.over)), use, origin.over)
         if isinstance(origin, Updated):
@@ -121,7 +126,8 @@ class _Element:
         link = Derivation.ELEMENT if builtin(given.node) == "arange" else Derivation.DEFINED
         step = Step(link, name, value, given.source.show(given.node), self._filled_in(given, given.node))
         is_reduced = given.node.kind == "binary" and given.node.label in ("mod", "&")
-        step = replace(step, load=self._load(_unconverted(given)), is_reduced=is_reduced)
+        step = replace(step, is_reduced=is_reduced, escapes_mask=self._escapes_mask(use.term))
+        step = self._with_load(step, _unconverted(given))
         return self._placed(replace(step, link=Derivation.INITIAL) if use.is_initial else step, given, given.node)
 
     def _stepped(self, use: Use, origin: Stepped) -> Step | None:
@@ -131,6 +137,7 @@ class _Element:
         name, update = use.node.label, origin.update
         statement = f"{name} {update.operator}= {use.source.show(update.amount)}"
         step = Step(Derivation.STEPPED, name, definition=statement, filled_in=str(amount), passes=passes)
+        step = replace(step, escapes_mask=self._escapes_mask(use.passes))
         return self._placed(step, use, update.amount)
 
     def _updated(self, use: Use, origin: Updated, value: int | None) -> Step:
@@ -143,14 +150,17 @@ class _Element:
         is_elsewhere = use.source is not self._scope.source
         return replace(step, line=use.source.line_of(node.start), file=use.source.path if is_elsewhere else None)
 
-    def _load(self, use: Use) -> Load | None:
-        address, value, base = self._agreed(use.pointer), self._agreed(use.term), use.pointer and use.pointer.base
+    def _with_load(self, step: Step, use: Use) -> Step:
+        """A masked-off element has no address."""
+        addresses = {use.pointer.at(point) for point in self.points} if use.pointer else {0}
+        address, value, base = min(addresses), self._agreed(use.term), use.pointer and use.pointer.base
         if not address or value is None or not base:
-            return None
+            return step
         header = use.source.header(use.node.start)
         frame = Frame(header and header.name, use.source.path, use.source.line_of(use.node.start))
         position = (address - base.address) // base.item_size
-        return Load(PointerName(base.name), position, value, address, base.item_size, "global", frame)
+        load = Load(PointerName(base.name), position, value, address, base.item_size, "global", frame)
+        return replace(step, load=load, readers=len(addresses))
 
     def _filled_in(self, use: Use, span: Node) -> str | None:
         """A part of the expression, with its operands' values in their places. Pointers keep their names."""

@@ -8,18 +8,18 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Callable, NamedTuple, Tuple
 
-from ...model.context import Inspection
+from ...binary.names import identifier
 from ...source.python import PythonSource
 from ...source.reaching import Assigned, Chosen, Counted, Given, Header, Origin, Stepped, Updated
 from ...source.tree import Node
-from ..arguments import passed_parameters
+from ..pointers import triton_item
 from ..resolvers.triton import argument, mask_of
 from ..scope import Scope
 from ..values import NoValueError, Obstacle
 from . import terms
 from .terms import Base, Point, Term
 
-_MAX_TERMS, _MAX_READS, _MAX_AXES, _MAX_PASSES = 1500, 4096, 6, 1 << 31
+_MAX_TERMS, _MAX_READS, _MAX_CALLS, _MAX_AXES, _MAX_PASSES = 1500, 4096, 32, 6, 1 << 31
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "cdiv": lambda a, b: (a + b - 1) // b, "min": min, "minimum": min, "max": max, "maximum": max,
 }  # fmt: skip
@@ -68,20 +68,20 @@ def builtin(call: Node) -> str | None:
     return found[1] if found else None
 
 
-def activation(scope: Scope) -> Activation:
-    """A helper's frame is tied to its caller's only call of it."""
+def activations(scope: Scope) -> list[Activation]:
+    """Each way in which the kernel calls the access's function. Triton's line table doesn't say which it was."""
     source = scope.source
-    header = source.header(scope.position) if isinstance(source, PythonSource) and not source.changed else None
-    if not isinstance(source, PythonSource) or header is None:
-        raise NoValueError(Obstacle.NO_DEFINITION)
-    if scope.is_kernel:
-        return Activation(source, header)
-    caller = scope.like(depth=scope.depth + 1)
-    nodes = (node for top in caller.expressions() for node in top.walk())
-    calls = [node for node in nodes if node.kind == "call" and node.label.split(".")[-1] == header.name]
-    if len(calls) != 1:
-        raise NoValueError(Obstacle.NO_DEFINITION)
-    return Activation(source, header, calls[0], activation(caller))
+    if not isinstance(source, PythonSource) or source.changed or not (header := source.header(scope.position)):
+        return []
+    name = identifier(scope.snapshot.frames[-1].function)
+    kernel = header if header.name == name else source.header_named(name)
+    found = [Activation(source, kernel)] if kernel else []
+    for caller in found:
+        if len(found) > _MAX_CALLS:
+            return []
+        callees = ((call, source.header_named(call.label)) for call in caller.header.calls)
+        found += [Activation(source, callee, call, caller) for call, callee in callees if callee]
+    return [one for one in found if one.header.name == header.name]
 
 
 def _converted(term: Term, type: str) -> Term:
@@ -92,10 +92,10 @@ def _converted(term: Term, type: str) -> Term:
 
 
 class Lowering:
-    def __init__(self, scope: Scope, inspection: Inspection) -> None:
-        self._lane, self._constants = scope.lane, dict(inspection.constants)
-        places = zip(passed_parameters(inspection), scope.snapshot.parameters)
-        self._parameters = {name: (type, real.address) for (name, type), real in places}
+    def __init__(self, scope: Scope) -> None:
+        self._lane, self._constants = scope.lane, dict(scope.snapshot.inspection.constants)
+        typed = scope.snapshot.typed_parameters()
+        self._parameters = {name: (type, real.address) for real, (name, type) in typed.items()}
         self._read = functools.lru_cache(None)(self._lane.read)
         self._made = 0
 
@@ -167,8 +167,8 @@ class Lowering:
         if name in self._constants:
             return terms.constant(self._constants[name])
         type, address = self._parameters.get(name, ("", 0))
-        if found := re.fullmatch(r"\*k?([a-z]+(\d+)\w*)", type):
-            base = Base(name, self._word(address, 64), max(1, int(found[2]) // 8), found[1])
+        if (item := triton_item(type)) and item.size:
+            base = Base(name, self._word(address, 64), item.size, item.name)
             return terms.constant(base.address, 64, base)
         if type in ("i32", "i64"):
             return terms.converted(terms.constant(self._word(address, int(type[1:]))), int(type[1:]))

@@ -17,6 +17,7 @@ from typing import Any, Iterator
 _MAX_FRAMES, _MAX_MEMBERS = 64, 32
 _OPTIMIZED = 1
 _callbacks: list[object] = []
+_first_lines: dict[object, int] = {}
 
 
 def note(launch: int, facts: dict[str, Any]) -> None:
@@ -112,8 +113,18 @@ def _triton_signature(variables: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _is_timing_repeat() -> bool:
+    """Triton's autotuner launches a kernel once and waits for it, then hundreds of times from later lines."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_name != "do_bench":
+        frame = frame.f_back
+    return frame is not None and _first_lines.setdefault(frame.f_code, frame.f_lineno) != frame.f_lineno
+
+
 def _inspect(launch: int, arguments: int | None, size: int) -> None:
     with contextlib.suppress(Exception):  # the program must not notice
+        if _is_timing_repeat():
+            return
         packed = ctypes.string_at(arguments or 0, size - size % 8)
         words = {word for (word,) in struct.iter_unpack("<Q", packed)} - {0}
         facts: dict[str, Any] = {"tensors": [], "counters": []}
