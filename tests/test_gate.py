@@ -133,7 +133,7 @@ def test_operands(text, address, size, writes):
 
 
 @pytest.mark.parametrize("uses", [0, 1, 2])
-def test_a_waiting_disassembler_gives_the_same_listing_and_is_ended(uses, cubin_of, tmp_path, monkeypatch):
+def test_a_waiting_disassembler_gives_the_same_listing_and_leaves_no_file(uses, cubin_of, tmp_path, monkeypatch):
     cubin = cubin_of(PROGRAMS / "varied_kernels.cu")
     sections = sorted({function.section for function in cubin.functions})[:uses]
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

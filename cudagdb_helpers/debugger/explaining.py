@@ -88,9 +88,9 @@ def _why_no_fault(found: Examination, gaps: list[Gap]) -> Notice:
     return notices.no_thread(gaps[0]) if gaps else notices.no_fault(block, thread, has_log=found.fault is not None)
 
 
-def examine_warp(taken: WarpSnapshot, fault: Fault | None) -> Examination:
-    """For the warp in focus."""
-    taken.inspection = context.inspection(session.process.timeline(), session.process.launches())
+def examine_warp(taken: WarpSnapshot, fault: Fault | None, launches: Sequence[Launch]) -> Examination:
+    """`launches` are those that it may be in."""
+    taken.inspection = context.inspection(session.process.timeline(), launches)
     return examine(taken, session.sources(), fault, session.report)
 
 
@@ -99,7 +99,7 @@ def _look() -> Seen:
     taken, fault = _find_guilty_warp(gaps)
     timeline, launches = session.process.timeline(), session.process.launches()
     string = scripts.supply(session.sources(), taken.frames, host_calls.python_callers(fault, timeline, launches))
-    found = examine_warp(taken, fault)
+    found = examine_warp(taken, fault, launches)
     source, is_misfit = found.reading.scope.source, found.borrowed.is_misfit
     told = [notices.no_code(taken.no_code)] if taken.no_code else []
     told += [notices.source_changed()] if source and source.changed else []

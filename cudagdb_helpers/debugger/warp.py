@@ -44,7 +44,7 @@ def position(subject: Subject) -> Json:
 def examine_here() -> Examination:
     taken = snapshot.take(session.process)
     if taken.access():
-        return examine_warp(taken, fault_at(taken))
+        return examine_warp(taken, fault_at(taken), session.process.launches())
     return without_access(taken, session.sources())
 
 
@@ -83,7 +83,7 @@ def _from_indices(taken: WarpSnapshot, wanted: list[str], values: list[list[Eval
     """Fill the gaps in `values` from the columns of `warp indices`, which can go by the instruction's address."""
     if not taken.access() or not any(isinstance(value.cell, Gap) for row in values for value in row):
         return
-    shown = lanes.indices(examine_warp(taken, fault_at(taken)), whole_line=True)
+    shown = lanes.indices(examine_warp(taken, fault_at(taken), session.process.launches()), whole_line=True)
     columns = [
         printing.spelling(heading if isinstance(heading, str) else heading.name.lower()) for heading in shown.columns
     ]

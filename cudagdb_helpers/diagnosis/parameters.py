@@ -11,7 +11,7 @@ from .snapshot import Lane
 
 T = TypeVar("T")
 _TRITONS_OWN = 2  #: the pointers to scratch memory that it adds at the end
-_LOWEST_HIGH_WORD = 2  #: the driver maps nothing lower, and guarded memory starts just there
+_LOWEST_HIGH_WORD = 2  #: guarded memory has been seen as low as 0x3_0000_0000
 
 
 def is_address(lane: Lane, address: int, size: int) -> bool:

@@ -28,14 +28,6 @@ from .values import (
     Value,
 )
 
-_COMPARISONS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "&": operator.and_, "|": operator.or_, "^": operator.xor,
     "<<": lambda a, b: a << (b & 63), ">>": lambda a, b: a >> (b & 63), "//": operator.floordiv, "mod": operator.mod,
@@ -254,8 +246,8 @@ class Scope:
         common = max((INT32, *operands), key=lambda t: (t.kind == FLOAT, t.size or 0, not t.is_signed))
         common = INT64 if common.kind != FLOAT and (self.wide or common.kind != INT) else common
         a, b = Value(common, left.number()).number(), Value(common, right.number()).number()
-        if label in _COMPARISONS:
-            return Value(INT32, _COMPARISONS[label](a, b))
+        if label in values.COMPARISONS:
+            return Value(INT32, values.COMPARISONS[label](a, b))
         try:
             result = _ARITHMETIC[label](*((float(a), float(b)) if common.kind == FLOAT else (a, b)))
         except (ArithmeticError, TypeError):

@@ -12,6 +12,7 @@ from ..model.reports import Frame
 from ..source import embedded
 from ..source.embedded import Embedded
 from ..source.files import Sources
+from ..source.python import PythonSource
 from .snapshot import StackFrame
 
 
@@ -20,9 +21,10 @@ def supply(sources: Sources, frames: Sequence[Frame | StackFrame], callers: Iter
     kernel = frames[-1] if frames else None
     if kernel is None or not kernel.file or not kernel.file.endswith(embedded.TEMPORARY):
         return None
-    scripts = filter(None, (sources.get(caller.file) for caller in callers))
+    files = (sources.get(caller.file) for caller in callers)
+    scripts = {file for file in files if isinstance(file, PythonSource)}
     name = identifier(kernel.function)
-    found = {one for script in set(scripts) if script.python for one in embedded.kernels_in(script, name)}
+    found = {one for script in scripts for one in embedded.kernels_in(script, name)}
     string = found.pop() if len(found) == 1 else None
     if string:
         sources.supply(kernel.file, string.text)

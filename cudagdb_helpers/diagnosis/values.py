@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 import struct
 from enum import Enum, auto
@@ -43,6 +44,14 @@ class Type(NamedTuple):
 
 INT32, UINT32, INT64 = Type(INT, "int", 4), Type(INT, "unsigned", 4, False), Type(INT, "long", 8)
 DOUBLE = Type(FLOAT, "double", 8)
+COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
 _QUALIFIERS = re.compile(
     r"\b(?:__align__|alignas) ?\([^()]*\)|"
     r"\b(?:const|constexpr|volatile|static|extern|register|inline|struct|signed|__\w+__|__restrict|std "

@@ -230,7 +230,9 @@ class Investigation:
         return size <= _MAX_UNASKED and self.evidence.free_bytes() > 2 * (size + RESERVE)
 
     def _driver_dump(self, lead: Lead, record: Record, number: int) -> Result:
-        return self._read(lead, lead.logs, number) if lead.dumps else self._new_dump(lead, record, number)
+        if not lead.dumps:
+            return self._new_dump(lead, record, number)
+        return self._read(lead, dumps.raised_in(str(lead.dumps[0])), lead.logs, number)
 
     def _new_dump(self, lead: Lead, _: Record, number: int) -> Result:
         kind = Dump.FULL if lead.timeline and self._has_room_for(lead.device_bytes) else Dump.SMALL
@@ -247,10 +249,10 @@ class Investigation:
         kernels |= set(map(identifier, again.kernels))
         if not lead.logs and lead.kernels and kernels and not kernels & set(map(identifier, lead.kernels)):
             raise FaultError("that run faulted in another kernel")
-        return self._read(again, lead.logs, number)
+        return self._read(again, raised, lead.logs, number)
 
-    def _read(self, dumped: Lead, logs: list[str], number: int) -> Result:
-        self._raised, has_warp = dumps.raised_in(str(dumped.dumps[0])) or (None, True)
+    def _read(self, dumped: Lead, raised: tuple[Record, bool] | None, logs: list[str], number: int) -> Result:
+        self._raised, has_warp = raised or (None, True)
         if not has_warp:
             raise FaultError("its warp had exited")
         loaded = dataclasses.replace(dumped, logs=logs).files

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from typing import Iterator, NamedTuple
 
-from ..model.errors import tolerated
-from .tree import Source
+from .python import PythonSource
 
 TEMPORARY = ".cubin.cu"  #: how CuPy's names for those files end
 _COMPILERS = ("RawKernel", "RawModule")
@@ -20,18 +18,16 @@ class Embedded(NamedTuple):
     text: str
 
 
-def kernels_in(script: Source, kernel: str) -> Iterator[Embedded | None]:
+def kernels_in(script: PythonSource, kernel: str) -> Iterator[Embedded | None]:
     """The strings that may define a kernel of this name. None is for one that is computed, or not in step by line."""
-    with tolerated(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        nodes = list(ast.walk(ast.parse(script.text)))
-        calls = (node for node in nodes if isinstance(node, ast.Call) and _may_compile(node, kernel))
-        for code in dict.fromkeys(_literal(given, nodes) for call in calls for given in _code_of(call)):
-            if not (isinstance(code, ast.Constant) and isinstance(code.value, str)):
-                yield None
-            elif re.search(rf"__global__[^;{{]*\b{re.escape(kernel)}\s*\(", code.value):
-                is_in_step = code.value.count("\n") == (code.end_lineno or 0) - code.lineno
-                yield Embedded(script.path, code.lineno - 1, code.value) if is_in_step else None
+    nodes = list(ast.walk(script.module))
+    calls = (node for node in nodes if isinstance(node, ast.Call) and _may_compile(node, kernel))
+    for code in dict.fromkeys(_literal(given, nodes) for call in calls for given in _code_of(call)):
+        if not (isinstance(code, ast.Constant) and isinstance(code.value, str)):
+            yield None
+        elif re.search(rf"__global__[^;{{]*\b{re.escape(kernel)}\s*\(", code.value):
+            is_in_step = code.value.count("\n") == (code.end_lineno or 0) - code.lineno
+            yield Embedded(script.path, code.lineno - 1, code.value) if is_in_step else None
 
 
 def _may_compile(call: ast.Call, kernel: str) -> bool:

@@ -25,10 +25,10 @@ class PythonSource(Source):
 
     def __init__(self, path: str, text: str) -> None:
         super().__init__(path, text)
-        self._module = ast.parse("")
+        self.module = ast.parse("")
         with tolerated(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            self._module = ast.parse(text)
+            self.module = ast.parse(text)
         self._bindings: dict[ast.AST, dict[str, list[ast.AST]]] = {}
         self._nodes: dict[ast.AST, Node] = {}
 
@@ -92,7 +92,7 @@ class PythonSource(Source):
 
     def expressions(self, line: int) -> list[Node]:
         found: list[Any] = []
-        pending: list[Any] = [self._module]
+        pending: list[Any] = [self.module]
         for outer in pending:
             inside = [one for block in _blocks(outer) for one in block if one.lineno <= line <= one.end_lineno]
             pending += inside
@@ -102,7 +102,7 @@ class PythonSource(Source):
     def _path(self, position: int) -> list[Place]:
         """The statements around a place, from the innermost function inwards. Empty outside any function."""
         line, steps = self.line_of(position), []
-        outer: Any = self._module
+        outer: Any = self.module
         while found := [
             Place(outer, block, n)
             for block in _blocks(outer)
@@ -162,7 +162,7 @@ class PythonSource(Source):
 
     def header_named(self, name: str) -> Header | None:
         """That of a function outside any class, if there is only one of this name."""
-        found = [one for one in self._module.body if isinstance(one, ast.FunctionDef) and one.name == name]
+        found = [one for one in self.module.body if isinstance(one, ast.FunctionDef) and one.name == name]
         return header_of(found[0], self._node) if len(found) == 1 else None
 
     def may_change(self, name: str, since: int, until: int) -> bool:
@@ -199,7 +199,7 @@ class PythonSource(Source):
     @cached_property
     def _launches(self) -> dict[str, list[int]]:
         found: dict[str, list[int]] = {}
-        for node in ast.walk(self._module):
+        for node in ast.walk(self.module):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript):
                 found.setdefault(getattr(node.func.value, "id", ""), []).append(node.lineno)
         found.pop("", None)

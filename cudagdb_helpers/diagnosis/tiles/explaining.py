@@ -147,8 +147,7 @@ class _Element:
         return self._placed(step, use, origin.amount)
 
     def _placed(self, step: Step, use: Use, node: Node) -> Step:
-        is_elsewhere = use.source is not self._scope.source
-        return replace(step, line=use.source.line_of(node.start), file=use.source.path if is_elsewhere else None)
+        return replace(step, line=use.source.line_of(node.start))
 
     def _with_load(self, step: Step, use: Use) -> Step:
         """A masked-off element has no address."""

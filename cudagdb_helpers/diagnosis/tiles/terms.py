@@ -7,10 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Callable, Dict, Hashable, NamedTuple
 
 from ...sass.values import signed
-from ..values import NoValueError, Obstacle
+from ..values import COMPARISONS, NoValueError, Obstacle
 
-_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq,
-                "!=": operator.ne}  # fmt: skip
 _LOGICAL = ("&", "|", "^", "&&", "||")
 _LONGEST_SHIFT = 63
 
@@ -91,8 +89,8 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
 
 
 def binary(label: str, left: Term, right: Term) -> Term:
-    if label in _COMPARISONS:
-        return applied(_COMPARISONS[label], min(1, widest(left, right)), left, right)
+    if label in COMPARISONS:
+        return applied(COMPARISONS[label], min(1, widest(left, right)), left, right)
     if right.base and not left.base and label == "+":
         left, right = right, left
     if right.base or (left.base and label not in ("+", "-")):
