@@ -93,6 +93,12 @@ def test_what_came_between_the_allocation_and_the_launch(work, kind, recorded):
     assert type(roots.trace(done.timeline, last(done.timeline), load_at(*done.numbers))) is kind
 
 
+@pytest.mark.parametrize("work", ["pass", "copy(ids, 1, 2)"])
+def test_a_buffer_that_other_processes_can_write_gets_no_writer_by_elimination(work, recorded):
+    done = recorded(f"ids = allocate(64); share(ids); {work}; launch({READ!r}, ids, 2); print(ids)")
+    assert roots.trace(done.timeline, last(done.timeline), load_at(*done.numbers)) is None
+
+
 def test_candidates_are_called_that_and_are_no_root(recorded):
     done = recorded(f"ids = allocate(64); launch({POKE!r}, ids, 1); launch({READ!r}, ids, 2); print(ids)")
     fault = explained(done.timeline, loaded(*done.numbers))

@@ -74,8 +74,8 @@ def test_a_program_that_our_settings_break_is_not_blamed(job):
     assert "may not work with memory pools off" in str(result["notices"])
 
 
-def test_a_buffer_that_other_processes_open_is_spared(job):
-    code = "assert not call('cuIpcGetMemHandle', 0, allocate(4000)); launch('fine', allocate(64), 0, 0)"
+def test_a_buffer_is_spared_if_sharing_it_with_its_guard_fails_the_program(job):
+    code = "assert not any(share(allocate(4000)).bytes), 'no handle of the driver'; launch('fine', allocate(64), 0, 0)"
     result = as_json("run", "--quick", *job(code), **job.options)
     assert (result["verdict"], "1 allocation(s) had no guard" in str(result["notices"])) == ("clean", True)
 

@@ -97,6 +97,8 @@ def trace(timeline: Timeline, launch: Launch, load: Load) -> Root | None:
     else:
         is_seen = timeline.is_whole_since(home.born)
         before = NeverWritten(load, own_frame(timeline, home.born_stack)) if is_seen else None
+    if any(home.block.holds(share.handle) for share in timeline.shares(since=home.born)):
+        before = None  # another process may have written it since
     kinds = {one.kernel: one for one in reversed(launches)}.values()
     latest = tuple(facts_of(timeline, one) for one in sorted(kinds, key=launches.index))
     return Candidates(load, tuple(launches), latest, before) if launches else before

@@ -43,7 +43,7 @@ class EventKind(enum.IntEnum):
     SYNC_CONTEXT = 17
     RESET_CONTEXT = 18
     DEVICE_ERROR = 19
-    SHARING_REFUSED = 20
+    SHARE = 20
     NOTE = 21
     TENSOR_MAP = 22
 

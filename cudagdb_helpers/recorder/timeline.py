@@ -63,6 +63,10 @@ class Timeline:
         sequences = (self.end - (self.end - mark) % (1 << 32) for mark in marks if mark)
         return [launch for at in sequences for launch in self.launches_at(at)]
 
+    def shares(self, since: int = 0) -> list[HandleEvent]:
+        """Each buffer that was offered to other processes, by its address and size."""
+        return [event for event in self.events([EventKind.SHARE], since) if isinstance(event, HandleEvent)]
+
     def launches_at(self, sequence: int) -> list[Launch]:
         return [event for event in self._journal.at(sequence) if isinstance(event, Launch)]
 

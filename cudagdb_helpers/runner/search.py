@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..model import results
 from ..model.errors import FaultError, tolerated
-from ..model.events import FAILED_ASSERT, MISALIGNED_ADDRESS, EventKind, GuardSide, HandleEvent, Settings
+from ..model.events import FAILED_ASSERT, MISALIGNED_ADDRESS, GuardSide, Settings
 from ..model.kinds import Violation
 from ..model.remarks import RemarkKind
 from ..model.reports import Notice
@@ -205,9 +205,9 @@ def _shows_illegal_address(dump: Path) -> bool:
 
 
 def _shared_sizes(run: Outcome) -> set[int]:
+    """Only a process with the recorder can open a guarded buffer, so sharing one may be why the run failed."""
     failed = run.journals if run.failed and not run.found_fault else ()
-    refusals = (event for path in failed for event in Timeline(path).events([EventKind.SHARING_REFUSED]))
-    return {event.value for event in refusals if isinstance(event, HandleEvent)}
+    return {share.value for path in failed for share in Timeline(path).shares()}
 
 
 def _inconclusive(*notices: Notice) -> Result:

@@ -21,6 +21,20 @@ def allocate(size):
     return make("cuMemAlloc_v2", size)
 
 
+class Handle(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_ubyte * 64)]
+
+
+def share(pointer):
+    handle = Handle()
+    assert call("cuIpcGetMemHandle", byref(handle), pointer) == 0
+    return handle
+
+
+def open_shared(handle):
+    return make("cuIpcOpenMemHandle_v2", handle, 1)
+
+
 def stream():
     return make("cuStreamCreate", 1)
 

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 typedef uint64_t Word;
 typedef struct {
@@ -45,7 +46,7 @@ int cuCtxEnablePeerAccess(void) { return 0; }
 int cuDevicePrimaryCtxRetain(Word *context, int number) { return *context = 0xc0 + number, 0; }
 int cuDevicePrimaryCtxReset_v2(void) { return 0; }
 int cuDeviceGetCount(int *count) { return *count = 2, 0; }
-int cuDeviceGetAttribute(int *value, int attribute) { return *value = attribute == 75 ? 9 : 0, 0; }
+int cuDeviceGetAttribute(int *value, int attribute) { return *value = attribute == 75 ? 9 : attribute == 103, 0; }
 int cuThreadExchangeStreamCaptureMode(void) { return 0; }
 int cuStreamCreate(Word *stream) { return new_handle(stream); }
 int cuStreamSynchronize(void) { return waited(); }
@@ -65,16 +66,34 @@ int cuMemFree_v2(void *pointer) { return free(pointer), 0; }
 int cuMemFreeAsync(void) { return 0; }
 int cuMemHostRegister_v2(void) { return 0; }
 int cuMemHostGetDevicePointer_v2(void **pointer, void *host) { return *pointer = host, 0; }
-int cuIpcGetMemHandle(void *handle, Word pointer) { return (void)handle, (pointer + 1000 * 4) % (2 << 20) == 0; }
+int cuIpcGetMemHandle(void *handle) { return memset(handle, 0, 64), 0; }
+int cuIpcOpenMemHandle_v2(void) { return 1; }
+int cuIpcCloseMemHandle(void) { return 1; }
+int cuMemGetAddressRange_v2(Word *start, size_t *size, Word at) { return *start = at & -(*size = 2 << 20), 0; }
 int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), waited(); }
 int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
 int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
 int cuMemsetD8_v2(void *to, int value, size_t size) { return memset(to, value, size), 0; }
 int cuMemCreate(Word *memory) { return new_handle(memory); }
 int cuMemRelease(void) { return 0; }
-int cuMemMap(void) { return 0; }
+int cuMemAddressFree(void) { return 0; }
 int cuMemSetAccess(void *start, size_t size) { return mprotect(start, size, PROT_READ | PROT_WRITE); }
 int cuMemUnmap(void *start, size_t size) { return mprotect(start, size, PROT_NONE), 0; }
+
+/* Memory that is shared is one page in a file, and its handle is the descriptor, negated. */
+int cuMemMap(void *start, size_t size, size_t offset, long memory) {
+  if (memory < 0) return mmap(start, size, PROT_NONE, MAP_SHARED | MAP_FIXED, -memory, offset) == MAP_FAILED;
+  return mmap(start, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED;
+}
+
+int cuMemRetainAllocationHandle(long *memory, void *start) {
+  *memory = -memfd_create("shared", 0);
+  if (write(-*memory, start, 2 << 20) < 0) return 1;
+  return cuMemMap(start, 2 << 20, 0, *memory) || cuMemSetAccess(start, 2 << 20);
+}
+
+int cuMemExportToShareableHandle(int *file, long memory) { return *file = -memory, 0; }
+int cuMemImportFromShareableHandle(long *memory, long file) { return *memory = -dup(file), 0; }
 
 int cuMemAddressReserve(Word *start, size_t size) {
   void *found = mmap(NULL, size + (2 << 20), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -19,6 +19,14 @@ const Allocation *allocation_at(Word address) {
   return at < live_count && live[at].start <= address ? &live[at] : NULL;
 }
 
+Allocation allocation_of(Word address) {
+  lock();
+  const Allocation *found = allocation_at(address);
+  Allocation copy = found ? *found : (Allocation){0};
+  unlock();
+  return copy;
+}
+
 const Allocation *live_allocations(size_t *count) { return *count = live_count, live; }
 
 Allocation record_allocation(Event *event, Word start, Word size, Origin origin) {
@@ -26,7 +34,7 @@ Allocation record_allocation(Event *event, Word start, Word size, Origin origin)
   event->block = (Block){.address = start, .size = size, .origin = origin};
   append(event, NULL, 0);
   return (Allocation){start,        size,   event->sequence,  event->stream, event->context,
-                      event->stack, origin, keep_live(event), false};
+                      event->stack, origin, keep_live(event), false,         false};
 }
 
 void record_free(Event *event, const Allocation *gone) {
@@ -48,7 +56,7 @@ static bool make_room(void) {
   return larger;
 }
 
-void add_allocation(Word start, Word size, Origin origin, Word stream) {
+static void add(Word start, Word size, Origin origin, Word stream, bool is_guarded) {
   if (!size) return;
   Event event = event_here(ALLOCATE, stream), unseen = {.thread = event.thread, .time = event.time};
   bool in_graph = any_capture();
@@ -59,10 +67,13 @@ void add_allocation(Word start, Word size, Origin origin, Word stream) {
   if (make_room()) {
     memmove(live + at + 1, live + at, (live_count++ - at) * sizeof *live);
     live[at] = record_allocation(&event, start, size, event.flags & CAPTURED ? GRAPH : origin);
-    live[at].in_graph = in_graph;
+    live[at].in_graph = in_graph, live[at].is_guarded = is_guarded;
   }
   unlock();
 }
+
+void add_allocation(Word start, Word size, Origin origin, Word stream) { add(start, size, origin, stream, false); }
+void add_guarded(Word start, Word size, Origin origin, Word stream) { add(start, size, origin, stream, true); }
 
 /* Only what was born before the call: by now another thread may have been given the same address. */
 static void remove_range(Word start, Word size, Word before, Event *event) {
@@ -78,7 +89,8 @@ static Status freeing(Call *call, Word size, Event event) {
   Word before = journal_header() ? journal_header()->next : ~0ul;
   unlock();
   Word pointer = call->arguments[0];
-  bool is_ours = size == 1 && is_guarded(pointer);
+  Allocation found = allocation_of(pointer);
+  bool is_ours = size == 1 && found.is_guarded && found.origin != IMPORTED;
   Status status = !is_ours                 ? forward(call)
                   : event.flags & CAPTURED ? SUCCESS
                                            : free_guarded(pointer, event.flags & IN_STREAM);
@@ -102,7 +114,7 @@ static Status allocate(Call *call, size_t size, Origin origin, Word stream) {
   Word guarded = result && !(stream_flags(stream) & CAPTURED) ? allocate_guarded(size) : 0;
   if (guarded) *result = guarded;
   Status status = guarded ? SUCCESS : allocate_normally(call);
-  if (!status) add_allocation(*result, size, origin, stream);
+  if (!status) add(*result, size, origin, stream, guarded);
   return status;
 }
 
@@ -148,12 +160,8 @@ Status on_import(Call *call) {
 
 /* A framework's pool would keep whatever a graph may use, so with the pool off that falls to the recorder. */
 static bool kept_for_graph(Word address) {
-  bool capturing = any_capture();
-  lock();
-  const Allocation *allocation = allocation_at(address);
-  bool kept = allocation && allocation->origin == DEVICE && (allocation->in_graph || capturing);
-  unlock();
-  return kept;
+  Allocation allocation = allocation_of(address);
+  return allocation.start && allocation.origin == DEVICE && (allocation.in_graph || any_capture());
 }
 
 Status on_free(Call *call) {

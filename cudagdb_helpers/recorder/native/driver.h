@@ -8,6 +8,7 @@ typedef uint64_t Word; /* a handle, a device address, or any argument of a hooke
 
 enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NOT_FOUND = 500 };
 enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
+enum { FILE_DESCRIPTOR = 1 }; /* a kind of handle to share memory by */
 
 typedef struct {
   unsigned grid[3], block[3], shared;
@@ -63,11 +64,15 @@ typedef Status cuGraphNodeGetType_t(Word node, int *type);
 typedef Status cuKernelGetName_t(const char **name, Word kernel);
 typedef Status cuKernelGetParamInfo_t(Word kernel, size_t index, size_t *offset, size_t *size);
 typedef Status cuLibraryGetGlobal_t(Word *address, size_t *size, Word library, const char *name);
+typedef Status cuMemAddressFree_t(Word start, size_t size);
 typedef Status cuMemAddressReserve_t(Word *start, size_t size, size_t alignment, Word wanted, Word flags);
 typedef Status cuMemCreate_t(Word *memory, size_t size, const MemoryKind *kind, Word flags);
+typedef Status cuMemExportToShareableHandle_t(void *handle, Word memory, int type, Word flags);
 typedef Status cuMemGetInfo_v2_t(size_t *available, size_t *total);
+typedef Status cuMemImportFromShareableHandle_t(Word *memory, Word handle, int type);
 typedef Status cuMemMap_t(Word start, size_t size, size_t offset, Word memory, Word flags);
 typedef Status cuMemRelease_t(Word memory);
+typedef Status cuMemRetainAllocationHandle_t(Word *memory, Word address);
 typedef Status cuMemSetAccess_t(Word start, size_t size, const Access *access, size_t count);
 typedef Status cuMemUnmap_t(Word start, size_t size);
 typedef Status cuMemcpyDtoHAsync_v2_t(void *to, Word from, size_t size, Word stream);

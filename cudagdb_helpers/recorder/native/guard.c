@@ -7,13 +7,10 @@
 
 #include <pthread.h>
 
-#define MIB (1ul << 20)
-#define PAGE (2 * MIB)
-#define GAP (32 * MIB)
 #define ARENA (65536 * MIB)
 #define ALLOWANCE (960 * MIB)
 enum { ALIGNMENT = 16, QUARANTINED_SLOTS = 4096, MAX_DEVICES = 64, PINNED = 1, ON_DEVICE = 1, READ_WRITE = 3 };
-enum { SHARE_OF_SPARE = 4, RDMA_WITH_MAPPINGS = 110 };
+enum { SHARE_OF_SPARE = 4, EXPORTS_FILES = 103, RDMA_WITH_MAPPINGS = 110 };
 
 typedef enum { VACANT, READY, WAITING, LIVE } State; /* a vacant slot has addresses, but no memory */
 
@@ -21,6 +18,7 @@ typedef struct {
   Word start, bytes, pointer, size, context, vacated;
   State state;
   int device;
+  bool is_shared; /* another process may still have its memory, so that is not used again */
 } Slot;
 
 typedef struct {
@@ -60,18 +58,25 @@ void note_stream(Word stream) {
 
 static Slot *find(State state, size_t bytes, int device) {
   EACH_SLOT (slot)
-    if (slot->state == state && slot->bytes == bytes && slot->device == device) return slot;
+    if (slot->state == state && slot->bytes == bytes && slot->device == device && !slot->is_shared) return slot;
   return NULL;
 }
 
-static Status grant(const Slot *slot, int device) {
-  return DRIVER(cuMemSetAccess, slot->start, slot->bytes, &(Access){{ON_DEVICE, device}, READ_WRITE}, 1);
+Status grant_access(Word start, size_t bytes, int device) {
+  return DRIVER(cuMemSetAccess, start, bytes, &(Access){{ON_DEVICE, device}, READ_WRITE}, 1);
+}
+
+static Status grant(const Slot *slot, int device) { return grant_access(slot->start, slot->bytes, device); }
+
+static bool supports(int attribute, int device) {
+  int value = 0;
+  return !DRIVER(cuDeviceGetAttribute, &value, attribute, device) && value;
 }
 
 static void vacate(Slot *slot) {
   DRIVER(cuMemUnmap, slot->start, slot->bytes);
   usages[slot->device].mapped -= slot->bytes;
-  slot->state = VACANT, slot->vacated = ++vacancies;
+  slot->state = VACANT, slot->vacated = ++vacancies, slot->is_shared = false;
 }
 
 static Slot *add_slot(size_t bytes, int device) {
@@ -98,9 +103,10 @@ static Slot *vacant_slot(size_t bytes, int device) {
 
 static Slot *map_slot(size_t bytes, int device) {
   Slot *slot = vacant_slot(bytes, device);
-  int rdma = 0;
-  DRIVER(cuDeviceGetAttribute, &rdma, RDMA_WITH_MAPPINGS, device);
-  MemoryKind kind = {.type = PINNED, .location = {ON_DEVICE, device}, .rdma_capable = rdma};
+  MemoryKind kind = {.type = PINNED,
+                     .handle_types = supports(EXPORTS_FILES, device) ? FILE_DESCRIPTOR : 0,
+                     .location = {ON_DEVICE, device},
+                     .rdma_capable = supports(RDMA_WITH_MAPPINGS, device)};
   Word memory;
   if (!slot || DRIVER(cuMemCreate, &memory, bytes, &kind, 0)) return NULL;
   Status status = DRIVER(cuMemMap, slot->start, bytes, 0, memory, 0);
@@ -116,7 +122,7 @@ static Slot *map_slot(size_t bytes, int device) {
 static void retire(Word context) {
   EACH_SLOT (slot) {
     if (slot->state != WAITING || slot->context != context) continue;
-    if (settings.quarantine) vacate(slot);
+    if (settings.quarantine || slot->is_shared) vacate(slot);
     else slot->state = READY;
   }
 }
@@ -176,7 +182,7 @@ Word allocate_guarded(size_t size) {
   int device;
   if (!settings.guard || !size || size >> 48 || is_spared(size)) return 0;
   if (DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES) return 0;
-  size_t bytes = (size + PAGE - 1) / PAGE * PAGE, aligned = (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+  size_t bytes = round_up(size, PAGE), aligned = round_up(size, ALIGNMENT);
   int mode = relax_capture();
   pthread_mutex_lock(&mutex);
   Usage *usage = &usages[device];
@@ -196,14 +202,6 @@ Word allocate_guarded(size_t size) {
   pthread_mutex_unlock(&mutex);
   restore_capture(mode);
   return pointer;
-}
-
-bool is_guarded(Word pointer) {
-  if (!settings.guard) return false;
-  pthread_mutex_lock(&mutex);
-  bool found = map_get(&live, pointer);
-  pthread_mutex_unlock(&mutex);
-  return found;
 }
 
 static void give_up(Slot *slot) {
@@ -259,19 +257,13 @@ Status on_enable_peer(Call *call) {
   return status;
 }
 
-/* The driver can't share mapped memory in this way. The size is noted, so that another run can spare it. */
-Status on_share(Call *call) {
-  Status status = forward(call);
-  if (!status || !settings.guard) return status;
-  lock();
-  const Allocation *found = allocation_at(call->arguments[1]);
-  Allocation shared = found ? *found : (Allocation){0};
-  unlock();
-  if (is_guarded(shared.start)) {
-    complain("a buffer can't be opened by another process", "it is guarded");
-    record_other(SHARING_REFUSED, 0, shared.start, shared.size);
-  }
-  return status;
+bool allow_export(Word pointer) {
+  pthread_mutex_lock(&mutex);
+  Word place = map_get(&live, pointer);
+  bool allowed = place && supports(EXPORTS_FILES, slots[place - 1].device);
+  if (allowed) slots[place - 1].is_shared = true;
+  pthread_mutex_unlock(&mutex);
+  return allowed;
 }
 
 void forget_guards(void) {

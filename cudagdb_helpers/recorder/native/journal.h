@@ -30,7 +30,7 @@ typedef enum {
   SYNC_CONTEXT,
   RESET_CONTEXT,
   DEVICE_ERROR,
-  SHARING_REFUSED,
+  SHARE,
   NOTE,
   TENSOR_MAP
 } Kind;

@@ -73,27 +73,39 @@ typedef struct {
   Origin origin;
   int slot;
   bool in_graph; /* a captured graph may use it, whatever the program does with it later */
+  bool is_guarded;
 } Allocation;
 Allocation record_allocation(Event *event, Word start, Word size, Origin origin); /* with the lock */
 void record_free(Event *event, const Allocation *allocation);                     /* with the lock */
 const Allocation *live_allocations(size_t *count);                                /* by address; with the lock */
 const Allocation *allocation_at(Word address);                                    /* with the lock */
+Allocation allocation_of(Word address);                                           /* without it; all 0 if none */
 void add_allocation(Word start, Word size, Origin origin, Word stream);
+void add_guarded(Word start, Word size, Origin origin, Word stream);
 void free_context(Word context);
 void forget_allocations(void);
 Handler on_allocate, on_allocate_pitch, on_allocate_other, on_allocate_async, on_adopt, on_import, on_free,
     on_free_async, on_unmap;
 
 /* guard.c */
+#define MIB (1ul << 20)
+#define PAGE (2 * MIB) /* the unit of a mapping */
+#define GAP (32 * MIB) /* the unmapped addresses on either side of one */
+static inline size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+Status grant_access(Word start, size_t bytes, int device);
 Word allocate_guarded(size_t size); /* 0 if it has to be served normally */
 void note_stream(Word stream);      /* before work is put into it */
-bool is_guarded(Word pointer);
 Status free_guarded(Word pointer, bool in_stream);
 bool release_spare_memory(void);
 void free_guarded_context(Word context);
 void count_unguarded(void);
+bool allow_export(Word pointer);
 void forget_guards(void);
-Handler on_enable_peer, on_share;
+Handler on_enable_peer;
+
+/* sharing.c */
+void forget_sharing(void);
+Handler on_share, on_open_shared, on_close_shared, on_get_range, on_get_attribute, on_get_attributes, on_retain_mapping;
 
 /* tensors.c */
 void follow_pytorch(void);

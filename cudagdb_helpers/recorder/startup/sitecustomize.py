@@ -40,6 +40,11 @@ def _check_indices(torch: Any) -> None:
     _sibling("indices").install(torch, _sibling("frames"))
 
 
+def _share_without_pool(storages: Any) -> None:
+    with contextlib.suppress(AttributeError):  # a PyTorch that is built differently is left as it is
+        _sibling("sharing").install(storages)
+
+
 class _AfterImport:
     def __init__(self, actions: "Dict[str, Callable[[Any], None]]") -> None:
         self._actions = actions
@@ -79,7 +84,7 @@ def _answer_with_stacks() -> None:
 def _start() -> None:
     actions: Any = {"torch.multiprocessing.spawn": _tell_spawned_rank}
     if os.environ.get("CUDAFAULT_UNPOOLED"):
-        actions["cupy"] = _unpool_cupy
+        actions.update({"cupy": _unpool_cupy, "torch.storage": _share_without_pool})
     if os.environ.get("CUDAFAULT_CHECK_INDICES"):
         actions["torch"] = _check_indices
     sys.meta_path.insert(0, _AfterImport(actions))
