@@ -28,12 +28,17 @@ def is_tile_copy(snapshot: WarpSnapshot) -> bool:
 
 
 def overreaching(timeline: Timeline, launch: Launch, snapshot: WarpSnapshot) -> Descriptor | None:
-    """Among those that the launch was given as arguments, if just one is too large."""
+    """The launch's descriptor that is too large, if just one is."""
+    found = all_too_large(timeline, launch)
+    return replace(found[0], tile=_tile(snapshot, found[0])) if len(found) == 1 else None
+
+
+def all_too_large(timeline: Timeline, launch: Launch) -> list[Descriptor]:
+    """Among those that the launch was given as arguments."""
     values = values_of(launch)
     maps = (one for one in timeline.newest_first([EventKind.TENSOR_MAP], launch.sequence) if isinstance(one, TensorMap))
     given = {(n, at): one for one in maps for n, value in enumerate(values) for at in places_in(value, one.encoded)}
-    found = [large for (n, _), one in given.items() if (large := _too_large(timeline, launch, n, one))]
-    return replace(found[0], tile=_tile(snapshot, found[0])) if len(found) == 1 else None
+    return [large for (n, _), one in given.items() if (large := _too_large(timeline, launch, n, one))]
 
 
 def places_in(argument: bytes, encoded: bytes) -> list[int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from ..diagnosis import descriptors
 from ..model import results
 from ..model.errors import FaultError, tolerated
 from ..model.events import FAILED_ASSERT, MISALIGNED_ADDRESS, GuardSide, Settings
@@ -99,7 +100,11 @@ class Search:
     def _with_threads(self, lead: Lead) -> Lead:
         """memcheck names every faulting thread. It is slow to start under Python, where a live stop does without."""
         record = lead.report.faults[0].first if lead.report.sites else None
-        if lead.logs or lead.dumps or lead.timeline is None or not self.has_sanitizer or self.runner.runs_left < 2:
+        if lead.logs or lead.dumps or lead.timeline is None:
+            return lead
+        if any(descriptors.all_too_large(lead.timeline, launch) for launch in lead.suspects):
+            return replace(lead, passes_memcheck=True)  # as a tile copy does
+        if not self.has_sanitizer or self.runner.runs_left < 2:
             return lead
         is_python = any(lead.timeline.stack(launch.stack).python for launch in lead.suspects)
         if is_python and record and record.trapped and record.frames:
