@@ -50,6 +50,7 @@ def dump_variables(dump: Path, kind: Dump) -> dict[str, str]:
         "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1",
         "CUDA_ENABLE_CPU_COREDUMP_ON_EXCEPTION": "0",
         "CUDA_COREDUMP_FILE": f"{dump}.%p",
+        "CUDAFAULT_DUMP": str(dump),
         **({"CUDA_COREDUMP_GENERATION_FLAGS": "skip_global_memory"} if kind == Dump.SMALL else {}),
     }
 
