@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Iterator, NamedTuple, Sequence
 
-from ..diagnosis import context, from_report, from_warp, host_calls, scripts
+from ..diagnosis import context, descriptors, from_report, from_warp, host_calls, scripts
 from ..diagnosis.examination import Examination, examine
 from ..diagnosis.log_bounds import is_about
 from ..diagnosis.snapshot import WarpSnapshot
@@ -90,7 +90,9 @@ def _why_no_fault(found: Examination, gaps: list[Gap]) -> Notice:
 
 def examine_warp(taken: WarpSnapshot, fault: Fault | None, launches: Sequence[Launch]) -> Examination:
     """`launches` are those that it may be in."""
-    taken.inspection = context.inspection(session.process.timeline(), launches)
+    timeline = session.process.timeline()
+    taken.inspection = context.inspection(timeline, launches)
+    taken.descriptor_address = descriptors.address_of(timeline, launches, taken)
     return examine(taken, session.sources(), fault, session.report)
 
 

@@ -12,7 +12,7 @@ from ..model.reports import Allocation
 from ..model.stops import Plan
 from ..recorder.link import MAX_RANGES, Link
 from ..sass import gate
-from .calls import DebuggerError, contained
+from .calls import DebuggerError, contained, in_either_language
 
 
 class Gates:
@@ -52,10 +52,10 @@ def _words(address: int, count: int) -> str:
 
 def _write(address: int, *words: int) -> None:
     listed = ",".join(f"{word}UL" for word in words)
-    contained(lambda: gdb.parse_and_eval(f"{_words(address, len(words))} = {{{listed}}}"))
+    in_either_language(lambda: gdb.parse_and_eval(f"{_words(address, len(words))} = {{{listed}}}"))
 
 
 def _count_rows(table: int) -> int:
-    rows = contained(lambda: gdb.parse_and_eval(_words(table + gate.ROW.size, 2 * gate.TABLE_RANGES)))
+    rows = in_either_language(lambda: gdb.parse_and_eval(_words(table + gate.ROW.size, 2 * gate.TABLE_RANGES)))
     contained(rows.fetch_lazy)
     return next((n for n in range(gate.TABLE_RANGES) if not int(rows[2 * n + 1])), gate.TABLE_RANGES)

@@ -115,9 +115,7 @@ class GdbLane:
             if 0 <= address - at < 12:
                 return sizes[(address - at) // 4]
         if address not in warp.constants:
-            warp.constants[address] = self.on_it(
-                lambda: int(gdb.parse_and_eval(f"*(@parameter unsigned int *){address}"))
-            )
+            warp.constants[address] = self.on_it(lambda: integer(f"*(@parameter unsigned int *){address}"))
         return warp.constants[address]
 
     def read(self, address: int, size: int, space: str) -> bytes:

@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import os
 import re
-from typing import Iterator, NamedTuple
+from typing import NamedTuple
 
 import gdb
 
 from ..binary.cubin import Function, Parameter
-from ..binary.names import demangle
 from ..diagnosis.cause import STACK_TOP
 from ..diagnosis.snapshot import StackFrame, WarpSnapshot
 from ..model.errors import UnavailableError, tolerated
 from ..model.facts import Gap
 from ..model.kinds import Build, Evidence, LaneState
 from ..model.reports import Coords
-from ..sass.instruction import SIZE
 from ..sass.windows import windows
 from . import focus
 from .calls import DebuggerError, contained, execute, integer, is_dump
+from .frames import gdb_frames, leading_to
 from .lanes import GdbLane, Warp, constant_pointer
 from .process import Process
 
 _LANE_ROW = re.compile(r"[* ] *(\d+) +(\w+) +(0x[0-9a-f]+) +\((\d+),(\d+),(\d+)\) *(.*)")
 _STATES = {"active": LaneState.ACTIVE, "divergent": LaneState.DIVERGED}
-_MAX_FRAMES = 32
 _SANITIZER_STACK = 0x200  # it keeps more than this for itself, above the kernel's own stack
 
 
@@ -82,7 +79,7 @@ def take(process: Process, whole_warp: bool = True, raised: WarpSnapshot | None 
         lanes, exception = read_lanes(process, warp, at, LaneState.ABSENT if dump else LaneState.EXITED)
         lanes[own.number] = own = lanes[own.number] if lanes[own.number].pc else own
     subject_pc = (exception and error_pc(process)) or pc
-    stack = list(_gdb_frames())
+    stack = list(gdb_frames())
     kernel = _kernel(process, stack)
     warp.architecture = kernel.architecture if kernel else 0
     is_sanitizers = dump and kernel is not None and _has_sanitizers_stack(own, kernel)
@@ -90,7 +87,7 @@ def take(process: Process, whole_warp: bool = True, raised: WarpSnapshot | None 
     subject_pc = pc if in_patch else subject_pc
     if raised and not exception and raised.was_passed_at(pc):
         subject_pc, exception = raised.pc, raised.exception
-    frames = _frames(process, stack, subject_pc) or [StackFrame(None, None, None)]
+    frames = leading_to(process, stack, subject_pc) or [StackFrame(None, None, None)]
     evidence = Evidence.DUMP if dump else Evidence.LIVE
     snapshot = WarpSnapshot(evidence, warp.grid, warp.block_size, list(lanes), own, frames, subject_pc, exception)
     snapshot.memory = process.memory()
@@ -135,49 +132,3 @@ def _add_code(process: Process, snapshot: WarpSnapshot) -> None:
     if snapshot.code and (access := snapshot.access()) and access.space == "generic":
         with tolerated(DebuggerError):
             snapshot.windows = windows(snapshot.code.cubin.architecture, constant_pointer)
-
-
-def _gdb_frames() -> Iterator[gdb.Frame]:
-    with tolerated(DebuggerError):
-        frame: gdb.Frame | None = contained(gdb.newest_frame)
-        for _ in range(_MAX_FRAMES):
-            if frame is None:
-                return
-            yield frame
-            frame = contained(frame.older)
-
-
-def _frames(process: Process, stack: list[gdb.Frame], subject_pc: int) -> list[StackFrame]:
-    """gdb's frames where there are variables; the line table's chain of inlined calls where there are none."""
-    found: list[StackFrame] = []
-    for level, frame in enumerate(stack):
-        with tolerated(UnavailableError):
-            pc = contained(frame.pc)
-            is_newest = pc == contained(stack[0].pc)
-            chain, name, build = _from_line_table(process, subject_pc if is_newest else pc - SIZE)
-            if build != Build.DEBUG:
-                found += chain if frame.type() != gdb.INLINE_FRAME else []
-            elif is_newest and name != _from_line_table(process, pc)[1]:  # it has returned since the exception
-                found += chain * (not level) + [_from_gdb(frame, level, chain)]
-            else:
-                described = _from_gdb(frame, level, chain)
-                found.append(described._replace(line=chain[0].line) if not level and described.file else described)
-    return found
-
-
-def _from_line_table(process: Process, pc: int) -> tuple[list[StackFrame], str | None, str]:
-    cubin, section, offset = process.modules.place(pc)
-    function = cubin.function_at(section, offset)
-    name = demangle(function.name) if function else None
-    chain = [
-        StackFrame(demangle(row.function) if row.function else name, row.file.path, row.line, None, row.file.size)
-        for row in cubin.lines.chain(section, offset)
-    ]
-    return chain or [StackFrame(name, None, None)], name, cubin.build
-
-
-def _from_gdb(frame: gdb.Frame, level: int, chain: list[StackFrame]) -> StackFrame:
-    where = contained(frame.find_sal)
-    file = contained(where.symtab.fullname) if where.symtab else None
-    sizes = (other.file_size for other in chain if os.path.basename(other.file or "") == os.path.basename(file or "?"))
-    return StackFrame(contained(frame.name) or chain[-1].function, file, where.line or None, level, next(sizes, 0))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Sequence
 
 from ..model.context import Descriptor, Inspection
 from ..model.errors import UnavailableError, tolerated
@@ -31,6 +32,14 @@ def overreaching(timeline: Timeline, launch: Launch, snapshot: WarpSnapshot) -> 
     """The launch's descriptor that is too large, if just one is."""
     found = all_too_large(timeline, launch)
     return replace(found[0], tile=_tile(snapshot, found[0])) if len(found) == 1 else None
+
+
+def address_of(timeline: Timeline | None, launches: Sequence[Launch], snapshot: WarpSnapshot) -> int | None:
+    """For a tile copy: where the parameter lies that holds the launch's descriptor that is too large."""
+    is_known = timeline and len(launches) == 1 and is_tile_copy(snapshot)
+    found = all_too_large(timeline, launches[0]) if timeline and is_known else []
+    is_placed = len(found) == 1 and found[0].parameter < len(snapshot.parameters)
+    return snapshot.parameters[found[0].parameter].address if is_placed else None
 
 
 def all_too_large(timeline: Timeline, launch: Launch) -> list[Descriptor]:

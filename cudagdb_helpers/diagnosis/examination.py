@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ..model.errors import UnavailableError, tolerated
 from ..model.facts import Basis, Fact, Gap, Reason
 from ..model.findings import Grounds
-from ..model.kinds import BAD_POINTERS, CAUSE_OF_KIND, WINDOWS, Cause, Evidence, Kind, Space, Violation
-from ..model.reports import Allocation, Coords, Fault, Record, Report
-from ..sass.values import Root
+from ..model.kinds import BAD_POINTERS, CAUSE_OF_KIND, Cause, Evidence, Kind, Space, Violation
+from ..model.reports import Coords, Fault, Record, Report
 from ..source.files import Sources
+from . import call_lines, lost_pointers
 from .cause import Verdict, judge
 from .log_bounds import Borrowed, borrow
 from .matching import choose, where_formed
 from .snapshot import Lane, WarpSnapshot
 from .subject import Reading, Subject
 from .suspects import single_out
-
-_NEXT_TO = 256
 
 
 @dataclass(frozen=True)
@@ -72,16 +69,12 @@ class Examination:
 def examine(snapshot: WarpSnapshot, sources: Sources, fault: Fault | None, report: Report) -> Examination:
     record, lane = fault.first if fault else Record(), snapshot.focus
     sample = fault.samples.get((lane.block, lane.thread)) if fault else None
-    subject, logged = Subject(snapshot, sources, record.space), sample.address if sample else None
+    subject, logged = _subject(snapshot, sources, record.space), sample.address if sample else None
     choose(subject, lane, record.access, logged)
     subject = where_formed(subject, record.access, logged)
     reading = subject.read(lane)
     borrowed = borrow(subject, reading, fault, report) if fault else Borrowed()
-    if _lacks_pointer(snapshot, reading) and (root := _nearest_parameter(snapshot, reading)):
-        subject.assumed_root = root
-        if not subject.is_exact and subject.read(lane).view.holder:
-            choose(subject, lane, record.access, logged)
-        reading = subject.read(lane)
+    reading = _with_assumed_pointer(subject, reading, record.access, logged)
 
     is_named = sample is not None and not borrowed.is_misfit and record.kind != Kind.EXCEPTION
     # At a live stop, the named thread may be on a harmless pass.
@@ -105,32 +98,34 @@ def _is_exact(record: Record, is_named: bool, snapshot: WarpSnapshot) -> bool:
     return is_named and not is_exception
 
 
-def _lacks_pointer(snapshot: WarpSnapshot, reading: Reading) -> bool:
-    """Whether there is none, or only one that is in no allocation and was offset from something out of sight."""
-    origin = reading.view.origin
-    if origin is None or origin.is_whole:
-        return reading.view.base is None
-    return not any(known.holds(origin.value) for known in (*snapshot.memory.allocations, *snapshot.memory.freed))
+def _subject(snapshot: WarpSnapshot, sources: Sources, space: str | None) -> Subject:
+    """With the snapshot's frames put right, if the line table has a call under its neighbour's line."""
+    subject = Subject(snapshot, sources, space)
+    executed = subject.executed_by(snapshot.focus) if len(snapshot.frames) > 1 else None
+    root = executed.root() if executed else None
+    parameter = snapshot.descriptor_address or (root and root.parameter)
+    if parameter and (frames := call_lines.corrected(subject.scope, parameter)):
+        snapshot.frames = frames
+        return Subject(snapshot, sources, space)
+    return subject
 
 
-def _nearest_parameter(snapshot: WarpSnapshot, reading: Reading) -> Root | None:
-    """When neither the source nor the code gives the pointer: a kernel parameter that points next to the address."""
-    address, found = reading.address.value, []
-    if not address or reading.space in WINDOWS:
-        return None
-    for parameter in snapshot.parameters:
-        for at in range(parameter.address, parameter.address + parameter.size - 7, 8):
-            with tolerated(UnavailableError):
-                pointer = reading.lane.constant(at) | reading.lane.constant(at + 4) << 32
-                home = snapshot.memory.allocation_of(pointer) or Allocation(pointer, 0)
-                found.append((max(home.start - address, address - home.end, 0), pointer, at))
-    distance, pointer, at = min(found, default=(_NEXT_TO, 0, 0))
-    return Root(pointer, at) if distance < _NEXT_TO else None
+def _with_assumed_pointer(subject: Subject, reading: Reading, access: str | None, logged: int | None) -> Reading:
+    if not lost_pointers.is_lost(subject.snapshot, reading):
+        return reading
+    subject.assumed_root = lost_pointers.assume(subject, reading)
+    if subject.assumed_root and not subject.is_exact and subject.read(reading.lane).view.holder:
+        choose(subject, reading.lane, access, logged)
+    return subject.read(reading.lane) if subject.assumed_root else reading
 
 
 def _on_guilty_lane(found: Examination, record: Record) -> Examination:
     subject, snapshot = found.subject, found.snapshot
-    readings = [subject.read(lane) for lane in snapshot.lanes if snapshot.is_at_instruction(lane)]
+    lanes = [lane for lane in snapshot.lanes if snapshot.is_at_instruction(lane)]
+    readings = [subject.read(lane) for lane in lanes]
+    if subject.assumed_root is None and (lost := [one for one in readings if lost_pointers.is_lost(snapshot, one)]):
+        _with_assumed_pointer(subject, lost[0], record.access, None)
+        readings = [subject.read(lane) for lane in lanes] if subject.assumed_root else readings
     suspects = single_out(subject, [reading for reading in readings if not reading.skipped] or [found.reading])
     if not suspects.readings:
         address = found.reading.address

@@ -10,10 +10,12 @@ from ..binary.ownership import own_frames
 from ..model.errors import UnavailableError
 from ..model.facts import Gap
 from ..model.findings import Derivation, Load, Step
+from ..model.kinds import Build
 from ..model.lanes import Address
 from ..model.reports import Frame
 from ..sass.instruction import WINDOW_MASK, Instruction
 from ..source.tree import Declared, Node
+from . import across_calls
 from .cause import NULL_PAGE
 from .loads import load_by, with_step
 from .places import own_depths
@@ -53,9 +55,9 @@ def of_index(subject: Subject, reading: Reading) -> tuple[Step, ...]:
         uses += [_Use(scope, name) for inner in reversed(subscripts) for name in _names(inner)]
     if array and array.kind == "name" and scope.variable(array).value:
         uses.append(_Use(scope, array, is_of_pointer=array is view.array))
-    return with_code(
-        [*steps, *_follow(uses, _MAX_STEPS - len(steps)), *_loads_among(scope, subscript)], subject, reading
-    )
+    steps = [*steps, *_follow(uses, _MAX_STEPS - len(steps)), *_loads_among(scope, subscript)]
+    shown = with_code(steps, subject, reading)
+    return across_calls.completed(shown, subject, reading) if subject.snapshot.build is Build.DEBUG else shown
 
 
 def with_code(steps: list[Step], subject: Subject, reading: Reading) -> tuple[Step, ...]:

@@ -67,6 +67,11 @@ class Holders:
         origin = origin._replace(name=holder.pointer_name, is_held=True)
         return replace(view, origin=origin, bases=view.bases + holder.bases)
 
+    @property
+    def pointers(self) -> list[int]:
+        """All that debug information shows the line's objects to hold."""
+        return list(self._by_members)
+
     @cached_property
     def _by_members(self) -> dict[int, list[Holder]]:
         found: dict[int, list[Holder]] = {}

@@ -24,8 +24,9 @@ def lead(
 ) -> Finding:
     """If every device frame is a library's, put the user's call to that library first."""
     stacks = {tuple(user_frames(timeline.stack(one.stack), one.kernel)) for one in launches} if timeline else set()
-    recorded = [frame for frame in stacks.pop() if frame.file and frame.line] if len(stacks) == 1 else []
-    callers, frames = recorded or places.callers(finding.record, sources), finding.where.frames
+    named = list(stacks.pop()) if len(stacks) == 1 else []
+    recorded = [frame for frame in named if frame.file and frame.line]
+    callers, frames = recorded or places.callers(finding.record, sources) or named, finding.where.frames
     if not callers or not frames or finding.cause.value is Cause.ASSERT:
         return finding
     is_frameworks = timeline and recorded and not any(f.file for f in frames) and is_built_in(timeline, launches[0])
@@ -70,7 +71,7 @@ def _plain_headings(columns: tuple[str | Heading, ...]) -> tuple[str | Heading, 
 
 def _without_library_names(access: AccessFinding) -> AccessFinding:
     """Its variables and guards mean nothing at the user's line. What it loaded still does."""
-    loads = tuple(Step(Derivation.FED, load=step.load) for step in access.history if step.load)
+    loads = tuple(Step(Derivation.FED, load=step.load) if step.name else step for step in access.history if step.load)
     bare = replace(access, history=loads, guards=Fact(), subscript=None, derived=None, coordinates=(), dimension=None)
     bare = replace(bare, array=replace(access.array, view=None))
     return _renamed(bare, lambda name, at: name if name and name.is_hosts else PointerName(address=at))

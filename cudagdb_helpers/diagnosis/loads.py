@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..model.errors import UnavailableError, tolerated
-from ..model.facts import Certainty
 from ..model.findings import Load, Member
 from ..sass import supposing
 from .holders import Holders
@@ -47,7 +46,7 @@ def load_by(executed: Executed, scope: Scope, holders: Holders) -> Load | None:
     address = start + (number.position * member.item_size + member.byte if member else offset - offset % size)
     is_signed = number.type.kind != INT or number.type.is_signed
     value = int.from_bytes(scope.lane.read(address, size, access.space), "little", signed=is_signed)
-    return Load(name, number.position, value, address, size, access.space, None, Certainty.INFERRED, member)
+    return Load(name, number.position, value, address, size, access.space, None, member)
 
 
 def with_step(load: Load, executed: Executed) -> Load:

@@ -18,6 +18,7 @@ from .subject import Reading, Subject
 from .values import ARRAY
 
 _SAME_IN_EVERY_RUN = 512  # an address modulo this
+_POINTER_SIZE = 8
 
 
 class Fit(IntEnum):
@@ -52,7 +53,8 @@ def choose(subject: Subject, lane: Lane, direction: str | None = None, logged: i
     best = max((one.fit for one in rated), default=Fit.RULED_OUT)
     winners = [one for one in rated if one.fit is best is not Fit.RULED_OUT]
     subject.is_exact = is_exact = best >= Fit.SAME_ADDRESS_HANDED_ON
-    winners = [one for one in winners if not _is_part_of_another(one, winners, is_exact)]
+    is_narrow = plain.size is not None and plain.size < _POINTER_SIZE
+    winners = [one for one in winners if not _is_part_of_another(one, winners, is_exact or is_narrow)]
     if not is_exact:
         winners = [one._replace(access=_whole(one, pool)) for one in _without_value(subject, winners, best)]
     by_text: dict[str, SourceAccess] = {}
@@ -92,12 +94,12 @@ def call_inward(scope: Scope) -> Node | None:
     return call_to(scope.expressions(), scope.snapshot.frames[scope.depth - 1]) if scope.depth else None
 
 
-def _is_part_of_another(one: _Rated, winners: list[_Rated], is_exact: bool) -> bool:
+def _is_part_of_another(one: _Rated, winners: list[_Rated], is_no_pointer: bool) -> bool:
     """`a[i][j]` and the `a[i]` inside it may start at the same place. If that is an array, nothing loads it."""
     if not any(other.access is not one.access and other.access.base is one.access.node for other in winners):
         return False
-    type = None if is_exact else type_of(one.scope, one.access.node)
-    return is_exact or (type is not None and type.kind == ARRAY)
+    type = None if is_no_pointer else type_of(one.scope, one.access.node)
+    return is_no_pointer or (type is not None and type.kind == ARRAY)
 
 
 def where_formed(subject: Subject, direction: str | None, logged: int | None) -> Subject:

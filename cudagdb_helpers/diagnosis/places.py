@@ -55,7 +55,8 @@ def locate(
     printed = (frame.file for frame in record.frames if file_name(frame.file or "") == file_name(own.file or "?"))
     shortened = Frame(own.function and short_name(own.function), next(printed, own.file), own.line)
     user_frame = shortened if depth in own_depths(frames, sources) else None
-    return Whereabouts(innermost, user_frame, frames, _launch(record, frames[-1], sources))
+    listed = next((frame.listed_line for frame in stack if isinstance(frame, StackFrame) and frame.listed_line), None)
+    return Whereabouts(innermost, user_frame, frames, _launch(record, frames[-1], sources), listed_line=listed)
 
 
 def callers(record: Record, sources: Sources, kernel: Frame | None = None) -> list[Frame]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from ..binary.names import parameter_types
 from ..model.errors import UnavailableError, tolerated
 from ..model.findings import PointerName
 from ..sass.values import Root
 from ..source.tree import Node
 from .accesses import SourceAccess
 from .scope import Scope
-from .values import INT, STRUCT, Type, Value
+from .values import INT, STRUCT, Type, Value, named_type
 
 _MAX_HOPS = 16
 
@@ -161,4 +162,13 @@ def declared_root(scope: Scope, root: Root) -> DeclaredRoot:
     if declared and type and is_laid_out and (part := kernel.layouts.part_at(type, byte)):
         return DeclaredRoot(PointerName(declared.name + part.path, parameter.ordinal), part.type.item)
     name = PointerName(declared.name if declared else None, parameter.ordinal, None if parameter.size == 8 else byte)
-    return DeclaredRoot(name, type.item if type and parameter.size == 8 else None)
+    item = type.item if type and parameter.size == 8 else None
+    return DeclaredRoot(name, _instantiated(scope, parameter.ordinal) or item if item and not item.size else item)
+
+
+def _instantiated(scope: Scope, ordinal: int) -> Type | None:
+    """What a template's `T *` points to, by the kernel's mangled name, if the size of that is known."""
+    snapshot = scope.snapshot
+    types = parameter_types(snapshot.kernel.name) if snapshot.kernel else []
+    item = named_type(types[ordinal]).item if len(types) == len(snapshot.parameters) else None
+    return item if item and item.size else None

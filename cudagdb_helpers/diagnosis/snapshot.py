@@ -38,6 +38,7 @@ class StackFrame(NamedTuple):
     line: int | None
     level: int | None = None  #: the debugger's frame, where this one has variables
     file_size: int = 0
+    listed_line: int | None = None  #: what the line table says, where that is not `line`
 
     @property
     def plain(self) -> Frame:
@@ -79,6 +80,7 @@ class WarpSnapshot:
     memory: Memory = field(default_factory=Memory)
     windows: dict[Space, Allocation] = field(default_factory=dict)  #: known only if the access is a generic one
     inspection: Inspection = field(default_factory=Inspection)  #: of the launch, by the program's own Python
+    descriptor_address: int | None = None  #: of the parameter that a tile copy is taken to go through
 
     @property
     def instruction(self) -> Instruction | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..model.errors import UnavailableError, tolerated
 from ..model.facts import Basis, Fact, Gap, Reason, unavailable
@@ -48,6 +49,13 @@ class Reading:
         return distance(address, start, self.space)
 
 
+class AssumedRoot(NamedTuple):
+    """Stands in for a pointer that can't be traced."""
+
+    root: Root
+    basis: Basis
+
+
 class Subject:
     """An instruction, tied by `matching.choose` to its expression in the source."""
 
@@ -70,7 +78,7 @@ class Subject:
         self.candidates: list[SourceAccess] = []
         self.is_exact = False  #: `chosen` has the instruction's very address
         self.first_pass = False  #: read loops as at their first iteration
-        self.assumed_root: Root | None = None  #: stands in for a pointer that can't be traced
+        self.assumed_root: AssumedRoot | None = None
 
     def executed_by(self, lane: Lane) -> Executed | None:
         code = self.snapshot.code
@@ -133,6 +141,8 @@ class Subject:
             address = Fact(view.span.start, (Basis.FROM_VARIABLES,), reading.address.gap)
             reading = replace(reading, address=address, size=reading.size or view.span.size)
         view = machine.complete(view, scope, executed, reading.address.value)
+        if self.assumed_root and self.assumed_root.basis in view.bases:  # the instructions did not show it
+            view = replace(view, bases=tuple(one for one in view.bases if one is not Basis.COUNTED_FROM_ROOT))
         return replace(reading, space=view.space, view=self._with_coordinates(view, scope))
 
     def _with_coordinates(self, view: ArrayView, scope: Scope) -> ArrayView:
@@ -149,7 +159,7 @@ class Subject:
         if root and root.value is not None:
             return machine.with_root(view, scope, root)
         if self.assumed_root and not (view.origin and view.origin.is_whole):
-            return machine.with_root(view, scope, self.assumed_root).inferring(Basis.NEAREST_PARAMETER)
+            return machine.with_root(view, scope, self.assumed_root.root).inferring(self.assumed_root.basis)
         return view
 
     def _has_strayed(self, reading: Reading, executed: Executed | None) -> bool:

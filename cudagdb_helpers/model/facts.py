@@ -28,6 +28,8 @@ class Basis(Enum):
     # An index
     FLAT_ARRAY = auto()
     NEAREST_PARAMETER = auto()
+    PARAMETER_OF_LINE = auto()
+    PARAMETER_OF_LANES = auto()
     COUNTED_FROM_PARAMETER = auto()
     COUNTED_FROM_ROOT = auto()
     HOLDER_BY_ORDER = auto()

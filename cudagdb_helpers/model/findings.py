@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from .facts import Certainty, Fact, Gap
+from .facts import Fact, Gap
 from .kinds import Cause, Evidence, RootKind, Space
 from .lanes import LaneTable
 from .reports import Allocation, Coords, Frame, Record, Sample
@@ -46,7 +46,6 @@ class Load:
     size: int | None = None
     space: str = "generic"
     frame: Frame | None = None  #: where it was read
-    certainty: Certainty = Certainty.MEASURED
     member: Member | None = None
     step: int | None = None  #: the bytes that the faulting address moves for each unit of the value
 
@@ -101,6 +100,7 @@ class Derivation(Enum):
     STEPPED = auto()  #: no value: such a statement has run in each earlier pass of a loop
     INITIAL = auto()  #: no value: the definition is what it was before that loop
     FED = auto()  #: no name: the instructions show a load going into the address
+    GATHERED = auto()  #: no name: each lane's index is that lane's element of a buffer
 
 
 @dataclass(frozen=True)
@@ -368,6 +368,7 @@ class Whereabouts:
     frames: tuple[Frame, ...]
     launch: Frame | None
     is_host_call: bool = False  #: every device frame is a library's, so `own` is on the host
+    listed_line: int | None = None  #: of a call that the line table has on another line than the one that is given
 
 
 @dataclass(frozen=True)

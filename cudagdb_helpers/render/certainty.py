@@ -9,6 +9,7 @@ from ..model.findings import Array
 from .words import count, pointer
 
 _LANE = "The exception flags the whole warp. This lane is inferred to be the guilty one, because "
+_UNTRACED = "The pointer could not be traced; the parameter "
 _BASES = {
     Basis.RECOMPUTED: "The address registers were overwritten; the address is worked out again from the code.",
     Basis.FROM_VARIABLES: "The address comes from the source's variables, because {why}.",
@@ -17,7 +18,9 @@ _BASES = {
     ),
     Basis.LOOP_RAN_ON: "A loop can run on after an exception, so these figures may be a later pass's than the fault's.",
     Basis.FLAT_ARRAY: "No subscript could be shown to be out of range, so {array} is counted as one flat array.",
-    Basis.NEAREST_PARAMETER: "The pointer could not be traced; the parameter nearest to the address is taken for it.",
+    Basis.NEAREST_PARAMETER: _UNTRACED + "nearest to the address is taken for it.",
+    Basis.PARAMETER_OF_LINE: _UNTRACED + "whose buffer the line's objects point into is taken for it.",
+    Basis.PARAMETER_OF_LANES: _UNTRACED + "whose buffer the other lanes use is taken for it.",
     Basis.COUNTED_FROM_PARAMETER: "{array} may have been moved. The index counts from it as the kernel was passed it.",
     Basis.COUNTED_FROM_ROOT: "The index is counted from {array}, as the instructions show it.",
     Basis.HOLDER_BY_ORDER: "That the pointer belongs to {array} is inferred from its place in the kernel's parameter.",
@@ -25,7 +28,7 @@ _BASES = {
     Basis.ITEM_SIZE_FROM_CODE: "The element size, {item_bytes}, is inferred from the instructions.",
     Basis.REPORT_ALONE: (
         "Inferred from the report alone, assuming {item_size}-byte elements and a pointer to the start of "
-        "the nearest allocation."
+        "the allocation beside the address."
     ),
     Basis.LOGS_SIZES: "The length is the log's, assuming that its run had the same sizes.",
     Basis.LOGS_EXECUTION: "This is taken for the reported execution; `fault run` would confirm it.",

@@ -28,7 +28,7 @@ def add_context(fault: FaultResult, context: Context) -> None:
     if context.buffer:
         _add_buffer(diagnosis, context.buffer, context.coordinates)
     if context.descriptor:
-        _add_descriptor(diagnosis, context.descriptor)
+        _add_descriptor(diagnosis, context.descriptor, context.launch)
     if context.bad_index:
         _add_bad_index(fault, context.bad_index)
     if context.root:
@@ -102,19 +102,21 @@ def _add_buffer(diagnosis: Diagnosis, buffer: Buffer, coordinates: tuple[int, ..
         diagnosis["details"][:0] = [f"In the kernel's terms: {flat}."] if flat else []
 
 
-def _add_descriptor(diagnosis: Diagnosis, found: Descriptor) -> None:
+def _add_descriptor(diagnosis: Diagnosis, found: Descriptor, launch: LaunchFacts | None) -> None:
+    names = [argument.name for argument in (launch and launch.arguments) or ()]
+    holder = dict(enumerate(names)).get(found.parameter) or f"kernel parameter {found.parameter + 1}"
     described = tensor_type({"dtype": found.dtype, "shape": found.extents})
     made = f", made at {host_place(frame_result(found.made))}," if found.made else ""
-    tile = f"This tile of {coords(found.box)} starts at {coords(found.tile)}." if found.tile else None
+    tile = f"The warp's latest tile of {coords(found.box)} starts at {coords(found.tile)}." if found.tile else None
     diagnosis["summary"], diagnosis["cause"] = "Out-of-bounds tile copy", Cause.PAST_END.value
     diagnosis["label"] = f"its descriptor has {found.extents[0]} rows, but the buffer holds {found.fitting}"
     diagnosis["details"] = [
-        f"The descriptor in kernel parameter {found.parameter + 1}{made} describes {described} at {found.base:#x}, "
+        f"The descriptor in {holder}{made} describes {described} at {found.base:#x}, "
         f"with strides of {coords(found.strides)} bytes. Its allocation has {found.buffer.size:,} bytes.",
         tile
         or f"Its tiles are {coords(found.box)}; this one's coordinates are unavailable, because the warp has run on.",
     ]
-    diagnosis["inferred"] = [
+    diagnosis["inferred"] += [
         "That descriptor is inferred to be the one: no other that the launch was given is too large."
     ]
     diagnosis["buffer"], diagnosis["warp"] = _buffer(found.buffer), None

@@ -129,7 +129,10 @@ def _details(finding: Finding) -> list[str]:
 def _inside_library(finding: Finding) -> str:
     innermost, kernel = finding.where.frames[0], short_name(finding.where.frames[-1].function)
     at = f", at {place(innermost)}" if innermost.file else ""
-    return f"This call launches a library's kernel, {kernel}, and the fault is inside that{at}."
+    inside = f"launches a library's kernel, {kernel}, and the fault is inside that{at}."
+    if finding.where.own and not finding.where.own.line:
+        return f"A call in {finding.where.own.function} {inside} Build with -g as well to get the call's line."
+    return f"This call {inside}"
 
 
 def _inferred(finding: Finding) -> list[str]:
@@ -143,4 +146,9 @@ def _inferred(finding: Finding) -> list[str]:
         array = Array(item_size=finding.reported.item_size)
     lines = [access.dimension(found.dimension)] if found and found.dimension and not array.view else []
     lines += [roots.inference(finding.root)] if finding.root else []
+    if listed := finding.where.listed_line:
+        lines.append(
+            f"The line is inferred from the pointer: the line table has the call on line {listed}, "
+            "which doesn't use that pointer."
+        )
     return lines + inferences((basis for fact in (*facts, finding.cause) for basis in fact.bases), array, gap)

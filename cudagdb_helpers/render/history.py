@@ -9,6 +9,11 @@ from ..model.reports import Frame
 from .certainty import because
 from .words import count, equation, loaded_from, number, place
 
+_UNNAMED = {
+    Derivation.FED: "inferred from the instructions",
+    Derivation.GATHERED: "inferred, since every lane's index equals its element there",
+}
+
 
 def steps(history: Iterable[Step]) -> list[str]:
     return [_step(step) for step in history]
@@ -21,11 +26,8 @@ def _step(step: Step) -> str:
     at = f"   ({line})" if step.line else ""
     if step.gap:
         return f"The address depends on a value from memory. That is unavailable, because {because(step.gap)}."
-    if step.load and step.link is Derivation.FED:
-        return (
-            f"The index depends on {step.load.value}, read from {loaded_from(step.load)} "
-            "(inferred from the instructions)"
-        )
+    if step.load and step.link in _UNNAMED:
+        return f"The index depends on {step.load.value}, read from {loaded_from(step.load)} ({_UNNAMED[step.link]})"
     if step.load and step.readers > 1:
         return f"{named} in {step.readers} elements of this tile, the first read from {loaded_from(step.load)}{at}"
     if step.load:

@@ -178,6 +178,12 @@ class CppSource(Source):
         local = function.locals.find(name, function.places.at(position)[-1])
         return super().inputs(name, position) if local.is_outer else function.locals.inputs(local)
 
+    def assigned(self, name: str, position: int) -> list[Node] | None:
+        function = self._function_at(position)
+        if function is None:
+            return None
+        return function.locals.assigned(function.locals.find(name, function.places.at(position)[-1]))
+
     def may_change(self, name: str, since: int, until: int) -> bool:
         function = self._function_at(since)
         if function is None:

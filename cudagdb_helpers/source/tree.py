@@ -134,6 +134,10 @@ class Source:
         found = self.variable(name, position)
         return None if found is None or found.changes else [found.value] if found.value else []
 
+    def assigned(self, name: str, position: int) -> list[Node] | None:
+        """The expressions that are seen to go into a variable. A function whose source isn't at hand may add more."""
+        return None
+
     def may_change(self, name: str, since: int, until: int) -> bool:
         """Whether a variable may be written on the way from one place in a function to a later one."""
         raise NotImplementedError

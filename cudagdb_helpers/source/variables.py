@@ -64,6 +64,16 @@ class Locals:
         found = [self._value(span) for span in spans if span]
         return list(filter(None, found)) if all(found) else None
 
+    def assigned(self, local: Local) -> list[Node] | None:
+        """Its initializer and the statements that are seen to write it."""
+        code, declared = self.code, local.declared
+        is_table = declared and declared.dimensions and "*" in declared.type  # its elements' writes are unseen
+        if is_table or not (local.is_understood or local.initializer):
+            return None
+        spans = [local.initializer, *(code.span(code.root.path(at)[-1]) for at in local.writes)]
+        found = [self._value(span) for span in spans if span]
+        return list(filter(None, found)) if all(found) else None
+
     def may_change(self, local: Local, first: int, last: int) -> bool:
         """Whether a write may run after the token `first` and by the token `last`."""
         path = self.code.root.path(last)

@@ -1,0 +1,122 @@
+"""The load behind an index where the instructions can't show it, because calls lie in between, as with -G."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Iterator
+
+from ..model.errors import UnavailableError, tolerated
+from ..model.findings import Derivation, Load, Step
+from ..model.kinds import WINDOWS
+from ..sass.values import Root
+from ..source.tree import Node
+from .lost_pointers import passed_words
+from .pointers import declared_root, leftmost_name
+from .scope import Scope, is_builtin
+from .snapshot import Lane, WarpSnapshot
+from .subject import Reading, Subject
+from .values import INT, INT64, Value
+
+_INDEX_SIZES = (4, 8, 2)
+_FEWEST_VALUES = 4
+_MOST_PER_THREAD = 64
+
+
+def completed(history: tuple[Step, ...], subject: Subject, reading: Reading) -> tuple[Step, ...]:
+    if any(step.load or step.gap for step in history):
+        return tuple(_with_step(step, subject, reading) for step in history)
+    return (*history, *_gathered(subject, reading))
+
+
+class _Supposing(Scope):
+    """As if a variable had another value. What else differs from thread to thread is taken for 0."""
+
+    supposed: tuple[str, int]
+
+    def like(self, lane: Lane | None = None, depth: int | None = None, **modes: bool) -> Scope:
+        return _supposing(super().like(lane, depth, **modes), *self.supposed)
+
+    def _evaluate(self, node: Node) -> Value:
+        if (node.kind, node.label) == ("name", self.supposed[0]):
+            return Value(INT64, self.supposed[1])
+        is_own = is_builtin(node) and node.children[0].label.endswith("Idx")
+        return Value(INT64, 0) if is_own else super()._evaluate(node)
+
+    def _debugged(self, node: Node) -> Value:
+        value = super()._debugged(node)
+        return Value(value.type, 0) if value.type.kind == INT else value
+
+
+def _supposing(scope: Scope, name: str, value: int) -> Scope:
+    supposing = _Supposing(scope.snapshot, scope.lane, scope.depth, scope.sources, redo=True)
+    supposing.supposed = name, value
+    return supposing
+
+
+def _with_step(step: Step, subject: Subject, reading: Reading) -> Step:
+    """Add how far the address moves for each unit of a loaded variable, by the source."""
+    view, load = reading.view, step.load
+    array = view.array or (subject.chosen and leftmost_name(subject.chosen.base))
+    if not (load and load.value and load.step is None and step.name and array):
+        return step
+
+    def address(value: int) -> int:
+        scope = _supposing(reading.scope, step.name or "", value)
+        index = scope.evaluate(view.subscript).integer() if view.subscript else 0
+        return scope.evaluate(array).integer() + index * (view.item_size or 0)
+
+    with tolerated(UnavailableError):
+        start, second, last = map(address, (0, 1, load.value))
+        if second != start and last - start == load.value * (second - start):
+            return replace(step, load=replace(load, step=second - start))
+    return step
+
+
+def _gathered(subject: Subject, reading: Reading) -> Iterator[Step]:
+    """The buffer whose element for each of the warp's threads is that thread's index, if the indices are irregular."""
+    snapshot, indices = subject.snapshot, _indices(subject, reading)
+    values = list(indices.values())
+    is_regular = len({after - before for before, after in zip(values, values[1:])}) == 1
+    if len(set(values)) < _FEWEST_VALUES or is_regular or reading.lane.thread[0] not in indices:
+        return
+    loads = (
+        _load(reading, indices, root, size, *dealt)
+        for root in passed_words(snapshot, reading.lane)
+        if (home := snapshot.memory.allocation_of(root.value or 0)) and root.value != reading.anchor
+        for size in _INDEX_SIZES
+        for dealt in _dealings(snapshot, reading.lane, (home.end - (root.value or 0)) // size)
+    )
+    if load := next(filter(None, loads), None):
+        yield Step(Derivation.GATHERED, load=load)
+
+
+def _indices(subject: Subject, reading: Reading) -> dict[int, int]:
+    """By `threadIdx.x`."""
+    snapshot, start, item_size = subject.snapshot, reading.anchor, reading.view.item_size
+    if start is None or not item_size or reading.space in WINDOWS:
+        return {}
+    readings = map(subject.read_address, filter(snapshot.is_at_instruction, snapshot.lanes))
+    addresses = {one.lane.thread[0]: one.address.value for one in readings}
+    return {thread: (at - start) // item_size for thread, at in addresses.items() if at is not None}
+
+
+def _dealings(snapshot: WarpSnapshot, lane: Lane, length: int) -> Iterator[tuple[int, int]]:
+    """The ways in which elements are dealt out to threads: the one for the block's first, and the step to the next."""
+    block, threads, blocks = lane.block[0], snapshot.block_size[0], snapshot.grid[0]
+    each = -(-length // (threads * blocks))
+    for turn in range(min(each, _MOST_PER_THREAD)):
+        yield (block * each + turn) * threads, 1
+        yield (turn * blocks + block) * threads, 1
+        yield block * threads * each + turn, each
+
+
+def _load(reading: Reading, indices: dict[int, int], root: Root, size: int, first: int, step: int) -> Load | None:
+    start, position = root.value or 0, first + reading.lane.thread[0] * step
+    with tolerated(UnavailableError):
+        for thread, index in indices.items():
+            data = reading.lane.read(start + (first + thread * step) * size, size, "global")
+            if index not in (int.from_bytes(data, "little", signed=signed) for signed in (True, False)):
+                return None
+        name, index = declared_root(reading.scope, root).name, indices[reading.lane.thread[0]]
+        return Load(name, position, index, start + position * size, size, "global")
+    return None

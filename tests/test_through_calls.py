@@ -1,0 +1,103 @@
+"""Accesses that lie several calls deep. A build with -G must say as much as an optimised one, and both the truth."""
+
+import pytest
+from conftest import capability
+from support import PROGRAMS, as_json, cudafault
+from test_analysis import OUT, TABLE, diagnose, said
+from warps import faulted
+
+from cudagdb_helpers import api
+from cudagdb_helpers.model.memory import Memory
+from cudagdb_helpers.model.reports import Allocation
+
+SOURCE = PROGRAMS / "through_calls.cu"
+LEFT = TABLE + (1 << 30)
+BUILDS = pytest.mark.parametrize("flags", [("debug",), ("lineinfo", "-O3")], ids=["debug", "optimised"])
+
+
+def figures(fault):
+    return fault["user_frame"]["line"], fault["diagnosis"]["index"], fault["diagnosis"]["length"]
+
+
+def origin(fault):
+    return [load["value"] for load in fault["diagnosis"]["loaded"]], fault["diagnosis"]["root"]["kind"]
+
+
+@pytest.fixture
+def copied(cubin_of):
+    """The findings for each of the kernel's four copies."""
+    cubin = cubin_of(SOURCE, "-lineinfo", "-DTWO_COPIES")
+    memory = Memory([Allocation(LEFT, 4), Allocation(TABLE, 4), Allocation(OUT, 4096)], complete=True)
+    arguments = [LEFT, TABLE, OUT, 200]
+    warps = [faulted(cubin, "add_rows", arguments, memory, opcode="LDGSTS", nth=n) for n in range(4)]
+    assert [warp.frames[-1].line for warp in warps] == [14, 15, 15, 15]  # by the line table
+    return [diagnose(warp) for warp in warps]
+
+
+def test_a_call_that_the_line_table_has_under_its_neighbour_gets_its_own_line(copied):
+    places = [(one.access.array.name.text, one.where.own.line, one.where.listed_line) for one in copied]
+    assert places == [("left", 14, None), ("right", 15, None), ("left", 14, 15), ("right", 15, None)]
+    assert all(("The line is inferred" in said(one)) == bool(one.where.listed_line) for one in copied)
+
+
+def test_a_templates_pointer_has_the_elements_that_the_kernel_was_built_for(copied):
+    assert {(one.access.array.item_name, one.access.array.item_size) for one in copied} == {("float", 4)}
+
+
+@pytest.mark.parametrize(("reached", "length"), [(2000, 1000), (4, 500)])
+def test_an_overrun_that_nears_the_next_allocation_still_counts_from_its_own(reached, length, tmp_path):
+    def record(site, address, where, start, size):
+        return (
+            f"========= Invalid __global__ write of size 4 bytes\n=========     at put(int *)+{site} in put.cu:2\n"
+            f"=========     by thread (0,0,0) in block (0,0,0)\n=========     Access to {address:#x} is out of bounds\n"
+            f"=========     and is {where} the nearest allocation at {start:#x} of size {size} bytes\n=========\n"
+        )
+
+    first = record("0x90", OUT + 4000 + reached, f"{reached + 1} bytes after", OUT, 4000)
+    second = record("0x190", OUT + 7000, "1192 bytes before", OUT + 8192, 2000)
+    (tmp_path / "log").write_text(f"========= COMPUTE-SANITIZER\n{first}{second}========= ERROR SUMMARY: 2 errors\n")
+    assert [fault["diagnosis"]["length"] for fault in api.explain(tmp_path / "log")["faults"]] == [1000, length]
+
+
+@pytest.mark.gpu
+@BUILDS
+def test_one_of_two_copies(flags, build):
+    program = build(SOURCE, *flags, "-DTWO_COPIES")
+    fault = as_json("run", "--", program)["faults"][0]
+    line, index, length = figures(fault)
+    assert (line, index in range(200, 232), length) == (14, True, 64)
+    assert "but left holds 64" in fault["diagnosis"]["label"]
+
+
+@pytest.mark.gpu
+@BUILDS
+def test_one_of_two_tile_copies(flags, build):
+    if int(capability()) < 90:
+        pytest.skip("tile copies need sm_90")
+    result = as_json("run", "--", build(SOURCE, *flags, "-DTWO_TILES"))
+    (fault,) = result["faults"]
+    assert (fault["user_frame"]["line"], fault["diagnosis"]["length"]) == (38, 8)
+    assert ("The descriptor in left" in fault["diagnosis"]["details"][0], len(result["runs"])) == (True, 2)
+
+
+@pytest.mark.gpu
+@BUILDS
+def test_a_loaded_row_of_packed_numbers(flags, build):
+    (fault,) = as_json("run", "--", build(SOURCE, *flags, "-DPACKED_ROWS"))["faults"]
+    assert (fault["user_frame"]["line"], origin(fault)) == (71, ([103], "host-copy"))
+
+
+@pytest.mark.gpu
+@BUILDS
+def test_a_librarys_gather(flags, build):
+    (fault,) = as_json("run", "--", build(SOURCE, *flags, "-DGATHER"))["faults"]
+    assert (fault["user_frame"]["function"], origin(fault)) == ("main", ([700], "host-copy"))
+    assert figures(fault) == (104 if "debug" in flags else None, 700, 500)
+    assert ("Build with -g" in str(fault["diagnosis"]["details"])) == ("debug" not in flags)
+
+
+@pytest.mark.gpu
+def test_watch_keeps_a_whole_dump_of_a_program_that_exits_at_once(build, tmp_path):
+    cudafault("watch", "--guard", "--out", tmp_path / "out", "--", build(SOURCE, "lineinfo", "-DPACKED_ROWS"))
+    result = as_json("explain", tmp_path / "out")
+    assert (result["faults"][0]["user_frame"]["line"], "cut short" in str(result["notices"])) == (71, False)
