@@ -80,6 +80,12 @@ def test_a_buffer_is_spared_if_sharing_it_with_its_guard_fails_the_program(job):
     assert (result["verdict"], "1 allocation(s) had no guard" in str(result["notices"])) == ("clean", True)
 
 
+def test_a_program_that_shares_new_sizes_and_fails_by_itself_is_not_rerun_for_ever(job):
+    code = "share(allocate(os.getpid())); launch('fine', 0, 0, 0); exit(3)"
+    result = as_json("run", "--quick", *job(code), **job.options)
+    assert ("program-failed" in categories(result), len(result["runs"])) == (True, 6)
+
+
 @pytest.mark.parametrize("name", ["wrapper", "nopadding"])
 def test_a_wrappers_name_does_not_change_the_verdict(name, job, tmp_path):
     (tmp_path / name).write_text("#!/bin/sh\nexit 3\n")

@@ -64,6 +64,19 @@ print(start.value - mine, size.value, int(bytes(share(mine + 100)) == bytes(hand
     assert recorded(IN_A_CHILD + code, Settings(guard=GuardSide.AFTER)).numbers == [0, 4000, 1]
 
 
+def test_what_the_driver_would_refuse_is_refused(recorded):
+    code = """
+def close_within():
+    assert call("cuIpcCloseMemHandle", open_shared(handle) + 16) == 0
+def use_after_reset():
+    make("cuDevicePrimaryCtxRetain", 0)
+    theirs = open_shared(handle)
+    call("cuDevicePrimaryCtxReset_v2", 0), at(theirs).value
+print(call("cuIpcOpenMemHandle_v2", byref(c_uint64()), handle, 1), in_child(close_within), in_child(use_after_reset))
+"""
+    assert recorded(IN_A_CHILD + code, Settings(guard=GuardSide.AFTER)).numbers == [201, 1, -signal.SIGSEGV]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("guard", ["--guard", "--guard-before"])
 def test_a_job_that_shares_runs_under_watch(guard, build):

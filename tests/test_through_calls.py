@@ -40,21 +40,31 @@ def test_a_call_that_the_line_table_has_under_its_neighbour_gets_its_own_line(co
     assert all(("The line is inferred" in said(one)) == bool(one.where.listed_line) for one in copied)
 
 
+@pytest.mark.parametrize(("kernel", "opcode", "line"), [("bound_later", "LDG", 114), ("kept_as_number", "LD", 120)])
+def test_a_line_that_has_its_pointer_in_a_roundabout_way_is_not_moved(kernel, opcode, line, cubin_of):
+    cubin = cubin_of(SOURCE, "-lineinfo", "-DROUNDABOUT")
+    memory = Memory([Allocation(TABLE, 512), Allocation(OUT, 4096)], complete=True)
+    found = diagnose(faulted(cubin, kernel, [TABLE, OUT, 200], memory, opcode=opcode))
+    assert (found.where.own.line, found.access.index.value) == (line, 200)
+
+
 def test_a_templates_pointer_has_the_elements_that_the_kernel_was_built_for(copied):
     assert {(one.access.array.item_name, one.access.array.item_size) for one in copied} == {("float", 4)}
 
 
-@pytest.mark.parametrize(("reached", "length"), [(2000, 1000), (4, 500)])
-def test_an_overrun_that_nears_the_next_allocation_still_counts_from_its_own(reached, length, tmp_path):
-    def record(site, address, where, start, size):
+@pytest.mark.parametrize(
+    ("reached", "access", "length"), [(2000, "write", 1000), (4, "write", 500), (2000, "read", 500)]
+)
+def test_an_overrun_that_nears_the_next_allocation_still_counts_from_its_own(reached, access, length, tmp_path):
+    def record(access, site, address, where, start, size):
         return (
-            f"========= Invalid __global__ write of size 4 bytes\n=========     at put(int *)+{site} in put.cu:2\n"
+            f"========= Invalid __global__ {access} of size 4 bytes\n=========     at put(int *)+{site} in put.cu:2\n"
             f"=========     by thread (0,0,0) in block (0,0,0)\n=========     Access to {address:#x} is out of bounds\n"
             f"=========     and is {where} the nearest allocation at {start:#x} of size {size} bytes\n=========\n"
         )
 
-    first = record("0x90", OUT + 4000 + reached, f"{reached + 1} bytes after", OUT, 4000)
-    second = record("0x190", OUT + 7000, "1192 bytes before", OUT + 8192, 2000)
+    first = record("write", "0x90", OUT + 4000 + reached, f"{reached + 1} bytes after", OUT, 4000)
+    second = record(access, "0x190", OUT + 7000, "1192 bytes before", OUT + 8192, 2000)
     (tmp_path / "log").write_text(f"========= COMPUTE-SANITIZER\n{first}{second}========= ERROR SUMMARY: 2 errors\n")
     assert [fault["diagnosis"]["length"] for fault in api.explain(tmp_path / "log")["faults"]] == [1000, length]
 

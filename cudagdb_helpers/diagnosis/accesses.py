@@ -6,6 +6,7 @@ import re
 from typing import Callable, Iterable, Iterator, NamedTuple, Optional, Tuple
 
 from ..source.tree import Node, Source
+from ..source.triton_calls import mask_of
 
 _POINTER_CALLS = (
     (re.compile(r"atomic|\.atomic"), "atomic"),
@@ -158,7 +159,7 @@ class _Finder:
 
     def _call(self, node: Node, conditions: Conditions) -> Iterator[SourceAccess]:
         known = _known_direction(node)
-        masks = tuple((child.children[0], True) for child in node.children if child.label == "mask" and child.children)
+        masks = ((mask, True),) if known and self._source.python and (mask := mask_of(node)) else ()
         for n, argument in enumerate(node.children):
             target = argument.children[0] if argument.kind == "unary" and argument.label == "&" else None
             inner = self._element_of(without_members(target)) if target else None

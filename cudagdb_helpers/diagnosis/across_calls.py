@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 from ..model.errors import UnavailableError, tolerated
 from ..model.findings import Derivation, Load, Step
@@ -28,47 +28,50 @@ def completed(history: tuple[Step, ...], subject: Subject, reading: Reading) -> 
     return (*history, *_gathered(subject, reading))
 
 
-class _Supposing(Scope):
-    """As if a variable had another value. What else differs from thread to thread is taken for 0."""
+class _Supposition(NamedTuple):
+    name: str
+    value: int
+    own: int  #: stands for whatever else differs from thread to thread
 
-    supposed: tuple[str, int]
+
+class _Supposing(Scope):
+    """As if a variable had another value."""
+
+    def __init__(self, scope: Scope, supposed: _Supposition) -> None:
+        super().__init__(scope.snapshot, scope.lane, scope.depth, scope.sources, redo=True)
+        self._supposed = supposed
 
     def like(self, lane: Lane | None = None, depth: int | None = None, **modes: bool) -> Scope:
-        return _supposing(super().like(lane, depth, **modes), *self.supposed)
+        return _Supposing(super().like(lane, depth, **modes), self._supposed)
 
     def _evaluate(self, node: Node) -> Value:
-        if (node.kind, node.label) == ("name", self.supposed[0]):
-            return Value(INT64, self.supposed[1])
+        if (node.kind, node.label) == ("name", self._supposed.name):
+            return Value(INT64, self._supposed.value)
         is_own = is_builtin(node) and node.children[0].label.endswith("Idx")
-        return Value(INT64, 0) if is_own else super()._evaluate(node)
+        return Value(INT64, self._supposed.own) if is_own else super()._evaluate(node)
 
     def _debugged(self, node: Node) -> Value:
         value = super()._debugged(node)
-        return Value(value.type, 0) if value.type.kind == INT else value
-
-
-def _supposing(scope: Scope, name: str, value: int) -> Scope:
-    supposing = _Supposing(scope.snapshot, scope.lane, scope.depth, scope.sources, redo=True)
-    supposing.supposed = name, value
-    return supposing
+        return Value(value.type, self._supposed.own) if value.type.kind == INT else value
 
 
 def _with_step(step: Step, subject: Subject, reading: Reading) -> Step:
-    """Add how far the address moves for each unit of a loaded variable, by the source."""
+    """Add how far the address moves for each unit of a loaded variable, if the source makes that one fixed amount."""
     view, load = reading.view, step.load
     array = view.array or (subject.chosen and leftmost_name(subject.chosen.base))
     if not (load and load.value and load.step is None and step.name and array):
         return step
 
-    def address(value: int) -> int:
-        scope = _supposing(reading.scope, step.name or "", value)
+    def address(value: int, own: int) -> int:
+        scope = _Supposing(reading.scope, _Supposition(step.name, value, own))
         index = scope.evaluate(view.subscript).integer() if view.subscript else 0
         return scope.evaluate(array).integer() + index * (view.item_size or 0)
 
     with tolerated(UnavailableError):
-        start, second, last = map(address, (0, 1, load.value))
-        if second != start and last - start == load.value * (second - start):
-            return replace(step, load=replace(load, step=second - start))
+        moved = address(1, 0) - address(0, 0)
+        tried = ((value, own) for value in (2, load.value) for own in (0, 1))
+        if moved and all(address(value, own) - address(0, own) == value * moved for value, own in tried):
+            return replace(step, load=replace(load, step=moved))
     return step
 
 

@@ -87,7 +87,8 @@ def _may_hold_pointer(scope: Scope, name: Node) -> bool:
     if not (scope.source and name.label.isidentifier() and scope.source.is_local(name.label, name.start)):
         return False
     declared = scope.variable(name).declared
-    return declared is None or scope.type_of(declared).kind not in (INT, FLOAT)
+    type = scope.type_of(declared) if declared else None
+    return type is None or type.kind not in (INT, FLOAT) or (type.kind, type.size) == (INT, 8)
 
 
 def _inputs(scope: Scope, name: Node) -> list[tuple[Scope, Node]] | None:

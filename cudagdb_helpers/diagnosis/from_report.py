@@ -57,7 +57,7 @@ def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:
     )
     finding, array = _with_source(finding, sources)
     if record.kind not in CAUSE_OF_KIND:
-        cause, reported = _by_address(_with_overrun_allocation(fault, report), array)
+        cause, reported = _by_address(fault if finding.candidates else _with_overrun_allocation(fault, report), array)
         return replace(finding, cause=cause, reported=reported)
     return replace(finding, expression=record.problem) if record.headline == _ASSERT else finding
 
@@ -65,18 +65,23 @@ def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:
 def _with_overrun_allocation(fault: Fault, report: Report) -> Fault:
     """An overrun that gets more than halfway to the next allocation is reported as lying before that one.
 
-    If the same line overruns the previous allocation at another site, and gets about as far, that is the one.
+    If the same access overruns the previous allocation at another site, and gets about as far, that is the one.
     """
     first, address = fault.first, fault.first.location
-    if not (first.allocation and first.frame.line and address and address < first.allocation.start):
+    if not (first.allocation and first.frame.line and address and address < first.allocation.start - ALIGNMENT):
         return fault
-    place = first.frame.file, first.frame.line
-    for other in (one for one in report.faults if (one.first.frame.file, one.first.frame.line) == place):
+    for other in (one for one in report.faults if _in_source(one.first) == _in_source(first)):
         home, reached = other.first.allocation, max((one.address or 0 for one in other.samples.values()), default=0)
         is_overrun = home and home.end <= min(address, other.first.location or 0)
-        if home and is_overrun and home != first.allocation and address - home.end <= 2 * (reached - home.end):
+        if home and is_overrun and address - home.end <= 2 * (reached - home.end):
             return replace(fault, first=replace(first, allocation=home))
     return fault
+
+
+def _in_source(record: Record) -> object:
+    """What the copies of one access share."""
+    kernel = [frame.function for frame in record.frames[-1:]]
+    return record.frame.file, record.frame.line, record.access, record.size, kernel, record.rank
 
 
 def without_length(finding: Finding) -> Finding:

@@ -9,12 +9,12 @@ from ..model.findings import AccessFinding, Assertion, Excerpt, Finding, Wrap
 from ..model.kinds import BAD_INDICES, BAD_POINTERS, CAUSE_OF_KIND, WINDOWS, Build, Cause, Kind, Space, Violation
 from ..model.reports import Record, Report
 from ..sass.instruction import WINDOW_MASK
+from ..source import triton_calls
 from ..source.tree import Node
 from . import accidents, bounds, dimensions, from_report, guards, history, lanes, next_clue, places
 from .examination import Examination
 from .matching import call_inward
 from .overflow import find_wrap
-from .resolvers import triton
 from .scope import Scope
 from .tiles import explaining as tiles
 
@@ -119,7 +119,7 @@ def _with_access(finding: Finding, found: Examination) -> Finding:
 
 def _is_triton(found: Examination) -> bool:
     chosen, source = found.subject.chosen, found.reading.scope.source
-    return bool(chosen and source and source.python and triton.is_call(chosen.node))
+    return bool(chosen and source and source.python and triton_calls.is_call(chosen.node))
 
 
 def _with_accident(finding: Finding, found: Examination) -> Finding:
@@ -188,7 +188,7 @@ def _access(found: Examination, cause: Cause | None, wrap: Wrap | None) -> Acces
         history=() if cause in BAD_POINTERS else history.of_index(subject, reading),
         guards=guards.on_index(chosen, reading) if cause in BAD_INDICES and not wrap else Fact(),
         wrap=wrap,
-        lacks_mask=_is_triton(found) and chosen is not None and triton.lacks_mask(chosen.node),
+        lacks_mask=_is_triton(found) and chosen is not None and triton_calls.lacks_mask(chosen.node),
         threads_started=snapshot.grid[0] * snapshot.block_size[0] if is_thread_number else None,
         threads_per_block=snapshot.threads_per_block,
     )

@@ -43,7 +43,8 @@ def assume(subject: Subject, reading: Reading) -> AssumedRoot | None:
     for root in sorted(passed_words(snapshot, reading.lane), key=lambda root: root.value or 0):
         passed.setdefault(snapshot.memory.allocation_of(root.value or 0) or Allocation(root.value or 0, 0), root)
     near = [home for home in passed if _distance(home, address) < _NEXT_TO]
-    is_offset = address >> 32 and not any(freed.holds(address) for freed in snapshot.memory.freed)
+    others = (*snapshot.memory.allocations, *snapshot.memory.freed)
+    is_offset = address >> 32 and not any(_distance(other, address) < _NEXT_TO for other in others)
     known = [home for home in passed if is_offset and home.size and _distance(home, address) < _REACH_OF_INDEX]
     ways: tuple[tuple[Basis, Callable[[], list[Allocation]]], ...] = (
         (Basis.NEAREST_PARAMETER, lambda: sorted(near, key=lambda home: _distance(home, address))[:1]),

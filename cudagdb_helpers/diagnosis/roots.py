@@ -97,11 +97,12 @@ def trace(timeline: Timeline, launch: Launch, load: Load) -> Root | None:
     else:
         is_seen = timeline.is_whole_since(home.born)
         before = NeverWritten(load, own_frame(timeline, home.born_stack)) if is_seen else None
-    if any(home.block.holds(share.handle) for share in timeline.shares(since=home.born)):
-        before = None  # another process may have written it since
+    whole = timeline.home_of(address, launch, pooled=False) or home
+    is_shared = any(whole.block.holds(share.handle) for share in timeline.shares(since=whole.born))
+    before = None if is_shared else before  # another process may have written it since
     kinds = {one.kernel: one for one in reversed(launches)}.values()
     latest = tuple(facts_of(timeline, one) for one in sorted(kinds, key=launches.index))
-    return Candidates(load, tuple(launches), latest, before) if launches else before
+    return Candidates(load, tuple(launches), latest, before, is_shared) if launches else before
 
 
 def _work_before(timeline: Timeline, launch: Launch, home: MemoryEvent) -> Iterator[Event]:

@@ -185,6 +185,7 @@ class Candidates:
     launches: tuple[Launch, ...]
     latest: tuple[LaunchFacts, ...]  #: one for each kernel among them
     before: Copied | NeverWritten | None
+    is_shared: bool = False  #: so another process may be the writer
 
 
 @dataclass(frozen=True)

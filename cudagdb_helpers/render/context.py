@@ -14,6 +14,7 @@ from .findings import frame_result, source_result
 from .launch import host_place, tensor_type
 from .words import coords, count
 
+TILE_COPY = "Out-of-bounds tile copy"
 _DEFAULT_STREAMS = {events.LEGACY_STREAM: "default", events.PER_THREAD_STREAM: "per-thread default"}
 _CLASSES = ("nll_loss_forward", "nll_loss2d_forward")
 
@@ -108,7 +109,7 @@ def _add_descriptor(diagnosis: Diagnosis, found: Descriptor, launch: LaunchFacts
     described = tensor_type({"dtype": found.dtype, "shape": found.extents})
     made = f", made at {host_place(frame_result(found.made))}," if found.made else ""
     tile = f"The warp's latest tile of {coords(found.box)} starts at {coords(found.tile)}." if found.tile else None
-    diagnosis["summary"], diagnosis["cause"] = "Out-of-bounds tile copy", Cause.PAST_END.value
+    diagnosis["summary"], diagnosis["cause"] = TILE_COPY, Cause.PAST_END.value
     diagnosis["label"] = f"its descriptor has {found.extents[0]} rows, but the buffer holds {found.fitting}"
     diagnosis["details"] = [
         f"The descriptor in {holder}{made} describes {described} at {found.base:#x}, "

@@ -43,7 +43,7 @@ def label(reported: ReportedAccess, record: Record) -> str | None:
     if index is None:
         return _LABELS.get(placement, "").format(address=address, space=record.space) or None
     if length is None:
-        return f"element {index} of the nearest allocation"
+        return f"element {index} of the allocation beside it"
     if 0 <= index < length:
         return f"{record.size} bytes from element {index} run past an allocation that holds {length}"
     return f"element {index} of an allocation that holds {length} (0..{length - 1})"

@@ -16,7 +16,7 @@ from ..binary.names import identifier
 from ..diagnosis import context, from_report
 from ..diagnosis.notes import bad_index_in
 from ..model import results
-from ..model.errors import FaultError, lowered
+from ..model.errors import FaultError, lowered, tolerated
 from ..model.events import FAILED_ASSERT, Launch
 from ..model.kinds import Kind
 from ..model.reports import Notice, Record, notice
@@ -25,7 +25,7 @@ from ..model.runs import Dump, Purpose, RunSpec
 from ..recorder.environment import shows_pools_off
 from ..render import log_notices, origins
 from ..render import runs as wording
-from ..render.context import add_context
+from ..render.context import TILE_COPY, add_context
 from ..render.findings import explain_report
 from ..render.next_steps import FIND_IT
 from ..render.text import title
@@ -134,6 +134,8 @@ class Investigation:
             return fallback  # a race, or a record that names no thread to stop
         if checked := self._with_indices_checked(lead, record):
             return self.keep(self.from_report(checked))
+        if copied := self._as_tile_copy(lead, record, number):
+            return self.keep(copied)
         if lead.dumps or self.options.quick:
             steps = steps[2:]
         elif not lead.logs:
@@ -162,6 +164,17 @@ class Investigation:
             self.evidence.temporary = False
             self.notices.append(wording.dump_kept(lead.dumps[0]))
         return self.keep(result)
+
+    def _as_tile_copy(self, lead: Lead, record: Record, number: int) -> Result | None:
+        """A tile copy gets no live stop, so where one is likely the dump comes first."""
+        if not lead.is_likely_tile_copy or self.options.quick:
+            return None
+        with tolerated(FaultError):
+            result = self._new_dump(lead, record, number)
+            if any(fault["diagnosis"]["summary"] == TILE_COPY for fault in result["faults"]):
+                return result
+        self.close()
+        return None
 
     def _with_indices_checked(self, lead: Lead, record: Record) -> Lead | None:
         """PyTorch's own kernels have no lines or variables, so Python can say more of their asserts than a debugger."""

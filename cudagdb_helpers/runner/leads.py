@@ -22,6 +22,7 @@ class Lead:
     timeline: Timeline | None = None  #: of the process that failed first
     settings: Settings = field(default_factory=Settings)
     passes_memcheck: bool = False  #: so the access is one that a gate doesn't see either, or depends on timing
+    is_likely_tile_copy: bool = False  #: its launch was given a descriptor that is too large
     bad_index: BadIndex | None = None  #: from another run, which tested PyTorch's indices
 
     @classmethod

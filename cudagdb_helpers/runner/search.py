@@ -26,6 +26,7 @@ from .runs import Runner, why_no_recorder
 
 EXPOSED = Settings(padding=4096, unpooled=True)  #: memcheck sees no overrun into a neighbour or within a pool
 _GUARDED = ((GuardSide.AFTER, Purpose.OVERRUN), (GuardSide.BEFORE, Purpose.UNDERRUN))
+_MAX_SPARED = 16  # as many as the recorder takes
 _FEW_LAUNCHES = 200  # a program with no more is checked whole, so that its very first bad access is the one found
 
 
@@ -37,6 +38,7 @@ class Search:
         self.guarded: list[Outcome] = []  #: those whose outcome can be trusted
         self.with_tools: list[Outcome] = []
         self._spared: tuple[int, ...] = ()
+        self._reruns_to_spare = 3
         self._no_recorder = why_no_recorder()
 
     def find(self) -> Lead | Result:
@@ -84,8 +86,9 @@ class Search:
 
     def _run_guarded(self, spec: RunSpec) -> Outcome:
         run = self.runner.run(spec)
-        while shared := _shared_sizes(run) - set(self._spared):
-            self._spared += tuple(sorted(shared))
+        while self._reruns_to_spare and (shared := _shared_sizes(run) - set(self._spared)):
+            self._spared = (*self._spared, *sorted(shared))[:_MAX_SPARED]
+            self._reruns_to_spare -= 1
             run = self.runner.run(
                 replace(spec, purpose=Purpose.SHARED_BUFFERS, settings=replace(spec.settings, spared=self._spared))
             )
@@ -103,7 +106,7 @@ class Search:
         if lead.logs or lead.dumps or lead.timeline is None:
             return lead
         if any(descriptors.all_too_large(lead.timeline, launch) for launch in lead.suspects):
-            return replace(lead, passes_memcheck=True)  # as a tile copy does
+            return replace(lead, is_likely_tile_copy=True)  # which memcheck would not see
         if not self.has_sanitizer or self.runner.runs_left < 2:
             return lead
         is_python = any(lead.timeline.stack(launch.stack).python for launch in lead.suspects)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from .declarations import is_constant, parameters
 from .expressions import ASSIGNMENTS, parse
 from .statements import LOOPS, CodeText, Statement, StatementKind
-from .tokens import split
+from .tokens import is_name, split
 from .tree import Declared, Definition, Node
 from .writes import STEPS, Callees, Effect, effect
 
@@ -60,17 +60,28 @@ class Locals:
             return None
         paths = [code.root.path(at) for at in local.writes]
         statements = {*(path[-1] for path in paths), *(outer.condition for path in paths for outer in path)}
-        spans = [local.initializer, *(code.span(statement) for statement in statements if statement)]
-        found = [self._value(span) for span in spans if span]
-        return list(filter(None, found)) if all(found) else None
+        return self._values([local.initializer, *(code.span(statement) for statement in statements if statement)])
 
     def assigned(self, local: Local) -> list[Node] | None:
-        """Its initializer and the statements that are seen to write it."""
+        """Its initializer, the statements that are seen to write it, and what a setter may be given for it."""
         code, declared = self.code, local.declared
         is_table = declared and declared.dimensions and "*" in declared.type  # its elements' writes are unseen
         if is_table or not (local.is_understood or local.initializer):
             return None
         spans = [local.initializer, *(code.span(code.root.path(at)[-1]) for at in local.writes)]
+        return self._values([*spans, *(span for at in local.doubts for span in self._given_with(at))])
+
+    def _given_with(self, at: int) -> list[range]:
+        """For `view.bind(p);` the whole call, and for `bind(view, p);` the plain pointers in it."""
+        code, statement = self.code, self.code.root.path(at)[-1]
+        if code.declarators(statement):
+            return []
+        if statement.first == at and code.text(at + 1) == ".":
+            return [code.span(statement)]
+        names = (n for n in code.span(statement) if is_name(code.text(n)) and code.text(n - 1) not in (".", "->"))
+        return [range(n, n + 1) for n in names if (one := self.find(code.text(n), n).declared) and "*" in one.type]
+
+    def _values(self, spans: list[range | None]) -> list[Node] | None:
         found = [self._value(span) for span in spans if span]
         return list(filter(None, found)) if all(found) else None
 

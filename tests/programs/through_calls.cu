@@ -103,4 +103,21 @@ int main() {
   thrust::device_vector<float> picked(600);
   thrust::gather(places.begin(), places.end(), weights.begin(), picked.begin());
 }
+
+#elif defined(ROUNDABOUT)
+#include "third_party/tiles.cuh"
+
+// In each, the first call has the kernel's pointer though its line doesn't name it, and the second is innocent.
+__global__ void bound_later(const float *table, float *out, int n) {
+  copies::Row row;
+  row.bind(table);
+  float far = tiles::peek(row.first + n + threadIdx.x);
+  out[threadIdx.x] = far + tiles::peek(table + threadIdx.x);
+}
+
+__global__ void kept_as_number(const float *table, float *out, int n) {
+  unsigned long long at = (unsigned long long)table + 4 * n;
+  float far = tiles::peek((const float *)at + threadIdx.x);
+  out[threadIdx.x] = far + tiles::peek(table + threadIdx.x);
+}
 #endif

@@ -11,8 +11,8 @@ from ...model.findings import AccessFinding, Derivation, Load, PointerName, Step
 from ...model.reports import Frame
 from ...source.reaching import Counted, Stepped, Updated
 from ...source.tree import Node
+from ...source.triton_calls import argument, mask_of
 from .. import guards, history
-from ..resolvers.triton import argument, mask_of
 from ..scope import Scope
 from ..subject import Reading, Subject
 from ..values import INT64, NoValueError, Obstacle, Value

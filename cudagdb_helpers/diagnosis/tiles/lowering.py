@@ -12,8 +12,8 @@ from ...binary.names import identifier
 from ...source.python import PythonSource
 from ...source.reaching import Assigned, Chosen, Counted, Given, Header, Origin, Stepped, Updated
 from ...source.tree import Node
+from ...source.triton_calls import argument, mask_of
 from ..pointers import triton_item
-from ..resolvers.triton import argument, mask_of
 from ..scope import Scope
 from ..values import NoValueError, Obstacle
 from . import terms

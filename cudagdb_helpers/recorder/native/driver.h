@@ -6,7 +6,7 @@
 typedef int Status;
 typedef uint64_t Word; /* a handle, a device address, or any argument of a hooked call */
 
-enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NOT_FOUND = 500 };
+enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, INVALID_CONTEXT = 201, NOT_FOUND = 500 };
 enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
 enum { FILE_DESCRIPTOR = 1 }; /* a kind of handle to share memory by */
 

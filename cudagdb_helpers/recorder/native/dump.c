@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 enum { TICK_MICROSECONDS = 10000, TICKS_TO_APPEAR = 100, TICKS_TO_GROW = 3000 };
-static bool is_over;
+static bool none_appeared, has_stalled; /* so that no later call waits again */
 
 static off_t dump_size(void) {
   char path[PATH_MAX];
@@ -19,13 +19,14 @@ static off_t dump_size(void) {
 
 void await_dump(void) {
   if (!settings.dump_stem) return;
-  off_t size = -1;
-  for (int idle = 0; !LOAD(is_over) && idle < (size < 0 ? TICKS_TO_APPEAR : TICKS_TO_GROW); idle++) {
+  off_t size = dump_size();
+  if (size < 0 ? LOAD(none_appeared) : LOAD(has_stalled)) return;
+  for (int idle = 0; idle < (size < 0 ? TICKS_TO_APPEAR : TICKS_TO_GROW); idle++) {
+    usleep(TICK_MICROSECONDS);
     off_t before = size;
     if ((size = dump_size()) != before) idle = 0;
-    usleep(TICK_MICROSECONDS);
   }
-  STORE(is_over, true);
+  STORE(*(size < 0 ? &none_appeared : &has_stalled), true);
 }
 
 __attribute__((destructor)) static void await_begun_dump(void) {

@@ -107,6 +107,7 @@ void forget_guards(void);
 Handler on_enable_peer;
 
 /* sharing.c */
+void close_opened_in(Word context);
 void forget_sharing(void);
 Handler on_share, on_open_shared, on_close_shared, on_get_range, on_get_attribute, on_get_attributes, on_retain_mapping;
 

@@ -15,6 +15,7 @@
 
 #define TICKET_MAGIC 0x746c756166756323ul
 enum { RANGE_START = 11, RANGE_SIZE = 12, CAN_BE_SHARED = 10 };
+enum { RETRY_MICROSECONDS = 10000, PATIENCE_SECONDS = 60 };
 
 typedef struct {
   Word magic, owner, start, size, born, unused[3];
@@ -76,6 +77,7 @@ static void answer(int peer) {
   struct ucred who;
   Ticket ticket;
   if (getsockopt(peer, SOL_SOCKET, SO_PEERCRED, &who, &(socklen_t){sizeof who}) || who.uid != geteuid()) return;
+  setsockopt(peer, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){PATIENCE_SECONDS, 0}, sizeof(struct timeval));
   if (recv(peer, &ticket, sizeof ticket, 0) != sizeof ticket) return;
   Allocation wanted = allocation_of(ticket.start);
   int file = wanted.is_guarded && wanted.born == ticket.born ? file_of(wanted.start) : -1;
@@ -84,9 +86,12 @@ static void answer(int peer) {
 
 static void *serve(void *socket) {
   relax_capture();
-  for (int peer; (peer = TEMP_FAILURE_RETRY(accept4((intptr_t)socket, NULL, NULL, SOCK_CLOEXEC))) >= 0; close(peer))
-    answer(peer);
-  return NULL;
+  for (;;) {
+    int peer = accept4((intptr_t)socket, NULL, NULL, SOCK_CLOEXEC);
+    if (peer >= 0) answer(peer), close(peer);
+    else if (errno == EBADF || errno == ENOTSOCK) return NULL; /* the program has closed it */
+    else usleep(RETRY_MICROSECONDS);
+  }
 }
 
 /* The thread takes none of the program's signals. */
@@ -106,7 +111,7 @@ static Word own_name(void) {
     Word name = mix(getpid(), now());
     struct sockaddr_un address = address_of(name);
     bool listens = !bind(listener, (struct sockaddr *)&address, sizeof address) && !listen(listener, SOMAXCONN);
-    if (listens && start_serving(listener)) owner = name;
+    if (listens && start_serving(listener)) STORE(owner, name);
     else close(listener), listener = -1;
   }
   Word name = owner;
@@ -179,22 +184,40 @@ Status on_open_shared(Call *call) {
 #endif
   Word *pointer = (Word *)call->arguments[0];
   if (!pointer || ticket.magic != TICKET_MAGIC) return on_import(call);
+  if (ticket.owner == LOAD(owner)) return INVALID_CONTEXT; /* as the driver refuses a process its own */
   int mode = relax_capture();
   Status status = open_guarded(&ticket, pointer);
   restore_capture(mode);
   return status;
 }
 
+static bool is_opened(const Allocation *buffer) { return buffer->is_guarded && buffer->origin == IMPORTED; }
+static void unmap_opened(Allocation buffer) { unmap(buffer.start - buffer.start % PAGE, round_up(buffer.size, PAGE)); }
+
 static Status close_guarded(Word pointer) {
   Status status = DRIVER(cuCtxSynchronize);
-  unmap(pointer - pointer % PAGE, round_up(allocation_of(pointer).size, PAGE));
+  if (!status) unmap_opened(allocation_of(pointer));
   return status;
 }
 
 Status on_close_shared(Call *call) {
   Allocation found = allocation_of(call->arguments[0]);
-  if (found.is_guarded && found.origin == IMPORTED) call->function = close_guarded;
+  if (is_opened(&found) && found.start == call->arguments[0]) call->function = close_guarded;
   return on_free(call);
+}
+
+static Allocation opened_after(Word address, Word context) {
+  size_t count;
+  lock();
+  const Allocation *one = live_allocations(&count), *end = one + count;
+  while (one < end && !(one->start > address && one->context == context && is_opened(one))) one++;
+  Allocation found = one < end ? *one : (Allocation){0};
+  unlock();
+  return found;
+}
+
+void close_opened_in(Word context) {
+  for (Allocation one = {0}; (one = opened_after(one.start, context)).start;) unmap_opened(one);
 }
 
 /* A library shares a buffer's start and sends the offset separately. So it must be told of the buffer, as it would be

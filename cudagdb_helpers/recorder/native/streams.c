@@ -128,7 +128,7 @@ void settle(void) {
 
 static void end_context(Word context) {
   record_other(RESET_CONTEXT, 0, context, 0);
-  free_context(context), free_guarded_context(context);
+  close_opened_in(context), free_context(context), free_guarded_context(context);
   unwatch(context), unshare_signals(context);
   lock();
   forget_functions();
