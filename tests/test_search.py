@@ -176,22 +176,6 @@ def test_watch_passes_a_signal_on(tmp_path):
     assert watcher.returncode == 9
 
 
-def test_a_program_that_is_told_of_its_fault_early_does_not_cut_the_dump_short(job, tmp_path):
-    code = """
-        import threading, time
-        def dump():  # as the driver's thread does
-            with open(os.environ["CUDA_COREDUMP_FILE"].replace("%p", str(os.getpid())), "w", 1) as file:
-                print("begun", file=file), time.sleep(1.5), print("ended", file=file)
-            os.abort()
-        threading.Thread(target=dump, daemon=True).start()
-        launch("crash", 0, 0, 0)
-        os._exit(call("cuCtxSynchronize") != 0)
-    """
-    done = cudafault("watch", "--out", "out", *job(code), **job.options)
-    (dump,) = tmp_path.glob("out/*/driver.core.*")
-    assert (done.returncode, dump.read_text()) == (-signal.SIGABRT, "begun\nended\n")
-
-
 def test_ranks_that_share_a_folder_are_explained_first_failure_first(job, tmp_path):
     for rank, kernel in ((2, "crash_first"), (0, "fine"), (1, "crash_later")):
         program = job(f"launch({kernel!r}, 0, 0, 0); exit(call('cuCtxSynchronize') != 0)")

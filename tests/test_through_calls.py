@@ -107,7 +107,7 @@ def test_a_librarys_gather(flags, build):
 
 
 @pytest.mark.gpu
-def test_watch_keeps_a_whole_dump_of_a_program_that_exits_at_once(build, tmp_path):
-    cudafault("watch", "--guard", "--out", tmp_path / "out", "--", build(SOURCE, "lineinfo", "-DPACKED_ROWS"))
+def test_watch_gets_a_whole_dump_of_a_module_with_variables(build, tmp_path):
+    cudafault("watch", "--guard", "--out", tmp_path / "out", "--", build(SOURCE, "lineinfo", "-O3", "-DGATHER"))
     result = as_json("explain", tmp_path / "out")
-    assert (result["faults"][0]["user_frame"]["line"], "cut short" in str(result["notices"])) == (71, False)
+    assert (figures(result["faults"][0])[1:], "cut short" in str(result["notices"])) == ((700, 500), False)

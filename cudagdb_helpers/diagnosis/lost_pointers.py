@@ -10,6 +10,7 @@ from ..model.kinds import WINDOWS
 from ..model.memory import Memory
 from ..model.reports import Allocation
 from ..sass.values import Root
+from .call_inputs import line_uses, parameter_name
 from .snapshot import Lane, WarpSnapshot
 from .subject import AssumedRoot, Reading, Subject
 
@@ -48,6 +49,7 @@ def assume(subject: Subject, reading: Reading) -> AssumedRoot | None:
     known = [home for home in passed if is_offset and home.size and _distance(home, address) < _REACH_OF_INDEX]
     ways: tuple[tuple[Basis, Callable[[], list[Allocation]]], ...] = (
         (Basis.NEAREST_PARAMETER, lambda: sorted(near, key=lambda home: _distance(home, address))[:1]),
+        (Basis.PARAMETER_OF_LINE, lambda: _used_by_line(subject, {home: passed[home] for home in known})),
         (Basis.PARAMETER_OF_LINE, lambda: _held_on_line(subject, known, address)),
         (Basis.PARAMETER_OF_LANES, lambda: _holding(known, _other_lanes(subject))),
         (Basis.NEAREST_PARAMETER, lambda: _far_nearer(snapshot.memory, known, address)),
@@ -66,8 +68,15 @@ def _holding(homes: Sequence[Allocation], addresses: Iterable[int]) -> list[Allo
     return list({home for address in addresses for home in homes if home.holds(address)})
 
 
+def _used_by_line(subject: Subject, passed: dict[Allocation, Root]) -> list[Allocation]:
+    """By the definitions of what the user's line hands to a library."""
+    scope = subject.scope
+    answers = {home: line_uses(scope, parameter_name(scope, root.parameter or 0)) for home, root in passed.items()}
+    return [] if None in answers.values() else [home for home, is_used in answers.items() if is_used]
+
+
 def _held_on_line(subject: Subject, homes: Sequence[Allocation], address: int) -> list[Allocation]:
-    """By the objects that the user's line hands to a library. One of their pointers may be astray already."""
+    """By the pointers in those objects, of which one may be astray already."""
     held = subject.holders.pointers if subject.scope.depth else []
     nearest = sorted(held, key=lambda pointer: abs(pointer - address))[:1]
     return _holding(homes, held) if _holding(homes, nearest) else []

@@ -19,7 +19,7 @@ _BASES = {
     Basis.LOOP_RAN_ON: "A loop can run on after an exception, so these figures may be a later pass's than the fault's.",
     Basis.FLAT_ARRAY: "No subscript could be shown to be out of range, so {array} is counted as one flat array.",
     Basis.NEAREST_PARAMETER: _UNTRACED + "nearest to the address is taken for it.",
-    Basis.PARAMETER_OF_LINE: _UNTRACED + "whose buffer the line's objects point into is taken for it.",
+    Basis.PARAMETER_OF_LINE: _UNTRACED + "that the line's objects come from is taken for it.",
     Basis.PARAMETER_OF_LANES: _UNTRACED + "whose buffer the other lanes use is taken for it.",
     Basis.COUNTED_FROM_PARAMETER: "{array} may have been moved. The index counts from it as the kernel was passed it.",
     Basis.COUNTED_FROM_ROOT: "The index is counted from {array}, as the instructions show it.",

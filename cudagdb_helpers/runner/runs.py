@@ -28,6 +28,8 @@ from .options import Options
 from .programs import through_interpreter
 from .stalls import HangError, Lookout, supervise
 
+# With only the first, driver 580 gives up on the dump of a kernel whose module has variables. Parameters are kept.
+_SMALL_DUMP = "skip_global_memory,skip_constbank_memory"
 _PRINT_LIMIT = "1000"
 _HARMLESS_SIGNALS = " ".join(["SIGPIPE SIGUSR1 SIGUSR2 SIGHUP SIGPWR SIGXCPU", *(f"SIG{n}" for n in range(34, 65))])
 
@@ -50,8 +52,7 @@ def dump_variables(dump: Path, kind: Dump) -> dict[str, str]:
         "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1",
         "CUDA_ENABLE_CPU_COREDUMP_ON_EXCEPTION": "0",
         "CUDA_COREDUMP_FILE": f"{dump}.%p",
-        "CUDAFAULT_DUMP": str(dump),
-        **({"CUDA_COREDUMP_GENERATION_FLAGS": "skip_global_memory"} if kind == Dump.SMALL else {}),
+        **({"CUDA_COREDUMP_GENERATION_FLAGS": _SMALL_DUMP} if kind == Dump.SMALL else {}),
     }
 
 

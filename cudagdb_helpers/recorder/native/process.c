@@ -108,7 +108,6 @@ void note_status(Status status) {
   if (is_first) header->error = status, header->failed_at = now(), copy_marks(header);
   unlock();
   if (is_first) record_other(DEVICE_ERROR, 0, 0, status);
-  await_dump();
 }
 
 /* The driver aborts once it has written a dump. The lock may be held, so this does without it. */
@@ -157,7 +156,6 @@ __attribute__((constructor)) static void start(void) {
   settings = (Settings){
       .journal_folder = copy_of("CUDAFAULT_JOURNALS"),
       .plugin_folder = copy_of("CUDAFAULT_PLUGIN"),
-      .dump_stem = copy_of("CUDAFAULT_DUMP"),
       .padding = number_in("CUDAFAULT_PADDING"),
       .unpooled = number_in("CUDAFAULT_UNPOOLED"),
       .sanitized = number_in("CUDAFAULT_SANITIZED"),

@@ -14,7 +14,7 @@
 /* process.c */
 typedef enum { GUARD_AFTER = 1, GUARD_BEFORE } Guard;
 typedef struct {
-  const char *journal_folder, *plugin_folder, *dump_stem;
+  const char *journal_folder, *plugin_folder;
   size_t padding, watcher;
   bool unpooled;  /* a framework's pool was switched off, so it calls the driver even during a capture */
   bool sanitized; /* compute-sanitizer would report a query of ours that fails as the program's error */
@@ -32,9 +32,6 @@ void record(Event *event);                /* without the lock */
 void record_other(Kind kind, Word stream, Word handle, Word value);
 void note_status(Status status);
 Word now(void);
-
-/* dump.c: without the lock */
-void await_dump(void);
 
 /* map.c: from a handle to a word. 0 stands for no entry. */
 typedef struct Entry Entry;
