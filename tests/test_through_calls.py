@@ -1,8 +1,10 @@
 """Accesses that lie several calls deep. A build with -G must say as much as an optimised one, and both the truth."""
 
+from pathlib import Path
+
 import pytest
 from conftest import capability
-from support import PROGRAMS, as_json, cudafault
+from support import DATA, PROGRAMS, as_json, cudafault
 from test_analysis import OUT, TABLE, diagnose, said
 from warps import faulted
 
@@ -69,6 +71,35 @@ def test_an_overrun_that_nears_the_next_allocation_still_counts_from_its_own(rea
     assert [fault["diagnosis"]["length"] for fault in api.explain(tmp_path / "log")["faults"]] == [1000, length]
 
 
+def saved(name):
+    (fault,) = as_json("explain", "--source", PROGRAMS, *(DATA / "through_calls").glob(f"{name}.*"))["faults"]
+    return fault
+
+
+def test_a_copy_that_has_returned_keeps_its_frames_and_its_pointer(debugger):
+    fault = saved("two_copies.debug")
+    assert (figures(fault), fault["diagnosis"]["label"][:9]) == ((14, 200, 64), "left[200]")
+    places = [(Path(frame["file"]).name, frame["line"]) for frame in fault["frames"]]
+    assert places == [("copies.cuh", 17), ("copies.cuh", 20), ("through_calls.cu", 14)]
+
+
+def test_a_tile_copy_is_put_on_the_line_of_its_descriptor(debugger):
+    fault = saved("two_tiles.lineinfo")
+    assert (fault["user_frame"]["line"], fault["diagnosis"]["coordinates"]) == (38, [8, 0])
+    assert "the call on line 39" in str(fault["diagnosis"]["inferred"])
+
+
+def test_a_row_is_traced_from_inside_a_member_of_half(debugger):
+    fault = saved("packed_rows.debug")
+    assert (fault["user_frame"]["line"], origin(fault)) == (71, ([103], "host-copy"))
+
+
+def test_a_gathers_index_is_found_by_the_lanes_values(debugger):
+    fault = saved("gather.debug")
+    assert (figures(fault), origin(fault)) == ((104, 700, 500), ([700], "host-copy"))
+    assert "pointer at byte" not in str(fault["diagnosis"])
+
+
 @pytest.mark.gpu
 @BUILDS
 def test_one_of_two_copies(flags, build):
@@ -110,4 +141,4 @@ def test_a_librarys_gather(flags, build):
 def test_watch_gets_a_whole_dump_of_a_module_with_variables(build, tmp_path):
     cudafault("watch", "--guard", "--out", tmp_path / "out", "--", build(SOURCE, "lineinfo", "-O3", "-DGATHER"))
     result = as_json("explain", tmp_path / "out")
-    assert (figures(result["faults"][0])[1:], "cut short" in str(result["notices"])) == ((700, 500), False)
+    assert (result["faults"][0]["block"], "cut short" in str(result["notices"])) == ([1, 0, 0], False)

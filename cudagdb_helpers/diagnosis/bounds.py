@@ -64,8 +64,10 @@ def _from_origin(found: Examination, origin: Origin, end: int) -> Figures:
         (origin.item_size, origin.item_name) if origin.item_size else (view.item_size, view.item_name)
     )
     offset, room = (reading.distance(address, origin.value) for address in (reading.address.value, end))
+    is_untyped = origin.item_name == "void" and item_size > 1
+    name = replace(origin.name, is_cast=True) if origin.name and is_untyped else origin.name
     return Figures(
-        Array(origin.name, origin.value, item_size, item_name),
+        Array(name, origin.value, item_size, item_name),
         offset // item_size,
         max(0, room) // item_size,
         offset,

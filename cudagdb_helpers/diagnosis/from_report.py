@@ -65,15 +65,15 @@ def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:
 def _with_overrun_allocation(fault: Fault, report: Report) -> Fault:
     """An overrun that gets more than halfway to the next allocation is reported as lying before that one.
 
-    If the same access overruns the previous allocation at another site, and gets about as far, that is the one.
+    If the same access overruns the previous allocation in another thread, and gets about as far, that is the one.
     """
     first, address = fault.first, fault.first.location
     if not (first.allocation and first.frame.line and address and address < first.allocation.start - ALIGNMENT):
         return fault
-    for other in (one for one in report.faults if _in_source(one.first) == _in_source(first)):
-        home, reached = other.first.allocation, max((one.address or 0 for one in other.samples.values()), default=0)
-        is_overrun = home and home.end <= min(address, other.first.location or 0)
-        if home and is_overrun and address - home.end <= 2 * (reached - home.end):
+    alike = (one for one in report.faults if _in_source(one.first) == _in_source(first))
+    for other in (sample for one in alike for sample in one.samples.values()):
+        home, reached = other.allocation, other.address or 0
+        if home and home.end <= min(address, reached) and address - home.end <= 2 * (reached - home.end):
             return replace(fault, first=replace(first, allocation=home))
     return fault
 

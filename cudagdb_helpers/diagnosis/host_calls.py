@@ -7,7 +7,7 @@ from typing import Callable, Sequence
 
 from ..binary.names import short_name
 from ..model.events import Launch
-from ..model.facts import Fact
+from ..model.facts import Basis, Fact
 from ..model.findings import AccessFinding, Derivation, Finding, PointerName, Step
 from ..model.kinds import Cause
 from ..model.lanes import Heading
@@ -73,7 +73,8 @@ def _without_library_names(access: AccessFinding) -> AccessFinding:
     """Its variables and guards mean nothing at the user's line. What it loaded still does."""
     loads = tuple(Step(Derivation.FED, load=step.load) if step.name else step for step in access.history if step.load)
     bare = replace(access, history=loads, guards=Fact(), subscript=None, derived=None, coordinates=(), dimension=None)
-    bare = replace(bare, array=replace(access.array, view=None))
+    bases = (Basis.COUNTED_FROM_ROOT if one is Basis.COUNTED_FROM_PARAMETER else one for one in access.index.bases)
+    bare = replace(bare, array=replace(access.array, view=None), index=replace(access.index, bases=tuple(bases)))
     return _renamed(bare, lambda name, at: name if name and name.is_hosts else PointerName(address=at))
 
 
@@ -82,12 +83,15 @@ def with_buffers_named(finding: Finding, sources: Sources, timeline: Timeline, l
     if finding.access is None or len(launches) != 1:
         return finding
     callers = user_frames(timeline.stack(launches[0].stack), launches[0].kernel)
+    callers = callers or places.callers(finding.record, sources)
     is_foreign = places.is_all_library(finding.where.frames, sources, callers)
 
     def named(name: PointerName | None, pointer: int) -> PointerName | None:
         is_good = name and name.text and name.byte is None and not is_foreign
         text = None if is_good else _allocated_as(pointer, sources, timeline, launches[0])
-        return PointerName(text, name.parameter if name else None, is_hosts=True) if text else name
+        if text:
+            return PointerName(text, name.parameter if name else None, is_hosts=True)
+        return PointerName(address=pointer) if is_foreign and callers else name
 
     return replace(finding, access=_renamed(finding.access, named))
 

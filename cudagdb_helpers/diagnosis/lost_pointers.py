@@ -11,8 +11,10 @@ from ..model.memory import Memory
 from ..model.reports import Allocation
 from ..sass.values import Root
 from .call_inputs import line_uses, parameter_name
+from .pointers import declared_root
 from .snapshot import Lane, WarpSnapshot
 from .subject import AssumedRoot, Reading, Subject
+from .values import FLOAT, INT, Type
 
 _NEXT_TO = 256
 _TIMES_NEARER = 16
@@ -22,7 +24,7 @@ _REACH_OF_INDEX = 1 << 35
 def is_lost(snapshot: WarpSnapshot, reading: Reading) -> bool:
     """Whether there is no pointer, or only one that is in no allocation and was offset from something out of sight."""
     origin = reading.view.origin
-    if origin is None or origin.is_whole:
+    if origin is None or not origin.may_be_offset(snapshot.build):
         return reading.view.base is None
     return not any(known.holds(origin.value) for known in (*snapshot.memory.allocations, *snapshot.memory.freed))
 
@@ -72,7 +74,13 @@ def _used_by_line(subject: Subject, passed: dict[Allocation, Root]) -> list[Allo
     """By the definitions of what the user's line hands to a library."""
     scope = subject.scope
     answers = {home: line_uses(scope, parameter_name(scope, root.parameter or 0)) for home, root in passed.items()}
-    return [] if None in answers.values() else [home for home, is_used in answers.items() if is_used]
+    used = [home for home, is_used in answers.items() if is_used]
+    is_direct = all(_holds_no_pointers(declared_root(scope, passed[home]).item) for home in used)
+    return used if is_direct and None not in answers.values() else []
+
+
+def _holds_no_pointers(item: Type | None) -> bool:
+    return item is not None and (item.kind in (INT, FLOAT) or (item.size or 8) < 8)
 
 
 def _held_on_line(subject: Subject, homes: Sequence[Allocation], address: int) -> list[Allocation]:

@@ -156,9 +156,8 @@ class Subject:
         if view.space in WINDOWS:
             return view
         root = executed.root() if executed else None
-        if root and root.value is not None:
-            return machine.with_root(view, scope, root)
-        if self.assumed_root and not (view.origin and view.origin.is_whole):
+        view = machine.with_root(view, scope, root) if root and root.value is not None else view
+        if self.assumed_root and (view.origin is None or view.origin.may_be_offset(self.snapshot.build)):
             return machine.with_root(view, scope, self.assumed_root.root).inferring(self.assumed_root.basis)
         return view
 

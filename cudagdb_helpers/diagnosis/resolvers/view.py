@@ -7,7 +7,7 @@ from typing import NamedTuple, Sequence
 
 from ...model.facts import Basis
 from ...model.findings import PointerName, View
-from ...model.kinds import WINDOWS, Space
+from ...model.kinds import WINDOWS, Build, Space
 from ...sass.values import signed
 from ...source.tree import Node
 from ..accesses import SourceAccess
@@ -33,6 +33,11 @@ class Origin(NamedTuple):
     item_name: str = ""
     is_whole: bool = True  #: if not, this may itself be an offset from something out of sight
     is_held: bool = False  #: `name` is that of an object which holds it
+
+    def may_be_offset(self, build: Build | None) -> bool:
+        """With -G, even one that the instructions load may have been offset, and then kept in an object."""
+        is_anonymous = self.parameter is None and not (self.name and self.name.text)
+        return not self.is_whole or (is_anonymous and build is Build.DEBUG)
 
 
 class Axis(NamedTuple):
