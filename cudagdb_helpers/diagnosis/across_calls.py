@@ -95,12 +95,10 @@ def _gathered(subject: Subject, reading: Reading) -> Iterator[Step]:
 
 def _indices(subject: Subject, reading: Reading) -> dict[int, int]:
     """By `threadIdx.x`."""
-    snapshot, start, item_size = subject.snapshot, reading.anchor, reading.view.item_size
+    start, item_size = reading.anchor, reading.view.item_size
     if start is None or not item_size or reading.space in WINDOWS:
         return {}
-    readings = map(subject.read_address, filter(snapshot.is_at_instruction, snapshot.lanes))
-    addresses = {one.lane.thread[0]: one.address.value for one in readings}
-    return {thread: (at - start) // item_size for thread, at in addresses.items() if at is not None}
+    return {lane.thread[0]: (at - start) // item_size for lane, at in subject.addresses()}
 
 
 def _dealings(snapshot: WarpSnapshot, lane: Lane, length: int) -> Iterator[tuple[int, int]]:

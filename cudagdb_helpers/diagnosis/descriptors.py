@@ -36,8 +36,7 @@ def overreaching(timeline: Timeline, launch: Launch, snapshot: WarpSnapshot) -> 
 
 def address_of(timeline: Timeline | None, launches: Sequence[Launch], snapshot: WarpSnapshot) -> int | None:
     """For a tile copy: where the parameter lies that holds the launch's descriptor that is too large."""
-    is_known = timeline and len(launches) == 1 and is_tile_copy(snapshot)
-    found = all_too_large(timeline, launches[0]) if timeline and is_known else []
+    found = all_too_large(timeline, launches[0]) if timeline and len(launches) == 1 and is_tile_copy(snapshot) else []
     is_placed = len(found) == 1 and found[0].parameter < len(snapshot.parameters)
     return snapshot.parameters[found[0].parameter].address if is_placed else None
 

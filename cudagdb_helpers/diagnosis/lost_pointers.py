@@ -53,7 +53,7 @@ def assume(subject: Subject, reading: Reading) -> AssumedRoot | None:
         (Basis.NEAREST_PARAMETER, lambda: sorted(near, key=lambda home: _distance(home, address))[:1]),
         (Basis.PARAMETER_OF_LINE, lambda: _used_by_line(subject, {home: passed[home] for home in known})),
         (Basis.PARAMETER_OF_LINE, lambda: _held_on_line(subject, known, address)),
-        (Basis.PARAMETER_OF_LANES, lambda: _holding(known, _other_lanes(subject))),
+        (Basis.PARAMETER_OF_LANES, lambda: _holding(known, (at for _, at in subject.addresses()))),
         (Basis.NEAREST_PARAMETER, lambda: _far_nearer(snapshot.memory, known, address)),
     )
     for basis, way in ways if near or known else ():
@@ -88,11 +88,6 @@ def _held_on_line(subject: Subject, homes: Sequence[Allocation], address: int) -
     held = subject.holders.pointers if subject.scope.depth else []
     nearest = sorted(held, key=lambda pointer: abs(pointer - address))[:1]
     return _holding(homes, held) if _holding(homes, nearest) else []
-
-
-def _other_lanes(subject: Subject) -> Iterator[int]:
-    at_instruction = filter(subject.snapshot.is_at_instruction, subject.snapshot.lanes)
-    return filter(None, (subject.read_address(lane).address.value for lane in at_instruction))
 
 
 def _far_nearer(memory: Memory, homes: Sequence[Allocation], address: int) -> list[Allocation]:

@@ -93,6 +93,11 @@ class Subject:
         """Only what the instruction's operands give, which is quick."""
         return self._operands(lane, self.executed_by(lane))
 
+    def addresses(self) -> list[tuple[Lane, int]]:
+        """Each lane that is at the instruction, with its address if that can be had."""
+        readings = map(self.read_address, filter(self.snapshot.is_at_instruction, self.snapshot.lanes))
+        return [(one.lane, one.address.value) for one in readings if one.address.value is not None]
+
     def read(self, lane: Lane) -> Reading:
         executed = self.executed_by(lane)
         plain = self._operands(lane, executed)
