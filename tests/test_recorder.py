@@ -316,3 +316,44 @@ def test_a_freed_slot_is_reused_at_once_only_within_one_stream(streams, is_reuse
         call("cuMemFree_v2", old), print(int(allocate(64) == old))
     """
     assert recorded(code, GUARDED).numbers == [is_reused]
+
+
+SIDE_STREAM = """
+        def churn(*streams):
+            before = context_waits()
+            for _ in range(2000):
+                buffer = allocate(64)
+                for one in streams: launch("fine", buffer, 0, 0, stream=one)
+                call("cuMemFree_v2", buffer)
+            return context_waits() - before
+        main, side = stream(), stream()
+"""
+
+
+def test_a_stream_that_has_gone_idle_costs_no_more_waits(recorded):
+    code = f"""{SIDE_STREAM}
+        print(churn(main, side), churn(main), churn(main))
+        before = context_waits()
+        launch("fine", 0, 0, 0, stream=side), print(context_waits() - before, churn(main, side))
+    """
+    busy, settling, settled, woken, busy_again = recorded(code, GUARDED).numbers
+    assert (settling, settled, woken) == (2, 0, 1)
+    assert min(busy, busy_again) >= 4
+
+
+def test_work_in_another_context_is_never_taken_to_be_over(recorded):
+    code = f"""{SIDE_STREAM}
+        launch("fine", 0, 0, 0, stream=main)
+        call("cuCtxSetCurrent", 0xC1), launch("fine", 0, 0, 0), call("cuCtxSetCurrent", 0xC0)
+        churn(main), print(churn(main))
+    """
+    assert recorded(code, GUARDED).numbers[0] >= 4
+
+
+def test_a_capture_that_branches_is_not_interrupted_by_a_wait(recorded):
+    code = f"""{SIDE_STREAM}
+        churn(main)
+        branch = lambda: print(context_waits(), call("cuStreamWaitEvent", side, 1, 0), context_waits())
+        graph(main, branch)
+    """
+    assert recorded(code, GUARDED).numbers == [1, 0, 1]

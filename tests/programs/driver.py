@@ -17,6 +17,10 @@ def make(name, *words):
     return made.value
 
 
+def context_waits():
+    return ctypes.c_int.in_dll(library, "context_waits").value
+
+
 def allocate(size):
     return make("cuMemAlloc_v2", size)
 

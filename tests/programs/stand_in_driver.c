@@ -33,6 +33,7 @@ static __thread int device;
 static int error;
 static Word capturing, handles = 0x1000;
 static Graph *captured;
+int context_waits; /* for a test to read */
 
 static int new_handle(Word *handle) { return *handle = __atomic_add_fetch(&handles, 0x10, __ATOMIC_RELAXED), 0; }
 static int waited(void) { return __atomic_load_n(&error, __ATOMIC_RELAXED); }
@@ -41,7 +42,7 @@ int cuInit(void) { return 0; }
 int cuCtxGetCurrent(Word *context) { return *context = 0xc0 + device, 0; }
 int cuCtxSetCurrent(Word context) { return device = context - 0xc0, 0; }
 int cuCtxGetDevice(int *found) { return *found = device, 0; }
-int cuCtxSynchronize(void) { return waited(); }
+int cuCtxSynchronize(void) { return __atomic_add_fetch(&context_waits, 1, __ATOMIC_RELAXED), waited(); }
 int cuCtxEnablePeerAccess(void) { return 0; }
 int cuDevicePrimaryCtxRetain(Word *context, int number) { return *context = 0xc0 + number, 0; }
 int cuDevicePrimaryCtxReset_v2(void) { return 0; }

@@ -16,6 +16,7 @@ typedef enum { VACANT, READY, WAITING, LIVE } State; /* a vacant slot has addres
 
 typedef struct {
   Word start, bytes, pointer, size, context, vacated;
+  Word below; /* the place of the next on its shelf */
   State state;
   int device;
   bool is_shared; /* another process may still have its memory, so that is not used again */
@@ -28,7 +29,8 @@ typedef struct {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static Slot *slots;
 static size_t slot_count;
-static Map live; /* from a pointer to its slot's place, plus one */
+static Map live;    /* from a pointer to its slot's place, counted from 1 */
+static Map shelves; /* from a size and a device to a stack of the slots that aren't live */
 static Usage usages[MAX_DEVICES];
 static Word arena, arena_end, vacancies, peers;
 
@@ -38,12 +40,12 @@ static Word arena, arena_end, vacancies, peers;
 static struct {
   Word context, stream;
   bool has_others, has_lent;
+  Word begun, ended, ended_by_last_wait; /* calls for other streams; these are under the recorder's own lock */
 } sole;
+static __thread unsigned ending; /* how many of them end when this thread's call returns */
 
-void note_stream(Word stream) {
-  Word context = 0;
-  if (!settings.guard || LOAD(sole.has_others) || DRIVER(cuCtxGetCurrent, &context) || !context) return;
-  if (LOAD(sole.stream) == stream && LOAD(sole.context) == context) return;
+/* The first stream is the sole one. Before another gets work, the last users of what was lent have to end. */
+static void admit_stream(Word context, Word stream) {
   pthread_mutex_lock(&mutex);
   bool is_first = !sole.stream && stream != PER_THREAD_STREAM;
   if (is_first) STORE(sole.context, context), STORE(sole.stream, stream);
@@ -56,9 +58,55 @@ void note_stream(Word stream) {
   pthread_mutex_unlock(&mutex);
 }
 
-static Slot *find(State state, size_t bytes, int device) {
-  EACH_SLOT (slot)
-    if (slot->state == state && slot->bytes == bytes && slot->device == device && !slot->is_shared) return slot;
+void note_stream(Word stream) {
+  Word context = 0;
+  if (!settings.guard || DRIVER(cuCtxGetCurrent, &context) || !context) return;
+  if (LOAD(sole.stream) == stream && LOAD(sole.context) == context) return;
+  lock();
+  sole.begun++;
+  unlock();
+  if (!LOAD(sole.has_others)) admit_stream(context, stream);
+  ending += context == LOAD(sole.context); /* no wait here vouches for another context's work */
+}
+
+/* A capture may branch into other streams, when it is too late to wait. */
+void stop_lending(void) { note_stream(PER_THREAD_STREAM); }
+
+void note_return(void) {
+  if (!ending) return;
+  lock();
+  sole.ended += ending, ending = 0;
+  unlock();
+}
+
+/* Libraries use streams of their own as they start. Those are idle if none had a call between two waits. */
+static void forget_idle_streams(void) {
+  lock();
+  if (sole.begun == sole.ended_by_last_wait) STORE(sole.has_others, false), sole.has_lent = false;
+  sole.ended_by_last_wait = sole.ended;
+  unlock();
+}
+
+static Slot *slot_at(Word place) { return place ? &slots[place - 1] : NULL; }
+static Word place_of(const Slot *slot) { return slot - slots + 1; }
+static Word shelf_of(size_t bytes, int device) { return bytes + device; } /* sizes are whole pages */
+
+#define EACH_SHELVED(slot, bytes, device) \
+  for (Slot *slot = slot_at(map_get(&shelves, shelf_of(bytes, device))); slot; slot = slot_at(slot->below))
+
+static void shelve(Slot *slot) { slot->below = map_set(&shelves, shelf_of(slot->bytes, slot->device), place_of(slot)); }
+
+static void unshelve(const Slot *slot) {
+  Word shelf = shelf_of(slot->bytes, slot->device);
+  Slot *above = slot_at(map_get(&shelves, shelf));
+  while (above && above != slot && above->below != place_of(slot)) above = slot_at(above->below);
+  if (above == slot) map_set(&shelves, shelf, slot->below);
+  else if (above) above->below = slot->below;
+}
+
+static Slot *mapped_slot(size_t bytes, int device, bool may_lend) {
+  EACH_SHELVED (slot, bytes, device)
+    if (slot->state == READY || (may_lend && slot->state == WAITING && !slot->is_shared)) return slot;
   return NULL;
 }
 
@@ -90,13 +138,14 @@ static Slot *add_slot(size_t bytes, int device) {
   if (!more) return NULL;
   (slots = more)[slot_count] = (Slot){.start = arena + GAP, .bytes = bytes, .device = device};
   arena += GAP + bytes;
+  shelve(&slots[slot_count]);
   return &slots[slot_count++];
 }
 
 static Slot *vacant_slot(size_t bytes, int device) {
-  EACH_SLOT (slot) {
+  EACH_SHELVED (slot, bytes, device) {
     bool has_served = !settings.quarantine || !slot->vacated || slot->vacated + QUARANTINED_SLOTS <= vacancies;
-    if (slot->state == VACANT && slot->bytes == bytes && slot->device == device && has_served) return slot;
+    if (slot->state == VACANT && has_served) return slot;
   }
   return add_slot(bytes, device);
 }
@@ -133,6 +182,7 @@ static Status clear_waiting(void) {
   Status status = DRIVER(cuCtxSynchronize);
   note_status(status);
   if (!status) retire(context);
+  if (!status && context == sole.context) forget_idle_streams();
   return status;
 }
 
@@ -153,14 +203,13 @@ static size_t mapping_limit(const Usage *usage, size_t wanted) {
 /* A capture allows no waiting, and keeps all that it allocates, so it may go over the budget. */
 static Slot *take_slot(size_t size, size_t bytes, int device) {
   Usage *usage = &usages[device];
-  Slot *slot = find(READY, bytes, device);
-  if (slot) return slot;
   bool may_lend = sole.stream && !sole.has_others && !settings.quarantine && !any_capture();
-  if (may_lend && (slot = find(WAITING, bytes, device))) return sole.has_lent = true, slot;
+  Slot *slot = mapped_slot(bytes, device, may_lend);
+  if (slot) return sole.has_lent |= slot->state == WAITING, slot;
   size_t limit = mapping_limit(usage, size);
   if (usage->mapped + bytes <= limit || any_capture()) return map_slot(bytes, device);
   if (usage->in_live_slots + bytes > limit || clear_waiting()) return NULL;
-  if ((slot = find(READY, bytes, device))) return slot;
+  if ((slot = mapped_slot(bytes, device, false))) return slot;
   trim(device, limit - bytes);
   return map_slot(bytes, device);
 }
@@ -191,10 +240,11 @@ Word allocate_guarded(size_t size) {
   Slot *slot = take_slot(size, bytes, device);
   Word pointer = !slot ? 0 : slot->start + (settings.guard == GUARD_AFTER ? bytes - aligned : 0);
   if (slot) {
+    unshelve(slot);
     slot->state = LIVE, slot->pointer = pointer, slot->size = size;
     DRIVER(cuCtxGetCurrent, &slot->context);
     usage->asked_for += size, usage->in_live_slots += bytes;
-    map_set(&live, pointer, slot - slots + 1);
+    map_set(&live, pointer, place_of(slot));
     note_peak(usage->mapped);
   } else {
     usage->peak = peak;
@@ -207,6 +257,7 @@ Word allocate_guarded(size_t size) {
 static void give_up(Slot *slot) {
   map_set(&live, slot->pointer, 0);
   slot->state = WAITING;
+  shelve(slot);
   usages[slot->device].asked_for -= slot->size, usages[slot->device].in_live_slots -= slot->bytes;
 }
 
@@ -214,9 +265,9 @@ static void give_up(Slot *slot) {
 Status free_guarded(Word pointer, bool in_stream) {
   bool waits = settings.quarantine || !(in_stream || (settings.unpooled && is_python()));
   pthread_mutex_lock(&mutex);
-  Word place = map_get(&live, pointer);
-  if (place) give_up(&slots[place - 1]);
-  Status status = !place ? INVALID_VALUE : waits ? clear_waiting() : SUCCESS;
+  Slot *slot = slot_at(map_get(&live, pointer));
+  if (slot) give_up(slot);
+  Status status = !slot ? INVALID_VALUE : waits ? clear_waiting() : SUCCESS;
   pthread_mutex_unlock(&mutex);
   return status;
 }
@@ -259,9 +310,9 @@ Status on_enable_peer(Call *call) {
 
 bool allow_export(Word pointer) {
   pthread_mutex_lock(&mutex);
-  Word place = map_get(&live, pointer);
-  bool allowed = place && supports(EXPORTS_FILES, slots[place - 1].device);
-  if (allowed) slots[place - 1].is_shared = true;
+  Slot *slot = slot_at(map_get(&live, pointer));
+  bool allowed = slot && supports(EXPORTS_FILES, slot->device);
+  if (allowed) slot->is_shared = true;
   pthread_mutex_unlock(&mutex);
   return allowed;
 }
@@ -269,5 +320,6 @@ bool allow_export(Word pointer) {
 void forget_guards(void) {
   mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   slots = NULL, slot_count = arena = arena_end = peers = 0;
-  memset(&sole, 0, sizeof sole), memset(&live, 0, sizeof live), memset(usages, 0, sizeof usages);
+  memset(&sole, 0, sizeof sole), memset(usages, 0, sizeof usages);
+  memset(&live, 0, sizeof live), memset(&shelves, 0, sizeof shelves);
 }

@@ -73,7 +73,7 @@ static Status enter(Hook *hook, Call *call) {
   int error = errno;
   inside = true;
   Status status = hook->handler(call);
-  note_status(status);
+  note_return(), note_status(status);
   inside = false, errno = error;
   return status;
 }

@@ -71,6 +71,7 @@ static void count_capture(Word stream, int change) {
 
 Status on_begin_capture(Call *call) {
   Word stream = stream_of(call, call->arguments[0]);
+  stop_lending();
   Status status = forward(call);
   if (!status) count_capture(stream, 1), record_other(BEGIN_CAPTURE, stream, 0, 0);
   return status;
