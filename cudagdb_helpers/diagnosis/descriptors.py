@@ -21,7 +21,7 @@ _TYPES = [
 ]  # fmt: skip
 #: The uniform registers before a tile's coordinates: its place in shared memory, and for a load its barrier.
 _COORDINATES_AT = {"UTMASTG": 1, "UTMAREDG": 1, "UTMALDG": 2}
-_ALIGNMENT = 64
+_MAP_BYTES, _ALIGNMENT = 128, 64
 
 
 def is_tile_copy(snapshot: WarpSnapshot) -> bool:
@@ -44,6 +44,8 @@ def address_of(timeline: Timeline | None, launches: Sequence[Launch], snapshot: 
 def all_too_large(timeline: Timeline, launch: Launch) -> list[Descriptor]:
     """Among those that the launch was given as arguments."""
     values = values_of(launch)
+    if all(len(value) < _MAP_BYTES for value in values):
+        return []
     maps = (one for one in timeline.newest_first([EventKind.TENSOR_MAP], launch.sequence) if isinstance(one, TensorMap))
     given = {(n, at): one for one in maps for n, value in enumerate(values) for at in places_in(value, one.encoded)}
     return [large for (n, _), one in given.items() if (large := _too_large(timeline, launch, n, one))]

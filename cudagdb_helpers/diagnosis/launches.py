@@ -31,16 +31,13 @@ def candidates(timeline: Timeline, marks: Sequence[int], running: Running) -> li
     """Oldest first. A stream's mark names its launch; without one, any that fits and may be unfinished."""
     marked = [launch for launch in timeline.marked_launches(marks) if running.fits(launch)]
     if len(marked) > 1:  # another stream's mark may be of a launch that has ended
-        unfinished = {launch.sequence for launch in timeline.unfinished_launches(running.fits)}
-        marked = [launch for launch in marked if launch.sequence in unfinished] or marked
+        marked = timeline.unfinished_among(marked) or marked
     return sorted(marked or timeline.unfinished_launches(running.fits), key=lambda one: (one.sequence, one.number or 0))
 
 
 def suspects(timeline: Timeline) -> list[Launch]:
     """The launches that the streams had reached when a kernel's fault came back, and had not been waited for."""
-    marked = timeline.marked_launches(timeline.reached)
-    unfinished = {launch.sequence for launch in timeline.unfinished_launches(marked.__contains__)}
-    return [launch for launch in marked if launch.sequence in unfinished]
+    return timeline.unfinished_among(timeline.marked_launches(timeline.reached))
 
 
 def number_in_any_run(timeline: Timeline) -> int:

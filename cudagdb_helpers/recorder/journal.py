@@ -46,6 +46,7 @@ _BLOCK, _TRANSFER, _HANDLE = struct.Struct("<4Q2I"), struct.Struct("<6Q"), struc
 _LAUNCH, _REPLAY = struct.Struct("<Q10I"), struct.Struct("<3Q2I")
 _TENSOR_MAP, _MAX_NOTE = struct.Struct("<128s18Q"), 1 << 16
 PROBE, PROBES = struct.Struct("<4Q"), 1 << 16  #: in the process, these follow the marks
+_LAST_KIND = max(EventKind)
 _ENCODINGS = {b"\1": "latin-1", b"\2": "utf-16-le", b"\4": "utf-32-le"}
 
 
@@ -167,7 +168,7 @@ class Journal:
         if slot is None:
             return []
         sequence, _, kind, *rest = _EVENT.unpack_from(slot)
-        if not EventKind.MORE < kind <= max(EventKind):
+        if not EventKind.MORE < kind <= _LAST_KIND:
             return []
         head, payload = (sequence, EventKind(kind), *rest), slot[_EVENT.size :]
         if kind in (EventKind.ALLOCATE, EventKind.FREE):

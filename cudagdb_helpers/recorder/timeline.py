@@ -74,12 +74,17 @@ class Timeline:
         """Those that the program has not waited for with success, newest first. Any of them may be running."""
         return list(itertools.islice(filter(fits, self._unfinished()), _MAX_CANDIDATES))
 
-    def _unfinished(self) -> Iterator[Launch]:
+    def unfinished_among(self, launches: Sequence[Launch]) -> list[Launch]:
+        """It reads the journal only as far back as the oldest of them."""
+        oldest = min((launch.sequence for launch in launches), default=self.end)
+        unfinished = {launch.sequence for launch in self._unfinished(oldest)}
+        return [launch for launch in launches if launch.sequence in unfinished]
+
+    def _unfinished(self, since: int = 0) -> Iterator[Launch]:
         done_before: dict[object, int] = {}  # by stream or context
         refused = set()
-        for event in self.newest_first(
-            (*_LAUNCHES, EventKind.LAUNCH_FAILED, EventKind.SYNC_STREAM, EventKind.SYNC_CONTEXT)
-        ):
+        kinds = {*_LAUNCHES, EventKind.LAUNCH_FAILED, EventKind.SYNC_STREAM, EventKind.SYNC_CONTEXT}
+        for event in self._journal.events(kinds, range(max(since, self._journal.start), self.end)[::-1]):
             if isinstance(event, Launch):
                 waited_for = max(done_before.get(event.queue, 0), done_before.get(event.context, 0))
                 if event.sequence >= waited_for and event.sequence not in refused and not event.flags & Flag.CAPTURED:
