@@ -5,6 +5,7 @@ Usage: python3 benchmarks/jobs.py [transformer] [hf] [search] [stop]
 
 from __future__ import annotations
 
+import os
 import re
 import statistics
 import sys
@@ -21,6 +22,7 @@ WORKLOADS = ROOT / "examples" / "workloads"
 CUDAFAULT = [sys.executable, "-m", "cudagdb_helpers"]
 UNPOOLED = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"]
 GPT = [sys.executable, str(WORKLOADS / "gpt.py"), "--bug", "rope"]
+ROUNDS = 3
 
 
 def recorded(settings: Settings, folder: str) -> list[str]:
@@ -42,9 +44,9 @@ def under_recorder(name: str, settings: Settings, count: int) -> tuple[float, in
         return taken, (timeline.process.guarded_peak or Path(timeline.path).stat().st_blocks * 512) >> 20
 
 
-def steps(name: str, count: int, rounds: int) -> None:
+def steps(name: str, count: int) -> None:
     modes = (Settings(), Settings(unpooled=True, guard=GuardSide.AFTER, marks=True))
-    runs = [[step(name, [], count), *(under_recorder(name, mode, count) for mode in modes)] for _ in range(rounds)]
+    runs = [[step(name, [], count), *(under_recorder(name, mode, count) for mode in modes)] for _ in range(ROUNDS)]
     medians = [statistics.median_low(column) for column in zip(*runs, strict=True)]
     native = medians[0][0]
     print(f"| {name}.py | ms | Against native | Memory |\n|---|---|---|---|")
@@ -56,12 +58,15 @@ def steps(name: str, count: int, rounds: int) -> None:
 
 
 def search() -> None:
-    timed(GPT)  # fills Triton's cache
-    print(f"gpt.py --bug rope, natively: {timed(GPT)[0]:.1f} s")
-    for flags in (["--quick"], []):
-        seconds, said = timed([*CUDAFAULT, "run", *flags, "--", *GPT])
-        parts = " + ".join(re.findall(r"\((\S+ s)\)", said))
-        print(f"`cudafault run {' '.join(flags)}`: {checked((seconds, said), 'launch 361')} ({parts})", flush=True)
+    timed([*CUDAFAULT, "run", "--quick", "--", *GPT])  # builds the recorder, and fills Triton's cache
+    modes = (
+        ("natively", [], "step 31"),
+        ("with `run --quick`", [*CUDAFAULT, "run", "--quick", "--"], "launch 361"),
+        ("with `run`", [*CUDAFAULT, "run", "--"], "(step = 30)"),
+    )
+    runs = [[checked(timed([*wrapper, *GPT]), proof) for _, wrapper, proof in modes] for _ in range(ROUNDS)]
+    for (label, *_), *times in zip(modes, *runs, strict=True):
+        print(f"gpt.py --bug rope, {label}: {', '.join(times)}", flush=True)
 
 
 def stop() -> None:
@@ -78,9 +83,10 @@ def stop() -> None:
 
 
 def main() -> None:
-    for name, count, rounds in (("transformer", 200, 3), ("hf", 40, 1)):
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    for name, count in (("transformer", 200), ("hf", 40)):
         if is_wanted(name):
-            steps(name, count, rounds)
+            steps(name, count)
     for part in (search, stop):
         if is_wanted(part.__name__):
             part()
