@@ -6,6 +6,7 @@ from warps import faulted, integers
 
 from cudagdb_helpers.source.cpp import CppSource
 from cudagdb_helpers.source.python import PythonSource
+from cudagdb_helpers.source.tree import Node, substituted
 
 PRELUDE = """
 #define GLOBAL_ID blockIdx.x * blockDim.x + threadIdx.x
@@ -131,3 +132,13 @@ def test_writes_between_a_guard_and_an_access_in_python(body, changes):
 def test_writes_between_a_guard_and_an_access_in_cpp(body, changes):
     text = f"void kernel(float *x, int i, int n) {{ {body} }}\n"
     assert CppSource("k.cu", text).may_change("i", text.index("i < n"), text.index("x[i]") + 4) is changes
+
+
+@pytest.mark.parametrize(
+    ("expression", "wanted"),
+    [("i + i", "-1 + (-1)"), ("-i", "-(-1)"), ("2 * i", "2 * (-1)"), ("2 * (i + 3)", "2 * (-1 + 3)")],
+)
+def test_a_negative_value_is_kept_apart_from_the_operator_before_it(expression, wanted):
+    places = [Node("name", "i", (), at, at + 1) for at, letter in enumerate(expression) if letter == "i"]
+    whole = Node("binary", "", (), 0, len(expression))
+    assert substituted(expression, whole, [(place, "-1") for place in places]) == wanted

@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator
 from ..binary.names import identifier
 from ..model.errors import UnavailableError, tolerated
 from ..source.files import Sources
-from ..source.tree import Declared, Definition, Node, Signature, Source
+from ..source.tree import Declared, Definition, Node, Signature, Source, substituted
 from . import captures, inlining, library_views, parameters, values
 from .inlining import BUILTINS
 from .layouts import Layouts
@@ -141,15 +141,14 @@ class Scope:
     def filled_in(self, node: Node) -> str | None:
         """The expression's text with its operands' values in their places."""
         assert self.source
-        text, at = "", node.start
+        shown, at = [], node.start
         for operand in sorted(operands(node), key=lambda inner: inner.start):
             value = self.attempt(operand)
             if value is None or operand.start < at or (operand is not node and self.show(operand) == self.show(node)):
                 return None
-            shown = f"({value})" if value.number() < 0 and text else str(value)
-            text += self.source.text[at : operand.start] + shown
+            shown.append((operand, str(value)))
             at = operand.end
-        return " ".join((text + self.source.text[at : node.end]).split())
+        return substituted(self.source.text, node, shown)
 
     def evaluate(self, node: Node) -> Value:
         self._steps = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 from dataclasses import dataclass
-from typing import Iterator, NamedTuple
+from typing import Iterable, Iterator, NamedTuple
 
 MAX_HEIGHT = 120  #: of an expression's tree, so that whatever walks one may recurse
 
@@ -200,3 +200,13 @@ class Source:
     def launches(self, kernel: str) -> list[int]:
         """The lines that launch a kernel."""
         return []
+
+
+def substituted(text: str, span: Node, values: Iterable[tuple[Node, str]]) -> str:
+    """A span on one line, with values in place of its operands, which come in order."""
+    done, at = "", span.start
+    for operand, value in values:
+        done += text[at : operand.start]
+        follows_operator = done.rstrip()[-1:] not in ("", "(", "[", ",")
+        done, at = done + (f"({value})" if value.startswith("-") and follows_operator else value), operand.end
+    return " ".join((done + text[at : span.end]).split())

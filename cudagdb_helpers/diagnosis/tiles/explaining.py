@@ -10,7 +10,7 @@ from ...model.facts import Fact
 from ...model.findings import AccessFinding, Derivation, Load, PointerName, Step
 from ...model.reports import Frame
 from ...source.reaching import Counted, Stepped, Updated
-from ...source.tree import Node
+from ...source.tree import Node, substituted
 from ...source.triton_calls import argument, mask_of
 from .. import guards, history
 from ..scope import Scope
@@ -163,16 +163,15 @@ class _Element:
 
     def _filled_in(self, use: Use, span: Node) -> str | None:
         """A part of the expression, with its operands' values in their places. Pointers keep their names."""
-        text, at = "", span.start
+        shown = []
         for operand in _operands(use):
             if operand.term.base or not span.start <= operand.node.start < span.end:
                 continue
             value = self._agreed(operand.term)
             if value is None:
                 return None
-            text += use.source.text[at : operand.node.start]
-            text, at = text + (f"({value})" if value < 0 and text else str(value)), operand.node.end
-        filled_in = " ".join((text + use.source.text[at : span.end]).split())
+            shown.append((operand.node, str(value)))
+        filled_in = substituted(use.source.text, span, shown)
         return filled_in if _is_balanced(filled_in) else None
 
 
