@@ -13,7 +13,7 @@ from support import FAULTS, PROGRAMS, log_for, run
 
 from cudagdb_helpers.debugger.patches import Patcher
 from cudagdb_helpers.diagnosis.execution import plan_for
-from cudagdb_helpers.diagnosis.launches import suspects
+from cudagdb_helpers.diagnosis.launches import Running, candidates, suspects
 from cudagdb_helpers.diagnosis.target import Target
 from cudagdb_helpers.model.errors import InputError
 from cudagdb_helpers.model.events import EventKind, GuardSide, JournalGap, MemoryKind, Settings
@@ -319,33 +319,44 @@ def test_a_freed_slot_is_reused_at_once_only_within_one_stream(streams, is_reuse
 
 
 SIDE_STREAM = """
-        def churn(*streams):
+        def waits_in(work, *arguments):
             before = context_waits()
+            work(*arguments)
+            return context_waits() - before
+        def fill(buffer, stream):
+            call("cuMemcpyHtoDAsync_v2", buffer, b"1", 1, stream)
+        def churn(*streams):
             for _ in range(2000):
                 buffer = allocate(64)
-                for one in streams: launch("fine", buffer, 0, 0, stream=one)
+                for one in streams: fill(buffer, one)
                 call("cuMemFree_v2", buffer)
-            return context_waits() - before
-        main, side = stream(), stream()
+        main, side, kept = stream(), stream(), allocate(64)
+        launch("fine", kept, 0, 0, stream=main)
 """
 
 
 def test_a_stream_that_has_gone_idle_costs_no_more_waits(recorded):
     code = f"""{SIDE_STREAM}
-        print(churn(main, side), churn(main), churn(main))
-        before = context_waits()
-        launch("fine", 0, 0, 0, stream=side), print(context_waits() - before, churn(main, side))
+        print(waits_in(churn, main, side), waits_in(churn, main), waits_in(churn, main))
+        print(waits_in(fill, kept, side), waits_in(churn, main, side))
     """
     busy, settling, settled, woken, busy_again = recorded(code, GUARDED).numbers
     assert (settling, settled, woken) == (2, 0, 1)
     assert min(busy, busy_again) >= 4
 
 
-def test_work_in_another_context_is_never_taken_to_be_over(recorded):
+@pytest.mark.parametrize(
+    "work",
+    [
+        'launch("fine", 0, 0, 0, stream=side)',
+        'call("cuGraphLaunch", graph(main, int), side)',
+        'call("cuCtxSetCurrent", 0xC1), fill(kept, 0), call("cuCtxSetCurrent", 0xC0)',
+    ],
+)
+def test_a_stream_with_kernels_or_of_another_context_counts_for_good(work, recorded):
     code = f"""{SIDE_STREAM}
-        launch("fine", 0, 0, 0, stream=main)
-        call("cuCtxSetCurrent", 0xC1), launch("fine", 0, 0, 0), call("cuCtxSetCurrent", 0xC0)
-        churn(main), print(churn(main))
+        {work}
+        churn(main), print(waits_in(churn, main))
     """
     assert recorded(code, GUARDED).numbers[0] >= 4
 
@@ -353,7 +364,24 @@ def test_work_in_another_context_is_never_taken_to_be_over(recorded):
 def test_a_capture_that_branches_is_not_interrupted_by_a_wait(recorded):
     code = f"""{SIDE_STREAM}
         churn(main)
-        branch = lambda: print(context_waits(), call("cuStreamWaitEvent", side, 1, 0), context_waits())
-        graph(main, branch)
+        print(waits_in(graph, main, lambda: print(waits_in(call, "cuStreamWaitEvent", side, 1, 0))))
     """
-    assert recorded(code, GUARDED).numbers == [1, 0, 1]
+    assert recorded(code, GUARDED).numbers == [0, 1]
+
+
+def test_a_slots_last_user_ends_before_another_process_gets_it(recorded):
+    code = f"""{SIDE_STREAM}
+        call("cuMemFree_v2", kept)
+        print(int(allocate(64) == kept), waits_in(share, kept))
+    """
+    assert recorded(code, GUARDED).numbers == [1, 1]
+
+
+def test_a_marked_launch_is_a_candidate_behind_any_number_of_others(recorded):
+    code = """
+        for one in [stream(), *[stream()] * 100]: launch("fine", 0, 0, 0, stream=one)
+    """
+    timeline = recorded(code, GUARDED).timeline
+    first, *_, last = launches(timeline)
+    running = Running(frozenset(["fine"]), first.grid, first.block_size, {})
+    assert candidates(timeline, [first.sequence, last.sequence], running) == [first, last]

@@ -141,7 +141,8 @@ int cuFuncGetParamInfo(Function *function, size_t index, size_t *offset, size_t 
 
 static void execute(Function *function, void **parameters) {
   if (strstr(function->name, "poke")) **(int **)parameters[0] = *(int *)parameters[1];
-  if (strstr(function->name, "crash")) __atomic_store_n(&error, strstr(function->name, "misaligned") ? 716 : 700, __ATOMIC_RELAXED);
+  if (strstr(function->name, "crash"))
+    __atomic_store_n(&error, strstr(function->name, "misaligned") ? 716 : 700, __ATOMIC_RELAXED);
 }
 
 int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height,

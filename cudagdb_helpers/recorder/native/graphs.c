@@ -167,6 +167,7 @@ static bool record_replay(Event *event, Graph *graph) {
 
 Status on_replay(Call *call) {
   Event event = event_here(REPLAY, stream_of(call, call->arguments[1]));
+  note_kernel();
   char arguments[MAX_GRAPH_ARGUMENTS];
   event.replay.graph = call->arguments[0];
   lock();

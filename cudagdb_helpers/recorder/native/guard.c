@@ -49,18 +49,20 @@ static void admit_stream(Word context, Word stream) {
   pthread_mutex_lock(&mutex);
   bool is_first = !sole.stream && stream != PER_THREAD_STREAM;
   if (is_first) STORE(sole.context, context), STORE(sole.stream, stream);
-  if (!is_first && sole.has_lent && !sole.has_others) {
+  bool is_other = stream != sole.stream || context != sole.context;
+  if (is_other && sole.has_lent && !sole.has_others) {
     DRIVER(cuCtxSetCurrent, sole.context);
     note_status(DRIVER(cuCtxSynchronize));
     DRIVER(cuCtxSetCurrent, context);
   }
-  if (!is_first) STORE(sole.has_others, true);
+  if (is_other) STORE(sole.has_others, true);
   pthread_mutex_unlock(&mutex);
 }
 
 void note_stream(Word stream) {
   Word context = 0;
   if (!settings.guard || DRIVER(cuCtxGetCurrent, &context) || !context) return;
+  if (!LOAD(sole.stream) && !LOAD(sole.has_others)) admit_stream(context, stream);
   if (LOAD(sole.stream) == stream && LOAD(sole.context) == context) return;
   lock();
   sole.begun++;
@@ -69,8 +71,13 @@ void note_stream(Word stream) {
   ending += context == LOAD(sole.context); /* no wait here vouches for another context's work */
 }
 
-/* A capture may branch into other streams, when it is too late to wait. */
-void stop_lending(void) { note_stream(PER_THREAD_STREAM); }
+/* Another stream that runs kernels counts for good: to admit it again might wait for a kernel that waits for it. */
+void note_kernel(void) { ending = 0; }
+
+void stop_lending(void) {
+  Word context = 0;
+  if (settings.guard && !DRIVER(cuCtxGetCurrent, &context) && context) admit_stream(context, PER_THREAD_STREAM);
+}
 
 void note_return(void) {
   if (!ending) return;
@@ -309,6 +316,7 @@ Status on_enable_peer(Call *call) {
 }
 
 bool allow_export(Word pointer) {
+  stop_lending(); /* nothing orders another process after the slot's last user */
   pthread_mutex_lock(&mutex);
   Slot *slot = slot_at(map_get(&live, pointer));
   bool allowed = slot && supports(EXPORTS_FILES, slot->device);

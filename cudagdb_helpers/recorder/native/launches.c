@@ -126,6 +126,7 @@ static Status launch(Call *call, Word function, LaunchConfig config, Word parame
   Described described;
   KernelName *name = describe_launch(function, config.geometry, (void **)parameters, (void **)extra, &described);
   Event event = event_here(LAUNCH, stream_of(call, config.stream));
+  note_kernel();
   bool runs = !(event.flags & CAPTURED);
   lock();
   if (runs) count_launch(name, 1);

@@ -95,8 +95,9 @@ static inline size_t round_up(size_t size, size_t unit) { return (size + unit - 
 Status grant_access(Word start, size_t bytes, int device);
 Word allocate_guarded(size_t size); /* 0 if it has to be served normally */
 void note_stream(Word stream);      /* before work is put into it */
+void note_kernel(void);             /* after that, if the work is a launch or a replay */
 void stop_lending(void);
-void note_return(void);             /* from any hooked call */
+void note_return(void); /* from any hooked call */
 Status free_guarded(Word pointer, bool in_stream);
 bool release_spare_memory(void);
 void free_guarded_context(Word context);

@@ -71,9 +71,11 @@ static void count_capture(Word stream, int change) {
 
 Status on_begin_capture(Call *call) {
   Word stream = stream_of(call, call->arguments[0]);
-  stop_lending();
+  count_capture(stream, 1); /* first, so that no other thread starts a wait of ours */
+  stop_lending();           /* it may branch into other streams, when it is too late to wait */
   Status status = forward(call);
-  if (!status) count_capture(stream, 1), record_other(BEGIN_CAPTURE, stream, 0, 0);
+  if (status) count_capture(stream, -1);
+  else record_other(BEGIN_CAPTURE, stream, 0, 0);
   return status;
 }
 
