@@ -1,11 +1,18 @@
 """Drive a program in a real pseudo-terminal and read its screen."""
 
 import os
+import signal
 import time
 
 import pexpect
 import pyte
 from support import CUDAFAULT, ROOT
+
+
+def _heed_signals():
+    """A run under nohup, or in the background of a script, would hand these on as ignored."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Terminal:
@@ -14,8 +21,9 @@ class Terminal:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         self.screen = pyte.HistoryScreen(80, 40, history=5000)
         self.stream, self.raw = pyte.ByteStream(self.screen), b""
+        program, *arguments = map(str, [*command, *words])
         self.child = pexpect.spawn(
-            str(command[0]), list(map(str, [*command[1:], *words])), env=environment, dimensions=(40, 80), cwd=cwd
+            program, arguments, env=environment, dimensions=(40, 80), cwd=cwd, preexec_fn=_heed_signals
         )
         self.screen.write_process_input = self.child.send
         self._seen = 0
