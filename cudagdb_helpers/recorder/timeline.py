@@ -30,11 +30,16 @@ class Timeline:
 
     def events(self, kinds: Iterable[EventKind] = EventKind, since: int = 0) -> Iterator[Event]:
         """Those still in the window, oldest first. A replay comes as its launches."""
-        return self._journal.events(set(kinds), range(max(since, self._journal.start), self.end))
+        return self._journal.events(set(kinds), self._window(since))
 
-    def newest_first(self, kinds: Iterable[EventKind], before: int = 0, kernel: str | None = None) -> Iterator[Event]:
+    def newest_first(
+        self, kinds: Iterable[EventKind], before: int = 0, kernel: str | None = None, since: int = 0
+    ) -> Iterator[Event]:
         """With `kernel`, only launches of it, which spares decoding the rest."""
-        return self._journal.events(set(kinds), range((before or self.end) - 1, self._journal.start - 1, -1), kernel)
+        return self._journal.events(set(kinds), self._window(since, before)[::-1], kernel)
+
+    def _window(self, since: int, before: int = 0) -> range:
+        return range(max(since, self._journal.start), before or self.end)
 
     def is_whole_since(self, sequence: int) -> bool:
         """Whether the window holds every event from this one on."""
@@ -84,7 +89,7 @@ class Timeline:
         done_before: dict[object, int] = {}  # by stream or context
         refused = set()
         kinds = {*_LAUNCHES, EventKind.LAUNCH_FAILED, EventKind.SYNC_STREAM, EventKind.SYNC_CONTEXT}
-        for event in self._journal.events(kinds, range(max(since, self._journal.start), self.end)[::-1]):
+        for event in self.newest_first(kinds, since=since):
             if isinstance(event, Launch):
                 waited_for = max(done_before.get(event.queue, 0), done_before.get(event.context, 0))
                 if event.sequence >= waited_for and event.sequence not in refused and not event.flags & Flag.CAPTURED:
@@ -146,7 +151,7 @@ class Timeline:
     def _frees(self, sequence: int) -> list[MemoryEvent]:
         """All since this point, and some before it. Oldest first."""
         frees = [event for event in self.events([EventKind.FREE], sequence) if isinstance(event, MemoryEvent)]
-        earlier = self._journal.events({EventKind.FREE}, range(sequence - 1, self._journal.start - 1, -1))
+        earlier = self.newest_first([EventKind.FREE], before=sequence)
         own = (event for event in earlier if isinstance(event, MemoryEvent) and not event.origin.is_pooled)
         return [*reversed(list(itertools.islice(own, _FREES_KEPT))), *frees]
 

@@ -36,63 +36,8 @@ static Word arena, arena_end, vacancies, peers;
 
 #define EACH_SLOT(slot) for (Slot *slot = slots; slot < slots + slot_count; slot++)
 
-/* While all work goes into one stream, a slot's next user follows its last, so it need not wait. */
-static struct {
-  Word context, stream;
-  bool has_others, has_lent;
-  Word begun, ended, ended_by_last_wait; /* calls for other streams; these are under the recorder's own lock */
-} sole;
-static __thread unsigned ending; /* how many of them end when this thread's call returns */
-
-/* The first stream is the sole one. Before another gets work, the last users of what was lent have to end. */
-static void admit_stream(Word context, Word stream) {
-  pthread_mutex_lock(&mutex);
-  bool is_first = !sole.stream && stream != PER_THREAD_STREAM;
-  if (is_first) STORE(sole.context, context), STORE(sole.stream, stream);
-  bool is_other = stream != sole.stream || context != sole.context;
-  if (is_other && sole.has_lent && !sole.has_others) {
-    DRIVER(cuCtxSetCurrent, sole.context);
-    note_status(DRIVER(cuCtxSynchronize));
-    DRIVER(cuCtxSetCurrent, context);
-  }
-  if (is_other) STORE(sole.has_others, true);
-  pthread_mutex_unlock(&mutex);
-}
-
-void note_stream(Word stream) {
-  Word context = 0;
-  if (!settings.guard || DRIVER(cuCtxGetCurrent, &context) || !context) return;
-  if (!LOAD(sole.stream) && !LOAD(sole.has_others)) admit_stream(context, stream);
-  if (LOAD(sole.stream) == stream && LOAD(sole.context) == context) return;
-  lock();
-  sole.begun++;
-  unlock();
-  if (!LOAD(sole.has_others)) admit_stream(context, stream);
-  ending += context == LOAD(sole.context); /* no wait here vouches for another context's work */
-}
-
-/* Another stream that runs kernels counts for good: to admit it again might wait for a kernel that waits for it. */
-void note_kernel(void) { ending = 0; }
-
-void stop_lending(void) {
-  Word context = 0;
-  if (settings.guard && !DRIVER(cuCtxGetCurrent, &context) && context) admit_stream(context, PER_THREAD_STREAM);
-}
-
-void note_return(void) {
-  if (!ending) return;
-  lock();
-  sole.ended += ending, ending = 0;
-  unlock();
-}
-
-/* Libraries use streams of their own as they start. Those are idle if none had a call between two waits. */
-static void forget_idle_streams(void) {
-  lock();
-  if (sole.begun == sole.ended_by_last_wait) STORE(sole.has_others, false), sole.has_lent = false;
-  sole.ended_by_last_wait = sole.ended;
-  unlock();
-}
+void lock_guards(void) { pthread_mutex_lock(&mutex); }
+void unlock_guards(void) { pthread_mutex_unlock(&mutex); }
 
 static Slot *slot_at(Word place) { return place ? &slots[place - 1] : NULL; }
 static Word place_of(const Slot *slot) { return slot - slots + 1; }
@@ -111,9 +56,9 @@ static void unshelve(const Slot *slot) {
   else if (above) above->below = slot->below;
 }
 
-static Slot *mapped_slot(size_t bytes, int device, bool may_lend) {
+static Slot *mapped_slot(size_t bytes, int device, bool lends) {
   EACH_SHELVED (slot, bytes, device)
-    if (slot->state == READY || (may_lend && slot->state == WAITING && !slot->is_shared)) return slot;
+    if (slot->state == READY || (lends && slot->state == WAITING && !slot->is_shared)) return slot;
   return NULL;
 }
 
@@ -188,8 +133,7 @@ static Status clear_waiting(void) {
   if (any_capture() || DRIVER(cuCtxGetCurrent, &context)) return SUCCESS;
   Status status = DRIVER(cuCtxSynchronize);
   note_status(status);
-  if (!status) retire(context);
-  if (!status && context == sole.context) forget_idle_streams();
+  if (!status) retire(context), note_wait(context);
   return status;
 }
 
@@ -210,9 +154,9 @@ static size_t mapping_limit(const Usage *usage, size_t wanted) {
 /* A capture allows no waiting, and keeps all that it allocates, so it may go over the budget. */
 static Slot *take_slot(size_t size, size_t bytes, int device) {
   Usage *usage = &usages[device];
-  bool may_lend = sole.stream && !sole.has_others && !settings.quarantine && !any_capture();
-  Slot *slot = mapped_slot(bytes, device, may_lend);
-  if (slot) return sole.has_lent |= slot->state == WAITING, slot;
+  Slot *slot = mapped_slot(bytes, device, may_lend());
+  if (slot && slot->state == WAITING) note_loan();
+  if (slot) return slot;
   size_t limit = mapping_limit(usage, size);
   if (usage->mapped + bytes <= limit || any_capture()) return map_slot(bytes, device);
   if (usage->in_live_slots + bytes > limit || clear_waiting()) return NULL;
@@ -240,7 +184,7 @@ Word allocate_guarded(size_t size) {
   if (DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES) return 0;
   size_t bytes = round_up(size, PAGE), aligned = round_up(size, ALIGNMENT);
   int mode = relax_capture();
-  pthread_mutex_lock(&mutex);
+  lock_guards();
   Usage *usage = &usages[device];
   size_t peak = usage->peak;
   if (usage->asked_for + size > peak) usage->peak = usage->asked_for + size;
@@ -256,7 +200,7 @@ Word allocate_guarded(size_t size) {
   } else {
     usage->peak = peak;
   }
-  pthread_mutex_unlock(&mutex);
+  unlock_guards();
   restore_capture(mode);
   return pointer;
 }
@@ -271,29 +215,29 @@ static void give_up(Slot *slot) {
 /* cudaFree waits for the GPU, and a program may count on that. One that had a pool never could. */
 Status free_guarded(Word pointer, bool in_stream) {
   bool waits = settings.quarantine || !(in_stream || (settings.unpooled && is_python()));
-  pthread_mutex_lock(&mutex);
+  lock_guards();
   Slot *slot = slot_at(map_get(&live, pointer));
   if (slot) give_up(slot);
   Status status = !slot ? INVALID_VALUE : waits ? clear_waiting() : SUCCESS;
-  pthread_mutex_unlock(&mutex);
+  unlock_guards();
   return status;
 }
 
 bool release_spare_memory(void) {
   int device;
   if (!settings.guard || DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES) return false;
-  pthread_mutex_lock(&mutex);
+  lock_guards();
   clear_waiting(), trim(device, 0);
-  pthread_mutex_unlock(&mutex);
+  unlock_guards();
   return true;
 }
 
 void free_guarded_context(Word context) {
-  pthread_mutex_lock(&mutex);
+  lock_guards();
   EACH_SLOT (slot)
     if (slot->state == LIVE && slot->context == context) give_up(slot);
   retire(context);
-  pthread_mutex_unlock(&mutex);
+  unlock_guards();
 }
 
 void count_unguarded(void) {
@@ -307,27 +251,27 @@ Status on_enable_peer(Call *call) {
   int device;
   Status status = forward(call);
   if (status || !settings.guard || DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES) return status;
-  pthread_mutex_lock(&mutex);
+  lock_guards();
   peers |= 1ul << device;
   EACH_SLOT (slot)
     if (slot->state != VACANT && slot->device != device) grant(slot, device);
-  pthread_mutex_unlock(&mutex);
+  unlock_guards();
   return status;
 }
 
 bool allow_export(Word pointer) {
   stop_lending(); /* nothing orders another process after the slot's last user */
-  pthread_mutex_lock(&mutex);
+  lock_guards();
   Slot *slot = slot_at(map_get(&live, pointer));
   bool allowed = slot && supports(EXPORTS_FILES, slot->device);
   if (allowed) slot->is_shared = true;
-  pthread_mutex_unlock(&mutex);
+  unlock_guards();
   return allowed;
 }
 
 void forget_guards(void) {
   mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   slots = NULL, slot_count = arena = arena_end = peers = 0;
-  memset(&sole, 0, sizeof sole), memset(usages, 0, sizeof usages);
+  memset(usages, 0, sizeof usages);
   memset(&live, 0, sizeof live), memset(&shelves, 0, sizeof shelves);
 }

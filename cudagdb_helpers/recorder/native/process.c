@@ -127,7 +127,8 @@ static void allow_looks(void) {
 /* A forked child starts a journal of its own, if it ever calls the driver. */
 static void start_afresh(void) {
   forget_journal(), forget_stacks(), forget_python_stacks(), forget_allocations(), forget_tensors();
-  forget_launches(), forget_graphs(), forget_gates(), forget_signals(), forget_guards(), forget_sharing();
+  forget_launches(), forget_graphs(), forget_gates(), forget_signals(), forget_sharing();
+  forget_guards(), forget_loans();
   thread_id = test = 0, is_described = false;
   allow_looks();
   unlock();

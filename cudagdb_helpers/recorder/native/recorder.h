@@ -92,12 +92,10 @@ Handler on_allocate, on_allocate_pitch, on_allocate_other, on_allocate_async, on
 #define PAGE (2 * MIB) /* the unit of a mapping */
 #define GAP (32 * MIB) /* the unmapped addresses on either side of one */
 static inline size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+void lock_guards(void);
+void unlock_guards(void);
 Status grant_access(Word start, size_t bytes, int device);
 Word allocate_guarded(size_t size); /* 0 if it has to be served normally */
-void note_stream(Word stream);      /* before work is put into it */
-void note_kernel(void);             /* after that, if the work is a launch or a replay */
-void stop_lending(void);
-void note_return(void); /* from any hooked call */
 Status free_guarded(Word pointer, bool in_stream);
 bool release_spare_memory(void);
 void free_guarded_context(Word context);
@@ -105,6 +103,16 @@ void count_unguarded(void);
 bool allow_export(Word pointer);
 void forget_guards(void);
 Handler on_enable_peer;
+
+/* lending.c */
+void note_stream(Word stream); /* before work is put into it */
+void note_kernel(void);        /* after that, if the work is a launch or a replay */
+void note_return(void);        /* from any hooked call */
+void stop_lending(void);
+bool may_lend(void); /* these three with the guards' lock */
+void note_loan(void);
+void note_wait(Word context);
+void forget_loans(void);
 
 /* sharing.c */
 void close_opened_in(Word context);
