@@ -4,6 +4,7 @@
  * one with `crash` in it makes every later wait fail. Parameters are 8 bytes each, or 4 for an `i` in a mangled name.
  */
 #define _GNU_SOURCE
+#include <malloc.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,9 +32,11 @@ typedef struct {
 
 static __thread int device;
 static int error;
-static Word capturing, handles = 0x1000;
+static Word capturing, chosen_pool, handles = 0x1000;
 static Graph *captured;
-int context_waits; /* for a test to read */
+int context_waits; /* this and the next two are for a test to read */
+Word devices_with_access;
+void *last_freed;
 
 static int new_handle(Word *handle) { return *handle = __atomic_add_fetch(&handles, 0x10, __ATOMIC_RELAXED), 0; }
 static int waited(void) { return __atomic_load_n(&error, __ATOMIC_RELAXED); }
@@ -47,24 +50,44 @@ int cuCtxEnablePeerAccess(void) { return 0; }
 int cuDevicePrimaryCtxRetain(Word *context, int number) { return *context = 0xc0 + number, 0; }
 int cuDevicePrimaryCtxReset_v2(void) { return 0; }
 int cuDeviceGetCount(int *count) { return *count = 2, 0; }
-int cuDeviceGetAttribute(int *value, int attribute) { return *value = attribute == 75 ? 9 : attribute == 103, 0; }
 int cuThreadExchangeStreamCaptureMode(void) { return 0; }
-int cuStreamCreate(Word *stream) { return new_handle(stream); }
+int cuStreamCreate(Word *stream) { return new_handle(stream), *stream += device, 0; }
+int cuStreamGetCtx(Word stream, Word *context) { return *context = 0xc0 + (stream > 2 ? stream & 1 : (Word)device), 0; }
 int cuStreamSynchronize(void) { return waited(); }
 int cuStreamWaitEvent(void) { return 0; }
 int cuEventRecord(void) { return 0; }
 int cuEventQuery(void) { return waited(); }
+
+int cuDeviceGetAttribute(int *value, int attribute) {
+  return *value = attribute == 75 ? 9 : attribute == 14 ? 512 : attribute == 103, 0;
+}
 
 int cuStreamWriteValue32_v2(Word stream, uint32_t *at, uint32_t value) {
   if (!waited()) __atomic_store_n(at, value, __ATOMIC_RELAXED);
   return (void)stream, 0;
 }
 
+/* Like the driver's, the pool hands out at once what was freed. */
+static void *from_pool(size_t size) {
+  void *spare = __atomic_exchange_n(&last_freed, NULL, __ATOMIC_RELAXED);
+  return spare && malloc_usable_size(spare) >= size ? spare : calloc(1, size);
+}
+
+int cuMemAllocPitch_v2(void **pointer, size_t *pitch, size_t width, size_t rows) {
+  return width && (*pointer = calloc(rows, *pitch = (width + 511) & -512)) ? 0 : 1;
+}
+
 int cuMemAlloc_v2(void **pointer, size_t size) { return (*pointer = calloc(1, size)) ? 0 : 2; }
-int cuMemAllocAsync(void **pointer, size_t size) { return (*pointer = calloc(1, size)) ? 0 : 2; }
+int cuMemAllocAsync(void **pointer, size_t size) { return (*pointer = from_pool(size)) ? 0 : 2; }
+int cuMemAllocFromPoolAsync(void **pointer, size_t size) { return (*pointer = from_pool(size)) ? 0 : 2; }
 int cuMemHostAlloc(void **pointer, size_t size) { return (*pointer = calloc(1, size)) ? 0 : 2; }
 int cuMemFree_v2(void *pointer) { return free(pointer), 0; }
-int cuMemFreeAsync(void) { return 0; }
+int cuMemFreeAsync(void *pointer) { return last_freed = pointer, 0; }
+int cuMemPoolCreate(Word *pool) { return new_handle(pool); }
+int cuMemPoolSetAccess(void) { return 0; }
+int cuDeviceGetDefaultMemPool(Word *pool, int number) { return *pool = 0xd0 + number, 0; }
+int cuDeviceGetMemPool(Word *pool, int number) { return *pool = chosen_pool ? chosen_pool : 0xd0ul + number, 0; }
+int cuDeviceSetMemPool(int number, Word pool) { return (void)number, chosen_pool = pool, 0; }
 int cuMemHostRegister_v2(void) { return 0; }
 int cuMemHostGetDevicePointer_v2(void **pointer, void *host) { return *pointer = host, 0; }
 int cuIpcGetMemHandle(void *handle) { return memset(handle, 0, 64), 0; }
@@ -78,8 +101,12 @@ int cuMemsetD8_v2(void *to, int value, size_t size) { return memset(to, value, s
 int cuMemCreate(Word *memory) { return new_handle(memory); }
 int cuMemRelease(void) { return 0; }
 int cuMemAddressFree(void) { return 0; }
-int cuMemSetAccess(void *start, size_t size) { return mprotect(start, size, PROT_READ | PROT_WRITE); }
 int cuMemUnmap(void *start, size_t size) { return mprotect(start, size, PROT_NONE), 0; }
+
+int cuMemSetAccess(void *start, size_t size, const int *access) {
+  if (access) __atomic_or_fetch(&devices_with_access, 1 << access[1], __ATOMIC_RELAXED);
+  return mprotect(start, size, PROT_READ | PROT_WRITE);
+}
 
 /* Memory that is shared is one page in a file, and its handle is the descriptor, negated. */
 int cuMemMap(void *start, size_t size, size_t offset, long memory) {
@@ -90,7 +117,7 @@ int cuMemMap(void *start, size_t size, size_t offset, long memory) {
 int cuMemRetainAllocationHandle(long *memory, void *start) {
   *memory = -memfd_create("shared", 0);
   if (write(-*memory, start, 2 << 20) < 0) return 1;
-  return cuMemMap(start, 2 << 20, 0, *memory) || cuMemSetAccess(start, 2 << 20);
+  return cuMemMap(start, 2 << 20, 0, *memory) || cuMemSetAccess(start, 2 << 20, NULL);
 }
 
 int cuMemExportToShareableHandle(int *file, long memory) { return *file = -memory, 0; }

@@ -1,8 +1,11 @@
 /* Memory that the driver hands out and takes back. */
 #include "recorder.h"
 
+enum { TEXTURE_ALIGNMENT = 14 };
+
 static Allocation *live; /* by address */
 static size_t live_count, live_room;
+static Map graphs_own; /* from a guarded buffer to the graph's allocation that it stands in for */
 
 static size_t first_ending_after(Word address) {
   size_t low = 0, high = live_count;
@@ -87,8 +90,9 @@ static void remove_range(Word start, Word size, Word before, Event *event) {
 static Status freeing(Call *call, Word size, Event event) {
   lock();
   Word before = journal_header() ? journal_header()->next : ~0ul;
+  Word pointer = call->arguments[0], own = map_get(&graphs_own, pointer);
   unlock();
-  Word pointer = call->arguments[0];
+  if (own) return call->arguments[0] = own, forward(call); /* the next replay uses the buffer again */
   Allocation found = allocation_of(pointer);
   bool is_ours = size == 1 && found.is_guarded && found.origin != IMPORTED;
   Status status = !is_ours                 ? forward(call)
@@ -109,24 +113,58 @@ static Status allocate_normally(Call *call) {
   return status;
 }
 
-static Status allocate(Call *call, size_t size, Origin origin, Word stream) {
-  Word *result = (Word *)call->arguments[0];
-  Word guarded = result && !(stream_flags(stream) & CAPTURED) ? allocate_guarded(size) : 0;
+/* Adds the padding to the call's size, and returns the size as it was asked for. */
+static size_t pad(Call *call) {
+  size_t size = call->arguments[1];
+  if (size && size + settings.padding > size) call->arguments[1] += settings.padding;
+  return size;
+}
+
+static Status allocate(Call *call, Origin origin, Word stream, bool may_guard) {
+  Word *result = (Word *)call->arguments[0], size = pad(call);
+  if (!size) return forward(call);
+  Word guarded = result && may_guard ? allocate_guarded(size, UNTIL_FREED) : 0;
   if (guarded) *result = guarded;
   Status status = guarded ? SUCCESS : allocate_normally(call);
   if (!status) add(*result, size, origin, stream, guarded);
   return status;
 }
 
-Status on_allocate(Call *call) {
-  size_t size = call->arguments[1];
-  if (!size) return forward(call);
-  call->arguments[1] += size + settings.padding > size ? settings.padding : 0;
-  return allocate(call, size, DEVICE, 0);
+/* The graph still makes and frees memory of its own, unused, so that guards change none of its nodes. */
+static Status allocate_in_graph(Call *call, Word stream, bool may_guard) {
+  Word *result = (Word *)call->arguments[0], size = pad(call);
+  Status status = forward(call);
+  if (status || !size) return status;
+  add_allocation(*result, size, GRAPH, stream);
+  Word guarded = may_guard ? allocate_guarded(size, FOR_GOOD) : 0;
+  if (!guarded) return count_unguarded(), SUCCESS;
+  lock();
+  map_set(&graphs_own, guarded, *result);
+  unlock();
+  add_guarded(*result = guarded, size, GRAPH, stream);
+  return SUCCESS;
 }
 
+Status on_allocate(Call *call) { return allocate(call, DEVICE, 0, true); }
+
+/* 0 for a request that is left to the driver. */
+static size_t pitch_for(Word width, Word rows, unsigned element) {
+  int device, unit = 0;
+  bool is_sound = width && rows && !(width >> 31) && !(rows >> 31) && (element == 4 || element == 8 || element == 16);
+  if (is_sound && !DRIVER(cuCtxGetDevice, &device)) DRIVER(cuDeviceGetAttribute, &unit, TEXTURE_ALIGNMENT, device);
+  return unit ? round_up(width, unit) : 0;
+}
+
+/* Where gaps are wanted it is made as an ordinary allocation, since memcheck pads no pitched one. */
 Status on_allocate_pitch(Call *call) {
+  static void *function;
   Word *a = call->arguments;
+  bool wants_gaps = settings.guard || settings.padding || settings.sanitizer_padding;
+  size_t pitch = wants_gaps && a[1] ? pitch_for(a[2], a[3], a[4]) : 0;
+  if (pitch) {
+    *(Word *)a[1] = pitch;
+    return on_allocate(&(Call){{a[0], pitch * a[3]}, .function = driver_function(&function, "cuMemAlloc_v2")});
+  }
   Status status = allocate_normally(call);
   if (!status) add_allocation(*(Word *)a[0], *(Word *)a[1] * a[3], DEVICE, 0);
   return status;
@@ -140,7 +178,10 @@ Status on_allocate_other(Call *call) {
 }
 
 Status on_allocate_async(Call *call) {
-  return allocate(call, call->arguments[1], STREAM_ORDERED, stream_of(call, call->arguments[call->variant]));
+  Word stream = stream_of(call, call->arguments[call->variant]);
+  bool may_guard = settings.guard && is_plain_pool(call->variant > 2 ? call->arguments[2] : 0, stream);
+  if (stream_flags(stream) & CAPTURED) return allocate_in_graph(call, stream, may_guard);
+  return allocate(call, STREAM_ORDERED, stream, may_guard);
 }
 
 Status on_adopt(Call *call) {
@@ -184,9 +225,11 @@ void free_context(Word context) {
   lock();
   for (size_t at = live_count; at--;) {
     Origin origin = live[at].origin;
-    if (live[at].context == context && origin != STREAM_ORDERED && origin != MAPPED) remove_at(at, &event);
+    if (live[at].context != context || origin == STREAM_ORDERED || origin == MAPPED) continue;
+    map_set(&graphs_own, live[at].start, 0);
+    remove_at(at, &event);
   }
   unlock();
 }
 
-void forget_allocations(void) { live_count = 0; }
+void forget_allocations(void) { live_count = 0, memset(&graphs_own, 0, sizeof graphs_own); }

@@ -8,7 +8,8 @@ typedef uint64_t Word; /* a handle, a device address, or any argument of a hooke
 
 enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, INVALID_CONTEXT = 201, NOT_FOUND = 500 };
 enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
-enum { FILE_DESCRIPTOR = 1 }; /* a kind of handle to share memory by */
+enum { PINNED = 1, ON_DEVICE = 1 }; /* a type of memory, and one of location */
+enum { FILE_DESCRIPTOR = 1 };       /* a kind of handle to share memory by */
 
 typedef struct {
   unsigned grid[3], block[3], shared;
@@ -53,6 +54,8 @@ typedef Status cuCtxSetCurrent_t(Word context);
 typedef Status cuCtxSynchronize_t(void);
 typedef Status cuDeviceGetAttribute_t(int *value, int attribute, int device);
 typedef Status cuDeviceGetCount_t(int *count);
+typedef Status cuDeviceGetDefaultMemPool_t(Word *pool, int device);
+typedef Status cuDeviceGetMemPool_t(Word *pool, int device);
 typedef Status cuDevicePrimaryCtxGetState_t(int device, unsigned *flags, int *active);
 typedef Status cuFuncGetName_t(const char **name, Word function);
 typedef Status cuFuncGetParamInfo_t(Word function, size_t index, size_t *offset, size_t *size);
@@ -83,6 +86,7 @@ typedef Status cuMemHostRegister_v2_t(void *host, size_t size, unsigned flags);
 typedef Status cuModuleGetGlobal_v2_t(Word *address, size_t *size, Word module, const char *name);
 typedef Status cuStreamGetCaptureInfo_v2_t(Word stream, int *state, Word *id, Word *graph, const Word **last,
                                            size_t *count);
+typedef Status cuStreamGetCtx_t(Word stream, Word *context);
 typedef Status cuStreamIsCapturing_t(Word stream, int *state);
 typedef Status cuStreamWriteValue32_v2_t(Word stream, Word address, uint32_t value, unsigned flags);
 typedef Status cuThreadExchangeStreamCaptureMode_t(int *mode);

@@ -87,7 +87,7 @@ static void add_memory(Word node) {
   lock();
   bool is_known = allocation_at(memory.address); /* from its capture */
   unlock();
-  if (!is_known) add_allocation(memory.address, memory.size, GRAPH, 0);
+  if (!is_known) add_allocation(memory.address, memory.size, GRAPH, 0), count_unguarded();
 }
 
 static void add_nodes(Graph *graph, Nodes *nodes, Word source) {

@@ -9,7 +9,8 @@
 
 #define ARENA (65536 * MIB)
 #define ALLOWANCE (960 * MIB)
-enum { ALIGNMENT = 16, QUARANTINED_SLOTS = 4096, MAX_DEVICES = 64, PINNED = 1, ON_DEVICE = 1, READ_WRITE = 3 };
+#define KEPT_FOR_GOOD (ALLOWANCE / 2) /* a program may capture graphs without end */
+enum { ALIGNMENT = 16, QUARANTINED_SLOTS = 4096, MAX_DEVICES = 64, READ_WRITE = 3 };
 enum { SHARE_OF_SPARE = 4, EXPORTS_FILES = 103, RDMA_WITH_MAPPINGS = 110 };
 
 typedef enum { VACANT, READY, WAITING, LIVE } State; /* a vacant slot has addresses, but no memory */
@@ -23,7 +24,7 @@ typedef struct {
 } Slot;
 
 typedef struct {
-  size_t mapped, in_live_slots, asked_for, peak; /* bytes */
+  size_t mapped, in_live_slots, asked_for, peak, for_good; /* bytes */
 } Usage;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -151,15 +152,16 @@ static size_t mapping_limit(const Usage *usage, size_t wanted) {
   return budget < affordable ? budget : affordable;
 }
 
-/* A capture allows no waiting, and keeps all that it allocates, so it may go over the budget. */
-static Slot *take_slot(size_t size, size_t bytes, int device) {
+/* A capture allows no waiting, and keeps all that a framework allocates, so that may go over the budget. */
+static Slot *take_slot(size_t size, size_t bytes, int device, Lifetime lifetime) {
   Usage *usage = &usages[device];
+  if (lifetime == FOR_GOOD && usage->for_good + bytes > KEPT_FOR_GOOD) return NULL;
   Slot *slot = mapped_slot(bytes, device, may_lend());
   if (slot && slot->state == WAITING) note_loan();
   if (slot) return slot;
   size_t limit = mapping_limit(usage, size);
-  if (usage->mapped + bytes <= limit || any_capture()) return map_slot(bytes, device);
-  if (usage->in_live_slots + bytes > limit || clear_waiting()) return NULL;
+  if (usage->mapped + bytes <= limit || (any_capture() && lifetime == UNTIL_FREED)) return map_slot(bytes, device);
+  if (any_capture() || usage->in_live_slots + bytes > limit || clear_waiting()) return NULL;
   if ((slot = mapped_slot(bytes, device, false))) return slot;
   trim(device, limit - bytes);
   return map_slot(bytes, device);
@@ -178,7 +180,7 @@ static void note_peak(size_t mapped) {
   unlock();
 }
 
-Word allocate_guarded(size_t size) {
+Word allocate_guarded(size_t size, Lifetime lifetime) {
   int device;
   if (!settings.guard || !size || size >> 48 || is_spared(size)) return 0;
   if (DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES) return 0;
@@ -188,13 +190,14 @@ Word allocate_guarded(size_t size) {
   Usage *usage = &usages[device];
   size_t peak = usage->peak;
   if (usage->asked_for + size > peak) usage->peak = usage->asked_for + size;
-  Slot *slot = take_slot(size, bytes, device);
+  Slot *slot = take_slot(size, bytes, device, lifetime);
   Word pointer = !slot ? 0 : slot->start + (settings.guard == GUARD_AFTER ? bytes - aligned : 0);
   if (slot) {
     unshelve(slot);
     slot->state = LIVE, slot->pointer = pointer, slot->size = size;
     DRIVER(cuCtxGetCurrent, &slot->context);
     usage->asked_for += size, usage->in_live_slots += bytes;
+    if (lifetime == FOR_GOOD) usage->for_good += bytes;
     map_set(&live, pointer, place_of(slot));
     note_peak(usage->mapped);
   } else {
@@ -247,15 +250,19 @@ void count_unguarded(void) {
 }
 
 /* Peer access doesn't reach mapped memory, which is opened to each device by itself. */
-Status on_enable_peer(Call *call) {
-  int device;
-  Status status = forward(call);
-  if (status || !settings.guard || DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES) return status;
+void admit_peer(int device) {
+  if (!settings.guard || device >= MAX_DEVICES) return;
   lock_guards();
   peers |= 1ul << device;
   EACH_SLOT (slot)
     if (slot->state != VACANT && slot->device != device) grant(slot, device);
   unlock_guards();
+}
+
+Status on_enable_peer(Call *call) {
+  int device;
+  Status status = forward(call);
+  if (!status && !DRIVER(cuCtxGetDevice, &device)) admit_peer(device);
   return status;
 }
 

@@ -145,7 +145,7 @@ static size_t number_in(const char *variable) {
 }
 
 static void describe_settings(void) {
-  size_t padding = settings.padding + number_in("CUDAFAULT_SANITIZER_PADDING");
+  size_t padding = settings.padding + settings.sanitizer_padding;
   char *at = recorded_settings;
   at += sprintf(at, "padding=%zu unpooled=%d guard=%d marks=%d quarantine=%d", padding, settings.unpooled,
                 settings.guard, settings.marks, settings.quarantine);
@@ -158,6 +158,7 @@ __attribute__((constructor)) static void start(void) {
       .journal_folder = copy_of("CUDAFAULT_JOURNALS"),
       .plugin_folder = copy_of("CUDAFAULT_PLUGIN"),
       .padding = number_in("CUDAFAULT_PADDING"),
+      .sanitizer_padding = number_in("CUDAFAULT_SANITIZER_PADDING"),
       .unpooled = number_in("CUDAFAULT_UNPOOLED"),
       .sanitized = number_in("CUDAFAULT_SANITIZED"),
       .guard = number_in("CUDAFAULT_GUARD"),

@@ -15,7 +15,7 @@
 typedef enum { GUARD_AFTER = 1, GUARD_BEFORE } Guard;
 typedef struct {
   const char *journal_folder, *plugin_folder;
-  size_t padding, watcher;
+  size_t padding, sanitizer_padding, watcher;
   bool unpooled;  /* a framework's pool was switched off, so it calls the driver even during a capture */
   bool sanitized; /* compute-sanitizer would report a query of ours that fails as the program's error */
   Guard guard;
@@ -87,6 +87,10 @@ void forget_allocations(void);
 Handler on_allocate, on_allocate_pitch, on_allocate_other, on_allocate_async, on_adopt, on_import, on_free,
     on_free_async, on_unmap;
 
+/* pools.c */
+bool is_plain_pool(Word pool, Word stream); /* pool 0 is the device's current one */
+Handler on_create_pool, on_open_pool;
+
 /* guard.c */
 #define MIB (1ul << 20)
 #define PAGE (2 * MIB) /* the unit of a mapping */
@@ -95,11 +99,13 @@ static inline size_t round_up(size_t size, size_t unit) { return (size + unit - 
 void lock_guards(void);
 void unlock_guards(void);
 Status grant_access(Word start, size_t bytes, int device);
-Word allocate_guarded(size_t size); /* 0 if it has to be served normally */
+typedef enum { UNTIL_FREED, FOR_GOOD } Lifetime;
+Word allocate_guarded(size_t size, Lifetime lifetime); /* 0 if it has to be served normally */
 Status free_guarded(Word pointer, bool in_stream);
 bool release_spare_memory(void);
 void free_guarded_context(Word context);
 void count_unguarded(void);
+void admit_peer(int device);
 bool allow_export(Word pointer);
 void forget_guards(void);
 Handler on_enable_peer;
