@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import struct
 from typing import Iterator, Sequence
 
 from ..binary.names import parameter_types
@@ -128,8 +127,7 @@ def _may_write(launch: Launch, block: Allocation) -> bool:
     """Whether it was given a pointer into the block, other than to const. If its arguments are unknown, it may."""
     types = parameter_types(launch.kernel)
     read_only = [at for (at, _), type in zip(launch.layout, types) if type.endswith("const*") and type.count("*") == 1]
-    words = struct.iter_unpack("<Q", launch.arguments[: len(launch.arguments) // 8 * 8])
-    given = (n * 8 for n, (word,) in enumerate(words) if block.holds(word))
+    given = (at for at, word in launch.words.items() if block.holds(word))
     is_unknown = not launch.arguments and bool(launch.layout or types)
     return is_unknown or any(at not in read_only or len(types) != len(launch.layout) for at in given)
 

@@ -218,6 +218,12 @@ class Launch(Event):
     layout: tuple[tuple[int, int], ...]  #: each argument's offset and size
     replay: Replay | None = None
 
+    @property
+    def words(self) -> dict[int, int]:
+        """Whatever in its arguments may be a pointer, by its offset."""
+        places = range(0, len(self.arguments) - 7, 8)
+        return {at: int.from_bytes(self.arguments[at : at + 8], "little") for at in places}
+
 
 @dataclass(frozen=True)
 class NativeFrame:

@@ -118,13 +118,13 @@ class Timeline:
     def _memory(self, launch: Launch | None) -> Memory:
         if launch is None:
             return self._memory_at_end()
-        live, frees = self.live(), self._frees(launch.sequence)
-        later = {event.sequence for event in self._frees_after(launch)}
-        since = [free for free in frees if free.born < launch.sequence < free.sequence]
+        frees = [free for free in self._frees(launch.sequence) if free.born < launch.sequence]
+        later = {event.sequence for event in self._changes_after(launch)}
+        since = [free for free in frees if launch.sequence < free.sequence]
         good = [free for free in since if free.sequence in later or free.origin.is_pooled]
         gone = [free for free in frees if free.sequence not in later and not free.origin.is_pooled]
         taken = [free.block for free in since if not free.origin.is_pooled]
-        good += [one for one in live if not (one.born > launch.sequence and _overlaps(one.block, taken))]
+        good += [one for one in self.live() if one.born not in later and not _is_too_new(one, launch, taken)]
         born_before = launch.replay.made if launch.replay else launch.sequence
         return Memory(
             _joined([one for one in good if not one.origin.is_pooled]),
@@ -155,8 +155,8 @@ class Timeline:
         own = (event for event in earlier if isinstance(event, MemoryEvent) and not event.origin.is_pooled)
         return [*reversed(list(itertools.islice(own, _FREES_KEPT))), *frees]
 
-    def _frees_after(self, launch: Launch) -> Iterator[MemoryEvent]:
-        """Those that can't take effect until the launch has ended."""
+    def _changes_after(self, launch: Launch) -> Iterator[MemoryEvent]:
+        """The allocations and frees that can't take effect until the launch has ended."""
         aftermath = Aftermath(launch)
         for event in self.events(since=launch.sequence + 1):
             follows = aftermath.includes(event)
@@ -164,10 +164,17 @@ class Timeline:
                 waits = not event.flags & Flag.IN_STREAM and event.origin != MemoryKind.MAPPED
                 if follows or waits:
                     yield event
+            elif isinstance(event, MemoryEvent) and follows and event.origin == MemoryKind.STREAM_ORDERED:
+                yield event
 
 
-def _overlaps(block: Allocation, others: Iterable[Allocation]) -> bool:
-    return any(block.start < other.end and other.start < block.end for other in others)
+def _is_too_new(made: MemoryEvent, launch: Launch, taken: Iterable[Allocation]) -> bool:
+    """A running kernel may be handed new memory, but not where it had a buffer, or where an argument pointed."""
+    block = made.block
+    return made.born > launch.sequence and (
+        any(block.start < other.end and other.start < block.end for other in taken)
+        or any(map(block.holds, launch.words.values()))
+    )
 
 
 def _joined(events: list[MemoryEvent]) -> list[Allocation]:
