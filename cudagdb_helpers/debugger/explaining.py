@@ -16,13 +16,15 @@ from ..model.events import Launch
 from ..model.facts import Gap, Reason
 from ..model.findings import Finding
 from ..model.kinds import Kind
-from ..model.reports import Coords, Fault, Notice
+from ..model.reports import Coords, Fault, Notice, Record
 from ..model.results import FaultResult, Result
 from ..model.stops import Ending, Stop
 from ..render import notices
 from ..render.context import add_context
 from ..render.findings import fault_result, report_result
+from ..render.runs import WARP_GONE
 from ..render.stops import journal_notices, stop_result
+from ..render.warpless import explain_without_warp
 from . import focus, other_warps, snapshot, waits
 from .calls import DebuggerError, is_dump, is_live, is_running
 from .session import session
@@ -40,6 +42,7 @@ class Seen(NamedTuple):
     seat: focus.Seat | None = None  #: the guilty thread's
     launches: Sequence[Launch] = ()  #: those that it may be in
     context: Context | None = None
+    gone: Record | None = None  #: the exception of a warp that is no longer there
 
 
 def fault_at(taken: WarpSnapshot) -> Fault | None:
@@ -125,6 +128,8 @@ def _look_if_stopped() -> Seen:
     with focus.kept():
         try:
             return _look() if is_dump() or is_live() else Seen([])
+        except snapshot.WarpGoneError as error:
+            return Seen([WARP_GONE], gone=error.raised)
         except FaultError as error:
             is_empty = is_dump() and not is_running() and not focus.current()
             return Seen([notices.no_state(Gap(Reason.NO_THREAD) if is_empty else Gap.after(error))])
@@ -154,6 +159,8 @@ def look_and_explain(move_focus: bool = False) -> tuple[Result, Seen]:
         focus.to_seat(seen.seat)
     findings = [_finding_for(fault, seen) for fault in report.faults]
     result = report_result(report, findings) if findings else results.result("inconclusive")
+    if seen.gone and all(fault.first.trapped for fault in report.faults):
+        result = explain_without_warp(seen.gone, session.process.timeline(), session.sources())
     result["notices"] += seen.notices
     if seen.finding and not seen.fault:
         result["notices"] += [notices.other_fault()] if findings else []

@@ -35,7 +35,7 @@ def leading_to(process: Process, stack: list[gdb.Frame], subject_pc: int) -> lis
         with tolerated(UnavailableError):
             pc = contained(frame.pc)
             is_newest = pc == contained(stack[0].pc)
-            chain, build = _from_line_table(process, pc - SIZE if not is_newest else pc if found else subject_pc)
+            chain, build = from_line_table(process, pc - SIZE if not is_newest else pc if found else subject_pc)
             if build != Build.DEBUG:
                 found += chain if frame.type() != gdb.INLINE_FRAME else []
             else:
@@ -50,7 +50,7 @@ def _left_behind(process: Process, stack: list[gdb.Frame], subject_pc: int) -> t
     Each has variables only if the warp is still in it.
     """
     with tolerated(UnavailableError, IndexError):
-        (row, *_), build = _from_line_table(process, subject_pc)
+        (row, *_), build = from_line_table(process, subject_pc)
         if build != Build.DEBUG or subject_pc == contained(stack[0].pc):
             return [], 0
         levels = {_function_block(contained(frame.block)): n for n, frame in reversed(list(enumerate(stack)))}
@@ -81,7 +81,7 @@ def _function_block(block: gdb.Block) -> tuple[int, int, str] | None:
     return next(((one.start, one.end, str(one.function)) for one in _function_blocks(block)), None)
 
 
-def _from_line_table(process: Process, pc: int) -> tuple[list[StackFrame], str]:
+def from_line_table(process: Process, pc: int) -> tuple[list[StackFrame], str]:
     cubin, section, offset = process.modules.place(pc)
     function = cubin.function_at(section, offset)
     name = demangle(function.name) if function else None

@@ -12,18 +12,26 @@ from ..diagnosis.cause import STACK_TOP
 from ..diagnosis.snapshot import StackFrame, WarpSnapshot
 from ..model.errors import UnavailableError, tolerated
 from ..model.facts import Gap
-from ..model.kinds import Build, Evidence, LaneState
-from ..model.reports import Coords
+from ..model.kinds import Build, Evidence, Kind, LaneState
+from ..model.reports import Coords, Record
 from ..sass.windows import windows
 from . import focus
 from .calls import DebuggerError, contained, execute, integer, is_dump
-from .frames import gdb_frames, leading_to
+from .frames import from_line_table, gdb_frames, leading_to
 from .lanes import GdbLane, Warp, constant_pointer
 from .process import Process
 
 _LANE_ROW = re.compile(r"[* ] *(\d+) +(\w+) +(0x[0-9a-f]+) +\((\d+),(\d+),(\d+)\) *(.*)")
 _STATES = {"active": LaneState.ACTIVE, "divergent": LaneState.DIVERGED}
 _SANITIZER_STACK = 0x200  # it keeps more than this for itself, above the kernel's own stack
+
+
+class WarpGoneError(UnavailableError):
+    """A warp that exits before its exception is seen leaves it to the next warp in its seat."""
+
+    def __init__(self, raised: Record) -> None:
+        super().__init__("the warp that raised the exception has exited, and the one in focus only took its place")
+        self.raised = raised
 
 
 class _Kernel(NamedTuple):
@@ -85,6 +93,9 @@ def take(process: Process, whole_warp: bool = True, raised: WarpSnapshot | None 
     is_sanitizers = dump and kernel is not None and _has_sanitizers_stack(own, kernel)
     in_patch = is_sanitizers and not _is_in_module(process, subject_pc)
     subject_pc = pc if in_patch else subject_pc
+    if exception and kernel and _cannot_have_run(process, kernel.function, pc, subject_pc):
+        places = [frame.plain for frame in from_line_table(process, subject_pc)[0]]
+        raise WarpGoneError(Record(Kind.EXCEPTION.value, exception, problem=exception, frames=places))
     if raised and not exception and raised.was_passed_at(pc):
         subject_pc, exception = raised.pc, raised.exception
     frames = leading_to(process, stack, subject_pc) or [StackFrame(None, None, None)]
@@ -109,6 +120,16 @@ def _kernel(process: Process, stack: list[gdb.Frame]) -> _Kernel | None:
         parameters = cubin.parameters(function) if function.section == section else []
         return _Kernel(function, parameters, cubin.stack_size(function), cubin.architecture)
     return None
+
+
+def _cannot_have_run(process: Process, kernel: Function, pc: int, instruction: int) -> bool:
+    """Whether a warp of this kernel has yet to start, or the instruction is another kernel's."""
+    with tolerated(UnavailableError):
+        (cubin, section, _), (_, own_section, offset) = map(process.modules.place, (instruction, pc))
+        owners = [one.name for one in cubin.functions if one.is_kernel and one.section == section]
+        is_at_entry = (own_section, offset) == (kernel.section, kernel.start)
+        return (is_at_entry and pc != instruction) or bool(owners and kernel.name not in owners)
+    return False
 
 
 def _has_sanitizers_stack(lane: GdbLane, kernel: _Kernel) -> bool:

@@ -27,6 +27,7 @@ _FIRST_SHARED_BYTE = 0x400  # from sm_80, the bytes before it are the system's
 _ABOUT_ACCESSES = (Kind.MEMCHECK, Kind.INITCHECK, Kind.RACECHECK)
 _ASSERT = "Assertion failed"  # the headline of a record whose problem is the condition
 _UNKNOWN = Fact(Cause.UNKNOWN)
+_IN_STREAM_ORDER = ("cudaMallocAsync", "cudaMallocFromPoolAsync", "cuMemAllocAsync", "cuMemAllocFromPoolAsync")
 _BUILT_IN_COPIES = ("memcpy", "memmove", "memset")
 
 
@@ -58,8 +59,16 @@ def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:
     finding, array = _with_source(finding, sources)
     if record.kind not in CAUSE_OF_KIND:
         cause, reported = _by_address(fault if finding.candidates else _with_overrun_allocation(fault, report), array)
-        return replace(finding, cause=cause, reported=reported)
+        return replace(finding, cause=cause, reported=reported and _doubted(reported, report))
     return replace(finding, expression=record.problem) if record.headline == _ASSERT else finding
+
+
+def _doubted(reported: ReportedAccess, report: Report) -> ReportedAccess:
+    """memcheck describes the allocations as they are when it prints, and a stream-ordered free doesn't wait."""
+    length = reported.length
+    if length.value is None or not any(call.function in _IN_STREAM_ORDER for call in report.late_errors):
+        return reported
+    return replace(reported, length=Fact(length.value, (*length.bases, Basis.HOST_RAN_AHEAD)))
 
 
 def _with_overrun_allocation(fault: Fault, report: Report) -> Fault:

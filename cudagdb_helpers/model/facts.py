@@ -38,6 +38,7 @@ class Basis(Enum):
     REPORT_ALONE = auto()
     # A length
     LOGS_SIZES = auto()
+    HOST_RAN_AHEAD = auto()
     LOGS_EXECUTION = auto()
     OTHER_THREADS_ALLOCATION = auto()
     # A cause

@@ -31,6 +31,9 @@ _BASES = {
         "the allocation beside the address."
     ),
     Basis.LOGS_SIZES: "The length is the log's, assuming that its run had the same sizes.",
+    Basis.HOST_RAN_AHEAD: (
+        "The host went on allocating in stream order, so the report's allocation may be a later one, of another size."
+    ),
     Basis.LOGS_EXECUTION: "This is taken for the reported execution; `fault run` would confirm it.",
     Basis.OTHER_THREADS_ALLOCATION: (
         "The length is that of the report's nearest allocation, which it gives for another thread."

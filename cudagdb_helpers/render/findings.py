@@ -142,7 +142,7 @@ def _inferred(finding: Finding) -> list[str]:
         facts += [found.address, found.index, found.length]
         array, gap = found.array, found.address.gap
     elif finding.reported:
-        facts += [finding.reported.index]
+        facts += [finding.reported.index, finding.reported.length]
         array = Array(item_size=finding.reported.item_size)
     lines = [access.dimension(found.dimension)] if found and found.dimension and not array.view else []
     lines += [roots.inference(finding.root)] if finding.root else []

@@ -22,7 +22,10 @@ _DETAILS = {
     Placement.REMOTE_WINDOW: "Unless the kernel uses clusters, a wild index or pointer landed there by chance.",
     Placement.NO_ALLOCATION: "The report gives no allocation to measure the address against.",
     Placement.LOW: "It is a null pointer with a large index, a host pointer or a truncated one.",
-    Placement.INSIDE: "The address is inside an allocation, so that memory doesn't allow this kind of access.",
+    Placement.INSIDE: (
+        "The report calls the address invalid, yet inside an allocation. Either that memory doesn't allow this kind "
+        "of access, or the allocation is a later one: with cudaMallocAsync the host runs ahead of the report."
+    ),
 }
 _DIFFERENCES = {
     Difference.NULL: "a null pointer",

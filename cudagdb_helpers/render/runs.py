@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 from typing import Sequence
 
-from ..model.events import GuardSide
+from ..model.events import GuardSide, Launch
 from ..model.remarks import RemarkKind
 from ..model.reports import Notice, notice
 from ..model.results import Json
@@ -104,11 +104,30 @@ def guards_abandoned(run: Outcome, last_line: str) -> Notice:
     return notice("coverage", f"{why}; it may not work with memory pools off. It ends with: {last_line}")
 
 
+def trapped_earlier(without_dump: Sequence[Launch], with_dump: Sequence[Launch]) -> list[Notice]:
+    """Each is the launches that a run had reached at its fault."""
+    first, second = (_ordinal(launches) for launches in (without_dump, with_dump))
+    if not (first and second) or first[:2] != second[:2] or not 0 < first[2] < second[2]:
+        return []
+    message = (
+        f"The run without a dump was trapped in {first[0]} {first[2]:,}, so the fault starts before the one shown. "
+        "A run that can write a dump may go on after a bad store."
+    )
+    return [notice("coverage", message)]
+
+
+def _ordinal(launches: Sequence[Launch]) -> tuple[str, str | None, int] | None:
+    if len({launch.sequence for launch in launches}) != 1:
+        return None
+    one = launches[0]
+    return ("replay", one.kernel, one.replay.number) if one.replay else ("launch", one.kernel, one.number or 0)
+
+
 def unguarded(count: int) -> Notice:
     return notice(
         "coverage",
-        f"{count:,} allocation(s) had no guard: they were managed, pitched, shared between processes or made in a "
-        "graph, or memory ran short.",
+        f"{count:,} allocation(s) had no guard: they were managed, shared between processes, from a special pool or "
+        "a graph's own, or memory ran short.",
     )
 
 
@@ -196,6 +215,9 @@ MISALIGNED_UNDER_GUARDS = notice(
     "coverage",
     "A kernel made a misaligned access, which may be the guards' doing: they align a buffer to only 16 bytes.",
     "Watch the job without --guard.",
+)
+PERHAPS_EARLIER_LAUNCH = notice(
+    "degraded", "The GPU may have gone on before it was stopped, so the guilty launch may be an earlier one."
 )
 WARP_GONE = notice(
     "degraded",

@@ -19,13 +19,13 @@ from ..recorder.timeline import Timeline, first_to_fail
 from ..render import runs as wording
 from ..render.findings import explain_report
 from ..render.notices import dump_not_read
+from ..render.warpless import explain_without_warp
 from ..reports import reading
 from ..source.files import Sources, join_folders, join_paths
 from . import dumps, mi
 from .evidence import load_result
 from .options import Options
 from .scripts import run_commands
-from .warpless import explain_without_warp
 
 T = TypeVar("T")
 

@@ -23,7 +23,7 @@ from ..model.reports import Notice, Record, notice
 from ..model.results import Result
 from ..model.runs import Dump, Purpose, RunSpec
 from ..recorder.environment import shows_pools_off
-from ..render import log_notices, origins
+from ..render import log_notices, origins, warpless
 from ..render import runs as wording
 from ..render.context import TILE_COPY, add_context
 from ..render.findings import explain_report
@@ -31,7 +31,7 @@ from ..render.next_steps import FIND_IT
 from ..render.text import title
 from ..source.files import Sources
 from ..toolchain import tools
-from . import dumps, files, mi, warpless
+from . import dumps, files, mi
 from .evidence import RESERVE, EvidenceFolder
 from .leads import Lead
 from .options import Options
@@ -262,7 +262,9 @@ class Investigation:
         kernels |= set(map(identifier, again.kernels))
         if not lead.logs and lead.kernels and kernels and not kernels & set(map(identifier, lead.kernels)):
             raise FaultError("that run faulted in another kernel")
-        return self._read(again, raised, lead.logs, number)
+        result = self._read(again, raised, lead.logs, number)
+        result["notices"] += wording.trapped_earlier(lead.suspects, again.suspects)
+        return result
 
     def _read(self, dumped: Lead, raised: tuple[Record, bool] | None, logs: list[str], number: int) -> Result:
         self._raised, has_warp = raised or (None, True)

@@ -5,14 +5,15 @@ from __future__ import annotations
 from ..binary.names import identifier, short_name
 from ..diagnosis import context
 from ..diagnosis.launches import suspects, trapped_record
+from ..model.events import Launch
 from ..model.reports import Record, Report
 from ..model.results import Result
 from ..recorder.timeline import Timeline
-from ..render import runs as wording
-from ..render.context import add_context
-from ..render.findings import explain_report
-from ..render.stops import journal_notices
 from ..source.files import Sources
+from . import runs as wording
+from .context import add_context
+from .findings import explain_report
+from .stops import journal_notices
 
 
 def explain_without_warp(raised: Record | None, timeline: Timeline | None, sources: Sources) -> Result:
@@ -24,9 +25,18 @@ def explain_without_warp(raised: Record | None, timeline: Timeline | None, sourc
     result = explain_report(report, sources)
     if record and timeline:
         names = {identifier(frame.function) for frame in record.frames}
-        launches = suspects(timeline) or timeline.unfinished_launches(lambda one: identifier(one.kernel) in names)
-        own = sorted((one for one in launches if identifier(one.kernel) in names), key=lambda one: one.sequence)
+        marked = suspects(timeline)
+        own, may_be_earlier = _launches_of(names, timeline, marked)
         add_context(result["faults"][0], context.of_fault(timeline, own))
-        kernels = sorted({short_name(launch.kernel) for launch in launches})
+        kernels = sorted({short_name(launch.kernel) for launch in marked})
         result["notices"] += journal_notices(timeline.gaps) + [wording.one_of(kernels)] * bool(kernels and not names)
+        result["notices"] += [wording.PERHAPS_EARLIER_LAUNCH] * (may_be_earlier and record is raised)
     return result
+
+
+def _launches_of(names: set[str], timeline: Timeline, marked: list[Launch]) -> tuple[list[Launch], bool]:
+    """The streams may have gone on after the warp's exit. Also gives whether launches before these are unfinished."""
+    reached = max((launch.sequence for launch in marked), default=timeline.end)
+    begun = timeline.unfinished_launches(lambda one: identifier(one.kernel) in names and one.sequence <= reached)
+    own = [launch for launch in marked if identifier(launch.kernel) in names] or begun
+    return sorted(own, key=lambda one: one.sequence), len(begun) > len(own)
