@@ -93,6 +93,25 @@ static void in_graph(int period) {
   if (!cudaStreamSynchronize(stream)) assert(nodes == 7 && sum == 1024);
 }
 
+// The graph is given a node that frees, and is asked for the addresses in its nodes.
+static void edited_graph() {
+  float *result, *freed;
+  cudaGraphNode_t nodes[8];
+  size_t count = 7, matches = 0;
+  cudaGraph_t graph = capture(zeroed<int>(1), 2000, &result);
+  CHECK(cudaGraphGetNodes(graph, nodes, &count));
+  for (size_t n = 0; n < count; n++) {
+    cudaGraphNodeType type;
+    cudaMemAllocNodeParams made;
+    CHECK(cudaGraphNodeGetType(nodes[n], &type));
+    if (type == cudaGraphNodeTypeMemAlloc)
+      matches += !cudaGraphMemAllocNodeGetParams(nodes[n], &made) && made.dptr == result;
+  }
+  CHECK(cudaGraphAddMemFreeNode(&nodes[7], graph, nodes, count, result));
+  CHECK(cudaGraphMemFreeNodeGetParams(nodes[7], &freed));
+  assert(matches == 1 && freed == result);
+}
+
 static float last_texel(float *image, size_t pitch, float *out) {
   cudaResourceDesc memory = {cudaResourceTypePitch2D};
   memory.res.pitch2D = {image, cudaCreateChannelDesc<float>(), 100, 64, pitch};
@@ -136,6 +155,7 @@ int main(int, char **arguments) {
   if (bug == "early_free") early_free(1200);
   if (bug == "in_graph") in_graph(900);
   if (bug == "pitched") pitched(1800);
-  if (bug == "correct") changing_sizes(-1), early_free(-1), in_graph(2000), pitched(-1), exported_pool();
+  if (bug == "correct")
+    changing_sizes(-1), early_free(-1), in_graph(2000), edited_graph(), pitched(-1), exported_pool();
   return cudaDeviceSynchronize() != cudaSuccess;
 }

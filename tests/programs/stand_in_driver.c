@@ -37,6 +37,7 @@ static Graph *captured;
 int context_waits; /* this and the next two are for a test to read */
 Word devices_with_access;
 void *last_freed;
+static void *newest; /* of the stream-ordered allocations. Its address is also the handle of its node in a graph */
 
 static int new_handle(Word *handle) { return *handle = __atomic_add_fetch(&handles, 0x10, __ATOMIC_RELAXED), 0; }
 static int waited(void) { return __atomic_load_n(&error, __ATOMIC_RELAXED); }
@@ -78,7 +79,7 @@ int cuMemAllocPitch_v2(void **pointer, size_t *pitch, size_t width, size_t rows)
 }
 
 int cuMemAlloc_v2(void **pointer, size_t size) { return (*pointer = calloc(1, size)) ? 0 : 2; }
-int cuMemAllocAsync(void **pointer, size_t size) { return (*pointer = from_pool(size)) ? 0 : 2; }
+int cuMemAllocAsync(void **pointer, size_t size) { return (*pointer = newest = from_pool(size)) ? 0 : 2; }
 int cuMemAllocFromPoolAsync(void **pointer, size_t size) { return (*pointer = from_pool(size)) ? 0 : 2; }
 int cuMemHostAlloc(void **pointer, size_t size) { return (*pointer = calloc(1, size)) ? 0 : 2; }
 int cuMemFree_v2(void *pointer) { return free(pointer), 0; }
@@ -194,7 +195,18 @@ int cuGraphKernelNodeGetParams_v2(Node *node, void *to) {
 }
 
 int cuStreamGetCaptureInfo_v2(Word stream, int *state, Word *id, Word *graph, Node ***last, size_t *count) {
-  return (void)stream, (void)id, (void)graph, *state = 1, *last = &captured->nodes[captured->count - 1], *count = 1, 0;
+  *last = captured->count ? &captured->nodes[captured->count - 1] : (Node **)&newest;
+  return (void)stream, (void)id, (void)graph, *state = 1, *count = 1, 0;
+}
+
+int cuGraphMemAllocNodeGetParams(void *node, void **to) { return to[14] = node, 0; }
+int cuGraphMemFreeNodeGetParams(void *node, void **to) { return *to = node, 0; }
+int cuGraphAddMemFreeNode(void **node, Word graph, Word after, Word count, void *pointer) {
+  return (void)graph, (void)after, (void)count, *node = pointer, pointer != newest;
+}
+
+int cuGraphAddNode_v2(void **node, Word graph, Word after, Word edges, Word count, void **parameters) {
+  return (void)edges, cuGraphAddMemFreeNode(node, graph, after, count, parameters[2]);
 }
 
 int cuGraphGetNodes(Graph *graph, Node **nodes, size_t *count) {

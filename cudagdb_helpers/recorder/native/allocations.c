@@ -5,7 +5,6 @@ enum { TEXTURE_ALIGNMENT = 14 };
 
 static Allocation *live; /* by address */
 static size_t live_count, live_room;
-static Map graphs_own; /* from a guarded buffer to the graph's allocation that it stands in for */
 
 static size_t first_ending_after(Word address) {
   size_t low = 0, high = live_count;
@@ -88,11 +87,11 @@ static void remove_range(Word start, Word size, Word before, Event *event) {
 }
 
 static Status freeing(Call *call, Word size, Event event) {
+  Word pointer = call->arguments[0];
+  if (graphs_own_for(pointer)) return free_in_graph(call, &event);
   lock();
   Word before = journal_header() ? journal_header()->next : ~0ul;
-  Word pointer = call->arguments[0], own = map_get(&graphs_own, pointer);
   unlock();
-  if (own) return call->arguments[0] = own, forward(call); /* the next replay uses the buffer again */
   Allocation found = allocation_of(pointer);
   bool is_ours = size == 1 && found.is_guarded && found.origin != IMPORTED;
   Status status = !is_ours                 ? forward(call)
@@ -130,18 +129,14 @@ static Status allocate(Call *call, Origin origin, Word stream, bool may_guard) {
   return status;
 }
 
-/* The graph still makes and frees memory of its own, unused, so that guards change none of its nodes. */
 static Status allocate_in_graph(Call *call, Word stream, bool may_guard) {
   Word *result = (Word *)call->arguments[0], size = pad(call);
   Status status = forward(call);
   if (status || !size) return status;
   add_allocation(*result, size, GRAPH, stream);
-  Word guarded = may_guard ? allocate_guarded(size, FOR_GOOD) : 0;
-  if (!guarded) return count_unguarded(), SUCCESS;
-  lock();
-  map_set(&graphs_own, guarded, *result);
-  unlock();
-  add_guarded(*result = guarded, size, GRAPH, stream);
+  Word guarded = may_guard ? guard_in_graph(*result, size, stream) : 0;
+  if (guarded) *result = guarded;
+  else count_unguarded();
   return SUCCESS;
 }
 
@@ -226,10 +221,10 @@ void free_context(Word context) {
   for (size_t at = live_count; at--;) {
     Origin origin = live[at].origin;
     if (live[at].context != context || origin == STREAM_ORDERED || origin == MAPPED) continue;
-    map_set(&graphs_own, live[at].start, 0);
+    forget_graph_buffer(live[at].start);
     remove_at(at, &event);
   }
   unlock();
 }
 
-void forget_allocations(void) { live_count = 0, memset(&graphs_own, 0, sizeof graphs_own); }
+void forget_allocations(void) { live_count = 0, forget_graph_memory(); }

@@ -33,6 +33,11 @@ typedef struct {
 } AllocationNode;
 
 typedef struct {
+  int type, reserved[3];
+  Word freed, rest[29]; /* as a node that frees has them */
+} AnyNode;
+
+typedef struct {
   int type, id;
 } Location;
 

@@ -34,15 +34,20 @@ static struct Capture *capture_of(Word node) {
   return captured ? &captured[mix(0, node) % CAPTURED_NODES] : NULL;
 }
 
-/* The node that the launch became is the one that the stream's next work would follow. */
-void note_captured_launch(const Event *event) {
+/* The node that a call became is the one that the stream's next work would follow. */
+Word last_captured(Word stream) {
   const Word *last;
   size_t count;
   int state;
-  if (DRIVER(cuStreamGetCaptureInfo_v2, event->stream, &state, NULL, NULL, &last, &count) || count != 1) return;
+  return DRIVER(cuStreamGetCaptureInfo_v2, stream, &state, NULL, NULL, &last, &count) || count != 1 ? 0 : *last;
+}
+
+void note_captured_launch(const Event *event) {
+  Word node = last_captured(event->stream);
+  if (!node) return;
   lock();
-  struct Capture *capture = capture_of(*last);
-  if (capture) *capture = (struct Capture){*last, event->launch.name, event->stack};
+  struct Capture *capture = capture_of(node);
+  if (capture) *capture = (struct Capture){node, event->launch.name, event->stack};
   unlock();
 }
 

@@ -19,6 +19,7 @@ typedef struct {
   Word start, bytes, pointer, size, context, vacated;
   Word below; /* the place of the next on its shelf */
   State state;
+  Lifetime lifetime;
   int device;
   bool is_shared; /* another process may still have its memory, so that is not used again */
 } Slot;
@@ -152,10 +153,17 @@ static size_t mapping_limit(const Usage *usage, size_t wanted) {
   return budget < affordable ? budget : affordable;
 }
 
+/* Such a buffer comes on top of the graph's own memory, which the driver takes only at a replay. */
+static bool may_keep(size_t bytes) {
+  size_t available = 0, total = 0;
+  DRIVER(cuMemGetInfo_v2, &available, &total);
+  return bytes <= KEPT_FOR_GOOD && bytes <= available / (SHARE_OF_SPARE + 1);
+}
+
 /* A capture allows no waiting, and keeps all that a framework allocates, so that may go over the budget. */
 static Slot *take_slot(size_t size, size_t bytes, int device, Lifetime lifetime) {
   Usage *usage = &usages[device];
-  if (lifetime == FOR_GOOD && usage->for_good + bytes > KEPT_FOR_GOOD) return NULL;
+  if (lifetime == FOR_GOOD && !may_keep(usage->for_good + bytes)) return NULL;
   Slot *slot = mapped_slot(bytes, device, may_lend());
   if (slot && slot->state == WAITING) note_loan();
   if (slot) return slot;
@@ -194,7 +202,7 @@ Word allocate_guarded(size_t size, Lifetime lifetime) {
   Word pointer = !slot ? 0 : slot->start + (settings.guard == GUARD_AFTER ? bytes - aligned : 0);
   if (slot) {
     unshelve(slot);
-    slot->state = LIVE, slot->pointer = pointer, slot->size = size;
+    slot->state = LIVE, slot->pointer = pointer, slot->size = size, slot->lifetime = lifetime;
     DRIVER(cuCtxGetCurrent, &slot->context);
     usage->asked_for += size, usage->in_live_slots += bytes;
     if (lifetime == FOR_GOOD) usage->for_good += bytes;
@@ -213,6 +221,7 @@ static void give_up(Slot *slot) {
   slot->state = WAITING;
   shelve(slot);
   usages[slot->device].asked_for -= slot->size, usages[slot->device].in_live_slots -= slot->bytes;
+  if (slot->lifetime == FOR_GOOD) usages[slot->device].for_good -= slot->bytes;
 }
 
 /* cudaFree waits for the GPU, and a program may count on that. One that had a pool never could. */

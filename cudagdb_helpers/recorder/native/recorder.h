@@ -87,6 +87,14 @@ void forget_allocations(void);
 Handler on_allocate, on_allocate_pitch, on_allocate_other, on_allocate_async, on_adopt, on_import, on_free,
     on_free_async, on_unmap;
 
+/* graph_memory.c */
+Word guard_in_graph(Word own, size_t size, Word stream); /* 0 if the graph's own memory has to serve */
+Word graphs_own_for(Word buffer);                        /* 0 for any other address */
+Status free_in_graph(Call *call, const Event *event);
+void forget_graph_buffer(Word buffer); /* with the lock */
+void forget_graph_memory(void);
+Handler on_add_free_node, on_add_node, on_read_memory_node;
+
 /* pools.c */
 bool is_plain_pool(Word pool, Word stream); /* pool 0 is the device's current one */
 Handler on_create_pool, on_open_pool;
@@ -162,6 +170,7 @@ void forget_launches(void);
 Handler on_launch, on_launch_ex, on_get_function;
 
 /* graphs.c */
+Word last_captured(Word stream); /* the node, or 0 */
 void note_captured_launch(const Event *event);
 void forget_graphs(void);
 Handler on_instantiate, on_update_graph, on_edit_graph, on_destroy_graph, on_replay;
