@@ -94,6 +94,17 @@ def test_a_wrappers_name_does_not_change_the_verdict(name, job, tmp_path):
     assert result["verdict"] == "tool-induced"
 
 
+def with_sanitizer(records, job, folder):
+    """No real sanitizer gives an unknown error, or runs without a GPU. This one writes a log and runs the program."""
+    (folder / "log").write_text("".join(f"========= {line}\n" for line in ("COMPUTE-SANITIZER", *records)))
+    (folder / "compute-sanitizer").write_text(
+        f'#!/bin/sh\nwhile [ $# -gt 2 ]; do [ "$1" = --log-file ] && cp {folder}/log "$2"; shift; done\n'
+        '[ $# -lt 2 ] || exec "$@"\n'
+    )
+    (folder / "compute-sanitizer").chmod(0o755)
+    return {**job.options, "env": {**job.options["env"], "PATH": f"{folder}:{os.environ['PATH']}"}}
+
+
 @pytest.mark.parametrize(
     ("records", "verdict"),
     [
@@ -103,16 +114,18 @@ def test_a_wrappers_name_does_not_change_the_verdict(name, job, tmp_path):
     ],
 )
 def test_errors_that_were_not_understood_are_not_clean(records, verdict, job, tmp_path):
-    """No real sanitizer gives an unknown error, or runs without a GPU. This one writes a log and runs the program."""
-    (tmp_path / "log").write_text("".join(f"========= {line}\n" for line in ("COMPUTE-SANITIZER", *records)))
-    (tmp_path / "compute-sanitizer").write_text(
-        f'#!/bin/sh\nwhile [ $# -gt 2 ]; do [ "$1" = --log-file ] && cp {tmp_path}/log "$2"; shift; done\n'
-        '[ $# -lt 2 ] || exec "$@"\n'
-    )
-    (tmp_path / "compute-sanitizer").chmod(0o755)
-    options = {**job.options, "env": {**job.options["env"], "PATH": f"{tmp_path}:{os.environ['PATH']}"}}
-    result = as_json("run", *job("launch('fine', allocate(64), 0, 0)"), **options)
+    result = as_json("run", *job("launch('fine', allocate(64), 0, 0)"), **with_sanitizer(records, job, tmp_path))
     assert (result["verdict"], "memcheck" in str(result["runs"])) == (verdict, True)
+
+
+def test_a_sanitizer_that_is_stuck_after_the_fault_is_not_waited_for(job, tmp_path):
+    code = "launch('crash', 0, 0, 0); call('cuCtxSynchronize'); guard or __import__('signal').pause()"
+    records = ["Invalid __global__ read of size 4 bytes", "    at crash()+0x10 in job.cu:4"]
+    result = as_json(
+        "run", "--max-runs", "3", "--tool", "initcheck", *job(code), **with_sanitizer(records, job, tmp_path)
+    )
+    assert result["runs"][0]["outcome"] == "ended early: it stalled after a kernel's fault"
+    assert result["faults"][0]["line"] == 4
 
 
 def test_little_disk_is_not_the_programs_failure(monkeypatch):

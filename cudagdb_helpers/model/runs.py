@@ -48,6 +48,7 @@ class Cutoff(enum.Enum):
     TIMEOUT = enum.auto()
     DISK_FULL = enum.auto()
     UNSEEN = enum.auto()  #: it stalled, and cuda-gdb could not look at it
+    STUCK_AFTER_FAULT = enum.auto()  #: under a sanitizer
 
 
 @dataclass(frozen=True)

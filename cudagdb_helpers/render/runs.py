@@ -46,6 +46,7 @@ _CUTOFFS = {
     Cutoff.TIMEOUT: "no end after {:.0f} s",
     Cutoff.DISK_FULL: "the disk was nearly full",
     Cutoff.UNSEEN: "it stalled",
+    Cutoff.STUCK_AFTER_FAULT: "it stalled after a kernel's fault",
 }
 _BEYOND_GUARDS = (
     "shared and local memory, stream-ordered use after free, an overrun within the 16 bytes that a buffer is "
@@ -104,13 +105,13 @@ def guards_abandoned(run: Outcome, last_line: str) -> Notice:
     return notice("coverage", f"{why}; it may not work with memory pools off. It ends with: {last_line}")
 
 
-def trapped_earlier(without_dump: Sequence[Launch], with_dump: Sequence[Launch]) -> list[Notice]:
+def trapped_earlier(earlier: Sequence[Launch], with_dump: Sequence[Launch]) -> list[Notice]:
     """Each is the launches that a run had reached at its fault."""
-    first, second = (_ordinal(launches) for launches in (without_dump, with_dump))
+    first, second = (_ordinal(launches) for launches in (earlier, with_dump))
     if not (first and second) or first[:2] != second[:2] or not 0 < first[2] < second[2]:
         return []
     message = (
-        f"The run without a dump was trapped in {first[0]} {first[2]:,}, so the fault starts before the one shown. "
+        f"An earlier run was trapped in {first[0]} {first[2]:,}, so the fault may start before the one shown. "
         "A run that can write a dump may go on after a bad store."
     )
     return [notice("coverage", message)]
@@ -140,7 +141,8 @@ def one_of(kernels: Sequence[str]) -> Notice:
 
 
 def sanitizer_stopped(run: Outcome) -> Notice:
-    return notice("degraded", f"The sanitizer {outcome(run)}.", "Raise --timeout, or narrow it with --kernel.")
+    next_step = None if run.cutoff == Cutoff.STUCK_AFTER_FAULT else "Raise --timeout, or narrow it with --kernel."
+    return notice("degraded", f"The sanitizer {outcome(run)}.", next_step)
 
 
 def under_wrapper(wrapper: str, fails_alone: bool) -> Notice:
@@ -221,7 +223,7 @@ PERHAPS_EARLIER_LAUNCH = notice(
 )
 WARP_GONE = notice(
     "degraded",
-    "The warp had exited before the GPU reported its access, so the thread and the index are unavailable.",
+    "The warp had exited before the GPU reported its access, so the dump doesn't give the thread or the index.",
     FIND_IT,
 )
 

@@ -26,7 +26,7 @@ from .evidence import EvidenceFolder, reserve
 from .lingering import lingering
 from .options import Options
 from .programs import through_interpreter
-from .stalls import HangError, Lookout, supervise
+from .stalls import HangError, Lookout, is_stuck_after_fault, supervise
 
 # With only the first, driver 580 gives up on the dump of a kernel whose module has variables. Parameters are kept.
 _SMALL_DUMP = "skip_global_memory,skip_constbank_memory"
@@ -88,7 +88,7 @@ class Runner:
         variables.update(dump_variables(dump, spec.dump) if dump and not log else {})
         command = [*(self._sanitizer(spec, log, dump) if log else spec.wrapper), *self.program]
         with lingering(() if log else spec.kernels) as link:
-            run = self._execute(spec, command, {**variables, **link}, journals)
+            run = self._execute(spec, command, {**variables, **link}, journals, log)
         _gather(run, log, dump, journals)
         self.record(wording.run_name(spec), run.seconds, wording.outcome(run))
         if run.cutoff == Cutoff.DISK_FULL and spec.dump == Dump.FULL and not log:
@@ -97,9 +97,17 @@ class Runner:
             return self.run(replace(spec, purpose=Purpose.STALL, dump=Dump.NONE))
         return run
 
-    def _execute(self, spec: RunSpec, command: Sequence[str], variables: dict[str, str], journals: Path) -> Outcome:
+    def _execute(
+        self, spec: RunSpec, command: Sequence[str], variables: dict[str, str], journals: Path, log: Path | None
+    ) -> Outcome:
         output, started = self.evidence.new("output.txt"), time.monotonic()
         floor = reserve(self.evidence.free_bytes())
+
+        def objection() -> Cutoff | None:
+            if log and spec.dump == Dump.NONE and is_stuck_after_fault(journals, [log, output]):
+                return Cutoff.STUCK_AFTER_FAULT
+            return Cutoff.DISK_FULL if self.evidence.free_bytes() < floor else None
+
         with output.open("ab") as sink, open(self.options.stdin or os.devnull, "rb") as source:
             try:
                 process = processes.start(
@@ -107,9 +115,7 @@ class Runner:
                 )
             except OSError as error:
                 raise InputError(f"{command[0]}: {error.strerror}") from None
-            cutoff, seen = self._finish(
-                spec, process, journals, lambda: Cutoff.DISK_FULL if self.evidence.free_bytes() < floor else None
-            )
+            cutoff, seen = self._finish(spec, process, journals, objection)
         if process.returncode and not self.evidence.free_bytes():  # it filled the disk between two looks
             raise InputError(f"{self.evidence.out}: the disk is full; free some space, or give another --out")
         return Outcome(spec, time.monotonic() - started, process.returncode, cutoff, output, last_seen=seen)

@@ -6,7 +6,7 @@ import contextlib
 import os
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..model.errors import FaultError, UnavailableError, tolerated
@@ -23,6 +23,7 @@ from .options import Options
 
 _POLL = 0.25
 _SHORTEST_STALL = 1  # a job that moves this often needs no debugger to show it
+_QUIET_AFTER_FAULT = 10  # seconds
 _BACK_OFF = 3  # times as long, before the next look at a job that was only slow
 
 
@@ -113,6 +114,13 @@ class Lookout:
             folders.append(os.path.dirname(os.readlink(f"/proc/{pid}/exe")))
         timeline = next(reversed(timelines_in(self._folder, pid)), None)
         return wording.job_result(job, timeline, Sources(self._options.sources, folders))
+
+
+def is_stuck_after_fault(journals: Path, written: Sequence[Path]) -> bool:
+    """A sanitizer can deadlock while it tells several threads of a fault. By then it has nothing to add."""
+    times = [one.process.failed_at / 1e9 for one in timelines_in(journals) if one.process.failed_at]
+    changes = [path.stat().st_mtime for path in written if path.exists()]
+    return bool(times) and time.time() - max(times + changes) > _QUIET_AFTER_FAULT
 
 
 def supervise(
