@@ -7,7 +7,10 @@ import pytest
 from support import DATA, PROGRAMS, as_json, categories, cudafault, in_gdb
 
 from cudagdb_helpers.model.events import EventKind, GuardSide, Settings
-from cudagdb_helpers.model.reports import Allocation
+from cudagdb_helpers.model.reports import Allocation, Frame, Record
+from cudagdb_helpers.render.runs import trapped_earlier
+from cudagdb_helpers.render.warpless import explain_without_warp
+from cudagdb_helpers.source.files import Sources
 
 GUARDED = Settings(unpooled=True, guard=GuardSide.AFTER, marks=True)
 SOURCE = PROGRAMS / "other_allocators.cu"
@@ -83,6 +86,37 @@ def test_a_graph_frees_its_own_memory_and_keeps_the_guarded_buffer(recorded):
     assert {one.block.start for one in done.timeline.live()} == set(done.numbers)
 
 
+@pytest.mark.parametrize(
+    "adding",
+    [
+        "make('cuGraphAddMemFreeNode', 1, 0, 0, buffer)",
+        "make('cuGraphAddNode_v2', 1, 0, 0, 0, (ctypes.c_uint64 * 32)(11, 0, buffer))",
+    ],
+)
+def test_a_graphs_nodes_take_and_give_the_address_that_the_program_has(adding, recorded):
+    code = f"""{PRELUDE}
+        buffer, found = in_graph(64), (ctypes.c_uint64 * 15)()
+        node = {adding}
+        call("cuGraphMemAllocNodeGetParams", node, found), call("cuGraphMemFreeNodeGetParams", node, found)
+        print(node, buffer, found[14], found[0])
+    """
+    own, *given = recorded(code, GUARDED).numbers
+    assert (len(set(given)), own in given) == (1, False)
+
+
+def test_a_guarded_buffer_leaves_room_for_the_graphs_own(recorded):
+    process = recorded(f"{PRELUDE}\n        in_graph(400 << 20)", GUARDED, STAND_IN_FREE_MIB="500").timeline.process
+    assert (process.unguarded, process.guarded_peak) == (1, 0)
+
+
+def test_a_reset_gives_back_what_graphs_kept(recorded):
+    code = f"""{PRELUDE}
+        make("cuDevicePrimaryCtxRetain", 0), [in_graph(64) for _ in range(240)]
+        call("cuDevicePrimaryCtxReset_v2", 0), in_graph(64)
+    """
+    assert recorded(code, GUARDED).timeline.process.unguarded == 0
+
+
 def test_endless_captures_leave_guards_for_the_rest(recorded):
     code = f"{PRELUDE}\n        [in_graph(64) for _ in range(1000)], allocate(64)"
     process = recorded(code, GUARDED).timeline.process
@@ -118,6 +152,39 @@ def test_a_running_kernel_may_be_handed_new_memory(recorded):
     done = recorded("launch('serve', 0, 0, 0, stream=stream()); print(allocate(64))")
     memory = done.timeline.memory(list(done.timeline.events([EventKind.LAUNCH])))
     assert memory.allocations == [Allocation(done.numbers[0], 64)]
+
+
+def test_an_argument_may_point_where_memory_is_mapped_later(recorded):
+    code = """
+        start = make("cuMemAddressReserve", 2 << 20, 0, 0, 0)
+        launch("serve", start, 0, 0, stream=stream()), call("cuMemMap", start, 2 << 20, 0, 5, 0), print(start)
+    """
+    done = recorded(code)
+    memory = done.timeline.memory(list(done.timeline.events([EventKind.LAUNCH])))
+    assert memory.allocations == [Allocation(done.numbers[0], 2 << 20)]
+
+
+def trapped_after(launches, recorded):
+    code = f"""
+        for _ in range({launches}):
+            launch("spread", 0, 0, 0)
+        launch("crash", 0, 0, 0), call("cuCtxSynchronize")
+    """
+    return recorded(code, Settings(marks=True)).timeline
+
+
+@pytest.mark.parametrize(("first", "second", "is_told"), [(6, 7, True), (6, 6, False), (7, 6, False)])
+def test_a_dump_of_a_later_launch_says_so(first, second, is_told, recorded):
+    launches = list(trapped_after(7, recorded).events([EventKind.LAUNCH]))
+    told = trapped_earlier([launches[first - 1]], [launches[second - 1]])
+    assert ["was trapped in launch 6" in one["message"] for one in told] == [True] * is_told
+
+
+@pytest.mark.parametrize(("launches", "number"), [(1, 1), (5, None)])
+def test_a_warp_that_is_gone_has_a_launch_only_if_no_other_is_unfinished(launches, number, recorded):
+    raised = Record("cuda-gdb-exception", "Warp Illegal Address", frames=[Frame("spread")])
+    (found,) = explain_without_warp(raised, trapped_after(launches, recorded), Sources([]))["faults"]
+    assert found["launch"]["number"] == number
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ class _Kernel(NamedTuple):
     parameters: list[Parameter]
     stack_size: int
     architecture: int
+    is_certain: bool  #: the backtrace reaches it
 
 
 def _thread_at(number: int, size: Coords) -> Coords:
@@ -93,7 +94,7 @@ def take(process: Process, whole_warp: bool = True, raised: WarpSnapshot | None 
     is_sanitizers = dump and kernel is not None and _has_sanitizers_stack(own, kernel)
     in_patch = is_sanitizers and not _is_in_module(process, subject_pc)
     subject_pc = pc if in_patch else subject_pc
-    if exception and kernel and _cannot_have_run(process, kernel.function, pc, subject_pc):
+    if exception and kernel and kernel.is_certain and _cannot_have_run(process, kernel.function, pc, subject_pc):
         places = [frame.plain for frame in from_line_table(process, subject_pc)[0]]
         raise WarpGoneError(Record(Kind.EXCEPTION.value, exception, problem=exception, frames=places))
     if raised and not exception and raised.was_passed_at(pc):
@@ -117,8 +118,9 @@ def _kernel(process: Process, stack: list[gdb.Frame]) -> _Kernel | None:
     with tolerated(UnavailableError, IndexError):
         cubin, section, _ = process.modules.place(contained(stack[-1].pc))
         function = (cubin.kernels_reaching(section) or cubin.functions)[0]
-        parameters = cubin.parameters(function) if function.section == section else []
-        return _Kernel(function, parameters, cubin.stack_size(function), cubin.architecture)
+        is_certain = function.section == section
+        parameters = cubin.parameters(function) if is_certain else []
+        return _Kernel(function, parameters, cubin.stack_size(function), cubin.architecture, is_certain)
     return None
 
 

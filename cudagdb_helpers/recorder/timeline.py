@@ -171,9 +171,10 @@ class Timeline:
 def _is_too_new(made: MemoryEvent, launch: Launch, taken: Iterable[Allocation]) -> bool:
     """A running kernel may be handed new memory, but not where it had a buffer, or where an argument pointed."""
     block = made.block
+    is_at_chosen_address = made.origin in (MemoryKind.MAPPED, MemoryKind.HOST)  # which may be passed in advance
     return made.born > launch.sequence and (
         any(block.start < other.end and other.start < block.end for other in taken)
-        or any(map(block.holds, launch.words.values()))
+        or (not is_at_chosen_address and any(map(block.holds, launch.words.values())))
     )
 
 
