@@ -178,7 +178,7 @@ COMMANDS = (
 )
 SETTINGS = (
     Setting("gate", True, "whether the breakpoint's condition is evaluated on the GPU"),
-    Setting("padding", 0, "the bytes added after each cudaMalloc, to match compute-sanitizer --padding"),
+    Setting("padding", 0, "the bytes added after each device allocation, to match compute-sanitizer --padding"),
     Setting("pools", None, "whether the frameworks' memory pools stay on; `auto` follows the report"),
     Setting("journals", "", "the folder that keeps the journals of runs; by default they are temporary"),
     Setting("source", "", "the folders, separated by colons, that are searched to any depth for moved sources"),

@@ -94,7 +94,7 @@ class GuardSide(enum.IntEnum):
 class Settings:
     """What a run changes about the program's memory. A fault shows again only under the same ones."""
 
-    padding: int = 0  #: bytes left free after each cudaMalloc
+    padding: int = 0  #: bytes left free after each device allocation
     unpooled: bool = False  #: the frameworks' memory pools are off
     guard: GuardSide = GuardSide.NONE
     marks: bool = False  #: each launch leaves a mark as its stream reaches it
