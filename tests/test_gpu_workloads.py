@@ -103,7 +103,8 @@ def test_a_tile_copy(tmp_path):
 
 def test_watch_explains_one_rank_from_a_single_run(tmp_path):
     done = cudafault("watch", "--guard", "--out", tmp_path, "--", sys.executable, *TORCHRUN, WORKLOADS / "ranks.py")
-    assert (done.returncode, "rank 0 step 3" in done.stdout, "kernels.py:77" in done.stderr) == (1, True, True)
+    steps = done.stdout.count("step")  # the ranks' words can interleave
+    assert (done.returncode, steps, "kernels.py:77" in done.stderr) == (1, 8, True)
     (fault,) = as_json("explain", tmp_path)["faults"]
     assert (fault["rank"], fault["launch"]["number"], fault["diagnosis"]["cause"]) == ("1", 5, "past-end")
 
