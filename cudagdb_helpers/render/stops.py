@@ -120,7 +120,7 @@ def journal_notices(gaps: Iterable[JournalGap]) -> list[Notice]:
 def stop_result(stop: Stop) -> Json:
     state, template, next_step = _ENDINGS.get(stop.ending, ("at-fault", "", None))
     how = "killed by a signal" if stop.exit_status is None else f"exit status {stop.exit_status}"
-    passes = f"passed the site harmlessly ({count(stop.harmless_passes, 'time')} checked)"
+    passes = f"passed the site harmlessly whenever it was checked ({count(stop.harmless_passes, 'time')})"
     message = template.format(
         ended=f"The program ended ({how}) without the stop: ",
         subject=stop.subject,
