@@ -172,8 +172,7 @@ def _element(timeline: Timeline, launch: Launch, load: Load) -> Element:
 
 def _same_place(load: Load, launch: Launch, again: Launch, addresses: set[int]) -> int:
     """Of several buffers of one size, the one that the same argument points to."""
-    words = range(0, min(len(launch.arguments), len(again.arguments)) - 7, 8)
-    pairs = ([int.from_bytes(one.arguments[at : at + 8], "little") for one in (launch, again)] for at in words)
+    pairs = zip(launch.words.values(), again.words.values())
     moves = sorted((abs((load.address or 0) - old), (load.address or 0) - old + new) for old, new in pairs)
     found = next((address for _, address in moves if address in addresses), None)
     if found is None:

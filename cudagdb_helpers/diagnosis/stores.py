@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import struct
-
 from ..model.context import Store
 from ..model.errors import UnavailableError, tolerated
 from ..model.events import Launch
@@ -22,8 +20,7 @@ from .subject import Subject
 
 def addresses_of(element: Element, timeline: Timeline, launch: Launch) -> set[int]:
     """Where it lies in this run: in an allocation of its size that the launch was given."""
-    words = struct.iter_unpack("<Q", launch.arguments[: len(launch.arguments) // 8 * 8])
-    homes = (timeline.home_of(word, launch, pooled=False) for (word,) in words if word)
+    homes = (timeline.home_of(word, launch, pooled=False) for word in launch.words.values() if word)
     return {home.block.start + element.offset for home in homes if home and home.block.size == element.allocation_size}
 
 
