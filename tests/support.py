@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from cudagdb_helpers.model.events import GuardSide, Settings
 from cudagdb_helpers.render.text import render
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -19,6 +20,7 @@ PLUGIN = ROOT / "plugin" / "plugin.py"
 CUDAFAULT = [sys.executable, "-m", "cudagdb_helpers"]
 TIME_LIMIT = int(os.environ.get("CUDAFAULT_TEST_TIME_LIMIT", 150))
 BUILDS = {"debug": ["-g", "-G"], "lineinfo": ["-lineinfo"], "release": []}
+GUARDED = Settings(unpooled=True, guard=GuardSide.AFTER, marks=True)
 
 
 class Answer(NamedTuple):

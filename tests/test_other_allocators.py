@@ -4,7 +4,7 @@ import lzma
 import signal
 
 import pytest
-from support import DATA, PROGRAMS, as_json, categories, cudafault, in_gdb
+from support import DATA, GUARDED, PROGRAMS, as_json, categories, cudafault, in_gdb
 
 from cudagdb_helpers.model.events import EventKind, GuardSide, Settings
 from cudagdb_helpers.model.reports import Allocation, Frame, Record
@@ -12,7 +12,6 @@ from cudagdb_helpers.render.runs import trapped_earlier
 from cudagdb_helpers.render.warpless import explain_without_warp
 from cudagdb_helpers.source.files import Sources
 
-GUARDED = Settings(unpooled=True, guard=GuardSide.AFTER, marks=True)
 SOURCE = PROGRAMS / "other_allocators.cu"
 PRELUDE = """
         import ctypes
@@ -26,8 +25,6 @@ PRELUDE = """
             return made[0]
         def pool(handles=0, place=1, device=0):
             return make("cuMemPoolCreate", (ctypes.c_int * 22)(1, handles, place, device))
-        def driver_says(name):
-            return ctypes.c_uint64.in_dll(ctypes.CDLL("libcuda.so.1"), name).value
 """
 
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import FAULTS, PROGRAMS, log_for, run
+from support import FAULTS, GUARDED, PROGRAMS, log_for, run
 
 from cudagdb_helpers.debugger.patches import Patcher
 from cudagdb_helpers.diagnosis.execution import plan_for
@@ -23,7 +23,6 @@ from cudagdb_helpers.recorder.link import Link
 from cudagdb_helpers.recorder.timeline import Timeline, timelines_in
 from cudagdb_helpers.reports.reading import read_file
 
-GUARDED = Settings(unpooled=True, guard=GuardSide.AFTER, marks=True)
 BUSY = """
     kept = allocate(4000)
     for step in range(STEPS):
@@ -320,9 +319,9 @@ def test_a_freed_slot_is_reused_at_once_only_within_one_stream(streams, is_reuse
 
 SIDE_STREAM = """
         def waits_in(work, *arguments):
-            before = context_waits()
+            before = driver_says("context_waits")
             work(*arguments)
-            return context_waits() - before
+            return driver_says("context_waits") - before
         def fill(buffer, stream):
             call("cuMemcpyHtoDAsync_v2", buffer, b"1", 1, stream)
         def churn(*streams):

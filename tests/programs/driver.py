@@ -17,8 +17,8 @@ def make(name, *words):
     return made.value
 
 
-def context_waits():
-    return ctypes.c_int.in_dll(library, "context_waits").value
+def driver_says(name):
+    return c_uint64.in_dll(library, name).value
 
 
 def allocate(size):

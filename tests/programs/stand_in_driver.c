@@ -34,7 +34,7 @@ static __thread int device;
 static int error;
 static Word capturing, chosen_pool, handles = 0x1000;
 static Graph *captured;
-int context_waits; /* this and the next two are for a test to read */
+Word context_waits; /* this and the next two are for a test to read */
 Word devices_with_access;
 void *last_freed;
 static void *newest; /* of the stream-ordered allocations. Its address is also the handle of its node in a graph */
