@@ -16,7 +16,7 @@ from gpu import ROOT, checked, gdb, is_wanted, timed, to_the_fault
 
 from cudagdb_helpers.model.events import GuardSide, Settings
 from cudagdb_helpers.recorder import environment
-from cudagdb_helpers.recorder.timeline import timelines_in
+from cudagdb_helpers.recorder.folder import timelines_in
 
 WORKLOADS = ROOT / "examples" / "workloads"
 CUDAFAULT = [sys.executable, "-m", "cudagdb_helpers"]

@@ -14,7 +14,8 @@ from support import BUILDS, CORES, DATA, PROGRAMS, run
 from cudagdb_helpers.binary.cubin import Cubin
 from cudagdb_helpers.model.events import Settings
 from cudagdb_helpers.recorder import environment
-from cudagdb_helpers.recorder.timeline import Timeline, timelines_in
+from cudagdb_helpers.recorder.folder import timelines_in
+from cudagdb_helpers.recorder.timeline import Timeline
 from cudagdb_helpers.toolchain import tools
 from cudagdb_helpers.toolchain.programs import cache_folder, find_tool
 
@@ -70,6 +71,11 @@ def old_debugger():
     """cuda-gdb 12.1, which really gets stuck on a CUDA 13 program. It borrows the system's libpython."""
     path = os.environ.get("CUDAFAULT_TEST_OLD_CUDA_GDB") or fetched("old", "cuda-gdb")
     return path if tools.debugger_python(path) else pytest.skip("cuda-gdb 12.1 finds no libpython here")
+
+
+@pytest.fixture
+def old_sanitizer():
+    return fetched("old-sanitizer", "compute-sanitizer")
 
 
 @pytest.fixture
@@ -163,11 +169,12 @@ def stand_in_environment(stand_in):
 def recorded(stand_in_environment, tmp_path):
     """Run Python code, which starts at line 2, with the recorder. `.timelines` are its journals."""
 
-    def record(code, settings=Settings(), python=sys.executable, status=0, **variables):  # noqa: B008
+    def record(code, settings=Settings(), python=sys.executable, status=0, sanitized=False, **variables):  # noqa: B008
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         (folder / "job.py").write_text("from driver import *\n" + textwrap.dedent(code).lstrip("\n"))
         given = {**stand_in_environment, **variables}
-        given.update(environment.applying(settings, given.get), **environment.recording(folder, settings, given.get))
+        given.update(environment.applying(settings, given.get))
+        given.update(environment.recording(folder, settings, given.get, sanitized))
         done = run([python, folder / "job.py"], env=given)
         assert done.returncode == status, done.stderr
         done.timelines, done.numbers = timelines_in(folder), [int(n) for n in re.findall(r"-?\d+", done.stdout)]
@@ -187,3 +194,16 @@ def cubin_of(nvcc, debugger, tmp_path_factory):
         return Cubin(path.read_bytes())
 
     return compile_it
+
+
+@pytest.fixture
+def job(stand_in_environment, tmp_path):
+    """A command for some code, which knows how it is guarded, and the options to run it with."""
+
+    def write(code, name="job.py"):
+        start = "from driver import *; import os; guard = int(os.environ.get('CUDAFAULT_GUARD', 0))\n"
+        (tmp_path / name).write_text(start + textwrap.dedent(code).lstrip("\n"))
+        return "--", sys.executable, tmp_path / name
+
+    write.options = {"env": stand_in_environment, "cwd": tmp_path}
+    return write

@@ -14,11 +14,11 @@ from cudagdb_helpers.toolchain import tools
 pytestmark = pytest.mark.gpu
 
 SAMPLES = ROOT / "examples" / "hangs"
-LIMITS = ["--stall", "2", "--timeout", "25", "--max-runs", "1"]
+LIMITS = ["--stall", "2", "--timeout", "25", "--max-runs", "2"]
 
 
-def hang_of(program, *arguments):
-    result = as_json("run", *LIMITS, "--", program, *arguments)
+def hang_of(program, *arguments, **options):
+    result = as_json("run", *LIMITS, "--", program, *arguments, **options)
     text = api.render(result)
     (fault,) = result["faults"]
     assert (fault["kind"], fault["diagnosis"]["cause"]) == ("hang", "deadlock")
@@ -75,7 +75,7 @@ def test_one_rank_stuck_among_waiting_peers(build):
 
 
 def test_one_rank_skips_the_collective(build):
-    fault, text = hang_of(build(SAMPLES / "stuck_rank.cu", "lineinfo"), "skips")
+    fault, text = hang_of(build(SAMPLES / "stuck_rank.cu", "lineinfo"), "skips", env={"WORLD_SIZE": 3})
     assert fault["rank"] == "1"
     assert "Rank 1 has launched meet 1 time;" in text
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from support import FAULTS, REALISTIC, WORKLOADS, as_json, cudafault, in_gdb, processes_mentioning, run
 
-from cudagdb_helpers.recorder.timeline import timelines_in
+from cudagdb_helpers.recorder.folder import timelines_in
 
 pytestmark = pytest.mark.gpu
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2]

@@ -3,9 +3,11 @@
 import json
 import lzma
 import os
+import signal
 import sys
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jsonschema
 import pytest
@@ -200,18 +202,22 @@ def host(wait):
     return (HostThread(1, wait, (Frame("main"),), (Frame("main"),)),)
 
 
-def observed(pid, *looks, wait=HostWait.CUDA):
-    return jobs.Observed(pid, None, [Look((look,) if look else (), host(wait)) for look in looks])
+def observed(pid, *looks, wait=HostWait.CUDA, others=(), world_size=0, signals=()):
+    """Each look is a kernel, several or None. Ranks are announced only with a world size."""
+    found = [look if type(look) is tuple else (look,) if look else () for look in looks]
+    samples = [Look(jobs.culprit_first(one), (*host(wait), *others), signals=frozenset(signals)) for one in found]
+    journal = SimpleNamespace(process=SimpleNamespace(rank=str(pid)), gaps={"unnumbered"}, live=list)
+    return jobs.Observed(pid, journal if world_size else None, samples, world_size)
+
+
+def judged(*job, is_whole=True):
+    found = jobs.judge(job, is_whole, 2)
+    return found.progress, found.members[0].pid, found.members[0].role
 
 
 def test_what_counts_as_progress(full_gpu):
     still, further = full_gpu(4, 4), full_gpu(4, 3)
     collective = replace(still, names=frozenset({"ncclDevKernel_AllReduce"}))
-
-    def judged(*job, is_whole=True):
-        found = jobs.judge(job, is_whole, 2)
-        return found.progress, found.members[0].pid, found.members[0].role
-
     peer, busy = observed(1, collective, collective), observed(2, None, None, wait=HostWait.OTHER)
     assert judged(observed(1, still, full_gpu(4, 4))) == (Progress.NEVER, 1, Role.OWN_KERNEL)
     assert judged(observed(1, further, still)) == (Progress.SOME, 1, Role.MOVING)
@@ -219,9 +225,51 @@ def test_what_counts_as_progress(full_gpu):
     assert judged(peer, observed(2, still, still)) == (Progress.NEVER, 2, Role.OWN_KERNEL)
     assert judged(peer, observed(2, further, still))[0] is Progress.SOME
     assert judged(peer, busy)[0] is Progress.NONE
-    assert judged(peer, is_whole=False)[0] is Progress.NONE
-    assert judged(peer, observed(2, None, None, wait=HostWait.LOCK)) == (Progress.NEVER, 2, Role.HOST_LOCKED)
     assert judged(jobs.Observed(1, None, [Look(unseen="refused")])) == (Progress.SOME, 1, Role.UNSEEN)
+
+
+SAVING = HostThread(2, HostWait.OTHER, (Frame("write"), Frame(None, None, None, None, "/usr/bin/python3.12")), ())
+WRITING = HostThread(2, HostWait.OTHER, (Frame("write", None, None, None, "/site-packages/tensorstore.so"),), ())
+
+
+@pytest.mark.parametrize(
+    ("absent", "world_size", "progress"),
+    [
+        ({}, 2, Progress.NEVER),
+        ({}, 0, Progress.NONE),  # no variable says how many peers there are
+        ({}, 3, Progress.NONE),
+        ({"others": [SAVING]}, 2, Progress.NONE),
+        ({"others": [WRITING]}, 2, Progress.NONE),
+        ({"signals": [signal.SIGUSR1]}, 2, Progress.NONE),
+        ({"wait": HostWait.PROCESS}, 2, Progress.NONE),
+    ],
+)
+def test_ranks_that_wait_for_a_peer_hang_only_if_it_can_never_come(absent, world_size, progress, full_gpu):
+    collective = replace(full_gpu(4, 4), names=frozenset({"ncclDevKernel_AllReduce"}))
+    late = observed(2, None, None, **{"wait": HostWait.LOCK, "world_size": world_size, **absent})
+    assert judged(observed(1, collective, collective, world_size=world_size), late)[0] is progress
+
+
+def test_a_python_thread_may_yet_end_a_wait_for_the_gpu(full_gpu):
+    still = full_gpu(4, 4)
+    collective = replace(still, names=frozenset({"ncclDevKernel_AllReduce"}))
+    ranks = [observed(n, collective, collective, world_size=2, others=[SAVING][:n]) for n in (0, 1)]
+    assert (judged(*ranks)[0], judged(observed(1, still, still, others=[SAVING]))[0]) == (Progress.NONE,) * 2
+
+
+def test_a_kernel_that_waits_for_the_one_before_it_is_not_stuck(compiled, full_gpu):
+    code = compiled(PROGRAMS / "waits_for_host.cu")["_Z16after_collectivePi"]
+    (wait,) = (one.offset for one in code.flow.listing if one.opcode == "ACQBULK")
+    lane = SimpleNamespace(register=lambda _: 0)
+    still = full_gpu(4, 4)
+    collective = replace(still, names=frozenset({"ncclDevKernel_AllReduce"}))
+    for at in (wait, wait + 16):
+        strands = [Strand((0, 0, 0), 0, 0xFFFFFFFF, (at,), False)]
+        scene = Scene(Evidence.LIVE, 2, (1, 1, 1), (32, 1, 1), strands, False, lambda _: code, lambda _: lane)
+        parked = kernels.examine(scene, Sources())
+        assert judged(observed(1, *[(parked, collective)] * 2)) == (Progress.NONE, 1, Role.AWAITS_PEERS)
+        assert judged(observed(1, parked, parked))[0] is Progress.NONE
+        assert judged(observed(1, *[(parked, still)] * 2))[0] is Progress.NEVER
 
 
 def test_stuck_process_is_named_before_its_peers(full_gpu):

@@ -19,8 +19,9 @@ from cudagdb_helpers.model.errors import InputError
 from cudagdb_helpers.model.events import EventKind, GuardSide, JournalGap, MemoryKind, Settings
 from cudagdb_helpers.model.reports import Allocation
 from cudagdb_helpers.recorder import environment, library
+from cudagdb_helpers.recorder.folder import timelines_in
 from cudagdb_helpers.recorder.link import Link
-from cudagdb_helpers.recorder.timeline import Timeline, timelines_in
+from cudagdb_helpers.recorder.timeline import Timeline
 from cudagdb_helpers.reports.reading import read_file
 
 BUSY = """
@@ -305,75 +306,6 @@ def test_without_a_compiler_the_reason_is_given(tmp_path):
     code = "from cudagdb_helpers.runner.runs import why_no_recorder; print(why_no_recorder())"
     done = run([sys.executable, "-c", code], env={"PATH": tmp_path, "XDG_CACHE_HOME": tmp_path})
     assert "no C compiler" in done.stdout
-
-
-@pytest.mark.parametrize(("streams", "is_reused"), [("[0]", 1), ("[0, stream()]", 0)])
-def test_a_freed_slot_is_reused_at_once_only_within_one_stream(streams, is_reused, recorded):
-    code = f"""
-        old = allocate(64)
-        for one in {streams}: launch("fine", old, 0, 0, stream=one)
-        call("cuMemFree_v2", old), print(int(allocate(64) == old))
-    """
-    assert recorded(code, GUARDED).numbers == [is_reused]
-
-
-SIDE_STREAM = """
-        def waits_in(work, *arguments):
-            before = driver_says("context_waits")
-            work(*arguments)
-            return driver_says("context_waits") - before
-        def fill(buffer, stream):
-            call("cuMemcpyHtoDAsync_v2", buffer, b"1", 1, stream)
-        def churn(*streams):
-            for _ in range(2000):
-                buffer = allocate(64)
-                for one in streams: fill(buffer, one)
-                call("cuMemFree_v2", buffer)
-        main, side, kept = stream(), stream(), allocate(64)
-        launch("fine", kept, 0, 0, stream=main)
-"""
-
-
-def test_a_stream_that_has_gone_idle_costs_no_more_waits(recorded):
-    code = f"""{SIDE_STREAM}
-        print(waits_in(churn, main, side), waits_in(churn, main), waits_in(churn, main))
-        print(waits_in(fill, kept, side), waits_in(churn, main, side))
-    """
-    busy, settling, settled, woken, busy_again = recorded(code, GUARDED).numbers
-    assert (settling, settled, woken) == (2, 0, 1)
-    assert min(busy, busy_again) >= 4
-
-
-@pytest.mark.parametrize(
-    "work",
-    [
-        'launch("fine", 0, 0, 0, stream=side)',
-        'call("cuGraphLaunch", graph(main, int), side)',
-        'call("cuCtxSetCurrent", 0xC1), fill(kept, 0), call("cuCtxSetCurrent", 0xC0)',
-    ],
-)
-def test_a_stream_with_kernels_or_of_another_context_counts_for_good(work, recorded):
-    code = f"""{SIDE_STREAM}
-        {work}
-        churn(main), print(waits_in(churn, main))
-    """
-    assert recorded(code, GUARDED).numbers[0] >= 4
-
-
-def test_a_capture_that_branches_is_not_interrupted_by_a_wait(recorded):
-    code = f"""{SIDE_STREAM}
-        churn(main)
-        print(waits_in(graph, main, lambda: print(waits_in(call, "cuStreamWaitEvent", side, 1, 0))))
-    """
-    assert recorded(code, GUARDED).numbers == [0, 1]
-
-
-def test_a_slots_last_user_ends_before_another_process_gets_it(recorded):
-    code = f"""{SIDE_STREAM}
-        call("cuMemFree_v2", kept)
-        print(int(allocate(64) == kept), waits_in(share, kept))
-    """
-    assert recorded(code, GUARDED).numbers == [1, 1]
 
 
 def test_a_marked_launch_is_a_candidate_behind_any_number_of_others(recorded):

@@ -4,34 +4,21 @@ import json
 import lzma
 import os
 import random
+import shlex
 import shutil
-import signal
 import struct
 import subprocess
 import sys
-import textwrap
 import time
 
 import pytest
-from support import CORES, CUDAFAULT, FAULTS, ROOT, as_json, categories, cudafault, in_gdb, log_for
+from support import CORES, CUDAFAULT, FAULTS, ROOT, as_json, categories, cudafault, in_gdb, log_for, run
 
 from cudagdb_helpers import api
 from cudagdb_helpers.binary import elf
 from cudagdb_helpers.model.errors import FaultError
-from cudagdb_helpers.runner import evidence, files, mi
-
-
-@pytest.fixture
-def job(stand_in_environment, tmp_path):
-    """A command for some code, which knows how it is guarded, and the options to run it with."""
-
-    def write(code, name="job.py"):
-        start = "from driver import *; import os; guard = int(os.environ['CUDAFAULT_GUARD'])\n"
-        (tmp_path / name).write_text(start + textwrap.dedent(code).lstrip("\n"))
-        return "--", sys.executable, tmp_path / name
-
-    write.options = {"env": stand_in_environment, "cwd": tmp_path}
-    return write
+from cudagdb_helpers.model.runs import Purpose, RunSpec
+from cudagdb_helpers.runner import evidence, files, mi, sanitizer_flags
 
 
 def names(result):
@@ -128,6 +115,79 @@ def test_a_sanitizer_that_is_stuck_after_the_fault_is_not_waited_for(job, tmp_pa
     assert result["faults"][0]["line"] == 4
 
 
+@pytest.mark.parametrize("is_alone_too", [False, True])
+def test_a_hang_is_the_programs_only_if_it_comes_without_guards(is_alone_too, debugger, job):
+    code = f"""
+        launch("fine", allocate(64), 0, 0), call("cuCtxSynchronize")
+        mutex = ctypes.create_string_buffer(64)
+        for _ in range(2 if guard or {is_alone_too} else 0): ctypes.CDLL(None).pthread_mutex_lock(mutex)
+    """
+    result = as_json("run", "--quick", "--stall", "0.5", *job(code), **job.options)
+    assert (result["verdict"], names(result)[-1]) == ("fault" if is_alone_too else "inconclusive", "the program alone")
+    assert ("they may be the cause" in str(result["notices"])) != is_alone_too
+
+
+CHILD = "from driver import *; launch('crash', 0, 0, 0); call('cuCtxSynchronize')"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.run(child, env=bare)",
+        "subprocess.run(child, env={**bare, 'LD_PRELOAD': 'libm.so.6'}, close_fds=False)",
+        "os.waitpid(os.posix_spawn(child[0], child, bare), 0)",
+        "subprocess.run(['env', '-i', *(f'{name}={value}' for name, value in bare.items()), *child])",
+    ],
+)
+def test_a_child_with_an_environment_of_its_own_is_recorded(start, job):
+    code = f"""
+        import subprocess, sys
+        child, bare = [sys.executable, "-c", {CHILD!r}], {job.options["env"]!r}
+        launch("fine", allocate(64), 0, 0), {start}
+    """
+    assert as_json("run", "--quick", *job(code), **job.options)["faults"][0]["function"] == "crash"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999)), subprocess.run(child)",
+        "os.environ.pop('LD_PRELOAD'), os.system(shlex.join([*child[:2], child[2] + '; import time; time.sleep(1)']))",
+    ],
+)
+def test_a_child_that_could_not_be_recorded_prevents_clean(start, job):
+    code = f"""
+        import resource, shlex, subprocess, sys
+        child = [sys.executable, "-c", {CHILD!r}]
+        launch("fine", allocate(64), 0, 0), {start}
+    """
+    result = as_json("run", "--quick", *job(code), **job.options)
+    assert (result["verdict"], "could not be recorded" in str(result["notices"])) == ("inconclusive", True)
+
+
+def test_initcheck_runs_with_pools_off(job, tmp_path):
+    code = "open('pools', 'a').write(os.environ.get('CUDAFAULT_UNPOOLED', '0'))"
+    options = with_sanitizer(["ERROR SUMMARY: 0 errors"], job, tmp_path)
+    as_json("run", "--tool", "initcheck", "--max-runs", "1", *job(code), **options)
+    assert (tmp_path / "pools").read_text() == "1"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "filters"), [("saxpy|scale", ["kns=saxpy", "kns=scale"]), ("^sax.*", []), (None, [])]
+)
+def test_an_old_sanitizer_is_given_filters_that_it_takes(pattern, filters, old_sanitizer, tmp_path):
+    spec = RunSpec(Purpose.ASKED, tool="memcheck")
+    command = sanitizer_flags.command(old_sanitizer, spec, pattern, tmp_path / "log", None)
+    done = run([*command, "true"])
+    assert ([word for word in command if "=" in word], "Usage:" in done.stdout) == (filters, False)
+
+
+def test_a_script_with_no_first_line_is_run(job, tmp_path):
+    (tmp_path / "script").write_text(shlex.join(map(str, job("launch('crash', 0, 0, 0)")[1:])))
+    (tmp_path / "script").chmod(0o755)
+    assert as_json("run", "--quick", "--", "./script", **job.options)["verdict"] == "fault"
+
+
 def test_little_disk_is_not_the_programs_failure(monkeypatch):
     space = iter([100 << 20])
     monkeypatch.setattr(evidence.EvidenceFolder, "free_bytes", lambda _: next(space, 1 << 20))
@@ -171,22 +231,6 @@ def test_a_disk_that_fills_up_at_once_is_named(monkeypatch):
     monkeypatch.setattr(evidence.EvidenceFolder, "free_bytes", lambda _: next(space, 0))
     with pytest.raises(FaultError, match="the disk is full"):
         api.run(["false"], api.Options(quick=True))
-
-
-def test_watch_leaves_the_job_its_streams_and_status_and_nothing_behind(job, tmp_path):
-    done = cudafault("watch", *job("print(input()); launch('fine', 0, 0, 0); exit(7)"), input="typed", **job.options)
-    assert (done.returncode, done.stdout, done.stderr) == (7, "typed\n", "")
-    assert [path.name for path in tmp_path.iterdir()] == ["job.py"]
-    assert cudafault("watch", "--", "sh", "-c", "kill -SEGV $$", cwd=tmp_path).returncode == -signal.SIGSEGV
-
-
-def test_watch_passes_a_signal_on(tmp_path):
-    script = "trap 'exit 9' TERM; echo up; while :; do sleep 0.05; done"
-    command = [*CUDAFAULT, "watch", "--out", tmp_path, "--", "sh", "-c", script]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as watcher:
-        watcher.stdout.readline()
-        watcher.terminate()
-    assert watcher.returncode == 9
 
 
 def test_ranks_that_share_a_folder_are_explained_first_failure_first(job, tmp_path):

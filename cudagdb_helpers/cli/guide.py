@@ -15,9 +15,10 @@ from prompt_toolkit.formatted_text import FormattedText
 
 from ..model.errors import FaultError, InputError, internal, tolerated
 from ..model.results import EXIT_STATUS, Json, Result, is_examined
-from ..recorder.watched_folder import failures_in, folders_in
+from ..model.secrets import hidden_in_command
+from ..recorder.watched_folder import failures_under
 from ..render import text
-from ..render.runs import failed_first
+from ..render.watching import failed_first
 from ..render.words import count
 from ..runner import files, mi, watched
 from ..runner.evidence import tail
@@ -191,7 +192,7 @@ class Guide:
 
     def _open_folders(self) -> bool:
         """Go on with the files of the process that failed first. If none did, show what the folders hold."""
-        failures = failures_in([folder for path in self.paths for folder in folders_in(Path(path))])
+        failures = failures_under(self.paths)
         if not failures:
             self._present(watched.explain_paths(self.paths, self.options))
             return False
@@ -375,7 +376,7 @@ class Guide:
         flags += [f"--source={folder}" for folder in self.options.sources]
         flags += [f"--library={path}" for path in self.options.libraries] + [f"--own={p}" for p in self.options.own]
         live = ["run", *flags, *[f"--report={log}" for log in self.paths[:1]], "--", *self.program]
-        replay = shlex.join(["cudafault", *(live if self.investigation else ["explain", *flags, *self.paths])])
+        replay = ["cudafault", *(live if self.investigation else ["explain", *flags, *self.paths])]
         with path.open("x") as file:
-            file.write("\n".join([f"# Replay: {text.plain(replay)}", *script, ""]))
-        self.say(f"Saved {count(len(script), 'command')}. To replay:\n  {replay}")
+            file.write("\n".join([f"# Replay: {text.plain(shlex.join(hidden_in_command(replay)))}", *script, ""]))
+        self.say(f"Saved {count(len(script), 'command')}. To replay:\n  {shlex.join(replay)}")

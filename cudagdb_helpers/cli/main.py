@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import dataclasses
 import os
 import re
-import resource
 import shlex
 import shutil
 import signal
@@ -91,7 +91,11 @@ def _show(result: Result, arguments: argparse.Namespace) -> int:
     if arguments.format == "markdown" and "versions" not in result:
         result["versions"] = tools.versions(next(iter(tools.debuggers(arguments.cuda_gdb)), None))
     print(FORMATS[arguments.format](result), flush=True)
-    failed = [command for command in result.get("commands", []) if command["error"]] if arguments.commands else []
+    failed = (
+        [command for command in result.get("commands", []) if command["error"]]
+        if vars(arguments).get("commands")
+        else []
+    )
     if failed:
         raise InputError(f"`{failed[-1]['command']}` failed: {failed[-1]['error']}")
     return EXIT_STATUS[result["verdict"]]
@@ -107,18 +111,25 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _watch(arguments: argparse.Namespace) -> int:
     """Standard output and the exit status are the job's."""
+    from ..runner import job
     from ..runner.watching import watch
 
-    dump = Dump.FULL if arguments.full_dump else Dump.SMALL
-    status, result = watch(arguments.program, _options(arguments), arguments.guard, dump)
-    if result:
-        print(text.render(result), file=sys.stderr, flush=True)
-    if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        signal.raise_signal(-status)
-    return status
+    for number in arguments.closed_streams:
+        os.set_inheritable(number, False)
+    options = dataclasses.replace(_options(arguments), progress=_tell_if_possible)
+    status = watch(arguments.program, options, arguments.guard, Dump.FULL if arguments.full_dump else Dump.SMALL)
+    return job.end_like(_given_up(status))
+
+
+def _tell_if_possible(message: str) -> None:
+    with contextlib.suppress(OSError):  # a job goes on when nobody reads standard error any more
+        print(text.lines_to_text(message.split("\n")), file=sys.stderr, flush=True)
+
+
+def _look(arguments: argparse.Namespace) -> int:
+    from ..runner import looking
+
+    return _show(looking.look(arguments.job, _options(arguments)), arguments)
 
 
 def _explain(arguments: argparse.Namespace) -> int:
@@ -194,6 +205,7 @@ def _demo(arguments: argparse.Namespace) -> int:
 _COMMANDS: dict[str, Callable[[argparse.Namespace], int]] = {
     "run": _run,
     "watch": _watch,
+    "look": _look,
     "explain": _explain,
     "guide": _guide,
     "plugin-path": _plugin_path,
@@ -228,13 +240,14 @@ def _given_up(status: int, why: str | None = None) -> int:
 
 def main(words: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if words is None else words) or ["--help"]
-    open_closed_streams()
+    closed_streams = open_closed_streams()
     with contextlib.suppress(AttributeError):
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         if words[0] == "gdb":
             return _gdb(words[1:])
         arguments = _parse(words)
+        arguments.closed_streams = closed_streams
         signals = contextlib.nullcontext() if arguments.command == "guide" else interrupts.interrupting_on_signals()
         with signals, overridden(_overrides(arguments)):
             status = _COMMANDS[arguments.command](arguments)

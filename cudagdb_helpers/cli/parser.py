@@ -40,6 +40,11 @@ def _examining(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=FORMATS, default="text", help="what to print (default text)")
+    parser.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
+
+
 def _batch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fault",
@@ -48,8 +53,7 @@ def _batch(parser: argparse.ArgumentParser) -> None:
         default=1,
         help="examine the report's Nth fault, and show it first (default 1)",
     )
-    parser.add_argument("--format", choices=FORMATS, default="text", help="what to print (default text)")
-    parser.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
+    _format(parser)
     parser.add_argument(
         "--script",
         metavar="FILE",
@@ -76,13 +80,13 @@ def _quarantine(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _stall(parser: argparse.ArgumentParser) -> None:
+def _stall(parser: argparse.ArgumentParser, default: float) -> None:
     parser.add_argument(
         "--stall",
         metavar="SECONDS",
         type=float,
-        default=Options.stall,
-        help="look for a hang once the job has been quiet for this long; 0 is never (default %(default)s)",
+        default=default,
+        help="attach to a job that is quiet for this long, and end it if it hangs; 0 is never (default %(default)s)",
     )
 
 
@@ -166,10 +170,13 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         "Run a job once, with its own terminal and exit status, and explain a fault if one comes.",
     )
     _watching(watch)
-    for one in (run, explain, guide, watch):
+    look = command("look", "[OPTIONS] PID|DIR", "Explain where a running job waits, and leave it running.")
+    look.add_argument("job", metavar="PID|DIR", help="a process, with its descendants, or the folder of a watched job")
+    for one in (run, explain, guide, watch, look):
         _examining(one)
-    for one in (run, guide, watch):
-        _stall(one)
+    for one, stall in ((run, Options.stall), (guide, Options.stall), (watch, 0)):
+        _stall(one, stall)
+    _format(look)
     for one in (run, explain):
         _batch(one)
     for one in (run, guide):

@@ -20,13 +20,17 @@ _PATIENCE = 1.0
 _REMEDY = "give it a file with --stdin, or none with </dev/null"
 
 
-def open_closed_streams() -> None:
-    """Else the next file to be opened takes a standard stream's number, and `print` falls back to stdout."""
-    for number, name in enumerate(("stdin", "stdout", "stderr")):
-        if getattr(sys, name) is None:
-            os.dup2(os.open(os.devnull, os.O_RDWR), number)
-            os.set_inheritable(number, True)
-            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
+def open_closed_streams() -> list[int]:
+    """Return the numbers of the standard streams that were closed, which now lead nowhere.
+
+    Otherwise the next file to be opened would take such a number, and `print` would fall back to stdout.
+    """
+    closed = {number: name for number, name in enumerate(("stdin", "stdout", "stderr")) if getattr(sys, name) is None}
+    for number, name in closed.items():
+        os.dup2(os.open(os.devnull, os.O_RDWR), number)
+        os.set_inheritable(number, True)
+        setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
+    return list(closed)
 
 
 def _copy(source: int, copy: IO[bytes], timeout: float, progress: Callable[[str], None]) -> None:

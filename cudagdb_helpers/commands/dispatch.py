@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 import select
-from pathlib import Path
 from typing import Any, Callable, NamedTuple, Sequence
 
 import gdb
@@ -20,8 +19,8 @@ from ..model.reports import Report, notice
 from ..model.results import Json
 from ..recorder.journal import is_journal
 from ..recorder.timeline import Timeline, first_to_fail
-from ..recorder.watched_folder import failures_in, folders_in
-from ..render import notices, runs
+from ..recorder.watched_folder import failures_under
+from ..render import notices, watching
 from ..render.commands import render_command
 from ..render.findings import explain_report
 from ..render.text import plain, title, to_json
@@ -67,13 +66,13 @@ def _load(request: Request) -> Json:
 
 def _load_watched(paths: list[str]) -> Json:
     """The journal of the process that failed first. Opening its dump would end a session, so that is only offered."""
-    failures = failures_in([folder for path in paths for folder in folders_in(Path(path))])
+    failures = failures_under(paths)
     if not failures:
         raise InputError(f"{paths[0]}: this folder has no kernel fault from `cudafault watch`; try `cudafault explain`")
     first = failures[0]
-    result = _load_files([first.timeline.path]) if first.timeline else _list()
-    told = [runs.failed_first(failures)] * (len(failures) > 1)
-    told += [runs.dump_to_open(first)] if first.dump and not calls.is_dump() else []
+    result = _load_files([first.journal]) if first.journal else _list()
+    told = [watching.failed_first(failures)] * (len(failures) > 1)
+    told += [watching.dump_to_open(first)] if first.dump and not calls.is_dump() else []
     return {**result, "notices": result["notices"] + told}
 
 

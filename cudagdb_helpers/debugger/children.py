@@ -13,6 +13,7 @@ from typing import Callable, Optional, Tuple
 import gdb
 
 from ..model.errors import tolerated
+from ..model.secrets import hidden_in_command
 from ..model.stops import Note, NoteKind
 from ..recorder.timeline import first_to_fail
 from ..toolchain.quoting import quoted
@@ -94,7 +95,8 @@ def _faulted_in_child() -> bool:
     """By the loaded journal: a rank whose arguments are not the program's own."""
     known = first_to_fail(session.journals).process if session.journals else None
     with tolerated(ValueError):  # only the shell understands them
-        return bool(known and known.rank and list(known.command[1:]) != shlex.split(str(gdb.parameter("args") or "")))
+        own = hidden_in_command(shlex.split(str(gdb.parameter("args") or "")))
+        return bool(known and known.rank and list(known.command[1:]) != own)
     return False
 
 

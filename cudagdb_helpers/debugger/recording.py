@@ -15,8 +15,9 @@ import gdb
 from ..model.errors import FaultError
 from ..model.events import Settings
 from ..recorder import environment as variables
+from ..recorder.folder import listing_of, timelines_in
 from ..recorder.link import Link, in_background
-from ..recorder.timeline import Timeline, timelines_in
+from ..recorder.timeline import Timeline
 from ..render import stops
 from ..toolchain import processes
 from .calls import environment, progress, variable
@@ -40,11 +41,11 @@ class Recording:
         self.restore()
         chosen = str(gdb.parameter("cudafault journals") or "")
         self.journals = Path(os.path.abspath(os.path.expanduser(chosen))) if chosen else self.link.folder
-        self._environment.enter_context(environment(variables.applying(settings, variable)))
+        applied = variables.applying(settings, variable)
         try:
             self.journals.mkdir(mode=0o700, parents=True, exist_ok=True)
-            wanted = {**variables.recording(self.journals, settings, variable), **self.link.variables}
-            self._environment.enter_context(environment(wanted))
+            wanted = {**applied, **variables.recording(self.journals, settings, variable), **self.link.variables}
+            self._environment.enter_context(environment(variables.keeping(wanted)))
             # The recorder counts a kernel's parameters by asking the driver about one too many.
             self._environment.enter_context(gdb_settings({"set cuda api_failures": "hide"}))
             self.missing = None
@@ -52,6 +53,8 @@ class Recording:
             self.missing = str(error)
         except OSError as error:
             self.missing = f"{self.journals} can't hold its journals: {error.strerror}"
+        if self.missing:
+            self._environment.enter_context(environment({**applied, **variables.without_recorder(settings)}))
 
     def restore(self) -> None:
         self._environment.close()
@@ -67,7 +70,7 @@ class Recording:
         def report() -> None:
             told = 0
             while not finished.wait(_PROGRESS_SECONDS):
-                job = [timeline.process for timeline in timelines_in(self.journals)]
+                job = listing_of(self.journals).processes.values()
                 if (launches := sum(one.launches for one in job if one.started > since)) > told:
                     progress(stops.launches_so_far(told := launches))
 

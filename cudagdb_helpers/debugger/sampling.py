@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import pickle
 import re
+from pathlib import Path
 from typing import Iterator, NamedTuple
 
 import gdb
@@ -24,6 +26,7 @@ _SYSTEM = re.compile(r"lib(?:c|pthread|dl|rt)[.-]|ld-")
 _PLUMBING = re.compile(r"_*cuda[A-Z]|_*cudart|libcudart_|_start$|__libc_|_*cu[A-Z]|__gthread|__device_stub")
 _FUTEX_WAITS, _FUTEX_COMMAND = (0, 6, 9), 0x7F
 _OWNER_AT = 8  # in a pthread_mutex_t
+_RESTART_UNLESS_HANDLED = 514  # the kernel's ERESTARTNOHAND
 
 
 class _Calls(NamedTuple):
@@ -69,6 +72,17 @@ def _file(frame: Frame) -> str:
     return os.path.basename(frame.module or "")
 
 
+def _is_shared(address: int) -> bool:
+    """Return whether another process may have this memory too."""
+    with tolerated(OSError):
+        for line in Path(f"/proc/{gdb.selected_inferior().pid}/maps").read_bytes().splitlines():
+            span, mode, _ = line.split(maxsplit=2)
+            start, end = (int(edge, 16) for edge in span.split(b"-"))
+            if start <= address < end:
+                return mode.endswith(b"s")
+    return True
+
+
 def _wait(frames: tuple[Frame, ...]) -> tuple[HostWait, int | None]:
     """What the selected thread waits for, and the thread that holds it, if it is a mutex."""
     if any(_is_in(frame, _DRIVER) for frame in frames):
@@ -79,6 +93,8 @@ def _wait(frames: tuple[Frame, ...]) -> tuple[HostWait, int | None]:
         if number in calls.waits_for_child:
             return HostWait.CHILD, None
         is_waiting = number == calls.futex and integer(calls.operation) & _FUTEX_COMMAND in _FUTEX_WAITS
+        if is_waiting and _is_shared(integer(calls.address)):
+            return HostWait.PROCESS, None
         if is_waiting and not integer(calls.timeout):
             is_mutex = any("pthread_mutex_lock" in (frame.function or "") for frame in frames[:4])
             return HostWait.LOCK, integer(f"*(int *)({calls.address} + {_OWNER_AT})") if is_mutex else None
@@ -115,6 +131,15 @@ def _take(may_run_kernel: bool) -> Look:
     return Look(kernels, threads, unseen)
 
 
+def _undo_interruptions() -> None:
+    """Have the kernel restart the calls, such as `epoll_wait`, that our stop would otherwise end with EINTR."""
+    for thread in gdb.selected_inferior().threads():
+        with tolerated(UnavailableError):  # these registers are x86-64's
+            execute(f"thread {thread.num}")
+            if focus.current() is None and integer("$orig_rax >= 0") and integer(f"$rax == -{errno.EINTR}"):
+                execute(f"set var $rax = -{_RESTART_UNLESS_HANDLED}")
+
+
 def _visit(pid: int, may_run_kernel: bool) -> Look:
     try:
         attach(pid)
@@ -124,6 +149,7 @@ def _visit(pid: int, may_run_kernel: bool) -> Look:
         return Look(unseen=f"cuda-gdb could not attach to it ({error})")
     finally:
         if gdb.selected_inferior().pid:
+            _undo_interruptions()
             execute("detach")
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from typing import Iterator, Sequence
 
-from ..binary.names import parameter_types
 from ..model.context import (
     Candidates,
     Copied,
@@ -18,18 +17,18 @@ from ..model.context import (
     Root,
     Written,
 )
-from ..model.events import Event, EventKind, Flag, Launch, MemoryEvent, MemoryKind, Probe, Transfer
+from ..model.events import Event, EventKind, Flag, JournalGap, Launch, MemoryEvent, MemoryKind, Probe, Transfer
 from ..model.findings import AccessFinding, ClueKind, Finding, Load, PointerName
 from ..model.kinds import BAD_POINTERS, WINDOWS, Cause
-from ..model.reports import Allocation
-from ..recorder.ordering import Aftermath
 from ..recorder.timeline import Timeline
 from . import next_clue
 from .arguments import facts_of
 from .host_stacks import is_built_in, own_frame
+from .writers import Reach
 
 _MAX_CANDIDATES = 64
-_WORK = (EventKind.LAUNCH, EventKind.REPLAY, EventKind.COPY, EventKind.MEMSET)
+_WORK = (EventKind.LAUNCH, EventKind.REPLAY, EventKind.COPY, EventKind.MEMSET, EventKind.UNSEEN_WRITE)
+_LOSES_EVENTS = {JournalGap.CUT_SHORT, JournalGap.DAMAGED, JournalGap.DISK_FULL}
 _WRITTEN_UNSEEN = (MemoryKind.HOST, MemoryKind.MANAGED, MemoryKind.IMPORTED)  # by the host or another process
 
 
@@ -83,25 +82,33 @@ def trace(timeline: Timeline, launch: Launch, load: Load) -> Root | None:
         return None
     if taken := _taken_by_pool(timeline, launch, load, home):
         return taken
+    reach, is_open = Reach(timeline, home), False
     launches: list[Launch] = []
     before: Copied | NeverWritten | None = None
     for event in _work_before(timeline, launch, home):
-        if isinstance(event, Transfer) and _covers(event, address):
-            before = None if event.flags & Flag.CAPTURED else _copied(timeline, load, event)
+        if isinstance(event, Transfer) and _is_unseen_write(event, address):
+            is_open = True
+        elif isinstance(event, Transfer) and _covers(event, address):
+            before = _copied(timeline, load, event)
             break
-        if isinstance(event, Launch) and not event.flags & Flag.CAPTURED and _may_write(event, home.block):
+        elif isinstance(event, Launch) and not event.flags & Flag.CAPTURED and reach.may_write(event):
             launches.append(event)
         if len(launches) == _MAX_CANDIDATES:
             break
     else:
         is_seen = timeline.is_whole_since(home.born)
         before = NeverWritten(load, own_frame(timeline, home.born_stack)) if is_seen else None
-    whole = timeline.home_of(address, launch, pooled=False) or home
-    is_shared = any(whole.block.holds(share.handle) for share in timeline.shares(since=whole.born))
-    before = None if is_shared else before  # another process may have written it since
+    before = None if reach.is_shared or is_open or timeline.gaps & _LOSES_EVENTS else before
     kinds = {one.kernel: one for one in reversed(launches)}.values()
     latest = tuple(facts_of(timeline, one) for one in sorted(kinds, key=launches.index))
-    return Candidates(load, tuple(launches), latest, before, is_shared) if launches else before
+    return Candidates(load, tuple(launches), latest, before, reach.is_shared, is_open) if launches else before
+
+
+def _is_unseen_write(transfer: Transfer, address: int) -> bool:
+    """Return whether it may have written the address at a time, or with a value, that the journal doesn't show."""
+    if transfer.kind == EventKind.UNSEEN_WRITE:
+        return not transfer.size or _covers(transfer, address)
+    return bool(transfer.flags & Flag.CAPTURED) and _covers(transfer, address)
 
 
 def _work_before(timeline: Timeline, launch: Launch, home: MemoryEvent) -> Iterator[Event]:
@@ -123,15 +130,6 @@ def _copied(timeline: Timeline, load: Load, transfer: Transfer) -> Copied:
     return Copied(load, own_frame(timeline, transfer.stack), transfer.kind == EventKind.MEMSET, on_device)
 
 
-def _may_write(launch: Launch, block: Allocation) -> bool:
-    """Whether it was given a pointer into the block, other than to const. If its arguments are unknown, it may."""
-    types = parameter_types(launch.kernel)
-    read_only = [at for (at, _), type in zip(launch.layout, types) if type.endswith("const*") and type.count("*") == 1]
-    given = (at for at, word in launch.words.items() if block.holds(word))
-    is_unknown = not launch.arguments and bool(launch.layout or types)
-    return is_unknown or any(at not in read_only or len(types) != len(launch.layout) for at in given)
-
-
 def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, home: MemoryEvent) -> Freed | None:
     """The tensor was dropped and its memory given to another, whose work nothing orders after the launch."""
     if not home.origin.is_pooled or home.kind != EventKind.FREE:
@@ -139,11 +137,12 @@ def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, home: MemoryE
     heirs = [one for one in timeline.blocks_at(load.address or 0) if one.born > home.sequence and one.origin.is_pooled]
     if not heirs:
         return None
-    heir, aftermath = heirs[-1], Aftermath(launch)
+    heir, aftermath = heirs[-1], timeline.aftermath(launch)
+    reach = Reach(timeline, heir)
     is_in_graph = launch.replay is not None and launch.replay.made <= home.sequence < launch.sequence
     for event in timeline.events(since=heir.born if is_in_graph else launch.sequence + 1):
         is_after = event.sequence > launch.sequence and aftermath.includes(event)
-        writes = isinstance(event, Launch) and not event.replay and _may_write(event, heir.block)
+        writes = isinstance(event, Launch) and not event.replay and reach.is_given(event)
         writes = writes or (isinstance(event, Transfer) and _covers(event, load.address or 0))
         if writes and event.sequence > heir.born and not is_after:
             frames = (own_frame(timeline, one) for one in (home.born_stack, home.stack, heir.born_stack, event.stack))
@@ -181,8 +180,8 @@ def narrowed(
     if last.launch < launch.sequence and last.after & mask != value:
         return found, None
     home = timeline.home_of(last.address, launch, pooled=False)
-    writers = [one for one in timeline.launches_at(last.launch) if home and _may_write(one, home.block)]
+    writers = list(filter(Reach(timeline, home).may_write, timeline.launches_at(last.launch))) if home else []
     writers = [one for one in writers if one.kernel != launch.kernel] or writers
-    if len(writers) != 1:
+    if len(writers) != 1 or (found.is_open and writers[0].replay):  # the graph's own copy may have written it
         return found, None
     return Written(found.load, facts_of(timeline, writers[0]), is_built_in(timeline, writers[0])), writers[0]

@@ -179,13 +179,14 @@ class Written:
 
 @dataclass(frozen=True)
 class Candidates:
-    """The launches that were given the buffer, newest first; and what wrote it before them."""
+    """The launches that may have written the buffer, newest first; and what wrote it before them."""
 
     load: Load
     launches: tuple[Launch, ...]
     latest: tuple[LaunchFacts, ...]  #: one for each kernel among them
     before: Copied | NeverWritten | None
     is_shared: bool = False  #: so another process may be the writer
+    is_open: bool = False  #: a call or a graph's node that the journal doesn't follow may be the writer
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,8 @@ class EventKind(enum.IntEnum):
     SHARE = 20
     NOTE = 21
     TENSOR_MAP = 22
+    UNSEEN_WRITE = 23  #: memory may have been written, by a call or a graph's node that is not followed
+    UNSEEN_ORDER = 24  #: work may have been put in order by such a call
 
 
 class Flag(enum.IntFlag):
@@ -53,6 +55,10 @@ class Flag(enum.IntFlag):
     NON_BLOCKING = 2  #: its stream is not ordered with the legacy default stream
     IN_STREAM = 4  #: it takes effect when its stream gets there, not when the call returns
     EDITED = 8  #: the graph's nodes have changed since they were recorded
+    UNMARKED = 16  #: the launch may start before the last in its stream has ended, so it left no mark
+    PARTIAL = 32  #: some of the launch's arguments were not recorded
+    SHARED = 64  #: the allocation was offered to another process or device
+    ADDRESS_SENT = 128  #: a pointer into the allocation was copied from the host, so any kernel may have it
 
 
 class MemoryKind(enum.IntEnum):
@@ -72,14 +78,28 @@ class MemoryKind(enum.IntEnum):
 
 
 class JournalGap(enum.Enum):
-    """Something that a journal lacks. The first four are the recorder's own flags."""
+    """Something that a journal lacks. All but the last two are the recorder's own flags."""
 
     DISK_FULL = 1
     HEAP_FULL = 2
     TOO_MANY_ALLOCATIONS = 4
     UNCOUNTED_LAUNCHES = 8
+    UNLISTED_MEMORY = 16  #: a call made or freed memory whose bounds are unknown
+    SHARED_MAPPINGS = 32  #: `cuMemMap` memory may be written through another address
+    SHARED_EVENTS = 64  #: another process may put this one's work in order
+    UNSEARCHED_COPIES = 128  #: copies from the host could not be searched for pointers
+    UNMARKED_LAUNCHES = 256
     CUT_SHORT = 1 << 16
     DAMAGED = 1 << 17
+
+
+class Ending(enum.IntEnum):
+    """How a process ended, as far as it could note that itself."""
+
+    UNKNOWN = 0  #: it is running, was killed, or left by `_exit` or `exec`
+    EXITED = 1
+    ABORTED = 2
+    ABORTED_BY_DRIVER = 3  #: as the driver does once it has written a dump
 
 
 class GuardSide(enum.IntEnum):
@@ -108,16 +128,18 @@ class ProcessFacts:
     pid: int
     parent: int
     host: str | None
-    command: tuple[str, ...]
+    command: tuple[str, ...]  #: with its secrets hidden
     rank: str | None
     settings: Settings
     started: int  #: nanoseconds since 1970, as are all times
+    events: int  #: grows with every call that is recorded
     launches: int
     failed_launches: int
     error: int | None  #: the driver's code for a kernel's fault, once a call has returned it
     failed_at: int | None
     unguarded: int  #: allocations that were to be guarded, and could not be
     guarded_peak: int  #: the most bytes that were mapped for guarded memory
+    ending: Ending
 
 
 @dataclass(frozen=True)
@@ -151,7 +173,10 @@ class MemoryEvent(Event):
 
 @dataclass(frozen=True)
 class Transfer(Event):
-    """A copy or a memset: `rows` runs of `size` bytes, `pitch` apart."""
+    """A copy, a memset or an unseen write: `rows` runs of `size` bytes, `pitch` apart.
+
+    An unseen write of no bytes may be anywhere.
+    """
 
     to: int
     source: int

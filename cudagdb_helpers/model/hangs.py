@@ -24,6 +24,7 @@ class Wait(Spelled):
     BLOCK = "syncthreads"
     WARP = "warp-sync"
     REJOIN = "reconvergence"
+    EARLIER_KERNEL = "earlier-kernel"  #: at griddepcontrol.wait
     UNKNOWN = "unknown"
 
 
@@ -137,7 +138,12 @@ class KernelWaits:
 
     @property
     def is_all_waiting(self) -> bool:
-        return all(group.wait is not Wait.NOTHING for group in self.groups)
+        """Whether each thread waits for something that only the kernel's own threads, or a write, can bring."""
+        return all(group.wait not in (Wait.NOTHING, Wait.EARLIER_KERNEL) for group in self.groups)
+
+    @property
+    def is_parked(self) -> bool:
+        return any(group.wait is Wait.EARLIER_KERNEL for group in self.groups)
 
     @property
     def is_all_read(self) -> bool:
@@ -151,6 +157,7 @@ class HostWait(Spelled):
     CUDA = "cuda-call"
     LOCK = "host-lock"  #: a mutex, condition, semaphore or join, with no time limit
     CHILD = "child-process"
+    PROCESS = "other-process"  #: a lock or semaphore in memory that processes share
     OTHER = "host"  #: it runs, sleeps, or waits for input
 
 
@@ -170,6 +177,7 @@ class Look:
     kernels: tuple[KernelWaits, ...] = ()  #: the first is the likeliest to hold up the rest
     threads: tuple[HostThread, ...] = ()  #: the main one first, and none of the driver's own
     unseen: str | None = None  #: why it is unknown what its GPU is doing
+    signals: frozenset[int] = frozenset()  #: that the program has handlers for
 
 
 class Role(Enum):
@@ -205,3 +213,9 @@ class JobFinding:
     members: tuple[Member, ...]  #: the first holds up the rest
     samples: int
     seconds: float  #: from the first sample to the last
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether it can't go on, or a kernel stands still. A host that merely waits is no sign of a hang."""
+        has_kernel = any(member.sample.kernels for member in self.members)
+        return self.progress is Progress.NEVER or (self.progress is Progress.NONE and has_kernel)

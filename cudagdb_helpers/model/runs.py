@@ -26,6 +26,7 @@ class Purpose(enum.Enum):
     LOST_EXCEPTION = enum.auto()
     SHARED_BUFFERS = enum.auto()
     AS_IT_IS = enum.auto()
+    HANG = enum.auto()
     RATE = enum.auto()
     WRAPPER = enum.auto()
     COMPARISON = enum.auto()
@@ -49,6 +50,7 @@ class Cutoff(enum.Enum):
     DISK_FULL = enum.auto()
     UNSEEN = enum.auto()  #: it stalled, and cuda-gdb could not look at it
     STUCK_AFTER_FAULT = enum.auto()  #: under a sanitizer
+    HUNG_WITH_GUARDS = enum.auto()  #: only a run without them can show that the hang is the program's
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ class Outcome:
     dumps: list[Path] = field(default_factory=list)
     journals: dict[str, ProcessFacts] = field(default_factory=dict)  #: by path
     printed_gpu_error: bool = False
-    last_seen: JobFinding | None = None  #: at its timeout
+    last_seen: JobFinding | None = None  #: when it was ended
+    unrecorded: int = 0  #: processes that used the driver, and have no whole journal
 
     @property
     def crash(self) -> str | None:
@@ -109,7 +112,7 @@ class Outcome:
 
     @property
     def guarded_nothing(self) -> bool:
-        return any(process.unguarded and not process.guarded_peak for process in self.journals.values())
+        return any(one.launches and one.unguarded and not one.guarded_peak for one in self.journals.values())
 
     @property
     def launches(self) -> int:

@@ -11,6 +11,7 @@ from typing import Any, Container, Iterator
 from ..binary.decoding import unpacked
 from ..model.errors import InputError
 from ..model.events import (
+    Ending,
     Event,
     EventKind,
     Flag,
@@ -31,10 +32,11 @@ from ..model.events import (
     Transfer,
 )
 from ..model.reports import Allocation
+from ..model.secrets import hidden_in_command
 
 MAGIC, VERSION = b"CFJOURNL", 1
 MARKS = struct.Struct("<512I")
-_HEADER = struct.Struct("<8s4I6Q8IQ")
+_HEADER = struct.Struct("<8s4I6Q8IQI")
 _SLOT, _SLOTS, _SLOT_HEAD = 128, 1 << 17, 16
 _REACHED_AT, _HEAP_AT = 2048, 4096
 _LIVE_AT = _HEAP_AT + (16 << 20)
@@ -78,10 +80,8 @@ class Journal:
             raise InputError(f"{path}: {error.strerror}") from None
         if len(data) < _HEADER.size or data[: len(MAGIC)] != MAGIC:
             raise InputError(f"{path}: this is not a journal, or it is cut short within its header")
-        _, version, gaps, pid, parent, started, self.end, *header = _HEADER.unpack_from(data)
-        launches, failed_launches, self.marks_at, failed_at, status, _, self._live_slots, *texts, unguarded, peak = (
-            header
-        )
+        _, version, gaps, pid, parent, started, self.end, *header, unguarded, peak, ending = _HEADER.unpack_from(data)
+        launches, failed_launches, self.marks_at, failed_at, status, _, self._live_slots, *texts = header
         if version != VERSION:
             raise InputError(f"{path}: its format is {version}, and this version reads {VERSION}; upgrade cudafault")
         self.gaps = {gap for gap in JournalGap if gap.value & gaps & 0xFFFF} | (
@@ -91,11 +91,24 @@ class Journal:
         self.start = max(1, self.end - _SLOTS + _BEING_OVERWRITTEN)
         self.reached = MARKS.unpack(data[_REACHED_AT:_HEAP_AT].ljust(MARKS.size, b"\0"))
         host, command, settings, rank = map(self.text, texts)
-        words = tuple((command or "").rstrip("\0").split("\0")) if command else ()
+        words = tuple(hidden_in_command(command.rstrip("\0").split("\0"))) if command else ()
+        if not ending and not status and any(self.reached):  # only an abort copies the marks with no error
+            ending = Ending.ABORTED
+        self._command_blob = texts[1]
         self.process = ProcessFacts(
-            pid, parent, host, words, rank, _settings(settings or ""), started, launches, failed_launches,
-            status or None, failed_at or None, unguarded, peak,
+            pid, parent, host, words, rank, _settings(settings or ""), started, self.end, launches,
+            failed_launches, status or None, failed_at or None, unguarded, peak,
+            Ending(ending if ending <= max(Ending) else 0),
         )  # fmt: skip
+
+    def hide_secrets_in(self, path: str) -> None:
+        """Write the command back without its secrets. `path` is this journal's file, which must not be packed."""
+        before = self.blob(self._command_blob)
+        after = b"\0".join(map(os.fsencode, self.process.command))[: len(before)].ljust(len(before), b"\0")
+        if after != before:
+            with open(path, "r+b") as file:
+                file.seek(_HEAP_AT + self._command_blob)
+                file.write(struct.pack("<II", len(after), zlib.adler32(after)) + after)
 
     def _lose(self, at: int) -> None:
         self.gaps.add(JournalGap.CUT_SHORT if len(self._data) < at <= SIZE else JournalGap.DAMAGED)
@@ -181,7 +194,7 @@ class Journal:
                 "born_stack": born_stack,
             }
             return [MemoryEvent(**vars(Event(*head)), **details)]
-        if kind in (EventKind.COPY, EventKind.MEMSET):
+        if kind in (EventKind.COPY, EventKind.MEMSET, EventKind.UNSEEN_WRITE):
             return [Transfer(*head, *_TRANSFER.unpack_from(payload))]
         if kind == EventKind.LAUNCH:
             number, *_, size = _LAUNCH.unpack_from(payload)

@@ -6,30 +6,32 @@ from ..model.events import LEGACY_STREAM, Event, EventKind, Flag, HandleEvent
 
 
 class Aftermath:
-    """Give it each later event in turn."""
+    """Give it each later event in turn. Past a call that may order work unseen, everything is taken to follow."""
 
-    def __init__(self, launch: Event) -> None:
+    def __init__(self, launch: Event, is_order_known: bool = True) -> None:
         self._queues: dict[tuple[int, ...], Event] = {launch.queue: launch}  # each with its first event that follows
         self._signals: dict[int, int] = {}  # CUDA events that were recorded in those, and when
-        self._finished = False  # the host has waited for the launch
+        self.has_finished = False  #: the host has waited for the launch
+        self._is_order_known = is_order_known
 
     def includes(self, event: Event) -> bool:
         if event.flags & Flag.CAPTURED:
             return False
+        self._is_order_known = self._is_order_known and event.kind != EventKind.UNSEEN_ORDER
         if isinstance(event, HandleEvent):
-            self._finished = self._finished or self._waits_on_host(event)
+            self.has_finished = self.has_finished or self._waits_on_host(event)
         joins = event.kind == EventKind.WAIT_EVENT and isinstance(event, HandleEvent) and event.handle in self._signals
         if event.stream and (joins or self._follows_implicitly(event)):
             self._queues.setdefault(event.queue, event)
-        follows = self._finished or event.queue in self._queues
+        follows = self.has_finished or event.queue in self._queues
         if isinstance(event, HandleEvent) and event.kind == EventKind.RECORD_EVENT:
             self._signals.pop(event.handle, None)
             self._signals.update({event.handle: event.sequence} if follows else {})
         # A copy that isn't asynchronous may return early, but to call a free a race we must be sure.
-        self._finished = self._finished or (
+        self.has_finished = self.has_finished or (
             follows and event.kind == EventKind.COPY and not event.flags & Flag.IN_STREAM
         )
-        return follows
+        return follows or not self._is_order_known
 
     def _waits_on_host(self, event: HandleEvent) -> bool:
         if event.kind == EventKind.SYNC_EVENT:

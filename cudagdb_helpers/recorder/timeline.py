@@ -5,11 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 from functools import cached_property
-from pathlib import Path
 from typing import Callable, Iterable, Iterator, Sequence
 
-from ..model.errors import InputError, tolerated
-from ..model.events import Event, EventKind, Flag, HandleEvent, JournalGap, Launch, MemoryEvent, MemoryKind
+from ..model.events import (
+    Event,
+    EventKind,
+    Flag,
+    HandleEvent,
+    JournalGap,
+    Launch,
+    MemoryEvent,
+    MemoryKind,
+    ProcessFacts,
+)
 from ..model.memory import Memory
 from ..model.reports import Allocation
 from .journal import Journal
@@ -18,7 +26,10 @@ from .ordering import Aftermath
 _LAUNCHES = (EventKind.LAUNCH, EventKind.REPLAY)
 _FREES_KEPT = 4096
 _MAX_CANDIDATES = 64
-_LOSES_ALLOCATIONS = {JournalGap.DISK_FULL, JournalGap.TOO_MANY_ALLOCATIONS, JournalGap.CUT_SHORT, JournalGap.DAMAGED}
+_LOSES_ALLOCATIONS = {
+    JournalGap.DISK_FULL, JournalGap.TOO_MANY_ALLOCATIONS, JournalGap.UNLISTED_MEMORY, JournalGap.CUT_SHORT,
+    JournalGap.DAMAGED,
+}  # fmt: skip
 
 
 class Timeline:
@@ -66,7 +77,57 @@ class Timeline:
     def marked_launches(self, marks: Sequence[int]) -> list[Launch]:
         """The launches that the streams have reached. A mark is the low 32 bits of a sequence number."""
         sequences = (self.end - (self.end - mark) % (1 << 32) for mark in marks if mark)
-        return [launch for at in sequences for launch in self.launches_at(at)]
+        marked = [launch for at in sequences for launch in self.launches_at(at)]
+        has_unmarked = JournalGap.UNMARKED_LAUNCHES in self.gaps
+        return marked + self._unmarked_behind({one.sequence for one in marked}) if has_unmarked else marked
+
+    def _unmarked_behind(self, reached: set[int]) -> list[Launch]:
+        """Return the launches with no mark that follow each stream's latest, since any of them may have started."""
+        chains: dict[object, list[Launch]] = {}
+        settled = set()
+        for launch in self._unfinished():
+            if launch.queue in settled:
+                continue
+            if launch.flags & Flag.UNMARKED:
+                chains.setdefault(launch.queue, []).append(launch)
+            elif launch.sequence in reached:
+                settled.add(launch.queue)
+            else:  # its stream has not got this far
+                chains.pop(launch.queue, None)
+        return [launch for chain in chains.values() for launch in reversed(chain)]
+
+    def aftermath(self, launch: Launch) -> Aftermath:
+        return Aftermath(launch, is_order_known=JournalGap.SHARED_EVENTS not in self.gaps)
+
+    def outstanding_launch(self, made_before: float = math.inf) -> Launch | None:
+        """Return a stream's last launch that no wait of any kind has shown to have finished, if there is one."""
+        old = (launch for launch in self._last_launches() if launch.time < made_before)
+        return next((launch for launch in old if not self._has_finished(launch)), None)
+
+    def _last_launches(self) -> list[Launch]:
+        last: dict[object, Launch] = {}
+        for launch in self.unfinished_launches(lambda _: True):
+            last.setdefault(launch.queue, launch)
+        return list(last.values())
+
+    def _has_finished(self, launch: Launch) -> bool:
+        aftermath = self.aftermath(launch)
+        for event in self.events(since=launch.sequence + 1):
+            aftermath.includes(event)
+            if aftermath.has_finished:
+                return True
+        return False
+
+    def buffer_of(self, chunk: MemoryEvent) -> Allocation:
+        """Return an allocation's block, together with the chunks that were mapped side by side with it."""
+        if chunk.origin != MemoryKind.MAPPED:
+            return chunk.block
+        chunks = [one for one in self._blocks if one.origin == MemoryKind.MAPPED]
+        return next(buffer for buffer in _joined(chunks) if buffer.holds(chunk.block.start))
+
+    def host_blocks(self) -> list[Allocation]:
+        """Return the memory that the GPU can read and the host can write without a call."""
+        return [one.block for one in self._blocks if one.origin in (MemoryKind.HOST, MemoryKind.MANAGED)]
 
     def shares(self, since: int = 0) -> list[HandleEvent]:
         """Each buffer that was offered to other processes, by its address and size."""
@@ -157,7 +218,7 @@ class Timeline:
 
     def _changes_after(self, launch: Launch) -> Iterator[MemoryEvent]:
         """The allocations and frees that can't take effect until the launch has ended."""
-        aftermath = Aftermath(launch)
+        aftermath = self.aftermath(launch)
         for event in self.events(since=launch.sequence + 1):
             follows = aftermath.includes(event)
             if isinstance(event, MemoryEvent) and event.kind == EventKind.FREE:
@@ -182,22 +243,17 @@ def _joined(events: list[MemoryEvent]) -> list[Allocation]:
     """Chunks that were mapped side by side are one buffer."""
     buffers: list[Allocation] = []
     for chunk in sorted(event.block for event in events if event.origin == MemoryKind.MAPPED):
-        if buffers and buffers[-1].end == chunk.start:
-            buffers[-1] = Allocation(buffers[-1].start, buffers[-1].size + chunk.size)
+        if buffers and buffers[-1].end >= chunk.start:
+            buffers[-1] = Allocation(buffers[-1].start, max(buffers[-1].end, chunk.end) - buffers[-1].start)
         else:
             buffers.append(chunk)
     return buffers + [event.block for event in events if event.origin != MemoryKind.MAPPED]
 
 
-def timelines_in(folder: str | Path, pid: int | None = None) -> list[Timeline]:
-    """Oldest first. A process that has exec'd has more than one; one that is just starting has none."""
-    found = []
-    for path in Path(folder).glob(f"{pid or '*'}-*.journal"):
-        with tolerated(InputError):
-            found.append(Timeline(str(path)))
-    return sorted(found, key=lambda timeline: timeline.process.started)
+def failing_order(process: ProcessFacts) -> tuple[float, int]:
+    """Sort by when a kernel's fault was seen, and processes that saw none by who launched most."""
+    return process.failed_at or math.inf, -process.launches
 
 
 def first_to_fail(timelines: Sequence[Timeline]) -> Timeline:
-    """Or, if none has seen a kernel's fault, the one that launched most."""
-    return min(timelines, key=lambda one: (one.process.failed_at or math.inf, -one.process.launches))
+    return min(timelines, key=lambda one: failing_order(one.process))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Sequence
 
-from .timeline import Timeline, timelines_in
+from ..model.events import Ending, ProcessFacts
+from .folder import journals_in, listing_of
 
 PREFIX, DUMP = "watch-", "driver.core"
+_DUMP_NAME = re.compile(rf"{re.escape(DUMP)}\.(\d+)(?:\.gz|\.xz)?")
 
 
 @dataclass
@@ -16,37 +19,89 @@ class FailedProcess:
     """One process whose kernel faulted."""
 
     pid: str
-    timeline: Timeline | None
+    journal: str | None
+    process: ProcessFacts | None
     dump: Path | None
 
     @property
     def time(self) -> int:
         """The dump is written before the program is told. A copied file's time may be later than both."""
-        told = self.timeline.process.failed_at if self.timeline else None
-        return min(filter(None, (told, self.dump.stat().st_mtime_ns if self.dump else None)))
+        told = self.process.failed_at if self.process else None
+        return min(filter(None, (told, self.dump.stat().st_mtime_ns if self.dump else None)), default=0)
 
     @property
     def rank(self) -> str | None:
-        return self.timeline.process.rank if self.timeline else None
+        return self.process.rank if self.process else None
 
     @property
     def is_guarded(self) -> bool:
-        return bool(self.timeline and self.timeline.process.settings.guard)
+        return bool(self.process and self.process.settings.guard)
 
     @property
     def files(self) -> list[str]:
-        return [str(path) for path in (self.dump, self.timeline and self.timeline.path) if path]
+        return [str(path) for path in (self.dump, self.journal) if path]
+
+
+@dataclass
+class Contents:
+    """What some watched folders hold."""
+
+    failures: list[FailedProcess] = field(default_factory=list)  #: in the order of their failing
+    aborted: list[ProcessFacts] = field(default_factory=list)  #: with no dump here, and no error in their journals
+    unread: dict[str, str] = field(default_factory=dict)  #: what is wrong with each file that can't be read
+    stopped: list[str] = field(default_factory=list)  #: journals that the recorder could not write to their end
+
+    @property
+    def has_lost_dump(self) -> bool:
+        return any(process.ending == Ending.ABORTED_BY_DRIVER for process in self.aborted)
+
+    @property
+    def may_hold_fault(self) -> bool:
+        return bool(self.failures or self.has_lost_dump or any(map(_has_bytes, self.unread)))
+
+
+def _has_bytes(path: str) -> bool:
+    """An empty journal is of a process that could not be recorded, so it holds nothing to keep."""
+    return not path.endswith(".journal") or not Path(path).exists() or Path(path).stat().st_size > 0
+
+
+def dumps_in(folder: Path) -> dict[str, Path]:
+    """Return the dumps by their processes' ids. One may be empty, or a link to a file that is gone."""
+    named = ((_DUMP_NAME.fullmatch(path.name), path) for path in folder.glob(f"{DUMP}.*"))
+    return {match[1]: path for match, path in named if match}
 
 
 def folders_in(path: Path) -> list[Path]:
-    return [path] if path.name.startswith(PREFIX) and path.is_dir() else sorted(path.glob(f"{PREFIX}*/"))
+    """Return the watchers' folders in this one, and this one too if it is a watcher's, whatever its name."""
+    inner = sorted(folder for one in path.glob(f"{PREFIX}*") if one.is_dir() for folder in folders_in(one))
+    is_named = path.name.startswith(PREFIX) and not inner and not any(path.glob("evidence-*"))
+    return [path, *inner] if is_named or journals_in(path) or dumps_in(path) else inner
 
 
-def failures_in(folders: Sequence[Path]) -> list[FailedProcess]:
-    found = []
+def _add_folder(contents: Contents, folder: Path) -> None:
+    listing, dumps = listing_of(folder), dumps_in(folder)
+    contents.unread.update(listing.unread)
+    contents.stopped += listing.stopped
+    for pid, dump in list(dumps.items()):
+        if not dump.exists() or not dump.stat().st_size:
+            contents.unread[str(dumps.pop(pid))] = f"{dump}: the driver began this dump, but it is empty or gone"
+    for path, process in reversed(listing.processes.items()):  # an id can be used again, and the dump is the last's
+        written = dumps.pop(str(process.pid), None)
+        if written or process.error:
+            contents.failures.append(FailedProcess(str(process.pid), path, process, written))
+        elif process.ending in (Ending.ABORTED, Ending.ABORTED_BY_DRIVER):
+            contents.aborted.append(process)
+    contents.failures += [FailedProcess(pid, None, None, dump) for pid, dump in dumps.items()]
+
+
+def contents_of(folders: Sequence[Path]) -> Contents:
+    contents = Contents()
     for folder in folders:
-        timelines = {str(timeline.process.pid): timeline for timeline in timelines_in(folder)}
-        written = {dump.suffix[1:]: dump for dump in folder.glob(f"{DUMP}.*") if dump.stat().st_size}
-        failed = {*written, *(pid for pid, timeline in timelines.items() if timeline.process.error)}
-        found += [FailedProcess(pid, timelines.get(pid), written.get(pid)) for pid in failed]
-    return sorted(found, key=lambda failure: failure.time)
+        _add_folder(contents, folder)
+    contents.failures.sort(key=lambda failure: (failure.time, failure.pid))
+    return contents
+
+
+def failures_under(paths: Sequence[str]) -> list[FailedProcess]:
+    """Return the failures in the folders that the user names, in the order of their failing."""
+    return contents_of([folder for path in paths for folder in folders_in(Path(path))]).failures

@@ -28,6 +28,7 @@ _HOST_WAITS = {
     HostWait.CUDA: "is in a CUDA call",
     HostWait.LOCK: "waits for another thread, with no time limit",
     HostWait.CHILD: "waits for a child process",
+    HostWait.PROCESS: "waits on a lock or semaphore that another process shares",
     HostWait.OTHER: "runs, sleeps or waits for input",
 }
 _ONE_LOOK = "This is one look at the kernel, so it can't show that nothing moves."
@@ -191,7 +192,9 @@ def job_result(job: JobFinding, timeline: Timeline | None, sources: Sources) -> 
     if kernels:
         is_deadlock = job.progress is Progress.NEVER and (kernels[0].is_deadlock or kernels[0].is_all_waiting)
         fault = _kernel_fault(kernels, timeline, is_deadlock)
-        fault["diagnosis"]["summary"] = "Deadlock" if is_deadlock else "Hang"
+        fault["diagnosis"]["summary"] = (
+            "Deadlock" if is_deadlock else "Hang" if job.progress is Progress.NEVER else "Possible hang"
+        )
         if is_collective(kernels[0]):  # its buffers and its code are the library's
             fault["diagnosis"]["details"], fault["diagnosis"]["next"] = [], None
     else:
@@ -227,5 +230,20 @@ def last_seen(job: JobFinding) -> Notice:
     return notice("stall", f"When it was ended: {state(job)}")
 
 
+def no_hang(job: JobFinding) -> Result:
+    """Say where each process is, for a job that was looked at on request."""
+    notices = []
+    for member in job.members:
+        threads = () if member.sample.kernels else sorted(member.sample.threads, key=lambda thread: not thread.own)
+        doing = "runs no kernel" if threads and member.role is not Role.UNSEEN else _doing(member)
+        notices.append(notice("stall", " ".join([_sentence(f"{_name(member)} {doing}"), *_thread_lines(threads)])))
+    return results.result("inconclusive", notices=[*notices, notice("stall", "Nothing shows that the job hangs.")])
+
+
+def not_looked_at(error: Exception) -> Notice:
+    return notice("degraded", f"The job could not be looked at, because {str(error).rstrip('.')}.")
+
+
+ATTACHING = "Looking at the job. Each process is paused while cuda-gdb reads it, and then runs on."
 ENDED = "The job hangs, so it is ended."
 MOVED = "The job is launching kernels, or has ended, so it does not hang."

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Sequence
 
 from ..model.events import GuardSide, Launch
+from ..model.hangs import JobFinding
 from ..model.remarks import RemarkKind
 from ..model.reports import Notice, notice
 from ..model.results import Json
 from ..model.runs import Cutoff, Dump, Outcome, Purpose, RunSpec
-from ..recorder.watched_folder import FailedProcess
+from . import hangs
 from .next_steps import FIND_IT
 
 DEBUGGER = "under cuda-gdb"
@@ -26,6 +27,7 @@ _PURPOSES = {
     Purpose.LOST_EXCEPTION: "since a run that can write a dump may lose an exception",
     Purpose.SHARED_BUFFERS: "sparing the buffers that it shares between processes",
     Purpose.AS_IT_IS: "since guards can hide a use after free",
+    Purpose.HANG: "to see whether it hangs without guards",
     Purpose.RATE: "to see how often it fails",
     Purpose.WRAPPER: "to see it fail there",
     Purpose.COMPARISON: "to compare",
@@ -47,10 +49,11 @@ _CUTOFFS = {
     Cutoff.DISK_FULL: "the disk was nearly full",
     Cutoff.UNSEEN: "it stalled",
     Cutoff.STUCK_AFTER_FAULT: "it stalled after a kernel's fault",
+    Cutoff.HUNG_WITH_GUARDS: "it hung",
 }
 _BEYOND_GUARDS = (
     "shared and local memory, stream-ordered use after free, an overrun within the 16 bytes that a buffer is "
-    "rounded to, and one that jumps into another buffer"
+    "rounded to (256 in JAX and TensorFlow), and one that jumps into another buffer"
 )
 
 NO_SANITIZER = notice(
@@ -61,10 +64,6 @@ PERHAPS_NOT_FIRST = notice(
     "coverage",
     "This is from one run that wrote a dump, in which the GPU drops an overrun by a kernel's very last store. "
     "So an earlier one is not ruled out; without --quick it is.",
-)
-PASS_PROVES_NOTHING = (
-    "No fault was seen. While it waits to write a dump, the GPU drops an overrun by a kernel's very last store; "
-    "`cudafault run --quick` checks for those too."
 )
 
 
@@ -127,9 +126,22 @@ def _ordinal(launches: Sequence[Launch]) -> tuple[str, str | None, int] | None:
 def unguarded(count: int) -> Notice:
     return notice(
         "coverage",
-        f"{count:,} allocation(s) had no guard: they were managed, shared between processes, from a special pool or "
-        "a graph's own, or memory ran short.",
+        f"{count:,} allocation(s) had no guard: they were managed, pinned, mapped by the program, shared between "
+        "processes, from a special pool or a graph's own, or memory ran short.",
     )
+
+
+def unrecorded(count: int) -> Notice:
+    return notice(
+        "coverage",
+        f"{count:,} process(es) that used CUDA could not be recorded, so a fault in them may have been missed.",
+        "Have each child keep LD_PRELOAD and the CUDAFAULT_ variables, and let it write to the evidence folder.",
+    )
+
+
+def hung_with_guards(guard: GuardSide, job: JobFinding) -> Notice:
+    message = f"It hung with {_GUARDS[guard]}, and is not known to hang without them, so they may be the cause."
+    return notice("stall", f"{message} {hangs.state(job)}", "cudafault watch --stall SECONDS -- PROGRAM ARGS...")
 
 
 def trapped_by(guard: GuardSide) -> Notice:
@@ -212,12 +224,6 @@ def coverage(passed: Sequence[Outcome], kernel: str | None) -> Notice:
     )
 
 
-NOTHING_WATCHED = notice("coverage", "No process in this folder saw a kernel fault.")
-MISALIGNED_UNDER_GUARDS = notice(
-    "coverage",
-    "A kernel made a misaligned access, which may be the guards' doing: they align a buffer to only 16 bytes.",
-    "Watch the job without --guard.",
-)
 PERHAPS_EARLIER_LAUNCH = notice(
     "degraded", "The GPU may have gone on before it was stopped, so the guilty launch may be an earlier one."
 )
@@ -228,26 +234,8 @@ WARP_GONE = notice(
 )
 
 
-def evidence_kept(folder: str) -> str:
-    return f"The dump and the journal are in {folder}; `cudafault explain` reads that folder anywhere."
-
-
 def missed_gate(seconds: float) -> Json:
     return {"name": DEBUGGER, "seconds": round(seconds, 2), "outcome": "the gate never fired"}
-
-
-def _process(failure: FailedProcess) -> str:
-    return f"rank {failure.rank}" if failure.rank else f"process {failure.pid}"
-
-
-def dump_to_open(failure: FailedProcess) -> Notice:
-    return notice("dump", f"The fault in {_process(failure)} left a dump.", f"target cudacore {failure.dump}")
-
-
-def failed_first(failures: Sequence[FailedProcess], left_out: int = 0) -> Notice:
-    who = _process(failures[0])
-    more = f" {left_out} later fault(s) are not shown." * (left_out > 0)
-    return notice("ranks", f"{len(failures)} processes failed; by their hosts' clocks, {who} was first.{more}")
 
 
 def shared_out(folder: str) -> Notice:

@@ -88,7 +88,8 @@ _GAPS = {
     JournalGap.DISK_FULL: "ends early, because the disk was full",
     JournalGap.HEAP_FULL: "lacks some names and stacks, because there were too many",
     JournalGap.TOO_MANY_ALLOCATIONS: "lacks some allocations, because too many were live at once",
-    JournalGap.UNCOUNTED_LAUNCHES: "can't number launches, because a graph ran kernels that it couldn't list",
+    JournalGap.UNCOUNTED_LAUNCHES: "can't number launches, because kernels ran that it couldn't list",
+    JournalGap.UNLISTED_MEMORY: "lacks some allocations, because the driver didn't give their bounds",
     JournalGap.CUT_SHORT: "is cut short, so only a part of it was read",
     JournalGap.DAMAGED: "is damaged, so only a part of it was read",
 }

@@ -23,10 +23,12 @@ NAMES: dict[str, str] = {
     Wait.BLOCK: "__syncthreads",
     Wait.WARP: "a warp sync",
     Wait.REJOIN: "the rest of its warp",
+    Wait.EARLIER_KERNEL: "the kernel before it",
     Wait.UNKNOWN: "not read",
     HostWait.CUDA: "a CUDA call",
     HostWait.LOCK: "a host lock",
     HostWait.CHILD: "a child process",
+    HostWait.PROCESS: "another process",
     HostWait.OTHER: "host code",
 }
 
@@ -46,7 +48,8 @@ def pattern(crowd: Crowd) -> str:
 def at(group: Group) -> str:
     """Such as "at __syncthreads (sum.cu:9)"."""
     name = NAMES[group.wait]
-    preposition = {Wait.NOTHING: "", Wait.UNKNOWN: "", Wait.REJOIN: "waiting for ", Wait.POLL: "in "}.get(group.wait)
+    preposition = {Wait.NOTHING: "", Wait.UNKNOWN: "", Wait.POLL: "in "}.get(group.wait)
+    preposition = "waiting for " if group.wait in (Wait.REJOIN, Wait.EARLIER_KERNEL) else preposition
     return ("at " if preposition is None else preposition) + name + f" ({place(group.frame)})" * bool(group.frame.file)
 
 

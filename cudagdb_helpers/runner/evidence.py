@@ -16,6 +16,8 @@ from typing import IO, Any, cast
 from ..binary.decoding import unpacked
 from ..model.errors import InputError, tolerated
 from ..model.results import EXIT_STATUS, SCHEMA, Result
+from ..model.secrets import hidden_in_command
+from ..recorder.folder import hide_secrets
 from ..render.runs import shared_out
 from ..render.text import render, to_json
 
@@ -106,6 +108,8 @@ class EvidenceFolder:
         self._running.close()
         if self.temporary:
             shutil.rmtree(self.out, ignore_errors=True)
+        else:
+            hide_secrets(self.folder)
 
 
 def reserve(free: int) -> int:
@@ -155,6 +159,8 @@ def load_result(path: Path) -> Result | None:
                 f"{path}: it has schema {saved['schema']!r}, and this version reads {SCHEMA}; upgrade cudafault"
             )
         EXIT_STATUS[saved["verdict"]]
+        for process in filter(None, (fault.get("process") for fault in saved["faults"])):
+            process["command"] = hidden_in_command(process["command"])
         render(saved)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path}: this saved result is damaged ({error!r})") from None

@@ -112,8 +112,6 @@ class Investigation:
             found = Search(self.runner, self.notices).find()
         except HangError as hang:
             found = hang.result
-        except OutOfRunsError as error:
-            found = results.result("inconclusive", notices=[wording.out_of_runs(error)])
         if isinstance(found, Lead):
             return found
         if found["verdict"] == "tool-induced":
@@ -138,6 +136,8 @@ class Investigation:
             return self.keep(copied)
         if lead.dumps or self.options.quick:
             steps = steps[2:]
+        elif record.kind == Kind.INITCHECK and not lead.has_one_launch_of(record):
+            steps = steps[1:2]  # only the sanitizer can tell the launch that reads unwritten memory from the others
         elif not lead.logs:
             steps = (
                 [steps[0], steps[2]]

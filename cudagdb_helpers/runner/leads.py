@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..binary.names import identifier
 from ..diagnosis.launches import suspects, trapped_record
 from ..model.context import BadIndex
-from ..model.events import Launch, Settings
-from ..model.reports import Report
+from ..model.events import EventKind, Launch, Settings
+from ..model.reports import Record, Report
 from ..model.runs import Outcome
-from ..recorder.timeline import Timeline, first_to_fail
+from ..recorder.timeline import Timeline, failing_order
 from ..render import log_notices
 
 
@@ -28,7 +29,7 @@ class Lead:
     @classmethod
     def of(cls, run: Outcome) -> Lead:
         paths = [path for path, one in run.journals.items() if not run.dumps or run.dumps[0].suffix == f".{one.pid}"]
-        timeline = first_to_fail([Timeline(path) for path in paths]) if paths else None
+        timeline = Timeline(min(paths, key=lambda path: failing_order(run.journals[path]))) if paths else None
         lead = cls(run.report, run.logs, run.dumps, timeline, run.spec.settings)
         if timeline and not run.report.sites and (trap := trapped_record(timeline)):
             lead.report = Report(carried=log_notices.of_report(run.report))
@@ -47,6 +48,13 @@ class Lead:
     @property
     def kernels(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(launch.kernel for launch in self.suspects if launch.kernel))
+
+    def has_one_launch_of(self, record: Record) -> bool:
+        """Return whether the record's kernel is not known to have been launched again and again."""
+        names = {identifier(frame.function) for frame in record.frames}
+        launches = self.timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY]) if self.timeline else ()
+        own = (one for one in launches if isinstance(one, Launch) and identifier(one.kernel) in names)
+        return next((one.number for one in own), 1) == 1
 
     @property
     def device_bytes(self) -> int:

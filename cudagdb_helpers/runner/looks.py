@@ -4,24 +4,34 @@ from __future__ import annotations
 
 import os
 import pickle
+import signal
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..diagnosis.hangs import jobs
 from ..diagnosis.hangs.jobs import Observed
 from ..model.errors import FaultError, tolerated
-from ..model.hangs import JobFinding, Look
+from ..model.hangs import HostWait, JobFinding, Look, Progress
+from ..model.results import Result
+from ..recorder.folder import listing_of, timelines_in
 from ..recorder.timeline import Timeline
+from ..render import hangs as wording
+from ..source.files import Sources
 from ..toolchain import processes
-from . import files, mi
+from . import files, mi, python_stacks
 from .options import Options
 
 _GAP = 1.0  # seconds for which a process runs freely between two looks
 _PATIENCE = 120  # seconds for one command: ending cuda-gdb in the middle of one may leave the GPU suspended
 _MAX_PROCESSES = 16
-_WORLD_SIZES = (b"WORLD_SIZE", b"OMPI_COMM_WORLD_SIZE", b"PMI_SIZE", b"SLURM_NTASKS")
+_WORLD_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
+_NEVER_AWAITED = {
+    signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, python_stacks.SIGNAL,
+    *range(signal.SIGSYS + 1, signal.SIGRTMIN),  # the C library's own
+}  # fmt: skip
 
 
 def sample(one: Observed, options: Options) -> Look:
@@ -37,20 +47,18 @@ def sample(one: Observed, options: Options) -> Look:
 
 
 def _read(debugger: mi.Debugger, one: Observed, path: Path) -> Look:
-    may_run_kernel = bool(one.timeline and one.timeline.unfinished_launches(lambda _: True))
+    may_run_kernel = bool(one.timeline and one.timeline.outstanding_launch())
     call = f"sampling.save({one.pid}, {may_run_kernel}, {str(path)!a})"
     reply = debugger.console(f"python from cudagdb_helpers.debugger import sampling; {call}")
     if reply.error:
         raise FaultError(f"cuda-gdb could not read it ({' '.join(f'{reply.output} {reply.error}'.split())[-200:]})")
     taken: Look = pickle.loads(path.read_bytes())
-    return taken
+    return replace(taken, signals=frozenset(processes.caught_signals(one.pid) - _NEVER_AWAITED))
 
 
 def _world_size(pid: int) -> int:
-    with tolerated(OSError, ValueError):
-        variables = dict(word.partition(b"=")[::2] for word in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"))
-        return next((int(variables[name]) for name in _WORLD_SIZES if name in variables), 1)
-    return 1
+    variables = processes.variables_of(pid)
+    return max((int(size) for name in _WORLD_SIZES if (size := variables.get(name, "")).isdecimal()), default=0)
 
 
 def _looks_needed(job: Sequence[Observed]) -> int:
@@ -60,21 +68,53 @@ def _looks_needed(job: Sequence[Observed]) -> int:
     return 2 if any(taken.kernels or jobs.may_be_locked(taken.threads) for taken in suspects) else 1
 
 
-def examine(alive: set[int], timelines: Sequence[Timeline], options: Options) -> JobFinding:
-    """Of the job's processes, those that use CUDA or have no children are looked at. The rest are launchers."""
-    by_pid = {timeline.process.pid: timeline for timeline in timelines}
-    ranks = [pid for pid, timeline in by_pid.items() if timeline.process.rank and timeline.process.launches]
-    chosen = [*(pid for pid in by_pid if pid in alive), *sorted(processes.childless(alive) - set(by_pid))]
-    job = [Observed(pid, by_pid.get(pid), []) for pid in chosen[:_MAX_PROCESSES]]
-    started, looks = time.monotonic(), 0
+def _sample_until_sure(job: Sequence[Observed], options: Options) -> None:
+    looks = 0
     while not looks or looks < _looks_needed(job):
-        time.sleep(_GAP * bool(looks))
+        time.sleep(_GAP if looks else 0)
         for one in job:
             if os.path.exists(f"/proc/{one.pid}/exe"):
                 one.samples.append(sample(one, options))
             else:
                 one.samples.clear()
         looks += 1
-    job += [Observed(pid, by_pid[pid], []) for pid in ranks if pid not in alive]
-    is_whole = len(chosen) <= _MAX_PROCESSES and max(map(_world_size, chosen), default=1) <= len(job)
-    return jobs.judge(job, is_whole, time.monotonic() - started)
+    for one in (one for one in job if one.samples):
+        one.samples[:] = python_stacks.added(one.pid, one.samples)
+
+
+def _only_waits_for_children(pid: int, options: Options) -> bool:
+    threads = sample(Observed(pid, None, []), options).threads
+    return bool(threads) and all(thread.wait is HostWait.CHILD for thread in threads)
+
+
+def examine(alive: set[int], folders: Sequence[Path], options: Options) -> JobFinding:
+    """Of the job's processes, those that use CUDA or have no children are looked at. The rest are launchers."""
+    listed = [item for folder in folders for item in listing_of(folder).processes.items()]
+    journals = {process.pid: path for path, process in listed}
+    chosen = [*(pid for pid in journals if pid in alive), *sorted(processes.childless(alive) - set(journals))]
+    job = [
+        Observed(pid, Timeline(journals[pid]) if pid in journals else None, [], _world_size(pid))
+        for pid in chosen[:_MAX_PROCESSES]
+    ]
+    started = time.monotonic()
+    _sample_until_sure(job, options)
+    seconds, running = time.monotonic() - started, {one.rank for one in job}
+    gone = {one.rank: one.pid for _, one in listed if one.rank and one.launches and one.rank not in running}
+    gone = {rank: pid for rank, pid in gone.items() if not os.path.exists(f"/proc/{pid}/exe")}
+    job += [Observed(pid, Timeline(journals[pid]), []) for pid in list(gone.values())[-_MAX_PROCESSES:]]
+    found, launchers = jobs.judge(job, len(chosen) <= _MAX_PROCESSES, seconds), alive - set(chosen)
+    is_host_alone = found.progress is Progress.NEVER and not any(member.sample.kernels for member in found.members)
+    if is_host_alone and (partial := jobs.judge(job, False, seconds)).progress is not Progress.NEVER:
+        # A worker may be parked for good in a job whose work is elsewhere.
+        is_whole = all(_only_waits_for_children(pid, options) for pid in launchers)
+        return found if is_whole and max(one.world_size for one in job) <= len(job) else partial
+    return found
+
+
+def result_of(job: JobFinding, folders: Sequence[Path], options: Options) -> Result:
+    """Explain a job that stands still, and is still there."""
+    pid, beside = job.members[0].pid, []
+    with tolerated(OSError):
+        beside.append(os.path.dirname(os.readlink(f"/proc/{pid}/exe")))
+    timelines = [timeline for folder in folders for timeline in timelines_in(folder, pid)]
+    return wording.job_result(job, timelines[-1] if timelines else None, Sources(options.sources, beside))

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from ..binary.elf import MAGIC
 from ..model.errors import InputError
+
+T = TypeVar("T")
 
 
 def resolve(program: Sequence[str]) -> list[str]:
@@ -21,6 +26,17 @@ def resolve(program: Sequence[str]) -> list[str]:
             f"{program[0]}: {'not an executable file' if exists and not hint else 'no such program'}{hint}"
         )
     return [path, *program[1:]]
+
+
+def started(command: Sequence[str], start: Callable[[Sequence[str]], T]) -> T:
+    """Start a command as a shell would: a file that the system can't execute is a script with no `#!` line."""
+    try:
+        return start(command)
+    except OSError as error:
+        with contextlib.suppress(OSError), open(shutil.which(command[0]) or command[0], "rb") as file:
+            if error.errno == errno.ENOEXEC and b"\0" not in file.readline(1024):
+                return start(["/bin/sh", file.name, *command[1:]])
+        raise InputError(f"{command[0]}: {error.strerror}") from None
 
 
 def through_interpreter(program: Sequence[str]) -> list[str]:

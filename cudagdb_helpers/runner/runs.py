@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 import subprocess
 import time
@@ -16,21 +15,21 @@ from ..model.hangs import JobFinding
 from ..model.results import Json
 from ..model.runs import Cutoff, Dump, Outcome, Purpose, RunSpec
 from ..recorder import environment
+from ..recorder.folder import listing_of
 from ..recorder.library import find_library
-from ..recorder.timeline import timelines_in
 from ..render import runs as wording
 from ..reports import reading
 from ..toolchain import processes, tools
-from . import mi
+from . import mi, sanitizer_flags
 from .evidence import EvidenceFolder, reserve
 from .lingering import lingering
 from .options import Options
-from .programs import through_interpreter
+from .programs import started, through_interpreter
 from .stalls import HangError, Lookout, is_stuck_after_fault, supervise
+from .unrecorded import unrecorded_among
 
 # With only the first, driver 580 gives up on the dump of a kernel whose module has variables. Parameters are kept.
 _SMALL_DUMP = "skip_global_memory,skip_constbank_memory"
-_PRINT_LIMIT = "1000"
 _HARMLESS_SIGNALS = " ".join(["SIGPIPE SIGUSR1 SIGUSR2 SIGHUP SIGPWR SIGXCPU", *(f"SIG{n}" for n in range(34, 65))])
 
 
@@ -79,14 +78,10 @@ class Runner:
         journals = self.evidence.new_folder("journals")
         log = self.evidence.new(f"{spec.tool}.log") if spec.tool else None
         dump = None if spec.dump == Dump.NONE else self.evidence.new("sanitizer.core" if log else "driver.core")
-        variables = environment.applying(spec.settings, os.environ.get)
-        variables.update(
-            {"TORCHDYNAMO_DISABLE": "1"} if spec.settings.check_indices else {}
-        )  # compiled code has no operators
-        with tolerated(UnavailableError):
-            variables.update(environment.recording(journals, spec.settings, os.environ.get, sanitized=bool(log)))
+        variables = _variables(spec, journals)
         variables.update(dump_variables(dump, spec.dump) if dump and not log else {})
-        command = [*(self._sanitizer(spec, log, dump) if log else spec.wrapper), *self.program]
+        sanitizer = log and sanitizer_flags.command(tools.sanitizer() or "", spec, self.options.kernel, log, dump)
+        command = [*(sanitizer or spec.wrapper), *self.program]
         with lingering(() if log else spec.kernels) as link:
             run = self._execute(spec, command, {**variables, **link}, journals, log)
         _gather(run, log, dump, journals)
@@ -100,25 +95,24 @@ class Runner:
     def _execute(
         self, spec: RunSpec, command: Sequence[str], variables: dict[str, str], journals: Path, log: Path | None
     ) -> Outcome:
-        output, started = self.evidence.new("output.txt"), time.monotonic()
-        floor = reserve(self.evidence.free_bytes())
+        output, began = self.evidence.new("output.txt"), time.monotonic()
+        floor, unrecorded = reserve(self.evidence.free_bytes()), set[int]()
 
         def objection() -> Cutoff | None:
+            if not log and "CUDAFAULT_JOURNALS" in variables:
+                unrecorded.update(unrecorded_among(processes.family_of(process), journals))
             if log and spec.dump == Dump.NONE and is_stuck_after_fault(journals, [log, output]):
                 return Cutoff.STUCK_AFTER_FAULT
             return Cutoff.DISK_FULL if self.evidence.free_bytes() < floor else None
 
         with output.open("ab") as sink, open(self.options.stdin or os.devnull, "rb") as source:
-            try:
-                process = processes.start(
-                    command, stdin=source, stdout=sink, stderr=subprocess.STDOUT, env={**os.environ, **variables}
-                )
-            except OSError as error:
-                raise InputError(f"{command[0]}: {error.strerror}") from None
+            given = {"stdin": source, "stdout": sink, "stderr": subprocess.STDOUT, "env": {**os.environ, **variables}}
+            process = started(command, lambda words: processes.start(words, **given))
             cutoff, seen = self._finish(spec, process, journals, objection)
         if process.returncode and not self.evidence.free_bytes():  # it filled the disk between two looks
             raise InputError(f"{self.evidence.out}: the disk is full; free some space, or give another --out")
-        return Outcome(spec, time.monotonic() - started, process.returncode, cutoff, output, last_seen=seen)
+        seconds = time.monotonic() - began
+        return Outcome(spec, seconds, process.returncode, cutoff, output, last_seen=seen, unrecorded=len(unrecorded))
 
     def _finish(
         self, spec: RunSpec, process: subprocess.Popen[bytes], journals: Path, objection: Callable[[], Cutoff | None]
@@ -126,44 +120,18 @@ class Runner:
         """cuda-gdb can't attach beside another tool, and a run for a dump is known to end in a fault."""
         if spec.tool or spec.wrapper or spec.purpose in (Purpose.DUMP, Purpose.SMALLER_DUMP):
             return processes.finish(process, self.options.timeout, objection), None
-        lookout, started = Lookout(journals, lambda: processes.family_of(process), self.options), time.monotonic()
+        lookout, began = Lookout(journals, lambda: processes.family_of(process), self.options), time.monotonic()
         may_rerun = spec.dump != Dump.NONE and self.runs_left > 1
         try:
             cutoff = supervise(
                 process, lookout, self.options, lambda: Cutoff.UNSEEN if may_rerun and lookout.is_blind else objection()
             )
-        except HangError as hang:
-            self.record(wording.run_name(spec), time.monotonic() - started, "it hangs")
-            is_on_gpu = "host_threads" not in hang.result["faults"][0]
-            hang.result["notices"] += (
-                [wording.trapped_by(spec.settings.guard)] if spec.settings.guard and is_on_gpu else []
-            )
+        except HangError:
+            if spec.settings.guard and listing_of(journals).processes:  # so the guards may be the cause
+                return Cutoff.HUNG_WITH_GUARDS, lookout.job
+            self.record(wording.run_name(spec), time.monotonic() - began, "it hangs")
             raise
         return cutoff, lookout.job if cutoff else None
-
-    def _sanitizer(self, spec: RunSpec, log: Path, dump: Path | None) -> list[str]:
-        path = tools.sanitizer()
-        assert path
-        assert spec.tool
-        usage = tools.ask(path, "--help")
-        flags = ["--tool", spec.tool, "--log-file", str(log).replace("%", "%%"), "--print-limit", _PRINT_LIMIT]
-        flags += ["--target-processes", "all", *["--strip-paths", "no"] * ("--strip-paths" in usage)]
-        if spec.tool == "memcheck":
-            flags += ["--padding", str(spec.settings.padding)] * bool(spec.settings.padding)
-            flags += ["--track-stream-ordered-races", "all"] * ("--track-stream-ordered-races" in usage)
-        narrow = "--kernel-name" if "--kernel-name" in usage else "--kernel-regex"
-        filters = [f"kne={name}" for name in spec.kernels if re.fullmatch(r"[\w$.]+", name)]
-        for one in filters or [f"regex={pattern}" for pattern in filter(None, [self.options.kernel])]:
-            flags += [narrow, one]
-        flags += ["--launch-skip", str(spec.skip)] * bool(spec.skip and filters)
-        if dump:
-            flags += ["--generate-coredump", *["yes"] * ("--generate-coredump arg" in usage)]
-            flags += [
-                "--coredump-name",
-                f"{dump}.%p",
-                *["--coredump-behavior", "exit"] * ("--coredump-behavior" in usage),
-            ]
-        return [path, *flags]
 
     def debugger(self) -> mi.Debugger:
         """Ready to run the program, whose input and output are files, so that they never mix with MI's."""
@@ -184,6 +152,16 @@ class Runner:
         return debugger
 
 
+def _variables(spec: RunSpec, journals: Path) -> dict[str, str]:
+    variables = environment.applying(spec.settings, os.environ.get)
+    if spec.settings.check_indices:  # compiled code has no operators
+        variables["TORCHDYNAMO_DISABLE"] = "1"
+    with tolerated(UnavailableError):
+        recording = environment.recording(journals, spec.settings, os.environ.get, sanitized=bool(spec.tool))
+        return environment.keeping({**variables, **recording})
+    return {**variables, **environment.without_recorder(spec.settings)}
+
+
 def _gather(run: Outcome, log: Path | None, dump: Path | None, journals: Path) -> None:
     for path in filter(None, (log, run.output)):
         before = run.report.faults
@@ -192,7 +170,9 @@ def _gather(run: Outcome, log: Path | None, dump: Path | None, journals: Path) -
             if run.report.faults != before:
                 run.logs.append(str(path))
     run.printed_gpu_error = bool(run.report.late_errors)
-    run.journals = {timeline.path: timeline.process for timeline in timelines_in(journals)}
+    listing = listing_of(journals)
+    run.journals = listing.processes
+    run.unrecorded += len(listing.unread) + len(listing.stopped)
     for path in sorted(dump.parent.glob(dump.name + "*"), key=os.path.getmtime) if dump else ():
         path.chmod(0o600)
         if run.cutoff == Cutoff.DISK_FULL or not path.stat().st_size:

@@ -13,7 +13,8 @@ from ..model.kinds import Violation
 from ..model.remarks import RemarkKind
 from ..model.reports import Notice
 from ..model.results import Result
-from ..model.runs import Dump, Outcome, Purpose, RunSpec
+from ..model.runs import Cutoff, Dump, Outcome, Purpose, RunSpec
+from ..model.secrets import hidden_in
 from ..recorder.timeline import Timeline
 from ..render import hangs, log_calls, log_notices
 from ..render import runs as wording
@@ -22,7 +23,7 @@ from . import dumps
 from .evidence import tail
 from .host_crash import explain_host_crash
 from .leads import Lead
-from .runs import Runner, why_no_recorder
+from .runs import OutOfRunsError, Runner, why_no_recorder
 
 EXPOSED = Settings(padding=4096, unpooled=True)  #: memcheck sees no overrun into a neighbour or within a pool
 _GUARDED = ((GuardSide.AFTER, Purpose.OVERRUN), (GuardSide.BEFORE, Purpose.UNDERRUN))
@@ -45,7 +46,14 @@ class Search:
         if self._no_recorder:
             self.notices.append(wording.no_recorder(self._no_recorder))
         steps = (self._repeatedly, self._wrapped, self._as_asked, self._with_guards, self._as_it_is, self._memcheck)
-        return next(filter(None, (step() for step in steps)), None) or self._conclude()
+        try:
+            return next(filter(None, (step() for step in steps)), None) or self._conclude()
+        except OutOfRunsError as error:
+            return _inconclusive(wording.out_of_runs(error), *self._hangs_with_guards())
+
+    def _hangs_with_guards(self) -> list[Notice]:
+        hung = (run for run in self.guarded if run.cutoff == Cutoff.HUNG_WITH_GUARDS)
+        return [wording.hung_with_guards(run.spec.settings.guard, run.last_seen) for run in hung if run.last_seen]
 
     def _repeatedly(self) -> Lead | Result | None:
         return self._judge_alone(self._run_alone(Purpose.RATE)) if self.options.repeat > 1 else None
@@ -63,7 +71,9 @@ class Search:
     def _as_asked(self) -> Lead | None:
         if self.options.tool == "memcheck" or not self.has_sanitizer:
             return None
-        return self._sanitize(RunSpec(Purpose.ASKED, tool=self.options.tool))
+        # To initcheck, a pool's block stays written after its tensor has gone.
+        settings = Settings(unpooled=self.options.tool == "initcheck")
+        return self._sanitize(RunSpec(Purpose.ASKED, settings, tool=self.options.tool))
 
     def _with_guards(self) -> Lead | None:
         for guard, purpose in () if self._no_recorder else _GUARDED:
@@ -75,6 +85,9 @@ class Search:
                 if run.dumps and _shows_illegal_address(run.dumps[0]):
                     self.notices += [wording.PERHAPS_NOT_FIRST] * (run.launches > 1)
                     return self._trapped(run)
+                if run.cutoff == Cutoff.HUNG_WITH_GUARDS:
+                    self.guarded.append(run)
+                    break
                 purpose, settings = Purpose.LOST_EXCEPTION, run.spec.settings
             run = self._run_guarded(RunSpec(purpose, settings))
             if _is_trap(run):
@@ -142,9 +155,12 @@ class Search:
         return explain_host_crash(self.runner, run.crash) if run.crash else None
 
     def _as_it_is(self) -> Lead | Result | None:
-        alone = self._run_alone(Purpose.AS_IT_IS if self.guarded else Purpose.BAD_ACCESS)
-        if alone.passed:
-            self.notices += [wording.guards_abandoned(run, _last_line(run)) for run in self.guarded if not run.passed]
+        purpose = Purpose.AS_IT_IS if self.guarded else Purpose.BAD_ACCESS
+        alone = self._run_alone(Purpose.HANG if self._hangs_with_guards() else purpose)
+        if alone.passed and not self._hangs_with_guards():
+            self.notices += [
+                wording.guards_abandoned(run, self._last_line(run)) for run in self.guarded if not run.passed
+            ]
         return self._judge_alone(alone)
 
     def _memcheck(self) -> Lead | None:
@@ -170,12 +186,23 @@ class Search:
         self.notices += [wording.sanitizer_stopped(run)] if run.cutoff else []
         return Lead.of(run) if run.report.sites else None
 
+    def _last_line(self, run: Outcome) -> str:
+        lines = tail(run.output, 2000).strip().splitlines()
+        return hidden_in(lines[-1], self.runner.program)[-200:] if lines else "(no output)"
+
+    def _doubts(self, runs: list[Outcome]) -> list[Notice]:
+        """Return why runs that found no fault still can't clear the program."""
+        unrecorded = max(run.unrecorded for run in runs)
+        return self._hangs_with_guards() + ([wording.unrecorded(unrecorded)] if unrecorded else [])
+
     def _conclude(self) -> Result:
         alone, checks = self.alone, [run for run in self.with_tools if run.spec.tool]
         assert alone
         if not alone.passed:
             seen = [hangs.last_seen(alone.last_seen)] if alone.last_seen else []
-            return _inconclusive(wording.fails_alone(alone, _last_line(alone)), *seen, *_api_errors([*checks, alone]))
+            return _inconclusive(
+                wording.fails_alone(alone, self._last_line(alone)), *seen, *_api_errors([*checks, alone])
+            )
         broken = [told for run in checks for told in _tool_failures(run)]
         passed = [run for run in checks if run.passed and run.report.errors is not None and not broken]
         as_given = [
@@ -187,6 +214,8 @@ class Search:
         guarded = [run for run in self.guarded if run.passed and not run.guarded_nothing]
         most = max((run.unguarded for run in self.guarded), default=0)
         self.notices += [wording.unguarded(most)] * bool(most)
+        if doubts := self._doubts([*self.guarded, alone]):
+            return _inconclusive(*doubts)
         unexplained = [told for run in checks if run.report.unexplained for told in log_notices.of_report(run.report)]
         if len(passed) < len(checks) or not (passed or guarded) or unexplained:
             return _inconclusive(*(broken or unexplained or [wording.UNFINISHED]))
@@ -229,8 +258,3 @@ def _api_errors(runs: list[Outcome]) -> list[Notice]:
 
 def _tool_failures(run: Outcome) -> list[Notice]:
     return [log_notices.of_remark(remark) for remark in run.report.remarks(RemarkKind.TOOL_FAILURE)]
-
-
-def _last_line(run: Outcome) -> str:
-    lines = tail(run.output, 2000).strip().splitlines()
-    return lines[-1][-200:] if lines else "(no output)"

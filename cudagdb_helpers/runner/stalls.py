@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -13,12 +12,12 @@ from ..model.errors import FaultError, UnavailableError, tolerated
 from ..model.hangs import JobFinding, Progress, Role
 from ..model.results import Result
 from ..model.runs import Cutoff
+from ..recorder.folder import listing_of, running_in
 from ..recorder.library import find_library
-from ..recorder.timeline import timelines_in
+from ..recorder.timeline import Timeline
 from ..render import hangs as wording
-from ..source.files import Sources
 from ..toolchain import processes
-from . import looks, python_stacks
+from . import looks
 from .options import Options
 
 _POLL = 0.25
@@ -48,7 +47,7 @@ class Lookout:
         sizes = []
         with tolerated(OSError):
             sizes = [dump.stat().st_size for at in (self._folder, self._folder.parent) for dump in at.glob("*.core.*")]
-        return sorted(sizes), [(timeline.path, timeline.end) for timeline in timelines_in(self._folder)]
+        return sorted(sizes), [(path, one.events) for path, one in listing_of(self._folder).processes.items()]
 
     def _has_moved(self) -> bool:
         before, self._state = self._state, self._activity()
@@ -62,7 +61,7 @@ class Lookout:
             find_library()
         except UnavailableError:  # so no launch is known
             return False
-        if any(timeline.unfinished_launches(lambda _: True) for timeline in timelines_in(self._folder)):
+        if any(Timeline(path).outstanding_launch() for path in running_in(self._folder)):
             return False
         family = self._family()
         before = processes.cpu_seconds(family)
@@ -92,7 +91,7 @@ class Lookout:
         time.sleep(max(0, self._since + _SHORTEST_STALL - started))
         if self._has_moved():
             return
-        job = looks.examine(self._family(), timelines_in(self._folder), self._options)
+        job = looks.examine(self._family(), [self._folder], self._options)
         self.seconds += time.monotonic() - started
         is_alive = any(member.role is not Role.EXITED for member in job.members) and bool(self._family())
         self.job = job if not self._has_moved() and is_alive else None
@@ -108,17 +107,12 @@ class Lookout:
     def result(self) -> Result:
         """For a job that stands still and is about to be ended."""
         assert self.job
-        job = python_stacks.added(self.job, self._folder)
-        pid, folders = job.members[0].pid, []
-        with tolerated(OSError):
-            folders.append(os.path.dirname(os.readlink(f"/proc/{pid}/exe")))
-        timeline = next(reversed(timelines_in(self._folder, pid)), None)
-        return wording.job_result(job, timeline, Sources(self._options.sources, folders))
+        return looks.result_of(self.job, [self._folder], self._options)
 
 
 def is_stuck_after_fault(journals: Path, written: Sequence[Path]) -> bool:
     """A sanitizer can deadlock while it tells several threads of a fault. By then it has nothing to add."""
-    times = [one.process.failed_at / 1e9 for one in timelines_in(journals) if one.process.failed_at]
+    times = [one.failed_at / 1e9 for one in listing_of(journals).processes.values() if one.failed_at]
     changes = [path.stat().st_mtime for path in written if path.exists()]
     return bool(times) and time.time() - max(times + changes) > _QUIET_AFTER_FAULT
 

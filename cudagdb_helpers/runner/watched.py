@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..model import results
-from ..model.errors import FaultError, tolerated
+from ..model.errors import FaultError, InputError, tolerated
 from ..model.kinds import Cause
+from ..model.reports import notice
 from ..model.results import FaultResult, Result
-from ..recorder.watched_folder import FailedProcess, failures_in, folders_in
-from ..render import runs as wording
+from ..recorder.watched_folder import FailedProcess, contents_of, folders_in
+from ..render import watching as wording
 from ..render.text import to_json
 from . import dumps, files
 from .evidence import RESULT, load_result
@@ -33,9 +34,8 @@ def keep_hang(folder: Path, result: Result) -> None:
     (folder / RESULT).write_text(to_json(result) + "\n")
 
 
-def _hangs_in(folders: Sequence[Path]) -> list[FaultResult]:
-    saved = (load_result(folder / RESULT) for folder in folders if (folder / RESULT).is_file())
-    return [fault for result in saved if result for fault in result["faults"]]
+def _hangs_in(folders: Sequence[Path]) -> list[Result]:
+    return list(filter(None, (load_result(folder / RESULT) for folder in folders if (folder / RESULT).is_file())))
 
 
 def _may_be_the_guards_doing(fault: FaultResult) -> bool:
@@ -44,25 +44,40 @@ def _may_be_the_guards_doing(fault: FaultResult) -> bool:
     return is_misaligned and not (fault["size"] and fault["size"] <= _GUARDED_ALIGNMENT)
 
 
+def _explain_alike(group: Sequence[FailedProcess], options: Options) -> Result:
+    first = group[0]
+    try:
+        result = files.explain(first.files, options)
+    except InputError as error:
+        result = results.result("inconclusive", notices=[notice("bad-input", str(error))])
+    if not result["faults"]:
+        result["notices"].insert(0, wording.unexplained(first))
+    if first.is_guarded and any(map(_may_be_the_guards_doing, result["faults"])):
+        result = results.result("inconclusive", notices=[wording.MISALIGNED_UNDER_GUARDS])
+    if len(group) > 1 and result["faults"]:
+        result["faults"][0]["ranks"] = [failure.rank or f"pid {failure.pid}" for failure in group]
+    return result
+
+
 def explain(folders: Sequence[Path], options: Options) -> Result:
-    failures, alike = failures_in(folders), dict[object, list[FailedProcess]]()
-    for failure in failures:
+    contents, alike = contents_of(folders), dict[object, list[FailedProcess]]()
+    for failure in contents.failures:
         alike.setdefault(_site(failure), []).append(failure)
-    hangs = _hangs_in(folders)
-    whole = results.result("inconclusive", notices=[] if failures or hangs else [wording.NOTHING_WATCHED])
-    for group in list(alike.values())[:_MAX_SITES]:
-        result = files.explain(group[0].files, options)
-        if group[0].is_guarded and any(map(_may_be_the_guards_doing, result["faults"])):
-            result = results.result("inconclusive", notices=[wording.MISALIGNED_UNDER_GUARDS])
-        for fault in result["faults"][: len(group) > 1]:
-            fault["ranks"] = [failure.rank or f"pid {failure.pid}" for failure in group]
+    whole = results.result("inconclusive")
+    for result in (
+        *(_explain_alike(group, options) for group in list(alike.values())[:_MAX_SITES]),
+        *_hangs_in(folders),
+    ):
         whole["faults"] += result["faults"]
         whole["notices"] += [told for told in result["notices"] if told not in whole["notices"]]
         if "commands" in result:
             whole.setdefault("commands", []).extend(result["commands"])
-    whole["faults"] += hangs
-    if len(failures) > 1:
-        whole["notices"].append(wording.failed_first(failures, len(alike) - _MAX_SITES))
+    if len(contents.failures) > 1:
+        whole["notices"].append(wording.failed_first(contents.failures, len(alike) - _MAX_SITES))
+    if contents.aborted and (not whole["faults"] or contents.has_lost_dump):
+        whole["notices"].append(wording.aborted(contents.aborted))
+    whole["notices"] += [notice("bad-input", problem) for problem in list(contents.unread.values())[:_MAX_SITES]]
+    whole["notices"] += [] if whole["faults"] or whole["notices"] else [wording.NOTHING_WATCHED]
     whole["verdict"] = "fault" if whole["faults"] else whole["verdict"]
     return whole
 

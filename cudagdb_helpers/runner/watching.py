@@ -1,78 +1,152 @@
-"""`cudafault watch`: run a job once, with its own terminal and signals, and keep the evidence of a fault."""
+"""`cudafault watch`: run a job once, as it would have run, and keep the evidence of a fault."""
 
 from __future__ import annotations
 
 import functools
 import os
 import shutil
-import signal
 import socket
-import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from ..model.errors import InputError, UnavailableError, tolerated
+from ..model import results
+from ..model.errors import FaultError, InputError, UnavailableError, internal, tolerated
 from ..model.events import GuardSide, Settings
 from ..model.results import EXIT_STATUS, Result
 from ..model.runs import Dump
 from ..recorder import environment
-from ..recorder.timeline import timelines_in
-from ..recorder.watched_folder import DUMP, PREFIX, failures_in
-from ..render import hangs
+from ..recorder.folder import hide_secrets, listing_of, running_in
+from ..recorder.timeline import Timeline
+from ..recorder.watched_folder import DUMP, PREFIX, contents_of
+from ..render import hangs, text
 from ..render import runs as wording
+from ..render import watching as watch_wording
 from ..toolchain import processes
-from . import watched
+from . import job, looking, own_dumps, watched
 from .options import Options
 from .programs import resolve
+from .pruning import Pruner
 from .runs import dump_variables
-from .stalls import HangError, Lookout
+from .stalls import Lookout
 
-_PASSED_ON = {
-    signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM,
-    signal.SIGXCPU,
-}  # fmt: skip
-
-
-class Watched(NamedTuple):
-    status: int  #: negative for a signal
-    result: Result | None  #: if there was a fault
+OVERDUE_SECONDS = 300  #: for which a kernel may be outstanding before the watcher says so
+_TICK = 0.5
+_TICKS_BETWEEN_CHECKS = 20
 
 
-def watch(
-    program: Sequence[str], options: Options, guard: GuardSide = GuardSide.NONE, dump: Dump = Dump.SMALL
-) -> Watched:
+class _Observer(threading.Thread):
+    """It reads the job's journals while the main thread passes signals on. It attaches only if the user has asked."""
+
+    def __init__(self, folder: Path, options: Options, guard: GuardSide) -> None:
+        super().__init__(daemon=True)
+        self._folder, self._options, self._guard = folder, options, guard
+        self._family = functools.partial(processes.marked, os.fsencode(folder))  # its variables name the folder
+        self._lookout = Lookout(folder, self._family, options)
+        self._has_ended, self._has_told = threading.Event(), False
+        self.pruner = Pruner(folder)
+        self.hang: Result | None = None  #: if it ended the job
+
+    def run(self) -> None:
+        ticks = 0
+        while not self._has_ended.wait(_TICK):
+            ticks += 1
+            with tolerated(Exception):  # no trouble of ours may reach the job
+                self.pruner.prune()
+                looking.answer_requests(self._folder, self._options)
+                if not self._has_told and not ticks % _TICKS_BETWEEN_CHECKS:
+                    self._tell_if_overdue()
+                if self._options.stall and self._lookout.check():
+                    return self._end_hung_job()
+
+    def finish(self) -> None:
+        self._has_ended.set()
+        self.join()
+        self.pruner.prune()
+
+    def _tell_if_overdue(self) -> None:
+        since = time.time_ns() - OVERDUE_SECONDS * 10**9
+        for path, process in running_in(self._folder).items():
+            if process.launches and process.started < since and (launch := Timeline(path).outstanding_launch(since)):
+                self._has_told = True
+                return self._options.progress(watch_wording.overdue(process, launch, OVERDUE_SECONDS, self._folder))
+
+    def _end_hung_job(self) -> None:
+        assert self._lookout.job
+        is_guarded = self._guard and listing_of(self._folder).processes
+        doubt = wording.hung_with_guards(self._guard, self._lookout.job) if is_guarded else None
+        self.hang = results.result("inconclusive", notices=[doubt]) if doubt else self._lookout.result()
+        processes.terminate(self._family)
+
+
+def watch(program: Sequence[str], options: Options, guard: GuardSide = GuardSide.NONE, dump: Dump = Dump.SMALL) -> int:
+    """Return the status to end with, which is negative for a signal. Whatever is found goes to `options.progress`."""
     resolve(program)
     out = Path(options.out or time.strftime("cudafault-%Y%m%d-%H%M%S")).absolute()
-    folder = _own_folder(out)
-    settings = Settings(unpooled=bool(guard), guard=guard, marks=bool(guard), quarantine=options.quarantine)
-    variables = {**environment.applying(settings, os.environ.get), **dump_variables(folder / DUMP, dump)}
+    folder, given = _own_folder(out), job.own_variables()
+    observer = _Observer(folder, options, guard)
     try:
-        variables.update(environment.recording(folder, settings, os.environ.get))
+        status = job.run(program, {**given, **_variables(folder, given, guard, dump, options)}, observer.start)
+    except BaseException:
+        _discard(folder, options)
+        raise
+    try:
+        observer.finish()
+        status = EXIT_STATUS[observer.hang["verdict"]] if observer.hang else status
+        if own_dumps.are_set(given):
+            own_dumps.link_into(folder, given)
+        _conclude(folder, observer, bool(status), guard, options)
+    except KeyboardInterrupt:
+        options.progress(watch_wording.evidence_kept(out))
+    except Exception as error:  # the status is the job's, whatever happens to its explanation
+        options.progress(f"cudafault: {error if isinstance(error, (FaultError, OSError)) else internal(error)}")
+        options.progress(watch_wording.evidence_kept(out))
+    return status
+
+
+def _variables(folder: Path, given: dict[str, str], guard: GuardSide, dump: Dump, options: Options) -> dict[str, str]:
+    settings = Settings(unpooled=bool(guard), guard=guard, marks=bool(guard), quarantine=options.quarantine)
+    variables = environment.applying(settings, given.get)
+    if not own_dumps.are_set(given):
+        variables.update(dump_variables(folder / DUMP, dump))
+    elif dump == Dump.FULL:
+        variables["CUDA_ENABLE_COREDUMP_ON_EXCEPTION"] = "1"
+    try:
+        variables.update(environment.recording(folder, settings, given.get), CUDAFAULT_SILENT="1")
     except UnavailableError as error:
         options.progress(str(wording.no_recorder(str(error))["message"]))
-    try:
-        status = _run(program, {**os.environ, **variables}, folder, options)
-    except HangError as hang:
+    return variables
+
+
+def _conclude(folder: Path, observer: _Observer, has_failed: bool, guard: GuardSide, options: Options) -> None:
+    hide_secrets(folder)
+    contents = contents_of([folder])
+    if observer.hang:
+        watched.keep_hang(folder, observer.hang)
         options.progress(hangs.ENDED)
-        watched.keep_hang(folder, hang.result)
-        return Watched(EXIT_STATUS["fault"], hang.result)
-    if failures_in([folder]):
+    if observer.hang or contents.may_hold_fault:
         result = watched.explain([folder], options)
-        options.progress(wording.evidence_kept(str(out)))
-        return Watched(status, result)
+        if dropped := observer.pruner.failures_dropped:
+            result["notices"].append(watch_wording.failures_dropped(dropped))
+        options.progress(text.render(result))
+        return options.progress(watch_wording.evidence_kept(folder.parent))
+    if unrecorded := len(contents.unread) + len(contents.stopped):
+        options.progress(str(wording.unrecorded(unrecorded)["message"]))
     if guard:
-        options.progress(wording.PASS_PROVES_NOTHING)
-        if unguarded := sum(timeline.process.unguarded for timeline in timelines_in(folder)):
-            options.progress(str(wording.unguarded(unguarded)["message"]))
-    if not status or not options.out:  # a rank that another's fault took down is part of the story
-        shutil.rmtree(folder, ignore_errors=True)
+        options.progress(watch_wording.PASS_PROVES_NOTHING)
+    if observer.pruner.unguarded:
+        options.progress(str(wording.unguarded(observer.pruner.unguarded)["message"]))
+    if not has_failed or not options.out:  # a rank that another's fault took down is part of the story
+        _discard(folder, options)
+
+
+def _discard(folder: Path, options: Options) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
     if not options.out:
         with tolerated(OSError):  # another rank is using it
-            out.rmdir()
-    return Watched(status, None)
+            folder.parent.rmdir()
 
 
 def _own_folder(out: Path) -> Path:
@@ -82,32 +156,3 @@ def _own_folder(out: Path) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{PREFIX}{socket.gethostname()}-", dir=out))
     except OSError as error:
         raise InputError(f"{out}: can't be used for evidence: {error.strerror}") from None
-
-
-def _run(program: Sequence[str], variables: dict[str, str], folder: Path, options: Options) -> int:
-    """The job is in our process group, so the terminal's signals reach it unaided. Others are passed on."""
-    awaited = {*_PASSED_ON, signal.SIGCHLD}
-    family = functools.partial(processes.marked, os.fsencode(folder))  # its variables name the folder
-    lookout = Lookout(folder, family, options)
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    try:
-        job = subprocess.Popen(
-            program,
-            env=variables,
-            close_fds=False,
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, before),
-        )
-        while job.poll() is None:
-            received = signal.sigtimedwait(awaited, 1)
-            if received and received.si_signo != signal.SIGCHLD and received.si_pid:
-                job.send_signal(received.si_signo)
-            elif not received and lookout.check():
-                result = lookout.result()
-                processes.terminate(family)
-                job.poll()
-                raise HangError(result)
-        while signal.sigtimedwait(awaited, 0):  # they were for the job
-            pass
-        return job.returncode
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

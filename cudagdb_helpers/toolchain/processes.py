@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -32,19 +33,39 @@ def start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     return process
 
 
-def marked(mark: bytes, leader: int | None = None) -> set[int]:
-    """The processes that have this in their environment or are in the leader's session, and their descendants."""
-    parents, members = {}, set()
-    for entry in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, ValueError, IndexError):
-            state, parent, _, session = entry.read_text(errors="replace").rsplit(")", 1)[1].split()[:4]
-            if state != "Z":
-                parents[int(entry.parent.name)] = int(parent)
-                if int(session) == leader or mark in entry.with_name("environ").read_bytes():
-                    members.add(int(entry.parent.name))
+def _table() -> dict[int, list[str]]:
+    """Return the status of each process that has not ended."""
+    pids = {int(entry.name) for entry in Path("/proc").glob("[0-9]*")}
+    return {pid: fields for pid in pids for fields in _statuses({pid}) if fields[0] != "Z"}
+
+
+def living() -> set[int]:
+    return set(_table())
+
+
+def _environment(pid: int) -> bytes:
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/environ").read_bytes()
+    return b""
+
+
+def variables_of(pid: int) -> dict[str, str]:
+    """Return the environment that a process was started with, or nothing if it can't be read."""
+    pairs = (os.fsdecode(word).partition("=") for word in _environment(pid).split(b"\0") if word)
+    return {name: value for name, _, value in pairs}
+
+
+def with_descendants(pids: set[int], table: dict[int, list[str]] | None = None) -> set[int]:
+    parents, members = {pid: int(fields[1]) for pid, fields in (table or _table()).items()}, set(pids)
     while more := {pid for pid, parent in parents.items() if parent in members} - members:
         members |= more
     return members
+
+
+def marked(mark: bytes, leader: int | None = None) -> set[int]:
+    """The processes that have this in their environment or are in the leader's session, and their descendants."""
+    table = _table()
+    return with_descendants({pid for pid in table if int(table[pid][3]) == leader or mark in _environment(pid)}, table)
 
 
 def family_of(process: subprocess.Popen[bytes]) -> set[int]:
@@ -56,6 +77,24 @@ def _statuses(pids: set[int]) -> Iterator[list[str]]:
     for pid in pids:
         with contextlib.suppress(OSError, IndexError):
             yield Path(f"/proc/{pid}/stat").read_text(errors="replace").rsplit(")", 1)[1].split()
+
+
+def is_stopped(pid: int) -> bool:
+    return any(fields[0] == "T" for fields in _statuses({pid}))
+
+
+def is_asleep(pid: int) -> bool:
+    """Return whether every thread of the process is waiting for something."""
+    threads = {int(entry.name) for entry in Path(f"/proc/{pid}/task").glob("*")}
+    return all(fields[0] == "S" for fields in _statuses(threads))
+
+
+def caught_signals(pid: int) -> set[int]:
+    """Return the signals for which the process has handlers."""
+    with contextlib.suppress(OSError):
+        if found := re.search(rb"^SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE):
+            return {number for number in range(1, signal.NSIG) if int(found[1], 16) >> number - 1 & 1}
+    return set(range(1, signal.NSIG))
 
 
 def childless(pids: set[int]) -> set[int]:

@@ -1,6 +1,7 @@
 """The driver's calls, for the tests' Python programs."""
 
 import ctypes
+import struct
 from ctypes import byref, c_uint64
 
 library = ctypes.CDLL("libcuda.so.1")
@@ -47,11 +48,15 @@ def copy(to, *numbers):
     call("cuMemcpyHtoD_v2", to, (ctypes.c_int * len(numbers))(*numbers), 4 * len(numbers))
 
 
-def launch(name, *arguments, stream=0, threads=32):
+def launch(name, *arguments, stream=0, threads=32, starts_early=False):
     if name not in _kernels:
         _kernels[name] = make("cuModuleGetFunction", 1, name.encode())
     values = [c_uint64(argument) for argument in arguments]
     pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+    if starts_early:
+        attribute = (ctypes.c_int * 18)(6, 0, 1)
+        config = struct.pack("7I4xQQI", 2, 1, 1, threads, 1, 1, 0, stream, ctypes.addressof(attribute), 1)
+        return call("cuLaunchKernelEx", config, _kernels[name], pointers, 0)
     return call("cuLaunchKernel", _kernels[name], 2, 1, 1, threads, 1, 1, 0, stream, pointers, 0)
 
 

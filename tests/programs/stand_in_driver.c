@@ -1,7 +1,8 @@
 /* A libcuda.so.1 for machines with no GPU. Device memory is host memory, and all work is done when it is called.
  *
  * A kernel does nothing, except that one whose name has `poke` in it takes (int *at, int value) and stores there, and
- * one with `crash` in it makes every later wait fail. Parameters are 8 bytes each, or 4 for an `i` in a mangled name.
+ * one with `crash` in it makes every later wait fail. One with `await` runs until one with `release` is launched.
+ * Parameters are 8 bytes each, or 4 for an `i` in a mangled name.
  */
 #define _GNU_SOURCE
 #include <malloc.h>
@@ -12,6 +13,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define IMPORTED_AT (1ul << 41)
 typedef uint64_t Word;
 typedef struct {
   char name[128];
@@ -24,6 +26,7 @@ typedef struct {
   Word kernel, context;
   void *pointers[16];
   Word values[16];
+  void *to; /* with no function, it is a copy of one word */
 } Node;
 typedef struct {
   Node *nodes[16];
@@ -31,10 +34,11 @@ typedef struct {
 } Graph;
 
 static __thread int device;
-static int error;
+static int error, awaiting[2];
 static Word capturing, chosen_pool, handles = 0x1000;
 static Graph *captured;
-Word context_waits; /* this and the next two are for a test to read */
+Word context_waits; /* this and the next three are for a test to read */
+Word stream_writes;
 Word devices_with_access;
 void *last_freed;
 static void *newest; /* of the stream-ordered allocations. Its address is also the handle of its node in a graph */
@@ -46,7 +50,6 @@ int cuInit(void) { return 0; }
 int cuCtxGetCurrent(Word *context) { return *context = 0xc0 + device, 0; }
 int cuCtxSetCurrent(Word context) { return device = context - 0xc0, 0; }
 int cuCtxGetDevice(int *found) { return *found = device, 0; }
-int cuCtxSynchronize(void) { return __atomic_add_fetch(&context_waits, 1, __ATOMIC_RELAXED), waited(); }
 int cuCtxEnablePeerAccess(void) { return 0; }
 int cuDevicePrimaryCtxRetain(Word *context, int number) { return *context = 0xc0 + number, 0; }
 int cuDevicePrimaryCtxReset_v2(void) { return 0; }
@@ -57,7 +60,17 @@ int cuStreamGetCtx(Word stream, Word *context) { return *context = 0xc0 + (strea
 int cuStreamSynchronize(void) { return waited(); }
 int cuStreamWaitEvent(void) { return 0; }
 int cuEventRecord(void) { return 0; }
+int cuCtxRecordEvent(void) { return 0; }
+int cuLaunchHostFunc(void) { return 0; }
+int cuStreamDestroy_v2(void) { return 0; }
+int cuStreamWriteValue64_v2(Word stream, Word *at, Word value) { return (void)stream, *at = value, 0; }
 int cuEventQuery(void) { return waited(); }
+
+int cuCtxSynchronize(void) {
+  __atomic_add_fetch(&context_waits, 1, __ATOMIC_RELAXED);
+  while (__atomic_load_n(&awaiting[device], __ATOMIC_RELAXED)) usleep(1000);
+  return waited();
+}
 
 int cuDeviceGetAttribute(int *value, int attribute) {
   return *value = attribute == 75 ? 9 : attribute == 14 ? 512 : attribute == 103, 0;
@@ -65,7 +78,7 @@ int cuDeviceGetAttribute(int *value, int attribute) {
 
 int cuStreamWriteValue32_v2(Word stream, uint32_t *at, uint32_t value) {
   if (!waited()) __atomic_store_n(at, value, __ATOMIC_RELAXED);
-  return (void)stream, 0;
+  return (void)stream, __atomic_add_fetch(&stream_writes, 1, __ATOMIC_RELAXED), 0;
 }
 
 /* Like the driver's, the pool hands out at once what was freed. */
@@ -92,17 +105,29 @@ int cuDeviceSetMemPool(int number, Word pool) { return (void)number, chosen_pool
 int cuMemHostRegister_v2(void) { return 0; }
 int cuMemHostGetDevicePointer_v2(void **pointer, void *host) { return *pointer = host, 0; }
 int cuIpcGetMemHandle(void *handle) { return memset(handle, 0, 64), 0; }
-int cuIpcOpenMemHandle_v2(void) { return 1; }
-int cuIpcCloseMemHandle(void) { return 1; }
+int cuIpcOpenMemHandle_v2(Word *pointer) { return *pointer = IMPORTED_AT, 0; }
+int cuIpcCloseMemHandle(Word pointer) { return pointer != IMPORTED_AT; }
 int cuMemGetAddressRange_v2(Word *start, size_t *size, Word at) { return *start = at & -(*size = 2 << 20), 0; }
 int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), waited(); }
 int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
 int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
+int cuMemcpyWithAttributesAsync(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
+int cuMemcpyAsync(void) { return 1; } /* as for mapped memory of two devices with no peer access */
+int cuMemcpy2DAsync_v2(void) { return 1; }
 int cuMemsetD8_v2(void *to, int value, size_t size) { return memset(to, value, size), 0; }
 int cuMemCreate(Word *memory) { return new_handle(memory); }
 int cuMemRelease(void) { return 0; }
 int cuMemAddressFree(void) { return 0; }
 int cuMemUnmap(void *start, size_t size) { return mprotect(start, size, PROT_NONE), 0; }
+
+int cuMemcpyPeerAsync(void *to, Word its_context, void *from, Word context, size_t size) {
+  return its_context == context || !memcpy(to, from, size);
+}
+
+/* It copies the first row. */
+int cuMemcpy3DPeerAsync(const Word *copy) {
+  return cuMemcpyPeerAsync((void *)copy[17], copy[19], (void *)copy[6], copy[8], copy[22]);
+}
 
 int cuMemSetAccess(void *start, size_t size, const int *access) {
   if (access) __atomic_or_fetch(&devices_with_access, 1 << access[1], __ATOMIC_RELAXED);
@@ -168,6 +193,8 @@ int cuFuncGetParamInfo(Function *function, size_t index, size_t *offset, size_t 
 }
 
 static void execute(Function *function, void **parameters) {
+  if (strstr(function->name, "await")) __atomic_store_n(&awaiting[device], 1, __ATOMIC_RELAXED);
+  for (int n = 0; n < 2 && strstr(function->name, "release"); n++) __atomic_store_n(&awaiting[n], 0, __ATOMIC_RELAXED);
   if (strstr(function->name, "poke")) **(int **)parameters[0] = *(int *)parameters[1];
   if (strstr(function->name, "crash"))
     __atomic_store_n(&error, strstr(function->name, "misaligned") ? 716 : 700, __ATOMIC_RELAXED);
@@ -185,11 +212,24 @@ int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsig
   return 0;
 }
 
+int cuLaunchKernelEx(const unsigned *config, Function *function, void **parameters) {
+  return cuLaunchKernel(function, config[0], 1, 1, config[3], 1, 1, 0, ((Word *)config)[4], parameters);
+}
+
+int cuGraphAddMemcpyNode(Node **node, Graph *graph, void *to) {
+  return (*node = graph->nodes[graph->count++] = calloc(1, sizeof **node))->to = to, 0;
+}
+
+int cuGraphMemcpyNodeGetParams(Node *node, Word *copy) {
+  return memset(copy, 0, 200), copy[15] = 2, copy[17] = (Word)node->to, copy[22] = 8, copy[23] = copy[24] = 1, 0;
+}
+
+int cuGraphCreate(Graph **graph) { return *graph = calloc(1, sizeof **graph), 0; }
 int cuStreamBeginCapture_v2(Word stream) { return capturing = stream, captured = calloc(1, sizeof *captured), 0; }
 int cuStreamEndCapture(Word stream, Graph **graph) { return (void)stream, capturing = 0, *graph = captured, 0; }
 int cuStreamIsCapturing(Word stream, int *state) { return *state = stream == capturing, 0; }
 int cuGraphInstantiateWithFlags(Graph **executable, Graph *graph) { return *executable = graph, 0; }
-int cuGraphNodeGetType(Node *node, int *type) { return (void)node, *type = 0; }
+int cuGraphNodeGetType(Node *node, int *type) { return *type = !node->function, 0; }
 int cuGraphKernelNodeGetParams_v2(Node *node, void *to) {
   return memcpy(to, node, __builtin_offsetof(Node, pointers)), 0;
 }
@@ -215,7 +255,8 @@ int cuGraphGetNodes(Graph *graph, Node **nodes, size_t *count) {
 }
 
 int cuGraphLaunch(Graph *graph) {
-  for (size_t n = 0; n < graph->count; n++) execute(graph->nodes[n]->function, graph->nodes[n]->parameters);
+  for (size_t n = 0; n < graph->count; n++)
+    if (graph->nodes[n]->function) execute(graph->nodes[n]->function, graph->nodes[n]->parameters);
   return 0;
 }
 

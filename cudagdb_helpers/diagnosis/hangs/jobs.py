@@ -1,18 +1,25 @@
-"""Several looks at a job's processes: whether it moves, whether it still can, and which process holds it up."""
+"""Several looks at a job's processes: whether it moves, whether it still can, and which process holds it up.
+
+A job is ended on `Progress.NEVER`, so that takes proof: nothing that could end the wait may be left. Whatever was not
+seen counts as able to, be it a thread, a signal, another kernel or a peer that no variable announces.
+"""
 
 from __future__ import annotations
 
+import os
 import re
+import signal
 from dataclasses import replace
 from typing import NamedTuple, Sequence
 
 from ...binary.names import identifier
-from ...model.events import EventKind, Launch, MemoryKind
+from ...model.events import EventKind, Flag, JournalGap, Launch, MemoryEvent, MemoryKind
 from ...model.hangs import HostThread, HostWait, JobFinding, KernelWaits, Look, Member, Progress, Role, Wait
+from ...model.reports import Frame
 from ...recorder.timeline import Timeline
 
 _COLLECTIVE = re.compile(r"nccl|nvshmem|mscclpp|cross_device_reduce", re.IGNORECASE)
-_SHARED_ORIGINS = (MemoryKind.HOST, MemoryKind.IMPORTED, MemoryKind.MANAGED, MemoryKind.MAPPED)
+_INTERPRETER = re.compile(r"(?:lib)?(?:python|julia|jvm)")
 _ROLES = list(Role)
 
 
@@ -20,6 +27,7 @@ class Observed(NamedTuple):
     pid: int
     timeline: Timeline | None
     samples: list[Look]  #: none if it has exited
+    world_size: int = 0  #: how many ranks its variables announce
 
     @property
     def rank(self) -> str | None:
@@ -31,7 +39,7 @@ def is_collective(kernel: KernelWaits) -> bool:
 
 
 def culprit_first(kernels: Sequence[KernelWaits]) -> tuple[KernelWaits, ...]:
-    return tuple(sorted(kernels, key=lambda kernel: (is_collective(kernel), not kernel.is_deadlock)))
+    return tuple(sorted(kernels, key=lambda kernel: (kernel.is_parked, is_collective(kernel), not kernel.is_deadlock)))
 
 
 def has_moved(samples: Sequence[Look]) -> bool:
@@ -56,29 +64,53 @@ def may_be_locked(threads: Sequence[HostThread]) -> bool:
     return bool(lock_cycle(threads)) or (HostWait.LOCK in waits and waits <= {HostWait.LOCK, HostWait.CHILD})
 
 
+def _may_await_signal(look: Look) -> bool:
+    """Python always handles Ctrl-C. It waits for that on an event, or with its only thread, and not on bare locks."""
+    if look.signals != {signal.SIGINT}:
+        return bool(look.signals)
+    in_python = ([frame for frame in thread.frames if (frame.file or "").endswith(".py")] for thread in look.threads)
+    innermost = [frames[0].function for frames in in_python if frames]
+    return len(innermost) < 2 or "wait" in innermost
+
+
 def _is_locked(samples: Sequence[Look]) -> bool:
-    locked = {tuple(lock_cycle(sample.threads) or sample.threads) for sample in samples}
-    return len(samples) > 1 and len(locked) == 1 and may_be_locked(samples[-1].threads)
+    last, locked = samples[-1], {tuple(lock_cycle(sample.threads) or sample.threads) for sample in samples}
+    is_final = bool(lock_cycle(last.threads)) or (may_be_locked(last.threads) and not _may_await_signal(last))
+    return len(samples) > 1 and len(locked) == 1 and is_final
+
+
+def is_in_interpreter(frame: Frame) -> bool:
+    return bool(_INTERPRETER.match(os.path.basename(frame.module or ""))) or "/lib-dynload/" in (frame.module or "")
+
+
+def _runs_program(thread: HostThread) -> bool:
+    """An interpreter's threads run the program's code, though a debugger sees only the interpreter's frames."""
+    return bool(thread.own) or not thread.frames or any(map(is_in_interpreter, thread.frames))
 
 
 def _is_blocked(samples: Sequence[Look]) -> bool:
-    """Whether the program's own host code has stopped. A library's background threads don't count."""
-    threads = [thread for sample in samples for n, thread in enumerate(sample.threads) if thread.own or not n]
-    return bool(threads) and all(thread.wait in (HostWait.CUDA, HostWait.LOCK) for thread in threads)
+    """Whether the program's own host code has stopped. While it waits for the GPU, a library's threads don't count."""
+    own = [thread for sample in samples for n, thread in enumerate(sample.threads) if not n or _runs_program(thread)]
+    waits = {thread.wait for thread in own}
+    return waits <= {HostWait.CUDA, HostWait.LOCK} and (HostWait.CUDA in waits or _is_locked(samples))
 
 
-def _awaits_peers(one: Observed, kernel: KernelWaits, job: Sequence[Observed], is_whole: bool) -> bool:
-    if is_collective(kernel):
-        return True
-    if not kernel.polls or (len(job) == 1 and is_whole):
-        return False
-    if any(event.origin == MemoryKind.IMPORTED for other in job if other.timeline for event in other.timeline.live()):
-        return True
-    shared = [event.block for event in one.timeline.live() if event.origin in _SHARED_ORIGINS] if one.timeline else []
-    return any(address is None or block.holds(address) for block in shared for address in kernel.polls)
+def _polled_buffers(one: Observed, kernel: KernelWaits) -> list[MemoryEvent]:
+    live = one.timeline.live() if one.timeline else []
+    return [event for event in live if any(address is None or event.block.holds(address) for address in kernel.polls)]
 
 
-def _role(one: Observed, job: Sequence[Observed], is_whole: bool) -> Role:
+def _awaits_peers(one: Observed, kernel: KernelWaits, job: Sequence[Observed]) -> bool:
+    shared = {MemoryKind.IMPORTED}
+    if len(job) > 1 or one.world_size > 1:
+        shared.add(MemoryKind.HOST)
+    if one.timeline and JournalGap.SHARED_MAPPINGS in one.timeline.gaps:
+        shared.add(MemoryKind.MAPPED)
+    polled = _polled_buffers(one, kernel)
+    return is_collective(kernel) or any(event.origin in shared or event.flags & Flag.SHARED for event in polled)
+
+
+def _role(one: Observed, job: Sequence[Observed]) -> Role:
     if not one.samples:
         return Role.EXITED
     last = one.samples[-1]
@@ -90,7 +122,7 @@ def _role(one: Observed, job: Sequence[Observed], is_whole: bool) -> Role:
         return Role.HOST_LOCKED if _is_locked(one.samples) else Role.HOST
     if any(all(group.wait is Wait.UNKNOWN for group in kernel.groups) for kernel in last.kernels):
         return Role.UNSEEN
-    return Role.AWAITS_PEERS if _awaits_peers(one, last.kernels[0], job, is_whole) else Role.OWN_KERNEL
+    return Role.AWAITS_PEERS if _awaits_peers(one, last.kernels[0], job) else Role.OWN_KERNEL
 
 
 def _launches_of(timeline: Timeline | None, kernel: KernelWaits) -> int | None:
@@ -105,28 +137,44 @@ def _launches_of(timeline: Timeline | None, kernel: KernelWaits) -> int | None:
     return 0 if seen >= timeline.process.launches else None
 
 
+def _is_stuck_in_own_kernel(one: Observed, job: Sequence[Observed]) -> bool:
+    """A poll can be ended by the host, by another kernel or what follows that, and in host memory by anyone."""
+    lead, *others = one.samples[-1].kernels
+    if lead.is_parked or not (lead.is_deadlock or (lead.is_all_read and lead.is_all_waiting)):
+        return False
+    if not lead.polls:
+        return True
+    is_in_host_memory = any(event.origin == MemoryKind.HOST for event in _polled_buffers(one, lead))
+    may_end = (_awaits_peers(one, other, job) or not (other.is_all_waiting or other.is_parked) for other in others)
+    return _is_blocked(one.samples) and not is_in_host_memory and not any(may_end)
+
+
+def _has_every_rank(job: Sequence[Observed]) -> bool:
+    return 1 < max(one.world_size for one in job) <= len({one.rank for one in job if one.rank})
+
+
 def _progress(job: Sequence[Observed], roles: Sequence[Role], is_whole: bool) -> Progress:
     for one, role in zip(job, roles):
-        last = one.samples[-1] if one.samples else Look()
-        is_sure = role is Role.OWN_KERNEL and (last.kernels[0].is_deadlock or last.kernels[0].is_all_read)
-        if is_sure and (not last.kernels[0].polls or _is_blocked(one.samples)):
+        if role is Role.OWN_KERNEL and _is_stuck_in_own_kernel(one, job):
             return Progress.NEVER
-        if role is Role.HOST_LOCKED and lock_cycle(last.threads):
+        if role is Role.HOST_LOCKED and lock_cycle(one.samples[-1].threads):
             return Progress.NEVER
     if Role.MOVING in roles:
         return Progress.SOME
     alive = [(one, role) for one, role in zip(job, roles) if role is not Role.EXITED]
     if Role.AWAITS_PEERS in roles:
-        is_closed = all(role is not Role.UNSEEN and _is_blocked(one.samples) for one, role in alive)
-        return Progress.NEVER if is_closed and is_whole else Progress.NONE
+        is_closed = all(
+            role is Role.HOST_LOCKED or (role is Role.AWAITS_PEERS and _is_blocked(one.samples)) for one, role in alive
+        )
+        return Progress.NEVER if is_closed and is_whole and _has_every_rank(job) else Progress.NONE
     if alive and all(role is Role.HOST_LOCKED for _, role in alive):
         return Progress.NEVER if is_whole else Progress.NONE
     return Progress.NONE if Role.OWN_KERNEL in roles else Progress.SOME
 
 
 def judge(job: Sequence[Observed], is_whole: bool, seconds: float) -> JobFinding:
-    """Without `is_whole`, there are processes that were not looked at, and they may yet end a wait."""
-    roles = [_role(one, job, is_whole) for one in job]
+    """Without `is_whole`, the job has other processes, which may yet end a wait or the waiter."""
+    roles = [_role(one, job) for one in job]
     members = [
         Member(one.pid, one.rank, role, one.samples[-1] if one.samples else Look()) for one, role in zip(job, roles)
     ]

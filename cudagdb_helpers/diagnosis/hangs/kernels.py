@@ -156,7 +156,7 @@ def _one_per_block(alike: list[Waiter]) -> list[Waiter]:
 
 
 def _all_wait(waiters: list[Waiter]) -> bool:
-    return all(one.point.wait not in (Wait.NOTHING, Wait.UNKNOWN) for one in waiters)
+    return all(one.point.wait not in (Wait.NOTHING, Wait.EARLIER_KERNEL, Wait.UNKNOWN) for one in waiters)
 
 
 def _waits_for_a_waiter(lead: _Lead) -> bool:

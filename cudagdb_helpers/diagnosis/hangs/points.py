@@ -23,7 +23,7 @@ _LIBRARY_WAITS = (
     (re.compile(r"cuda::.*barrier\w*::(?:wait|wait_parity|arrive_and_wait)$"), Wait.MBARRIER),
     (re.compile(r"cuda::.*(?:atomic\w*::wait|semaphore\w*::acquire|latch\w*::wait)$"), Wait.POLL),
 )
-_BARRIERS = {"BAR": Wait.BLOCK, "UCGABAR_WAIT": Wait.CLUSTER}
+_BARRIERS = {"BAR": Wait.BLOCK, "UCGABAR_WAIT": Wait.CLUSTER, "ACQBULK": Wait.EARLIER_KERNEL}
 _WARP_WAITS = {"WARPSYNC": Wait.WARP, "BSYNC": Wait.REJOIN}
 
 

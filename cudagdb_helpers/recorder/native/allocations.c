@@ -1,7 +1,5 @@
-/* Memory that the driver hands out and takes back. */
+/* The list of live allocations. */
 #include "recorder.h"
-
-enum { TEXTURE_ALIGNMENT = 14 };
 
 static Allocation *live; /* by address */
 static size_t live_count, live_room;
@@ -16,7 +14,7 @@ static size_t first_ending_after(Word address) {
   return low;
 }
 
-const Allocation *allocation_at(Word address) {
+Allocation *allocation_at(Word address) {
   size_t at = first_ending_after(address);
   return at < live_count && live[at].start <= address ? &live[at] : NULL;
 }
@@ -35,14 +33,21 @@ Allocation record_allocation(Event *event, Word start, Word size, Origin origin)
   event->kind = ALLOCATE;
   event->block = (Block){.address = start, .size = size, .origin = origin};
   append(event, NULL, 0);
-  return (Allocation){start,        size,   event->sequence,  event->stream, event->context,
-                      event->stack, origin, keep_live(event), false,         false};
+  return (Allocation){.start = start,
+                      .size = size,
+                      .born = event->sequence,
+                      .stream = event->stream,
+                      .context = event->context,
+                      .stack = event->stack,
+                      .origin = origin,
+                      .slot = keep_live(event)};
 }
 
 void record_free(Event *event, const Allocation *gone) {
-  event->kind = FREE;
+  event->kind = FREE, event->flags |= gone->flags;
   event->block = (Block){gone->start, gone->size, gone->born, gone->stream, gone->stack, gone->origin};
   append(event, NULL, 0);
+  event->flags &= ~gone->flags;
   drop_live(gone->slot);
 }
 
@@ -78,7 +83,7 @@ void add_allocation(Word start, Word size, Origin origin, Word stream) { add(sta
 void add_guarded(Word start, Word size, Origin origin, Word stream) { add(start, size, origin, stream, true); }
 
 /* Only what was born before the call: by now another thread may have been given the same address. */
-static void remove_range(Word start, Word size, Word before, Event *event) {
+void remove_allocations(Word start, Word size, Word before, Event *event) {
   lock();
   for (size_t at = first_ending_after(start); at < live_count && live[at].start < start + size;)
     if (live[at].start >= start && live[at].born < before) remove_at(at, event);
@@ -86,133 +91,15 @@ static void remove_range(Word start, Word size, Word before, Event *event) {
   unlock();
 }
 
-static Status freeing(Call *call, Word size, Event event) {
-  Word pointer = call->arguments[0];
-  if (graphs_own_for(pointer)) return free_in_graph(call, &event);
+/* A pointer to a tensor's start concerns that tensor. Any other concerns the whole allocation. */
+bool flag_buffer(Word address, EventFlag flag) {
   lock();
-  Word before = journal_header() ? journal_header()->next : ~0ul;
+  Allocation *tensor = flag == ADDRESS_SENT ? tensor_starting_at(address) : NULL;
+  Allocation *buffer = tensor ? tensor : allocation_at(address);
+  if (buffer && !(buffer->flags & flag)) buffer->flags |= flag, flag_live(buffer->slot, flag);
   unlock();
-  Allocation found = allocation_of(pointer);
-  bool is_ours = size == 1 && found.is_guarded && found.origin != IMPORTED;
-  Status status = !is_ours                 ? forward(call)
-                  : event.flags & CAPTURED ? SUCCESS
-                                           : free_guarded(pointer, event.flags & IN_STREAM);
-  if (!status && !(event.flags & CAPTURED)) remove_range(pointer, size, before, &event);
-  return status;
+  return buffer;
 }
-
-/* With its pool off, a framework allocates even during a capture, where the driver would refuse. */
-static Status allocate_normally(Call *call) {
-  bool stands_in_for_pool = settings.unpooled && any_capture();
-  int mode = stands_in_for_pool ? relax_capture() : 0;
-  Status status = forward(call);
-  if (status == OUT_OF_MEMORY && release_spare_memory()) status = forward(call);
-  if (stands_in_for_pool) restore_capture(mode);
-  if (!status) count_unguarded();
-  return status;
-}
-
-/* Adds the padding to the call's size, and returns the size as it was asked for. */
-static size_t pad(Call *call) {
-  size_t size = call->arguments[1];
-  if (size && size + settings.padding > size) call->arguments[1] += settings.padding;
-  return size;
-}
-
-static Status allocate(Call *call, Origin origin, Word stream, bool may_guard) {
-  Word *result = (Word *)call->arguments[0], size = pad(call);
-  if (!size) return forward(call);
-  Word guarded = result && may_guard ? allocate_guarded(size, UNTIL_FREED) : 0;
-  if (guarded) *result = guarded;
-  Status status = guarded ? SUCCESS : allocate_normally(call);
-  if (!status) add(*result, size, origin, stream, guarded);
-  return status;
-}
-
-static Status allocate_in_graph(Call *call, Word stream, bool may_guard) {
-  Word *result = (Word *)call->arguments[0], size = pad(call);
-  Status status = forward(call);
-  if (status || !size) return status;
-  add_allocation(*result, size, GRAPH, stream);
-  Word guarded = may_guard ? guard_in_graph(*result, size, stream) : 0;
-  if (guarded) *result = guarded;
-  else count_unguarded();
-  return SUCCESS;
-}
-
-Status on_allocate(Call *call) { return allocate(call, DEVICE, 0, true); }
-
-/* 0 for a request that is left to the driver. */
-static size_t pitch_for(Word width, Word rows, unsigned element) {
-  int device, unit = 0;
-  bool is_sound = width && rows && !(width >> 31) && !(rows >> 31) && (element == 4 || element == 8 || element == 16);
-  if (is_sound && !DRIVER(cuCtxGetDevice, &device)) DRIVER(cuDeviceGetAttribute, &unit, TEXTURE_ALIGNMENT, device);
-  return unit ? round_up(width, unit) : 0;
-}
-
-/* Where gaps are wanted it is made as an ordinary allocation, since memcheck pads no pitched one. */
-Status on_allocate_pitch(Call *call) {
-  static void *function;
-  Word *a = call->arguments;
-  bool wants_gaps = settings.guard || settings.padding || settings.sanitizer_padding;
-  size_t pitch = wants_gaps && a[1] ? pitch_for(a[2], a[3], a[4]) : 0;
-  if (pitch) {
-    *(Word *)a[1] = pitch;
-    return on_allocate(&(Call){{a[0], pitch * a[3]}, .function = driver_function(&function, "cuMemAlloc_v2")});
-  }
-  Status status = allocate_normally(call);
-  if (!status) add_allocation(*(Word *)a[0], *(Word *)a[1] * a[3], DEVICE, 0);
-  return status;
-}
-
-Status on_allocate_other(Call *call) {
-  Status status = forward(call);
-  if (!status) add_allocation(*(Word *)call->arguments[0], call->arguments[1], call->variant, 0);
-  if (!status && call->variant == MANAGED) count_unguarded();
-  return status;
-}
-
-Status on_allocate_async(Call *call) {
-  Word stream = stream_of(call, call->arguments[call->variant]);
-  bool may_guard = settings.guard && is_plain_pool(call->variant > 2 ? call->arguments[2] : 0, stream);
-  if (stream_flags(stream) & CAPTURED) return allocate_in_graph(call, stream, may_guard);
-  return allocate(call, STREAM_ORDERED, stream, may_guard);
-}
-
-Status on_adopt(Call *call) {
-  Status status = forward(call);
-  if (!status) add_allocation(call->arguments[0], call->arguments[1], call->variant, 0);
-  return status;
-}
-
-Status on_import(Call *call) {
-  Word start;
-  size_t size;
-  Status status = forward(call);
-  if (!status && !DRIVER(cuMemGetAddressRange_v2, &start, &size, *(Word *)call->arguments[0]))
-    add_allocation(start, size, IMPORTED, 0);
-  return status;
-}
-
-/* A framework's pool would keep whatever a graph may use, so with the pool off that falls to the recorder. */
-static bool kept_for_graph(Word address) {
-  Allocation allocation = allocation_of(address);
-  return allocation.start && allocation.origin == DEVICE && (allocation.in_graph || any_capture());
-}
-
-Status on_free(Call *call) {
-  if (!call->arguments[0]) return forward(call);
-  if (settings.unpooled && kept_for_graph(call->arguments[0])) return SUCCESS;
-  return freeing(call, 1, event_here(FREE, 0));
-}
-
-Status on_free_async(Call *call) {
-  Event event = event_here(FREE, stream_of(call, call->arguments[1]));
-  event.flags |= IN_STREAM;
-  return freeing(call, 1, event);
-}
-
-Status on_unmap(Call *call) { return freeing(call, call->arguments[1], event_here(FREE, 0)); }
 
 /* Stream-ordered and mapped memory belong to no context, and outlive one. */
 void free_context(Word context) {

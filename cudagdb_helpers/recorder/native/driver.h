@@ -16,9 +16,33 @@ typedef struct {
 } Geometry;
 
 typedef struct {
+  int id, unused, value[16];
+} LaunchAttribute;
+
+typedef struct {
   Geometry geometry;
   Word stream;
+  const LaunchAttribute *attributes;
+  unsigned attribute_count;
 } LaunchConfig;
+
+/* One end of a copy in three dimensions. Only a copy between peers has the context. */
+typedef struct {
+  Word x, y, z, level;
+  unsigned type;
+  Word host, device, array, context, pitch, height;
+} Side3D;
+
+typedef struct {
+  Side3D from, to;
+  Word width, height, depth;
+} Copy3D;
+
+typedef struct {
+  Word to, pitch;
+  unsigned value, element;
+  Word width, height;
+} MemsetNode;
 
 typedef struct {
   Word function;
@@ -68,14 +92,18 @@ typedef Status cuGraphChildGraphNodeGetGraph_t(Word node, Word *graph);
 typedef Status cuGraphGetNodes_t(Word graph, Word *nodes, size_t *count);
 typedef Status cuGraphKernelNodeGetParams_v2_t(Word node, KernelNode *kernel);
 typedef Status cuGraphMemAllocNodeGetParams_t(Word node, AllocationNode *allocation);
+typedef Status cuGraphMemcpyNodeGetParams_t(Word node, Copy3D *copy);
+typedef Status cuGraphMemsetNodeGetParams_t(Word node, MemsetNode *memset);
 typedef Status cuGraphNodeGetType_t(Word node, int *type);
 typedef Status cuKernelGetName_t(const char **name, Word kernel);
 typedef Status cuKernelGetParamInfo_t(Word kernel, size_t index, size_t *offset, size_t *size);
 typedef Status cuLibraryGetGlobal_t(Word *address, size_t *size, Word library, const char *name);
 typedef Status cuMemAddressFree_t(Word start, size_t size);
 typedef Status cuMemAddressReserve_t(Word *start, size_t size, size_t alignment, Word wanted, Word flags);
+typedef Status cuMemAlloc_v2_t(Word *start, size_t size);
 typedef Status cuMemCreate_t(Word *memory, size_t size, const MemoryKind *kind, Word flags);
 typedef Status cuMemExportToShareableHandle_t(void *handle, Word memory, int type, Word flags);
+typedef Status cuMemFree_v2_t(Word start);
 typedef Status cuMemGetInfo_v2_t(size_t *available, size_t *total);
 typedef Status cuMemImportFromShareableHandle_t(Word *memory, Word handle, int type);
 typedef Status cuMemMap_t(Word start, size_t size, size_t offset, Word memory, Word flags);
@@ -83,6 +111,8 @@ typedef Status cuMemRelease_t(Word memory);
 typedef Status cuMemRetainAllocationHandle_t(Word *memory, Word address);
 typedef Status cuMemSetAccess_t(Word start, size_t size, const Access *access, size_t count);
 typedef Status cuMemUnmap_t(Word start, size_t size);
+typedef Status cuMemcpy3DPeerAsync_t(const Copy3D *copy, Word stream);
+typedef Status cuMemcpyPeerAsync_t(Word to, Word its_context, Word from, Word context, size_t size, Word stream);
 typedef Status cuMemcpyDtoHAsync_v2_t(void *to, Word from, size_t size, Word stream);
 typedef Status cuMemcpyHtoDAsync_v2_t(Word to, const void *from, size_t size, Word stream);
 typedef Status cuMemGetAddressRange_v2_t(Word *start, size_t *size, Word address);

@@ -175,7 +175,8 @@ void prepare_launch(const Event *event, bool is_watched, const char *arguments, 
   int mode = relax_capture(); /* another thread may be capturing */
   Word signals = share_signals(event->context);
   if (is_watched) serve_gates(event, signals, arguments, size);
-  mark_launch(event, signals);
+  if (event->flags & UNMARKED) note_gap(UNMARKED_LAUNCHES);
+  else mark_launch(event, signals);
   restore_capture(mode);
 }
 

@@ -21,7 +21,7 @@ static void note_node(Word node, Word buffer) {
 }
 
 Word guard_in_graph(Word own, size_t size, Word stream) {
-  Word buffer = allocate_guarded(size, FOR_GOOD);
+  Word buffer = allocate_guarded((Request){size, MINIMUM_ALIGNMENT, 0, BESIDE_GRAPH});
   if (!buffer) return 0;
   lock();
   map_set(&graphs_own, buffer, own);
@@ -71,4 +71,4 @@ Status on_read_memory_node(Call *call) {
 }
 
 void forget_graph_buffer(Word buffer) { map_set(&graphs_own, buffer, 0); }
-void forget_graph_memory(void) { memset(&graphs_own, 0, sizeof graphs_own), memset(&buffers, 0, sizeof buffers); }
+void forget_graph_memory(void) { map_clear(&graphs_own, false), map_clear(&buffers, false); }

@@ -1,8 +1,18 @@
 /* CUDA graphs. A graph's kernels are described once, when it is instantiated, and counted at each replay. */
 #include "recorder.h"
 
-enum { KERNEL_NODE = 0, CHILD_NODE = 4, ALLOCATION_NODE = 10, CONDITIONAL_NODE = 13, CAPTURED_NODES = 1 << 16 };
-enum { MAX_KERNELS = 512, MAX_GRAPH_ARGUMENTS = 8192 };
+enum {
+  KERNEL_NODE,
+  COPY_NODE,
+  MEMSET_NODE,
+  CHILD_NODE = 4,
+  EMPTY_NODE,
+  ALLOCATION_NODE = 10,
+  FREE_NODE,
+  WORDS_NODE,
+  CONDITIONAL_NODE
+};
+enum { MAX_KERNELS = 512, MAX_WRITES = 64, MAX_GRAPH_ARGUMENTS = 8192, CAPTURED_NODES = 1 << 16 };
 
 typedef struct {
   KernelName *name;
@@ -12,9 +22,11 @@ typedef struct {
 typedef struct {
   Word replays, made;
   Blob nodes;
-  bool edited, opaque; /* opaque: it may run kernels other than those listed, or not run these */
-  size_t kernel_count, argument_bytes;
+  bool edited;
+  Effects unseen; /* what a replay may do besides what is listed. With LAUNCHES, it may also not run these kernels */
+  size_t kernel_count, write_count, argument_bytes;
   Kernel kernels[MAX_KERNELS];
+  Transfer writes[MAX_WRITES];         /* of its copies and memsets */
   char arguments[MAX_GRAPH_ARGUMENTS]; /* of its watched kernels */
 } Graph;
 
@@ -56,7 +68,7 @@ static void count_kernel(Graph *graph, KernelName *name) {
   while (kernel < end && kernel->name != name) kernel++;
   if (kernel < end) kernel->nodes++;
   else if (graph->kernel_count < MAX_KERNELS) graph->kernels[graph->kernel_count++] = (Kernel){name, 1};
-  else graph->opaque = true;
+  else graph->unseen |= LAUNCHES | WRITES;
 }
 
 /* A node's blob is a launch and its arguments. In place of a number it has the stack that it was captured from. */
@@ -70,10 +82,11 @@ static void add_kernel(Graph *graph, Nodes *nodes, Word node) {
   }
   Blob *more = name ? realloc(nodes->blobs, (nodes->count + 1) * sizeof *more) : NULL;
   if (!more) {
-    graph->opaque = true;
+    graph->unseen |= LAUNCHES | WRITES;
     return;
   }
   size_t size = described.launch.argument_bytes;
+  if (described.is_partial) graph->unseen |= WRITES;
   lock();
   struct Capture *capture = capture_of(node);
   if (capture && capture->node == node && capture->name == name->name) described.launch.number = capture->stack;
@@ -95,18 +108,41 @@ static void add_memory(Word node) {
   if (!is_known) add_allocation(memory.address, memory.size, GRAPH, 0), count_unguarded();
 }
 
+static bool read_memset_node(Word node, Transfer *written) {
+  MemsetNode fill;
+  if (DRIVER(cuGraphMemsetNodeGetParams, node, &fill)) return false;
+  *written = (Transfer){
+      .to = fill.to, .size = fill.width * fill.element, .pitch = fill.height > 1 ? fill.pitch : 0, .rows = fill.height};
+  return true;
+}
+
+static void add_write(Graph *graph, Word node, bool (*read_node)(Word, Transfer *)) {
+  if (graph->write_count < MAX_WRITES && read_node(node, &graph->writes[graph->write_count])) graph->write_count++;
+  else graph->unseen |= WRITES;
+}
+
+static void add_nodes(Graph *graph, Nodes *nodes, Word source);
+
+/* The kinds between CHILD_NODE and ALLOCATION_NODE, and a host node, signal or wait. A newer kind may do anything. */
+static void add_node(Graph *graph, Nodes *nodes, Word node) {
+  int type = CONDITIONAL_NODE;
+  Word child;
+  DRIVER(cuGraphNodeGetType, node, &type);
+  if (type == KERNEL_NODE) add_kernel(graph, nodes, node);
+  else if (type == COPY_NODE) add_write(graph, node, read_copy_node);
+  else if (type == MEMSET_NODE) add_write(graph, node, read_memset_node);
+  else if (type == ALLOCATION_NODE) add_memory(node);
+  else if (type == CHILD_NODE && !DRIVER(cuGraphChildGraphNodeGetGraph, node, &child)) add_nodes(graph, nodes, child);
+  else if (type == CHILD_NODE || type >= CONDITIONAL_NODE) graph->unseen |= LAUNCHES | WRITES | ORDERS;
+  else if (type == WORDS_NODE) graph->unseen |= WRITES | ORDERS;
+  else if (type != EMPTY_NODE && type != FREE_NODE) graph->unseen |= ORDERS;
+}
+
 static void add_nodes(Graph *graph, Nodes *nodes, Word source) {
   size_t count = 0;
-  Word *list = DRIVER(cuGraphGetNodes, source, NULL, &count) ? NULL : calloc(count + 1, sizeof *list), child;
-  if (!list || (count && DRIVER(cuGraphGetNodes, source, list, &count))) graph->opaque = true, count = 0;
-  for (size_t n = 0; n < count; n++) {
-    int type = CONDITIONAL_NODE;
-    DRIVER(cuGraphNodeGetType, list[n], &type);
-    if (type == KERNEL_NODE) add_kernel(graph, nodes, list[n]);
-    if (type == ALLOCATION_NODE) add_memory(list[n]);
-    if (type == CHILD_NODE && !DRIVER(cuGraphChildGraphNodeGetGraph, list[n], &child)) add_nodes(graph, nodes, child);
-    graph->opaque |= type == CONDITIONAL_NODE;
-  }
+  Word *list = DRIVER(cuGraphGetNodes, source, NULL, &count) ? NULL : calloc(count + 1, sizeof *list);
+  if (!list || (count && DRIVER(cuGraphGetNodes, source, list, &count))) graph->unseen |= LAUNCHES | WRITES, count = 0;
+  for (size_t n = 0; n < count; n++) add_node(graph, nodes, list[n]);
   free(list);
 }
 
@@ -138,7 +174,7 @@ Status on_update_graph(Call *call) {
 Status on_edit_graph(Call *call) {
   lock();
   Graph *graph = (Graph *)map_get(&graphs, call->arguments[0]);
-  if (graph) graph->edited = true, graph->opaque |= call->variant;
+  if (graph) graph->edited = true, graph->unseen |= call->variant;
   unlock();
   return forward(call);
 }
@@ -150,11 +186,18 @@ Status on_destroy_graph(Call *call) {
   return forward(call);
 }
 
+/* A graph's nodes come in no set order, so these are only what may have been written by the time of its kernels. */
+static void record_writes(Event event, const Graph *graph) {
+  event.kind = UNSEEN_WRITE;
+  for (size_t n = 0; n < graph->write_count; n++) event.transfer = graph->writes[n], append(&event, NULL, 0);
+  if (graph->unseen & WRITES) event.transfer = (Transfer){0}, append(&event, NULL, 0);
+}
+
 /* After the event come each kernel's name and how often it had been launched before. Says if any is watched. */
 static bool record_replay(Event *event, Graph *graph) {
   Word counts[MAX_KERNELS][2];
   Header *header = journal_header();
-  bool watched = graph->opaque && current_plan();
+  bool watched = graph->unseen & LAUNCHES && current_plan();
   for (size_t n = 0; n < graph->kernel_count; n++) {
     Kernel kernel = graph->kernels[n];
     counts[n][0] = kernel.name->name, counts[n][1] = kernel.name->launches;
@@ -162,7 +205,6 @@ static bool record_replay(Event *event, Graph *graph) {
     if (header) header->launches += kernel.nodes;
     watched |= is_watched(kernel.name);
   }
-  if (header && graph->opaque) header->gaps |= UNCOUNTED_LAUNCHES;
   event->flags |= graph->edited ? EDITED : 0;
   event->replay =
       (Replay){event->replay.graph, ++graph->replays, graph->made, graph->nodes, graph->kernel_count * sizeof *counts};
@@ -172,15 +214,17 @@ static bool record_replay(Event *event, Graph *graph) {
 
 Status on_replay(Call *call) {
   Event event = event_here(REPLAY, stream_of(call, call->arguments[1]));
-  note_kernel();
   char arguments[MAX_GRAPH_ARGUMENTS];
   event.replay.graph = call->arguments[0];
   lock();
   Graph *graph = event.flags & CAPTURED ? NULL : (Graph *)map_get(&graphs, event.replay.graph);
+  Effects unseen = graph ? graph->unseen & ~WRITES : event.flags & CAPTURED ? 0 : LAUNCHES | WRITES | ORDERS;
+  if (graph) record_writes(event, graph);
   bool watched = graph && record_replay(&event, graph);
   size_t size = watched ? graph->argument_bytes : 0;
   if (size) memcpy(arguments, graph->arguments, size);
   unlock();
+  note_unfollowed(event.stream, unseen);
   if (graph) prepare_launch(&event, watched, arguments, size);
   return graph ? forward_launch(call, &event, NULL, 0) : forward(call);
 }

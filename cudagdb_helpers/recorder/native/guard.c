@@ -1,23 +1,25 @@
 /* Guarded memory: each buffer lies at one end of a mapping of its own, so the GPU traps an access that leaves it.
  *
- * Mapping is slow, so slots are used again. A freed one waits until one synchronisation clears many at once.
- * This file has a lock of its own, which is held across calls to the driver.
+ * Mapping is slow, so slots are used again. A freed one goes at once to an allocation in the stream that had its last
+ * use, as in any pool. Otherwise it waits until one wait for the GPU clears many.
+ *
+ * This file has a lock of its own. It is held while memory is mapped, which waits for no kernel, and never across a
+ * wait.
  */
 #include "recorder.h"
 
-#include <pthread.h>
-
 #define ARENA (65536 * MIB)
 #define ALLOWANCE (960 * MIB)
-#define KEPT_FOR_GOOD (ALLOWANCE / 2) /* a program may capture graphs without end */
-enum { ALIGNMENT = 16, QUARANTINED_SLOTS = 4096, MAX_DEVICES = 64, READ_WRITE = 3 };
+#define BESIDE_GRAPHS (ALLOWANCE / 2) /* a program may capture graphs without end */
+enum { QUARANTINED_SLOTS = 4096, READ_WRITE = 3, PATIENCE_MILLISECONDS = 1000 };
 enum { SHARE_OF_SPARE = 4, EXPORTS_FILES = 103, RDMA_WITH_MAPPINGS = 110 };
 
 typedef enum { VACANT, READY, WAITING, LIVE } State; /* a vacant slot has addresses, but no memory */
 
 typedef struct {
   Word start, bytes, pointer, size, context, vacated;
-  Word below; /* the place of the next on its shelf */
+  Word queue, freed; /* the stream that had its last use, if one did, and the number of its free */
+  Word below;        /* the place of the next on its shelf */
   State state;
   Lifetime lifetime;
   int device;
@@ -25,7 +27,7 @@ typedef struct {
 } Slot;
 
 typedef struct {
-  size_t mapped, in_live_slots, asked_for, peak, for_good; /* bytes */
+  size_t mapped, in_live_slots, asked_for, peak, for_graphs, beside_graphs; /* bytes */
 } Usage;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -34,12 +36,12 @@ static size_t slot_count;
 static Map live;    /* from a pointer to its slot's place, counted from 1 */
 static Map shelves; /* from a size and a device to a stack of the slots that aren't live */
 static Usage usages[MAX_DEVICES];
-static Word arena, arena_end, vacancies, peers;
+static Word arena, arena_end, frees, vacancies, peers;
 
 #define EACH_SLOT(slot) for (Slot *slot = slots; slot < slots + slot_count; slot++)
 
-void lock_guards(void) { pthread_mutex_lock(&mutex); }
-void unlock_guards(void) { pthread_mutex_unlock(&mutex); }
+static void lock_guards(void) { pthread_mutex_lock(&mutex); }
+static void unlock_guards(void) { pthread_mutex_unlock(&mutex); }
 
 static Slot *slot_at(Word place) { return place ? &slots[place - 1] : NULL; }
 static Word place_of(const Slot *slot) { return slot - slots + 1; }
@@ -58,17 +60,22 @@ static void unshelve(const Slot *slot) {
   else if (above) above->below = slot->below;
 }
 
-static Slot *mapped_slot(size_t bytes, int device, bool lends) {
+static Slot *mapped_slot(size_t bytes, int device, Word queue) {
   EACH_SHELVED (slot, bytes, device)
-    if (slot->state == READY || (lends && slot->state == WAITING && !slot->is_shared)) return slot;
+    if (slot->state == READY || (slot->state == WAITING && queue && slot->queue == queue)) return slot;
   return NULL;
 }
 
-Status grant_access(Word start, size_t bytes, int device) {
+static Status grant(Word start, size_t bytes, int device) {
   return DRIVER(cuMemSetAccess, start, bytes, &(Access){{ON_DEVICE, device}, READ_WRITE}, 1);
 }
 
-static Status grant(const Slot *slot, int device) { return grant_access(slot->start, slot->bytes, device); }
+Status grant_access(Word start, size_t bytes, int device) {
+  Status status = grant(start, bytes, device);
+  for (int peer = 0; !status && peer < MAX_DEVICES; peer++)
+    if (LOAD(peers) >> peer & 1 && peer != device) grant(start, bytes, peer);
+  return status;
+}
 
 static bool supports(int attribute, int device) {
   int value = 0;
@@ -116,27 +123,25 @@ static Slot *map_slot(size_t bytes, int device) {
   DRIVER(cuMemRelease, memory); /* it lasts until it is unmapped */
   if (status) return NULL;
   usages[device].mapped += bytes;
-  if (grant(slot, device)) return vacate(slot), NULL;
-  for (int peer = 0; peer < MAX_DEVICES; peer++)
-    if (peers >> peer & 1 && peer != device) grant(slot, peer);
-  return slot;
+  return grant_access(slot->start, bytes, device) ? (vacate(slot), NULL) : slot;
 }
 
-static void retire(Word context) {
+static void retire(Word context, Word last_free) {
   EACH_SLOT (slot) {
-    if (slot->state != WAITING || slot->context != context) continue;
+    if (slot->state != WAITING || slot->context != context || slot->freed > last_free) continue;
     if (settings.quarantine || slot->is_shared) vacate(slot);
     else slot->state = READY;
   }
 }
 
-static Status clear_waiting(void) {
-  Word context = 0;
-  if (any_capture() || DRIVER(cuCtxGetCurrent, &context)) return SUCCESS;
-  Status status = DRIVER(cuCtxSynchronize);
-  note_status(status);
-  if (!status) retire(context), note_wait(context);
-  return status;
+/* This lets go of the lock while it waits, so no pointer to a slot outlasts it. */
+static bool clear_waiting(Word context) {
+  Word last_free = frees;
+  unlock_guards();
+  bool has_finished = wait_for_gpu(context, PATIENCE_MILLISECONDS);
+  lock_guards();
+  if (has_finished) retire(context, last_free);
+  return has_finished;
 }
 
 static void trim(int device, size_t keep) {
@@ -146,33 +151,44 @@ static void trim(int device, size_t keep) {
 
 /* What may be mapped: twice the program's own peak and a little, but only a part of what the GPU has to spare. */
 static size_t mapping_limit(const Usage *usage, size_t wanted) {
-  size_t budget = 2 * usage->peak + ALLOWANCE, available = 0, total = 0;
+  size_t available = 0, total = 0;
   DRIVER(cuMemGetInfo_v2, &available, &total);
   size_t ours = usage->mapped + available, needed = usage->asked_for + wanted;
+  size_t budget = 2 * (needed > usage->peak ? needed : usage->peak) + ALLOWANCE + usage->for_graphs;
   size_t affordable = ours < needed ? 0 : needed + (ours - needed) / SHARE_OF_SPARE;
   return budget < affordable ? budget : affordable;
 }
 
-/* Such a buffer comes on top of the graph's own memory, which the driver takes only at a replay. */
-static bool may_keep(size_t bytes) {
+/* What is kept for graphs never comes back, so it counts as the guards' own use of memory, and gets a part of that. */
+static bool may_keep(const Usage *usage, size_t bytes, Lifetime lifetime) {
   size_t available = 0, total = 0;
   DRIVER(cuMemGetInfo_v2, &available, &total);
-  return bytes <= KEPT_FOR_GOOD && bytes <= available / (SHARE_OF_SPARE + 1);
+  if (lifetime == BESIDE_GRAPH && usage->beside_graphs + bytes > BESIDE_GRAPHS) return false;
+  return usage->for_graphs + usage->beside_graphs + bytes <= available / (SHARE_OF_SPARE + 1);
 }
 
-/* A capture allows no waiting, and keeps all that a framework allocates, so that may go over the budget. */
-static Slot *take_slot(size_t size, size_t bytes, int device, Lifetime lifetime) {
+static Slot *take_slot(Request request, size_t bytes, int device) {
   Usage *usage = &usages[device];
-  if (lifetime == FOR_GOOD && !may_keep(usage->for_good + bytes)) return NULL;
-  Slot *slot = mapped_slot(bytes, device, may_lend());
-  if (slot && slot->state == WAITING) note_loan();
-  if (slot) return slot;
-  size_t limit = mapping_limit(usage, size);
-  if (usage->mapped + bytes <= limit || (any_capture() && lifetime == UNTIL_FREED)) return map_slot(bytes, device);
-  if (any_capture() || usage->in_live_slots + bytes > limit || clear_waiting()) return NULL;
-  if ((slot = mapped_slot(bytes, device, false))) return slot;
+  bool is_kept = request.lifetime >= FOR_GRAPH;
+  if (is_kept && !may_keep(usage, bytes, request.lifetime)) return NULL;
+  Slot *slot = mapped_slot(bytes, device, is_kept ? 0 : request.queue);
+  if (slot || request.lifetime == FOR_GRAPH) return slot ? slot : map_slot(bytes, device);
+  size_t limit = mapping_limit(usage, request.size);
+  if (usage->mapped + bytes <= limit) return map_slot(bytes, device);
+  if (usage->in_live_slots + bytes > limit) return NULL;
+  bool has_cleared = clear_waiting(current_context());
+  if ((slot = mapped_slot(bytes, device, 0))) return slot;
   trim(device, limit - bytes);
-  return map_slot(bytes, device);
+  return has_cleared || usage->mapped + bytes <= limit ? map_slot(bytes, device) : NULL;
+}
+
+static void count_slot(const Slot *slot, int sign) {
+  Usage *usage = &usages[slot->device];
+  usage->in_live_slots += sign * slot->bytes;
+  if (slot->lifetime == FOR_GRAPH) usage->for_graphs += sign * slot->bytes;
+  else usage->asked_for += sign * slot->size;
+  if (slot->lifetime == BESIDE_GRAPH) usage->beside_graphs += sign * slot->bytes;
+  if (usage->asked_for > usage->peak) usage->peak = usage->asked_for;
 }
 
 static bool is_spared(size_t size) {
@@ -188,67 +204,97 @@ static void note_peak(size_t mapped) {
   unlock();
 }
 
-Word allocate_guarded(size_t size, Lifetime lifetime) {
+Word allocate_guarded(Request request) {
   int device;
-  if (!settings.guard || !size || size >> 48 || is_spared(size)) return 0;
+  if (!settings.guard || !request.size || request.size >> 48 || is_spared(request.size)) return 0;
   if (DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES) return 0;
-  size_t bytes = round_up(size, PAGE), aligned = round_up(size, ALIGNMENT);
+  size_t bytes = round_up(request.size, PAGE), aligned = round_up(request.size, request.alignment);
   int mode = relax_capture();
   lock_guards();
-  Usage *usage = &usages[device];
-  size_t peak = usage->peak;
-  if (usage->asked_for + size > peak) usage->peak = usage->asked_for + size;
-  Slot *slot = take_slot(size, bytes, device, lifetime);
+  Slot *slot = take_slot(request, bytes, device);
   Word pointer = !slot ? 0 : slot->start + (settings.guard == GUARD_AFTER ? bytes - aligned : 0);
   if (slot) {
     unshelve(slot);
-    slot->state = LIVE, slot->pointer = pointer, slot->size = size, slot->lifetime = lifetime;
-    DRIVER(cuCtxGetCurrent, &slot->context);
-    usage->asked_for += size, usage->in_live_slots += bytes;
-    if (lifetime == FOR_GOOD) usage->for_good += bytes;
-    map_set(&live, pointer, place_of(slot));
-    note_peak(usage->mapped);
-  } else {
-    usage->peak = peak;
+    slot->state = LIVE, slot->pointer = pointer, slot->size = request.size, slot->lifetime = request.lifetime;
+    slot->context = current_context();
+    count_slot(slot, 1), map_set(&live, pointer, place_of(slot));
+    note_peak(usages[device].mapped);
   }
   unlock_guards();
   restore_capture(mode);
   return pointer;
 }
 
-static void give_up(Slot *slot) {
+static void give_up(Slot *slot, Word queue) {
   map_set(&live, slot->pointer, 0);
-  slot->state = WAITING;
-  shelve(slot);
-  usages[slot->device].asked_for -= slot->size, usages[slot->device].in_live_slots -= slot->bytes;
-  if (slot->lifetime == FOR_GOOD) usages[slot->device].for_good -= slot->bytes;
+  slot->state = WAITING, slot->freed = ++frees;
+  slot->queue = settings.quarantine || slot->is_shared ? 0 : queue;
+  shelve(slot), count_slot(slot, -1);
 }
 
-/* cudaFree waits for the GPU, and a program may count on that. One that had a pool never could. */
-Status free_guarded(Word pointer, bool in_stream) {
-  bool waits = settings.quarantine || !(in_stream || (settings.unpooled && is_python()));
+/* This is the wait that cudaFree makes, which a program may count on. */
+static Status synchronise(Word context) {
+  Word current = current_context();
+  if (context != current) DRIVER(cuCtxSetCurrent, context);
+  Status status = DRIVER(cuCtxSynchronize);
+  if (context != current) DRIVER(cuCtxSetCurrent, current);
+  return status;
+}
+
+Status free_guarded(Word pointer, Word queue, bool waits) {
   lock_guards();
   Slot *slot = slot_at(map_get(&live, pointer));
-  if (slot) give_up(slot);
-  Status status = !slot ? INVALID_VALUE : waits ? clear_waiting() : SUCCESS;
+  if (!slot) return unlock_guards(), INVALID_VALUE;
+  give_up(slot, queue);
+  Word context = slot->context, last_free = frees;
+  if (settings.quarantine && !waits) clear_waiting(context);
+  unlock_guards();
+  if (!waits || any_capture()) return SUCCESS;
+  Status status = synchronise(context);
+  lock_guards();
+  if (!status) retire(context, last_free);
   unlock_guards();
   return status;
 }
 
-bool release_spare_memory(void) {
+/* startup/pool.py calls this too, for a program that empties PyTorch's cache. */
+EXPORT bool cudafault_release_spare_memory(void) {
   int device;
   if (!settings.guard || DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES) return false;
+  int mode = relax_capture();
   lock_guards();
-  clear_waiting(), trim(device, 0);
+  if (usages[device].mapped > usages[device].in_live_slots) clear_waiting(current_context()), trim(device, 0);
   unlock_guards();
+  restore_capture(mode);
   return true;
+}
+
+/* A program that sizes itself by the free memory may have what the spare slots hold. */
+Status on_get_free_memory(Call *call) {
+  int device;
+  Status status = forward(call);
+  size_t *available = (size_t *)call->arguments[0];
+  if (status || !settings.guard || !available || DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES)
+    return status;
+  lock_guards();
+  *available += usages[device].mapped - usages[device].in_live_slots;
+  unlock_guards();
+  return status;
+}
+
+/* The next stream may get the handle of one that is destroyed, while that still has work. */
+void forget_queue(Word queue) {
+  lock_guards();
+  EACH_SLOT (slot)
+    if (slot->queue == queue) slot->queue = 0;
+  unlock_guards();
 }
 
 void free_guarded_context(Word context) {
   lock_guards();
   EACH_SLOT (slot)
-    if (slot->state == LIVE && slot->context == context) give_up(slot);
-  retire(context);
+    if (slot->state == LIVE && slot->context == context && slot->lifetime != BEYOND_CONTEXT) give_up(slot, 0);
+  retire(context, frees);
   unlock_guards();
 }
 
@@ -262,10 +308,11 @@ void count_unguarded(void) {
 void admit_peer(int device) {
   if (!settings.guard || device >= MAX_DEVICES) return;
   lock_guards();
-  peers |= 1ul << device;
+  STORE(peers, peers | 1ul << device);
   EACH_SLOT (slot)
-    if (slot->state != VACANT && slot->device != device) grant(slot, device);
+    if (slot->state != VACANT && slot->device != device) grant(slot->start, slot->bytes, device);
   unlock_guards();
+  admit_to_opened(device);
 }
 
 Status on_enable_peer(Call *call) {
@@ -276,7 +323,6 @@ Status on_enable_peer(Call *call) {
 }
 
 bool allow_export(Word pointer) {
-  stop_lending(); /* nothing orders another process after the slot's last user */
   lock_guards();
   Slot *slot = slot_at(map_get(&live, pointer));
   bool allowed = slot && supports(EXPORTS_FILES, slot->device);
@@ -287,7 +333,7 @@ bool allow_export(Word pointer) {
 
 void forget_guards(void) {
   mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  slots = NULL, slot_count = arena = arena_end = peers = 0;
+  slot_count = arena = arena_end = peers = 0;
   memset(usages, 0, sizeof usages);
   memset(&live, 0, sizeof live), memset(&shelves, 0, sizeof shelves);
 }

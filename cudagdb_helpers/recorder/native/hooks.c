@@ -73,7 +73,7 @@ static Status enter(Hook *hook, Call *call) {
   int error = errno;
   inside = true;
   Status status = hook->handler(call);
-  note_return(), note_status(status);
+  note_status(status);
   inside = false, errno = error;
   return status;
 }
@@ -88,10 +88,11 @@ enum {
 static Hook hooks[HOOKS];
 
 /* The table holds a local name for each hook, since the exported one may resolve to another library's. */
-#define HOOK(name, ...)                                                                                  \
-  static Status name##_here(PARAMETERS) {                                                                \
-    return enter(&hooks[name##_hook], &(Call){.arguments = {a, b, c, d, e, f, g, h, i, j, k, l, m, n}}); \
-  }                                                                                                      \
+#define HOOK(name, ...)                                                                                \
+  static Status name##_here(PARAMETERS) {                                                              \
+    return enter(&hooks[name##_hook], &(Call){.arguments = {a, b, c, d, e, f, g, h, i, j, k, l, m, n}, \
+                                              .caller = __builtin_return_address(0)});                 \
+  }                                                                                                    \
   EXPORT Status name(PARAMETERS) __attribute__((alias(#name "_here")));
 #include "hooks.def"
 

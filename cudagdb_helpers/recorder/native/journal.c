@@ -5,8 +5,10 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { HEAP_AT = HEADER_BYTES, LIVE_AT = HEAP_AT + HEAP_BYTES, RING_AT = LIVE_AT + LIVE_SLOTS * sizeof(Event) };
@@ -23,7 +25,7 @@ static struct {
 } journal;
 
 static bool stop(const char *why) {
-  complain("the recorder has stepped aside, because it can't write its journal", why);
+  if (!settings.silent) complain("the recorder has stepped aside, because it can't write its journal", why);
   if (journal.file && journal.on_disk[0]) ((Header *)journal.file)->gaps |= DISK_FULL;
   journal.stopped = true;
   return false;
@@ -44,10 +46,14 @@ static bool claim(size_t at, size_t size) {
   return true;
 }
 
+/* Even an empty file tells that a process went unrecorded, and making one takes no descriptor. The mapping holds the
+   file's lock for as long as the process writes it. */
 static bool map_file(void) {
   struct rlimit limit;
+  mknod(journal.path, S_IFREG | 0600, 0);
   if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < FILE_BYTES) return stop("ulimit -f is too low");
-  int file = open(journal.path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  int file = open(journal.path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+  if (file >= 0) flock(file, LOCK_EX | LOCK_NB);
   bool sized = file >= 0 && !ftruncate(file, FILE_BYTES);
   void *mapped = sized ? mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
   int error = errno;
@@ -151,6 +157,14 @@ int keep_live(const Event *event) {
   if (!journal.free_count && header->live_used == LIVE_SLOTS) return header->gaps |= TOO_MANY_ALLOCATIONS, -1;
   int slot = journal.free_count ? journal.free_slots[--journal.free_count] : (int)header->live_used++;
   return put(LIVE_AT + slot * sizeof *event, event) ? slot : -1;
+}
+
+void flag_live(int slot, uint16_t flags) {
+  if (slot < 0 || !journal_header()) return;
+  Event event = ((Event *)(journal.file + LIVE_AT))[slot];
+  event.flags |= flags, event.check = 0;
+  event.check = slot_checksum(&event);
+  put(LIVE_AT + slot * sizeof event, &event);
 }
 
 void drop_live(int slot) {

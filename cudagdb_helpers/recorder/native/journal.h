@@ -32,12 +32,34 @@ typedef enum {
   DEVICE_ERROR,
   SHARE,
   NOTE,
-  TENSOR_MAP
+  TENSOR_MAP,
+  UNSEEN_WRITE,
+  UNSEEN_ORDER
 } Kind;
 
-typedef enum { CAPTURED = 1, NON_BLOCKING = 2, IN_STREAM = 4, EDITED = 8 } EventFlag;
+typedef enum {
+  CAPTURED = 1,
+  NON_BLOCKING = 2,
+  IN_STREAM = 4,
+  EDITED = 8,
+  UNMARKED = 16,
+  PARTIAL = 32,
+  SHARED = 64,
+  ADDRESS_SENT = 128
+} EventFlag;
 typedef enum { DEVICE = 1, MANAGED, HOST, STREAM_ORDERED, GRAPH, MAPPED, IMPORTED, TENSOR, ROUNDED_TENSOR } Origin;
-typedef enum { DISK_FULL = 1, HEAP_FULL = 2, TOO_MANY_ALLOCATIONS = 4, UNCOUNTED_LAUNCHES = 8 } Gap;
+typedef enum {
+  DISK_FULL = 1,
+  HEAP_FULL = 2,
+  TOO_MANY_ALLOCATIONS = 4,
+  UNCOUNTED_LAUNCHES = 8,
+  UNLISTED_MEMORY = 16,
+  SHARED_MAPPINGS = 32,
+  SHARED_EVENTS = 64,
+  UNSEARCHED_COPIES = 128,
+  UNMARKED_LAUNCHES = 256
+} Gap;
+typedef enum { EXITED = 1, ABORTED, ABORTED_BY_DRIVER } Ending;
 
 typedef struct {
   char magic[8];
@@ -49,6 +71,7 @@ typedef struct {
   Blob host, command, settings, rank;
   uint32_t unguarded;
   Word guarded_peak;
+  uint32_t ending;
   uint32_t reached[MARKS] __attribute__((aligned(2048))); /* the marks, when the first error was returned */
 } Header;
 
@@ -106,5 +129,6 @@ Blob intern(const void *data, size_t size);
 Blob intern_text(const char *text);
 void append(Event *event, const void *more, size_t size);
 int keep_live(const Event *event);
+void flag_live(int slot, uint16_t flags);
 void drop_live(int slot);
 void forget_journal(void);

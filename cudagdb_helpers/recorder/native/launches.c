@@ -2,6 +2,7 @@
 #include "recorder.h"
 
 enum { MAX_PARAMETERS = 256, EXTRA_BUFFER = 1, EXTRA_SIZE = 2 };
+enum { MAY_START_EARLY = 6, PROGRAMMATIC_EVENT = 7, COMPLETION_EVENT = 12 }; /* a launch's attributes */
 
 typedef struct {
   uint16_t offset, size;
@@ -10,6 +11,7 @@ typedef struct {
 typedef struct {
   KernelName *name;
   bool is_kernel, is_measured; /* a library's kernel, which the driver also takes in place of a function */
+  bool is_whole;               /* every parameter is listed */
   Blob layout;
   uint32_t count;
   Parameter parameters[];
@@ -49,15 +51,15 @@ Status on_get_function(Call *call) {
 }
 
 /* The driver doesn't say how many parameters there are, but refuses to describe one more. */
-static uint32_t measure_parameters(Word handle, bool is_kernel, Parameter *parameters) {
-  uint32_t count = 0;
-  for (size_t offset, size; count < MAX_PARAMETERS && !settings.sanitized; count++) {
-    Status status = is_kernel ? DRIVER(cuKernelGetParamInfo, handle, count, &offset, &size)
-                              : DRIVER(cuFuncGetParamInfo, handle, count, &offset, &size);
+static void measure_parameters(Word handle, Function *function, Parameter *parameters) {
+  for (size_t offset, size; function->count < MAX_PARAMETERS && !settings.sanitized; function->count++) {
+    Status status = function->is_kernel ? DRIVER(cuKernelGetParamInfo, handle, function->count, &offset, &size)
+                                        : DRIVER(cuFuncGetParamInfo, handle, function->count, &offset, &size);
+    function->is_whole = status == INVALID_VALUE;
     if (status || offset + size > MAX_ARGUMENT_BYTES) break;
-    parameters[count] = (Parameter){offset, size};
+    parameters[function->count] = (Parameter){offset, size};
   }
-  return count;
+  function->is_measured = true;
 }
 
 static void learn(Word handle) {
@@ -68,7 +70,7 @@ static void learn(Word handle) {
   const char *name = NULL;
   if (!known.name && DRIVER(cuFuncGetName, &name, handle)) known.is_kernel = !DRIVER(cuKernelGetName, &name, handle);
   Parameter parameters[MAX_PARAMETERS];
-  known.count = measure_parameters(handle, known.is_kernel, parameters), known.is_measured = true;
+  measure_parameters(handle, &known, parameters);
   remember(handle, name, &known, parameters);
 }
 
@@ -104,6 +106,7 @@ KernelName *describe_launch(Word handle, Geometry geometry, void **parameters, v
   if (name) launch->name = name->name, launch->layout = function->layout;
   if (function && parameters) launch->argument_bytes = pack_parameters(function, parameters, described->arguments);
   else if (extra) launch->argument_bytes = copy_buffer(extra, described->arguments);
+  described->is_partial = parameters ? !function || !function->is_whole : launch->argument_bytes == MAX_ARGUMENT_BYTES;
   unlock();
   return name;
 }
@@ -121,19 +124,37 @@ static void note_refusal(const Event *launch, KernelName *name, Status status) {
   record_other(LAUNCH_FAILED, launch->stream, launch->sequence, status);
 }
 
-/* It is recorded first, because a debugger can stop in the kernel before the call has returned. */
+static const LaunchAttribute *attribute_of(const LaunchConfig *config, int id) {
+  for (unsigned n = 0; config->attributes && n < config->attribute_count; n++)
+    if (config->attributes[n].id == id) return &config->attributes[n];
+  return NULL;
+}
+
+static bool may_start_early(const LaunchConfig *config) {
+  const LaunchAttribute *attribute = attribute_of(config, MAY_START_EARLY);
+  return attribute && attribute->value[0];
+}
+
+/* It is recorded first, because a debugger can stop in the kernel before the call has returned.
+ *
+ * A launch that may start before the last has ended gets no mark, since any work between the two keeps them apart. A
+ * watched kernel's table is written there in any case.
+ */
 static Status launch(Call *call, Word function, LaunchConfig config, Word parameters, Word extra) {
   Described described;
   KernelName *name = describe_launch(function, config.geometry, (void **)parameters, (void **)extra, &described);
   Event event = event_here(LAUNCH, stream_of(call, config.stream));
-  note_kernel();
   bool runs = !(event.flags & CAPTURED);
   lock();
+  bool watched = name && is_watched(name);
   if (runs) count_launch(name, 1);
+  if (described.is_partial) event.flags |= PARTIAL;
+  if (settings.marks && runs && !watched && may_start_early(&config)) event.flags |= UNMARKED;
   event.launch = described.launch, event.launch.number = runs && name ? name->launches : 0;
   append(&event, described.arguments, event.launch.argument_bytes);
-  bool watched = name && is_watched(name);
   unlock();
+  if (attribute_of(&config, PROGRAMMATIC_EVENT) || attribute_of(&config, COMPLETION_EVENT))
+    note_unfollowed(event.stream, ORDERS);
   if (watched) inspect_launch(&event, described.arguments);
   if (runs) prepare_launch(&event, watched, described.arguments, event.launch.argument_bytes);
   Status status = forward_launch(call, &event, described.arguments, event.launch.argument_bytes);
@@ -144,7 +165,7 @@ static Status launch(Call *call, Word function, LaunchConfig config, Word parame
 
 Status on_launch(Call *call) {
   Word *a = call->arguments;
-  LaunchConfig config = {{{a[1], a[2], a[3]}, {a[4], a[5], a[6]}, a[7]}, a[8]};
+  LaunchConfig config = {{{a[1], a[2], a[3]}, {a[4], a[5], a[6]}, a[7]}, a[8], NULL, 0};
   return launch(call, a[0], config, a[9], call->variant ? a[10] : 0);
 }
 

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { WRAPPER_MAGIC = 0x466243b1, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MAX_DEVICES = 16 };
+enum { WRAPPER_MAGIC = 0x466243b1, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, ASKED_DEVICES = 16 };
 #define FATBIN_MAGIC 0xba55ed50u
 
 typedef struct {
@@ -83,10 +83,10 @@ static bool may_hold_fault(const Plan *plan, Image image) {
 
 /* The answer: the length of the names, the names for watch_module, then the gated copy if there is one. */
 static char *ask_about(Image image, size_t *size) {
-  uint32_t architectures[MAX_DEVICES] = {0};
+  uint32_t architectures[ASKED_DEVICES] = {0};
   int count = 0, major = 0, minor = 0;
   DRIVER(cuDeviceGetCount, &count);
-  for (int device = 0; device < count && device < MAX_DEVICES; device++) {
+  for (int device = 0; device < count && device < ASKED_DEVICES; device++) {
     DRIVER(cuDeviceGetAttribute, &major, CAPABILITY_MAJOR, device);
     DRIVER(cuDeviceGetAttribute, &minor, CAPABILITY_MINOR, device);
     architectures[device] = 10 * major + minor;

@@ -3,9 +3,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -75,11 +73,11 @@ EXPORT int unsetenv(const char *name) {
   return result;
 }
 
+uint32_t this_thread(void) { return thread_id ? thread_id : (thread_id = syscall(SYS_gettid)); }
+
 Event event_here(Kind kind, Word stream) {
-  if (!thread_id) thread_id = syscall(SYS_gettid);
-  Event event = {.kind = kind, .flags = stream_flags(stream), .thread = thread_id, .time = now(), .stream = stream};
-  DRIVER(cuCtxGetCurrent, &event.context);
-  event.stack = current_stack();
+  Event event = {.kind = kind, .flags = stream_flags(stream), .thread = this_thread(), .time = now(), .stream = stream};
+  event.context = current_context(), event.stack = current_stack();
   lock();
   if (identity_changed && is_described && journal_header()) update_identity(journal_header());
   event.test = test;
@@ -110,25 +108,34 @@ void note_status(Status status) {
   if (is_first) record_other(DEVICE_ERROR, 0, 0, status);
 }
 
+static bool is_in_driver(void *code) {
+  Word base;
+  const char *library = library_at((Word)code, &base);
+  return library && (strstr(library, "/libcuda.so") || strstr(library, "/libcudadebugger.so"));
+}
+
 /* The driver aborts once it has written a dump. The lock may be held, so this does without it. */
 EXPORT void abort(void) {
   void (*next)(void) = real_dlsym(RTLD_NEXT, "abort");
   Header *header = open_header();
   if (header && !header->error) copy_marks(header);
+  if (header) header->ending = is_in_driver(__builtin_return_address(0)) ? ABORTED_BY_DRIVER : ABORTED;
   next();
   __builtin_trap();
 }
 
-/* Where only ancestors may attach, this admits whatever started the job, and the cuda-gdb that it runs. */
-static void allow_looks(void) {
-  if (settings.watcher) prctl(PR_SET_PTRACER, settings.watcher, 0, 0, 0);
+__attribute__((destructor)) static void note_exit(void) {
+  if (open_header()) open_header()->ending = EXITED;
 }
+
+/* AddressSanitizer refuses to start behind a preloaded library, in case that defines malloc. This one doesn't. */
+EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
 /* A forked child starts a journal of its own, if it ever calls the driver. */
 static void start_afresh(void) {
   forget_journal(), forget_stacks(), forget_python_stacks(), forget_allocations(), forget_tensors();
   forget_launches(), forget_graphs(), forget_gates(), forget_signals(), forget_sharing();
-  forget_guards(), forget_loans();
+  forget_guards(), forget_waits();
   thread_id = test = 0, is_described = false;
   allow_looks();
   unlock();
@@ -165,12 +172,13 @@ __attribute__((constructor)) static void start(void) {
       .watcher = number_in("CUDAFAULT_WATCHER"),
       .marks = number_in("CUDAFAULT_MARKS"),
       .quarantine = number_in("CUDAFAULT_QUARANTINE"),
+      .silent = number_in("CUDAFAULT_SILENT"),
   };
   char *spared = getenv("CUDAFAULT_SPARED");
   for (size_t n = 0; spared && n < COUNT(settings.spared); n++) settings.spared[n] = strtoul(spared, &spared, 10);
   describe_settings();
   for (size_t n = 0; n < COUNT(ranks); n++) note_variable(RANK_VARIABLES[n], getenv(RANK_VARIABLES[n]));
   note_variable(TEST_VARIABLE, getenv(TEST_VARIABLE));
-  allow_looks();
+  allow_looks(), read_kept_variables();
   pthread_atfork(lock, unlock, start_afresh);
 }

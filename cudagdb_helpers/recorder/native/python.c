@@ -7,10 +7,9 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 
-enum { MAX_FRAMES = 64, CACHED = 1 << 14, NONE = -1, FIRST_SHIM_OWNER = 3 };
+enum { MAX_FRAMES = 64, CACHED = 1 << 14, NONE = -1, FIRST_SHIM_OWNER = 3, DEALLOCATOR_AT = 48 };
 #define FIELD(type, object, offset) (*(type *)((char *)(object) + (offset)))
 
 /* Offsets in CPython's structures, on 64-bit Linux. The tests check them against each version. */
@@ -19,18 +18,18 @@ typedef struct {
   int frame, through;            /* in the thread's state, and in what that points to if it isn't the frame */
   int previous, code, at, owner; /* in a frame */
   int at_scale, bytecode;        /* `at` is an index, or else a pointer into the code object's bytecode */
-  int file, name, first_line;    /* in a code object */
+  int file, name;                /* in a code object */
   int ascii, compact;            /* where a string's characters start */
 } Layout;
 
 static const Layout LAYOUTS[] = {
-    {8, 24, NONE, 24, 32, 104, NONE, 1, 0, 104, 112, 40, 48, 72},
-    {9, 24, NONE, 24, 32, 104, NONE, 1, 0, 104, 112, 40, 48, 72},
-    {10, 24, NONE, 24, 32, 96, NONE, 2, 0, 104, 112, 40, 48, 72},
-    {11, 56, 8, 48, 32, 56, 69, 0, 184, 112, 128, 72, 48, 72},
-    {12, 56, 0, 8, 0, 56, 70, 0, 192, 112, 128, 68, 40, 56},
-    {13, 72, NONE, 8, 0, 56, 70, 0, 200, 112, 128, 68, 40, 56},
-    {14, 72, NONE, 8, 0, 56, 74, 0, 208, 112, 128, 68, 40, 56},
+    {8, 24, NONE, 24, 32, 104, NONE, 1, 0, 104, 112, 48, 72}, /* 3.8 */
+    {9, 24, NONE, 24, 32, 104, NONE, 1, 0, 104, 112, 48, 72}, /* 3.9 */
+    {10, 24, NONE, 24, 32, 96, NONE, 2, 0, 104, 112, 48, 72}, /* 3.10 */
+    {11, 56, 8, 48, 32, 56, 69, 0, 184, 112, 128, 48, 72},    /* 3.11 */
+    {12, 56, 0, 8, 0, 56, 70, 0, 192, 112, 128, 40, 56},      /* 3.12 */
+    {13, 72, NONE, 8, 0, 56, 70, 0, 200, 112, 128, 40, 56},   /* 3.13 */
+    {14, 72, NONE, 8, 0, 56, 74, 0, 208, 112, 128, 40, 56},   /* 3.14 */
 };
 
 static struct {
@@ -38,6 +37,7 @@ static struct {
   int (*is_initialized)(void);
   void *(*this_thread)(void);
   int (*line_at)(void *code, int offset);
+  void (*free_code)(void *code);
 } python;
 
 static struct {
@@ -45,6 +45,23 @@ static struct {
   Blob frames;
 } cache[CACHED];
 static bool cache_used;
+
+/* The next code object may get a freed one's address, as may its names. So each address counts its deaths. */
+static uint32_t *deaths_at(const void *code) {
+  static uint32_t deaths[CACHED];
+  return &deaths[mix(0, (Word)code) % CACHED];
+}
+
+static void free_code(void *code) {
+  __atomic_add_fetch(deaths_at(code), 1, __ATOMIC_RELEASE);
+  python.free_code(code);
+}
+
+static void follow_deaths(void *code_type) {
+  void **deallocator = &FIELD(void *, code_type, DEALLOCATOR_AT);
+  python.free_code = *deallocator;
+  STORE(*deallocator, (void *)free_code);
+}
 
 static void find_python(void) {
   const char *(*version)(void) = real_dlsym(RTLD_DEFAULT, "Py_GetVersion");
@@ -54,9 +71,11 @@ static void find_python(void) {
   bool other_layout = real_dlsym(RTLD_DEFAULT, "_Py_DecRefShared") || real_dlsym(RTLD_DEFAULT, "_Py_NegativeRefcount");
   int minor;
   if (!version || !python.is_initialized || !python.this_thread || !python.line_at || other_layout) return;
-  if (sscanf(version(), "3.%d", &minor) != 1) return;
+  void *code_type = real_dlsym(RTLD_DEFAULT, "PyCode_Type");
+  if (!code_type || sscanf(version(), "3.%d", &minor) != 1) return;
   for (size_t n = 0; n < COUNT(LAYOUTS); n++)
     if (LAYOUTS[n].minor == minor) python.layout = &LAYOUTS[n];
+  if (python.layout) follow_deaths(code_type);
 }
 
 /* The width of a character, then the characters: Latin-1, UCS-2 or UCS-4, as Python holds them. */
@@ -113,10 +132,8 @@ Blob python_stack(void) {
   size_t count = thread ? walk(thread, frames) : 0;
   if (!count) return 0;
   Word key = 0;
-  for (Frame *frame = frames; frame < frames + count; frame++) { /* a code object's address can be used again */
-    key = mix(mix(key, (Word)frame->code), (Word)frame->offset << 32 | FIELD(uint32_t, frame->code, in->first_line));
-    key = mix(mix(key, FIELD(Word, frame->code, in->file)), FIELD(Word, frame->code, in->name));
-  }
+  for (Frame *frame = frames; frame < frames + count; frame++)
+    key = mix(mix(key, (Word)frame->code), (Word)frame->offset << 32 | LOAD(*deaths_at(frame->code)));
   lock();
   if (cache[key % CACHED].key != key) {
     cache[key % CACHED].key = key, cache[key % CACHED].frames = intern_frames(frames, count);

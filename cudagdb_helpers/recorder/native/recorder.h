@@ -1,6 +1,7 @@
 /* What the recorder's files share. One lock guards all state, and is never held across a call to the driver. */
 #pragma once
 #define _GNU_SOURCE
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,8 @@
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 
+enum { MAX_DEVICES = 64 };
+
 /* process.c */
 typedef enum { GUARD_AFTER = 1, GUARD_BEFORE } Guard;
 typedef struct {
@@ -20,6 +23,7 @@ typedef struct {
   bool sanitized; /* compute-sanitizer would report a query of ours that fails as the program's error */
   Guard guard;
   bool marks, quarantine;
+  bool silent;       /* standard error is the job's alone, and the watcher tells of a journal that can't be written */
   size_t spared[16]; /* sizes that are not to be guarded */
 } Settings;
 extern Settings settings;
@@ -32,6 +36,14 @@ void record(Event *event);                /* without the lock */
 void record_other(Kind kind, Word stream, Word handle, Word value);
 void note_status(Status status);
 Word now(void);
+uint32_t this_thread(void);
+
+/* children.c */
+void read_kept_variables(void);
+
+/* looks.c */
+void allow_looks(void);
+int tracer(void); /* 0 if there is none, and -1 if that is unknown */
 
 /* map.c: from a handle to a word. 0 stands for no entry. */
 typedef struct Entry Entry;
@@ -49,7 +61,7 @@ static inline Word mix(Word hash, Word value) {
 /* hooks.c. Every hooked function takes only integers and pointers, so one shape of call serves them all. */
 typedef struct {
   Word arguments[14];
-  void *function;
+  void *function, *caller;
   bool per_thread; /* stream 0 means the thread's own default stream */
   int variant;     /* tells a handler which of its functions this is */
 } Call;
@@ -66,26 +78,69 @@ const char *library_at(Word address, Word *base);
 void forget_stacks(void);
 void forget_python_stacks(void);
 
+/* guard.c */
+#define MIB (1ul << 20)
+#define PAGE (2 * MIB) /* the unit of a mapping */
+#define GAP (32 * MIB) /* the unmapped addresses on either side of one */
+enum { MINIMUM_ALIGNMENT = 16 };
+typedef enum {
+  UNTIL_FREED,    /* or until its context ends */
+  BEYOND_CONTEXT, /* as stream-ordered memory lasts */
+  FOR_GRAPH,      /* a framework's pool would keep it for a graph */
+  BESIDE_GRAPH    /* it stands in for memory that a graph allocates too */
+} Lifetime;
+typedef struct {
+  size_t size, alignment;
+  Word queue; /* whose order its first use follows; 0 if any stream may use it at once */
+  Lifetime lifetime;
+} Request;
+static inline size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+Status grant_access(Word start, size_t bytes, int device); /* to that device, and to every peer */
+Word allocate_guarded(Request request);                    /* 0 if it has to be served normally */
+Status free_guarded(Word pointer, Word queue, bool waits); /* `queue` has all its last uses, or is 0 */
+bool cudafault_release_spare_memory(void);
+void forget_queue(Word queue);
+void free_guarded_context(Word context);
+void count_unguarded(void);
+void admit_peer(int device);
+bool allow_export(Word pointer);
+void forget_guards(void);
+Handler on_enable_peer, on_get_free_memory;
+
 /* allocations.c */
 typedef struct {
   Word start, size, born, stream, context;
   Blob stack;
   Origin origin;
   int slot;
-  bool in_graph; /* a captured graph may use it, whatever the program does with it later */
+  uint16_t flags;    /* SHARED and ADDRESS_SENT */
+  unsigned reopened; /* each further open of an imported buffer needs a close of its own */
+  bool in_graph;     /* a captured graph may use it, whatever the program does with it later */
   bool is_guarded;
 } Allocation;
 Allocation record_allocation(Event *event, Word start, Word size, Origin origin); /* with the lock */
 void record_free(Event *event, const Allocation *allocation);                     /* with the lock */
 const Allocation *live_allocations(size_t *count);                                /* by address; with the lock */
-const Allocation *allocation_at(Word address);                                    /* with the lock */
+Allocation *allocation_at(Word address);                                          /* with the lock */
 Allocation allocation_of(Word address);                                           /* without it; all 0 if none */
 void add_allocation(Word start, Word size, Origin origin, Word stream);
 void add_guarded(Word start, Word size, Origin origin, Word stream);
+void remove_allocations(Word start, Word size, Word born_before, Event *event);
+bool flag_buffer(Word address, EventFlag flag); /* returns whether there is one */
 void free_context(Word context);
 void forget_allocations(void);
-Handler on_allocate, on_allocate_pitch, on_allocate_other, on_allocate_async, on_adopt, on_import, on_free,
-    on_free_async, on_unmap;
+
+/* allocators.c */
+Word allocate_alone(Request request); /* for a tensor; 0 if its pool has to serve */
+void free_alone(Word pointer, Word queue);
+Handler on_allocate, on_allocate_pitch, on_allocate_other, on_allocate_async, on_register, on_create_memory, on_map,
+    on_import, on_free, on_free_async, on_unmap;
+
+/* gaps.c */
+typedef enum { WRITES = 1, ORDERS = 2, LAUNCHES = 4 } Effects;
+void note_gap(Gap gap);
+void note_unfollowed(Word stream, Effects effects);
+Handler on_unfollowed, on_lasting_gap, on_write_value, on_expose;
 
 /* graph_memory.c */
 Word guard_in_graph(Word own, size_t size, Word stream); /* 0 if the graph's own memory has to serve */
@@ -99,55 +154,46 @@ Handler on_add_free_node, on_add_node, on_read_memory_node;
 bool is_plain_pool(Word pool, Word stream); /* pool 0 is the device's current one */
 Handler on_create_pool, on_open_pool;
 
-/* guard.c */
-#define MIB (1ul << 20)
-#define PAGE (2 * MIB) /* the unit of a mapping */
-#define GAP (32 * MIB) /* the unmapped addresses on either side of one */
-static inline size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
-void lock_guards(void);
-void unlock_guards(void);
-Status grant_access(Word start, size_t bytes, int device);
-typedef enum { UNTIL_FREED, FOR_GOOD } Lifetime;
-Word allocate_guarded(size_t size, Lifetime lifetime); /* 0 if it has to be served normally */
-Status free_guarded(Word pointer, bool in_stream);
-bool release_spare_memory(void);
-void free_guarded_context(Word context);
-void count_unguarded(void);
-void admit_peer(int device);
-bool allow_export(Word pointer);
-void forget_guards(void);
-Handler on_enable_peer;
-
-/* lending.c */
-void note_stream(Word stream); /* before work is put into it */
-void note_kernel(void);        /* after that, if the work is a launch or a replay */
-void note_return(void);        /* from any hooked call */
-void stop_lending(void);
-bool may_lend(void); /* these three with the guards' lock */
-void note_loan(void);
-void note_wait(Word context);
-void forget_loans(void);
+/* waits.c */
+bool start_thread(pthread_t *thread, void *(*work)(void *),
+                  void *argument);                  /* it takes none of the program's signals */
+bool wait_for_gpu(Word context, unsigned patience); /* gives up after so many milliseconds with no progress */
+void outlast_waits(void);
+void settle(void);
+void forget_waits(void);
 
 /* sharing.c */
+void admit_to_opened(int device);
 void close_opened_in(Word context);
 void forget_sharing(void);
 Handler on_share, on_open_shared, on_close_shared, on_get_range, on_get_attribute, on_get_attributes, on_retain_mapping;
 
 /* tensors.c */
-void follow_pytorch(void);
+void cudafault_follow_pytorch(void);
+Allocation *tensor_starting_at(Word address); /* with the lock */
 void forget_tensors(void);
+
+/* unpooled.c */
+Word allocate_unpooled(size_t size, int device, Word stream); /* 0 if the pool has to serve */
+bool free_unpooled(Word start);                               /* returns whether it was one of these */
+void note_pool_usage(unsigned device, size_t allocated, size_t reserved);
 
 /* transfers.c */
 enum { SYNCHRONOUS = 0, ASYNCHRONOUS = 8 }; /* a memset's variant adds its element size */
+bool read_copy_node(Word node, Transfer *written);
 Handler on_copy, on_copy_peer, on_copy_2d, on_copy_3d, on_copy_batch, on_memset, on_memset_2d;
 
 /* streams.c */
-Word stream_of(const Call *call, Word given);
+Word current_context(void);                   /* 0 if there is none */
+Word stream_of(const Call *call, Word given); /* for a call that puts work into it */
+Word queue_of(Word context, Word stream);     /* tells it from other streams, though default ones share a handle */
+void note_work(Word queue);                   /* 0 is an unknown one */
+Word work_so_far(void);                       /* these two with the lock */
+bool is_only_queue_since(Word queue, Word work);
 uint16_t stream_flags(Word stream);
 bool any_capture(void);
 int relax_capture(void); /* lets this thread make calls that a capture forbids; returns what to restore */
 void restore_capture(int mode);
-void settle(void);
 Handler on_init, on_create_stream, on_destroy_stream, on_begin_capture, on_end_capture, on_record_event, on_wait_event,
     on_sync_stream, on_sync_event, on_sync_context, on_retain_context, on_release_context, on_destroy_context;
 
@@ -163,6 +209,7 @@ typedef struct {
 typedef struct {
   Launch launch;
   char arguments[MAX_ARGUMENT_BYTES];
+  bool is_partial; /* some of its arguments are unknown */
 } Described;
 KernelName *describe_launch(Word function, Geometry geometry, void **parameters, void **extra, Described *described);
 void forget_functions(void); /* with the lock */
@@ -225,6 +272,7 @@ Probe *next_probe(void);          /* with the lock */
 Word share_signals(Word context); /* returns the page's address on the GPU, or 0 */
 void unshare_signals(Word context);
 void mark_launch(const Event *event, Word signals);
+Word marks_before(Word sequence); /* changes whenever a stream reaches a launch that was made before this */
 void copy_marks(Header *header);
 void offer_to_debugger(void);
 void await_debugger(bool gated);

@@ -6,8 +6,6 @@
 #include "recorder.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -94,14 +92,9 @@ static void *serve(void *socket) {
   }
 }
 
-/* The thread takes none of the program's signals. */
 static bool start_serving(int socket) {
-  sigset_t all, before;
   pthread_t thread;
-  sigfillset(&all), pthread_sigmask(SIG_SETMASK, &all, &before);
-  bool started = !pthread_create(&thread, NULL, serve, (void *)(intptr_t)socket);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  return started && !pthread_detach(thread);
+  return start_thread(&thread, serve, (void *)(intptr_t)socket) && !pthread_detach(thread);
 }
 
 /* The name of this process's socket, which is opened when first needed. 0 if it can't be. */
@@ -129,7 +122,7 @@ static Status issue(Ticket *to, const Allocation *shared) {
 Status on_share(Call *call) {
   Ticket *handle = (Ticket *)call->arguments[0];
   Allocation shared = allocation_of(call->arguments[1]);
-  if (shared.start) record_other(SHARE, 0, shared.start, shared.size);
+  if (flag_buffer(shared.start, SHARED)) record_other(SHARE, 0, shared.start, shared.size);
   return handle && shared.is_guarded && shared.origin != IMPORTED ? issue(handle, &shared) : forward(call);
 }
 
@@ -201,23 +194,35 @@ static Status close_guarded(Word pointer) {
 }
 
 Status on_close_shared(Call *call) {
-  Allocation found = allocation_of(call->arguments[0]);
-  if (is_opened(&found) && found.start == call->arguments[0]) call->function = close_guarded;
-  return on_free(call);
+  lock();
+  Allocation *buffer = allocation_at(call->arguments[0]);
+  if (buffer && buffer->start != call->arguments[0]) buffer = NULL;
+  bool stays_open = buffer && buffer->reopened;
+  if (stays_open) buffer->reopened--;
+  if (buffer && is_opened(buffer)) call->function = close_guarded;
+  unlock();
+  return stays_open ? forward(call) : on_free(call);
 }
 
-static Allocation opened_after(Word address, Word context) {
+static Allocation opened_after(Word address) {
   size_t count;
   lock();
   const Allocation *one = live_allocations(&count), *end = one + count;
-  while (one < end && !(one->start > address && one->context == context && is_opened(one))) one++;
+  while (one < end && !(one->start > address && is_opened(one))) one++;
   Allocation found = one < end ? *one : (Allocation){0};
   unlock();
   return found;
 }
 
+#define EACH_OPENED(one) for (Allocation one = {0}; (one = opened_after(one.start)).start;)
+
+void admit_to_opened(int device) {
+  EACH_OPENED (one) grant_access(one.start - one.start % PAGE, round_up(one.size, PAGE), device);
+}
+
 void close_opened_in(Word context) {
-  for (Allocation one = {0}; (one = opened_after(one.start, context)).start;) unmap_opened(one);
+  EACH_OPENED (one)
+    if (one.context == context) unmap_opened(one);
 }
 
 /* A library shares a buffer's start and sends the offset separately. So it must be told of the buffer, as it would be

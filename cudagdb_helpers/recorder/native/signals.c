@@ -5,9 +5,6 @@
  */
 #include "recorder.h"
 
-#include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
 #include <unistd.h>
 
 enum { PROBES = 1 << 16, PORTABLE_AND_MAPPED = 3, POLL_MICROSECONDS = 20000 };
@@ -43,9 +40,7 @@ void unshare_signals(Word context) {
 }
 
 void mark_launch(const Event *event, Word signals) {
-  Word stream = event->stream > PER_THREAD_STREAM
-                    ? event->stream
-                    : mix(event->context, event->stream == LEGACY_STREAM ? 0 : event->thread);
+  Word stream = queue_of(event->context, event->stream);
   size_t slot = 0;
   lock();
   while (slot < stream_count && streams[slot] != stream) slot++;
@@ -56,18 +51,22 @@ void mark_launch(const Event *event, Word signals) {
   if (signals && slot < MARKS) DRIVER(cuStreamWriteValue32_v2, event->stream, mark, event->sequence, 0);
 }
 
+Word marks_before(Word sequence) {
+  Word sum = 0;
+  for (size_t slot = 0; slot < MARKS; slot++) {
+    uint32_t mark = LOAD(page.marks[slot]);
+    if ((int32_t)(mark - (uint32_t)sequence) < 0) sum += mark;
+  }
+  return sum;
+}
+
 Probe *next_probe(void) { return &page.probes[probe_count++ % PROBES]; }
 
 void copy_marks(Header *header) { memcpy(header->reached, page.marks, sizeof page.marks); }
 
 static bool needs_debugger(void) {
   const Plan *plan = current_plan();
-  char status[1024] = "";
-  int file = plan && plan->flags & HOLD_FOR_DEBUGGER ? open("/proc/self/status", O_RDONLY | O_CLOEXEC) : -1;
-  if (file < 0) return false;
-  bool untraced = read(file, status, sizeof status - 1) > 0 && strstr(status, "TracerPid:\t0\n");
-  close(file);
-  return untraced;
+  return plan && plan->flags & HOLD_FOR_DEBUGGER && !tracer();
 }
 
 /* The plugin answers once it has attached, or has decided not to. */
@@ -98,11 +97,7 @@ static void *listen_to_gates(void *unused) {
 
 static void start_listening(void) {
   pthread_t thread;
-  sigset_t all, old;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &old); /* the program's signals are not for this thread */
-  if (!pthread_create(&thread, NULL, listen_to_gates, NULL)) pthread_detach(thread), STORE(page.hold, 1);
-  pthread_sigmask(SIG_SETMASK, &old, NULL);
+  if (start_thread(&thread, listen_to_gates, NULL)) pthread_detach(thread), STORE(page.hold, 1);
 }
 
 /* With no gate to tell a suspect launch from the rest, the debugger is needed from the first. */

@@ -7,7 +7,6 @@
 
 #include <limits.h>
 #include <link.h>
-#include <pthread.h>
 #include <unwind.h>
 
 enum { MAX_FRAMES = 40, BUCKETS = 1 << 13, MAX_KNOWN = 1 << 14 };

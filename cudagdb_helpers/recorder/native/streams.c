@@ -1,18 +1,45 @@
 /* Contexts, streams, captures, and the waits that put work in order. */
 #include "recorder.h"
 
-#include <pthread.h>
-#include <time.h>
-
-enum { MAX_DEVICES = 64, STREAM_NON_BLOCKING = 1, RELAXED_CAPTURE = 2, WRONG_THREAD = 908, SETTLE_SECONDS = 10 };
+enum { STREAM_NON_BLOCKING = 1, RELAXED_CAPTURE = 2, WRONG_THREAD = 908 };
 
 static Map non_blocking, capturing;
 static int captures;
 static Word primary_contexts[MAX_DEVICES];
+static struct {
+  Word count, queue; /* the calls that have put work into a stream, and the stream of the latest */
+  Word elsewhere;    /* the number of the latest that was for another */
+} work;
+
+Word current_context(void) {
+  Word context = 0;
+  DRIVER(cuCtxGetCurrent, &context);
+  return context;
+}
+
+Word queue_of(Word context, Word stream) {
+  return stream > PER_THREAD_STREAM ? stream : mix(mix(0, context), stream == LEGACY_STREAM ? 0 : this_thread());
+}
+
+void note_work(Word queue) {
+  lock();
+  if (queue != work.queue) work.elsewhere = work.count, work.queue = queue;
+  work.count++;
+  unlock();
+}
+
+Word work_so_far(void) { return work.count; }
+bool is_only_queue_since(Word queue, Word since) {
+  return (queue == work.queue ? work.elsewhere : work.count) <= since;
+}
+
+static Word named_stream(const Call *call, Word given) {
+  return given ? given : call->per_thread ? PER_THREAD_STREAM : LEGACY_STREAM;
+}
 
 Word stream_of(const Call *call, Word given) {
-  Word stream = given ? given : call->per_thread ? PER_THREAD_STREAM : LEGACY_STREAM;
-  note_stream(stream);
+  Word stream = named_stream(call, given);
+  if (settings.unpooled) note_work(queue_of(current_context(), stream));
   return stream;
 }
 
@@ -40,7 +67,7 @@ Status on_init(Call *call) {
   lock();
   journal_header();
   unlock();
-  follow_pytorch(), offer_to_debugger();
+  cudafault_follow_pytorch(), offer_to_debugger();
   return forward(call);
 }
 
@@ -53,12 +80,13 @@ static void set_locked(Map *map, Word key, Word value) {
 Status on_create_stream(Call *call) {
   Status status = forward(call);
   if (!status)
-    set_locked(&non_blocking, *(Word *)call->arguments[0], call->arguments[1] & STREAM_NON_BLOCKING ? NON_BLOCKING : 0);
+    set_locked(&non_blocking, *(Word *)call->arguments[0],
+               call->arguments[call->variant] & STREAM_NON_BLOCKING ? NON_BLOCKING : 0);
   return status;
 }
 
 Status on_destroy_stream(Call *call) {
-  set_locked(&non_blocking, call->arguments[0], 0);
+  set_locked(&non_blocking, call->arguments[0], 0), forget_queue(call->arguments[0]);
   return forward(call);
 }
 
@@ -72,7 +100,7 @@ static void count_capture(Word stream, int change) {
 Status on_begin_capture(Call *call) {
   Word stream = stream_of(call, call->arguments[0]);
   count_capture(stream, 1); /* first, so that no other thread starts a wait of ours */
-  stop_lending();           /* it may branch into other streams, when it is too late to wait */
+  outlast_waits();
   Status status = forward(call);
   if (status) count_capture(stream, -1);
   else record_other(BEGIN_CAPTURE, stream, 0, 0);
@@ -89,13 +117,13 @@ Status on_end_capture(Call *call) {
 
 Status on_record_event(Call *call) {
   Status status = forward(call);
-  if (!status) record_other(RECORD_EVENT, stream_of(call, call->arguments[1]), call->arguments[0], 0);
+  if (!status) record_other(RECORD_EVENT, named_stream(call, call->arguments[1]), call->arguments[0], 0);
   return status;
 }
 
 Status on_wait_event(Call *call) {
   Status status = forward(call);
-  if (!status) record_other(WAIT_EVENT, stream_of(call, call->arguments[0]), call->arguments[1], 0);
+  if (!status) record_other(WAIT_EVENT, named_stream(call, call->arguments[0]), call->arguments[1], 0);
   return status;
 }
 
@@ -109,25 +137,9 @@ static Status waiting(Call *call, Kind kind, Word stream, Word handle) {
   return status;
 }
 
-Status on_sync_stream(Call *call) { return waiting(call, SYNC_STREAM, stream_of(call, call->arguments[0]), 0); }
-Status on_sync_event(Call *call) { return waiting(call, SYNC_EVENT, 0, call->arguments[0]); }
+Status on_sync_stream(Call *call) { return waiting(call, SYNC_STREAM, named_stream(call, call->arguments[0]), 0); }
+Status on_sync_event(Call *call) { return waiting(call, SYNC_EVENT, 0, call->arguments[call->variant]); }
 Status on_sync_context(Call *call) { return waiting(call, SYNC_CONTEXT, 0, call->variant ? call->arguments[0] : 0); }
-
-static void *synchronise(void *context) {
-  if (!DRIVER(cuCtxSetCurrent, (Word)context)) note_status(DRIVER(cuCtxSynchronize));
-  return NULL;
-}
-
-/* A kernel's fault is seen only by a call that waits, which a program may never make. A kernel may never end, though.
- */
-void settle(void) {
-  Word context = 0;
-  pthread_t thread;
-  struct timespec deadline = {.tv_sec = time(NULL) + SETTLE_SECONDS};
-  if (!settings.marks || any_capture() || DRIVER(cuCtxGetCurrent, &context) || !context) return;
-  if (!pthread_create(&thread, NULL, synchronise, (void *)context) && pthread_timedjoin_np(thread, NULL, &deadline))
-    pthread_detach(thread);
-}
 
 static void end_context(Word context) {
   record_other(RESET_CONTEXT, 0, context, 0);
@@ -143,7 +155,7 @@ Status on_retain_context(Call *call) {
   if (device < MAX_DEVICES && !LOAD(primary_contexts[device])) offer_to_debugger();
   Status status = forward(call);
   if (!status && device < MAX_DEVICES) STORE(primary_contexts[device], *(Word *)call->arguments[0]);
-  follow_pytorch();
+  cudafault_follow_pytorch();
   return status;
 }
 

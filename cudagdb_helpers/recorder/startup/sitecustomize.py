@@ -8,10 +8,18 @@ import sys
 from typing import Any, Callable, Dict
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_FIRST_DESCRIPTOR = 200  # the program's own files keep the numbers that they would have had
 
 
 def _unpool_cupy(cupy: Any) -> None:
     cupy.cuda.set_allocator(None)
+
+
+def _unpool_jax(client: Any) -> None:
+    """A script may choose an allocator itself, after the environment has been set."""
+    choose = getattr(client, "generate_pjrt_gpu_plugin_options", None)
+    if choose:
+        client.generate_pjrt_gpu_plugin_options = lambda: {**choose(), "allocator": "cuda_async", "preallocate": False}
 
 
 def _tell_spawned_rank(spawn: Any) -> None:
@@ -30,19 +38,25 @@ def _tell_spawned_rank(spawn: Any) -> None:
 
 def _sibling(name: str) -> Any:
     """A module of this folder, which is no longer on the program's path."""
+    if f"_cudafault_{name}" in sys.modules:
+        return sys.modules[f"_cudafault_{name}"]
     spec: Any = importlib.util.spec_from_file_location(f"_cudafault_{name}", os.path.join(_HERE, f"{name}.py"))
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-def _check_indices(torch: Any) -> None:
-    _sibling("indices").install(torch, _sibling("frames"))
+def _adapt(sibling: str, function: str, module: Any) -> None:
+    """A PyTorch that is built differently is left as it is, and so is one with no recorder in its process."""
+    with contextlib.suppress(AttributeError, ImportError):
+        getattr(_sibling(sibling), function)(module)
 
 
-def _share_without_pool(storages: Any) -> None:
-    with contextlib.suppress(AttributeError):  # a PyTorch that is built differently is left as it is
-        _sibling("sharing").install(storages)
+def _prepare_pytorch(torch: Any) -> None:
+    if os.environ.get("CUDAFAULT_UNPOOLED"):
+        _adapt("pool", "install", torch)
+    if os.environ.get("CUDAFAULT_CHECK_INDICES"):
+        _sibling("indices").install(torch, _sibling("frames"))
 
 
 class _AfterImport:
@@ -75,18 +89,24 @@ def _answer_with_stacks() -> None:
     if folder:
         with contextlib.suppress(ImportError, OSError, RuntimeError):
             import faulthandler
+            import fcntl
             import signal
 
-            file = os.open(os.path.join(folder, "python-stacks.txt"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            faulthandler.register(signal.SIGRTMAX - 3, file)
+            low = os.open(os.path.join(folder, "python-stacks.txt"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            try:
+                faulthandler.register(signal.SIGRTMAX - 3, fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _FIRST_DESCRIPTOR))
+            finally:
+                os.close(low)
 
 
 def _start() -> None:
     actions: Any = {"torch.multiprocessing.spawn": _tell_spawned_rank}
+    if os.environ.get("CUDAFAULT_UNPOOLED") or os.environ.get("CUDAFAULT_CHECK_INDICES"):
+        actions["torch"] = _prepare_pytorch
     if os.environ.get("CUDAFAULT_UNPOOLED"):
-        actions.update({"cupy": _unpool_cupy, "torch.storage": _share_without_pool})
-    if os.environ.get("CUDAFAULT_CHECK_INDICES"):
-        actions["torch"] = _check_indices
+        actions["cupy"], actions["jaxlib.xla_client"] = _unpool_cupy, _unpool_jax
+        actions["torch.storage"] = functools.partial(_adapt, "sharing", "install")
+        actions["torch._inductor.cudagraph_trees"] = functools.partial(_adapt, "pool", "install_in_graph_trees")
     sys.meta_path.insert(0, _AfterImport(actions))
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
     if os.environ.get("CUDAFAULT_PLUGIN"):

@@ -1,0 +1,225 @@
+/* The calls that hand out memory and take it back. */
+#include "recorder.h"
+
+enum { TEXTURE_ALIGNMENT = 14, XLA_ALIGNMENT = 256 };
+
+static Map mapped; /* the handles of the physical memory that has been mapped */
+
+/* XLA and TensorFlow check that their buffers are aligned to more than a load needs. */
+static bool is_from_xla(const Call *call) {
+  Word base;
+  const char *path = library_at((Word)call->caller, &base), *name = path ? strrchr(path, '/') : NULL;
+  return name && (strstr(name, "xla") || strstr(name, "jax") || strstr(name, "tensorflow"));
+}
+
+/* XLA orders its streams through the host, which memcheck takes for a use after free. So there it gets plain memory. */
+static bool needs_plain_memory(const Call *call) {
+  return settings.sanitized && settings.unpooled && is_from_xla(call);
+}
+
+static Word next_sequence(void) {
+  lock();
+  Word next = journal_header() ? journal_header()->next : ~0ul;
+  unlock();
+  return next;
+}
+
+/* A program whose pool is off never asked for the wait that cudaFree makes. */
+static Status free_guarded_buffer(Word pointer, const Event *event) {
+  if (event->flags & CAPTURED) return SUCCESS;
+  if (event->flags & IN_STREAM) return free_guarded(pointer, queue_of(event->context, event->stream), false);
+  return free_guarded(pointer, 0, !(settings.unpooled && is_python()));
+}
+
+static Status freeing(Call *call, Word size, Event event) {
+  Word pointer = call->arguments[0], before = next_sequence();
+  if (graphs_own_for(pointer)) return free_in_graph(call, &event);
+  Allocation found = allocation_of(pointer);
+  bool is_ours = size == 1 && found.is_guarded && found.origin != IMPORTED;
+  Status status = is_ours ? free_guarded_buffer(pointer, &event) : forward(call);
+  if (!status && !(event.flags & CAPTURED)) remove_allocations(pointer, size, before, &event);
+  return status;
+}
+
+static Status making_room(Call *call) {
+  Status status = forward(call);
+  return status == OUT_OF_MEMORY && cudafault_release_spare_memory() ? forward(call) : status;
+}
+
+/* With its pool off, a framework allocates even during a capture, where the driver would refuse. */
+static Status allocate_normally(Call *call) {
+  bool stands_in_for_pool = settings.unpooled && any_capture();
+  int mode = stands_in_for_pool ? relax_capture() : 0;
+  Status status = making_room(call);
+  if (stands_in_for_pool) restore_capture(mode);
+  if (!status) count_unguarded();
+  return status;
+}
+
+/* Adds the padding to the call's size, and returns the size as it was asked for. */
+static size_t pad(Call *call) {
+  size_t size = call->arguments[1];
+  if (size && size + settings.padding > size) call->arguments[1] += settings.padding;
+  return size;
+}
+
+static Request request_for(const Call *call, Origin origin, Word stream) {
+  Request request = {call->arguments[1], is_from_xla(call) ? XLA_ALIGNMENT : MINIMUM_ALIGNMENT, 0, UNTIL_FREED};
+  if (origin == STREAM_ORDERED) request.queue = queue_of(current_context(), stream), request.lifetime = BEYOND_CONTEXT;
+  else if (settings.unpooled && any_capture()) request.lifetime = FOR_GRAPH;
+  return request;
+}
+
+static Status allocate(Call *call, Origin origin, Word stream, bool may_guard) {
+  Word *result = (Word *)call->arguments[0];
+  Word guarded = result && may_guard ? allocate_guarded(request_for(call, origin, stream)) : 0, size = pad(call);
+  if (!size) return forward(call);
+  if (guarded) return add_guarded(*result = guarded, size, origin, stream), SUCCESS;
+  Status status = allocate_normally(call);
+  if (!status) add_allocation(*result, size, origin, stream);
+  return status;
+}
+
+static Status allocate_in_graph(Call *call, Word stream, bool may_guard) {
+  Word *result = (Word *)call->arguments[0], size = pad(call);
+  Status status = forward(call);
+  if (status || !size) return status;
+  add_allocation(*result, size, GRAPH, stream);
+  Word guarded = may_guard ? guard_in_graph(*result, size, stream) : 0;
+  if (guarded) *result = guarded;
+  else count_unguarded();
+  return SUCCESS;
+}
+
+Status on_allocate(Call *call) { return allocate(call, DEVICE, 0, settings.guard); }
+
+static Status allocate_plainly(Word result, size_t size) {
+  static void *function;
+  return on_allocate(&(Call){{result, size}, .function = driver_function(&function, "cuMemAlloc_v2")});
+}
+
+Word allocate_alone(Request request) {
+  Word start = allocate_guarded(request);
+  if (start) add_guarded(start, request.size, DEVICE, 0);
+  return settings.guard || !allocate_plainly((Word)&start, request.size) ? start : 0;
+}
+
+/* A tensor may be dropped by a thread that has no context. */
+static Status free_in_context(Word pointer, Word context) {
+  Word current = current_context();
+  if (context != current) DRIVER(cuCtxSetCurrent, context);
+  Status status = DRIVER(cuMemFree_v2, pointer);
+  if (context != current) DRIVER(cuCtxSetCurrent, current);
+  return status;
+}
+
+void free_alone(Word pointer, Word queue) {
+  Allocation found = allocation_of(pointer);
+  if (!found.start) return; /* this is a forked child, or the context has ended */
+  Event event = event_here(FREE, 0);
+  Status status = found.is_guarded ? free_guarded(pointer, queue, false) : free_in_context(pointer, found.context);
+  if (!status) remove_allocations(pointer, 1, found.born + 1, &event);
+  note_status(status);
+}
+
+/* 0 for a request that is left to the driver. */
+static size_t pitch_for(Word width, Word rows, unsigned element) {
+  int device, unit = 0;
+  bool is_sound = width && rows && !(width >> 31) && !(rows >> 31) && (element == 4 || element == 8 || element == 16);
+  if (is_sound && !DRIVER(cuCtxGetDevice, &device)) DRIVER(cuDeviceGetAttribute, &unit, TEXTURE_ALIGNMENT, device);
+  return unit ? round_up(width, unit) : 0;
+}
+
+/* Where gaps are wanted it is made as an ordinary allocation, since memcheck pads no pitched one. */
+Status on_allocate_pitch(Call *call) {
+  Word *a = call->arguments;
+  bool wants_gaps = settings.guard || settings.padding || settings.sanitizer_padding;
+  size_t pitch = wants_gaps && a[1] ? pitch_for(a[2], a[3], a[4]) : 0;
+  if (pitch) return *(Word *)a[1] = pitch, allocate_plainly(a[0], pitch * a[3]);
+  Status status = allocate_normally(call);
+  if (!status) add_allocation(*(Word *)a[0], *(Word *)a[1] * a[3], DEVICE, 0);
+  return status;
+}
+
+static void add_unguarded(Word start, Word size, Origin origin) {
+  add_allocation(start, size, origin, 0), count_unguarded();
+}
+
+Status on_allocate_other(Call *call) {
+  Status status = forward(call);
+  if (!status) add_unguarded(*(Word *)call->arguments[0], call->arguments[1], call->variant);
+  return status;
+}
+
+Status on_allocate_async(Call *call) {
+  Word stream = stream_of(call, call->arguments[call->variant]);
+  bool may_guard = settings.guard && is_plain_pool(call->variant > 2 ? call->arguments[2] : 0, stream);
+  if (stream_flags(stream) & CAPTURED) return allocate_in_graph(call, stream, may_guard);
+  if (needs_plain_memory(call)) return allocate_plainly(call->arguments[0], call->arguments[1]);
+  return allocate(call, STREAM_ORDERED, stream, may_guard);
+}
+
+Status on_register(Call *call) {
+  Status status = forward(call);
+  if (!status) add_unguarded(call->arguments[0], call->arguments[1], HOST);
+  return status;
+}
+
+Status on_create_memory(Call *call) {
+  Status status = making_room(call);
+  lock();
+  if (!status) map_set(&mapped, *(Word *)call->arguments[0], false);
+  unlock();
+  return status;
+}
+
+/* Memory that is mapped a second time holds what was written through its first address. */
+Status on_map(Call *call) {
+  Status status = forward(call);
+  if (status) return status;
+  lock();
+  bool was_mapped = map_set(&mapped, call->arguments[3], true);
+  unlock();
+  if (was_mapped) note_gap(SHARED_MAPPINGS);
+  add_unguarded(call->arguments[0], call->arguments[1], MAPPED);
+  return status;
+}
+
+/* The driver gives the same address for a handle that is already open, and counts the opens. */
+Status on_import(Call *call) {
+  Word start;
+  size_t size;
+  Status status = forward(call);
+  if (status) return status;
+  if (DRIVER(cuMemGetAddressRange_v2, &start, &size, *(Word *)call->arguments[0]))
+    return note_gap(UNLISTED_MEMORY), status;
+  lock();
+  Allocation *known = allocation_at(start);
+  bool is_open = known && known->origin == IMPORTED && known->start == start && known->size == size;
+  if (is_open) known->reopened++;
+  unlock();
+  if (!is_open) add_unguarded(start, size, IMPORTED);
+  return status;
+}
+
+/* A framework's pool would keep whatever a graph may use, so with the pool off that falls to the recorder. */
+static bool kept_for_graph(Word address) {
+  Allocation allocation = allocation_of(address);
+  return allocation.start && allocation.origin == DEVICE && (allocation.in_graph || any_capture());
+}
+
+Status on_free(Call *call) {
+  if (!call->arguments[0]) return forward(call);
+  if (settings.unpooled && kept_for_graph(call->arguments[0])) return SUCCESS;
+  return freeing(call, 1, event_here(FREE, 0));
+}
+
+Status on_free_async(Call *call) {
+  if (allocation_of(call->arguments[0]).origin == DEVICE && needs_plain_memory(call))
+    return free_alone(call->arguments[0], 0), SUCCESS;
+  Event event = event_here(FREE, stream_of(call, call->arguments[1]));
+  event.flags |= IN_STREAM;
+  return freeing(call, 1, event);
+}
+
+Status on_unmap(Call *call) { return freeing(call, call->arguments[1], event_here(FREE, 0)); }

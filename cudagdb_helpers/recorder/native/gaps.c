@@ -1,0 +1,40 @@
+/* Calls whose effects the recorder doesn't follow. Each leaves a gap, so that the journal claims nothing across it. */
+#include "recorder.h"
+
+void note_gap(Gap gap) {
+  lock();
+  if (journal_header()) journal_header()->gaps |= gap;
+  unlock();
+}
+
+void note_unfollowed(Word stream, Effects effects) {
+  if (effects & LAUNCHES) note_gap(UNCOUNTED_LAUNCHES);
+  if (effects & WRITES) record_other(UNSEEN_WRITE, stream, 0, 0);
+  if (effects & ORDERS) record_other(UNSEEN_ORDER, stream, 0, 0);
+}
+
+Status on_unfollowed(Call *call) {
+  if (call->variant & WRITES) note_work(0);
+  note_unfollowed(0, call->variant);
+  return forward(call);
+}
+
+Status on_lasting_gap(Call *call) {
+  Status status = forward(call);
+  if (!status) note_gap(call->variant);
+  return status;
+}
+
+/* Whoever polls the word learns that the stream has got this far, so it orders work too. */
+Status on_write_value(Call *call) {
+  Event event = event_here(UNSEEN_WRITE, stream_of(call, call->arguments[0]));
+  event.transfer = (Transfer){.to = call->arguments[1], .size = call->variant, .rows = 1};
+  record(&event), note_unfollowed(event.stream, ORDERS);
+  return forward(call);
+}
+
+/* Another process, or a device such as a network card, may write the buffer from now on. */
+Status on_expose(Call *call) {
+  flag_buffer(call->arguments[call->variant], SHARED);
+  return forward(call);
+}

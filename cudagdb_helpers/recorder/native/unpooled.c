@@ -1,0 +1,126 @@
+/* PyTorch's tensors while pools are off: each is an allocation of its own, and lives as it would have in the pool.
+ *
+ * - Its memory goes at once to the next tensor of the same stream, unless another stream may have used it.
+ * - What a graph may use is never given back. Within one capture it serves again where the same call asks for the same
+ *   size, as in a model's layers, so the journal's record of it stays true.
+ * - Its bytes are counted, for startup/pool.py to add to PyTorch's statistics.
+ *
+ * The pool serves a tensor that can't be guarded, and all tensors while the program has chosen a pool of its own.
+ */
+#include "recorder.h"
+
+enum { POOL_UNIT = 512 };
+
+typedef struct Tensor {
+  Word start, size, queue, born;
+  Word kind; /* for one that a graph may use: what another must have in common with it to take its place */
+  int device;
+  struct Tensor *next_spare;
+} Tensor;
+
+/* As startup/pool.py reads it. `peak` counts the pool's share too. */
+typedef struct {
+  int64_t current, peak, added, removed, in_pool;
+} Tally;
+typedef struct {
+  Tally allocated, reserved, tensors;
+} Statistics;
+
+static Map live, spare, for_graphs;
+static Statistics statistics[MAX_DEVICES];
+static int chosen_pools;
+static __thread Word graph_scope;
+
+/* These four are for startup/pool.py, through ctypes. */
+EXPORT Statistics *cudafault_statistics(unsigned device) { return &statistics[device % MAX_DEVICES]; }
+EXPORT void cudafault_choose_pool(int change) { __atomic_add_fetch(&chosen_pools, change, __ATOMIC_ACQ_REL); }
+EXPORT void cudafault_allocate_for_graphs(bool begins) { graph_scope = begins ? now() : 0; }
+
+EXPORT int cudafault_is_for_graph(Word start) {
+  lock();
+  bool is = map_get(&for_graphs, start);
+  unlock();
+  return is;
+}
+
+static void add_to(Tally *tally, int64_t change) {
+  tally->current += change;
+  if (change > 0) tally->added += change;
+  else tally->removed -= change;
+  if (tally->current + tally->in_pool > tally->peak) tally->peak = tally->current + tally->in_pool;
+}
+
+static void count_use(const Tensor *tensor, int sign) {
+  add_to(&statistics[tensor->device].allocated, sign * round_up(tensor->size, POOL_UNIT));
+  add_to(&statistics[tensor->device].tensors, sign);
+}
+
+static void count_memory(const Tensor *tensor, int sign) {
+  add_to(&statistics[tensor->device].reserved, sign * round_up(tensor->size, settings.guard ? PAGE : POOL_UNIT));
+}
+
+void note_pool_usage(unsigned device, size_t allocated, size_t reserved) {
+  Statistics *all = cudafault_statistics(device);
+  lock();
+  all->allocated.in_pool = allocated, add_to(&all->allocated, 0);
+  all->reserved.in_pool = reserved, add_to(&all->reserved, 0);
+  unlock();
+}
+
+/* Returns 0 for a tensor that no graph will use. */
+static Word kind_of(size_t size, Word stream, Word queue) {
+  Word capture = 0;
+  int state;
+  if (stream_flags(stream) & CAPTURED)
+    DRIVER(cuStreamGetCaptureInfo_v2, stream, &state, &capture, NULL, NULL, NULL), capture++;
+  Word scope = capture ? capture : graph_scope;
+  return scope ? mix(mix(mix(mix(0, scope), queue), size), current_stack()) | 1 : 0;
+}
+
+static Tensor *take_spare(Word kind) {
+  lock();
+  Tensor *tensor = (Tensor *)map_get(&spare, kind);
+  if (tensor) map_set(&spare, kind, (Word)tensor->next_spare);
+  unlock();
+  return tensor;
+}
+
+static Tensor *make_tensor(Tensor wanted) {
+  Tensor *tensor = malloc(sizeof *tensor);
+  Request request = {wanted.size, MINIMUM_ALIGNMENT, wanted.queue, wanted.kind ? FOR_GRAPH : UNTIL_FREED};
+  if (!tensor || !(wanted.start = allocate_alone(request))) return free(tensor), NULL;
+  *tensor = wanted;
+  lock();
+  count_memory(tensor, 1), map_set(&for_graphs, tensor->start, tensor->kind);
+  unlock();
+  return tensor;
+}
+
+Word allocate_unpooled(size_t size, int device, Word stream) {
+  if (device < 0 || device >= MAX_DEVICES || (LOAD(chosen_pools) > 0 && !graph_scope)) return 0;
+  stream = stream ? stream : LEGACY_STREAM;
+  Word queue = queue_of(current_context(), stream), kind = kind_of(size, stream, queue);
+  Tensor *tensor = kind ? take_spare(kind) : NULL;
+  if (!tensor) tensor = make_tensor((Tensor){.size = size, .queue = queue, .kind = kind, .device = device});
+  if (!tensor) return 0;
+  lock();
+  tensor->born = work_so_far();
+  map_set(&live, tensor->start, (Word)tensor), count_use(tensor, 1);
+  unlock();
+  return tensor->start;
+}
+
+bool free_unpooled(Word start) {
+  lock();
+  Tensor *tensor = (Tensor *)map_set(&live, start, 0);
+  if (!tensor) return unlock(), false;
+  Word queue = is_only_queue_since(tensor->queue, tensor->born) ? tensor->queue : 0;
+  bool is_kept = tensor->kind || any_capture(), is_spare = tensor->kind && queue;
+  count_use(tensor, -1);
+  if (is_spare) tensor->next_spare = (Tensor *)map_set(&spare, tensor->kind, (Word)tensor);
+  if (!is_kept) count_memory(tensor, -1);
+  unlock();
+  if (!is_kept) free_alone(start, queue);
+  if (!is_spare) free(tensor);
+  return true;
+}

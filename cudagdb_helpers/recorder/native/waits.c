@@ -1,0 +1,91 @@
+/* Waits for the GPU that the program didn't ask for.
+ *
+ * A running kernel may itself be waiting for the thread that we are in, so such a wait must be able to give up. A
+ * thread of our own makes the driver's call, which holds up no other call. The caller stays for as long as the GPU gets
+ * on with the work that it already had.
+ */
+#include "recorder.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+enum { TICK_MILLISECONDS = 10, SETTLE_MILLISECONDS = 10000 };
+
+typedef struct {
+  Word context;
+  Status status;
+  bool has_ended, is_abandoned;
+} Wait;
+
+static Map abandoned; /* from a context to the number of its waits that were given up, and have not ended since */
+static unsigned waiting;
+
+bool start_thread(pthread_t *thread, void *(*work)(void *), void *argument) {
+  sigset_t all, before;
+  sigfillset(&all), pthread_sigmask(SIG_SETMASK, &all, &before);
+  bool has_started = !pthread_create(thread, NULL, work, argument);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return has_started;
+}
+
+static void *synchronise(void *data) {
+  Wait *wait = data;
+  Status status = DRIVER(cuCtxSetCurrent, wait->context);
+  if (!status) note_status(status = DRIVER(cuCtxSynchronize));
+  lock();
+  wait->status = status, wait->has_ended = true;
+  if (wait->is_abandoned) map_set(&abandoned, wait->context, map_get(&abandoned, wait->context) - 1), free(wait);
+  unlock();
+  return NULL;
+}
+
+/* Patience is counted in ticks, not read off a clock, since a debugger may pause the process. */
+static bool join_while_moving(pthread_t thread, Word began, unsigned patience) {
+  Word reached = marks_before(began);
+  for (unsigned still = 0; still < patience; still += TICK_MILLISECONDS) {
+    Word until = now() + TICK_MILLISECONDS * 1000000ul;
+    if (!pthread_timedjoin_np(thread, NULL, &(struct timespec){until / 1000000000, until % 1000000000})) return true;
+    if (reached != marks_before(began)) reached = marks_before(began), still = 0;
+  }
+  return false;
+}
+
+static bool wait_in_thread(Word context, Word began, unsigned patience) {
+  pthread_t thread;
+  Wait *wait = malloc(sizeof *wait);
+  if (wait) *wait = (Wait){.context = context};
+  if (!wait || !start_thread(&thread, synchronise, wait)) return free(wait), false;
+  if (!join_while_moving(thread, began, patience)) pthread_detach(thread);
+  lock();
+  bool has_finished = wait->has_ended && !wait->status;
+  if (wait->has_ended) free(wait);
+  else wait->is_abandoned = true, map_set(&abandoned, context, map_get(&abandoned, context) + 1);
+  unlock();
+  return has_finished;
+}
+
+bool wait_for_gpu(Word context, unsigned patience) {
+  lock();
+  bool may_wait = context && !any_capture() && !map_get(&abandoned, context);
+  Word began = journal_header() ? journal_header()->next : 0;
+  STORE(waiting, waiting + may_wait);
+  unlock();
+  if (!may_wait) return false;
+  bool has_finished = wait_in_thread(context, began, patience);
+  lock();
+  STORE(waiting, waiting - 1);
+  unlock();
+  return has_finished;
+}
+
+/* A wait that reached the driver after a capture had begun would spoil the capture. */
+void outlast_waits(void) {
+  while (LOAD(waiting)) usleep(1000);
+}
+
+/* A kernel's fault is seen only by a call that waits, which a program may never make. */
+void settle(void) {
+  if (settings.marks) wait_for_gpu(current_context(), SETTLE_MILLISECONDS);
+}
+
+void forget_waits(void) { map_clear(&abandoned, false), waiting = 0; }
