@@ -20,8 +20,8 @@ def python(name, *arguments):
 
 
 def test_a_launch_that_starts_early_still_does(build):
-    (fault,) = as_json("run", "--", build(WORKLOADS / "early_start.cu", "lineinfo"))["faults"]
-    assert (fault["user_frame"]["function"], fault["line"], fault["launch"]["number"]) == ("gather", 11, 2)
+    (fault,) = as_json("run", "--", build(WORKLOADS / "early_start.cu", "lineinfo", "-g"))["faults"]
+    assert (fault["line"], fault["diagnosis"]["length"], fault["launch"]["line"]) == (11, 256, 27)
 
 
 def test_an_overrun_of_a_jax_array():
@@ -77,22 +77,19 @@ def test_guards_never_wait_for_a_kernel_that_waits_for_the_host(build, tmp_path)
     assert (done.returncode, done.stdout) == (0, "no error\n")
 
 
-def test_a_kernel_behind_a_collective_is_left_to_wait(build, tmp_path):
-    program = build(PROGRAMS / "waits_for_host.cu", "lineinfo")
-    done = cudafault("watch", "--stall", 1, "--", program, "parked", cwd=tmp_path, timeout=60)
-    assert (done.returncode, done.stdout, "waits for its peers" in done.stderr) == (0, "no error\n", True), done.stderr
-
-
-def test_a_look_explains_a_waiting_kernel_and_leaves_it_running(build, tmp_path):
-    command = [*CUDAFAULT, "watch", "--out", tmp_path, "--", build(PROGRAMS / "waits_for_host.cu", "lineinfo"), "input"]
+@pytest.mark.parametrize(
+    ("name", "waits"), [("input", [(11, "poll")]), ("parked", [(19, "poll"), (23, "earlier-kernel")])]
+)
+def test_a_look_explains_waiting_kernels_and_leaves_them_running(name, waits, build, tmp_path):
+    command = [*CUDAFAULT, "watch", "--out", tmp_path, "--", build(PROGRAMS / "waits_for_host.cu", "lineinfo"), name]
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as watcher:
         try:
             watcher.stdout.readline()
             (fault,) = as_json("look", tmp_path)["faults"]
         finally:
             said = watcher.communicate("go\n", timeout=20)[0]
-    assert (fault["line"], fault["waiting"][0]["on"], fault["diagnosis"]["cause"]) == (11, "poll", "unknown")
-    assert (watcher.returncode, said) == (0, "no error\n")
+    assert [(row["frame"]["line"], row["on"]) for row in fault["waiting"]] == waits
+    assert (fault["diagnosis"]["cause"], watcher.returncode, said) == ("unknown", 0, "no error\n")
 
 
 def test_the_users_own_dump_is_left_where_they_want_it_and_explained(build, tmp_path):

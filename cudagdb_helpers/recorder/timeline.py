@@ -26,6 +26,7 @@ from .ordering import Aftermath
 _LAUNCHES = (EventKind.LAUNCH, EventKind.REPLAY)
 _FREES_KEPT = 4096
 _MAX_CANDIDATES = 64
+_MAX_AHEAD = 8192  # launches, which is more than the driver lets the host get ahead by
 _LOSES_ALLOCATIONS = {
     JournalGap.DISK_FULL, JournalGap.TOO_MANY_ALLOCATIONS, JournalGap.UNLISTED_MEMORY, JournalGap.CUT_SHORT,
     JournalGap.DAMAGED,
@@ -85,8 +86,8 @@ class Timeline:
         """Return the launches with no mark that follow each stream's latest, since any of them may have started."""
         chains: dict[object, list[Launch]] = {}
         settled = set()
-        for launch in self._unfinished():
-            if launch.queue in settled:
+        for launch in itertools.islice(self.newest_first(_LAUNCHES), _MAX_AHEAD):
+            if not isinstance(launch, Launch) or launch.flags & Flag.CAPTURED or launch.queue in settled:
                 continue
             if launch.flags & Flag.UNMARKED:
                 chains.setdefault(launch.queue, []).append(launch)

@@ -323,4 +323,7 @@ class CppSource(Source):
             if token.text == "<<<":
                 name = self._tokens[self._outline.tokens.before_angles(at)]
                 found.setdefault(name.text, []).append(self.line_of(name.start))
+            elif token.text.startswith("cudaLaunch"):  # the kernel is among its arguments
+                for name in itertools.takewhile(lambda one: one.text != ";", self._tokens[at + 1 : at + 40]):
+                    found.setdefault(name.text, []).append(self.line_of(token.start))
         return found

@@ -38,18 +38,15 @@ void churn() {
   release<<<1, 1, 0, second>>>(flag);
 }
 
-// A late peer, which is another process, releases the collective.
-void parked() {
+void park_behind_collective() {
   cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t config{1, 32, 0, first, &early, 1};
   ncclDevKernel_AllReduce<<<1, 1, 0, first>>>(flag);
   cudaLaunchKernelEx(&config, after_collective, scratch);
-  if (!fork()) sleep(12), *flag = 1, _exit(0);
 }
 
-void until_input() {
-  await<<<1, 1, 0, first>>>(flag, scratch);
+void release_on_input() {
   std::thread([] {
     epoll_event input{EPOLLIN};
     int waiter = epoll_create1(0);
@@ -67,6 +64,8 @@ int main(int, char **words) {
   cudaStreamCreate(&first), cudaStreamCreate(&second);
   release<<<1, 1>>>(scratch), after_collective<<<1, 1>>>(scratch);  // to load a kernel waits for those that run
   cudaDeviceSynchronize();
-  name == "churn" ? churn() : name == "parked" ? parked() : until_input();
+  if (name == "churn") churn();
+  else if (name == "parked") park_behind_collective(), release_on_input();
+  else await<<<1, 1, 0, first>>>(flag, scratch), release_on_input();
   puts(cudaGetErrorString(cudaDeviceSynchronize()));
 }
