@@ -13,8 +13,8 @@ def option_rows(command: argparse.ArgumentParser) -> list[str]:
     rows = []
     for action in command._actions:
         if action.dest != "help" and action.help != argparse.SUPPRESS:
-            value = "\\|".join(action.choices) if action.choices else action.metavar
-            name = " ".join(filter(None, [*action.option_strings, str(value or "")]))
+            value = "|".join(action.choices) if action.choices else action.metavar
+            name = " ".join(filter(None, [*action.option_strings, str(value or "")])).replace("|", "\\|")
             rows.append(f"| `{name}` | {(action.help or '') % {'default': action.default}} |")
     return ["| Argument | Meaning |", "|---|---|", *rows, ""] if rows else []
 

@@ -214,5 +214,6 @@ def test_launches_are_those_that_were_compiled():
         "k<<<1, 2>>>();",
         "#endif",
         "ns::k<A<int>, 2> <<<1, 2>>>();",
+        "cudaLaunchKernelEx(&config, k, 1); use(k);",
     ]
-    assert CppSource("k.cu", "void f() { other_k<<<1, 1>>>();\n" + "\n".join(lines) + "}").launches("k") == [2, 7]
+    assert CppSource("k.cu", "void f() { other_k<<<1, 1>>>();\n" + "\n".join(lines) + "}").launches("k") == [2, 7, 8]

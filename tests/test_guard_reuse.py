@@ -1,5 +1,7 @@
 """Guards cause no fault and no hang of their own, and leave no memory uncounted. All runs on the stand-in driver."""
 
+import signal
+
 import pytest
 from support import GUARDED
 
@@ -57,6 +59,15 @@ def test_one_devices_wait_holds_up_no_other_devices_thread(recorded):
         print(call("cuMemFree_v2", buffer))
     """
     assert recorded(code, Settings(guard=GuardSide.AFTER)).numbers == [0]
+
+
+def test_every_devices_kernels_are_waited_for_at_exit(recorded):
+    code = """
+        make("cuDevicePrimaryCtxRetain", 1), call("cuCtxSetCurrent", 0xC1), launch("await", 0, 0, 0)
+        call("cuCtxSetCurrent", 0xC0)
+        ctypes.CDLL(None).alarm(1)
+    """
+    recorded(code, GUARDED, status=-signal.SIGALRM)
 
 
 def test_stream_ordered_memory_outlives_a_reset(recorded):

@@ -42,7 +42,9 @@ UNSEEN_WRITES = [
     "launch('_Z7scatterPPi', allocate(8))",
     "launch('scatter', make('cuMemHostAlloc', 8, 0), 0, 0)",
     "call('cuStreamWriteValue64_v2', 0, ids, 35, 0)",
-    "call('cuMemcpyWithAttributesAsync', ids, b'12345678', 8, 0, 0)",
+    "call('cuMemBatchDecompressAsync', 0, 0, 0, 0, 0)",
+    "table = allocate(8); call('cuStreamWriteValue64_v2', 0, table, ids, 0); launch('scatter', table, 0, 0)",
+    "launch('backwards', ids + 64, 0, 0)",
     "work = make('cuGraphCreate'); make('cuGraphAddMemcpyNode', work, ids)\n"
     "call('cuGraphLaunch', make('cuGraphInstantiateWithFlags', work, 0), 0)",
     "share(ids)",
@@ -71,6 +73,16 @@ def test_work_that_cannot_reach_the_element_leaves_it_unwritten(work, recorded):
 
 def test_a_copy_after_an_unseen_write_is_the_writer(recorded):
     assert type(writer(recorded, f"{UNSEEN_WRITES[5]}; copy(ids, 1, 2)")) is Copied
+
+
+def test_a_copy_with_attributes_is_a_copy(recorded):
+    assert type(writer(recorded, "call('cuMemcpyWithAttributesAsync', ids, b'12345678', 8, 0, 0)")) is Copied
+
+
+@pytest.mark.parametrize(("user", "kind"), [("'scatter', table, 0, 0", Candidates), ("'_Z5scalePf', table", Copied)])
+def test_a_kernel_may_have_put_the_address_in_a_table(user, kind, recorded):
+    work = f"table = allocate(8); launch('setup', table, ids, 0); copy(ids, 1, 2); launch({user})"
+    assert type(writer(recorded, work, "allocate(1 << 20)")) is kind
 
 
 def test_a_launch_whose_arguments_were_not_recorded_may_have_written(recorded):

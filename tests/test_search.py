@@ -165,6 +165,15 @@ def test_a_child_that_could_not_be_recorded_prevents_clean(start, job):
     assert (result["verdict"], "could not be recorded" in str(result["notices"])) == ("inconclusive", True)
 
 
+@pytest.mark.parametrize(
+    ("child", "verdict"),
+    [("launch('crash', 0, 0, 0), os._exit(0)", "inconclusive"), ("time.sleep(1), launch('crash', 0, 0, 0)", "fault")],
+)
+def test_a_child_that_nothing_waits_for_is_not_passed_over(child, verdict, job):
+    code = f"import time\nif not os.fork(): {child}, exit()\nlaunch('fine', allocate(64), 0, 0)"
+    assert as_json("run", "--quick", *job(code), **job.options)["verdict"] == verdict
+
+
 def test_initcheck_runs_with_pools_off(job, tmp_path):
     code = "open('pools', 'a').write(os.environ.get('CUDAFAULT_UNPOOLED', '0'))"
     options = with_sanitizer(["ERROR SUMMARY: 0 errors"], job, tmp_path)

@@ -13,6 +13,8 @@ FORMS = [
     ["--token", "{}"], ["--hf_token={}"], ["--api-key", "{}"], ["-password", "{}"], ["wandb.key={}"], ["HF_TOKEN={}"],
     ["--header", "Authorization: Bearer {}"], ["postgres://me:{}@db/runs"], ["https://s3/x?X-Amz-Signature={}"],
     ["--config", '{{"accessKey": "{}"}}'], ["-c", "python train.py --secret {} --steps 3"], ["-c", "t --pass='a {}'"],
+    ["--authkey", "{}"], ["--wandbKey={}"], ["PGPASS={}"], ["--jwt", "{}"], ["bob:{}@host"], ["pg://bob:a/{}@host"],
+    ["-c", '{{"password" : "{}"}}'],
 ]  # fmt: skip
 
 
@@ -36,6 +38,21 @@ def test_a_token_is_known_by_its_looks(prefix, letters, size):
     generator = random.Random(size)
     tokens = [prefix + "".join(generator.choices(letters, k=size)) for _ in range(300)]
     assert [token for token in tokens if token in hidden_in_command(["login", token])[1]] == []
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--api-keys", "one", "tiger"],
+        ["--password=horse tiger"],
+        ['--password=a"tiger'],
+        ["-u", "bob:tiger"],
+        ["WANDB.API_KEY", "tiger"],
+    ],
+)
+def test_all_of_an_arguments_secret_is_hidden(words):
+    hidden = hidden_in_command(["serve", *words, "train.py"])
+    assert ("tiger" in str(hidden), hidden[-1]) == (False, "train.py")
 
 
 def test_a_variables_secret_is_known_anywhere(monkeypatch):

@@ -153,6 +153,37 @@ def test_a_signal_to_every_process_arrives_once(job, start):
     assert finished(watcher) == (0, "[15]\n", "")
 
 
+def test_a_signal_to_the_jobs_parent_reaches_ours(start):
+    script = f"trap 'echo told' USR1; {' '.join(WATCH)} -- sh -c 'kill -USR1 $PPID; sleep 1'; echo $?"
+    assert finished(start(["sh", "-c", script])) == (0, "told\n0\n", "")
+
+
+def test_a_shells_ignored_sigpipe_stays_ignored(start):
+    script = f"trap '' PIPE; {' '.join(WATCH)} -- sh -c 'kill -PIPE $$'; echo $?"
+    assert finished(start(["sh", "-c", script])) == (0, "0\n", "")
+
+
+def test_a_job_that_makes_its_own_group_keeps_the_terminal(tmp_path):
+    variables = {**os.environ, "PYTHONPATH": str(ROOT), "PS1": "> "}
+    shell = pexpect.spawn("bash", ["--norc"], cwd=tmp_path, env=variables, encoding="utf-8", timeout=30)
+    with contextlib.closing(shell):
+        code = "import os; os.setpgrp(); print(6 * 7); print(int(input()) * 11)"
+        shell.sendline(f"{' '.join(WATCH)} -- {sys.executable} -c '{code}'"), shell.expect("42")
+        shell.sendline("9"), shell.expect("99")
+
+
+def test_a_module_of_the_jobs_own_is_not_shadowed(tmp_path):
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job" / "signal.py").write_text("print('own')")
+    (tmp_path / "job" / "main.py").write_text("import signal")
+    done = cudafault("watch", "--", sys.executable, "job/main.py", cwd=tmp_path)
+    assert done.stdout == "own\n"
+
+
+def test_a_job_starts_in_a_folder_that_cannot_be_written():
+    assert cudafault("watch", "--", "sh", "-c", "exit 4", cwd="/proc").returncode == 4
+
+
 def test_killing_the_watcher_kills_the_job(start, tmp_path):
     watcher = start([*WATCH, "--", "sh", "-c", "echo up; read line", tmp_path])
     watcher.stdout.readline(), watcher.kill()
@@ -230,6 +261,12 @@ WAITS = {
         try: threading.Event().wait()
         except KeyboardInterrupt: pass
     """,
+    "any signal": """
+        import signal, time
+        started = time.monotonic()
+        signal.signal(signal.SIGALRM, lambda *_: None), signal.alarm(4), signal.pause()
+        exit(time.monotonic() - started < 4)
+    """,
     "input": """
         system = ctypes.CDLL(None)
         exit(system.epoll_wait(system.epoll_create1(0), ctypes.create_string_buffer(16), 1, 3000))
@@ -266,9 +303,12 @@ def with_short_patience(*words):
     return [sys.executable, "-c", f"{code}; from cudagdb_helpers.cli.main import main; exit(main())", "watch", *words]
 
 
-@pytest.mark.parametrize(("wait", "notices"), [("0", 1), ("call('cuCtxSynchronize')", 0), ("copy(allocate(4), 1)", 0)])
+@pytest.mark.parametrize(
+    ("wait", "notices"),
+    [("0", 1), ("call('cuCtxSynchronize')", 0), ("copy(allocate(4), 1)", 0), ("call('cuMemFree_v2', allocate(4))", 0)],
+)
 def test_a_kernel_that_is_long_outstanding_is_told_of_once_with_no_debugger(wait, notices, job, start):
-    code = f"launch('slow', 0, 0, 0), {wait}, __import__('time').sleep(3.5)"
+    code = f"launch('slow', 0, 0, 0), {wait}, __import__('time').sleep(4)"
     status, _, said = finished(start(with_short_patience("--cuda-gdb", "/bin/false", *job(code))))
     assert (status, said.count("launched slow"), said.count("cudafault look"), said.count("\n")) == (
         0,
@@ -369,6 +409,19 @@ def test_more_journals_than_descriptors_hide_no_fault(job, tmp_path):
         == as_json("run", "--quick", *program, **options)["verdict"]
         == "fault"
     )
+
+
+def test_a_worker_that_outlives_the_job_keeps_its_journal(job, tmp_path):
+    code = """
+        import time
+        if not os.fork():
+            os.close(1), os.close(2), allocate(8), open("up", "w"), time.sleep(2)
+            launch("crash", 0, 0, 0), call("cuCtxSynchronize"), open("down", "w"), os._exit(0)
+        while not os.path.exists("up"): time.sleep(0.01)
+    """
+    assert "still uses CUDA" in cudafault("watch", "--out", "out", *job(code), **job.options).stderr
+    until((tmp_path / "down").exists)
+    assert as_json("explain", tmp_path / "out")["verdict"] == "fault"
 
 
 def test_what_could_not_be_read_is_kept(job, tmp_path):

@@ -171,7 +171,11 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     )
     _watching(watch)
     look = command("look", "[OPTIONS] PID|DIR", "Explain where a running job waits, and leave it running.")
-    look.add_argument("job", metavar="PID|DIR", help="a process, with its descendants, or the folder of a watched job")
+    look.add_argument(
+        "job",
+        metavar="PID|DIR",
+        help="the id of a process, which stands for its descendants too, or the folder of a watched job",
+    )
     for one in (run, explain, guide, watch, look):
         _examining(one)
     for one, stall in ((run, Options.stall), (guide, Options.stall), (watch, 0)):

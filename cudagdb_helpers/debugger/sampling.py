@@ -38,11 +38,12 @@ class _Calls(NamedTuple):
     timeout: str
     futex: int
     waits_for_child: tuple[int, ...]
+    waits_for_signal: tuple[int, ...]
 
 
 _CALLS = {
-    "i386:x86-64": _Calls("$orig_rax", "$rdi", "$rsi", "$r10", 202, (61, 247)),
-    "aarch64": _Calls("$x8", "$x0", "$x1", "$x3", 98, (260, 95)),
+    "i386:x86-64": _Calls("$orig_rax", "$rdi", "$rsi", "$r10", 202, (61, 247), (34, 128, 130)),
+    "aarch64": _Calls("$x8", "$x0", "$x1", "$x3", 98, (260, 95), (133, 137)),
 }
 
 
@@ -92,6 +93,8 @@ def _wait(frames: tuple[Frame, ...]) -> tuple[HostWait, int | None]:
         number = integer(calls.number)
         if number in calls.waits_for_child:
             return HostWait.CHILD, None
+        if number in calls.waits_for_signal:
+            return HostWait.SIGNAL, None
         is_waiting = number == calls.futex and integer(calls.operation) & _FUTEX_COMMAND in _FUTEX_WAITS
         if is_waiting and _is_shared(integer(calls.address)):
             return HostWait.PROCESS, None

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
+import re
+from functools import cached_property
+
 from ..binary.names import parameter_types
-from ..model.events import Flag, JournalGap, Launch, MemoryEvent, MemoryKind
+from ..model.events import EventKind, Flag, JournalGap, Launch, MemoryEvent, MemoryKind
+from ..model.reports import Allocation
 from ..recorder.timeline import Timeline
+
+_LAUNCHES_SEARCHED = 2048
+_CANT_HOLD_ADDRESS = re.compile(r"(?:(?:un)?signed |const| |bool|char|short|int|float|double|__half|__nv_bfloat16)+\*")
 
 
 class Reach:
@@ -13,7 +21,9 @@ class Reach:
     def __init__(self, timeline: Timeline, home: MemoryEvent) -> None:
         around = [one for one in timeline.blocks_at(home.block.start) if one.born <= home.born]
         whole = next((one for one in around if not one.origin.is_pooled), home)
-        self._buffer, self._tables = timeline.buffer_of(home), timeline.host_blocks()
+        self._timeline, self._born = timeline, home.born
+        self._buffer, self._on_host = timeline.buffer_of(home), timeline.host_blocks()
+        self._end = None if timeline.blocks_at(self._buffer.end) else self._buffer.end  # unless it starts another
         chunks = [
             one for one in timeline.live() if one.origin == MemoryKind.MAPPED and self._buffer.holds(one.block.start)
         ]
@@ -29,7 +39,8 @@ class Reach:
         types = parameter_types(launch.kernel)
         typed = zip(launch.layout, types) if len(types) == len(launch.layout) else ()
         read_only = [at for (at, _), type in typed if type.endswith("const*") and type.count("*") == 1]
-        return any(self._buffer.holds(word) and at not in read_only for at, word in launch.words.items())
+        given = (at for at, word in launch.words.items() if self._buffer.holds(word) or word == self._end)
+        return any(at not in read_only for at in given)
 
     def may_write(self, launch: Launch) -> bool:
         """Return whether it was given the buffer, has unknown arguments, or may find the address in memory."""
@@ -39,7 +50,27 @@ class Reach:
         """A kernel may have filled a table of pointers, and the host may have filled its own memory with no copy."""
         if any(type.count("*") > 1 for type in parameter_types(launch.kernel)):
             return True
-        return any(table.holds(word) for word in launch.words.values() if word for table in self._tables)
+        if any(table.holds(word) for word in launch.words.values() for table in self._on_host):
+            return True
+        tables = (table for filled, table in self._filled_tables if filled < launch.sequence)
+        return any(table.holds(word) for table in tables for word in _table_words(launch))
+
+    @cached_property
+    def _filled_tables(self) -> list[tuple[int, Allocation]]:
+        """The buffers in which a launch that was given the address may have stored it, each with the first such."""
+        recent = self._timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY], since=self._born)
+        launches = (one for one in itertools.islice(recent, _LAUNCHES_SEARCHED) if isinstance(one, Launch))
+        others = {word: launch for launch in filter(self.is_given, launches) for word in _table_words(launch)}
+        homes = ((launch, self._timeline.home_of(word, launch)) for word, launch in others.items() if word >> 32)
+        return [(launch.sequence, home.block) for launch, home in homes if home and home.block != self._buffer]
+
+
+def _table_words(launch: Launch) -> list[int]:
+    """Return the arguments' words, but for those whose types show that they lead to no pointer."""
+    types = parameter_types(launch.kernel)
+    typed = zip(launch.layout, types) if len(types) == len(launch.layout) else ()
+    plain = {at for (at, _), type in typed if _CANT_HOLD_ADDRESS.fullmatch(type)}
+    return [word for at, word in launch.words.items() if at not in plain]
 
 
 def _has_unknown_arguments(launch: Launch) -> bool:

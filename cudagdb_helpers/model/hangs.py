@@ -158,6 +158,7 @@ class HostWait(Spelled):
     LOCK = "host-lock"  #: a mutex, condition, semaphore or join, with no time limit
     CHILD = "child-process"
     PROCESS = "other-process"  #: a lock or semaphore in memory that processes share
+    SIGNAL = "signal"
     OTHER = "host"  #: it runs, sleeps, or waits for input
 
 

@@ -13,18 +13,20 @@ from typing import Sequence
 
 HIDDEN = "***"
 _NAME = (
-    r"(?:token(?!s|i[sz])|secret|passw(?:or)?d|passphrase|credentials?|cookie|webhook|authorization|(?:api|access|private)key"
-    r"|(?<![a-z])(?:key|auth|pass|pwd|pw|pat|sig|dsn)(?![a-z]))"
+    r"(?:token(?!s|i[sz])|secret|passw(?:or)?d|passphrase|credentials?|cookie|webhook|authorization|jwt"
+    r"|(?:(?<!mon)(?<!hot)key|api.?keys|(?<!by)(?<!com)pass|(?<![a-z])(?:auth|pwd|pw|pat|sig|dsn))(?![a-z]))"
 )
 _SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
-_SECRET_FLAG = re.compile(rf"-[\w.-]{{0,64}}{_NAME}[\w.-]{{0,64}}", re.IGNORECASE)
+_SECRET_FLAG = re.compile(rf"(?:-[\w.-]{{0,64}}|[\w.]{{1,64}}[._]){_NAME}[\w-]{{0,64}}", re.IGNORECASE)
+_SECRET_SETTING = re.compile(rf"[\w.-]{{0,64}}{_NAME}[\w.-]{{0,64}}=(?P<secret>.+)", re.IGNORECASE | re.DOTALL)
 _VALUE = r"""(?P<secret>(?<=")[^"]+|(?<=')[^']+|[^\s"']+)"""
 _RULES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         rf"\b(?:bearer|basic) +{_VALUE}",
-        rf"""{_NAME}[\w.-]{{0,64}}["']?(?:=|: *)["']?{_VALUE}""",
+        rf"""{_NAME}[\w.-]{{0,64}}["']?(?:=| ?: *)["']?{_VALUE}""",
         rf"""(?<!\w)-[\w.-]{{0,64}}{_NAME}[\w.-]{{0,64}}(?: +|["'], *)["']?(?!-){_VALUE}""",
+        r"(?<![\w.-])[\w.-]{1,64}:(?!//)(?P<secret>[^\s@:]{1,256})@(?!sha256)",
         r"://(?P<secret>[^\s/]{1,512})@",
         r"""://[^\s?]{1,512}\?(?P<secret>[^\s"']+)""",
         r"(?<![\w/.-])(?P<secret>(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-)[\w-]{8,})(?![\w./-])",
@@ -53,9 +55,14 @@ def _hide_match(match: re.Match[str]) -> str:
 
 
 def _after_flags(command: Sequence[str]) -> list[int]:
-    """Return the places of the words that follow a flag such as `--token`."""
-    pairs = enumerate(zip(command, command[1:]), 1)
-    return [at for at, (flag, value) in pairs if _SECRET_FLAG.fullmatch(flag) and not value.startswith("--")]
+    """Return the places of the words that are values of a flag such as `--token`, or a user's password."""
+    places: list[int] = []
+    for at, (before, word) in enumerate(zip(command, command[1:]), 1):
+        is_first = _SECRET_FLAG.fullmatch(before) and not word.startswith("--")
+        is_further = at - 1 in places and not re.match(r"-|.*[=/]|.*\.\w{1,4}$", word)  # not a flag, setting or file
+        if is_first or is_further or (before in ("-u", "--user") and ":" in word and not word.endswith(".py")):
+            places.append(at)
+    return places
 
 
 def hidden_in(text: str, command: Sequence[str] = ()) -> str:
@@ -75,4 +82,7 @@ def hidden_in_command(command: Sequence[str]) -> list[str]:
     return [HIDDEN if at in values else _hidden_in_word(word) for at, word in enumerate(command)]
 
 
-_hidden_in_word = functools.lru_cache(maxsize=4096)(hidden_in)  # a job's journals are read again and again
+@functools.lru_cache(maxsize=4096)  # a job's journals are read again and again
+def _hidden_in_word(word: str) -> str:
+    setting = _SECRET_SETTING.fullmatch(word)
+    return _hide_match(setting) if setting else hidden_in(word)

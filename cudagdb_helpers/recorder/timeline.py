@@ -100,10 +100,9 @@ class Timeline:
     def aftermath(self, launch: Launch) -> Aftermath:
         return Aftermath(launch, is_order_known=JournalGap.SHARED_EVENTS not in self.gaps)
 
-    def outstanding_launch(self, made_before: float = math.inf) -> Launch | None:
+    def outstanding_launch(self) -> Launch | None:
         """Return a stream's last launch that no wait of any kind has shown to have finished, if there is one."""
-        old = (launch for launch in self._last_launches() if launch.time < made_before)
-        return next((launch for launch in old if not self._has_finished(launch)), None)
+        return next((launch for launch in self._last_launches() if not self._has_finished(launch)), None)
 
     def _last_launches(self) -> list[Launch]:
         last: dict[object, Launch] = {}
@@ -115,9 +114,15 @@ class Timeline:
         aftermath = self.aftermath(launch)
         for event in self.events(since=launch.sequence + 1):
             aftermath.includes(event)
-            if aftermath.has_finished:
+            if aftermath.has_finished or self._is_waiting_free(event, launch):
                 return True
         return False
+
+    def _is_waiting_free(self, event: Event, launch: Launch) -> bool:
+        """`cudaFree` waits for its context, unless the recorder stands in for a pool."""
+        is_free = isinstance(event, MemoryEvent) and event.kind == EventKind.FREE and event.origin == MemoryKind.DEVICE
+        waits = not event.flags & Flag.IN_STREAM and not self.process.settings.unpooled
+        return is_free and waits and event.context == launch.context
 
     def buffer_of(self, chunk: MemoryEvent) -> Allocation:
         """Return an allocation's block, together with the chunks that were mapped side by side with it."""

@@ -29,6 +29,7 @@ _HOST_WAITS = {
     HostWait.LOCK: "waits for another thread, with no time limit",
     HostWait.CHILD: "waits for a child process",
     HostWait.PROCESS: "waits on a lock or semaphore that another process shares",
+    HostWait.SIGNAL: "waits for a signal",
     HostWait.OTHER: "runs, sleeps or waits for input",
 }
 _ONE_LOOK = "This is one look at the kernel, so it can't show that nothing moves."

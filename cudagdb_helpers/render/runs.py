@@ -204,6 +204,11 @@ def tool_induced(failed: Outcome, passes_memcheck: bool) -> Notice:
 
 
 UNFINISHED = notice("coverage", "No fault was seen, but not every check ran to its end.")
+KERNEL_LEFT_RUNNING = notice(
+    "coverage",
+    "No fault was seen, but a process ended abruptly without waiting for its last kernel, which was not checked.",
+    "Have it synchronise before it ends, or run without --quick.",
+)
 LAUNCH_FAILED = notice("coverage", "No fault was seen, but a kernel failed to launch, so it was not checked.")
 NO_KERNEL = notice("coverage", "No fault was seen, but no kernel was seen to run.", "cudafault doctor")
 

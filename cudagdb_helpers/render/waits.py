@@ -29,6 +29,7 @@ NAMES: dict[str, str] = {
     HostWait.LOCK: "a host lock",
     HostWait.CHILD: "a child process",
     HostWait.PROCESS: "another process",
+    HostWait.SIGNAL: "a signal",
     HostWait.OTHER: "host code",
 }
 

@@ -45,6 +45,10 @@ def evidence_kept(folder: Path) -> str:
     return f"The evidence is in {folder}; `cudafault explain` reads that folder anywhere."
 
 
+def outlived(folder: Path) -> str:
+    return f"The job has left a process that still uses CUDA. If that faults, its evidence will be in {folder}."
+
+
 def failures_dropped(processes: int) -> Notice:
     return notice("ranks", f"{processes:,} more process(es) failed later. Their files were deleted, to save space.")
 

@@ -22,6 +22,7 @@ from .programs import started
 _ALL = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _INTERRUPTING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _ABOUT_OURSELVES = {signal.SIGCHLD, signal.SIGXCPU, signal.SIGXFSZ}  # when the kernel sends them
+_PASS_ON_IGNORING = (b"sh", b"bash", b"dash", b"ksh", b"zsh", b"systemd")
 
 
 class _Witness:
@@ -71,11 +72,42 @@ def _let_go_of_files() -> None:
         os.dup2(nothing.fileno(), 1)
 
 
-def _is_for_the_job(received: signal.struct_siginfo, job: int, witness: _Witness) -> bool:
-    is_from_kernel = received.si_code > 0
-    if received.si_pid in (os.getpid(), witness.pid) or (is_from_kernel and received.si_signo in _ABOUT_OURSELVES):
-        return False
-    return not witness.has_had(received) or os.getpgid(job) != os.getpgrp()
+def _ignored_at_start() -> set[int]:
+    """Return which of the two signals that Python ignores for itself were ignored already.
+
+    Python keeps no record of that. A shell and systemd pass on what they ignore, so it is read from such a parent.
+    """
+    with tolerated(OSError):
+        if Path(f"/proc/{os.getppid()}/comm").read_bytes().strip() in _PASS_ON_IGNORING:
+            return processes.ignored_signals(os.getppid()) & {signal.SIGPIPE, signal.SIGXFSZ}
+    return set()
+
+
+def _pass_on(received: signal.struct_siginfo, job: int, witness: _Witness) -> None:
+    """Send a signal to whoever would have had it if we were not here, unless they have had it."""
+    number, is_from_kernel = received.si_signo, received.si_code > 0
+    if received.si_pid in (os.getpid(), witness.pid) or (is_from_kernel and number in _ABOUT_OURSELVES):
+        return
+    with tolerated(PermissionError):  # it has become another user's
+        if not witness.has_had(received):
+            os.kill(os.getppid() if received.si_pid == job else job, number)
+        elif _has_taken_our_place(job):
+            os.killpg(job, number)
+
+
+def _has_taken_our_place(job: int) -> bool:
+    """Return whether the job has made itself a group's leader, which it would have been from the start."""
+    return os.getpgid(job) == job and os.getpgrp() == os.getpid()
+
+
+def _hand_over_terminal(job: int) -> bool:
+    """Return whether the job was stopped only because our group has the terminal, and now has it itself."""
+    with tolerated(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        if _has_taken_our_place(job) and os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+            os.tcsetpgrp(terminal.fileno(), job)
+            os.killpg(job, signal.SIGCONT)
+            return True
+    return False
 
 
 def _raise_unhandled(number: int) -> None:
@@ -90,6 +122,8 @@ def _raise_unhandled(number: int) -> None:
 
 def _stop_with(job: int, number: int, witness: _Witness) -> None:
     """Stop as the job has, so that a shell gets its terminal back."""
+    if number in (signal.SIGTTIN, signal.SIGTTOU) and _hand_over_terminal(job):
+        return
     witness.tell("stopping")
     if processes.is_stopped(job):
         _raise_unhandled(number)
@@ -99,10 +133,7 @@ def _stop_with(job: int, number: int, witness: _Witness) -> None:
 def _follow(job: int, witness: _Witness) -> int:
     """Pass signals on until the job ends, and return its status."""
     while True:
-        received = signal.sigwaitinfo(_ALL)
-        if _is_for_the_job(received, job, witness):
-            with tolerated(PermissionError):  # it has become another user's
-                os.kill(job, received.si_signo)
+        _pass_on(signal.sigwaitinfo(_ALL), job, witness)
         has_news, status = os.waitpid(job, os.WNOHANG | os.WUNTRACED)
         if has_news and not os.WIFSTOPPED(status):
             return os.waitstatus_to_exitcode(status)
@@ -117,13 +148,15 @@ def run(program: Sequence[str], variables: Mapping[str, str], when_started: Call
     """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL)
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # while it is ignored, no exit status is kept
+    ignored = _ignored_at_start() | ({signal.SIGCHLD} if on_child == signal.SIG_IGN else set())
     witness = _Witness(program)
 
     def become_the_job() -> None:
         witness.tell("job", os.getpid())
         for number in filter(lambda number: callable(signal.getsignal(number)), _ALL):
             signal.signal(number, signal.SIG_DFL)
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN if on_child == signal.SIG_IGN else signal.SIG_DFL)
+        for unheeded in ignored:
+            signal.signal(unheeded, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def start(command: Sequence[str]) -> subprocess.Popen[bytes]:

@@ -34,7 +34,9 @@ def added(pid: int, samples: Sequence[Look]) -> list[Look]:
 
 
 def _survives_signal(main: HostThread) -> bool:
-    """The kernel restarts a wait for a lock or a child, and Python restarts its own calls."""
+    """The kernel restarts a wait for a lock or a child, and Python restarts its own calls but `pause`."""
+    if main.wait is HostWait.SIGNAL:
+        return False
     caller = next((frame for frame in main.frames if not _C_LIBRARY.match(os.path.basename(frame.module or ""))), None)
     return main.wait in (HostWait.LOCK, HostWait.CHILD) or (caller is not None and is_in_interpreter(caller))
 
@@ -49,7 +51,7 @@ def _stacks(pid: int) -> dict[int, list[Frame]]:
     """By each thread's pthread_t."""
     with tolerated(OSError):
         path = next((link for link in Path(f"/proc/{pid}/fd").iterdir() if link.resolve().name == _FILE), None)
-        if path is None or SIGNAL not in processes.caught_signals(pid):
+        if path is None or SIGNAL not in processes.caught_signals(pid) - processes.blocked_signals(pid):
             return {}
         start = size = path.stat().st_size
         os.kill(pid, SIGNAL)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..diagnosis import descriptors
 from ..model import results
 from ..model.errors import FaultError, tolerated
-from ..model.events import FAILED_ASSERT, MISALIGNED_ADDRESS, GuardSide, Settings
+from ..model.events import FAILED_ASSERT, MISALIGNED_ADDRESS, Ending, GuardSide, Settings
 from ..model.kinds import Violation
 from ..model.remarks import RemarkKind
 from ..model.reports import Notice
@@ -190,10 +190,14 @@ class Search:
         lines = tail(run.output, 2000).strip().splitlines()
         return hidden_in(lines[-1], self.runner.program)[-200:] if lines else "(no output)"
 
-    def _doubts(self, runs: list[Outcome]) -> list[Notice]:
+    def _doubts(self, runs: list[Outcome], is_sanitized: bool) -> list[Notice]:
         """Return why runs that found no fault still can't clear the program."""
-        unrecorded = max(run.unrecorded for run in runs)
-        return self._hangs_with_guards() + ([wording.unrecorded(unrecorded)] if unrecorded else [])
+        doubts = self._hangs_with_guards()
+        if unrecorded := max(run.unrecorded for run in runs):
+            doubts.append(wording.unrecorded(unrecorded))
+        if not is_sanitized and any(map(_left_a_kernel_running, runs)):  # a sanitizer waits for each kernel
+            doubts.append(wording.KERNEL_LEFT_RUNNING)
+        return doubts
 
     def _conclude(self) -> Result:
         alone, checks = self.alone, [run for run in self.with_tools if run.spec.tool]
@@ -214,7 +218,7 @@ class Search:
         guarded = [run for run in self.guarded if run.passed and not run.guarded_nothing]
         most = max((run.unguarded for run in self.guarded), default=0)
         self.notices += [wording.unguarded(most)] * bool(most)
-        if doubts := self._doubts([*self.guarded, alone]):
+        if doubts := self._doubts([*self.guarded, alone], bool(passed)):
             return _inconclusive(*doubts)
         unexplained = [told for run in checks if run.report.unexplained for told in log_notices.of_report(run.report)]
         if len(passed) < len(checks) or not (passed or guarded) or unexplained:
@@ -239,6 +243,12 @@ def _shows_illegal_address(dump: Path) -> bool:
         raised = dumps.raised_in(str(dump))
         return not raised or Violation.named_in(raised[0].problem) not in (Violation.ASSERT, Violation.MISALIGNED)
     return False
+
+
+def _left_a_kernel_running(run: Outcome) -> bool:
+    """The recorder waits for the GPU at `exit`, but not for a process that is killed or leaves by `_exit`."""
+    cut_off = (path for path, process in run.journals.items() if process.launches and process.ending != Ending.EXITED)
+    return run.passed and any(Timeline(path).outstanding_launch() for path in cut_off)
 
 
 def _shared_sizes(run: Outcome) -> set[int]:

@@ -23,6 +23,7 @@ from .options import Options
 _POLL = 0.25
 _SHORTEST_STALL = 1  # a job that moves this often needs no debugger to show it
 _QUIET_AFTER_FAULT = 10  # seconds
+_FOR_CHILDREN = 5  # seconds
 _BACK_OFF = 3  # times as long, before the next look at a job that was only slow
 
 
@@ -127,7 +128,7 @@ def supervise(
             try:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(min(_POLL, options.timeout))
-                    return None
+                    return _outlast_children(process)
                 if reason := objection():
                     return reason
                 if lookout.check():
@@ -142,6 +143,14 @@ def supervise(
         return Cutoff.TIMEOUT if process.poll() is None else None
     finally:
         processes.end(process)
+
+
+def _outlast_children(process: subprocess.Popen[bytes]) -> Cutoff | None:
+    """Give the children of a program that has passed a little time to end too, since one may have yet to fault."""
+    deadline = time.monotonic() + _FOR_CHILDREN
+    while not process.returncode and processes.family_of(process) and time.monotonic() < deadline:
+        time.sleep(_POLL / 5)
+    return None
 
 
 def _look_on_request(lookout: Lookout, options: Options) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import shutil
 import socket
@@ -43,9 +44,10 @@ class _Observer(threading.Thread):
     def __init__(self, folder: Path, options: Options, guard: GuardSide) -> None:
         super().__init__(daemon=True)
         self._folder, self._options, self._guard = folder, options, guard
-        self._family = functools.partial(processes.marked, os.fsencode(folder))  # its variables name the folder
-        self._lookout = Lookout(folder, self._family, options)
+        self.family = functools.partial(processes.marked, os.fsencode(folder))  # its variables name the folder
+        self._lookout = Lookout(folder, self.family, options)
         self._has_ended, self._has_told = threading.Event(), False
+        self._quiet: dict[str, tuple[int, float]] = {}  # each journal's launches, and since when it has had so many
         self.pruner = Pruner(folder)
         self.hang: Result | None = None  #: if it ended the job
 
@@ -67,25 +69,28 @@ class _Observer(threading.Thread):
         self.pruner.prune()
 
     def _tell_if_overdue(self) -> None:
-        since = time.time_ns() - OVERDUE_SECONDS * 10**9
         for path, process in running_in(self._folder).items():
-            if process.launches and process.started < since and (launch := Timeline(path).outstanding_launch(since)):
-                self._has_told = True
-                return self._options.progress(watch_wording.overdue(process, launch, OVERDUE_SECONDS, self._folder))
+            launches, since = self._quiet.get(path, (None, 0))
+            if launches != process.launches:
+                self._quiet[path] = process.launches, time.monotonic()
+            elif time.monotonic() - since > OVERDUE_SECONDS:
+                self._quiet[path] = process.launches, math.inf  # to read a journal is slow, so that is done once
+                if launch := Timeline(path).outstanding_launch():
+                    self._has_told = True
+                    return self._options.progress(watch_wording.overdue(process, launch, OVERDUE_SECONDS, self._folder))
 
     def _end_hung_job(self) -> None:
         assert self._lookout.job
         is_guarded = self._guard and listing_of(self._folder).processes
         doubt = wording.hung_with_guards(self._guard, self._lookout.job) if is_guarded else None
         self.hang = results.result("inconclusive", notices=[doubt]) if doubt else self._lookout.result()
-        processes.terminate(self._family)
+        processes.terminate(self.family)
 
 
 def watch(program: Sequence[str], options: Options, guard: GuardSide = GuardSide.NONE, dump: Dump = Dump.SMALL) -> int:
     """Return the status to end with, which is negative for a signal. Whatever is found goes to `options.progress`."""
     resolve(program)
-    out = Path(options.out or time.strftime("cudafault-%Y%m%d-%H%M%S")).absolute()
-    folder, given = _own_folder(out), job.own_variables()
+    folder, given = _own_folder(options.out), job.own_variables()
     observer = _Observer(folder, options, guard)
     try:
         status = job.run(program, {**given, **_variables(folder, given, guard, dump, options)}, observer.start)
@@ -99,10 +104,10 @@ def watch(program: Sequence[str], options: Options, guard: GuardSide = GuardSide
             own_dumps.link_into(folder, given)
         _conclude(folder, observer, bool(status), guard, options)
     except KeyboardInterrupt:
-        options.progress(watch_wording.evidence_kept(out))
+        options.progress(watch_wording.evidence_kept(folder.parent))
     except Exception as error:  # the status is the job's, whatever happens to its explanation
         options.progress(f"cudafault: {error if isinstance(error, (FaultError, OSError)) else internal(error)}")
-        options.progress(watch_wording.evidence_kept(out))
+        options.progress(watch_wording.evidence_kept(folder.parent))
     return status
 
 
@@ -138,7 +143,10 @@ def _conclude(folder: Path, observer: _Observer, has_failed: bool, guard: GuardS
         options.progress(watch_wording.PASS_PROVES_NOTHING)
     if observer.pruner.unguarded:
         options.progress(str(wording.unguarded(observer.pruner.unguarded)["message"]))
-    if not has_failed or not options.out:  # a rank that another's fault took down is part of the story
+    if running_in(folder):
+        return options.progress(watch_wording.outlived(folder.parent))
+    # A rank that another's fault took down is part of the story, and a child that lives on may yet have one.
+    if not (options.out and (has_failed or observer.family())):
         _discard(folder, options)
 
 
@@ -149,10 +157,17 @@ def _discard(folder: Path, options: Options) -> None:
             folder.parent.rmdir()
 
 
-def _own_folder(out: Path) -> Path:
-    """Every rank may have a watcher of its own, on any host."""
+def _own_folder(chosen: str | None) -> Path:
+    """Every rank may have a watcher of its own, on any host. The current folder may be one that we can't write to."""
+    name = time.strftime("cudafault-%Y%m%d-%H%M%S")
     try:
-        out.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix=f"{PREFIX}{socket.gethostname()}-", dir=out))
+        return _new_folder_in(Path(chosen or name).absolute())
     except OSError as error:
-        raise InputError(f"{out}: can't be used for evidence: {error.strerror}") from None
+        if chosen:
+            raise InputError(f"{chosen}: can't be used for evidence: {error.strerror}") from None
+    return _new_folder_in(Path(tempfile.mkdtemp(prefix=f"{name}-")))
+
+
+def _new_folder_in(out: Path) -> Path:
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=f"{PREFIX}{socket.gethostname()}-", dir=out))

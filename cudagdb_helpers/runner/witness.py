@@ -14,15 +14,18 @@ import time
 
 _GRACE = 0.05  # seconds, since a scheduler signals the processes one by one
 _POLL = 0.1
+_latest: dict[tuple[int, int], float] = {}  # when each signal last came from each sender
 
 
 def _has_had(number: int, sender: int) -> bool:
-    deadline = time.monotonic() + _GRACE
+    """Two that came in quick succession may have merged here, though not in the watcher."""
+    asked = time.monotonic()
     while True:
         while number in signal.sigpending():
-            if signal.sigwaitinfo([number]).si_pid == sender:
-                return True
-        if time.monotonic() > deadline:
+            _latest[number, signal.sigwaitinfo([number]).si_pid] = time.monotonic()
+        if _latest.get((number, sender), 0) > asked - _GRACE:
+            return True
+        if time.monotonic() > asked + _GRACE:
             return False
         time.sleep(_GRACE / 10)
 

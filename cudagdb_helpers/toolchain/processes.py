@@ -89,12 +89,25 @@ def is_asleep(pid: int) -> bool:
     return all(fields[0] == "S" for fields in _statuses(threads))
 
 
-def caught_signals(pid: int) -> set[int]:
-    """Return the signals for which the process has handlers."""
+def _signal_set(pid: int, field: bytes) -> set[int] | None:
     with contextlib.suppress(OSError):
-        if found := re.search(rb"^SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE):
+        if found := re.search(rb"^%s:\s*(\w+)" % field, Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE):
             return {number for number in range(1, signal.NSIG) if int(found[1], 16) >> number - 1 & 1}
-    return set(range(1, signal.NSIG))
+    return None
+
+
+def caught_signals(pid: int) -> set[int]:
+    """Return the signals for which the process may have handlers."""
+    caught = _signal_set(pid, b"SigCgt")
+    return set(range(1, signal.NSIG)) if caught is None else caught
+
+
+def blocked_signals(pid: int) -> set[int]:
+    return _signal_set(pid, b"SigBlk") or set()
+
+
+def ignored_signals(pid: int) -> set[int]:
+    return _signal_set(pid, b"SigIgn") or set()
 
 
 def childless(pids: set[int]) -> set[int]:

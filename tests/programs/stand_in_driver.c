@@ -52,6 +52,7 @@ int cuCtxSetCurrent(Word context) { return device = context - 0xc0, 0; }
 int cuCtxGetDevice(int *found) { return *found = device, 0; }
 int cuCtxEnablePeerAccess(void) { return 0; }
 int cuDevicePrimaryCtxRetain(Word *context, int number) { return *context = 0xc0 + number, 0; }
+int cuDevicePrimaryCtxGetState(int number, int *flags, int *active) { return (void)number, *flags = 0, *active = 1, 0; }
 int cuDevicePrimaryCtxReset_v2(void) { return 0; }
 int cuDeviceGetCount(int *count) { return *count = 2, 0; }
 int cuThreadExchangeStreamCaptureMode(void) { return 0; }
@@ -61,6 +62,7 @@ int cuStreamSynchronize(void) { return waited(); }
 int cuStreamWaitEvent(void) { return 0; }
 int cuEventRecord(void) { return 0; }
 int cuCtxRecordEvent(void) { return 0; }
+int cuMemBatchDecompressAsync(void) { return 0; }
 int cuLaunchHostFunc(void) { return 0; }
 int cuStreamDestroy_v2(void) { return 0; }
 int cuStreamWriteValue64_v2(Word stream, Word *at, Word value) { return (void)stream, *at = value, 0; }

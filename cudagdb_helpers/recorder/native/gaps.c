@@ -30,6 +30,7 @@ Status on_write_value(Call *call) {
   Event event = event_here(UNSEEN_WRITE, stream_of(call, call->arguments[0]));
   event.transfer = (Transfer){.to = call->arguments[1], .size = call->variant, .rows = 1};
   record(&event), note_unfollowed(event.stream, ORDERS);
+  if (call->variant == sizeof(Word)) flag_buffer(call->arguments[2], ADDRESS_SENT);
   return forward(call);
 }
 

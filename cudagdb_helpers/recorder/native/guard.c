@@ -11,7 +11,7 @@
 #define ARENA (65536 * MIB)
 #define ALLOWANCE (960 * MIB)
 #define BESIDE_GRAPHS (ALLOWANCE / 2) /* a program may capture graphs without end */
-enum { QUARANTINED_SLOTS = 4096, READ_WRITE = 3, PATIENCE_MILLISECONDS = 1000 };
+enum { QUARANTINED_SLOTS = 4096, READ_WRITE = 3 };
 enum { SHARE_OF_SPARE = 4, EXPORTS_FILES = 103, RDMA_WITH_MAPPINGS = 110 };
 
 typedef enum { VACANT, READY, WAITING, LIVE } State; /* a vacant slot has addresses, but no memory */
@@ -138,7 +138,7 @@ static void retire(Word context, Word last_free) {
 static bool clear_waiting(Word context) {
   Word last_free = frees;
   unlock_guards();
-  bool has_finished = wait_for_gpu(context, PATIENCE_MILLISECONDS);
+  bool has_finished = wait_for_gpu(context);
   lock_guards();
   if (has_finished) retire(context, last_free);
   return has_finished;

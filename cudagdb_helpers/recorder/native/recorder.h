@@ -156,10 +156,10 @@ Handler on_create_pool, on_open_pool;
 
 /* waits.c */
 bool start_thread(pthread_t *thread, void *(*work)(void *),
-                  void *argument);                  /* it takes none of the program's signals */
-bool wait_for_gpu(Word context, unsigned patience); /* gives up after so many milliseconds with no progress */
+                  void *argument); /* it takes none of the program's signals */
+bool wait_for_gpu(Word context);   /* returns whether all its work so far has ended */
 void outlast_waits(void);
-void settle(void);
+void settle(Word context);
 void forget_waits(void);
 
 /* sharing.c */
@@ -181,7 +181,7 @@ void note_pool_usage(unsigned device, size_t allocated, size_t reserved);
 /* transfers.c */
 enum { SYNCHRONOUS = 0, ASYNCHRONOUS = 8 }; /* a memset's variant adds its element size */
 bool read_copy_node(Word node, Transfer *written);
-Handler on_copy, on_copy_peer, on_copy_2d, on_copy_3d, on_copy_batch, on_memset, on_memset_2d;
+Handler on_copy, on_copy_with_attributes, on_copy_peer, on_copy_2d, on_copy_3d, on_copy_batch, on_memset, on_memset_2d;
 
 /* streams.c */
 Word current_context(void);                   /* 0 if there is none */
@@ -194,6 +194,7 @@ uint16_t stream_flags(Word stream);
 bool any_capture(void);
 int relax_capture(void); /* lets this thread make calls that a capture forbids; returns what to restore */
 void restore_capture(int mode);
+void settle_contexts(void);
 Handler on_init, on_create_stream, on_destroy_stream, on_begin_capture, on_end_capture, on_record_event, on_wait_event,
     on_sync_stream, on_sync_event, on_sync_context, on_retain_context, on_release_context, on_destroy_context;
 

@@ -29,7 +29,7 @@ Word share_signals(Word context) {
     if (!DRIVER(cuMemHostRegister_v2, &page, sizeof page, PORTABLE_AND_MAPPED))
       DRIVER(cuMemHostGetDevicePointer_v2, &address, &page, 0);
     STORE(on_device, address), STORE(shared_by, context);
-    atexit(settle); /* registered this late, it runs before the CUDA runtime's own handler */
+    atexit(settle_contexts); /* registered this late, it runs before the CUDA runtime's own handler */
   }
   pthread_mutex_unlock(&sharing);
   return LOAD(on_device);

@@ -141,6 +141,17 @@ Status on_sync_stream(Call *call) { return waiting(call, SYNC_STREAM, named_stre
 Status on_sync_event(Call *call) { return waiting(call, SYNC_EVENT, 0, call->arguments[call->variant]); }
 Status on_sync_context(Call *call) { return waiting(call, SYNC_CONTEXT, 0, call->variant ? call->arguments[0] : 0); }
 
+void settle_contexts(void) {
+  Word current = current_context();
+  unsigned flags;
+  settle(current);
+  for (int device = 0, active; device < MAX_DEVICES; device++) {
+    Word context = LOAD(primary_contexts[device]);
+    if (context && context != current && !DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &active) && active)
+      settle(context);
+  }
+}
+
 static void end_context(Word context) {
   record_other(RESET_CONTEXT, 0, context, 0);
   close_opened_in(context), free_context(context), free_guarded_context(context);
@@ -162,7 +173,7 @@ Status on_retain_context(Call *call) {
 /* A release ends the context only if it was the last. */
 Status on_release_context(Call *call) {
   unsigned device = call->arguments[0], flags;
-  if (call->variant) settle();
+  if (call->variant && device < MAX_DEVICES) settle(LOAD(primary_contexts[device]));
   Status status = forward(call);
   int active = !call->variant;
   if (status || device >= MAX_DEVICES || !LOAD(primary_contexts[device])) return status;
@@ -172,7 +183,7 @@ Status on_release_context(Call *call) {
 }
 
 Status on_destroy_context(Call *call) {
-  settle();
+  settle(call->arguments[0]);
   Status status = forward(call);
   if (!status) end_context(call->arguments[0]);
   return status;

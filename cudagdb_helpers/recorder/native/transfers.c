@@ -90,6 +90,11 @@ Status on_copy(Call *call) {
   return copy_by_address(call, 3, (Transfer){.to = a[0], .from = a[1], .size = a[2], .rows = 1}, NULL);
 }
 
+Status on_copy_with_attributes(Call *call) {
+  Word *a = call->arguments;
+  return transfer(call, COPY, 4, (Transfer){.to = a[0], .from = a[1], .size = a[2], .rows = 1});
+}
+
 Status on_copy_peer(Call *call) {
   Word *a = call->arguments;
   return transfer(call, COPY, 5, (Transfer){.to = a[0], .from = a[2], .size = a[4], .rows = 1});
@@ -109,7 +114,10 @@ static Transfer written_by(const Copy3D *copy) {
 
 bool read_copy_node(Word node, Transfer *written) {
   Copy3D copy;
-  return !DRIVER(cuGraphMemcpyNodeGetParams, node, &copy) && copy.depth && (*written = written_by(&copy), true);
+  if (DRIVER(cuGraphMemcpyNodeGetParams, node, &copy) || !copy.depth) return false;
+  *written = written_by(&copy);
+  find_addresses(written->from, written->size);
+  return true;
 }
 
 static Side3D in_3d(const Side2D *s, Word rows) {

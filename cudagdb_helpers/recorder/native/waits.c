@@ -9,7 +9,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-enum { TICK_MILLISECONDS = 10, SETTLE_MILLISECONDS = 10000 };
+enum { TICK_MILLISECONDS = 10, PATIENCE_MILLISECONDS = 1000, SETTLE_MILLISECONDS = 10000 };
 
 typedef struct {
   Word context;
@@ -64,9 +64,9 @@ static bool wait_in_thread(Word context, Word began, unsigned patience) {
   return has_finished;
 }
 
-bool wait_for_gpu(Word context, unsigned patience) {
+static bool wait_for(Word context, unsigned patience, bool despite_abandoned) {
   lock();
-  bool may_wait = context && !any_capture() && !map_get(&abandoned, context);
+  bool may_wait = context && !any_capture() && (despite_abandoned || !map_get(&abandoned, context));
   Word began = journal_header() ? journal_header()->next : 0;
   STORE(waiting, waiting + may_wait);
   unlock();
@@ -78,14 +78,16 @@ bool wait_for_gpu(Word context, unsigned patience) {
   return has_finished;
 }
 
+bool wait_for_gpu(Word context) { return wait_for(context, PATIENCE_MILLISECONDS, false); }
+
 /* A wait that reached the driver after a capture had begun would spoil the capture. */
 void outlast_waits(void) {
   while (LOAD(waiting)) usleep(1000);
 }
 
 /* A kernel's fault is seen only by a call that waits, which a program may never make. */
-void settle(void) {
-  if (settings.marks) wait_for_gpu(current_context(), SETTLE_MILLISECONDS);
+void settle(Word context) {
+  if (settings.marks) wait_for(context, SETTLE_MILLISECONDS, true);
 }
 
 void forget_waits(void) { map_clear(&abandoned, false), waiting = 0; }

@@ -1,10 +1,15 @@
 """Run by the program's own Python at start-up, through PYTHONPATH, for what no environment variable can do."""
 
+# ruff: noqa: E402
+
+import sys
+
+_IMPORTED_BEFORE = set(sys.modules)
+
 import contextlib
 import functools
 import importlib.util
 import os
-import sys
 from typing import Any, Callable, Dict
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -109,10 +114,12 @@ def _start() -> None:
         actions["torch._inductor.cudagraph_trees"] = functools.partial(_adapt, "pool", "install_in_graph_trees")
     sys.meta_path.insert(0, _AfterImport(actions))
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
+    _answer_with_stacks()
+    for name in set(sys.modules) - _IMPORTED_BEFORE:  # the program may have a `signal.py` of its own
+        del sys.modules[name]
     if os.environ.get("CUDAFAULT_PLUGIN"):
         with contextlib.suppress(ImportError, AttributeError):  # no ctypes, or no recorder
             _sibling("frames").install()
-    _answer_with_stacks()
     ours = sys.modules.pop(__name__)
     if importlib.util.find_spec(__name__):  # the one that this file hides
         importlib.import_module(__name__)
