@@ -88,7 +88,7 @@ def _pass_on(received: signal.struct_siginfo, job: int, witness: _Witness) -> No
     number, is_from_kernel = received.si_signo, received.si_code > 0
     if received.si_pid in (os.getpid(), witness.pid) or (is_from_kernel and number in _ABOUT_OURSELVES):
         return
-    with tolerated(PermissionError):  # it has become another user's
+    with tolerated(OSError):  # it has gone, or become another user's
         if not witness.has_had(received):
             os.kill(os.getppid() if received.si_pid == job else job, number)
         elif _has_taken_our_place(job):
@@ -167,8 +167,9 @@ def run(program: Sequence[str], variables: Mapping[str, str], when_started: Call
         job = started(program, start)
         for number in early:
             os.kill(job.pid, signal.sigwait([number]))
-        _let_go_of_files()
-        when_started()
+        with tolerated(OSError, RuntimeError):  # with no descriptor or thread to spare, the job still runs
+            _let_go_of_files()
+            when_started()
         job.returncode = _follow(job.pid, witness)
         return job.returncode
     finally:

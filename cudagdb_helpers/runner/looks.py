@@ -14,7 +14,8 @@ from pathlib import Path
 from ..diagnosis.hangs import jobs
 from ..diagnosis.hangs.jobs import Observed
 from ..model.errors import FaultError, tolerated
-from ..model.hangs import HostWait, JobFinding, Look, Progress
+from ..model.events import ProcessFacts
+from ..model.hangs import HostWait, JobFinding, Look
 from ..model.results import Result
 from ..recorder.folder import listing_of, timelines_in
 from ..recorder.timeline import Timeline
@@ -87,10 +88,24 @@ def _only_waits_for_children(pid: int, options: Options) -> bool:
     return bool(threads) and all(thread.wait is HostWait.CHILD for thread in threads)
 
 
+def _exited_ranks(listed: dict[str, ProcessFacts], job: Sequence[Observed]) -> list[Observed]:
+    """Return the last process of each rank that has none now."""
+    running = {one.rank for one in job}
+    last = {one.rank: (one.pid, path) for path, one in listed.items() if one.rank not in running and one.launches}
+    gone = [(pid, path) for rank, (pid, path) in last.items() if rank and not os.path.exists(f"/proc/{pid}/exe")]
+    return [Observed(pid, Timeline(path), []) for pid, path in gone[-_MAX_PROCESSES:]]
+
+
+def _has_work_elsewhere(job: Sequence[Observed], launchers: set[int], options: Options) -> bool:
+    """Return whether a launcher or a rank that was not seen may be at work, while these are parked for good."""
+    has_other_ranks = max(one.world_size for one in job) > len(job)
+    return has_other_ranks or not all(_only_waits_for_children(pid, options) for pid in launchers)
+
+
 def examine(alive: set[int], folders: Sequence[Path], options: Options) -> JobFinding:
     """Of the job's processes, those that use CUDA or have no children are looked at. The rest are launchers."""
-    listed = [item for folder in folders for item in listing_of(folder).processes.items()]
-    journals = {process.pid: path for path, process in listed}
+    listed = {path: process for folder in folders for path, process in listing_of(folder).processes.items()}
+    journals = {process.pid: path for path, process in listed.items()}
     chosen = [*(pid for pid in journals if pid in alive), *sorted(processes.childless(alive) - set(journals))]
     job = [
         Observed(pid, Timeline(journals[pid]) if pid in journals else None, [], _world_size(pid))
@@ -98,17 +113,10 @@ def examine(alive: set[int], folders: Sequence[Path], options: Options) -> JobFi
     ]
     started = time.monotonic()
     _sample_until_sure(job, options)
-    seconds, running = time.monotonic() - started, {one.rank for one in job}
-    gone = {one.rank: one.pid for _, one in listed if one.rank and one.launches and one.rank not in running}
-    gone = {rank: pid for rank, pid in gone.items() if not os.path.exists(f"/proc/{pid}/exe")}
-    job += [Observed(pid, Timeline(journals[pid]), []) for pid in list(gone.values())[-_MAX_PROCESSES:]]
-    found, launchers = jobs.judge(job, len(chosen) <= _MAX_PROCESSES, seconds), alive - set(chosen)
-    is_host_alone = found.progress is Progress.NEVER and not any(member.sample.kernels for member in found.members)
-    if is_host_alone and (partial := jobs.judge(job, False, seconds)).progress is not Progress.NEVER:
-        # A worker may be parked for good in a job whose work is elsewhere.
-        is_whole = all(_only_waits_for_children(pid, options) for pid in launchers)
-        return found if is_whole and max(one.world_size for one in job) <= len(job) else partial
-    return found
+    seconds, job = time.monotonic() - started, [*job, *_exited_ranks(listed, job)]
+    whole, part = (jobs.judge(job, is_whole, seconds) for is_whole in (len(chosen) <= _MAX_PROCESSES, False))
+    rests_on_locks = whole.progress != part.progress and not any(member.sample.kernels for member in whole.members)
+    return part if rests_on_locks and _has_work_elsewhere(job, alive - set(chosen), options) else whole
 
 
 def result_of(job: JobFinding, folders: Sequence[Path], options: Options) -> Result:

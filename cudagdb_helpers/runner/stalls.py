@@ -128,7 +128,8 @@ def supervise(
             try:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(min(_POLL, options.timeout))
-                    return _outlast_children(process)
+                    _outlast_children(process)
+                    return None
                 if reason := objection():
                     return reason
                 if lookout.check():
@@ -145,12 +146,11 @@ def supervise(
         processes.end(process)
 
 
-def _outlast_children(process: subprocess.Popen[bytes]) -> Cutoff | None:
+def _outlast_children(process: subprocess.Popen[bytes]) -> None:
     """Give the children of a program that has passed a little time to end too, since one may have yet to fault."""
     deadline = time.monotonic() + _FOR_CHILDREN
     while not process.returncode and processes.family_of(process) and time.monotonic() < deadline:
         time.sleep(_POLL / 5)
-    return None
 
 
 def _look_on_request(lookout: Lookout, options: Options) -> None:

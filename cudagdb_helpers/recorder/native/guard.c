@@ -299,8 +299,9 @@ void free_guarded_context(Word context) {
 }
 
 void count_unguarded(void) {
+  if (!settings.guard) return;
   lock();
-  if (settings.guard && journal_header()) journal_header()->unguarded++;
+  if (journal_header()) journal_header()->unguarded++;
   unlock();
 }
 
