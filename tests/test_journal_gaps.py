@@ -85,6 +85,11 @@ def test_a_kernel_may_have_put_the_address_in_a_table(user, kind, recorded):
     assert type(writer(recorded, work, "allocate(1 << 20)")) is kind
 
 
+def test_launches_that_were_given_the_buffer_are_not_buried_among_others(recorded):
+    work = "other = allocate(1 << 20); launch('add', other, ids, 0); launch('scale', other, 0, 0)"
+    assert [launch.kernel for launch in writer(recorded, work).launches] == ["add"]
+
+
 def test_a_launch_whose_arguments_were_not_recorded_may_have_written(recorded):
     work = "launch('fill', ids, 0, 0)"
     assert type(writer(recorded, work, sanitized=True)) is Candidates

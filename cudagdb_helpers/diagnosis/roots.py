@@ -84,6 +84,7 @@ def trace(timeline: Timeline, launch: Launch, load: Load) -> Root | None:
         return taken
     reach, is_open = Reach(timeline, home), False
     launches: list[Launch] = []
+    unlikely: list[Launch] = []  # these are enough to doubt a copy, but would bury the launches that were given it
     before: Copied | NeverWritten | None = None
     for event in _work_before(timeline, launch, home):
         if isinstance(event, Transfer) and _is_unseen_write(event, address):
@@ -91,14 +92,19 @@ def trace(timeline: Timeline, launch: Launch, load: Load) -> Root | None:
         elif isinstance(event, Transfer) and _covers(event, address):
             before = _copied(timeline, load, event)
             break
-        elif isinstance(event, Launch) and not event.flags & Flag.CAPTURED and reach.may_write(event):
-            launches.append(event)
+        elif isinstance(event, Launch) and not event.flags & Flag.CAPTURED:
+            if reach.may_write(event):
+                launches.append(event)
+            elif not unlikely and reach.may_have_been_told(event):
+                unlikely.append(event)
         if len(launches) == _MAX_CANDIDATES:
             break
     else:
         is_seen = timeline.is_whole_since(home.born)
         before = NeverWritten(load, own_frame(timeline, home.born_stack)) if is_seen else None
-    before = None if reach.is_shared or is_open or timeline.gaps & _LOSES_EVENTS else before
+    if reach.is_shared or is_open or timeline.gaps & _LOSES_EVENTS or (launches and unlikely):
+        before = None
+    launches = launches or unlikely
     kinds = {one.kernel: one for one in reversed(launches)}.values()
     latest = tuple(facts_of(timeline, one) for one in sorted(kinds, key=launches.index))
     return Candidates(load, tuple(launches), latest, before, reach.is_shared, is_open) if launches else before

@@ -50,8 +50,10 @@ class Reach:
         """A kernel may have filled a table of pointers, and the host may have filled its own memory with no copy."""
         if any(type.count("*") > 1 for type in parameter_types(launch.kernel)):
             return True
-        if any(table.holds(word) for word in launch.words.values() for table in self._on_host):
-            return True
+        return any(table.holds(word) for word in launch.words.values() for table in self._on_host)
+
+    def may_have_been_told(self, launch: Launch) -> bool:
+        """Return whether it was given a buffer in which an earlier launch could have stored the address."""
         tables = (table for filled, table in self._filled_tables if filled < launch.sequence)
         return any(table.holds(word) for table in tables for word in _table_words(launch))
 
