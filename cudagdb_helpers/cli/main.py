@@ -91,12 +91,8 @@ def _show(result: Result, arguments: argparse.Namespace) -> int:
     if arguments.format == "markdown" and "versions" not in result:
         result["versions"] = tools.versions(next(iter(tools.debuggers(arguments.cuda_gdb)), None))
     print(FORMATS[arguments.format](result), flush=True)
-    failed = (
-        [command for command in result.get("commands", []) if command["error"]]
-        if vars(arguments).get("commands")
-        else []
-    )
-    if failed:
+    failed = [command for command in result.get("commands", []) if command["error"]]
+    if failed and vars(arguments).get("commands"):
         raise InputError(f"`{failed[-1]['command']}` failed: {failed[-1]['error']}")
     return EXIT_STATUS[result["verdict"]]
 

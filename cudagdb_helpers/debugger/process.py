@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Callable, Mapping
 
 import gdb
@@ -14,6 +13,7 @@ from ..model.memory import Memory
 from ..model.reports import Allocation
 from ..recorder.journal import MARKS, PROBE, PROBES
 from ..recorder.timeline import Timeline
+from ..toolchain.mappings import mappings_of
 from .calls import DebuggerError, contained, integer, is_live
 from .lanes import dimensions, grid_size
 from .modules import Modules
@@ -94,11 +94,5 @@ def _is_readable(address: int) -> bool:
 
 
 def _host_memory() -> list[Allocation]:
-    regions = []
-    with tolerated(OSError):
-        for line in Path(f"/proc/{gdb.selected_inferior().pid}/maps").read_text(errors="replace").splitlines():
-            span, mode, source = line.split(maxsplit=2)
-            start, end = (int(edge, 16) for edge in span.split("-"))
-            if mode[0] == "r" and mode[-1] == "p" and "/dev/" not in source:
-                regions.append(Allocation(start, end - start))
-    return regions
+    readable = (one for one in mappings_of(gdb.selected_inferior().pid) if one.is_readable)
+    return [one.block for one in readable if not (one.is_shared or one.is_device)]

@@ -6,8 +6,7 @@ import errno
 import os
 import pickle
 import re
-from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Iterator, NamedTuple, Sequence
 
 import gdb
 
@@ -17,6 +16,7 @@ from ..model.errors import FaultError, UnavailableError, tolerated
 from ..model.hangs import HostThread, HostWait, KernelWaits, Look
 from ..model.reports import Frame
 from ..recorder.library import NAME
+from ..toolchain.mappings import Mapping, mappings_of
 from . import focus, waits
 from .calls import READING, DebuggerError, attach, contained, execute, integer, program_path, settings
 
@@ -73,18 +73,12 @@ def _file(frame: Frame) -> str:
     return os.path.basename(frame.module or "")
 
 
-def _is_shared(address: int) -> bool:
+def _is_shared(address: int, mappings: Sequence[Mapping]) -> bool:
     """Return whether another process may have this memory too."""
-    with tolerated(OSError):
-        for line in Path(f"/proc/{gdb.selected_inferior().pid}/maps").read_bytes().splitlines():
-            span, mode, _ = line.split(maxsplit=2)
-            start, end = (int(edge, 16) for edge in span.split(b"-"))
-            if start <= address < end:
-                return mode.endswith(b"s")
-    return True
+    return next((one.is_shared for one in mappings if one.block.holds(address)), True)
 
 
-def _wait(frames: tuple[Frame, ...]) -> tuple[HostWait, int | None]:
+def _wait(frames: tuple[Frame, ...], mappings: Sequence[Mapping]) -> tuple[HostWait, int | None]:
     """What the selected thread waits for, and the thread that holds it, if it is a mutex."""
     if any(_is_in(frame, _DRIVER) for frame in frames):
         return HostWait.CUDA, None
@@ -96,7 +90,7 @@ def _wait(frames: tuple[Frame, ...]) -> tuple[HostWait, int | None]:
         if number in calls.waits_for_signal:
             return HostWait.SIGNAL, None
         is_waiting = number == calls.futex and integer(calls.operation) & _FUTEX_COMMAND in _FUTEX_WAITS
-        if is_waiting and _is_shared(integer(calls.address)):
+        if is_waiting and _is_shared(integer(calls.address), mappings):
             return HostWait.PROCESS, None
         if is_waiting and not integer(calls.timeout):
             is_mutex = any("pthread_mutex_lock" in (frame.function or "") for frame in frames[:4])
@@ -106,6 +100,7 @@ def _wait(frames: tuple[Frame, ...]) -> tuple[HostWait, int | None]:
 
 def _threads() -> Iterator[HostThread]:
     inferior = gdb.selected_inferior()
+    mappings = list(mappings_of(inferior.pid))
     for thread in sorted(inferior.threads(), key=lambda one: (one.ptid[1] != inferior.pid, one.ptid[1]))[:_MAX_THREADS]:
         frames: tuple[Frame, ...] = ()
         number, wait, holder, handle = thread.ptid[1], HostWait.OTHER, None, None
@@ -113,7 +108,7 @@ def _threads() -> Iterator[HostThread]:
             execute(f"thread {thread.num}")
             if focus.current() is None:  # or else the frames would be a GPU thread's
                 frames = tuple(_frames())
-                wait, holder = _wait(frames)
+                wait, holder = _wait(frames, mappings)
                 handle = integer("$fs_base")  # x86-64 only
         is_drivers = wait is HostWait.CUDA and all(_is_in(one, _DRIVER) or _is_in(one, _SYSTEM) for one in frames)
         if number == inferior.pid or not is_drivers:

@@ -82,13 +82,13 @@ def trace(timeline: Timeline, launch: Launch, load: Load) -> Root | None:
         return None
     if taken := _taken_by_pool(timeline, launch, load, home):
         return taken
-    reach, is_open = Reach(timeline, home), False
+    reach, has_unseen_write = Reach(timeline, home), False
     launches: list[Launch] = []
     unlikely: list[Launch] = []  # these are enough to doubt a copy, but would bury the launches that were given it
     before: Copied | NeverWritten | None = None
     for event in _work_before(timeline, launch, home):
         if isinstance(event, Transfer) and _is_unseen_write(event, address):
-            is_open = True
+            has_unseen_write = True
         elif isinstance(event, Transfer) and _covers(event, address):
             before = _copied(timeline, load, event)
             break
@@ -102,12 +102,12 @@ def trace(timeline: Timeline, launch: Launch, load: Load) -> Root | None:
     else:
         is_seen = timeline.is_whole_since(home.born)
         before = NeverWritten(load, own_frame(timeline, home.born_stack)) if is_seen else None
-    if reach.is_shared or is_open or timeline.gaps & _LOSES_EVENTS or (launches and unlikely):
+    if reach.is_shared or has_unseen_write or timeline.gaps & _LOSES_EVENTS or (launches and unlikely):
         before = None
     launches = launches or unlikely
     kinds = {one.kernel: one for one in reversed(launches)}.values()
     latest = tuple(facts_of(timeline, one) for one in sorted(kinds, key=launches.index))
-    return Candidates(load, tuple(launches), latest, before, reach.is_shared, is_open) if launches else before
+    return Candidates(load, tuple(launches), latest, before, reach.is_shared, has_unseen_write) if launches else before
 
 
 def _is_unseen_write(transfer: Transfer, address: int) -> bool:
@@ -188,6 +188,6 @@ def narrowed(
     home = timeline.home_of(last.address, launch, pooled=False)
     writers = list(filter(Reach(timeline, home).may_write, timeline.launches_at(last.launch))) if home else []
     writers = [one for one in writers if one.kernel != launch.kernel] or writers
-    if len(writers) != 1 or (found.is_open and writers[0].replay):  # the graph's own copy may have written it
+    if len(writers) != 1 or (found.has_unseen_write and writers[0].replay):  # the graph's own copy may have written it
         return found, None
     return Written(found.load, facts_of(timeline, writers[0]), is_built_in(timeline, writers[0])), writers[0]

@@ -36,9 +36,9 @@ class Reach:
 
     def is_given(self, launch: Launch) -> bool:
         """Return whether the launch's arguments point into the buffer, other than to const."""
-        types = parameter_types(launch.kernel)
-        typed = zip(launch.layout, types) if len(types) == len(launch.layout) else ()
-        read_only = [at for (at, _), type in typed if type.endswith("const*") and type.count("*") == 1]
+        read_only = [
+            at for at, type in _types_by_offset(launch).items() if type.endswith("const*") and type.count("*") == 1
+        ]
         given = (at for at, word in launch.words.items() if self._buffer.holds(word) or word == self._end)
         return any(at not in read_only for at in given)
 
@@ -67,11 +67,15 @@ class Reach:
         return [(launch.sequence, home.block) for launch, home in homes if home and home.block != self._buffer]
 
 
+def _types_by_offset(launch: Launch) -> dict[int, str]:
+    """Return the parameters' types, or none of them if the kernel's name doesn't give one for each."""
+    types = parameter_types(launch.kernel)
+    return {at: type for (at, _), type in zip(launch.layout, types)} if len(types) == len(launch.layout) else {}
+
+
 def _table_words(launch: Launch) -> list[int]:
     """Return the arguments' words, but for those whose types show that they lead to no pointer."""
-    types = parameter_types(launch.kernel)
-    typed = zip(launch.layout, types) if len(types) == len(launch.layout) else ()
-    plain = {at for (at, _), type in typed if _CANT_HOLD_ADDRESS.fullmatch(type)}
+    plain = {at for at, type in _types_by_offset(launch).items() if _CANT_HOLD_ADDRESS.fullmatch(type)}
     return [word for at, word in launch.words.items() if at not in plain]
 
 

@@ -186,7 +186,7 @@ class Candidates:
     latest: tuple[LaunchFacts, ...]  #: one for each kernel among them
     before: Copied | NeverWritten | None
     is_shared: bool = False  #: so another process may be the writer
-    is_open: bool = False  #: a call or a graph's node that the journal doesn't follow may be the writer
+    has_unseen_write: bool = False  #: a call or a graph's node that the journal doesn't follow may be the writer
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,10 @@ class Ending(enum.IntEnum):
     ABORTED = 2
     ABORTED_BY_DRIVER = 3  #: as the driver does once it has written a dump
 
+    @property
+    def is_abort(self) -> bool:
+        return self in (Ending.ABORTED, Ending.ABORTED_BY_DRIVER)
+
 
 class GuardSide(enum.IntEnum):
     """Which end of each buffer lies against unmapped memory."""

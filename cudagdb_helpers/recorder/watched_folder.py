@@ -89,7 +89,7 @@ def _add_folder(contents: Contents, folder: Path) -> None:
         written = dumps.pop(str(process.pid), None)
         if written or process.error:
             contents.failures.append(FailedProcess(str(process.pid), path, process, written))
-        elif process.ending in (Ending.ABORTED, Ending.ABORTED_BY_DRIVER):
+        elif process.ending.is_abort:
             contents.aborted.append(process)
     contents.failures += [FailedProcess(pid, None, None, dump) for pid, dump in dumps.items()]
 

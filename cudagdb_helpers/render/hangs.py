@@ -21,7 +21,7 @@ from .certainty import because, missing
 from .context import add_context
 from .findings import frame_result, located, source_result
 from .waits import at, host_waiting, waiting
-from .words import count, place
+from .words import count, place, process_name
 
 _THREADS_SHOWN, _FRAMES_SHOWN, _PEERS_SHOWN = 4, 4, 5
 _HOST_WAITS = {
@@ -74,7 +74,7 @@ def one_look(kernels: Sequence[KernelWaits], timeline: Timeline | None) -> Resul
 
 
 def _name(member: Member) -> str:
-    return f"rank {member.rank}" if member.rank else f"process {member.pid}"
+    return process_name(member.rank, member.pid)
 
 
 def _frame(frame: Frame) -> str:

@@ -129,7 +129,7 @@ def candidate_lines(found: Candidates) -> list[str]:
         f"Candidates for what wrote {loaded_from(found.load)}, the latest of each kernel first: {latest}.",
         *([f"Before those, {before['summary']}"] if before else []),
         *(["Another process may have written it too: the buffer was shared."] if found.is_shared else []),
-        *(["So may a graph's copy, or a call that the journal doesn't follow."] if found.is_open else []),
+        *(["So may a graph's copy, or a call that the journal doesn't follow."] if found.has_unseen_write else []),
     ]
 
 

@@ -32,6 +32,13 @@ NAMES: dict[str, str] = {
     HostWait.SIGNAL: "a signal",
     HostWait.OTHER: "host code",
 }
+_PREPOSITIONS = {
+    Wait.NOTHING: "",
+    Wait.UNKNOWN: "",
+    Wait.POLL: "in ",
+    Wait.REJOIN: "waiting for ",
+    Wait.EARLIER_KERNEL: "waiting for ",
+}
 
 
 def pattern(crowd: Crowd) -> str:
@@ -49,9 +56,7 @@ def pattern(crowd: Crowd) -> str:
 def at(group: Group) -> str:
     """Such as "at __syncthreads (sum.cu:9)"."""
     name = NAMES[group.wait]
-    preposition = {Wait.NOTHING: "", Wait.UNKNOWN: "", Wait.POLL: "in "}.get(group.wait)
-    preposition = "waiting for " if group.wait in (Wait.REJOIN, Wait.EARLIER_KERNEL) else preposition
-    return ("at " if preposition is None else preposition) + name + f" ({place(group.frame)})" * bool(group.frame.file)
+    return _PREPOSITIONS.get(group.wait, "at ") + name + f" ({place(group.frame)})" * bool(group.frame.file)
 
 
 def _row(frame: Frame, on: str, threads: int, who: str, rank: str | None) -> Waiting:

@@ -11,7 +11,7 @@ from ..model.events import Ending, Launch, ProcessFacts
 from ..model.reports import Notice, notice
 from ..recorder.watched_folder import FailedProcess
 from .next_steps import FIND_IT
-from .words import count
+from .words import count, process_name
 
 PASS_PROVES_NOTHING = (
     "No fault was seen. While it waits to write a dump, the GPU drops an overrun by a kernel's very last store; "
@@ -28,14 +28,11 @@ MISALIGNED_UNDER_GUARDS = notice(
 )
 
 
-def _name(rank: str | None, pid: object) -> str:
-    return f"rank {rank}" if rank else f"process {pid}"
-
-
 def overdue(process: ProcessFacts, launch: Launch, seconds: float, folder: Path) -> str:
     kernel = short_name(launch.kernel) if launch.kernel else "a kernel"
+    who = process_name(process.rank, process.pid)
     return (
-        f"cudafault: {_name(process.rank, process.pid)} launched {kernel} over {count(round(seconds / 60), 'minute')} "
+        f"cudafault: {who} launched {kernel} over {count(round(seconds / 60), 'minute')} "
         "ago, and has not seen it finish. The job is left to run. To see where it waits:\n"
         f"  cudafault look {shlex.quote(str(folder))}"
     )
@@ -55,25 +52,27 @@ def failures_dropped(processes: int) -> Notice:
 
 def dump_to_open(failure: FailedProcess) -> Notice:
     return notice(
-        "dump", f"The fault in {_name(failure.rank, failure.pid)} left a dump.", f"target cudacore {failure.dump}"
+        "dump",
+        f"The fault in {process_name(failure.rank, failure.pid)} left a dump.",
+        f"target cudacore {failure.dump}",
     )
 
 
 def failed_first(failures: Sequence[FailedProcess], left_out: int = 0) -> Notice:
-    who = _name(failures[0].rank, failures[0].pid)
+    who = process_name(failures[0].rank, failures[0].pid)
     more = f" {left_out} later fault(s) are not shown." if left_out > 0 else ""
     return notice("ranks", f"{len(failures)} processes failed; by their hosts' clocks, {who} was first.{more}")
 
 
 def unexplained(failure: FailedProcess) -> Notice:
     lacking = "its files don't show where" if failure.dump else "its dump is missing"
-    return notice("degraded", f"A kernel faulted in {_name(failure.rank, failure.pid)}, but {lacking}.", FIND_IT)
+    return notice("degraded", f"A kernel faulted in {process_name(failure.rank, failure.pid)}, but {lacking}.", FIND_IT)
 
 
 def aborted(processes: Sequence[ProcessFacts]) -> Notice:
     """For processes that have no dump in the folder. One that the driver aborted is named before any other."""
     first = max(processes, key=lambda process: process.ending)
-    who = _name(first.rank, first.pid).capitalize()
+    who = process_name(first.rank, first.pid).capitalize()
     if first.ending == Ending.ABORTED_BY_DRIVER:
         message = f"{who} was aborted by the driver, as happens after a kernel's fault, but its dump is missing."
     else:

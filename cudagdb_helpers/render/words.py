@@ -23,6 +23,10 @@ def thread_name(block: Iterable[int], thread: Iterable[int]) -> str:
     return f"block {coords(block)}, thread {coords(thread)}"
 
 
+def process_name(rank: str | None, pid: int | str) -> str:
+    return f"rank {rank}" if rank else f"process {pid}"
+
+
 def place(frame: Frame | FrameResult) -> str:
     file, line = (frame.file, frame.line) if isinstance(frame, Frame) else (frame["file"], frame["line"])
     return f"{file_name(file)}:{line}" if file else "no line information"

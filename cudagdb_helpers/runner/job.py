@@ -112,12 +112,12 @@ def _hand_over_terminal(job: int) -> bool:
 
 def _raise_unhandled(number: int) -> None:
     """Have a signal do to us what it does by default."""
-    if number in _ALL:
-        before = signal.signal(number, signal.SIG_DFL)
+    if number not in _ALL:  # it can be neither handled nor blocked
+        return signal.raise_signal(number)
+    before = signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
-    if number in _ALL:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.pthread_sigmask(signal.SIG_UNBLOCK, [number]))
-        signal.signal(number, before)
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.pthread_sigmask(signal.SIG_UNBLOCK, [number]))
+    signal.signal(number, before)
 
 
 def _stop_with(job: int, number: int, witness: _Witness) -> None:

@@ -114,9 +114,11 @@ def examine(alive: set[int], folders: Sequence[Path], options: Options) -> JobFi
     started = time.monotonic()
     _sample_until_sure(job, options)
     seconds, job = time.monotonic() - started, [*job, *_exited_ranks(listed, job)]
-    whole, part = (jobs.judge(job, is_whole, seconds) for is_whole in (len(chosen) <= _MAX_PROCESSES, False))
-    rests_on_locks = whole.progress != part.progress and not any(member.sample.kernels for member in whole.members)
-    return part if rests_on_locks and _has_work_elsewhere(job, alive - set(chosen), options) else whole
+    whole = jobs.judge(job, len(chosen) <= _MAX_PROCESSES, seconds)
+    if any(member.sample.kernels for member in whole.members):
+        return whole
+    part = jobs.judge(job, False, seconds)
+    return part if part.progress != whole.progress and _has_work_elsewhere(job, alive - set(chosen), options) else whole
 
 
 def result_of(job: JobFinding, folders: Sequence[Path], options: Options) -> Result:

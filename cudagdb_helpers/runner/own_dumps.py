@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..model.errors import tolerated
-from ..model.events import Ending, ProcessFacts
+from ..model.events import ProcessFacts
 from ..recorder.folder import listing_of
 from ..recorder.watched_folder import DUMP
 
@@ -33,8 +33,7 @@ def _written_by(process: ProcessFacts, name: str) -> str | None:
 def link_into(folder: Path, variables: Mapping[str, str]) -> None:
     """Give each such dump a name in the folder, where it is sure which process wrote it."""
     name = variables.get("CUDA_COREDUMP_FILE") or _DEFAULT_NAME
-    aborted = (Ending.ABORTED, Ending.ABORTED_BY_DRIVER)
-    failed = [one for one in listing_of(folder).processes.values() if one.error or one.ending in aborted]
+    failed = [one for one in listing_of(folder).processes.values() if one.error or one.ending.is_abort]
     for process in failed if "%p" in name or len(failed) == 1 else ():
         with tolerated(OSError):
             if dump := _written_by(process, name):

@@ -35,7 +35,8 @@ class Pruner:
                 if not has_finished(str(path), process):
                     continue
                 process = Journal(str(path)).process  # it may have gone on until just now
-                dumps = dumps if process.ending == Ending.EXITED else dumps_in(self._folder)
+                if process.ending != Ending.EXITED:  # it may have left a dump since the folder was listed
+                    dumps = dumps_in(self._folder)
                 dump = dumps.get(str(process.pid))
                 self._finished.add(path)
                 self.unguarded += process.unguarded

@@ -77,7 +77,8 @@ def explain(folders: Sequence[Path], options: Options) -> Result:
     if contents.aborted and (not whole["faults"] or contents.has_lost_dump):
         whole["notices"].append(wording.aborted(contents.aborted))
     whole["notices"] += [notice("bad-input", problem) for problem in list(contents.unread.values())[:_MAX_SITES]]
-    whole["notices"] += [] if whole["faults"] or whole["notices"] else [wording.NOTHING_WATCHED]
+    if not (whole["faults"] or whole["notices"]):
+        whole["notices"].append(wording.NOTHING_WATCHED)
     whole["verdict"] = "fault" if whole["faults"] else whole["verdict"]
     return whole
 

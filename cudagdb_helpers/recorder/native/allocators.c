@@ -17,13 +17,6 @@ static bool needs_plain_memory(const Call *call) {
   return settings.sanitized && settings.unpooled && is_from_xla(call);
 }
 
-static Word next_sequence(void) {
-  lock();
-  Word next = journal_header() ? journal_header()->next : ~0ul;
-  unlock();
-  return next;
-}
-
 /* A program whose pool is off never asked for the wait that cudaFree makes. */
 static Status free_guarded_buffer(Word pointer, const Event *event) {
   if (event->flags & CAPTURED) return SUCCESS;
@@ -32,7 +25,9 @@ static Status free_guarded_buffer(Word pointer, const Event *event) {
 }
 
 static Status freeing(Call *call, Word size, Event event) {
-  Word pointer = call->arguments[0], before = next_sequence();
+  lock();
+  Word pointer = call->arguments[0], before = next_sequence() ?: ~0ul;
+  unlock();
   if (graphs_own_for(pointer)) return free_in_graph(call, &event);
   Allocation found = allocation_of(pointer);
   bool is_ours = size == 1 && found.is_guarded && found.origin != IMPORTED;
@@ -105,13 +100,7 @@ Word allocate_alone(Request request) {
 }
 
 /* A tensor may be dropped by a thread that has no context. */
-static Status free_in_context(Word pointer, Word context) {
-  Word current = current_context();
-  if (context != current) DRIVER(cuCtxSetCurrent, context);
-  Status status = DRIVER(cuMemFree_v2, pointer);
-  if (context != current) DRIVER(cuCtxSetCurrent, current);
-  return status;
-}
+static Status free_in_context(Word pointer, Word context) { return DRIVER_IN(context, cuMemFree_v2, pointer); }
 
 void free_alone(Word pointer, Word queue) {
   Allocation found = allocation_of(pointer);

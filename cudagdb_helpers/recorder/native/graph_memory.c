@@ -2,8 +2,6 @@
    memory of its own, unused, so that guards change none of its nodes, and the driver knows only that address. */
 #include "recorder.h"
 
-enum { FREE_NODE = 11 };
-
 static Map graphs_own; /* from a guarded buffer to the allocation that it stands in for */
 static Map buffers;    /* from a node to its guarded buffer, since a graph uses an address more than once */
 

@@ -1,17 +1,6 @@
 /* CUDA graphs. A graph's kernels are described once, when it is instantiated, and counted at each replay. */
 #include "recorder.h"
 
-enum {
-  KERNEL_NODE,
-  COPY_NODE,
-  MEMSET_NODE,
-  CHILD_NODE = 4,
-  EMPTY_NODE,
-  ALLOCATION_NODE = 10,
-  FREE_NODE,
-  WORDS_NODE,
-  CONDITIONAL_NODE
-};
 enum { MAX_KERNELS = 512, MAX_WRITES = 64, MAX_GRAPH_ARGUMENTS = 8192, CAPTURED_NODES = 1 << 16 };
 
 typedef struct {
@@ -123,7 +112,7 @@ static void add_write(Graph *graph, Word node, bool (*read_node)(Word, Transfer 
 
 static void add_nodes(Graph *graph, Nodes *nodes, Word source);
 
-/* The kinds between CHILD_NODE and ALLOCATION_NODE, and a host node, signal or wait. A newer kind may do anything. */
+/* Host, event and semaphore nodes can only put work in order. A conditional node, or a newer kind, may do anything. */
 static void add_node(Graph *graph, Nodes *nodes, Word node) {
   int type = CONDITIONAL_NODE;
   Word child;

@@ -233,13 +233,7 @@ static void give_up(Slot *slot, Word queue) {
 }
 
 /* This is the wait that cudaFree makes, which a program may count on. */
-static Status synchronise(Word context) {
-  Word current = current_context();
-  if (context != current) DRIVER(cuCtxSetCurrent, context);
-  Status status = DRIVER(cuCtxSynchronize);
-  if (context != current) DRIVER(cuCtxSetCurrent, current);
-  return status;
-}
+static Status synchronise(Word context) { return DRIVER_IN(context, cuCtxSynchronize); }
 
 Status free_guarded(Word pointer, Word queue, bool waits) {
   lock_guards();

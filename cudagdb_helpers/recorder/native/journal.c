@@ -86,6 +86,8 @@ Header *journal_header(void) {
   return open_header();
 }
 
+Word next_sequence(void) { return journal_header() ? journal_header()->next : 0; }
+
 /* Adler-32, which Python's zlib has. */
 static uint32_t checksum(const void *data, size_t size) {
   Word low = 1, high = 0;

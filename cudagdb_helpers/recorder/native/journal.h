@@ -125,6 +125,7 @@ Header *open_header(void); /* NULL if there is no journal yet */
 
 /* All of these need the lock. Without a journal they do nothing. */
 Header *journal_header(void);
+Word next_sequence(void); /* 0 if there is no journal */
 Blob intern(const void *data, size_t size);
 Blob intern_text(const char *text);
 void append(Event *event, const void *more, size_t size);

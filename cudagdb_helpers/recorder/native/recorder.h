@@ -184,6 +184,15 @@ bool read_copy_node(Word node, Transfer *written);
 Handler on_copy, on_copy_with_attributes, on_copy_peer, on_copy_2d, on_copy_3d, on_copy_batch, on_memset, on_memset_2d;
 
 /* streams.c */
+/* Calls the driver with this context current, and then puts the thread's own back. */
+#define DRIVER_IN(context, ...)                            \
+  ({                                                       \
+    Word wanted_ = (context), own_ = current_context();    \
+    if (wanted_ != own_) DRIVER(cuCtxSetCurrent, wanted_); \
+    Status status_ = DRIVER(__VA_ARGS__);                  \
+    if (wanted_ != own_) DRIVER(cuCtxSetCurrent, own_);    \
+    status_;                                               \
+  })
 Word current_context(void);                   /* 0 if there is none */
 Word stream_of(const Call *call, Word given); /* for a call that puts work into it */
 Word queue_of(Word context, Word stream);     /* tells it from other streams, though default ones share a handle */

@@ -130,7 +130,7 @@ Status on_wait_event(Call *call) {
 /* A wait vouches only for the work that came before it began, so it notes where the journal stood then. */
 static Status waiting(Call *call, Kind kind, Word stream, Word handle) {
   lock();
-  Word began = journal_header() ? journal_header()->next : 0;
+  Word began = next_sequence();
   unlock();
   Status status = forward(call);
   if (!status) record_other(kind, stream, handle, began);

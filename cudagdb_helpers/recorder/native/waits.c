@@ -67,7 +67,7 @@ static bool wait_in_thread(Word context, Word began, unsigned patience) {
 static bool wait_for(Word context, unsigned patience, bool despite_abandoned) {
   lock();
   bool may_wait = context && !any_capture() && (despite_abandoned || !map_get(&abandoned, context));
-  Word began = journal_header() ? journal_header()->next : 0;
+  Word began = next_sequence();
   STORE(waiting, waiting + may_wait);
   unlock();
   if (!may_wait) return false;

@@ -1,0 +1,27 @@
+"""The mappings in a process's address space."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Iterator, NamedTuple
+
+from ..model.errors import tolerated
+from ..model.reports import Allocation
+
+
+class Mapping(NamedTuple):
+    block: Allocation
+    is_readable: bool
+    is_shared: bool
+    is_device: bool
+
+
+def mappings_of(pid: int) -> Iterator[Mapping]:
+    """Yield none if the process has gone, or can't be read."""
+    with tolerated(OSError):
+        for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines():
+            span, mode, source = line.split(maxsplit=2)
+            start, end = (int(edge, 16) for edge in span.split(b"-"))
+            yield Mapping(
+                Allocation(start, end - start), mode.startswith(b"r"), mode.endswith(b"s"), b"/dev/" in source
+            )
