@@ -23,6 +23,7 @@ from cudagdb_helpers.diagnosis.hangs.loops import Loops
 from cudagdb_helpers.diagnosis.hangs.scene import Scene, Strand
 from cudagdb_helpers.diagnosis.snapshot import Code
 from cudagdb_helpers.model.errors import UnavailableError
+from cudagdb_helpers.model.events import JournalGap
 from cudagdb_helpers.model.hangs import HostThread, HostWait, Look, Progress, Role
 from cudagdb_helpers.model.kinds import Evidence
 from cudagdb_helpers.model.reports import Frame
@@ -206,13 +207,22 @@ def observed(pid, *looks, wait=HostWait.CUDA, others=(), world_size=0, signals=(
     """Each look is a kernel, several or None. Ranks are announced only with a world size."""
     found = [look if type(look) is tuple else (look,) if look else () for look in looks]
     samples = [Look(jobs.culprit_first(one), (*host(wait), *others), signals=frozenset(signals)) for one in found]
-    journal = SimpleNamespace(process=SimpleNamespace(rank=str(pid)), gaps={"unnumbered"}, live=list)
+    journal = SimpleNamespace(process=SimpleNamespace(rank=str(pid)), gaps={JournalGap.UNCOUNTED_LAUNCHES}, live=list)
     return jobs.Observed(pid, journal if world_size else None, samples, world_size)
 
 
 def judged(*job, is_whole=True):
     found = jobs.judge(job, is_whole, 2)
     return found.progress, found.members[0].pid, found.members[0].role
+
+
+def test_launches_are_compared_between_ranks_that_share_memory(full_gpu, recorded):
+    collective = replace(full_gpu(4, 4), names=frozenset({"nccl_sum"}))
+    sharing = "make('cuMemExportToShareableHandle', 5, 1, 0)\n"
+    ahead, behind = (recorded(sharing + "launch('nccl_sum', 0, 0, 0)\n" * times).timeline for times in (3, 2))
+    assert ahead.gaps == behind.gaps == {JournalGap.SHARED_MAPPINGS}
+    job = [observed(1, collective)._replace(timeline=ahead), observed(2, None)._replace(timeline=behind)]
+    assert {member.pid: member.launched for member in jobs.judge(job, True, 2).members} == {1: 3, 2: 2}
 
 
 def test_what_counts_as_progress(full_gpu):

@@ -21,6 +21,9 @@ from ...recorder.timeline import Timeline
 _COLLECTIVE = re.compile(r"nccl|nvshmem|mscclpp|cross_device_reduce", re.IGNORECASE)
 _INTERPRETER = re.compile(r"(?:lib)?(?:python|julia|jvm)")
 _ROLES = list(Role)
+_LOSES_LAUNCHES = {
+    JournalGap.DISK_FULL, JournalGap.HEAP_FULL, JournalGap.UNCOUNTED_LAUNCHES, JournalGap.CUT_SHORT, JournalGap.DAMAGED,
+}  # fmt: skip
 
 
 class Observed(NamedTuple):
@@ -127,7 +130,7 @@ def _role(one: Observed, job: Sequence[Observed]) -> Role:
 
 def _launches_of(timeline: Timeline | None, kernel: KernelWaits) -> int | None:
     """None if the journal doesn't reach back far enough to say."""
-    if timeline is None or timeline.gaps:
+    if timeline is None or timeline.gaps & _LOSES_LAUNCHES:
         return None
     names, seen = set(map(identifier, kernel.names)), 0
     for launch in timeline.newest_first((EventKind.LAUNCH, EventKind.REPLAY)):
