@@ -212,6 +212,16 @@ def test_the_armed_fault_is_kept_and_that_is_said(debugger):
     assert "i_is_1000" in done.said
 
 
+def test_a_packed_dump_is_offered_once_it_is_unpacked(debugger, watched_folder):
+    def offered():
+        return in_gdb(debugger, f"fault load --json {watched_folder}").results[0]["notices"][-1]["next"]
+
+    (dump,) = watched_folder.rglob("driver.core.*")
+    run(["gzip", "-1", dump])
+    assert run(["sh", "-c", offered()]).returncode == 0
+    assert offered() == f"target cudacore {dump}"
+
+
 def test_a_watched_folder_gives_its_journal_and_names_its_dump(debugger, watched_folder):
     loaded = in_gdb(debugger, f"fault load --json {watched_folder}", f"fault load {watched_folder.parent}")
     assert "has no kernel fault from `cudafault watch`" in loaded.stderr

@@ -13,6 +13,8 @@ from ..recorder.watched_folder import FailedProcess
 from .next_steps import FIND_IT
 from .words import count, process_name
 
+_UNPACKERS = {".gz": "gunzip", ".xz": "unxz"}  # cuda-gdb opens only a plain dump
+
 PASS_PROVES_NOTHING = (
     "No fault was seen. While it waits to write a dump, the GPU drops an overrun by a kernel's very last store; "
     "`cudafault run --quick` checks for those too."
@@ -51,11 +53,10 @@ def failures_dropped(processes: int) -> Notice:
 
 
 def dump_to_open(failure: FailedProcess) -> Notice:
-    return notice(
-        "dump",
-        f"The fault in {process_name(failure.rank, failure.pid)} left a dump.",
-        f"target cudacore {failure.dump}",
-    )
+    left, path = f"The fault in {process_name(failure.rank, failure.pid)} left a dump.", str(failure.dump)
+    if unpacker := _UNPACKERS.get(Path(path).suffix):
+        return notice("dump", f"{left} Unpack it in a shell, and load again.", f"{unpacker} {shlex.quote(path)}")
+    return notice("dump", left, f"target cudacore {path}")
 
 
 def failed_first(failures: Sequence[FailedProcess], left_out: int = 0) -> Notice:
