@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from .binary.ownership import overridden
 from .model.errors import FaultError, InputError
 from .model.results import Diagnosis, FaultResult, Result
-from .render.findings import explain_report
-from .render.formats import FORMATS
+from .render.fault.fault_json import explain_report
+from .render.formats.for_tools import FORMATS
 from .reports.reading import read_text
-from .runner import investigation, watched
 from .runner.options import Options
-from .source.files import Sources
+from .runner.run import investigation
+from .runner.watch import explain_folder
+from .source.locate import Sources
 
 __all__ = [
     "Diagnosis",
@@ -51,7 +52,7 @@ def explain(*paths: str | os.PathLike[str], options: Options | None = None) -> R
         raise InputError("no file was given")
     options = options or Options()
     with overridden(options.overrides):
-        return watched.explain_paths(_words(paths), options)
+        return explain_folder.explain_paths(_words(paths), options)
 
 
 def run(program: Sequence[str | os.PathLike[str]], options: Options | None = None) -> Result:

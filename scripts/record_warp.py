@@ -10,10 +10,11 @@ import lzma
 import re
 from pathlib import Path
 
-from cudagdb_helpers.debugger import focus, snapshot
+from cudagdb_helpers.debugger.gdb_api import focus
+from cudagdb_helpers.debugger.read import warp_snapshot
 from cudagdb_helpers.debugger.session import session
-from cudagdb_helpers.diagnosis import from_warp
-from cudagdb_helpers.diagnosis.examination import examine
+from cudagdb_helpers.diagnosis.explain import from_warp
+from cudagdb_helpers.diagnosis.explain.examine_warp import examine
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.model.reports import Report
 
@@ -67,5 +68,5 @@ def record(taken):
 
 
 with focus.kept():
-    recorded = record(snapshot.take(session.process))
+    recorded = record(warp_snapshot.take(session.process))
 Path(globals()["OUT"]).write_bytes(lzma.compress(json.dumps(recorded).encode()))

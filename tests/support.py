@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudagdb_helpers.model.events import GuardSide, Settings
-from cudagdb_helpers.render.text import render
+from cudagdb_helpers.render.formats.text import render
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "tests" / "data"

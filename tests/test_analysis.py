@@ -8,18 +8,20 @@ from support import FAULTS, PROGRAMS, REALISTIC, run
 from warps import faulted, integers, replayed
 
 from cudagdb_helpers.binary.cubin import Cubin
-from cudagdb_helpers.diagnosis import from_warp, next_clue
-from cudagdb_helpers.diagnosis.examination import examine
-from cudagdb_helpers.diagnosis.passes import measure_pass
+from cudagdb_helpers.diagnosis import advice
+from cudagdb_helpers.diagnosis.explain import from_warp
+from cudagdb_helpers.diagnosis.explain.examine_warp import examine
+from cudagdb_helpers.diagnosis.stop.measure_hit import measure_pass
 from cudagdb_helpers.model.facts import Basis, Certainty, Gap, Reason
 from cudagdb_helpers.model.findings import Array, ClueKind, Dimension, Lookalike
 from cudagdb_helpers.model.kinds import Cause, RootKind
 from cudagdb_helpers.model.lanes import Standing
 from cudagdb_helpers.model.memory import Memory
 from cudagdb_helpers.model.reports import Allocation, Record, Report
-from cudagdb_helpers.render import certainty, text
-from cudagdb_helpers.render.findings import fault_result
-from cudagdb_helpers.source.files import Sources
+from cudagdb_helpers.render.fault import certainty
+from cudagdb_helpers.render.fault.fault_json import fault_result
+from cudagdb_helpers.render.formats import text
+from cudagdb_helpers.source.locate import Sources
 
 OUT, TABLE, IDS = 0x7F00_0000_0000, 0x7F10_0000_0000, 0x7F20_0000_0000
 
@@ -156,7 +158,7 @@ def test_a_pointer_that_is_already_outside_counts_from_the_one_it_came_from(cubi
 
 def test_a_bound_beyond_the_buffer_is_the_clue(cubin):
     finding = diagnose(faulted(cubin, "bounded", [OUT, TABLE, 128], floats(100), block=3, blocks=4))
-    assert next_clue.find(finding).kind is ClueKind.BOUND_TOO_LARGE
+    assert advice.find(finding).kind is ClueKind.BOUND_TOO_LARGE
     assert "Next: n is 128, but in holds 100" in said(finding)
 
 

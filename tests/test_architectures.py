@@ -20,10 +20,11 @@ from cudagdb_helpers.binary.cubin import Cubin
 from cudagdb_helpers.binary.names import short_name
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.sass import windows
+from cudagdb_helpers.sass.arithmetic import signed
 from cudagdb_helpers.sass.flow import Flow
 from cudagdb_helpers.sass.instruction import SIZE, Instruction
 from cudagdb_helpers.sass.listing import disassemble
-from cudagdb_helpers.sass.values import RegisterHistory, signed
+from cudagdb_helpers.sass.values import RegisterHistory
 from cudagdb_helpers.toolchain.programs import find_tool
 
 ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]

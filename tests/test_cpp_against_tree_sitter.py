@@ -13,7 +13,7 @@ import tree_sitter
 import tree_sitter_cuda
 from support import run
 
-from cudagdb_helpers.source.cpp import CppSource
+from cudagdb_helpers.source.cpp.reader import CppSource
 
 PARSER = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cuda.language()))
 FOLDERS = ("cub/block", "cub/warp", "cub/agent", "cub/thread", "thrust/system/cuda/detail", "cooperative_groups")

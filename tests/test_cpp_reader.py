@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from cudagdb_helpers.diagnosis.accesses import find_accesses
-from cudagdb_helpers.source.cpp import CppSource
+from cudagdb_helpers.diagnosis.access.on_line import find_accesses
+from cudagdb_helpers.source.cpp.reader import CppSource
 
 PLAIN = "__global__ void k(float *a, int n)"
 GUARDED = "int i = n * 2;\nif (i <= n) a[i] = 0;"

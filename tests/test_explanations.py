@@ -8,7 +8,7 @@ import pytest
 from support import CORES, DATA, FAULTS, REALISTIC, REALISTIC_ANSWERS, ROOT, answered, as_json, categories, in_gdb
 
 from cudagdb_helpers import api
-from cudagdb_helpers.render import text
+from cudagdb_helpers.render.formats import text
 
 EVIDENCE = DATA / "realistic"
 SCHEMA = json.loads((ROOT / "cudagdb_helpers" / "result.schema.json").read_text())

@@ -141,7 +141,7 @@ def test_a_damaged_guilty_warp_falls_back_to_the_report(each_debugger, core, tmp
 
 def test_ctrl_c_still_interrupts(debugger):
     script = (
-        "python from cudagdb_helpers.debugger import calls; import os; calls.contained(lambda: "
+        "python from cudagdb_helpers.debugger.gdb_api import calls; import os; calls.contained(lambda: "
         "(os.kill(os.getpid(), 2), gdb.execute('echo a'), gdb.execute('echo b')))"
     )
     said = subprocess.run(

@@ -7,7 +7,7 @@ from support import FAULTS, PROGRAMS, log_for, run
 
 from cudagdb_helpers.binary import fatbin
 from cudagdb_helpers.binary.cubin import Cubin
-from cudagdb_helpers.diagnosis.target import Target
+from cudagdb_helpers.diagnosis.stop.target import Target
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.model.reports import Fault, Frame, Record
 from cudagdb_helpers.reports.reading import read_file

@@ -5,7 +5,7 @@ import signal
 import pytest
 from support import GUARDED
 
-from cudagdb_helpers.diagnosis.launches import suspects
+from cudagdb_helpers.diagnosis.launch.which_launch import suspects
 from cudagdb_helpers.model.events import GuardSide, Settings
 
 STREAMS = """

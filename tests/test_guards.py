@@ -4,8 +4,8 @@ import pytest
 from test_analysis import IDS, OUT, TABLE, diagnose, floats, said
 from warps import faulted, integers
 
-from cudagdb_helpers.source.cpp import CppSource
-from cudagdb_helpers.source.python import PythonSource
+from cudagdb_helpers.source.cpp.reader import CppSource
+from cudagdb_helpers.source.python.reader import PythonSource
 from cudagdb_helpers.source.tree import Node, substituted
 
 PRELUDE = """

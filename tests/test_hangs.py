@@ -18,20 +18,20 @@ from terminal import Terminal
 from cudagdb_helpers import api
 from cudagdb_helpers.binary import elf
 from cudagdb_helpers.binary.cubin import Cubin
-from cudagdb_helpers.diagnosis.hangs import jobs, kernels
-from cudagdb_helpers.diagnosis.hangs.loops import Loops
-from cudagdb_helpers.diagnosis.hangs.scene import Scene, Strand
-from cudagdb_helpers.diagnosis.snapshot import Code
+from cudagdb_helpers.diagnosis.hangs import stuck_job, stuck_kernel
+from cudagdb_helpers.diagnosis.hangs.kernel_snapshot import Scene, Strand
+from cudagdb_helpers.diagnosis.hangs.spin_loops import Loops
+from cudagdb_helpers.diagnosis.variables.snapshot import Code
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.model.events import JournalGap
 from cudagdb_helpers.model.hangs import HostThread, HostWait, Look, Progress, Role
 from cudagdb_helpers.model.kinds import Evidence
 from cudagdb_helpers.model.reports import Frame
-from cudagdb_helpers.render import hangs
+from cudagdb_helpers.render.hang import hang_json
+from cudagdb_helpers.sass.effects import following
 from cudagdb_helpers.sass.flow import Flow
-from cudagdb_helpers.sass.instruction import following
 from cudagdb_helpers.sass.listing import disassemble
-from cudagdb_helpers.source.files import Sources
+from cudagdb_helpers.source.locate import Sources
 
 SAMPLES, DUMPS = ROOT / "examples" / "hangs", DATA / "hangs"
 SCHEMA = json.loads((ROOT / "cudagdb_helpers" / "result.schema.json").read_text())
@@ -184,14 +184,14 @@ def full_gpu(compiled):
             strands += [Strand(block, first, 0xFFFFFFFF, (barrier + 16,), False) for first in range(32, 512, 32)]
         launch = Evidence.LIVE, 1, (2048, 1, 1), (512, 1, 1)
         scene = Scene(*launch, strands, True, lambda _: code, lambda strand: Thread(strand, value, poll))
-        return kernels.examine(scene, Sources())
+        return stuck_kernel.examine(scene, Sources())
 
     return look
 
 
 def test_full_gpu_at_a_hand_made_barrier(full_gpu):
     started = time.process_time()
-    result = hangs.one_look([full_gpu()], None)
+    result = hang_json.one_look([full_gpu()], None)
     assert time.process_time() - started < 2
     assert rows(result["faults"][0]["waiting"]) == [(10, "poll", 528), (12, "syncthreads", 528 * 511)]
     assert result["faults"][0]["diagnosis"]["cause"] == "deadlock"
@@ -206,13 +206,13 @@ def host(wait):
 def observed(pid, *looks, wait=HostWait.CUDA, others=(), world_size=0, signals=()):
     """Each look is a kernel, several or None. Ranks are announced only with a world size."""
     found = [look if type(look) is tuple else (look,) if look else () for look in looks]
-    samples = [Look(jobs.culprit_first(one), (*host(wait), *others), signals=frozenset(signals)) for one in found]
+    samples = [Look(stuck_job.culprit_first(one), (*host(wait), *others), signals=frozenset(signals)) for one in found]
     journal = SimpleNamespace(process=SimpleNamespace(rank=str(pid)), gaps={JournalGap.UNCOUNTED_LAUNCHES}, live=list)
-    return jobs.Observed(pid, journal if world_size else None, samples, world_size)
+    return stuck_job.Observed(pid, journal if world_size else None, samples, world_size)
 
 
 def judged(*job, is_whole=True):
-    found = jobs.judge(job, is_whole, 2)
+    found = stuck_job.judge(job, is_whole, 2)
     return found.progress, found.members[0].pid, found.members[0].role
 
 
@@ -222,7 +222,7 @@ def test_launches_are_compared_between_ranks_that_share_memory(full_gpu, recorde
     ahead, behind = (recorded(sharing + "launch('nccl_sum', 0, 0, 0)\n" * times).timeline for times in (3, 2))
     assert ahead.gaps == behind.gaps == {JournalGap.SHARED_MAPPINGS}
     job = [observed(1, collective)._replace(timeline=ahead), observed(2, None)._replace(timeline=behind)]
-    assert {member.pid: member.launched for member in jobs.judge(job, True, 2).members} == {1: 3, 2: 2}
+    assert {member.pid: member.launched for member in stuck_job.judge(job, True, 2).members} == {1: 3, 2: 2}
 
 
 def test_what_counts_as_progress(full_gpu):
@@ -235,7 +235,7 @@ def test_what_counts_as_progress(full_gpu):
     assert judged(peer, observed(2, still, still)) == (Progress.NEVER, 2, Role.OWN_KERNEL)
     assert judged(peer, observed(2, further, still))[0] is Progress.SOME
     assert judged(peer, busy)[0] is Progress.NONE
-    assert judged(jobs.Observed(1, None, [Look(unseen="refused")])) == (Progress.SOME, 1, Role.UNSEEN)
+    assert judged(stuck_job.Observed(1, None, [Look(unseen="refused")])) == (Progress.SOME, 1, Role.UNSEEN)
 
 
 SAVING = HostThread(2, HostWait.OTHER, (Frame("write"), Frame(None, None, None, None, "/usr/bin/python3.12")), ())
@@ -276,7 +276,7 @@ def test_a_kernel_that_waits_for_the_one_before_it_is_not_stuck(compiled, full_g
     for at in (wait, wait + 16):
         strands = [Strand((0, 0, 0), 0, 0xFFFFFFFF, (at,), False)]
         scene = Scene(Evidence.LIVE, 2, (1, 1, 1), (32, 1, 1), strands, False, lambda _: code, lambda _: lane)
-        parked = kernels.examine(scene, Sources())
+        parked = stuck_kernel.examine(scene, Sources())
         assert judged(observed(1, *[(parked, collective)] * 2)) == (Progress.NONE, 1, Role.AWAITS_PEERS)
         assert judged(observed(1, parked, parked))[0] is Progress.NONE
         assert judged(observed(1, *[(parked, still)] * 2))[0] is Progress.NEVER
@@ -286,7 +286,7 @@ def test_stuck_process_is_named_before_its_peers(full_gpu):
     still = full_gpu(4, 4)
     collective = replace(still, names=frozenset({"ncclDevKernel_AllReduce"}))
     job = [observed(pid, *[still if pid == 2 else collective] * 2) for pid in (1, 2, 3)]
-    result = hangs.job_result(jobs.judge(job, True, 2), None, Sources())
+    result = hang_json.job_result(stuck_job.judge(job, True, 2), None, Sources())
     jsonschema.validate(result, SCHEMA)
     assert "Process 2 is stuck in its own kernel, relax" in flowing(result)
     assert "Each of process 1, process 3 waits for its peers" in flowing(result)

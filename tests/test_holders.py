@@ -9,10 +9,10 @@ from warps import faulted, integers
 
 from cudagdb_helpers import api
 from cudagdb_helpers.binary.ownership import Overrides, overridden
-from cudagdb_helpers.diagnosis.accesses import find_accesses
+from cudagdb_helpers.diagnosis.access.on_line import find_accesses
 from cudagdb_helpers.model.facts import Basis
 from cudagdb_helpers.model.kinds import Cause
-from cudagdb_helpers.source.cpp import CppSource
+from cudagdb_helpers.source.cpp.reader import CppSource
 
 INCLUDE, SOURCE = PROGRAMS / "include", PROGRAMS / "carried_views.cu"
 

@@ -6,12 +6,13 @@ from test_analysis import IDS, OUT, TABLE, diagnose, figures, floats, said
 from warps import faulted, integers
 
 from cudagdb_helpers import api
-from cudagdb_helpers.diagnosis import next_clue, roots
+from cudagdb_helpers.diagnosis import advice
+from cudagdb_helpers.diagnosis.origin import last_writer
 from cudagdb_helpers.model.facts import Reason
 from cudagdb_helpers.model.findings import ClueKind
 from cudagdb_helpers.model.kinds import Cause
-from cudagdb_helpers.render.findings import fault_result
-from cudagdb_helpers.source.cpp import CppSource
+from cudagdb_helpers.render.fault.fault_json import fault_result
+from cudagdb_helpers.source.cpp.reader import CppSource
 
 SOURCE = PROGRAMS / "indirect.cu"
 
@@ -51,7 +52,7 @@ def test_a_loaded_value_is_given_with_its_own_element(explained, kernel, place, 
 def test_a_key_is_not_blamed_for_a_mask_that_is_too_wide(explained):
     finding = explained("by_hash", [OUT, TABLE, IDS], 100, data=words_with(3, 123_000))
     assert (finding.access.index.value, finding.loads[0].value) == (120, 123_000)
-    assert (next_clue.find(finding), roots.guilty_load(finding)) == (None, None)
+    assert (advice.find(finding), last_writer.guilty_load(finding)) == (None, None)
 
 
 def test_a_reference_counts_in_its_arrays_elements(explained):
@@ -99,7 +100,7 @@ def test_only_a_later_declaration_hides_a_variable():
     [("up_to_last", [21], ClueKind.BOUND_TOO_LARGE), ("two_bounds", [20, 32], ClueKind.INCLUSIVE_BOUND)],
 )
 def test_the_advice_is_about_the_bound_that_is_wrong(explained, kernel, bounds, kind):
-    clue = next_clue.find(explained(kernel, [OUT, TABLE, *bounds], 20))
+    clue = advice.find(explained(kernel, [OUT, TABLE, *bounds], 20))
     assert (clue.kind, clue.comparison.high) == (kind, "n")
 
 

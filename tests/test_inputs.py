@@ -33,8 +33,8 @@ from cudagdb_helpers.binary import elf
 from cudagdb_helpers.binary.cubin import Cubin
 from cudagdb_helpers.cli import main
 from cudagdb_helpers.model.errors import UnavailableError
-from cudagdb_helpers.runner import dumps
-from cudagdb_helpers.source import files
+from cudagdb_helpers.runner.gdb import dumps
+from cudagdb_helpers.source import locate
 
 LOG, DUMP = log_for("off_by_one.lineinfo"), CORES / "off_by_one.lineinfo.sanitizer.core.xz"
 SOURCE = (FAULTS / "off_by_one.cu").read_text()
@@ -141,7 +141,7 @@ def test_an_internal_error_is_never_taken_for_a_fault(monkeypatch, capsys):
     result = api.explain(DUMP, LOG)
     assert (result["faults"][0]["line"], "a bug" in result["notices"][-1]["message"]) == (9, True)
     assert main.main(["explain", str(DUMP)]) == 3
-    monkeypatch.setattr(files.Sources, "get", break_down)
+    monkeypatch.setattr(locate.Sources, "get", break_down)
     assert main.main(["explain", str(LOG)]) == 3
     assert "internal error" in capsys.readouterr().err
 
@@ -170,10 +170,10 @@ def test_sources_are_found_through_links_and_a_loop_of_them(tmp_path):
 
 
 def test_a_limit_is_given_as_the_reason(debugger, tmp_path, monkeypatch):
-    large = with_source(tmp_path / "large", SOURCE + " " * files.MAX_SOURCE_BYTES)
+    large = with_source(tmp_path / "large", SOURCE + " " * locate.MAX_SOURCE_BYTES)
     for text in (said(LOG, sources=[large]), said(LOG, DUMP, sources=[large])):
         assert ("larger than 4 MiB" in text, "--source" in text) == (True, False)
-    monkeypatch.setattr(files, "_MAX_FOLDERS", 2)
+    monkeypatch.setattr(locate, "_MAX_FOLDERS", 2)
     assert "first 2 folders" in said(LOG, sources=[with_source(tmp_path / "deep" / "a" / "b").parents[1]])
 
 

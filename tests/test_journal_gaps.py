@@ -6,7 +6,7 @@ import pytest
 from conftest import required
 from support import DATA, run
 
-from cudagdb_helpers.diagnosis import roots
+from cudagdb_helpers.diagnosis.origin import last_writer
 from cudagdb_helpers.model.context import Candidates, Copied, NeverWritten
 from cudagdb_helpers.model.events import EventKind
 from cudagdb_helpers.model.findings import Load, PointerName
@@ -32,7 +32,7 @@ def test_every_call_in_cuda_h_is_hooked_or_known_not_to_matter():
 def writer(recorded, work, making="allocate(64)", **variables):
     done = recorded(f"ids = {making}\n{work}\nlaunch({READ!r}, ids, 2); print(ids)", **variables)
     launch = next(done.timeline.newest_first([EventKind.LAUNCH]))
-    return roots.trace(done.timeline, launch, Load(PointerName("ids"), 1, 35, done.numbers[0] + 4, 4))
+    return last_writer.trace(done.timeline, launch, Load(PointerName("ids"), 1, 35, done.numbers[0] + 4, 4))
 
 
 TABLE = "table = allocate(1 << 20); call('cuMemcpyHtoD_v2', table, (c_uint64 * 99999)(*{}), 799992)"

@@ -9,9 +9,9 @@ from support import DATA, LOGS, REPORTS, categories, run
 
 from cudagdb_helpers import api
 from cudagdb_helpers.model.remarks import Blame, Xid
-from cudagdb_helpers.render import log_notices, xids
+from cudagdb_helpers.render.log import log_notices, xids
 from cudagdb_helpers.reports.reading import read_text
-from cudagdb_helpers.source.files import file_name
+from cudagdb_helpers.source.locate import file_name
 
 MEANINGS = DATA / "meanings"  # invented logs; expected.json is model-labelled
 EXPECTED = json.loads((MEANINGS / "expected.json").read_text())

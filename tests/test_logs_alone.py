@@ -4,7 +4,7 @@ import pytest
 from support import FAULTS, LOGS, REPORTS, categories, log_for
 
 from cudagdb_helpers import api
-from cudagdb_helpers.render import log_notices
+from cudagdb_helpers.render.log import log_notices
 from cudagdb_helpers.reports.reading import read_text
 
 CLEAN = (LOGS / "clean.memcheck.log").read_text()

@@ -8,8 +8,9 @@ import jsonschema
 import pytest
 from support import DATA, ROOT, WORKLOADS, as_json
 
-from cudagdb_helpers.diagnosis import context, roots
-from cudagdb_helpers.diagnosis.launches import Running, candidates
+from cudagdb_helpers.diagnosis.explain import from_journal
+from cudagdb_helpers.diagnosis.launch.which_launch import Running, candidates
+from cudagdb_helpers.diagnosis.origin import last_writer
 from cudagdb_helpers.model.context import Candidates, Copied, Lifetime, NeverWritten, Written
 from cudagdb_helpers.model.events import EventKind, Probe, Settings
 from cudagdb_helpers.model.facts import Fact
@@ -27,9 +28,9 @@ from cudagdb_helpers.model.kinds import Cause, Evidence
 from cudagdb_helpers.model.reports import Frame, Record
 from cudagdb_helpers.model.stops import Element, Plan
 from cudagdb_helpers.recorder import link
-from cudagdb_helpers.render import context as rendering
-from cudagdb_helpers.render import text
-from cudagdb_helpers.render.findings import fault_result
+from cudagdb_helpers.render.fault import context as rendering
+from cudagdb_helpers.render.fault.fault_json import fault_result
+from cudagdb_helpers.render.formats import text
 
 READ, POKE = "_Z4readPKii", "_Z4pokePii"
 TENSOR = """
@@ -56,7 +57,7 @@ def finding(cause, **access):
 
 def explained(timeline, found, launches=None):
     fault = fault_result(found)
-    rendering.add_context(fault, context.of_fault(timeline, launches or [last(timeline)], found))
+    rendering.add_context(fault, from_journal.of_fault(timeline, launches or [last(timeline)], found))
     fault["said"] = " ".join(" ".join(text.fault_lines(fault)).split())
     return fault
 
@@ -68,7 +69,7 @@ def loaded(address):
 def test_the_only_value_behind_a_negative_index_is_followed():
     step = Step(Derivation.DEFINED, "id", 0, load=load_at(64, value=0))
     below, beyond = (finding(Cause.BEFORE_START, index=Fact(index), history=(step,)) for index in (-1, 35))
-    assert (roots.guilty_load(below), roots.guilty_load(beyond)) == (step.load, None)
+    assert (last_writer.guilty_load(below), last_writer.guilty_load(beyond)) == (step.load, None)
 
 
 def test_a_copy_is_the_writer_if_only_readers_follow(recorded):
@@ -90,13 +91,13 @@ def test_a_copy_is_the_writer_if_only_readers_follow(recorded):
 )
 def test_what_came_between_the_allocation_and_the_launch(work, kind, recorded):
     done = recorded(f"ids = allocate(64); {work}; launch({READ!r}, ids, 2); copy(ids, 1, 2); print(ids)")
-    assert type(roots.trace(done.timeline, last(done.timeline), load_at(*done.numbers))) is kind
+    assert type(last_writer.trace(done.timeline, last(done.timeline), load_at(*done.numbers))) is kind
 
 
 @pytest.mark.parametrize("work", ["pass", "copy(ids, 1, 2)"])
 def test_a_buffer_that_other_processes_can_write_gets_no_writer_by_elimination(work, recorded):
     done = recorded(f"ids = allocate(64); share(ids); {work}; launch({READ!r}, ids, 2); print(ids)")
-    assert roots.trace(done.timeline, last(done.timeline), load_at(*done.numbers)) is None
+    assert last_writer.trace(done.timeline, last(done.timeline), load_at(*done.numbers)) is None
 
 
 def test_candidates_are_called_that_and_are_no_root(recorded):
@@ -121,9 +122,9 @@ def test_probes_find_the_launch_that_changed_the_element(value, writer, recorded
         line.publish(Plan(probed=Element(64, 4, 4)))
         done = recorded(code, Settings(marks=True), **line.variables)
     timeline, (ids, *words) = done.timeline, done.numbers
-    found = roots.trace(timeline, last(timeline), load_at(ids, value))
+    found = last_writer.trace(timeline, last(timeline), load_at(ids, value))
     probes = [Probe(*words[at : at + 4]) for at in range(0, len(words), 4)]
-    root, launch = roots.narrowed(timeline, last(timeline), found, probes, 4)
+    root, launch = last_writer.narrowed(timeline, last(timeline), found, probes, 4)
     assert (type(root), launch and launch.number) == (Written if writer else Candidates, writer)
 
 
@@ -144,7 +145,7 @@ def test_who_freed_it(code, how, line, recorded):
         f"ids, side = allocate(64), stream(); print(ids)\nrun = lambda: launch({READ!r}, ids, 2, stream=side)\n{code}"
     )
     stale = finding(Cause.STALE_POINTER, anchor=done.numbers[0], array=Array(PointerName("ids")))
-    assert context.of_fault(done.timeline, [last(done.timeline)], stale).root.how is how
+    assert from_journal.of_fault(done.timeline, [last(done.timeline)], stale).root.how is how
     diagnosis = explained(done.timeline, stale)["diagnosis"]
     assert (diagnosis["root"]["kind"], diagnosis["root"]["line"]) == ("freed", line)
     assert (diagnosis["buffer"]["allocated"]["line"], diagnosis["buffer"]["freed"]["line"]) == (2, line)

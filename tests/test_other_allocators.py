@@ -8,9 +8,9 @@ from support import DATA, GUARDED, PROGRAMS, as_json, categories, cudafault, in_
 
 from cudagdb_helpers.model.events import EventKind, GuardSide, Settings
 from cudagdb_helpers.model.reports import Allocation, Frame, Record
-from cudagdb_helpers.render.runs import trapped_earlier
-from cudagdb_helpers.render.warpless import explain_without_warp
-from cudagdb_helpers.source.files import Sources
+from cudagdb_helpers.render.session.runs import trapped_earlier
+from cudagdb_helpers.render.session.warpless import explain_without_warp
+from cudagdb_helpers.source.locate import Sources
 
 SOURCE = PROGRAMS / "other_allocators.cu"
 PRELUDE = """

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from support import FAULTS, GUARDED, PROGRAMS, log_for, run
 
-from cudagdb_helpers.debugger.patches import Patcher
-from cudagdb_helpers.diagnosis.execution import plan_for
-from cudagdb_helpers.diagnosis.launches import Running, candidates, suspects
-from cudagdb_helpers.diagnosis.target import Target
+from cudagdb_helpers.debugger.stop.module_patcher import Patcher
+from cudagdb_helpers.diagnosis.launch.which_launch import Running, candidates, suspects
+from cudagdb_helpers.diagnosis.stop.decide import plan_for
+from cudagdb_helpers.diagnosis.stop.target import Target
 from cudagdb_helpers.model.errors import InputError
 from cudagdb_helpers.model.events import EventKind, GuardSide, JournalGap, MemoryKind, Settings
 from cudagdb_helpers.model.reports import Allocation
@@ -303,7 +303,7 @@ def test_the_plugin_is_asked_for_a_gate_and_its_table_is_written(recorded, build
 
 
 def test_without_a_compiler_the_reason_is_given(tmp_path):
-    code = "from cudagdb_helpers.runner.runs import why_no_recorder; print(why_no_recorder())"
+    code = "from cudagdb_helpers.runner.execute.single_run import why_no_recorder; print(why_no_recorder())"
     done = run([sys.executable, "-c", code], env={"PATH": tmp_path, "XDG_CACHE_HOME": tmp_path})
     assert "no C compiler" in done.stdout
 

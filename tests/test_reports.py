@@ -15,7 +15,7 @@ from cudagdb_helpers import api
 from cudagdb_helpers.model import reports as model
 from cudagdb_helpers.model.errors import InputError
 from cudagdb_helpers.reports import reading
-from cudagdb_helpers.source.files import file_name
+from cudagdb_helpers.source.locate import file_name
 
 EXPECTED = json.loads((REPORTS / "expected.json").read_text())
 SAMPLE = (LOGS / "late_gather.debug.memcheck.log").read_text()

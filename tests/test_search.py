@@ -18,7 +18,10 @@ from cudagdb_helpers import api
 from cudagdb_helpers.binary import elf
 from cudagdb_helpers.model.errors import FaultError
 from cudagdb_helpers.model.runs import Purpose, RunSpec
-from cudagdb_helpers.runner import evidence, files, mi, sanitizer_flags
+from cudagdb_helpers.runner import output_folder
+from cudagdb_helpers.runner.execute import sanitizer_flags
+from cudagdb_helpers.runner.explain import inputs
+from cudagdb_helpers.runner.gdb import mi
 
 
 def names(result):
@@ -199,9 +202,9 @@ def test_a_script_with_no_first_line_is_run(job, tmp_path):
 
 def test_little_disk_is_not_the_programs_failure(monkeypatch):
     space = iter([100 << 20])
-    monkeypatch.setattr(evidence.EvidenceFolder, "free_bytes", lambda _: next(space, 1 << 20))
+    monkeypatch.setattr(output_folder.EvidenceFolder, "free_bytes", lambda _: next(space, 1 << 20))
     assert "program-failed" not in categories(api.run(["sleep", "0.6"], api.Options(quick=True)))
-    monkeypatch.setattr(evidence.EvidenceFolder, "free_bytes", lambda _: 100 << 20)
+    monkeypatch.setattr(output_folder.EvidenceFolder, "free_bytes", lambda _: 100 << 20)
     assert {run["outcome"] for run in api.run(["sleep", "0.6"], api.Options(quick=True))["runs"]} == {"passed"}
 
 
@@ -224,20 +227,20 @@ def test_runs_that_share_a_folder_hide_no_fault(job, tmp_path):
 def test_a_fault_is_kept_for_as_long_as_runs_overlap(tmp_path):
     found = api.read_report(log_for("off_by_one.debug").read_text())
     nothing = {**found, "verdict": "clean", "faults": []}
-    slow, faulty = (evidence.EvidenceFolder(str(tmp_path)) for _ in range(2))
+    slow, faulty = (output_folder.EvidenceFolder(str(tmp_path)) for _ in range(2))
     time.sleep(0.02)  # files are dated coarsely
     faulty.save(found)
     faulty.close()
-    later = evidence.EvidenceFolder(str(tmp_path))
+    later = output_folder.EvidenceFolder(str(tmp_path))
     for one in (slow, later):
         one.save(nothing)
         one.close()
-    assert evidence.load_result(tmp_path)["verdict"] == "fault"
+    assert output_folder.load_result(tmp_path)["verdict"] == "fault"
 
 
 def test_a_disk_that_fills_up_at_once_is_named(monkeypatch):
     space = iter([1 << 20])
-    monkeypatch.setattr(evidence.EvidenceFolder, "free_bytes", lambda _: next(space, 0))
+    monkeypatch.setattr(output_folder.EvidenceFolder, "free_bytes", lambda _: next(space, 0))
     with pytest.raises(FaultError, match="the disk is full"):
         api.run(["false"], api.Options(quick=True))
 
@@ -315,7 +318,7 @@ def test_no_name_runs_as_a_command(debugger, tmp_path, monkeypatch):
             folder.mkdir()
             log = shutil.copy(log_for("off_by_one.debug"), folder / folder.name)
             try:
-                files.configure(session, [str(log)], api.Options(sources=[str(folder)]), 1)
+                inputs.configure(session, [str(log)], api.Options(sources=[str(folder)]), 1)
                 loaded += 1
             except FaultError as error:
                 assert "line break" in str(error)

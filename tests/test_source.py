@@ -7,13 +7,13 @@ from support import FAULTS, SHAPES
 
 from cudagdb_helpers.binary.names import short_name
 from cudagdb_helpers.binary.ownership import is_library
-from cudagdb_helpers.diagnosis.accesses import find_accesses
+from cudagdb_helpers.diagnosis.access.on_line import find_accesses
 from cudagdb_helpers.model.findings import Threads
-from cudagdb_helpers.render.threads import describe
-from cudagdb_helpers.source import expressions, tokens
-from cudagdb_helpers.source.cpp import CppSource
-from cudagdb_helpers.source.embedded import kernels_in
-from cudagdb_helpers.source.python import PythonSource
+from cudagdb_helpers.render.fault.thread_ranges import describe
+from cudagdb_helpers.source.cpp.reader import CppSource
+from cudagdb_helpers.source.cpp.syntax import expressions, tokens
+from cudagdb_helpers.source.python.cupy_strings import kernels_in
+from cudagdb_helpers.source.python.reader import PythonSource
 
 
 def kernel(body):

@@ -7,9 +7,9 @@ import pytest
 from support import DATA, in_gdb, log_for
 
 from cudagdb_helpers.binary import elf
-from cudagdb_helpers.diagnosis.execution import decide, plan_for
-from cudagdb_helpers.diagnosis.passes import Pass
-from cudagdb_helpers.diagnosis.target import Target
+from cudagdb_helpers.diagnosis.stop.decide import decide, plan_for
+from cudagdb_helpers.diagnosis.stop.measure_hit import Pass
+from cudagdb_helpers.diagnosis.stop.target import Target
 from cudagdb_helpers.model.events import EventKind
 from cudagdb_helpers.model.stops import Doubt
 from cudagdb_helpers.reports.reading import read_file

@@ -11,18 +11,18 @@ from test_analysis import IDS, OUT, TABLE
 from warps import Launch, RecordedLane, integers
 
 from cudagdb_helpers.binary.cubin import Parameter
-from cudagdb_helpers.diagnosis import next_clue
-from cudagdb_helpers.diagnosis.snapshot import StackFrame, WarpSnapshot
-from cudagdb_helpers.diagnosis.subject import Reading, Subject
-from cudagdb_helpers.diagnosis.tiles import explaining
+from cudagdb_helpers.diagnosis import advice
+from cudagdb_helpers.diagnosis.access.site import Reading, Subject
+from cudagdb_helpers.diagnosis.triton import tile_values
+from cudagdb_helpers.diagnosis.variables.snapshot import StackFrame, WarpSnapshot
 from cudagdb_helpers.model.context import Inspection
 from cudagdb_helpers.model.facts import Fact
 from cudagdb_helpers.model.findings import AccessFinding, Finding, Overrun
 from cudagdb_helpers.model.kinds import Cause, Evidence
 from cudagdb_helpers.model.reports import Record
-from cudagdb_helpers.render import guards, history
-from cudagdb_helpers.render.advice import advise
-from cudagdb_helpers.source.files import Sources
+from cudagdb_helpers.render.fault import conditions, index_history
+from cudagdb_helpers.render.fault.advice import advise
+from cudagdb_helpers.source.locate import Sources
 
 KERNELS = WORKLOADS / "kernels.py"
 KERNEL = re.compile(r"def (\w*kernel)")
@@ -45,12 +45,14 @@ def examined(path, line, address, block=(0, 0, 0), data=None, **given):
     snapshot.inspection = Inspection((), types, tuple(constants.items()))
     subject = Subject(snapshot, Sources())
     subject.chosen = next(one for one in subject.accesses if one.is_intrinsic)
-    return explaining.with_values(AccessFinding(Fact(address)), subject, Reading(subject.scope, Fact(address)))
+    return tile_values.with_values(AccessFinding(Fact(address)), subject, Reading(subject.scope, Fact(address)))
 
 
 def told(*place, **given):
     access = examined(*place, **given)
-    return [line.split("   (")[0] for line in (*history.steps(access.history), *guards.on_index(access.guards))]
+    return [
+        line.split("   (")[0] for line in (*index_history.steps(access.history), *conditions.on_index(access.guards))
+    ]
 
 
 @pytest.fixture
@@ -205,7 +207,7 @@ def test_a_mask_that_leaves_out_an_axis(tmp_path):
 def advised(access, index, outside):
     access = replace(access, index=Fact(index), length=Fact(index), overrun=Overrun(outside, 0))
     finding = Finding(Record(), Evidence.LIVE, Fact(Cause.PAST_END), None, Fact(), access=access)
-    clue = next_clue.find(finding)
+    clue = advice.find(finding)
     return clue and advise(clue, finding)
 
 

@@ -13,17 +13,19 @@ from cudagdb_helpers import api
 from cudagdb_helpers.binary.cubin import Parameter
 from cudagdb_helpers.binary.names import demangle, identifier, short_name, stem
 from cudagdb_helpers.binary.ownership import Overrides, overridden
-from cudagdb_helpers.diagnosis import descriptors, host_calls, parameters, printing
-from cudagdb_helpers.diagnosis.host_stacks import user_frames
-from cudagdb_helpers.diagnosis.layouts import Layouts
-from cudagdb_helpers.diagnosis.subject import Subject
+from cudagdb_helpers.diagnosis.access.site import Subject
+from cudagdb_helpers.diagnosis.launch import tma
+from cudagdb_helpers.diagnosis.location import library_call
+from cudagdb_helpers.diagnosis.location.host_frames import user_frames
+from cudagdb_helpers.diagnosis.variables import kernel_params, user_expression
+from cudagdb_helpers.diagnosis.variables.struct_layout import Layouts
 from cudagdb_helpers.model.context import Inspection
 from cudagdb_helpers.model.events import EventKind, HostStack, NativeFrame
 from cudagdb_helpers.model.facts import Basis
 from cudagdb_helpers.model.kinds import Cause
 from cudagdb_helpers.model.memory import Memory
-from cudagdb_helpers.source.cpp import CppSource
-from cudagdb_helpers.source.files import Sources
+from cudagdb_helpers.source.cpp.reader import CppSource
+from cudagdb_helpers.source.locate import Sources
 
 
 @pytest.fixture
@@ -113,7 +115,7 @@ def triton_names(values):
     actual = [Parameter(n, 0x210 + 8 * n, size) for n, size in enumerate(sizes)]
     words = {one.address + 4: value >> 32 for one, value in zip(actual, values, strict=False)}
     lane = RecordedLane(Launch((1, 1, 1), (32, 1, 1), words, {}), (0, 0, 0), 0, (0, 0, 0))
-    pairs = parameters.lined_up(source, source.text.index("b = tl.load(b_ptrs"), actual, lane)
+    pairs = kernel_params.lined_up(source, source.text.index("b = tl.load(b_ptrs"), actual, lane)
     return {declared.name: real.ordinal for declared, real in pairs}
 
 
@@ -143,8 +145,8 @@ def test_the_variable_that_a_line_allocates_for(statement, name):
 def test_an_expression_is_read_in_the_frame_that_gives_it_a_meaning(views):
     scope = Subject(faulted(views, "through_helper", [OUT, TABLE, 40, IDS], floats(32), nth=0), Sources()).scope
     assert scope.frame.function.startswith("doubled")
-    assert [printing.worked_out(scope, text) for text in ("at", "n", "in", "nothing")] == [40, 40, TABLE, None]
-    assert not printing.is_harmless(scope, "bumped(counter)")
+    assert [user_expression.worked_out(scope, text) for text in ("at", "n", "in", "nothing")] == [40, 40, TABLE, None]
+    assert not user_expression.is_harmless(scope, "bumped(counter)")
 
 
 @pytest.mark.parametrize("kind", ["debug", "lineinfo"])
@@ -224,8 +226,8 @@ def test_a_librarys_pointers_take_the_names_that_the_host_allocated(cubin_of, cc
     )  # fmt: skip
     launches, sources = list(timeline.events([EventKind.LAUNCH])), Sources()
     with overridden(Overrides(libraries=["mistakes.cu"])):
-        named = host_calls.with_buffers_named(diagnose(snapshot), sources, timeline, launches)
-        words = said(host_calls.lead(named, sources, timeline, launches))
+        named = library_call.with_buffers_named(diagnose(snapshot), sources, timeline, launches)
+        words = said(library_call.lead(named, sources, timeline, launches))
     assert words.startswith("Out-of-bounds read in main, named_buffers.c:12")
     assert ("prices[64], but prices holds 64" in words, "read from order[0]" in words) == (True, True)
 
@@ -250,8 +252,8 @@ def test_an_address_nearer_to_a_stranger_than_to_its_own_buffer_gets_no_index():
 def test_a_tensor_map_is_found_inside_a_struct_and_with_other_flags():
     encoded = bytes(range(128))
     changed = encoded[:10] + b"\xff" + encoded[11:]
-    assert descriptors.places_in(bytes(64) + changed + bytes(64), encoded) == [64]
-    assert descriptors.places_in(bytes(8) + encoded[8:], encoded) == []
+    assert tma.places_in(bytes(64) + changed + bytes(64), encoded) == [64]
+    assert tma.places_in(bytes(8) + encoded[8:], encoded) == []
 
 
 @pytest.mark.gpu

@@ -16,7 +16,8 @@ import pytest
 from support import CUDAFAULT, ROOT, TIME_LIMIT, as_json, cudafault, processes_mentioning
 
 from cudagdb_helpers import api
-from cudagdb_helpers.runner import looking, pruning
+from cudagdb_helpers.runner.hang import look_command
+from cudagdb_helpers.runner.watch import pruning
 from cudagdb_helpers.toolchain import processes
 
 WATCH = [*CUDAFAULT, "watch"]
@@ -299,7 +300,7 @@ def test_a_wait_for_another_programs_semaphore_is_no_hang(debugger, host_program
 
 
 def with_short_patience(*words):
-    code = "from cudagdb_helpers.runner import watching as w; w.OVERDUE_SECONDS, w._TICKS_BETWEEN_CHECKS = 1, 1"
+    code = "from cudagdb_helpers.runner.watch import command as w; w.OVERDUE_SECONDS, w._TICKS_BETWEEN_CHECKS = 1, 1"
     return [sys.executable, "-c", f"{code}; from cudagdb_helpers.cli.main import main; exit(main())", "watch", *words]
 
 
@@ -360,8 +361,8 @@ def test_a_look_through_the_watcher_explains_a_deadlock_and_ends_nothing(debugge
     """
     watcher = start([*WATCH, "--out", "out", *job(code)])
     watcher.stdout.readline()
-    monkeypatch.setattr(looking, "_may_attach", lambda: False)  # as where only a process's ancestors may
-    (fault,) = looking.look(str(tmp_path / "out"), api.Options())["faults"]
+    monkeypatch.setattr(look_command, "_may_attach", lambda: False)  # as where only a process's ancestors may
+    (fault,) = look_command.look(str(tmp_path / "out"), api.Options())["faults"]
     assert (fault["diagnosis"]["cause"], fault["user_frame"]["line"], watcher.poll()) == ("deadlock", 4, None)
     watcher.terminate()
     assert finished(watcher) == (-signal.SIGTERM, "", "")

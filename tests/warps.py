@@ -9,7 +9,7 @@ from support import DATA
 
 from cudagdb_helpers.binary.cubin import Cubin
 from cudagdb_helpers.binary.names import demangle, identifier
-from cudagdb_helpers.diagnosis.snapshot import Code, StackFrame, WarpSnapshot
+from cudagdb_helpers.diagnosis.variables.snapshot import Code, StackFrame, WarpSnapshot
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.model.kinds import Build, Evidence, LaneState
 from cudagdb_helpers.model.memory import Memory

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from ..model.errors import FaultError
 from ..model.results import Result, is_examined
-from ..render.text import render
-from ..runner import files, investigation
+from ..render.formats.text import render
+from ..runner.explain import inputs
 from ..runner.options import Options
+from ..runner.run import investigation
 from ..toolchain import install, tools
 from ..toolchain.programs import find_tool
 
@@ -42,7 +43,7 @@ def demo(options: Options) -> int:
         lacking = "nvcc or compute-sanitizer" if has_gpu else "GPU"
         print(f"No {lacking} here, so this is a real dump from an H100: cudafault explain LOG DUMP\n", flush=True)
         bundled = [str(BUNDLE / f"off_by_one.debug.{name}") for name in ("memcheck.log", "stopped.core.xz")]
-        result = files.explain(bundled, dataclasses.replace(options, commands=["warp indices"]))
+        result = inputs.explain(bundled, dataclasses.replace(options, commands=["warp indices"]))
     print(render(result))
     if not result["faults"] or not is_examined(result["faults"][0]):
         raise FaultError("the demo did not reach the thread; `cudafault doctor` says why")

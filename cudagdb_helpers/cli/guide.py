@@ -17,14 +17,16 @@ from ..model.errors import FaultError, InputError, internal, tolerated
 from ..model.results import EXIT_STATUS, Json, Result, is_examined
 from ..model.secrets import hidden_in_command
 from ..recorder.watched_folder import failures_under
-from ..render import text
-from ..render.watching import failed_first
+from ..render.formats import text
+from ..render.session.watching import failed_first
 from ..render.words import count
-from ..runner import files, mi, watched
-from ..runner.evidence import tail
-from ..runner.investigation import Investigation
-from ..runner.leads import Lead
+from ..runner.explain import inputs
+from ..runner.gdb import mi
 from ..runner.options import Options
+from ..runner.output_folder import tail
+from ..runner.run.fault_evidence import Lead
+from ..runner.run.investigation import Investigation
+from ..runner.watch import explain_folder
 from ..toolchain import tools
 from . import interrupts, prompting, screens
 
@@ -170,7 +172,7 @@ class Guide:
         self.script, self.earlier_script = [], self.script or self.earlier_script
         if self.paths and all(map(os.path.isdir, self.paths)) and not self._open_folders():
             return
-        logs, dumps, problems = files.sort_files(self.paths)
+        logs, dumps, problems = inputs.sort_files(self.paths)
         for problem in problems:
             self.say("\n".join(text.notice_lines(problem)))
         if self.program and not dumps:
@@ -184,7 +186,7 @@ class Guide:
                 return
             self.lead, listed = found, self.investigation.from_report(found)
         elif logs or dumps:
-            listed = files.explain(logs, self.options) if logs else None  # type: ignore[assignment]
+            listed = inputs.explain(logs, self.options) if logs else None  # type: ignore[assignment]
         else:
             raise InputError("there is nothing to start from")
         self._pick(listed, logs[0] if logs else "report.log")
@@ -194,7 +196,7 @@ class Guide:
         """Go on with the files of the process that failed first. If none did, show what the folders hold."""
         failures = failures_under(self.paths)
         if not failures:
-            self._present(watched.explain_paths(self.paths, self.options))
+            self._present(explain_folder.explain_paths(self.paths, self.options))
             return False
         if len(failures) > 1:
             self.say("\n".join(text.notice_lines(failed_first(failures))))
@@ -216,7 +218,7 @@ class Guide:
 
     def _stop(self) -> None:
         """Get to the fault. This is also how a lost debugger is replaced."""
-        logs, dumps, _ = files.sort_files(self.paths)
+        logs, dumps, _ = inputs.sort_files(self.paths)
         if self.investigation or dumps:
             self.heading("Stop on it")
             self.say("(cuda-gdb) fault run")
@@ -224,10 +226,10 @@ class Guide:
             result = self.investigation.examine(self.lead, self.number)
             self.debugger = self.investigation.debugger
         elif dumps:
-            debugger, result = files.open_dump(dumps[0], logs, self.options, self.number)
+            debugger, result = inputs.open_dump(dumps[0], logs, self.options, self.number)
             self._adopt(debugger)
         else:
-            result = files.explain(logs, self.options)
+            result = inputs.explain(logs, self.options)
         if self.debugger:
             self.debugger.timeout = _NEVER
             self.debugger.console(prompting.NO_PYTHON_INPUT)

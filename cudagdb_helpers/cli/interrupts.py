@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ..toolchain import processes
 
 if TYPE_CHECKING:
-    from ..runner import mi
+    from ..runner.gdb import mi
 
 _ENDINGS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _GRACE = 2  # seconds that cuda-gdb has to heed a Ctrl-C, before it can be ended

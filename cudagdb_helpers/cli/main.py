@@ -17,7 +17,7 @@ from ..binary.ownership import Overrides, overridden, spellings
 from ..model.errors import FaultError, InputError, internal
 from ..model.results import BAD_INPUT, EXIT_STATUS, Result
 from ..model.runs import Dump
-from ..render import text
+from ..render.formats import text
 from ..runner.options import Options
 from ..toolchain import tools
 from ..toolchain.programs import find_tool
@@ -32,7 +32,7 @@ def progress(message: str) -> None:
 
 
 def _options(arguments: argparse.Namespace, stdin: str | None = None) -> Options:
-    from ..runner.scripts import read_script
+    from ..runner.gdb.scripts import read_script
 
     given = vars(arguments)
     try:
@@ -86,7 +86,7 @@ def _replayable_stdin(arguments: argparse.Namespace) -> contextlib.AbstractConte
 
 
 def _show(result: Result, arguments: argparse.Namespace) -> int:
-    from ..render.formats import FORMATS
+    from ..render.formats.for_tools import FORMATS
 
     if arguments.format == "markdown" and "versions" not in result:
         result["versions"] = tools.versions(next(iter(tools.debuggers(arguments.cuda_gdb)), None))
@@ -98,17 +98,18 @@ def _show(result: Result, arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from ..runner import investigation, programs
+    from ..runner.execute import find_program
+    from ..runner.run import investigation
 
-    programs.resolve(arguments.program)
+    find_program.resolve(arguments.program)
     with _replayable_stdin(arguments) as stdin:
         return _show(investigation.run(arguments.program, _options(arguments, stdin)), arguments)
 
 
 def _watch(arguments: argparse.Namespace) -> int:
     """Standard output and the exit status are the job's."""
-    from ..runner import job
-    from ..runner.watching import watch
+    from ..runner.watch import job
+    from ..runner.watch.command import watch
 
     for number in arguments.closed_streams:
         os.set_inheritable(number, False)
@@ -123,15 +124,15 @@ def _tell_if_possible(message: str) -> None:
 
 
 def _look(arguments: argparse.Namespace) -> int:
-    from ..runner import looking
+    from ..runner.hang import look_command
 
-    return _show(looking.look(arguments.job, _options(arguments)), arguments)
+    return _show(look_command.look(arguments.job, _options(arguments)), arguments)
 
 
 def _explain(arguments: argparse.Namespace) -> int:
-    from ..runner import watched
+    from ..runner.watch import explain_folder
 
-    return _show(watched.explain_paths(arguments.files, _options(arguments)), arguments)
+    return _show(explain_folder.explain_paths(arguments.files, _options(arguments)), arguments)
 
 
 def _guide(arguments: argparse.Namespace) -> int:
@@ -163,10 +164,10 @@ def _plugin_path(_: argparse.Namespace) -> int:
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
-    from ..runner import doctor
+    from ..runner.doctor.checks import checks
 
     checks = []
-    for check in doctor.checks(arguments.program, _options(arguments)):
+    for check in checks(arguments.program, _options(arguments)):
         checks.append(check._replace(remedy=None) if check.ok else check)
         if not arguments.json:
             print(text.lines_to_text(text.check_lines(*checks[-1])), flush=True)

@@ -14,9 +14,9 @@ from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 
 from ..commands import catalog
 from ..model.errors import FaultError, tolerated
-from ..render import text
-from ..runner import mi
-from ..runner.scripts import OPENS_BLOCK
+from ..render.formats import text
+from ..runner.gdb import mi
+from ..runner.gdb.scripts import OPENS_BLOCK
 from ..toolchain.programs import cache_folder
 
 _OWN_COMMANDS = ("look", "watch", "unwatch", "again", "output", "save", "quit", "help")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from prompt_toolkit.formatted_text import FormattedText
 
 from ..model.results import Json
-from ..render import text
+from ..render.formats import text
 from ..render.words import coords
 
 _MARKS = {"faulting": "X", "active": "o", "diverged": "~", "predicated off": "-", "unreadable": "?", "gone": "."}

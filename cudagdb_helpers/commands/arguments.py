@@ -6,8 +6,8 @@ import re
 
 from ..model.errors import InputError
 from ..model.reports import Coords, Frame, Record
-from ..source.expressions import ASSIGNMENTS
-from ..source.tokens import Token, is_name, split, tokenize
+from ..source.cpp.syntax.expressions import ASSIGNMENTS
+from ..source.cpp.syntax.tokens import Token, is_name, split, tokenize
 
 _COORDS = r"\(?\s*(\d{1,10}(?:\s*,\s*\d{1,10}){0,2})\s*\)?"
 _AT = re.compile(rf"(.+?)\s+block\s*{_COORDS},?\s+thread\s*{_COORDS}")

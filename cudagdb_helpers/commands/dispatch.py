@@ -10,20 +10,22 @@ from typing import Any, Callable, NamedTuple, Sequence
 import gdb
 
 from ..binary import ownership
-from ..debugger import calls, explaining, focus, origin, recovery, running, stepping, waits, warp
+from ..debugger.actions import fault_explain, fault_origin, fault_recover, fault_run, warp_print, warp_step
+from ..debugger.gdb_api import calls, focus
+from ..debugger.read import all_warps
 from ..debugger.session import can_break_on, session
-from ..diagnosis.launches import trapped_record
-from ..diagnosis.target import Target
+from ..diagnosis.launch.which_launch import trapped_record
+from ..diagnosis.stop.target import Target
 from ..model.errors import FaultError, InputError, UnavailableError, tolerated
 from ..model.reports import Report, notice
 from ..model.results import Json
 from ..recorder.journal import is_journal
 from ..recorder.timeline import Timeline, first_to_fail
 from ..recorder.watched_folder import failures_under
-from ..render import notices, watching
-from ..render.commands import render_command
-from ..render.findings import explain_report
-from ..render.text import plain, title, to_json
+from ..render.fault.fault_json import explain_report
+from ..render.formats.plugin_text import render_command
+from ..render.formats.text import plain, title, to_json
+from ..render.session import notices, watching
 from ..reports import reading
 from . import arguments
 from .catalog import PASTE_GAP, Command
@@ -139,14 +141,14 @@ def _run(request: Request) -> Any:
     text, no_gate = arguments.flag(request.text, "--no-gate")
     text, once = arguments.flag(text, "--once")
     arguments.nothing(text, request.usage)
-    return running.run_to_fault(not no_gate, once, ask=request.from_tty)
+    return fault_run.run_to_fault(not no_gate, once, ask=request.from_tty)
 
 
 def _origin(request: Request) -> Any:
     text, is_limited = arguments.flag(request.text, "--runs")
     if not is_limited:
         arguments.nothing(text, request.usage)
-    return origin.find_origin(arguments.positive(text, request.usage) if is_limited else 2)
+    return fault_origin.find_origin(arguments.positive(text, request.usage) if is_limited else 2)
 
 
 def _plain(action: Callable[[Request], Any]) -> Callable[[Request], Any]:
@@ -159,13 +161,13 @@ def _plain(action: Callable[[Request], Any]) -> Callable[[Request], Any]:
 
 def _step(request: Request) -> Json:
     text, force = arguments.flag(request.text, "--force")
-    return stepping.step(request.name.split()[1], arguments.positive(text or "1", request.usage), force)
+    return warp_step.step(request.name.split()[1], arguments.positive(text or "1", request.usage), force)
 
 
 def _trace(request: Request) -> Json:
     text, force = arguments.flag(request.text, "--force")
     text, until = arguments.clause(text, "until")
-    return stepping.trace(arguments.expressions(text, request.usage), until, force)
+    return warp_step.trace(arguments.expressions(text, request.usage), until, force)
 
 
 _HANDLERS: dict[str, Callable[[Request], Any]] = {
@@ -176,14 +178,14 @@ _HANDLERS: dict[str, Callable[[Request], Any]] = {
     "fault select": _select,
     "fault break": _break,
     "fault run": _run,
-    "fault explain": _plain(lambda _: explaining.explain_stop()),
-    "fault launch": _plain(lambda _: origin.describe_launch()),
+    "fault explain": _plain(lambda _: fault_explain.explain_stop()),
+    "fault launch": _plain(lambda _: fault_origin.describe_launch()),
     "fault origin": _origin,
-    "fault status": _plain(lambda _: recovery.status()),
-    "fault recover": _plain(lambda request: recovery.recover(request.from_tty)),
-    "warp indices": _plain(lambda _: warp.indices()),
-    "warp waits": _plain(lambda _: waits.show()),
-    "warp print": lambda request: warp.show(arguments.expressions(request.text, request.usage, calls=True)),
+    "fault status": _plain(lambda _: fault_recover.status()),
+    "fault recover": _plain(lambda request: fault_recover.recover(request.from_tty)),
+    "warp indices": _plain(lambda _: warp_print.indices()),
+    "warp waits": _plain(lambda _: all_warps.show()),
+    "warp print": lambda request: warp_print.show(arguments.expressions(request.text, request.usage, calls=True)),
     **dict.fromkeys(("warp step", "warp next", "warp stepi"), _step),
     "warp trace": _trace,
 }

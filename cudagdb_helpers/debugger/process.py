@@ -6,7 +6,7 @@ from typing import Callable, Mapping
 
 import gdb
 
-from ..diagnosis.launches import Running, candidates
+from ..diagnosis.launch.which_launch import Running, candidates
 from ..model.errors import UnavailableError, tolerated
 from ..model.events import Launch, Probe
 from ..model.memory import Memory
@@ -14,10 +14,10 @@ from ..model.reports import Allocation
 from ..recorder.journal import MARKS, PROBE, PROBES
 from ..recorder.timeline import Timeline
 from ..toolchain.mappings import mappings_of
-from .calls import DebuggerError, contained, integer, is_live
-from .lanes import dimensions, grid_size
-from .modules import Modules
-from .patches import Patch
+from .gdb_api.calls import DebuggerError, contained, integer, is_live
+from .gdb_api.lanes import dimensions, grid_size
+from .gdb_api.modules import Modules
+from .stop.module_patcher import Patch
 
 _MAX_WORDS_COMPARED = 64
 

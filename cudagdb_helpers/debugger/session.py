@@ -10,8 +10,8 @@ from typing import Callable
 import gdb
 
 from ..binary.ownership import Overrides, spellings
-from ..diagnosis.launches import number_in_any_run
-from ..diagnosis.target import Target
+from ..diagnosis.launch.which_launch import number_in_any_run
+from ..diagnosis.stop.target import Target
 from ..model.errors import FaultError, InputError, tolerated
 from ..model.events import Settings
 from ..model.kinds import Kind
@@ -19,15 +19,15 @@ from ..model.reports import Fault, Report
 from ..model.stops import Decision
 from ..recorder.environment import shows_pools_off
 from ..recorder.timeline import Timeline, first_to_fail
-from ..render import stops
-from ..source.files import Sources, split_folders
-from .breakpoints import HERE, PC, SUSPECT, Site
-from .calls import NEUTRAL, execute, is_dump, is_live, program_path, progress, settings
-from .modules import is_module
-from .patches import Patch
+from ..render.session import stops
+from ..source.locate import Sources, split_folders
+from .gdb_api.calls import NEUTRAL, execute, is_dump, is_live, program_path, progress, settings
+from .gdb_api.modules import is_module
 from .process import Process
-from .recording import Recording
-from .tripwire import Tripwire
+from .stop.armed_fault import Tripwire
+from .stop.breakpoints import HERE, PC, SUSPECT, Site
+from .stop.module_patcher import Patch
+from .stop.recorder_setup import Recording
 
 
 class _ConditionTerm(gdb.Function):

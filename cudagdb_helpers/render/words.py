@@ -8,7 +8,7 @@ from ..model.findings import Load, PointerName
 from ..model.lanes import Address
 from ..model.reports import Frame
 from ..model.results import FrameResult
-from ..source.files import file_name
+from ..source.locate import file_name
 
 
 def count(number: int, noun: str) -> str:

@@ -23,8 +23,9 @@ from ..binary import elf
 from ..binary.cubin import Cubin
 from ..model.errors import UnavailableError
 from . import encode
+from .effects import following
 from .encode import NOT, PT, RZ, Encoded
-from .instruction import SIZE, Access, Instruction, following
+from .instruction import SIZE, Access, Instruction
 from .listing import disassemble
 from .standby import Disassembler
 

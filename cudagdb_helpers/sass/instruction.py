@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Callable, NamedTuple
 
-from .effects import PREDICATE, REGISTER, Effects, effects, without_uniform
-from .effects import following as following
+from .effects import PREDICATE, REGISTER, Effects, effects, following, without_uniform
 
 SIZE = 16
 WINDOW_MASK = 0xFFFFFF  #: shared and local addresses are 24-bit offsets into a window

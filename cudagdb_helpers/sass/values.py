@@ -9,9 +9,7 @@ from __future__ import annotations
 from typing import Iterator, NamedTuple, NoReturn, Protocol
 
 from ..model.errors import UnavailableError, tolerated
-from .arithmetic import ADDS, CONSTANT, COPIES, IMMEDIATE, Inputs, compute, high_half, split_sign
-from .arithmetic import WORD as WORD
-from .arithmetic import signed as signed
+from .arithmetic import ADDS, CONSTANT, COPIES, IMMEDIATE, WORD, Inputs, compute, high_half, signed, split_sign
 from .effects import PREDICATE, REGISTER, following
 from .flow import ENTRY, Flow
 from .instruction import Access, Instruction

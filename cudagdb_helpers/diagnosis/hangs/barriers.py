@@ -10,13 +10,13 @@ from ...model.facts import Fact, Gap, GapError, Reason
 from ...model.hangs import BarrierState, Counted, Split, Wait
 from ...sass.instruction import WINDOW_MASK, Instruction
 from ...sass.values import RegisterHistory
-from ...source.files import Sources
-from ..places import user_depth
-from . import crowds
-from .loops import is_phase_check
-from .points import Waiter
-from .polls import Imagined, registers_of
-from .scene import LANES, Scene
+from ...source.locate import Sources
+from ..location.device_frames import user_depth
+from . import thread_groups
+from .kernel_snapshot import LANES, Scene
+from .polled_address import Imagined, registers_of
+from .spin_loops import is_phase_check
+from .wait_kind import Waiter
 
 # From sm_90 an mbarrier is one word of counts, each negated: expected arrivals, bytes to come, arrivals to come.
 _EXPECTED, _BYTES, _PENDING = (1, 20), (21, 21), (43, 20)
@@ -82,9 +82,9 @@ def mbarrier(scene: Scene, waiter: Waiter, block: list[Waiter], state: Fact[Barr
     if state.value and state.value.pending_bytes and state.value.expected == 1:
         with tolerated(UnavailableError):
             announced, copied = _bytes_in_code(scene, waiter)
-    gone = crowds.exited(scene, block)
-    exits = crowds.exits_before(scene, waiter) if gone else ()
-    return Counted(state, announced, copied, gone, crowds.groups(scene, others), exits)
+    gone = thread_groups.exited(scene, block)
+    exits = thread_groups.exits_before(scene, waiter) if gone else ()
+    return Counted(state, announced, copied, gone, thread_groups.groups(scene, others), exits)
 
 
 def _bytes_in_code(scene: Scene, waiter: Waiter) -> tuple[int | None, int | None]:
@@ -118,8 +118,11 @@ def named_barrier(scene: Scene, waiter: Waiter, block: list[Waiter]) -> Counted 
     expected, arrived = int(one.operands[1], 16), LANES * len({other.strand.first for other in here})
     if arrived >= expected:
         return None
-    gone, others = crowds.exited(scene, block), crowds.groups(scene, (other for other in block if other not in here))
-    exits = crowds.exits_before(scene, waiter) if gone else ()
+    gone, others = (
+        thread_groups.exited(scene, block),
+        thread_groups.groups(scene, (other for other in block if other not in here)),
+    )
+    exits = thread_groups.exits_before(scene, waiter) if gone else ()
     return Counted(Fact(BarrierState(expected, expected - arrived, 0)), None, None, gone, others, exits)
 
 
@@ -129,14 +132,14 @@ def split(scene: Scene, block: list[Waiter]) -> tuple[Waiter, Split] | None:
     for waiter in block:
         warps.setdefault(waiter.strand.first, []).append(waiter)
     for lanes in warps.values():
-        if len(crowds.gathered(lanes)) > 1:
+        if len(thread_groups.gathered(lanes)) > 1:
             return _apart(scene, lanes, is_one_warp=True)
     numbers = {(one.point.wait, one.point.instruction.operands[:1]) for one in block if one.point.instruction}
-    if len(crowds.gathered(block)) > 1 and len(numbers) > 1 and all(one.point.wait in _SYNCS for one in block):
+    if len(thread_groups.gathered(block)) > 1 and len(numbers) > 1 and all(one.point.wait in _SYNCS for one in block):
         return _apart(scene, block, is_one_warp=False)
     return None
 
 
 def _apart(scene: Scene, waiters: list[Waiter], is_one_warp: bool) -> tuple[Waiter, Split]:
-    here, *elsewhere = crowds.groups(scene, waiters)
-    return crowds.gathered(waiters)[0][0], Split(here, tuple(elsewhere), is_one_warp)
+    here, *elsewhere = thread_groups.groups(scene, waiters)
+    return thread_groups.gathered(waiters)[0][0], Split(here, tuple(elsewhere), is_one_warp)

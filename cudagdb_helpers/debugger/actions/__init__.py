@@ -1,0 +1,1 @@
+"""Carries out the plugin's commands, with one module for each."""

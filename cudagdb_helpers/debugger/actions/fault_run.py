@@ -1,0 +1,202 @@
+"""Run the program to its fault, or say why it didn't get there."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+
+import gdb
+
+from ...binary.names import short_name
+from ...diagnosis.stop.target import Target
+from ...model import results
+from ...model.errors import FaultError, tolerated
+from ...model.reports import notice
+from ...model.results import Result
+from ...model.stops import Ending, Note, NoteKind, Stop
+from ...render.log import gdb_failures
+from ...render.session import stops
+from ...render.session.runs import missed_gate, trapped_by
+from ...reports import failures
+from ..gdb_api.calls import DebuggerError, contained, execute, is_dump, is_running, program_path, settings
+from ..session import can_break_on, session
+from ..stop import child_processes
+from ..stop.armed_fault import Tripwire
+from .fault_explain import explain_stop
+
+_ON_DEVICE = (Ending.AT_FAULT, Ending.EXCEPTION, Ending.EARLY_EXCEPTION)
+_QUIET = {
+    "set confirm": "off",
+    "set print thread-events": "off",
+    "set print inferior-events": "off",
+}
+
+
+def drive(command: str) -> tuple[str, DebuggerError | None]:
+    """Let the program move, keeping what cuda-gdb prints and any error that it raises."""
+    session.last_stop, session.driving = None, True
+    try:
+        with settings({"set suppress-cli-notifications": "on"}):  # the caller says where it stopped
+            return execute(command), None
+    except DebuggerError as error:
+        return "", error
+    finally:
+        session.driving = False
+
+
+def end_program(ask: bool = False) -> None:
+    """Kill the program, if there is one, and leave cuda-gdb able to start it again."""
+    if gdb.selected_inferior().pid:
+        _kill(ask)
+    child_processes.end_job()
+
+
+def _kill(ask: bool) -> None:
+    was_running = is_running()
+    try:
+        with settings({} if ask else {"set confirm": "off"}):
+            contained(lambda: gdb.execute("kill", from_tty=ask, to_string=not ask))
+    except DebuggerError as error:
+        raise FaultError(f"The program was left as it is ({error}).") from None
+    if was_running and int(gdb.VERSION.split(".")[0]) < 13:
+        _forget_running()
+
+
+def _forget_running() -> None:
+    """gdb 12, as in cuda-gdb 12.1, crashes at the next `run` if the program was running when it was killed.
+
+    The flag that it trips over is reset by any stop, which attaching to an idle process of our own provides.
+    """
+    with subprocess.Popen(["sleep", "60"], stdin=subprocess.DEVNULL) as idle:
+        try:
+            with settings({"set exec-file-mismatch": "off", "set auto-solib-add": "off", "set confirm": "off"}):
+                execute(f"attach {idle.pid}")
+                execute("kill")
+        except DebuggerError as error:
+            idle.kill()
+            raise FaultError(f"This cuda-gdb can't start the program again ({error}); quit and restart it.") from None
+
+
+def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Result:
+    if is_dump():
+        return explain_stop(move_focus=True)
+    if not program_path():
+        raise FaultError("No program is loaded; start cuda-gdb with one, or use `file PROGRAM`.")
+    if gdb.selected_inferior().pid and gdb.selected_inferior().was_attached and not child_processes.is_adopted():
+        raise FaultError(
+            "This would end the process that you attached to. Use `fault break` and `continue`, or `detach`."
+        )
+    end_program(ask)
+    with settings(_QUIET):
+        tripwire = _arm(use_gate)
+        started = time.monotonic()
+        stop, earlier = _attempt(tripwire), []
+        never_fired = stop.ending == Ending.NO_BAD_PASS and stop.gated and not stop.harmless_passes
+        if tripwire and tripwire.target.record.thread and never_fired and not once:
+            end_program()
+            earlier.append(missed_gate(time.monotonic() - started))
+            tripwire.use_gate(False)
+            stop = _attempt(tripwire, Note(NoteKind.GATE_MISSED))
+    told = stops.stop_result(stop)
+    if stop.ending in _ON_DEVICE:
+        result = explain_stop(move_focus=True)
+    else:
+        result = results.result("inconclusive", notices=[notice("no-stop", told["message"], told["next"])])
+    result["notices"] += map(stops.note_notice, _notes(tripwire))
+    result["notices"] += [trapped_by(guard)] if (guard := session.settings().guard) else []
+    result["stop"] = told
+    if earlier:
+        result["runs"] = earlier
+    if tripwire and not gdb.selected_inferior().pid:
+        tripwire.restart()
+    return result
+
+
+def _arm(use_gate: bool) -> Tripwire | None:
+    """Keep the breakpoint that `fault break` made for the selected fault, or make one."""
+    fault, tripwire = session.fault, session.tripwire
+    if tripwire and tripwire.target.fault is fault:
+        tripwire.use_gate(use_gate and tripwire.wants_gate and bool(gdb.parameter("cudafault gate")))
+        return tripwire
+    session.disarm()
+    return session.arm(Target(fault), use_gate) if fault and can_break_on(fault) else None
+
+
+def run_again(tripwire: Tripwire) -> Stop:
+    end_program()
+    with settings(_QUIET):
+        return _attempt(tripwire)
+
+
+def _notes(tripwire: Tripwire | None) -> list[Note]:
+    notes, site = list(tripwire.notes if tripwire else ()), session.stopped_at()
+    for left in [note for note in notes if note.kind is NoteKind.IN_CHILD][:-1]:
+        notes.remove(left)
+    if site and site.fallback:
+        notes.append(Note(NoteKind.OTHER_BUILD, site.fallback))
+    applied = session.settings()
+    if applied.unpooled and not applied.guard and gdb.parameter("cudafault pools") is None and _is_python():
+        notes.append(Note(NoteKind.POOLS_OFF if session.journals else NoteKind.POOLS_OFF_INFERRED))
+    if not tripwire and session.recording.missing:
+        notes.append(Note(NoteKind.NO_RECORDER, session.recording.missing))
+    return notes
+
+
+def _is_python() -> bool:
+    """Other programs have no pool that a setting reaches."""
+    timeline = session.process.timeline()
+    return timeline is None or any(timeline.stack(launch.stack).python for launch in session.process.launches())
+
+
+def _symbols_for(tripwire: Tripwire | None) -> dict[str, str]:
+    """Reading PyTorch's symbols takes longer than starting it, and only the user's own breakpoints need them."""
+    has_own = any(not (tripwire and one.number == tripwire.handle.number) for one in gdb.breakpoints())
+    return {} if has_own else {"set auto-solib-add": "off"}
+
+
+def _attempt(tripwire: Tripwire | None, why: Note | None = None) -> Stop:
+    session.saw_gpu_code = False
+    session.recording.discard_journals()
+    session.recording.apply(session.settings())
+    if tripwire:
+        tripwire.restart()
+    if tripwire and why:
+        tripwire.note(why)
+    try:
+        with session.recording.reporting_progress(), settings(_symbols_for(tripwire)):
+            printed, error = child_processes.run_following(tripwire, drive) if tripwire else drive("run")
+    finally:
+        if not tripwire:  # with no breakpoint to delete, the user could never get their own environment back
+            session.recording.restore()
+    failure = (error and error.failure) or next(filter(None, map(failures.recognise, printed.splitlines())), None)
+    if error and not gdb.selected_inferior().pid and not failure:
+        raise FaultError(f"The program could not be started: {error.text}")
+    said = gdb_failures.describe(failure) if failure else error.text if error else ""
+    ending, subject = (Ending.STUCK, said) if error or is_running() else _ending(tripwire, said)
+    if gdb.selected_inferior().pid and not is_running() and not (ending in _ON_DEVICE and _is_python()):
+        with tolerated(DebuggerError):
+            execute("sharedlibrary")
+    status = getattr(session.last_stop, "exit_code", None)
+    if tripwire is None:
+        return Stop(ending, subject, exit_status=status)
+    decision = tripwire.judge.decision if ending == Ending.AT_FAULT else None
+    return Stop(ending, subject, decision, status, tripwire.sites.gated, tripwire.judge.passes)
+
+
+def _ending(tripwire: Tripwire | None, failure: str) -> tuple[Ending, str]:
+    name = getattr(session.last_stop, "stop_signal", "")
+    if session.at_tripwire():
+        return Ending.AT_FAULT, ""
+    if name.startswith("CUDA_EXCEPTION"):
+        return Ending.EARLY_EXCEPTION if tripwire else Ending.EXCEPTION, ""
+    if gdb.selected_inferior().pid:
+        return Ending.SIGNAL if name else Ending.OTHER_BREAKPOINT, name
+    if not session.saw_gpu_code:
+        return Ending.NO_GPU_CODE, failure
+    if tripwire is None:
+        return Ending.NO_EXCEPTION, ""
+    if tripwire.sites.failed:
+        return Ending.NO_BREAKPOINT, ""
+    if not tripwire.sites.located:
+        return Ending.NO_SITE, short_name(tripwire.target.record.frame.function)
+    return Ending.NO_BAD_PASS, stops.reported_thread(tripwire.target.record)

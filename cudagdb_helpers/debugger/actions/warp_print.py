@@ -1,0 +1,158 @@
+"""Read a warp across its lanes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import gdb
+
+from ...diagnosis.access.site import Subject
+from ...diagnosis.explain import lane_table
+from ...diagnosis.explain.examine_warp import Examination, without_access
+from ...diagnosis.location import device_frames
+from ...diagnosis.variables import user_expression
+from ...diagnosis.variables.evaluator import Scope
+from ...diagnosis.variables.snapshot import READABLE, WarpSnapshot
+from ...model.errors import InputError, UnavailableError, lowered, tolerated
+from ...model.facts import Gap, Reason
+from ...model.findings import Array
+from ...model.kinds import LaneState
+from ...model.lanes import Address, Cell, LaneTable
+from ...model.results import Json
+from ...render.fault import certainty
+from ...render.fault.lane_table import table, value_of
+from ...render.session import warp as wording
+from ..gdb_api import focus
+from ..gdb_api.calls import DebuggerError, contained
+from ..gdb_api.lanes import GdbLane
+from ..read import warp_snapshot
+from ..session import session
+from .fault_explain import examine_warp, fault_at
+
+_MAX_VALUE = 60
+
+
+class Evaluated(NamedTuple):
+    cell: Cell
+    is_worked_out: bool = False  #: from the source or the instructions, since cuda-gdb has no value for it
+    is_unknown: bool = False  #: neither of them knows it
+
+
+def position(subject: Subject) -> Json:
+    source, frame = subject.scope.source, subject.scope.frame
+    marked = subject.chosen.node if subject.chosen else None
+    return wording.position(
+        frame.plain, device_frames.excerpt(source, frame.line, marked) if source and frame.line else None
+    )
+
+
+def examine_here() -> Examination:
+    taken = warp_snapshot.take(session.process)
+    if taken.access():
+        return examine_warp(taken, fault_at(taken), session.process.launches())
+    return without_access(taken, session.sources())
+
+
+def indices() -> Json:
+    with focus.kept():
+        found = examine_here()
+        subject, address, view = found.subject, found.reading.address, found.reading.view
+        if subject.access:
+            array = Array(view.name, item_size=view.item_size)
+            notes = certainty.inferences((*address.bases, *view.bases), array, address.gap)
+        else:
+            notes = [wording.no_addresses(subject.instruction, found.snapshot.no_code)]
+        instruction = subject.instruction and str(subject.instruction)
+        shown = table(lane_table.indices(found, whole_line=True))
+        return {**shown, **position(subject), "instruction": instruction, "notes": notes}
+
+
+def value_in(scope: Scope, expression: str, level: int = 0) -> Evaluated:
+    """A call is never given to cuda-gdb, which would run it."""
+    lane, failure = scope.lane, Evaluated(Gap(Reason.NOT_EVALUATED))
+    assert isinstance(lane, GdbLane)
+    try:
+        if not user_expression.has_call(expression):
+            return Evaluated(lane.on_it(lambda: _evaluate(lane.warp.with_grid(expression), level)))
+    except UnavailableError as error:
+        is_unknown = isinstance(error, DebuggerError) and error.is_unknown_name
+        failure = Evaluated(Gap(Reason.FAILED, lowered(str(error))), is_unknown=is_unknown)
+    cell = user_expression.worked_out(scope, expression)
+    if cell is None:
+        return failure
+    # What the source's definitions give is true only of a lane that has reached them.
+    return Evaluated(cell if lane.state is LaneState.ACTIVE else Gap(Reason.LANE_ELSEWHERE), is_worked_out=True)
+
+
+def _from_indices(taken: WarpSnapshot, wanted: list[str], values: list[list[Evaluated]]) -> None:
+    """Fill the gaps in `values` from the columns of `warp indices`, which can go by the instruction's address."""
+    if not taken.access() or not any(isinstance(value.cell, Gap) for row in values for value in row):
+        return
+    shown = lane_table.indices(examine_warp(taken, fault_at(taken), session.process.launches()), whole_line=True)
+    columns = [
+        user_expression.spelling(heading if isinstance(heading, str) else heading.name.lower())
+        for heading in shown.columns
+    ]
+    for row, measured in zip(values, shown.rows):
+        for n, (text, value) in enumerate(zip(wanted, row)):
+            cells = (cell for column, cell in zip(columns, measured.cells) if column == user_expression.spelling(text))
+            cell = next((cell for cell in cells if isinstance(cell, int)), None)
+            if isinstance(value.cell, Gap) and cell is not None:
+                row[n] = Evaluated(cell, is_worked_out=True)
+
+
+def _evaluate(expression: str, level: int) -> Cell:
+    frame = gdb.newest_frame()
+    for _ in range(level):
+        frame = frame.older() or frame
+    frame.select()
+    value = gdb.parse_and_eval(expression)
+    if value.is_optimized_out:
+        raise UnavailableError("it is not live at this instruction")
+    code = value.type.strip_typedefs().code
+    if code == gdb.TYPE_CODE_PTR:
+        return Address(int(value))
+    if code == gdb.TYPE_CODE_INT:
+        return int(value)
+    value.fetch_lazy()
+    text = " ".join(str(value).split())
+    return text if len(text) <= _MAX_VALUE else text[: _MAX_VALUE - 3] + "..."
+
+
+def selected_level() -> int:
+    with tolerated(DebuggerError):
+        return contained(lambda: gdb.selected_frame().level())
+    return 0
+
+
+def tabulate(
+    taken: WarpSnapshot, wanted: list[str], level: int = 0, thorough: bool = False
+) -> tuple[Json, list[Evaluated]]:
+    """The table, and every value that is in it. `thorough` also examines the access, for what is still missing."""
+    subject = Subject(taken, session.sources())
+    selected = [depth for depth, frame in enumerate(taken.frames) if level and frame.level == level]
+    subject.scope = subject.scope.like(depth=selected[0]) if selected else subject.scope
+    for text in filter(user_expression.has_call, wanted):
+        if not user_expression.is_harmless(subject.scope, text):
+            raise InputError(f"{text!r} could have side effects, so it is not evaluated.")
+    values = [
+        [value_in(subject.scope.like(lane), expression, level) for expression in wanted if lane.state in READABLE]
+        for lane in taken.lanes
+    ]
+    if thorough:
+        _from_indices(taken, wanted, values)
+    rows = tuple(lane_table.row(lane, (value.cell for value in row)) for lane, row in zip(taken.lanes, values))
+    own = taken.focus
+    shown = table(LaneTable(own.block, taken.block_size, own.number, own.thread, tuple(wanted), rows))
+    notes = wording.worked_out({text for row in values for text, value in zip(wanted, row) if value.is_worked_out})
+    return {**shown, **position(subject), "notes": notes}, [value for row in values for value in row]
+
+
+def show(wanted: list[str]) -> Json:
+    level = selected_level()
+    with focus.kept():
+        shown, values = tabulate(warp_snapshot.take(session.process), wanted, level, thorough=not level)
+    if values and all(value.is_unknown for value in values):
+        said = str(value_of(values[0].cell))
+        raise InputError(f"{said[0].upper()}{said[1:]}.")
+    return shown

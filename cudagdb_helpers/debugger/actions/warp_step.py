@@ -1,0 +1,159 @@
+"""Move one warp, keeping the focus on the chosen thread."""
+
+from __future__ import annotations
+
+import gdb
+
+from ...diagnosis.access.site import Subject
+from ...diagnosis.bounds.step_check import danger
+from ...model.errors import FaultError, UnavailableError, tolerated
+from ...model.facts import Gap, Reason
+from ...model.kinds import LaneState
+from ...model.results import Json
+from ...render.fault.lane_table import value_of
+from ...render.session import warp as wording
+from ..gdb_api import focus
+from ..gdb_api.calls import READING, DebuggerError, contained, integer, is_dump, settings
+from ..read import warp_snapshot
+from ..session import session
+from . import warp_print
+from .fault_run import drive
+
+MAX_TRACE = 100
+_MAX_CATCH_UP = 400
+_MAX_CHANGED = 4
+
+
+class _Stepper:
+    def __init__(self, force: bool) -> None:
+        if is_dump():
+            raise FaultError(wording.DUMP_CANT_STEP)
+        self.chosen, self.force = focus.require(), force
+        self.messages: list[str] = []
+        self.moved, self.gone, self.fatal = 0, False, False
+
+    def step(self, command: str) -> bool:
+        """One step. False if there should be no more."""
+        if not self._is_safe():
+            return False
+        self.moved += 1
+        if self.fatal:
+            # cuda-gdb 13.0 aborts on an exception in the middle of a step, unless it goes by single instructions.
+            with settings({"set cuda single_stepping_optimizations": "off"}):
+                self._move(command)
+            return False
+        if not self._move(command):
+            return False
+        for _ in range(_MAX_CATCH_UP):  # a step that ends inside the gate goes on to the user's code
+            pc = contained(lambda: gdb.newest_frame().pc())
+            if session.process.modules.outside_gate(pc) == pc:
+                break
+            if not self._move("stepi"):
+                return False
+        if session.at_tripwire():
+            self.messages.append(session.stop_message())
+        return not session.at_tripwire()
+
+    def _move(self, command: str) -> bool:
+        _, error = drive(command)
+        name = getattr(session.last_stop, "stop_signal", "")
+        if error:
+            raise FaultError(wording.step_failed(error))
+        try:
+            if name.startswith("CUDA_EXCEPTION"):
+                self.messages.append(wording.ENDED_BY_STEP)
+            at = focus.to_thread(self.chosen.block, self.chosen.thread)
+            self.gone = at.seat != self.chosen.seat
+        except UnavailableError:
+            self.gone = True
+        if self.gone:
+            self.messages.append(wording.exited(self.chosen.block, self.chosen.thread))
+        return not (self.gone or name.startswith("CUDA_EXCEPTION"))
+
+    def _is_safe(self) -> bool:
+        with focus.kept():
+            subject = warp_print.examine_here().subject
+            if subject.snapshot.exception:
+                raise FaultError(wording.ENDED_CANT_STEP)
+            found = danger(subject) if subject.access else None
+        if found is None:
+            return True
+        here, self.fatal = (gdb.selected_inferior().pid, self.chosen, subject.snapshot.pc), found.is_fatal
+        if self.fatal and not self.force and session.warned_at != here:
+            session.warned_at = here
+            self.messages += wording.refused(found)
+            return False
+        self.messages.append(wording.stepped_over(found))
+        return True
+
+
+def _locals() -> dict[str, str]:
+    found: dict[str, str] = {}
+    with tolerated(DebuggerError):
+        frame = contained(gdb.newest_frame)
+        block: gdb.Block | None = contained(frame.block)
+        while block:
+            for symbol in block:
+                if (symbol.is_variable or symbol.is_argument) and symbol.type and symbol.type.sizeof in range(1, 17):
+                    with tolerated(DebuggerError):
+                        value = contained(lambda: symbol.value(frame))  # noqa: B023
+                        if not contained(lambda: value.is_optimized_out):  # noqa: B023
+                            found.setdefault(symbol.name, contained(lambda: value.format_string(max_elements=4)))  # noqa: B023
+            block = None if block.function else block.superblock
+    return found
+
+
+def step(command: str, times: int, force: bool) -> Json:
+    stepper, before = _Stepper(force), _locals()
+    start = warp_snapshot.take(session.process)
+    for _ in range(times):
+        if not stepper.step(command):
+            break
+    result: Json = {
+        "moved": stepper.moved,
+        "exited": stepper.gone,
+        "messages": stepper.messages,
+        "changed": [],
+        "diverged": [],
+        "warp": None,
+    }
+    if not stepper.gone:
+        with focus.kept():
+            taken = warp_snapshot.take(session.process)
+            same_function = taken.frames[0].function == start.frames[0].function
+            changed = [name for name, value in _locals().items() if same_function and before.get(name) != value]
+            if command == "stepi" and stepper.moved == 1 and start.instruction and not changed:
+                changed = ["$" + register for register in start.instruction.results]
+            result.update(changed=changed, warp=warp_print.tabulate(taken, changed[:_MAX_CHANGED])[0])
+        was_active = {lane.number for lane in start.lanes if lane.state is LaneState.ACTIVE}
+        result["diverged"] = [
+            lane.number for lane in taken.lanes if lane.state is LaneState.DIVERGED and lane.number in was_active
+        ]
+    return result
+
+
+def trace(wanted: list[str], until: str | None, force: bool) -> Json:
+    stepper, steps = _Stepper(force), []
+    going = True
+    while not stepper.gone:
+        with focus.kept():
+            subject = Subject(warp_snapshot.take(session.process), session.sources())
+            cells = [warp_print.value_in(subject.scope, expression).cell for expression in wanted]
+        values = [str(value_of(Gap(Reason.NOT_EVALUATED) if isinstance(cell, Gap) else cell)) for cell in cells]
+        steps.append({"location": warp_print.position(subject)["location"], "values": values})
+        if until and _holds(until):
+            stepper.messages.append(wording.trace_reached(until))
+        elif len(steps) > MAX_TRACE:
+            stepper.messages.append(wording.trace_limit(MAX_TRACE))
+        elif going:
+            moved, going = stepper.moved, stepper.step("next")
+            if stepper.moved > moved:
+                continue
+        break
+    return {"columns": wanted, "steps": steps, "messages": stepper.messages, "exited": stepper.gone}
+
+
+def _holds(condition: str) -> bool:
+    with tolerated(DebuggerError), settings(READING):  # its variables may not be in scope yet
+        return bool(integer(f"!!({condition})"))
+    return False

@@ -1,0 +1,80 @@
+"""The GPU modules that cuda-gdb has loaded. It keeps each as a cubin in a temporary file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Iterator, Mapping
+
+import gdb
+
+from ...binary.cubin import Cubin
+from ...diagnosis.variables.snapshot import Code
+from ...model.errors import UnavailableError, tolerated
+from ...sass.flow import Flow
+from ...sass.listing import disassemble
+from ..stop.module_patcher import Patch
+
+
+def is_module(objfile: gdb.Objfile) -> bool:
+    return objfile.is_valid() and os.path.basename(objfile.filename or "").startswith("elf.")
+
+
+class Modules:
+    """Each is read when it is first needed, and kept for as long as its objfile."""
+
+    def __init__(self, patches: Mapping[str, Patch]) -> None:
+        self._patches = patches
+        self._cubins: dict[gdb.Objfile, Cubin] = {}
+        self._codes: dict[tuple[Cubin, int], Code] = {}
+
+    def cubin_of(self, objfile: gdb.Objfile) -> Cubin | None:
+        """With lazy loading, a function has address 0 until it is loaded; then cuda-gdb makes a new objfile."""
+        if objfile not in self._cubins and is_module(objfile):
+            with tolerated(OSError, UnavailableError):
+                self._cubins[objfile] = Cubin(Path(objfile.filename or "").read_bytes())
+        return self._cubins.get(objfile)
+
+    def known(self) -> list[Cubin]:
+        """Those that have been read, the newest first."""
+        self._cubins = {objfile: cubin for objfile, cubin in self._cubins.items() if objfile.is_valid()}
+        return list(self._cubins.values())[::-1]
+
+    def _all(self) -> Iterator[Cubin]:
+        yield from self.known()
+        unread = [objfile for objfile in reversed(gdb.objfiles()) if objfile not in self._cubins]
+        yield from filter(None, map(self.cubin_of, unread))
+
+    def patch_of(self, cubin: Cubin) -> Patch | None:
+        """A gate's table is its module's last symbol, with a name that no other has."""
+        return self._patches.get(cubin.symbols[-1].name) if cubin.symbols else None
+
+    def tables(self) -> list[int]:
+        return [cubin.symbols[-1].value for cubin in self.known() if self.patch_of(cubin) and cubin.symbols[-1].value]
+
+    def place(self, pc: int) -> tuple[Cubin, int, int]:
+        """The module, section and offset of an address."""
+        for cubin in self._all():
+            if (section := cubin.section_at(pc)) is not None:
+                return cubin, section, pc - cubin.base(section)
+        raise UnavailableError(f"no loaded GPU module holds {pc:#x}")
+
+    def outside_gate(self, pc: int) -> int | None:
+        """An address as the unpatched program has it. None for the gate's own instructions."""
+        try:
+            cubin, section, offset = self.place(pc)
+        except UnavailableError:
+            return pc
+        patch = self.patch_of(cubin)
+        if patch is None or offset < patch.original.elf.sections[section].size:
+            return pc
+        original = patch.gated.copies.get((section, offset))
+        return None if original is None else pc - offset + original
+
+    def code_at(self, pc: int) -> Code:
+        cubin, section, _ = self.place(pc)
+        if (cubin, section) not in self._codes:
+            patch = self.patch_of(cubin)
+            listing = disassemble((patch.original if patch else cubin).elf.data(section), cubin.architecture)
+            self._codes[cubin, section] = Code(cubin, section, Flow(listing))
+        return self._codes[cubin, section]

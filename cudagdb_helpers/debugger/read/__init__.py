@@ -1,0 +1,1 @@
+"""Reads stopped warps and host threads into the snapshots that the diagnosis takes."""

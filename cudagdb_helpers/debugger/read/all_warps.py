@@ -1,0 +1,210 @@
+"""Describe every warp on the GPU for the diagnosis of a hang."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterator, NamedTuple
+
+import gdb
+
+from ...diagnosis.hangs import stuck_job, stuck_kernel
+from ...diagnosis.hangs.kernel_snapshot import LANES, Scene, Strand, number_of, point_at
+from ...model.errors import FaultError, UnavailableError, tolerated
+from ...model.hangs import KernelWaits
+from ...model.kinds import Evidence, LaneState
+from ...model.reports import Coords
+from ...model.results import Json, Result
+from ...render.hang import hang_json as wording
+from ...render.hang.wait_table import waiting
+from ..gdb_api import focus
+from ..gdb_api.calls import DebuggerError, contained, execute, is_dump, is_live, is_running
+from ..gdb_api.lanes import GdbLane, Warp
+from ..session import session
+
+_POINT = r"\((\d+),(\d+),(\d+)\)"
+_HEX = r"(0x[0-9a-f]+)"
+_WARP_ROW = re.compile(rf"^[* ] *(\d+) +{_HEX} +{_HEX} +{_HEX} +(\d+) +{_POINT} +{_POINT}", re.MULTILINE)
+_LANE_ROW = re.compile(r"^[* ] *(\d+) +(?:active|divergent) +(0x[0-9a-f]+) +\S+ *(.*?) *$", re.MULTILINE)
+_KERNEL_ROW = re.compile(r"^[* ] *(\d+) +\S+ +\d+ +(-?\d+) ", re.MULTILINE)
+_DEVICE_ROW = re.compile(rf"^[* ] *(\d+) .* sm_\w+ +(\d+) .* {_HEX}", re.MULTILINE)
+_MAX_BACKTRACES = 192  # each takes cuda-gdb some milliseconds; further warps in called functions are shown as not read
+_MAX_FRAMES = 32
+
+
+class _Row(NamedTuple):
+    seat: focus.Seat
+    active: int
+    divergent: int
+    pc: int
+    block: Coords
+    thread: Coords  #: of its first active lane
+
+
+class _Device(NamedTuple):
+    sms: int
+    is_busy: bool
+
+
+def devices() -> dict[int, _Device]:
+    """There are none if cuda-gdb is not in touch with the driver."""
+    rows = _DEVICE_ROW.findall(execute("info cuda devices"))
+    return {int(number): _Device(int(sms), bool(int(busy, 16))) for number, sms, busy in rows}
+
+
+def _rows() -> dict[int, list[_Row]]:
+    """By cuda-gdb's number for their kernel. It is asked SM by SM, since before 13.0 it refuses `sm all`."""
+    found: dict[int, list[_Row]] = {}
+    for device, sm in ((number, sm) for number, one in devices().items() if one.is_busy for sm in range(one.sms)):
+        for words in _WARP_ROW.findall(execute(f"info cuda warps device {device} sm {sm}")):
+            warp, active, divergent, pc, kernel, x, y, z, *thread = (int(word, 0) for word in words)
+            if active:
+                seat = focus.Seat(device, sm, warp, (active & -active).bit_length() - 1)
+                row = _Row(seat, active, divergent, pc, (x, y, z), (thread[0], thread[1], thread[2]))
+                found.setdefault(kernel, []).append(row)
+    return found
+
+
+class _Launch:
+    def __init__(self, rows: list[_Row]) -> None:
+        self._rows = sorted(rows, key=lambda row: (row.block[::-1], row.thread[::-1]))
+        self._sizes = Warp(focus.to_seat(self._rows[0].seat))
+        self._seats: dict[tuple[Coords, int], focus.Seat] = {}
+        self._is_called: dict[int, bool] = {}
+        self._backtraces_left = _MAX_BACKTRACES
+
+    def scene(self, number: int, sms: int) -> Scene:
+        strands = [strand for row in self._rows for strand in self._strands(row)]
+        fills_gpu = len({row.seat.sm for row in self._rows}) >= sms
+        evidence, sizes = Evidence.DUMP if is_dump() else Evidence.LIVE, self._sizes
+        code_at = session.process.modules.code_at
+        return Scene(evidence, number, sizes.grid, sizes.block_size, strands, fills_gpu, code_at, self._lane)
+
+    def _strands(self, row: _Row) -> Iterator[Strand]:
+        first = number_of(row.thread, self._sizes.block_size) // LANES * LANES
+        self._seats[row.block, first] = row.seat
+        for pc, mask in sorted(self._masks(row).items(), key=lambda item: item[1] & -item[1]):
+            strand = Strand(row.block, first, mask, (pc,) if pc else (), bool(row.divergent))
+            yield strand._replace(stack=self._stack(strand)) if pc and self._has_callers(pc) else strand
+
+    def _masks(self, row: _Row) -> dict[int, int]:
+        """The lanes at each address. Those that were not read are at 0."""
+        masks, unread = {row.pc: row.active}, row.divergent
+        if unread:
+            with tolerated(DebuggerError):
+                listed = execute("info cuda lanes device {} sm {} warp {}".format(*row.seat))
+                for lane, pc, _ in _LANE_ROW.findall(listed):
+                    if unread >> int(lane) & 1:
+                        masks[int(pc, 16)] = masks.get(int(pc, 16), 0) | 1 << int(lane)
+                        unread ^= 1 << int(lane)
+        return {**masks, 0: unread} if unread else masks
+
+    def _has_callers(self, pc: int) -> bool:
+        if pc not in self._is_called:
+            self._is_called[pc] = False
+            with tolerated(UnavailableError):
+                cubin, section, offset = session.process.modules.place(pc)
+                function = cubin.function_at(section, offset)
+                self._is_called[pc] = function is not None and not function.is_kernel
+        return self._is_called[pc]
+
+    def _stack(self, strand: Strand) -> tuple[int, ...]:
+        """Empty if it was not read: without its callers, a function doesn't show what it waits for."""
+        if self._backtraces_left:
+            self._backtraces_left -= 1
+            with tolerated(UnavailableError):
+                return self._lane(strand).on_it(_return_addresses)
+        return ()
+
+    def _lane(self, strand: Strand) -> GdbLane:
+        """It checks the focus at each read, since any other lane may have had it in between."""
+        seat, warp = self._seats[strand.block, strand.first], self._sizes
+        thread = point_at(strand.thread, warp.block_size)
+        own = _SeatedWarp(warp, seat, strand.block)
+        return GdbLane(own, strand.thread - strand.first, thread, LaneState.ACTIVE, next(iter(strand.stack), None))
+
+
+class _SeatedWarp(Warp):
+    """Another warp of the same launch. They all share one note of where the focus is."""
+
+    def __init__(self, first: Warp, seat: focus.Seat, block: Coords) -> None:
+        self._first, self.seat, self.block = first, seat, block
+        self.block_size, self.grid, self.constants = first.block_size, first.grid, first.constants
+        self.architecture = first.architecture
+
+    @property
+    def focused(self) -> focus.Seat | None:
+        return self._first.focused
+
+    @focused.setter
+    def focused(self, seat: focus.Seat | None) -> None:
+        self._first.focused = seat
+
+
+def _return_addresses() -> tuple[int, ...]:
+    found: list[int] = []
+    frame: gdb.Frame | None = gdb.newest_frame()
+    while frame and len(found) < _MAX_FRAMES:
+        found += [frame.pc()] * (frame.type() != gdb.INLINE_FRAME)
+        frame = frame.older()
+    return tuple(found)
+
+
+def look() -> tuple[KernelWaits, ...]:
+    """Every launch that has a warp on a GPU. The first is the likeliest to hold up the rest."""
+    found = []
+    with focus.kept():
+        rows = _rows()
+        numbers = dict(_KERNEL_ROW.findall(execute("info cuda kernels"))) if rows else {}
+        for kernel, own in rows.items():
+            scene = _Launch(own).scene(int(numbers.get(str(kernel), 0)), devices()[own[0].seat.device].sms)
+            found.append(stuck_kernel.examine(scene, session.sources()))
+    return stuck_job.culprit_first(found)
+
+
+def show() -> Json:
+    """`warp waits`."""
+    if is_running() or not (is_dump() or is_live()):
+        raise FaultError("Nothing is stopped. Interrupt the program with Ctrl-C, attach to it, or open a dump.")
+    if not (found := look()):
+        raise FaultError("No kernel is running; `thread apply all backtrace` shows what the host is doing.")
+    return {"waiting": waiting(found)}
+
+
+def _was_interrupted() -> bool:
+    """Whether the GPU was stopped from outside, not by an exception or at a breakpoint.
+
+    A stop before the first plugin command came with nobody listening, so gdb is asked about that.
+    """
+    stop, inferior = session.last_stop, gdb.selected_inferior()
+    if is_running() or _has_exception():
+        return False
+    if is_dump() or (inferior.was_attached and not isinstance(stop, (gdb.BreakpointEvent, gdb.SignalEvent))):
+        return not session.tripwire and _is_known_to_be_calm()
+    return bool(
+        re.search(r"\bSIG(?:INT|STOP)\b", getattr(stop, "stop_signal", "") if stop else execute("info program"))
+    )
+
+
+def _has_exception() -> bool:
+    """cuda-gdb puts the focus on a warp that has one, if any has."""
+    rows = _LANE_ROW.findall(execute("info cuda lanes")) if focus.current() else []
+    return not {name for _, _, name in rows} <= {"None", "", "n/a"}
+
+
+def _is_known_to_be_calm() -> bool:
+    """No warp is at a breakpoint, and no SM keeps the exception of one that has gone. Before 12.7 that is unknown."""
+    cuda = getattr(gdb, "cuda", None)
+    if cuda is None or contained(lambda: any(sm.exception for n in devices() for sm in cuda.device(n).sms())):
+        return False
+    return not contained(lambda: any(cuda.warp(*row.seat[:3]).is_broken for rows in _rows().values() for row in rows))
+
+
+def explain_if_interrupted(move_focus: bool) -> Result | None:
+    """None if the stop has another reason, or no kernel is running."""
+    with tolerated(UnavailableError):
+        if not session.report.sites and (is_dump() or is_live()) and _was_interrupted() and (found := look()):
+            with tolerated(UnavailableError):
+                if move_focus:
+                    focus.to_thread(found[0].block, found[0].thread)
+            return wording.one_look(found, session.process.timeline())
+    return None

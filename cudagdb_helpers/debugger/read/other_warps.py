@@ -1,0 +1,66 @@
+"""Which threads of the other warps fault too, and whether that is all of them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...diagnosis.explain.examine_warp import Examination
+from ...diagnosis.explain.sizes_from_log import lists_every_thread
+from ...model.errors import UnavailableError, tolerated
+from ...model.facts import Basis
+from ...model.findings import Finding, Threads
+from ...model.kinds import Evidence, LaneState
+from ...model.reports import Coords, Notice
+from ...render.session import notices
+from ..gdb_api import focus
+from ..gdb_api.calls import is_dump
+from ..gdb_api.lanes import Warp
+from ..session import session
+from . import warp_snapshot
+
+_SURVEY_WARPS = 24
+
+
+def _survey(found: Examination) -> Threads:
+    """The threads of every warp at the same instruction with a bad address."""
+    taken, own = found.snapshot, found.reading.lane.block
+    rows = [row for row in focus.warps() if (taken.was_passed_at(row.pc) if taken.exception else row.pc == taken.pc)]
+    rows.sort(key=lambda row: (row.block[::-1] < own[::-1], row.block[::-1]))
+    guilty: set[tuple[Coords, Coords]] = set()
+    for row in rows[:_SURVEY_WARPS]:
+        with tolerated(UnavailableError):
+            at = focus.to_seat(row.seat, any_lane=True)
+            warp = Warp(at)
+            warp.architecture = taken.code.cubin.architecture if taken.code else 0
+            lanes, _ = warp_snapshot.read_lanes(session.process, warp, at, LaneState.EXITED)
+            guilty.update((lane.block, lane.thread) for lane in lanes if found.would_convict(lane))
+    blocks = taken.grid[0] * taken.grid[1] * taken.grid[2]
+    is_everyone = len(guilty) == blocks * taken.threads_per_block  # or else more may be on their way to it
+    return Threads(frozenset(guilty), taken.threads_per_block, is_everyone)
+
+
+def with_threads(finding: Finding, found: Examination) -> Finding:
+    taken, report, fault = found.snapshot, session.report, found.fault
+    all_in_log = fault and report.errors and not report.unprinted and fault.first.allocation
+    if all_in_log or (taken.evidence is Evidence.LIVE and not taken.exception) or not found.holds_for_other_warps:
+        return finding
+    with tolerated(UnavailableError):
+        threads = _survey(found)
+        guilty = len(threads.members)
+        if guilty > max(1, len(fault.samples) if fault else 0):
+            # Blocks that had not started are in no dump, but a log's total can vouch for the count.
+            is_vouched = fault is not None and 0 <= (report.errors or -1) - guilty <= 2
+            threads = replace(threads, is_complete=threads.is_complete or is_vouched)
+            return replace(finding, threads=threads, count=fault.count if fault else guilty)
+    return finding
+
+
+def doubts_about_sizes(found: Examination) -> list[Notice]:
+    """Where only the log says that an access in a dump is bad, it should say so of the other warps' worse ones."""
+    taken, fault = found.snapshot, found.fault
+    is_on_logs_word = Basis.LOGS_SIZES in found.borrowed.bases and not (taken.exception or taken.instrumented)
+    if is_on_logs_word and is_dump() and fault and lists_every_thread(fault, session.report):
+        with tolerated(UnavailableError):
+            omitted = _survey(found).members.difference(fault.samples) if found.holds_for_other_warps else ()
+            return [notices.doubtful_sizes(len(omitted))] if omitted else []
+    return []

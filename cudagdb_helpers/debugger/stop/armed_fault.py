@@ -1,0 +1,135 @@
+"""An armed fault. It lasts through reruns, and passes gdb's events and the recorder's questions to its parts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Callable
+
+import gdb
+
+from ...diagnosis.stop.decide import plan_for
+from ...diagnosis.stop.target import Target
+from ...model.stops import Element, Note, NoteKind
+from ...recorder.link import Offer, in_background
+from ...render.session import stops
+from ..gdb_api.calls import program_path, progress
+from .breakpoints import stand_in
+from .callers import Callers
+from .gate_table import Gates
+from .hit_filter import Judge
+from .module_patcher import Patcher
+from .sites import Sites
+
+if TYPE_CHECKING:
+    from ..session import Session
+
+
+class Tripwire:
+    def __init__(self, session: Session, target: Target, wants_gate: bool) -> None:
+        self._session, self.target, self.wants_gate, self.armed = session, target, wants_gate, True
+        self.patcher, self.callers = Patcher(target, session.patches, wants_gate), Callers()
+        self.handle, self.is_deleted = stand_in(target), False
+        self.probed: Element | None = None  #: to be followed in the next run
+        self._start_run()
+        self._events: tuple[tuple[Any, Callable[..., None]], ...] = (
+            (gdb.events.new_objfile, self._loaded), (gdb.events.exited, self._ended),
+            (gdb.events.breakpoint_deleted, self._deleted),
+        )  # fmt: skip
+        for event, handler in self._events:
+            event.connect(handler)
+        session.recording.link.listener = self
+        if gdb.selected_inferior().pid:
+            self.break_in_loaded_modules()
+        elif wants_gate:
+            program = program_path()
+            in_background(lambda: self.patcher.prepare(program))
+
+    def _start_run(self) -> None:
+        self.notes: list[Note] = []
+        plan = replace(plan_for(self.target), probed=self.probed, inspected=self._session.guilty_launch_number())
+        self.gates = Gates(self._session.recording.link, plan)
+        self.judge = Judge(self.target, self.gates, self._session.sources, self.note)
+        self.sites = Sites(self.target, self._device_stopped, self.note)
+
+    def use_gate(self, wanted: bool) -> None:
+        if wanted != self.patcher.use_gate:
+            self.patcher = Patcher(self.target, self._session.patches, wanted)
+
+    def restart(self) -> None:
+        self.sites.clear()
+        self._start_run()
+
+    def disarm(self) -> None:
+        if not self.armed:
+            return
+        self.armed = False
+        for event, handler in self._events:
+            event.disconnect(handler)
+        self.sites.clear()
+        self.callers.dismiss()
+        recording = self._session.recording
+        recording.link.listener = None
+        recording.link.publish(None)
+        recording.restore()
+        if self.handle.is_valid():
+            self.handle.delete()
+
+    def note(self, note: Note) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+            progress(stops.note_message(note))
+
+    # gdb's events
+
+    def break_in_loaded_modules(self) -> None:
+        for objfile in gdb.objfiles():
+            self._consider(objfile, loading=False)
+
+    def _loaded(self, event: gdb.NewObjFileEvent) -> None:
+        self._consider(event.new_objfile, loading=True)
+
+    def _consider(self, objfile: gdb.Objfile, loading: bool) -> None:
+        process = self._session.process
+        if not self.sites.consider(objfile, process.modules, loading):
+            return
+        if process.timeline() is None:
+            missing = self._session.recording.missing
+            self.note(Note(NoteKind.NO_RECORDER, missing) if missing else Note(NoteKind.NO_JOURNAL))
+        elif self.patcher.use_gate:
+            kind = NoteKind.NO_GATE_FOR_TRAP if self.target.record.trapped else NoteKind.NO_GATE
+            self.note(Note(kind, self.patcher.refusal or ""))
+
+    def _ended(self, _: object) -> None:
+        if self._session.driving:  # its caller reads what the run has shown, and may go on in another process
+            self.sites.clear()
+        else:
+            self.restart()
+
+    def _deleted(self, breakpoint: gdb.Breakpoint) -> None:
+        if breakpoint is self.handle or breakpoint in self.sites.breakpoints:
+            # Other breakpoints can't be deleted from within this event, so they are silenced until then.
+            self.is_deleted = True
+            gdb.post_event(self.disarm)
+
+    def _device_stopped(self) -> bool:
+        if self.is_deleted or not self.handle.enabled:
+            return False
+        self.judge.device_stopped(self._session.process)
+        return True
+
+    # The recorder's questions, on other threads
+
+    def may_hold_fault(self, library: str) -> bool:
+        return self.patcher.may_hold_fault(library)
+
+    def offer(self, image: bytes, architectures: set[int]) -> Offer | None:
+        offer = self.patcher.offer(image, architectures)
+        if offer and self.target.record.space == "shared":
+            self.gates.change(static_shared=self.patcher.static_shared)
+        return offer
+
+    def offer_rejected(self) -> None:
+        self.patcher.offer_rejected()
+
+    def debugger_wanted(self, pid: int, at_fault: bool) -> None:
+        self.callers.call(pid, at_fault)

@@ -1,0 +1,162 @@
+"""Following a fault into a child process: a worker, a rank, or a program that a script starts.
+
+cuda-gdb holds one process at a time. It starts with the job's first, and moves to whichever calls for it.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+from typing import Callable, Optional, Tuple
+
+import gdb
+
+from ...model.errors import tolerated
+from ...model.secrets import hidden_in_command
+from ...model.stops import Note, NoteKind
+from ...recorder.timeline import first_to_fail
+from ...toolchain.quoting import quoted
+from ..gdb_api.calls import DebuggerError, attach, execute, is_running, program_path, settings
+from ..session import session
+from .armed_fault import Tripwire
+
+Outcome = Tuple[str, Optional[DebuggerError]]
+_POLL = 0.05
+_ORPHAN_SECONDS = 5  # for which processes that outlive the first may launch nothing before they are given up on
+
+
+class _Job:
+    """What `fault run` has started."""
+
+    program: str | None = None  #: the first process's file, while cuda-gdb has another's
+    adopted = 0
+    is_let_go = False  #: the first process runs on by itself
+
+
+def is_adopted() -> bool:
+    return bool(_Job.adopted) and gdb.selected_inferior().pid == _Job.adopted
+
+
+def end_job() -> None:
+    """End the processes that cuda-gdb doesn't hold, and be ready to start the first again."""
+    if session.has_started:
+        session.recording.end_job()
+    if session.tripwire:
+        session.tripwire.callers.dismiss()
+    if _Job.program and not gdb.selected_inferior().pid:
+        _load(_Job.program)
+    _Job.program, _Job.adopted, _Job.is_let_go, session.has_started = None, 0, False, False
+
+
+def _load(program: str) -> None:
+    if program != program_path():
+        with settings({"set confirm": "off"}):
+            execute(f"file {quoted(program)}")
+
+
+def _exiting(_: object) -> None:
+    if session.has_started and (is_adopted() or not gdb.selected_inferior().was_attached):
+        with tolerated(DebuggerError), settings({"set confirm": "off"}):
+            execute("kill")
+        session.recording.end_job()
+
+
+gdb.events.gdb_exiting.connect(_exiting)
+
+
+def run_following(tripwire: Tripwire, drive: Callable[[str], Outcome]) -> Outcome:
+    callers, session.has_started = tripwire.callers, True
+
+    def started(_: object) -> None:
+        callers.follow(gdb.selected_inferior().pid, is_adopted())
+
+    def follow(command: str) -> Outcome:
+        """Attaching and detaching also resume the process, for calls that must not be interrupted."""
+        gdb.events.cont.connect(started)
+        try:
+            return drive(command)
+        finally:
+            gdb.events.cont.disconnect(started)
+            callers.follow(0, False)
+
+    callers.wanted = lambda pid, at_fault: _is_wanted(tripwire, pid, at_fault)
+    tripwire.gates.change(hold_for_debugger=True)
+    try:
+        outcome = _start_alone(drive) if _faulted_in_child() else follow("run")
+        while (pid := _next_caller(tripwire, outcome)) is not None:
+            outcome = follow("continue") if _move_to(pid, tripwire) else ("", None)
+        return outcome
+    finally:
+        tripwire.gates.change(hold_for_debugger=False)
+
+
+def _faulted_in_child() -> bool:
+    """By the loaded journal: a rank whose arguments are not the program's own."""
+    known = first_to_fail(session.journals).process if session.journals else None
+    with tolerated(ValueError):  # only the shell understands them
+        own = hidden_in_command(shlex.split(str(gdb.parameter("args") or "")))
+        return bool(known and known.rank and list(known.command[1:]) != own)
+    return False
+
+
+def _start_alone(drive: Callable[[str], Outcome]) -> Outcome:
+    """A launcher runs faster with no debugger on it."""
+    outcome = drive("starti")
+    _Job.is_let_go = outcome[1] is None
+    return drive("detach") if _Job.is_let_go else outcome
+
+
+def _is_wanted(tripwire: Tripwire, pid: int, at_fault: bool) -> bool:
+    """A gate calls only at a fault, so any process will do. Otherwise it must look like the one that faulted."""
+    if at_fault and tripwire.patcher.has_gated:
+        return True
+    timeline = session.recording.timeline(pid)
+    known = first_to_fail(session.journals).process if session.journals else None
+    rank = tripwire.target.record.rank or (known and known.rank)
+    if timeline and timeline.process.rank and rank:
+        return timeline.process.rank == rank
+    is_alike = timeline and known and not rank and timeline.process.command == known.command
+    return bool(at_fault or is_alike) and not _Job.adopted and not tripwire.callers.next()
+
+
+def _next_caller(tripwire: Tripwire, outcome: Outcome) -> int | None:
+    """None once the run has come to its real end."""
+    callers, last_stop = tripwire.callers, session.last_stop
+    if outcome[1] or is_running():
+        return None
+    if gdb.selected_inferior().pid:
+        if not callers.has_interrupted or getattr(last_stop, "stop_signal", "") != "SIGSTOP":
+            return None
+        callers.has_interrupted = False
+        execute("queue-signal 0")
+        return callers.next() or gdb.selected_inferior().pid
+    deadline = time.monotonic() + _ORPHAN_SECONDS
+    while callers.next() is None and (_Job.is_let_go or time.monotonic() < deadline) and session.recording.job():
+        time.sleep(_POLL)
+    return callers.next()
+
+
+def _move_to(pid: int, tripwire: Tripwire) -> bool:
+    if pid == gdb.selected_inferior().pid:
+        return True
+    _Job.program, _Job.adopted, session.driving = _Job.program or program_path(), pid, True
+    try:
+        with settings({"set exec-file-mismatch": "off", "set suppress-cli-notifications": "on"}):
+            if gdb.selected_inferior().pid:
+                tripwire.sites.clear()
+                execute("detach")
+                _Job.is_let_go = True
+            _load(os.path.realpath(f"/proc/{pid}/exe"))
+            attach(pid)
+        tripwire.break_in_loaded_modules()
+        tripwire.note(Note(NoteKind.IN_CHILD, str(pid)))
+        return True
+    except DebuggerError as error:
+        tripwire.note(Note(NoteKind.NOT_ATTACHED, str(error)))
+        with tolerated(DebuggerError):
+            execute("detach")
+        return False
+    finally:
+        session.driving = False
+        tripwire.callers.answer(pid)

@@ -1,0 +1,61 @@
+"""Telling the gates what is harmless: through the plan for later launches, and in their tables for this one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import gdb
+
+from ...model.errors import tolerated
+from ...model.reports import Allocation
+from ...model.stops import Plan
+from ...recorder.link import MAX_RANGES, Link
+from ...sass import gate
+from ..gdb_api.calls import DebuggerError, contained, in_either_language
+
+
+class Gates:
+    def __init__(self, link: Link, plan: Plan) -> None:
+        self._link, self.plan = link, plan
+        self.change()
+
+    def change(self, **changes: Any) -> None:
+        self.plan = replace(self.plan, **changes)
+        self._link.publish(self.plan)
+
+    def learn(self, tables: list[int], harmless: Allocation, lasting: bool) -> None:
+        if lasting and len(self.plan.harmless) < MAX_RANGES:
+            self.change(harmless=(*self.plan.harmless, (harmless.start, harmless.end)))
+        for table in tables:
+            with tolerated(DebuggerError):
+                if (rows := _count_rows(table)) < gate.TABLE_RANGES:
+                    _write(table + gate.ROW.size * (1 + rows), harmless.start, harmless.end, 0, 0)
+
+    def watch_one_thread(self, tables: list[int]) -> None:
+        self.change(everyone=False, hold_for_debugger=False)
+        for table in tables:
+            with tolerated(DebuggerError):
+                _write(table, 0)
+
+    def open(self, tables: list[int]) -> None:
+        """Send every pass of the reported thread in this launch to the real instruction, which it can be stepped to."""
+        self.watch_one_thread(tables)
+        for table in tables:
+            with tolerated(DebuggerError):
+                _write(table + gate.ROW.size, 0, 0)
+
+
+def _words(address: int, count: int) -> str:
+    return f"*(@global unsigned long (*)[{count}]){address}"
+
+
+def _write(address: int, *words: int) -> None:
+    listed = ",".join(f"{word}UL" for word in words)
+    in_either_language(lambda: gdb.parse_and_eval(f"{_words(address, len(words))} = {{{listed}}}"))
+
+
+def _count_rows(table: int) -> int:
+    rows = in_either_language(lambda: gdb.parse_and_eval(_words(table + gate.ROW.size, 2 * gate.TABLE_RANGES)))
+    contained(rows.fetch_lazy)
+    return next((n for n in range(gate.TABLE_RANGES) if not int(rows[2 * n + 1])), gate.TABLE_RANGES)

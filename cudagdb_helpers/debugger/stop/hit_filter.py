@@ -1,0 +1,124 @@
+"""Judging each pass that reaches a site's breakpoint, and reporting progress meanwhile."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import Callable
+
+import gdb
+
+from ...diagnosis.origin import stores
+from ...diagnosis.stop import decide
+from ...diagnosis.stop.measure_hit import Pass, measure_pass
+from ...diagnosis.stop.target import Target
+from ...diagnosis.variables.snapshot import WarpSnapshot
+from ...model.errors import FaultError, UnavailableError, tolerated
+from ...model.stops import Decision, Doubt, Note, NoteKind, Write
+from ...render.session import stops
+from ...source.locate import Sources
+from ..gdb_api import focus
+from ..gdb_api.calls import DebuggerError, contained, integer, progress
+from ..gdb_api.lanes import grid_size
+from ..process import Process
+from ..read import warp_snapshot
+from .gate_table import Gates
+
+_PATIENCE = 3  # device stops for other threads' harmless passes before the gate watches the reported thread alone
+_LANES_PER_STOP = 256
+_PROGRESS_SECONDS = 3
+
+
+class Judge:
+    """One run's verdicts. Its methods are called from a breakpoint's condition, with the lane in focus."""
+
+    def __init__(
+        self, target: Target, gates: Gates, sources: Callable[[], Sources], note: Callable[[Note], None]
+    ) -> None:
+        self._target, self._gates, self._sources, self._note = target, gates, sources, note
+        self.decision: Decision | None = None
+        self.written_at: int | None = None  #: the address of the target's element, at the stop on its store
+        self.passes = 0  #: of the reported thread, that were harmless
+        self._other_lanes = self._other_stops = 0
+        self._first_stop: tuple[float, int] | None = None
+        self._last_progress = time.monotonic()
+
+    def device_stopped(self, process: Process) -> None:
+        self._other_stops += bool(self._other_lanes)
+        self._other_lanes = 0
+        if self._other_stops == _PATIENCE and self._gates.plan.everyone and self._target.record.thread:
+            self._gates.watch_one_thread(process.modules.tables())
+        with tolerated(FaultError):
+            self._report_progress()
+
+    def is_suspect(self, register: int) -> bool:
+        """Whether the gate has flagged this lane, though it is not the reported thread."""
+        if self._gates.plan.everyone and self._other_lanes < _LANES_PER_STOP:
+            with tolerated(DebuggerError):
+                return contained(lambda: int(gdb.newest_frame().read_register(f"R{register}"))) == 1
+        return False
+
+    def is_faulting_pass(self, process: Process) -> bool:
+        record, at = self._target.record, focus.current()
+        is_reported = at is None or (at.block, at.thread) == (record.block, record.thread)
+        try:
+            decision = self._decide(process)
+        except FaultError as error:
+            decision = Decision(True, Doubt.NOT_EVALUATED, str(error))
+        if decision.stop and (is_reported or decision.doubt in (None, Doubt.OTHER_SIZES)):
+            self.decision = decision
+            if not is_reported and record.thread:
+                self._note(Note(NoteKind.OTHER_THREAD, stops.reported_thread(record)))
+            self._gates.open(process.modules.tables())
+            return True
+        self.passes += is_reported
+        self._other_lanes += not is_reported
+        if decision.harmless and self._other_lanes < 2:
+            self._gates.learn(process.modules.tables(), decision.harmless, decision.lasting)
+        return False
+
+    def _decide(self, process: Process) -> Decision:
+        target = self._target
+        if target.condition and not integer(f"!!({target.condition})"):
+            return Decision(False)
+        index = None
+        with tolerated(DebuggerError):
+            index = integer(target.index[0]) if target.index else None
+        if target.index and index not in (None, target.index[1]):
+            return Decision(False)
+        taken = warp_snapshot.take(process, whole_warp=False)
+        if target.write:
+            return Decision(self._reaches(process, taken, target.write))
+        reading = measure_pass(taken, self._sources(), target.record)
+        if target.record.space == "shared" and taken.code and taken.kernel and (launches := process.launches()):
+            limit = decide.static_shared(taken.code.cubin, [taken.kernel]) + max(one.shared for one in launches)
+            reading = replace(reading, shared_limit=limit)
+        if not target.by_hand:
+            return decide.decide(reading, target.fault, taken.memory)
+        if target.index and index is None and not self._has_index(reading, *target.index):
+            return Decision(False)
+        return Decision(not reading.skipped, None if reading.is_bad else Doubt.FIRST_MATCH)
+
+    def _reaches(self, process: Process, taken: WarpSnapshot, write: Write) -> bool:
+        timeline, launches = process.timeline(), process.launches()
+        addresses = stores.addresses_of(write.element, timeline, launches[0]) if timeline and launches else set()
+        self.written_at = stores.reached(taken, self._sources(), write, addresses)
+        return self.written_at is not None
+
+    def _has_index(self, reading: Pass, expression: str, wanted: int) -> bool:
+        self._note(Note(NoteKind.INDEX_UNREADABLE, expression))
+        if reading.index is None:
+            raise UnavailableError("the index is not known either")
+        return reading.index == wanted
+
+    def _report_progress(self) -> None:
+        now, at, block = time.monotonic(), focus.current(), self._target.record.block
+        if at is None or block is None:
+            return
+        width, height, _ = grid_size()
+        reached, wanted = (x + width * (y + height * z) for x, y, z in (at.block, block))
+        since, first = self._first_stop = self._first_stop or (now, reached)
+        if now - self._last_progress >= _PROGRESS_SECONDS and now > since and (reached != wanted or self.passes):
+            self._last_progress = now
+            left = (now - since) * (wanted - reached) / (reached - first) if first < reached < wanted else None
+            progress(stops.waiting_for_block(reached, wanted, self.passes, left))

@@ -1,0 +1,56 @@
+"""The gated copies that are loaded in place of the modules that hold the fault. No gdb is called from here."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...binary.cubin import Cubin
+from ...binary.names import stem
+from ...diagnosis.stop.decide import key_mask, static_shared
+from ...diagnosis.stop.target import Location, Target
+from ...model.errors import UnavailableError
+from ...model.reports import Record
+from ...recorder.link import Offer
+from ...recorder.offers import ModuleSearch
+from ...sass import gate, standby
+from ...source.python import cupy_strings
+
+_NOBODY = (0xFFFFFFFF,) * 3
+
+
+class Patch(NamedTuple):
+    """A gated module, and what it was before. Analysis uses the original, so the gate never shows."""
+
+    original: Cubin
+    record: Record
+    location: Location
+    gated: gate.Gated
+
+
+class Patcher(ModuleSearch):
+    def __init__(self, target: Target, patches: dict[str, Patch], use_gate: bool) -> None:
+        compiled_at_run_time = (target.record.frame.file or "").endswith((".py", cupy_strings.TEMPORARY))
+        super().__init__(target.needles(), self._gate, lambda _: not compiled_at_run_time)
+        self._target, self._patches, self.use_gate = target, patches, use_gate
+        self.for_ptx = Offer([stem(frame.function) for frame in target.record.frames[-1:]])
+        self.has_gated, self.static_shared = False, 0
+
+    def _gate(self, cubin: Cubin) -> Offer | None:
+        with standby.disassembler(cubin.architecture) as check:
+            return self._gate_checked_by(check, cubin)
+
+    def _gate_checked_by(self, check: standby.Disassembler, cubin: Cubin) -> Offer | None:
+        location, record = self._target.locate(cubin), self._target.record
+        kernels = {kernel for section, _ in location.sites for kernel in cubin.kernels_reaching(section)}
+        names = sorted(kernel.name for kernel in kernels)
+        if not location.sites or not self.use_gate:
+            return Offer(names) if names else None
+        try:
+            watch = gate.Watch(record.block or _NOBODY, record.thread or _NOBODY, key_mask(record), record.space)
+            gated = gate.add_gates(cubin, location.sites, watch, check)
+        except UnavailableError as error:
+            self.refusal = str(error)
+            return Offer(names)
+        self._patches[gated.table] = Patch(cubin, record, location, gated)
+        self.has_gated, self.static_shared = True, max(self.static_shared, static_shared(cubin, kernels))
+        return Offer(names, [gated.table], [symbol.name for symbol in cubin.variables()], gated.image)

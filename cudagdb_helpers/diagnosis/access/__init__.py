@@ -1,0 +1,1 @@
+"""Decides which expression, array and index a memory instruction belongs to."""

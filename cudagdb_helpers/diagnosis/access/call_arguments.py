@@ -1,0 +1,77 @@
+"""Which of a kernel's parameters go into the call that leads to an instruction, by the source."""
+
+from __future__ import annotations
+
+from ...binary.names import identifier
+from ...source.tree import Node
+from ..location.device_frames import call_to
+from ..variables.evaluator import Scope
+from ..variables.values import FLOAT, INT
+from .pointer_chain import leftmost_name
+
+_MAX_NAMES = 200
+
+
+def parameter_name(scope: Scope, address: int) -> str | None:
+    return next((one.name for one, at, size in scope.kernel().kernel_parameters() if 0 <= address - at < size), None)
+
+
+def line_uses(scope: Scope, parameter: str | None) -> bool | None:
+    """For the frame's own line. None if that is unknown."""
+    source, line = scope.source, scope.frame.line
+    is_readable = source and not source.python and not source.changed
+    calls = inward_calls(scope, line) if line and is_readable and scope.depth else []
+    answers = {uses(scope, call, parameter) for call in calls if parameter}
+    return answers.pop() if len(answers) == 1 else None
+
+
+def inward_calls(scope: Scope, line: int) -> list[Node]:
+    """Those on a line that may be to the function of the next frame in."""
+    assert scope.source
+    callee, expressions = scope.snapshot.frames[scope.depth - 1], scope.source.expressions(line)
+    if not identifier(callee.function).startswith("operator"):
+        return list(filter(None, (call_to([top], callee) for top in expressions)))
+    nodes = (node for top in expressions for node in top.walk())
+    return [node for node in nodes if node.kind in ("call", "index") and _is_on_object(scope, node)]
+
+
+def _is_on_object(scope: Scope, call: Node) -> bool:
+    name = leftmost_name(call) if call.kind == "index" else call
+    declared = scope.variable(name).declared
+    return declared is not None and "*" not in declared.type and not declared.dimensions
+
+
+def uses(scope: Scope, call: Node, parameter: str) -> bool | None:
+    """Whether the kernel's parameter goes into any pointer or object that the call is given. None if it may."""
+    queue, seen, is_whole = [(scope, call)], set(), True
+    for where, expression in queue:  # grows as definitions bring in more names
+        for name in (node for node in expression.walk() if node.kind in ("name", "call")):
+            if (where.depth, name.label) in seen or not _may_hold_pointer(where, name):
+                continue
+            seen.add((where.depth, name.label))
+            if where.is_kernel and name.label == parameter and where.is_parameter(parameter):
+                return True
+            inputs = _inputs(where, name) if len(seen) < _MAX_NAMES else None
+            is_whole = is_whole and inputs is not None
+            queue += inputs or []
+    return False if is_whole else None
+
+
+def _may_hold_pointer(scope: Scope, name: Node) -> bool:
+    if not (scope.source and name.label.isidentifier() and scope.source.is_local(name.label, name.start)):
+        return False
+    declared = scope.variable(name).declared
+    type = scope.type_of(declared) if declared else None
+    return type is None or type.kind not in (INT, FLOAT) or (type.kind, type.size) == (INT, 8)
+
+
+def _inputs(scope: Scope, name: Node) -> list[tuple[Scope, Node]] | None:
+    assert scope.source
+    assigned = scope.source.assigned(name.label, name.start)
+    if assigned is None:
+        return None
+    inputs = [(scope, value) for value in assigned]
+    if scope.is_kernel or not scope.is_parameter(name.label):
+        return inputs
+    given = scope.argument(name.label)
+    return [*inputs, given] if given else None

@@ -1,0 +1,174 @@
+"""Pointers in the source: their values, where an access through one lands, and what they were made from."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from ...binary.names import parameter_types
+from ...model.errors import UnavailableError, tolerated
+from ...model.findings import PointerName
+from ...sass.values import Root
+from ...source.tree import Node
+from ..variables.evaluator import Scope
+from ..variables.values import INT, STRUCT, Type, Value, named_type
+from .on_line import SourceAccess
+
+_MAX_HOPS = 16
+
+
+class Span(NamedTuple):
+    """The bytes that the source says an access covers."""
+
+    start: int
+    size: int
+    in_window: bool
+
+
+class Lineage(NamedTuple):
+    """A pointer followed back through `q = p + n`, casts and helpers' arguments."""
+
+    scope: Scope
+    first: Node  #: where the trail ends
+    offsets: tuple[tuple[Scope, Node], ...]  #: what was added on the way
+    is_whole: bool  #: nothing else can have been added
+    earliest: Value | None  #: the pointer furthest back that could be read
+    earliest_name: PointerName | None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the pointer is just another name for the first."""
+        return self.is_whole and not self.offsets and self.first.kind in ("name", "member")
+
+
+class DeclaredRoot(NamedTuple):
+    name: PointerName
+    item: Type | None = None  #: what it points to
+
+
+def pointer_value(scope: Scope, node: Node) -> Value | None:
+    with tolerated(UnavailableError):
+        value = scope.evaluate(node)
+        if value.type.kind == STRUCT and scope.source and scope.source.python:
+            value = value.member("data")
+        value.number()
+        return value if value.points else None
+    return None
+
+
+def type_of(scope: Scope, node: Node) -> Type | None:
+    """That of a pointer, an array or a part of one. The declarations give it where the value can't be had."""
+    if value := pointer_value(scope, node):
+        return value.type
+    if node.kind == "name":
+        declared = scope.variable(node).declared
+        return scope.type_of(declared) if declared and declared.type else None
+    is_part = node.kind in ("index", "member") or (node.kind, node.label) == ("unary", "*")
+    whole = type_of(scope, node.children[0]) if is_part else None
+    if whole and node.kind == "member":
+        field = scope.layouts.fields(whole.name).get(node.label)
+        return field[1] if field else None
+    return whole.item if whole else None
+
+
+def span_of(scope: Scope, access: SourceAccess) -> Span | None:
+    base = pointer_value(scope, access.base)
+    index = scope.attempt(access.subscript) if access.subscript else None
+    if base is None or not base.item_size or (access.subscript and index is None):
+        return None
+    start, size = base.integer() + (index.integer() if index else 0) * base.item_size, base.item_size
+    with tolerated(UnavailableError):  # a member, or a cast to a vector, has a size of its own
+        whole = scope.evaluate(access.node)
+        if whole.address is not None and whole.type.size and not access.is_argument:
+            start, size = whole.address, whole.type.size
+    return Span(start, size, base.space is not None)
+
+
+def leftmost_name(node: Node) -> Node:
+    while node.children and node.kind != "name":
+        node = node.children[0]
+    return node
+
+
+def trace(scope: Scope, node: Node) -> Lineage:
+    offsets: list[tuple[Scope, Node]] = []
+    earliest = name = None
+    is_whole = True
+    for _ in range(_MAX_HOPS):
+        if value := pointer_value(scope, node):
+            earliest, name = value, source_name(scope, node)
+        if node.kind != "name":
+            inner, offset = _unwrapped(scope, node)
+            offsets += [(scope, offset)] if offset else []
+            earlier = (scope, inner) if inner else None
+        else:
+            earlier = _given(scope, node)
+            is_lost = earlier is None and scope.is_parameter(node.label) and not scope.is_kernel
+            is_whole = is_whole and not is_lost and not scope.variable(node).changes
+        if earlier is None:
+            return Lineage(scope, node, tuple(offsets), is_whole, earliest, name)
+        scope, node = earlier
+    return Lineage(scope, node, tuple(offsets), False, earliest, name)
+
+
+def _unwrapped(scope: Scope, node: Node) -> tuple[Node | None, Node | None]:
+    """The pointer inside `(T *)p`, `p + n` or `&p[n]`, and the `n`."""
+    if node.kind == "cast":
+        return node.children[0], None
+    if node.kind == "binary" and node.label in ("+", "-"):
+        left, right = node.children
+        return (right, left) if node.label == "+" and pointer_value(scope, right) else (left, right)
+    if node.kind == "unary" and node.label == "&" and node.children[0].kind == "index":
+        return node.children[0].children[0], node.children[0].children[1]
+    return None, None
+
+
+def _given(scope: Scope, node: Node) -> tuple[Scope, Node] | None:
+    """What a name was given, unless it may have been given something else."""
+    variable = scope.variable(node)
+    if variable.changes and not (scope.source and scope.source.is_only_stepped(node.label, node.start)):
+        return None
+    return (scope, variable.value) if variable.value else scope.argument(node.label)
+
+
+def source_name(scope: Scope, node: Node) -> PointerName:
+    return PointerName(scope.show(node), is_cast=node.kind in ("cast", "binary", "unary"))
+
+
+def triton_item(type: str) -> Type | None:
+    """What a `*fp16` points to."""
+    found = re.fullmatch(r"\*k?(([a-z]+)(\d+)\w*)", type)
+    if found is None:
+        return None
+    return Type(INT if found[2] in ("i", "u") else STRUCT, found[1], max(1, int(found[3]) // 8), found[2] != "u")
+
+
+def declared_root(scope: Scope, root: Root) -> DeclaredRoot:
+    """What the source says of a pointer that the instructions show, if it is in a kernel parameter."""
+    parameter = None if root.parameter is None else scope.snapshot.parameter_at(root.parameter)
+    if parameter is None or root.parameter is None:
+        return DeclaredRoot(PointerName())
+    if typed := scope.snapshot.typed_parameters().get(parameter):
+        return DeclaredRoot(PointerName(typed[0], parameter.ordinal), triton_item(typed[1]))
+    kernel, byte = scope.kernel(), root.parameter - parameter.address
+    declared = next((one for one, at, _ in kernel.kernel_parameters() if at == parameter.address), None)
+    closure = scope.closure()
+    if closure and closure.address == parameter.address and (part := scope.layouts.member_at(closure.fields, byte)):
+        return DeclaredRoot(PointerName(part.path, parameter.ordinal), part.type.item)
+    if declared and not byte and (view := scope.snapshot.library_views.get(parameter.address)):
+        return DeclaredRoot(PointerName(f"{declared.name}.{view.family.pointer_function}()", parameter.ordinal))
+    type = kernel.type_of(declared) if declared else None
+    is_laid_out = type and type.kind == STRUCT and type.size == parameter.size
+    if declared and type and is_laid_out and (part := kernel.layouts.part_at(type, byte)):
+        return DeclaredRoot(PointerName(declared.name + part.path, parameter.ordinal), part.type.item)
+    name = PointerName(declared.name if declared else None, parameter.ordinal, None if parameter.size == 8 else byte)
+    item = type.item if type and parameter.size == 8 else None
+    return DeclaredRoot(name, _instantiated(scope, parameter.ordinal) or item if item and not item.size else item)
+
+
+def _instantiated(scope: Scope, ordinal: int) -> Type | None:
+    """What a template's `T *` points to, by the kernel's mangled name, if the size of that is known."""
+    snapshot = scope.snapshot
+    types = parameter_types(snapshot.kernel.name) if snapshot.kernel else []
+    item = named_type(types[ordinal]).item if len(types) == len(snapshot.parameters) else None
+    return item if item and item.size else None

@@ -1,0 +1,1 @@
+"""Decides whether an access is wrong, why, and in which lane."""

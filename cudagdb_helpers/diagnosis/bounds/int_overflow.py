@@ -1,0 +1,61 @@
+"""Whether the arithmetic behind an address wrapped in 32 bits."""
+
+from __future__ import annotations
+
+from ...model.findings import Wrap
+from ...sass.arithmetic import signed
+from ...source.tree import Node
+from ..access.pointer_chain import trace
+from ..access.site import Reading, Subject
+from ..variables.evaluator import Scope
+from ..variables.values import INT
+
+_MAX_HOPS = 16
+
+
+def find_wrap(subject: Subject, reading: Reading) -> Wrap | None:
+    """Redo in 64 bits the subscript and every offset that the pointer was given, here or by a caller.
+
+    Where the source doesn't allow that, redo the instructions.
+    """
+    scope, access = reading.scope, subject.chosen
+    subscripts = dict.fromkeys((reading.view.subscript, access.subscript if access else None))
+    terms = [(scope, subscript) for subscript in subscripts if subscript]
+    terms += trace(scope, access.base).offsets if access else ()
+    if wrap := next(filter(None, (_redone(*term) for term in terms)), None):
+        is_in_accessor = access and access.call and wrap.expression == scope.show(access.call)
+        return Wrap(wrap.got, wrap.exact) if is_in_accessor else wrap
+    if (
+        len(terms) == 1
+        and _arithmetic_of(*terms[0])[1].kind == "index"
+        and scope.integer(terms[0][1]) == reading.view.index
+    ):
+        return None  # the index is as it was in memory
+    executed = subject.executed_by(reading.lane)
+    found = executed.registers.overflow(executed.instruction, executed.access) if executed else None
+    return Wrap(*found) if found else None
+
+
+def _redone(scope: Scope, node: Node) -> Wrap | None:
+    narrow, wide = scope.attempt(node), scope.like(wide=True).attempt(node)
+    if not (narrow and wide and narrow.type.kind == INT):
+        return None
+    got, exact = narrow.integer(), wide.integer()
+    got = signed(got, 64) if exact >= 0 else got  # a negative int that was stored in a size_t
+    if got == exact or signed(got) != signed(exact):
+        return None
+    scope, node = _arithmetic_of(scope, node)
+    return Wrap(got, exact, scope.show(node), scope.like(wide=True).filled_in(node))
+
+
+def _arithmetic_of(scope: Scope, node: Node) -> tuple[Scope, Node]:
+    """The expression that a name stands for, in this function or a caller."""
+    for _ in range(_MAX_HOPS):
+        if node.kind != "name":
+            break
+        definition = scope.variable(node).value
+        given = (scope, definition) if definition else scope.argument(node.label)
+        if given is None:
+            break
+        scope, node = given
+    return scope, node

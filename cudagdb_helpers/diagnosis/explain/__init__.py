@@ -1,0 +1,1 @@
+"""Puts the other folders' answers together as findings."""

@@ -1,0 +1,279 @@
+"""What a report's own arithmetic supports, with no debugger."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...binary.names import stem
+from ...model.facts import Basis, Fact, Reason, unavailable
+from ...model.findings import Difference, Finding, OddRecord, Placement, ReportedAccess, SourceDoubt, Threads, Wrap
+from ...model.kinds import CAUSE_OF_KIND, Cause, Evidence, Kind, Space, Violation
+from ...model.reports import Fault, Record, Report
+from ...source.locate import Sources
+from ...source.tree import Declared, Node, Source
+from ..access.on_line import SourceAccess, find_accesses
+from ..access.pointer_chain import leftmost_name
+from ..access.references import References
+from ..bounds.classify import ALIGNMENT, NULL_PAGE, looks_like_host
+from ..location import cupy_script, device_frames, library_call
+from ..variables.evaluator import is_shared
+from ..variables.struct_layout import Layouts
+from ..variables.values import Type
+
+_FAR = 1 << 20
+_LOAD_SIZES = (1, 2, 4, 8, 16, 32)
+_FIRST_SHARED_BYTE = 0x400  # from sm_80, the bytes before it are the system's
+_ABOUT_ACCESSES = (Kind.MEMCHECK, Kind.INITCHECK, Kind.RACECHECK)
+_ASSERT = "Assertion failed"  # the headline of a record whose problem is the condition
+_UNKNOWN = Fact(Cause.UNKNOWN)
+_IN_STREAM_ORDER = ("cudaMallocAsync", "cudaMallocFromPoolAsync", "cuMemAllocAsync", "cuMemAllocFromPoolAsync")
+_BUILT_IN_COPIES = ("memcpy", "memmove", "memset")
+
+
+class _Array(NamedTuple):
+    """The one that the line's only fitting access subscripts."""
+
+    declared: Declared
+    item: Type | None
+
+
+def diagnose(fault: Fault, report: Report, sources: Sources) -> Finding:
+    string = cupy_script.supply(sources, fault.first.frames, library_call.python_callers(fault, None, ()))
+    finding = library_call.lead(_in_device_code(fault, report, sources), sources)
+    return cupy_script.in_script(finding, string) if string else finding
+
+
+def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:
+    record = fault.first
+    finding = Finding(
+        record,
+        Evidence.REPORT,
+        Fact(CAUSE_OF_KIND.get(record.kind, Cause.UNKNOWN)),
+        device_frames.locate(record, record.frames, sources),
+        Fact(record.thread),
+        count=fault.count,
+        threads=logged_threads(fault, report),
+        odd_record=odd_record(fault),
+    )
+    finding, array = _with_source(finding, sources)
+    if record.kind not in CAUSE_OF_KIND:
+        cause, reported = _by_address(fault if finding.candidates else _with_overrun_allocation(fault, report), array)
+        return replace(finding, cause=cause, reported=reported and _doubted(reported, report))
+    return replace(finding, expression=record.problem) if record.headline == _ASSERT else finding
+
+
+def _doubted(reported: ReportedAccess, report: Report) -> ReportedAccess:
+    """memcheck describes the allocations as they are when it prints, and a stream-ordered free doesn't wait."""
+    length = reported.length
+    if length.value is None or not any(call.function in _IN_STREAM_ORDER for call in report.late_errors):
+        return reported
+    return replace(reported, length=Fact(length.value, (*length.bases, Basis.HOST_RAN_AHEAD)))
+
+
+def _with_overrun_allocation(fault: Fault, report: Report) -> Fault:
+    """An overrun that gets more than halfway to the next allocation is reported as lying before that one.
+
+    If the same access overruns the previous allocation in another thread, and gets about as far, that is the one.
+    """
+    first, address = fault.first, fault.first.location
+    if not (first.allocation and first.frame.line and address and address < first.allocation.start - ALIGNMENT):
+        return fault
+    alike = (one for one in report.faults if _in_source(one.first) == _in_source(first))
+    for other in (sample for one in alike for sample in one.samples.values()):
+        home, reached = other.allocation, other.address or 0
+        if home and home.end <= min(address, reached) and address - home.end <= 2 * (reached - home.end):
+            return replace(fault, first=replace(first, allocation=home))
+    return fault
+
+
+def _in_source(record: Record) -> object:
+    """What the copies of one access share."""
+    kernel = [frame.function for frame in record.frames[-1:]]
+    return record.frame.file, record.frame.line, record.access, record.size, kernel, record.rank
+
+
+def without_length(finding: Finding) -> Finding:
+    """For a log that a dump shows to be from a run with other sizes."""
+    reported = finding.reported
+    return replace(finding, reported=reported and replace(reported, length=unavailable(Reason.OTHER_SIZES)))
+
+
+def logged_threads(fault: Fault, report: Report, per_block: int | None = None) -> Threads | None:
+    lacks_records = report.unprinted or report.unexplained
+    is_complete = fault.sampled_all and not lacks_records and fault.first.kind != Kind.EXCEPTION
+    return Threads(frozenset(fault.samples), per_block, is_complete) if len(fault.samples) > 1 else None
+
+
+def odd_record(fault: Fault) -> OddRecord | None:
+    """One instruction can fail in two ways, and only its first record is explained."""
+    first, address = fault.first, fault.first.location
+    if address is None or first.space != Space.GLOBAL:
+        return None
+    for other in fault.samples.values():
+        if other.address is None:
+            continue
+        start = first.allocation.start if first.allocation and first.allocation == other.allocation else 0
+        if (other.address < NULL_PAGE) != (address < NULL_PAGE):
+            return OddRecord(other, Difference.NULL if other.address < NULL_PAGE else Difference.NOT_NULL)
+        if (other.address < start) != (address < start):
+            return OddRecord(other, Difference.BEFORE if other.address < start else Difference.AFTER)
+    return None
+
+
+def _with_source(finding: Finding, sources: Sources) -> tuple[Finding, _Array | None]:
+    """Add the line. If only one access on it can be meant, name it and return its array's declaration."""
+    record = finding.record
+    depth = device_frames.user_depth(record.frames, sources)
+    frame = record.frames[depth] if record.frames else None
+    source = sources.get(frame.file, function=stem(frame.function), line=frame.line) if frame else None
+    if not source and frame and frame.file and sources.is_obstructed(frame.file):
+        return replace(finding, excerpt=unavailable(Reason.FILE_NOT_FOUND, sources.why_missing(frame.file))), None
+    if not source or not frame or not frame.line:
+        return finding, None
+    if not source.has_line(frame.line):
+        return replace(finding, excerpt=unavailable(Reason.SOURCE_TOO_SHORT, source.path)), None
+    is_access = record.kind in _ABOUT_ACCESSES
+    references = References(source, record.frames[depth:], sources)
+    accesses = find_accesses(source, frame.line, may_be_element=references.may_be_element) if is_access else []
+    is_in_callee = depth > 0 or _calls_built_in_copy(source, frame.line)
+    fitting = {source.show(access.node): access for access in _fitting(record, source, accesses, is_in_callee)}
+    only = next(iter(fitting.values())) if len(fitting) == 1 else None
+    excerpt = device_frames.excerpt(source, frame.line, only.node if only else None)
+    lacks_access = is_access and record.access and not accesses and frame is record.frame
+    finding = replace(
+        finding,
+        excerpt=Fact(excerpt),
+        expression=source.show(only.node) if only else None,
+        candidates=() if only else tuple(fitting),
+        source_doubt=SourceDoubt(source.path, source.has_namesake, frame.line if lacks_access else None),
+    )
+    is_array = only and only.base.kind == "name" and not only.is_opaque
+    declared = _declaration(source, only.base) if only and is_array else None
+    return finding, declared and _Array(declared, Layouts(source, lambda length: None).type_of(declared).item)
+
+
+def _calls_built_in_copy(source: Source, line: int) -> bool:
+    """The compiler puts such a function's accesses on its caller's line."""
+    nodes = (node for top in source.expressions(line) for node in top.walk())
+    return any(node.kind == "call" and node.label.endswith(_BUILT_IN_COPIES) for node in nodes)
+
+
+def _fitting(record: Record, source: Source, accesses: list[SourceAccess], is_in_callee: bool) -> list[SourceAccess]:
+    """A pointer that the line hands to a callee is never named by itself, but keeps another from being blamed."""
+    possible = [access for access in accesses if _can_be(record, source, access)]
+    direct = [access for access in possible if not access.is_argument]
+    if not is_in_callee or not direct or any(access.is_intrinsic for access in direct):
+        return direct
+    return [one for one in possible if not one.is_argument or _is_pointer(_declaration(source, one.base))]
+
+
+def _is_pointer(declared: Declared | None) -> bool:
+    return declared is not None and "*" in declared.type
+
+
+def _declaration(source: Source, name: Node) -> Declared | None:
+    definition = source.variable(name.label, name.start)
+    return definition.declared if definition else None
+
+
+def _can_be(record: Record, source: Source, access: SourceAccess) -> bool:
+    name = leftmost_name(access.base)
+    declared, function = _declaration(source, name), source.function(name.start)
+    if is_shared(declared) and not _is_pointer(declared):
+        is_elsewhere = record.space == Space.GLOBAL
+    else:  # any other pointer may lead into shared memory, but not one that the host passed
+        is_elsewhere = record.space == Space.SHARED and len(record.frames) == 1
+        is_elsewhere = is_elsewhere and function is not None and declared in function.parameters
+    return record.access in (None, *access.directions) and not is_elsewhere
+
+
+def _by_address(fault: Fault, array: _Array | None) -> tuple[Fact[Cause], ReportedAccess | None]:
+    record = fault.first
+    address, violation = record.location, Violation.named_in(record.problem)
+    if violation is Violation.MISALIGNED and (address is None or address >= NULL_PAGE or record.space != Space.GLOBAL):
+        return Fact(Cause.MISALIGNED), _misaligned(record)
+    if violation is Violation.USE_AFTER_FREE:
+        return Fact(Cause.STALE_POINTER), None
+    if address is None or violation not in (Violation.OUT_OF_BOUNDS, Violation.MISALIGNED):
+        return _UNKNOWN, None
+    if record.space == Space.LOCAL:
+        return Fact(Cause.LOCAL_OVERRUN), ReportedAccess(Placement.OUTSIDE_WINDOW)
+    if record.space == Space.REMOTE_SHARED:
+        return _UNKNOWN, ReportedAccess(Placement.REMOTE_WINDOW)
+    if record.space == Space.SHARED:
+        is_dynamic = array is not None and "extern" in array.declared.type and address < _FAR
+        is_dynamic = is_dynamic and not _ends_where_shared_starts(fault)
+        placement = Placement.WINDOW_START if address == _FIRST_SHARED_BYTE else Placement.OUTSIDE_WINDOW
+        return Fact(Cause.SHARED_SIZE) if is_dynamic else _UNKNOWN, ReportedAccess(placement)
+    return _in_global(fault, address, array)
+
+
+def _ends_where_shared_starts(fault: Fault) -> bool:
+    """As the addresses of negative indices do."""
+    highest = max((sample.address or 0 for sample in fault.samples.values()), default=0)
+    return highest + (fault.first.size or 1) == _FIRST_SHARED_BYTE
+
+
+def _misaligned(record: Record) -> ReportedAccess:
+    address, allocation = record.location, record.allocation
+    if address is None or allocation is None:
+        return ReportedAccess(Placement.MISALIGNED)
+    if allocation.start - _FAR < address < allocation.end + _FAR:
+        return ReportedAccess(Placement.MISALIGNED, address - allocation.start)
+    return ReportedAccess(Placement.MISALIGNED_AND_FAR)
+
+
+def _in_global(fault: Fault, address: int, array: _Array | None) -> tuple[Fact[Cause], ReportedAccess]:
+    record, allocation = fault.first, fault.first.allocation
+    if address < NULL_PAGE:
+        return Fact(Cause.NULL_POINTER), ReportedAccess(Placement.NULL_PAGE)
+    if allocation is None:
+        return _UNKNOWN, ReportedAccess(Placement.NO_ALLOCATION)
+    if address < 1 << 32 < allocation.start:
+        return _UNKNOWN, ReportedAccess(Placement.LOW)
+    if looks_like_host(address, allocation.start):
+        return Fact(Cause.HOST_POINTER, (Basis.WHERE_IT_LIES,)), ReportedAccess(Placement.HOST)
+    if allocation.holds(address, record.size or 1):
+        return _UNKNOWN, ReportedAccess(Placement.INSIDE, address - allocation.start)
+    item = array.item if array else None
+    return _beside_allocation(fault, address - allocation.start, allocation.size, item.size if item else None)
+
+
+def _beside_allocation(
+    fault: Fault, offset: int, size: int, declared_size: int | None
+) -> tuple[Fact[Cause], ReportedAccess]:
+    item_size = declared_size or _likely_item_size(fault.first)
+    wrap = _wrap(offset, size, item_size)
+    if not wrap:
+        # A vector access is wider than the elements that its index counts.
+        narrower = next(filter(None, (_wrap(offset, size, less) for less in (8, 4, 2, 1) if less < item_size)), None)
+        if narrower or _may_be_unrelated(fault, offset, item_size):
+            return _UNKNOWN, ReportedAccess(Placement.FAR, wrap=narrower)
+    cause = Cause.INT32_OVERFLOW if wrap else Cause.PAST_END if offset >= 0 else Cause.BEFORE_START
+    index, length = (Fact(number // item_size, (Basis.REPORT_ALONE,)) for number in (offset, size))
+    return Fact(cause, index.bases), ReportedAccess(Placement.BESIDE, offset, item_size, index, length, wrap)
+
+
+def _likely_item_size(record: Record) -> int:
+    """A load or store may move one element. A bulk copy moves many, so its bytes are counted."""
+    return record.size if record.size in _LOAD_SIZES else 1
+
+
+def _wrap(offset: int, size: int, item_size: int) -> Wrap | None:
+    """An index far below zero that would be in bounds had it not wrapped."""
+    fits = _FAR < -offset <= item_size << 31 and offset + (item_size << 32) < size
+    return Wrap(offset // item_size, offset // item_size + (1 << 32)) if fits else None
+
+
+def _may_be_unrelated(fault: Fault, offset: int, item_size: int) -> bool:
+    """Whether the addresses are far from the allocation, or begin where another one would."""
+    allocation = fault.first.allocation
+    assert allocation
+    neighbours = [s for s in fault.samples.values() if s.address is not None and s.allocation == allocation]
+    offsets = [(sample.address or 0) - allocation.start for sample in neighbours] or [offset]
+    gap = min(offsets) - allocation.size if offset >= 0 else -max(offsets)
+    lowest = min(neighbours, key=lambda sample: sample.address or 0, default=None)
+    starts_buffer = lowest is not None and not any(lowest.thread) and not (lowest.address or 0) % ALIGNMENT
+    names_another = any(sample.allocation not in (None, allocation) for sample in fault.samples.values())
+    return gap > max(allocation.size, 0 if names_another else _FAR) or (gap > item_size and starts_buffer)

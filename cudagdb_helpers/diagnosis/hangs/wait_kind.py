@@ -1,0 +1,113 @@
+"""What a thread waits for, from the instructions where it stands and the functions that it is in."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from ...binary.names import short_name
+from ...binary.ownership import is_library
+from ...model.errors import UnavailableError
+from ...model.facts import Gap
+from ...model.hangs import Wait
+from ...model.reports import Frame
+from ...sass.instruction import SIZE, Instruction
+from ..location.device_frames import user_depth
+from ..variables.snapshot import Code, StackFrame
+from .kernel_snapshot import Scene, Strand, frames_at, places_of
+from .spin_loops import Loop, Loops, is_phase_check
+
+_RUNS_ON = 4  # instructions that a warp may get past a barrier before it is held, if they touch no memory
+_LIBRARY_WAITS = (
+    (re.compile(r"cooperative_groups::.*(?:grid_group::sync|grid::sync|sync_grids)"), Wait.GRID),
+    (re.compile(r"cuda::.*barrier\w*::(?:wait|wait_parity|arrive_and_wait)$"), Wait.MBARRIER),
+    (re.compile(r"cuda::.*(?:atomic\w*::wait|semaphore\w*::acquire|latch\w*::wait)$"), Wait.POLL),
+)
+_BARRIERS = {"BAR": Wait.BLOCK, "UCGABAR_WAIT": Wait.CLUSTER, "ACQBULK": Wait.EARLIER_KERNEL}
+_WARP_WAITS = {"WARPSYNC": Wait.WARP, "BSYNC": Wait.REJOIN}
+
+
+class WaitPoint(NamedTuple):
+    wait: Wait
+    frames: tuple[StackFrame, ...] = (StackFrame(None, None, None),)
+    code: Code | None = None  #: that holds the instruction and the loop
+    instruction: Instruction | None = None  #: the barrier, or the read that polls
+    loop: Loop | None = None
+    is_in_callee: bool = False  #: so its registers are not the loop's
+    unread: Gap | None = None
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[user_depth(self.frames)].plain
+
+
+class Waiter(NamedTuple):
+    strand: Strand
+    point: WaitPoint
+
+
+class WaitPoints:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._loops: dict[int, Loops] = {}
+        self._known: dict[tuple[tuple[int, ...], bool], WaitPoint] = {}
+
+    def of(self, strand: Strand) -> WaitPoint:
+        key = strand.stack, strand.is_split
+        if key not in self._known:
+            try:
+                self._known[key] = self._find(strand) if strand.stack else WaitPoint(Wait.UNKNOWN)
+            except UnavailableError as error:
+                self._known[key] = WaitPoint(Wait.UNKNOWN, unread=Gap.after(error))
+        return self._known[key]
+
+    def _find(self, strand: Strand) -> WaitPoint:
+        places = [(code := self._scene.code_at(pc), pc - code.base) for pc in places_of(strand.stack)]
+        callers = [frames_at(*place) for place in places]
+
+        def point(wait: Wait, depth: int, one: Instruction | None, loop: Loop | None = None) -> WaitPoint:
+            code, offset = places[depth]
+            frames = frames_at(code, one.offset if one else offset) + [f for c in callers[depth + 1 :] for f in c]
+            return WaitPoint(wait, tuple(frames), code, one, loop, depth > 0)
+
+        named = _library_wait([frame for chain in callers for frame in chain])
+        for depth, (code, offset) in enumerate(places):
+            if code.base not in self._loops:
+                self._loops[code.base] = Loops(code)
+            if loop := self._loops[code.base].around(offset):
+                return point(named or loop.wait, depth, loop.poll, loop._replace(gives_up=loop.gives_up and not named))
+        held = _held_at(*places[0], strand.is_split)
+        if held and (not named or held[0] is Wait.BLOCK or len(places) == 1):
+            return point(held[0], 0, held[1])
+        return point(named or Wait.NOTHING, 0, None)
+
+
+def _library_wait(frames: list[StackFrame]) -> Wait | None:
+    names = [short_name(frame.function) for frame in frames if is_library(frame.function, frame.file)]
+    return next((wait for pattern, wait in _LIBRARY_WAITS if any(map(pattern.search, names))), None)
+
+
+def _barrier(one: Instruction) -> Wait | None:
+    return None if "ARV" in one.modifiers else _BARRIERS.get(one.opcode)
+
+
+def _held_at(code: Code, offset: int, is_split: bool) -> tuple[Wait, Instruction] | None:
+    at = offset // SIZE
+    here, behind = code.flow.at(offset), code.flow.listing[max(0, at - _RUNS_ON) : at][::-1]
+    if is_split and here.opcode in _WARP_WAITS:
+        after = code.flow.at(offset + SIZE)
+        gathers = here.opcode == "WARPSYNC" and _barrier(after)  # a barrier first gathers its warp
+        return (gathers, after) if gathers else (_WARP_WAITS[here.opcode], here)
+    for one in behind:
+        if wait := _barrier(one):
+            return wait, one
+        if one.opcode == "NANOSLEEP":
+            return None
+        if is_phase_check(one) and one is behind[0]:  # a first try, which sleeps for a while before its loop begins
+            return Wait.MBARRIER, one
+        if one.accesses or one.opcode in ("BRA", "EXIT", "CALL", "RET", "SYNCS"):
+            break
+    if wait := _barrier(here):
+        return wait, here
+    is_gathering = is_split and behind and behind[0].opcode in _WARP_WAITS
+    return (_WARP_WAITS[behind[0].opcode], behind[0]) if is_gathering else None

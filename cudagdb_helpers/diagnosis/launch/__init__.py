@@ -1,0 +1,1 @@
+"""Decides which recorded launch a fault is in, and describes that launch's arguments."""

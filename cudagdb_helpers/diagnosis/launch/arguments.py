@@ -1,0 +1,147 @@
+"""A recorded launch in the user's terms: where it was made, what it was given, and what is odd about that."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import struct
+from dataclasses import fields, replace
+from typing import Any, Sequence
+
+from ...binary.names import parameter_types
+from ...model.context import Argument, Buffer, Inspection, LaunchFacts, Meaning
+from ...model.events import EventKind, Flag, Launch
+from ...recorder.timeline import Timeline
+from ..location.host_frames import own_frame, user_frames
+from .python_notes import inspection_of
+
+_MAX_COMPARED, _MAX_EARLIER = 5000, 3
+_SMALL = 1 << 23  # as a float this would be denormal, so it is an integer
+_SMALLEST_TILE = 8
+_TILE_NAME = re.compile(r"block|tile|^b[a-z]$", re.IGNORECASE)
+_REALS = {"float": "<f", "double": "<d", "fp32": "<f", "fp64": "<d"}
+_INTEGER = re.compile(r"(?:unsigned |signed )?(?:bool|char|short|int|long|long long)|[iu]\d+")
+
+
+def values_of(launch: Launch) -> list[bytes]:
+    """None at all unless every one was recorded."""
+    values = [launch.arguments[at : at + size] for at, size in launch.layout]
+    return values if all(values) else []
+
+
+def buffer_at(timeline: Timeline, launch: Launch, pointer: int, inspection: Inspection) -> tuple[Buffer, int] | None:
+    """The buffer that a pointer is into, and where it starts."""
+    home = timeline.home_of(pointer, launch)
+    if home is None:
+        return None
+    tensor = next((tensor for tensor in inspection.tensors if tensor.address == pointer), None)
+    return Buffer(home.block.size, own_frame(timeline, home.born_stack), tensor=tensor), home.block.start
+
+
+def facts_of(timeline: Timeline, launch: Launch) -> LaunchFacts:
+    replay = launch.replay
+    return LaunchFacts(
+        kernel=launch.kernel,
+        stack=tuple(user_frames(timeline.stack(launch.stack), launch.kernel)),
+        number=launch.number,
+        stream=launch.stream,
+        in_graph=replay is not None,
+        replay=replay.number if replay else None,
+        replayed=own_frame(timeline, replay.stack) if replay else None,
+        grid=launch.grid,
+        block_size=launch.block_size,
+        shared=launch.shared,
+    )
+
+
+def describe(
+    timeline: Timeline, launches: Sequence[Launch], names: Sequence[str | None], length: int | None
+) -> LaunchFacts:
+    """`names` are the parameters' in the source, if they line up. `length` is that of the array at fault."""
+    launch, inspection = launches[0], inspection_of(timeline, launches[0])
+    earlier, tiles = _earlier(timeline, launch), _tiles(timeline, launch, inspection)
+    arguments = [
+        _with_oddities(argument, [one[n] for one in earlier], tiles, length)
+        for n, argument in enumerate(_arguments(timeline, launch, names, inspection))
+    ]
+    facts = replace(
+        facts_of(timeline, launch),
+        arguments=tuple(arguments) or None,
+        compared=len(earlier),
+        counters=inspection.counters,
+    )
+    for other in launches[1:]:
+        plain = facts_of(timeline, other)
+        unlike = [f.name for f in fields(facts) if getattr(plain, f.name) != getattr(facts, f.name)]
+        kept = {"compared", *["arguments"] * (other.arguments == launch.arguments)}
+        unknown: dict[str, Any] = dict.fromkeys(set(unlike) - kept)
+        facts = replace(facts, **unknown)
+    return facts
+
+
+def _earlier(timeline: Timeline, launch: Launch) -> list[list[bytes]]:
+    before = (
+        timeline.newest_first([EventKind.LAUNCH], before=launch.sequence, kernel=launch.kernel)
+        if not launch.replay
+        else ()
+    )
+    run = (one for one in before if isinstance(one, Launch) and not one.flags & Flag.CAPTURED)
+    alike = (values_of(one) for one in run if one.layout == launch.layout)
+    return list(itertools.islice(filter(None, alike), _MAX_COMPARED))
+
+
+def _arguments(
+    timeline: Timeline, launch: Launch, names: Sequence[str | None], inspection: Inspection
+) -> list[Argument]:
+    values = values_of(launch)
+    declared = parameter_types(launch.kernel)
+    types = declared if len(declared) == len(values) else []
+    if simple := inspection.passed:
+        names, types = [name for name, _ in simple], [type for _, type in simple]
+    found = []
+    for data, name, type in itertools.zip_longest(values, names[: len(values)], types[: len(values)]):
+        argument = _typed(data, name, type or "")
+        is_address = argument.meaning in (Meaning.POINTER, Meaning.UNKNOWN) and isinstance(argument.value, int)
+        pointer = int(argument.value or 0) if is_address else 0
+        if pointer and (home := buffer_at(timeline, launch, pointer, inspection)):
+            argument = replace(argument, meaning=Meaning.POINTER, buffer=home[0], offset=pointer - home[1])
+        found.append(argument)
+    return found
+
+
+def _typed(data: bytes, name: str | None, type: str) -> Argument:
+    unsigned, signed = (int.from_bytes(data, "little", signed=sign) for sign in (False, True))
+    if len(data) > 8:
+        return Argument(name, len(data), Meaning.UNKNOWN, None)
+    if type in _REALS and struct.calcsize(_REALS[type]) == len(data):
+        return Argument(name, len(data), Meaning.REAL, struct.unpack(_REALS[type], data)[0])
+    if _INTEGER.fullmatch(type) or (not type and len(data) >= 4 and 0 < unsigned < _SMALL):
+        return Argument(name, len(data), Meaning.INTEGER, unsigned if type.startswith("u") else signed)
+    is_pointer = len(data) == 8 and "*" in (type[:1], type[-1:])
+    return Argument(name, len(data), Meaning.POINTER if is_pointer else Meaning.UNKNOWN, unsigned)
+
+
+def _tiles(timeline: Timeline, launch: Launch, inspection: Inspection) -> list[tuple[str | None, int]]:
+    """The smallest first."""
+    constants: list[tuple[str | None, int]] = [one for one in inspection.constants if _TILE_NAME.search(one[0])]
+    callers = timeline.stack(launch.stack).python
+    is_tritons = inspection.parameters or any("/triton/" in (frame.file or "") for frame in callers)
+    tiles = constants if is_tritons else [(None, launch.block_size[0])]
+    return sorted((tile for tile in tiles if tile[1] >= _SMALLEST_TILE), key=lambda tile: tile[1])
+
+
+def _with_oddities(
+    argument: Argument, history: list[bytes], tiles: list[tuple[str | None, int]], length: int | None
+) -> Argument:
+    """A value is odd if the earlier launches had a few others. One that changes every time is not."""
+    value = argument.value
+    if argument.meaning is not Meaning.INTEGER or not isinstance(value, int):
+        return argument
+    seen = sorted({int.from_bytes(data, "little", signed=True) for data in history})
+    is_counter = len(seen) == len(history) > 1 and value - seen[-1] == seen[-1] - seen[-2]
+    earlier = (
+        tuple(seen) if value not in seen and len(seen) <= _MAX_EARLIER and len(history) > 1 and not is_counter else ()
+    )
+    is_size = bool(earlier) or value == length
+    ragged = (tile for tile in tiles if is_size and value % tile[1] and not any(one % tile[1] for one in earlier))
+    return replace(argument, earlier=earlier, tile=next(ragged, None))

@@ -1,0 +1,63 @@
+"""Which of a journal's launches a stopped kernel is."""
+
+from __future__ import annotations
+
+from typing import Mapping, NamedTuple, Sequence
+
+from ...model.events import DEVICE_ERRORS, ILLEGAL_ADDRESS, Launch
+from ...model.reports import Coords, Frame, Record
+from ...recorder.timeline import Timeline
+
+_AUTOTUNER = "triton/runtime/autotuner.py"
+
+
+class Running(NamedTuple):
+    """What the debugger sees of a launch."""
+
+    kernels: frozenset[str]
+    grid: Coords
+    block_size: Coords
+    words: Mapping[int, int]  #: of its arguments, by their offset from the first
+
+    def fits(self, launch: Launch) -> bool:
+        if launch.kernel not in self.kernels or (launch.grid, launch.block_size) != (self.grid, self.block_size):
+            return False
+        arguments = launch.arguments[launch.layout[0][0] if launch.layout else 0 :]
+        recorded = ((arguments[at : at + 4], word) for at, word in self.words.items())
+        return all(int.from_bytes(data, "little") == word for data, word in recorded if len(data) == 4)
+
+
+def candidates(timeline: Timeline, marks: Sequence[int], running: Running) -> list[Launch]:
+    """Oldest first. A stream's mark names its launch; without one, any that fits and may be unfinished."""
+    marked = [launch for launch in timeline.marked_launches(marks) if running.fits(launch)]
+    if len(marked) > 1:  # another stream's mark may be of a launch that has ended
+        marked = timeline.unfinished_among(marked) or marked
+    return sorted(marked or timeline.unfinished_launches(running.fits), key=lambda one: (one.sequence, one.number or 0))
+
+
+def suspects(timeline: Timeline) -> list[Launch]:
+    """The launches that the streams had reached when a kernel's fault came back, and had not been waited for."""
+    return timeline.unfinished_among(timeline.marked_launches(timeline.reached))
+
+
+def number_in_any_run(timeline: Timeline) -> int:
+    """The guilty launch's, or 0. An autotuner launches a kernel as often as fits in a given time."""
+    launches = suspects(timeline)
+    if len(launches) != 1 or any(
+        (frame.file or "").endswith(_AUTOTUNER) for frame in timeline.stack(launches[0].stack).python
+    ):
+        return 0
+    return launches[0].number or 0
+
+
+def trapped_record(timeline: Timeline) -> Record | None:
+    """The fault that a journal shows by itself. It names the kernel if only one can have made it."""
+    process = timeline.process
+    if process.error not in DEVICE_ERRORS:
+        return None
+    kernels, name = {launch.kernel for launch in suspects(timeline)}, DEVICE_ERRORS[process.error]
+    frames = [Frame(kernel) for kernel in kernels if kernel] if len(kernels) == 1 else []
+    record = Record("cuda-gdb-exception", name, problem=name, frames=frames, rank=process.rank)
+    if process.error == ILLEGAL_ADDRESS:
+        record.space, record.trapped = "global", True
+    return record

@@ -1,0 +1,100 @@
+"""Where a fault is: the user's own frame, the launch, and the lines to show."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from ...binary.names import identifier, short_name
+from ...binary.ownership import has_overrides, is_assigned, own_frames
+from ...model.findings import Excerpt, Mark, Whereabouts
+from ...model.kinds import Kind
+from ...model.reports import Frame, Record
+from ...source.locate import Sources, file_name
+from ...source.tree import Node, Source
+from ..variables.snapshot import StackFrame
+
+_MAX_LINES_AFTER = 16
+
+
+def user_depth(frames: Sequence[Frame | StackFrame], sources: Sources | None = None) -> int:
+    """The innermost frame in the user's own code."""
+    own = own_depths(frames, sources)
+    return next((n for n in own if frames[n].file), own[0] if own else 0)
+
+
+def own_depths(
+    frames: Sequence[Frame | StackFrame], sources: Sources | None, callers: Sequence[Frame] = ()
+) -> list[int]:
+    placed = [_placed(frame, sources) for frame in frames]
+    own = own_frames(placed, [_placed(frame, sources) for frame in callers])
+    return [n for n, frame in enumerate(placed) if frame in own]
+
+
+def _placed(frame: Frame | StackFrame, sources: Sources | None) -> Frame:
+    """With its file where that was found, if a log gives no folder or the user has assigned that place."""
+    is_bare = frame.file and file_name(frame.file) == frame.file
+    found = sources.place_of(frame.file) if sources and frame.file and (is_bare or has_overrides()) else None
+    return Frame(frame.function, found if found and (is_bare or is_assigned(found)) else frame.file, frame.line)
+
+
+def is_all_library(frames: Sequence[Frame], sources: Sources, callers: Sequence[Frame]) -> bool:
+    return bool(frames) and not own_depths(frames, sources, callers)
+
+
+def locate(
+    record: Record, stack: Sequence[Frame | StackFrame], sources: Sources, depth: int | None = None
+) -> Whereabouts:
+    """`stack` is the debugger's or the record's. Where the record names a file, its spelling is kept."""
+    frames = tuple(Frame(frame.function, frame.file, frame.line) for frame in stack)
+    if not frames:
+        return Whereabouts(record.frame, None, (), None)
+    depth = user_depth(frames, sources) if depth is None else depth
+    innermost, own = frames[0], frames[depth]
+    if record.frame.file or not innermost.file or record.kind == Kind.ASSERT:
+        innermost = record.frame if record.frames else own
+    printed = (frame.file for frame in record.frames if file_name(frame.file or "") == file_name(own.file or "?"))
+    shortened = Frame(own.function and short_name(own.function), next(printed, own.file), own.line)
+    user_frame = shortened if depth in own_depths(frames, sources) else None
+    listed = next((frame.listed_line for frame in stack if isinstance(frame, StackFrame) and frame.listed_line), None)
+    return Whereabouts(innermost, user_frame, frames, _launch(record, frames[-1], sources), listed_line=listed)
+
+
+def callers(record: Record, sources: Sources, kernel: Frame | None = None) -> list[Frame]:
+    """The report's host frames that are the user's own and have a line. A kernel's stub has the kernel's name."""
+    name = identifier((kernel or (record.frames or [Frame()])[-1]).function)
+    own = (record.host_frames[n] for n in own_depths(record.host_frames, sources))
+    written = (frame for frame in own if frame.file and not (frame.function or "").startswith("__"))
+    return [frame for frame in written if identifier(frame.function) != name]
+
+
+def _launch(record: Record, kernel: Frame, sources: Sources) -> Frame | None:
+    """The host line that launched the kernel: from the report, or else the source's only launch of it."""
+    if own := callers(record, sources, kernel):
+        return own[0]
+    source = sources.get(kernel.file)
+    lines = source.launches(identifier(kernel.function)) if source and not source.changed else []
+    return Frame(None, kernel.file, lines[0]) if len(lines) == 1 else None
+
+
+def call_to(expressions: list[Node], callee: Frame | StackFrame) -> Node | None:
+    """The only call among a line's expressions that has the function's name."""
+    calls = (node for top in expressions for node in top.walk() if node.kind == "call")
+    named = [call for call in calls if call.label and identifier(call.label.lstrip(".")) == identifier(callee.function)]
+    return named[0] if len(named) == 1 else None
+
+
+def excerpt(source: Source, line: int, marked: Node | None = None, earliest: int | None = None) -> Excerpt | None:
+    """The lines to show, from `earliest` if that is near, and the span to underline."""
+    if line < 1 or not source.has_line(line):
+        return None
+    mark = None
+    first = last = line
+    if marked:
+        at = source.line_of(marked.start)
+        start = source.start_of(at)
+        mark = Mark(at, marked.start - start, min(marked.end - start, len(source.lines[at - 1])))
+        first, last = min(line, at), min(max(line, source.line_of(marked.end)), line + _MAX_LINES_AFTER)
+    if earliest and 0 < first - earliest <= 3:
+        first = earliest
+    lines = tuple((n, source.lines[n - 1][:2000]) for n in range(max(first, line - 4), last + 1))
+    return Excerpt(source.path, lines, mark, source.changed)

@@ -1,0 +1,50 @@
+"""The user's own part of a recorded host stack."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Iterator, Sequence
+
+from ...binary import symbols
+from ...binary.names import identifier, parameter_types
+from ...binary.ownership import is_installed, own_frames
+from ...model.events import HostStack, Launch, NativeFrame
+from ...model.reports import Frame
+from ...recorder.timeline import Timeline
+
+_PLUMBING = re.compile(r"_*(?:wrapper__)?device_stub_|_*cuda[A-Z]|_*cudart|libcudart_|_start$|__libc_|_*cu[A-Z]")
+
+
+def user_frames(stack: HostStack, kernel: str | None = None) -> list[Frame]:
+    """Innermost first: native code of the user's own, then the Python that called it."""
+    native = [frame for frame in stack.native if not is_installed(frame.library)]
+    own = own_frames([frame for frame in _named(native) if _is_written(frame, kernel)])
+    python = [Frame(frame.function, frame.file, frame.line) for frame in stack.python]
+    return own + [frame for frame in python if not is_installed(frame.file)]
+
+
+def _named(frames: Sequence[NativeFrame]) -> Iterator[Frame]:
+    for library in dict.fromkeys(frame.library for frame in frames):
+        calls = tuple(frame.offset - 1 for frame in frames if frame.library == library)
+        yield from (frame._replace(module=os.path.basename(library)) for frame in symbols.frames_at(library, calls))
+
+
+def _is_written(frame: Frame, kernel: str | None) -> bool:
+    """Whether it is more than the plumbing of a launch. A kernel's host stub has the kernel's own name."""
+    name = identifier(frame.function) if frame.function else ""
+    is_stub = kernel is not None and name == identifier(kernel)
+    is_generated = (frame.file or "").endswith(".cudafe1.stub.c")
+    return bool(name) and not (is_stub or is_generated or _PLUMBING.match(name))
+
+
+def is_built_in(timeline: Timeline, launch: Launch) -> bool:
+    """A C++ kernel that only installed code had a part in launching."""
+    native = timeline.stack(launch.stack).native
+    return bool(parameter_types(launch.kernel)) and all(is_installed(frame.library) for frame in native)
+
+
+def own_frame(timeline: Timeline, stack: int, kernel: str | None = None) -> Frame | None:
+    """The innermost, or the innermost with a line if any has one."""
+    frames = user_frames(timeline.stack(stack), kernel)
+    return next((frame for frame in frames if frame.file), next(iter(frames), None))

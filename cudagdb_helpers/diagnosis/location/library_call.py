@@ -1,0 +1,115 @@
+"""A fault in the terms of the host code, where the device code has none of the user's to offer."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Callable, Sequence
+
+from ...binary.names import short_name
+from ...model.events import Launch
+from ...model.facts import Basis, Fact
+from ...model.findings import AccessFinding, Derivation, Finding, PointerName, Step
+from ...model.kinds import Cause
+from ...model.lanes import Heading
+from ...model.reports import Fault, Frame
+from ...recorder.timeline import Timeline
+from ...source.locate import Sources
+from ...source.tree import Node, Source
+from . import device_frames
+from .host_frames import is_built_in, own_frame, user_frames
+
+
+def lead(
+    finding: Finding, sources: Sources, timeline: Timeline | None = None, launches: Sequence[Launch] = ()
+) -> Finding:
+    """If every device frame is a library's, put the user's call to that library first."""
+    stacks = {tuple(user_frames(timeline.stack(one.stack), one.kernel)) for one in launches} if timeline else set()
+    named = list(stacks.pop()) if len(stacks) == 1 else []
+    recorded = [frame for frame in named if frame.file and frame.line]
+    callers, frames = recorded or device_frames.callers(finding.record, sources) or named, finding.where.frames
+    if not callers or not frames or finding.cause.value is Cause.ASSERT:
+        return finding
+    is_frameworks = timeline and recorded and not any(f.file for f in frames) and is_built_in(timeline, launches[0])
+    if not (is_frameworks or device_frames.is_all_library(frames, sources, callers)):
+        return finding
+    call, source = callers[0], sources.get(callers[0].file, line=callers[0].line)
+    excerpt = device_frames.excerpt(source, call.line, _main_call(source, call.line)) if source and call.line else None
+    lanes = finding.lanes and replace(finding.lanes, columns=_plain_headings(finding.lanes.columns))
+    own = Frame(call.function and short_name(call.function), call.file, call.line)
+    return replace(
+        finding,
+        where=replace(finding.where, own=own, launch=call, is_host_call=True),
+        excerpt=Fact(excerpt),
+        lanes=lanes,
+        candidates=(),
+        source_doubt=None,
+        access=finding.access and _without_library_names(finding.access),
+    )
+
+
+def python_callers(fault: Fault | None, timeline: Timeline | None, launches: Sequence[Launch]) -> list[Frame]:
+    """By the journal, or else by the log."""
+    stacks = [timeline.stack(launch.stack) for launch in launches] if timeline else []
+    recorded = [Frame(frame.function, frame.file, frame.line) for stack in stacks for frame in stack.python]
+    return recorded or [
+        frame for frame in (fault.first.host_frames if fault else ()) if (frame.file or "").endswith(".py")
+    ]
+
+
+def _main_call(source: Source, line: int) -> Node | None:
+    """The call with the most arguments, as opposed to a check around it or an iterator inside it."""
+    calls = [node for top in source.expressions(line) for node in top.walk() if node.kind == "call"]
+    most = [call for call in calls if len(call.children) == max(len(other.children) for other in calls)]
+    return most[0] if len(most) == 1 else None
+
+
+def _plain_headings(columns: tuple[str | Heading, ...]) -> tuple[str | Heading, ...]:
+    """The last is the access's, and any other text is its index."""
+    indices = (Heading.INDEX if isinstance(column, str) else column for column in columns[:-1])
+    return (*indices, Heading.ACCESS) if columns else ()
+
+
+def _without_library_names(access: AccessFinding) -> AccessFinding:
+    """Its variables and guards mean nothing at the user's line. What it loaded still does."""
+    loads = tuple(Step(Derivation.FED, load=step.load) if step.name else step for step in access.history if step.load)
+    bare = replace(access, history=loads, guards=Fact(), subscript=None, derived=None, coordinates=(), dimension=None)
+    bases = (Basis.COUNTED_FROM_ROOT if one is Basis.COUNTED_FROM_PARAMETER else one for one in access.index.bases)
+    bare = replace(bare, array=replace(access.array, view=None), index=replace(access.index, bases=tuple(bases)))
+    return _renamed(bare, lambda name, at: name if name and name.is_hosts else PointerName(address=at))
+
+
+def with_buffers_named(finding: Finding, sources: Sources, timeline: Timeline, launches: Sequence[Launch]) -> Finding:
+    """A pointer that the user's device code doesn't name takes the name that the host allocated it under."""
+    if finding.access is None or len(launches) != 1:
+        return finding
+    callers = user_frames(timeline.stack(launches[0].stack), launches[0].kernel)
+    callers = callers or device_frames.callers(finding.record, sources)
+    is_foreign = device_frames.is_all_library(finding.where.frames, sources, callers)
+
+    def named(name: PointerName | None, pointer: int) -> PointerName | None:
+        is_good = name and name.text and name.byte is None and not is_foreign
+        text = None if is_good else _allocated_as(pointer, sources, timeline, launches[0])
+        if text:
+            return PointerName(text, name.parameter if name else None, is_hosts=True)
+        return PointerName(address=pointer) if is_foreign and callers else name
+
+    return replace(finding, access=_renamed(finding.access, named))
+
+
+def _renamed(access: AccessFinding, named: Callable[[PointerName | None, int], PointerName | None]) -> AccessFinding:
+    """`named` is given the name and the value of the array's pointer, and of each that the index was loaded through."""
+    array, steps = access.array, []
+    for step in access.history:
+        if (load := step.load) and load.address is not None and load.size:
+            name = named(load.array, load.address - load.offset) or load.array
+            step = replace(step, load=replace(load, array=name))
+        steps.append(step)
+    array = array if array.base is None else replace(array, name=named(array.name, array.base))
+    return replace(access, array=array, history=tuple(steps))
+
+
+def _allocated_as(pointer: int, sources: Sources, timeline: Timeline, launch: Launch) -> str | None:
+    home = timeline.home_of(pointer, launch)
+    frame = own_frame(timeline, home.born_stack) if home and home.block.start == pointer else None
+    source = sources.get(frame.file, line=frame.line) if frame else None
+    return source.allocated(frame.line) if source and frame and frame.line and not source.changed else None

@@ -1,0 +1,231 @@
+"""Where an index came from: the variables behind it, and the loads behind those."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Iterator, NamedTuple
+
+from ...binary.names import demangle, short_name
+from ...binary.ownership import own_frames
+from ...model.errors import UnavailableError
+from ...model.facts import Gap
+from ...model.findings import Derivation, Load, Step
+from ...model.kinds import Build
+from ...model.lanes import Address
+from ...model.reports import Frame
+from ...sass.instruction import WINDOW_MASK, Instruction
+from ...source.tree import Declared, Node
+from ..access.pointer_chain import leftmost_name, source_name
+from ..access.providers.machine import Executed
+from ..access.site import Reading, Subject
+from ..bounds.classify import NULL_PAGE
+from ..location.device_frames import own_depths
+from ..variables.evaluator import Scope, is_builtin, operands
+from ..variables.values import INT, Value
+from . import loads_debug_build
+from .loads import load_by, with_step
+
+_MAX_STEPS = 4
+_MAX_NAMES = 24
+_MAX_LOADS = 2
+
+
+class _Use(NamedTuple):
+    scope: Scope
+    name: Node
+    value: int | None = None  #: if it is known better than the scope knows it
+    is_of_pointer: bool = False  #: it went into the subscripted pointer, not the index
+
+
+def of_index(subject: Subject, reading: Reading) -> tuple[Step, ...]:
+    """A step for the subscript, then one for each variable behind it, nearest first."""
+    scope, view = reading.scope, reading.view
+    subscript = view.subscript
+    steps = list(_computed(scope, subscript, view.index)) if subscript and view.index is not None else []
+    if subscript and subscript.kind == "tuple":
+        steps = [step for axis in view.axes for step in _computed(scope, axis.node, axis.value)]
+    uses = [_Use(scope, name, view.index if name is subscript else None) for name in _names(subscript)]
+    array = view.array
+    if subject.chosen and subject.chosen.is_reference:  # binding it read nothing, but its subscript is the index
+        bound = scope.variable(subject.chosen.base)
+        uses += [] if bound.changes else [_Use(scope, name) for name in _names(bound.value)]
+    elif array is None and subject.chosen:  # the index counts from another pointer, but these went into it
+        array = leftmost_name(subject.chosen.base)
+        subscripts = [node.children[1] for node in subject.chosen.node.walk() if node.kind == "index"]
+        uses += [_Use(scope, name) for inner in reversed(subscripts) for name in _names(inner)]
+    if array and array.kind == "name" and scope.variable(array).value:
+        uses.append(_Use(scope, array, is_of_pointer=array is view.array))
+    steps = [*steps, *_follow(uses, _MAX_STEPS - len(steps)), *_loads_among(scope, subscript)]
+    shown = with_code(steps, subject, reading)
+    return loads_debug_build.completed(shown, subject, reading) if subject.snapshot.build is Build.DEBUG else shown
+
+
+def with_code(steps: list[Step], subject: Subject, reading: Reading) -> tuple[Step, ...]:
+    """Add what the instructions show: the loads, if the source gave none, and how far each moves the address."""
+    if not any(step.load for step in steps):
+        steps = [*steps, *dict.fromkeys(_loads_in_code(subject, reading))]
+    executed = subject.executed_by(reading.lane)
+    return tuple(replace(one, load=with_step(one.load, executed)) if one.load and executed else one for one in steps)
+
+
+def of_condition(scope: Scope, condition: Node) -> tuple[Step, ...]:
+    return tuple(_follow([_Use(scope, name) for name in _names(condition)], _MAX_STEPS))
+
+
+def of_value(scope: Scope, node: Node) -> tuple[Step, ...]:
+    """For what a statement stores: the value itself, and the variables behind it."""
+    value = scope.attempt(node)
+    is_whole_number = value is not None and value.number() == value.integer()
+    return (*(_computed(scope, node, value.integer()) if value and is_whole_number else ()), *of_condition(scope, node))
+
+
+def _computed(scope: Scope, subscript: Node, index: int) -> Iterator[Step]:
+    if subscript.kind == "index":
+        if load := _load(scope, subscript, index):
+            yield Step(Derivation.COMPUTED, scope.show(subscript), index, load=load)
+    elif subscript.kind not in ("name", "number") and not is_builtin(subscript):
+        filled_in = scope.filled_in(subscript)
+        if filled_in and _gives(scope, subscript, index):
+            is_reduced = _is_reduced(subscript)
+            yield Step(Derivation.COMPUTED, scope.show(subscript), index, filled_in=filled_in, is_reduced=is_reduced)
+
+
+def _is_reduced(node: Node) -> bool:
+    return _is_reduced(node.children[0]) if node.kind == "cast" else node.kind == "binary" and node.label in ("%", "&")
+
+
+def _loads_among(scope: Scope, subscript: Node | None) -> Iterator[Step]:
+    """The elements that are operands of a subscript, as `rows[i]` is in `rows[i] * width`."""
+    for operand in operands(subscript) if subscript and subscript.kind != "index" else ():
+        if operand.kind == "index" and (value := scope.integer(operand)) is not None:
+            yield from (step for step in _computed(scope, operand, value) if step.load and step.load.address)
+
+
+def _follow(uses: list[_Use], most: int) -> list[Step]:
+    """The nearest `most`, and after those only a first load."""
+    steps: list[Step] = []
+    seen: set[tuple[int, str]] = set()
+    for use in uses:  # grows as definitions bring in more names
+        key = (use.scope.depth, use.name.label)
+        has_room = len(steps) < most
+        if key not in seen and (has_room or (len(seen) < _MAX_NAMES and not any(step.load for step in steps))):
+            seen.add(key)
+            step, further = _explain(use)
+            step = replace(step, is_of_pointer=use.is_of_pointer) if step and (has_room or step.load) else None
+            steps += [replace(step, file=None) if step.file == uses[0].scope.frame.file else step] if step else []
+            uses += [one._replace(is_of_pointer=use.is_of_pointer) for one in further]
+    return steps
+
+
+def _names(node: Node | None) -> list[Node]:
+    inside = [
+        inner
+        for operand in (operands(node) if node else ())
+        for inner in (operands(operand.children[1]) if operand.kind == "index" else [operand])
+    ]
+    return [inner for inner in inside if inner.kind == "name"]
+
+
+def _gives(scope: Scope, node: Node, number: int) -> bool:
+    """Signed or not; and a pointer into a window, generic or not."""
+    value = scope.attempt(node)
+    if value is None:
+        return False
+    modulus = WINDOW_MASK + 1 if value.points and value.space else 1 << 8 * max(4, value.type.size or 0)
+    return not (value.integer() - number) % modulus
+
+
+def _explain(use: _Use) -> tuple[Step | None, list[_Use]]:
+    """The step for a variable, and the names to go on with."""
+    scope, name, number = use.scope, use.name, use.value
+    if value := scope.attempt(name):
+        number = value.integer() if number is None else number
+        number = Address(number) if value.points else number
+    variable = scope.variable(name)
+    if variable.changes:
+        return (_changing(scope, name, number, variable.value) if variable.value and number is not None else None), []
+    where, definition = (scope.argument(name.label) if variable.value is None else None) or (scope, variable.value)
+    if definition is None or definition.kind == "number" or not _is_users(where):
+        return None, []
+    if definition.kind == "name" and definition.label == name.label and where is not scope:
+        return None, [_Use(where, definition, number)]  # it is the caller's variable of the same name
+    step = _assigned(Derivation.DEFINED, name, number, where, definition)
+    evaluated = where.attempt(definition)
+    if evaluated and number is not None and not _gives(where, definition, number):
+        if not _narrows_to(scope, variable.declared, evaluated.integer(), number):
+            return replace(step, link=Derivation.OUTDATED, load=None), []
+        step = replace(step, link=Derivation.NARROWED, load=None, wide_value=evaluated.integer())
+    if evaluated and not evaluated.points:
+        step = replace(step, filled_in=where.filled_in(definition))
+    return step, [_Use(where, inner) for inner in _names(definition)]
+
+
+def _narrows_to(scope: Scope, declared: Declared | None, wide: int, number: int) -> bool:
+    type = scope.type_of(declared) if declared else None
+    return type is not None and type.kind == INT and Value(type, wide).integer() == number
+
+
+def _is_users(scope: Scope) -> bool:
+    return scope.depth in own_depths(scope.snapshot.frames, scope.sources)
+
+
+def _assigned(link: Derivation, name: Node, number: int | None, scope: Scope, definition: Node) -> Step:
+    assert scope.source
+    element = definition.children[0] if definition.kind == "cast" else definition
+    load = _load(scope, element, number) if element.kind == "index" else None
+    line = scope.source.line_of(definition.start)
+    step = Step(link, name.label, number, scope.show(definition), None, line, load, scope.frame.file)
+    return replace(step, is_reduced=_is_reduced(definition))
+
+
+def _changing(scope: Scope, name: Node, number: int, definition: Node) -> Step:
+    """`definition` surely ran, but other writes may have followed. A load is named only if it gives the value."""
+    step = _assigned(Derivation.STARTED, name, number, scope, definition)
+    return (
+        replace(step, link=Derivation.MATCHED)
+        if step.load and _gives(scope, definition, number)
+        else replace(step, load=None)
+    )
+
+
+def _load(scope: Scope, element: Node, number: int | None) -> Load | None:
+    """Where an element was read from, unless the subscript has moved on to one that holds something else."""
+    position, value = scope.attempt(element.children[1]), scope.attempt(element)
+    is_whole_number = value is not None and value.number() == value.integer()
+    if position is None or (is_whole_number and number is not None and not _gives(scope, element, number)):
+        return None
+    assert scope.source
+    frame = Frame(short_name(scope.frame.function), scope.frame.file, scope.source.line_of(element.start))
+    load = Load(source_name(scope, element.children[0]), position.integer(), number, None, frame=frame)
+    if value is None:
+        return load
+    size = value.type.size if value.type.kind == INT else None
+    read = value.integer() if is_whole_number else None
+    is_parameter = value.space is None and (value.address or 0) < NULL_PAGE
+    return replace(
+        load, value=read, address=None if is_parameter else value.address, size=size, space=value.space or load.space
+    )
+
+
+def _loads_in_code(subject: Subject, reading: Reading) -> Iterator[Step]:
+    executed = subject.executed_by(reading.lane)
+    if executed is None or reading.address.value is None:
+        return
+    registers = executed.registers
+    for instruction in registers.index_loads(executed.instruction, executed.access)[:_MAX_LOADS]:
+        try:
+            load = load_by(Executed(registers, instruction, instruction.accesses[0]), reading.scope, subject.holders)
+        except UnavailableError as error:
+            yield Step(Derivation.FED, gap=Gap.after(error))
+            continue
+        if load and load.value != reading.anchor:
+            yield Step(Derivation.FED, load=replace(load, frame=_frame_of(subject, instruction)))
+
+
+def _frame_of(subject: Subject, instruction: Instruction) -> Frame | None:
+    code = subject.snapshot.code
+    frames = [
+        Frame(demangle(row.function) if row.function else subject.snapshot.frames[-1].function, row.file.path, row.line)
+        for row in (code.cubin.lines.chain(code.section, instruction.offset) if code else ())
+    ]
+    return next((frame._replace(function=short_name(frame.function)) for frame in own_frames(frames)), None)

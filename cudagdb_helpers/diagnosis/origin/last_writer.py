@@ -1,0 +1,193 @@
+"""Where a bad value or a stale pointer came from, as far as the journal's order of events shows."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterator, Sequence
+
+from ...model.context import (
+    Candidates,
+    Copied,
+    Freed,
+    LaunchFacts,
+    Lifetime,
+    Meaning,
+    NeverWritten,
+    Passed,
+    Root,
+    Written,
+)
+from ...model.events import Event, EventKind, Flag, JournalGap, Launch, MemoryEvent, MemoryKind, Probe, Transfer
+from ...model.findings import AccessFinding, ClueKind, Finding, Load, PointerName
+from ...model.kinds import BAD_POINTERS, WINDOWS, Cause
+from ...recorder.timeline import Timeline
+from .. import advice
+from ..launch.arguments import facts_of
+from ..location.host_frames import is_built_in, own_frame
+from .possible_writers import Reach
+
+_MAX_CANDIDATES = 64
+_WORK = (EventKind.LAUNCH, EventKind.REPLAY, EventKind.COPY, EventKind.MEMSET, EventKind.UNSEEN_WRITE)
+_LOSES_EVENTS = {JournalGap.CUT_SHORT, JournalGap.DAMAGED, JournalGap.DISK_FULL}
+_WRITTEN_UNSEEN = (MemoryKind.HOST, MemoryKind.MANAGED, MemoryKind.IMPORTED)  # by the host or another process
+
+
+def guilty_load(finding: Finding) -> Load | None:
+    """The value from memory that the bad index or the failed assert rests on."""
+    clue = advice.find(finding)
+    if clue and clue.comparison:  # the guard is what is wrong
+        return None
+    loads = [load for load in finding.loads if load.address is not None and load.space not in WINDOWS]
+    best = clue.load if clue and clue.load else finding.access and advice.guilty_load(finding.access)
+    if best:
+        return best if best in loads else None
+    access = finding.access
+    if access and len(loads) == 1 and (access.index.value or 0) < 0:  # such as a one-based number that is 0
+        return loads[0]
+    return next((load for load in loads if access and _is_a_row_too_far(load, access)), None)
+
+
+def _is_a_row_too_far(load: Load, access: AccessFinding) -> bool:
+    """Where the instructions give no step: whether the value would be the first of equal rows beyond the array."""
+    value, index, length = load.value or 0, access.index.value, access.length.value
+    if load.step is not None or not (value > 1 and index and length):
+        return value < 0
+    return not length % value and index * value // length == value
+
+
+def find(timeline: Timeline, launch: Launch, finding: Finding, facts: LaunchFacts) -> Root | None:
+    access = finding.access
+    if access and finding.cause.value is Cause.STALE_POINTER and (pointer := access.anchor or access.address.value):
+        return _freed(timeline, launch, pointer, access.array.name)
+    if load := guilty_load(finding):
+        return trace(timeline, launch, load)
+    is_computed = access and access.is_bad and finding.cause.value not in BAD_POINTERS
+    return _passed(finding, access, facts) if access and is_computed else None
+
+
+def _freed(timeline: Timeline, launch: Launch, pointer: int, name: PointerName | None) -> Freed | None:
+    free = timeline.home_of(pointer, launch, pooled=False)
+    if free is None or free.kind != EventKind.FREE:
+        return None
+    how = Lifetime.FREED_IN_OTHER_STREAM if free.sequence > launch.sequence else Lifetime.FREED_BEFORE
+    if launch.replay and launch.replay.made <= free.sequence < launch.sequence:
+        how = Lifetime.HELD_BY_GRAPH
+    return Freed(how, name, own_frame(timeline, free.born_stack), own_frame(timeline, free.stack))
+
+
+def trace(timeline: Timeline, launch: Launch, load: Load) -> Root | None:
+    address = load.address or 0
+    home = timeline.home_of(address, launch)
+    if home is None or home.origin in _WRITTEN_UNSEEN:
+        return None
+    if taken := _taken_by_pool(timeline, launch, load, home):
+        return taken
+    reach, has_unseen_write = Reach(timeline, home), False
+    launches: list[Launch] = []
+    unlikely: list[Launch] = []  # these are enough to doubt a copy, but would bury the launches that were given it
+    before: Copied | NeverWritten | None = None
+    for event in _work_before(timeline, launch, home):
+        if isinstance(event, Transfer) and _is_unseen_write(event, address):
+            has_unseen_write = True
+        elif isinstance(event, Transfer) and _covers(event, address):
+            before = _copied(timeline, load, event)
+            break
+        elif isinstance(event, Launch) and not event.flags & Flag.CAPTURED:
+            if reach.may_write(event):
+                launches.append(event)
+            elif not unlikely and reach.may_have_been_told(event):
+                unlikely.append(event)
+        if len(launches) == _MAX_CANDIDATES:
+            break
+    else:
+        is_seen = timeline.is_whole_since(home.born)
+        before = NeverWritten(load, own_frame(timeline, home.born_stack)) if is_seen else None
+    if reach.is_shared or has_unseen_write or timeline.gaps & _LOSES_EVENTS or (launches and unlikely):
+        before = None
+    launches = launches or unlikely
+    kinds = {one.kernel: one for one in reversed(launches)}.values()
+    latest = tuple(facts_of(timeline, one) for one in sorted(kinds, key=launches.index))
+    return Candidates(load, tuple(launches), latest, before, reach.is_shared, has_unseen_write) if launches else before
+
+
+def _is_unseen_write(transfer: Transfer, address: int) -> bool:
+    """Return whether it may have written the address at a time, or with a value, that the journal doesn't show."""
+    if transfer.kind == EventKind.UNSEEN_WRITE:
+        return not transfer.size or _covers(transfer, address)
+    return bool(transfer.flags & Flag.CAPTURED) and _covers(transfer, address)
+
+
+def _work_before(timeline: Timeline, launch: Launch, home: MemoryEvent) -> Iterator[Event]:
+    """Newest first, back to the allocation. A graph's nodes come in no set order, so all the others count."""
+    for event in timeline.newest_first(_WORK, before=launch.sequence + 1):
+        if event.sequence < home.born:
+            return
+        if event != launch:
+            yield event
+
+
+def _covers(transfer: Transfer, address: int) -> bool:
+    row, column = divmod(address - transfer.to, transfer.pitch) if transfer.pitch else (0, address - transfer.to)
+    return 0 <= row < max(1, transfer.rows) and 0 <= column < transfer.size
+
+
+def _copied(timeline: Timeline, load: Load, transfer: Transfer) -> Copied:
+    on_device = any(block.origin != MemoryKind.HOST for block in timeline.blocks_at(transfer.source))
+    return Copied(load, own_frame(timeline, transfer.stack), transfer.kind == EventKind.MEMSET, on_device)
+
+
+def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, home: MemoryEvent) -> Freed | None:
+    """The tensor was dropped and its memory given to another, whose work nothing orders after the launch."""
+    if not home.origin.is_pooled or home.kind != EventKind.FREE:
+        return None
+    heirs = [one for one in timeline.blocks_at(load.address or 0) if one.born > home.sequence and one.origin.is_pooled]
+    if not heirs:
+        return None
+    heir, aftermath = heirs[-1], timeline.aftermath(launch)
+    reach = Reach(timeline, heir)
+    is_in_graph = launch.replay is not None and launch.replay.made <= home.sequence < launch.sequence
+    for event in timeline.events(since=heir.born if is_in_graph else launch.sequence + 1):
+        is_after = event.sequence > launch.sequence and aftermath.includes(event)
+        writes = isinstance(event, Launch) and not event.replay and reach.is_given(event)
+        writes = writes or (isinstance(event, Transfer) and _covers(event, load.address or 0))
+        if writes and event.sequence > heir.born and not is_after:
+            frames = (own_frame(timeline, one) for one in (home.born_stack, home.stack, heir.born_stack, event.stack))
+            return Freed(Lifetime.HELD_BY_GRAPH if is_in_graph else Lifetime.REUSED_BY_POOL, load.array, *frames)
+    return None
+
+
+def _passed(finding: Finding, access: AccessFinding, facts: LaunchFacts) -> Passed | None:
+    """An argument that the index or its guard uses, and that is new in this launch or bounds it too loosely."""
+    texts = [finding.expression, *(step.definition for step in access.history)]
+    texts += [check.condition for check in access.guards.value or ()]
+    used, clue = set(re.findall(r"\w+", " ".join(filter(None, texts)))), advice.find(finding)
+    bound = clue.comparison.high if clue and clue.comparison and clue.kind is ClueKind.BOUND_TOO_LARGE else None
+    if clue and clue.comparison and not bound:  # the guard itself is wrong
+        return None
+    numbers = [one for one in facts.arguments or () if one.meaning is Meaning.INTEGER and one.name in used]
+    odd = [one for one in numbers if one.name == bound] or [one for one in numbers if one.earlier]
+    return Passed(odd[0], next(iter(facts.stack or ()), None)) if odd else None
+
+
+def narrowed(
+    timeline: Timeline, launch: Launch, found: Candidates, probes: Sequence[Probe], size: int
+) -> tuple[Root, Launch | None]:
+    """By the element's value before and after each launch: the last that changed it to the bad one."""
+    mask = (1 << 8 * size) - 1
+    value = (found.load.value or 0) & mask
+    own = sorted(one for one in probes if one.address == found.load.address and one.launch <= launch.sequence)
+    changes = [one.launch for one in own if one.before & mask != value]
+    changes = [at for at in changes if at < launch.sequence or launch.replay]
+    last = next((one for one in own if changes and one.launch == changes[-1]), None)
+    oldest = found.launches[-1].sequence
+    if last is None or (found.before and last.launch < oldest):
+        was_followed = {one.sequence for one in found.launches} <= {one.launch for one in own}
+        return found.before if isinstance(found.before, Copied) and was_followed else found, None
+    if last.launch < launch.sequence and last.after & mask != value:
+        return found, None
+    home = timeline.home_of(last.address, launch, pooled=False)
+    writers = list(filter(Reach(timeline, home).may_write, timeline.launches_at(last.launch))) if home else []
+    writers = [one for one in writers if one.kernel != launch.kernel] or writers
+    if len(writers) != 1 or (found.has_unseen_write and writers[0].replay):  # the graph's own copy may have written it
+        return found, None
+    return Written(found.load, facts_of(timeline, writers[0]), is_built_in(timeline, writers[0])), writers[0]

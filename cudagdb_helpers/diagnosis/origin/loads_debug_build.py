@@ -1,0 +1,123 @@
+"""The load behind an index where the instructions can't show it, because calls lie in between, as with -G."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Iterator, NamedTuple
+
+from ...model.errors import UnavailableError, tolerated
+from ...model.findings import Derivation, Load, Step
+from ...model.kinds import WINDOWS
+from ...sass.values import Root
+from ...source.tree import Node
+from ..access.guess_base import passed_words
+from ..access.pointer_chain import declared_root, leftmost_name
+from ..access.site import Reading, Subject
+from ..variables.evaluator import Scope, is_builtin
+from ..variables.snapshot import Lane, WarpSnapshot
+from ..variables.values import INT, INT64, Value
+
+_INDEX_SIZES = (4, 8, 2)
+_FEWEST_VALUES = 4
+_MOST_PER_THREAD = 64
+
+
+def completed(history: tuple[Step, ...], subject: Subject, reading: Reading) -> tuple[Step, ...]:
+    if any(step.load or step.gap for step in history):
+        return tuple(_with_step(step, subject, reading) for step in history)
+    return (*history, *_gathered(subject, reading))
+
+
+class _Supposition(NamedTuple):
+    name: str
+    value: int
+    own: int  #: stands for whatever else differs from thread to thread
+
+
+class _Supposing(Scope):
+    """As if a variable had another value."""
+
+    def __init__(self, scope: Scope, supposed: _Supposition) -> None:
+        super().__init__(scope.snapshot, scope.lane, scope.depth, scope.sources, redo=True)
+        self._supposed = supposed
+
+    def like(self, lane: Lane | None = None, depth: int | None = None, **modes: bool) -> Scope:
+        return _Supposing(super().like(lane, depth, **modes), self._supposed)
+
+    def _evaluate(self, node: Node) -> Value:
+        if (node.kind, node.label) == ("name", self._supposed.name):
+            return Value(INT64, self._supposed.value)
+        is_own = is_builtin(node) and node.children[0].label.endswith("Idx")
+        return Value(INT64, self._supposed.own) if is_own else super()._evaluate(node)
+
+    def _debugged(self, node: Node) -> Value:
+        value = super()._debugged(node)
+        return Value(value.type, self._supposed.own) if value.type.kind == INT else value
+
+
+def _with_step(step: Step, subject: Subject, reading: Reading) -> Step:
+    """Add how far the address moves for each unit of a loaded variable, if the source makes that one fixed amount."""
+    view, load = reading.view, step.load
+    array = view.array or (subject.chosen and leftmost_name(subject.chosen.base))
+    if not (load and load.value and load.step is None and step.name and array):
+        return step
+
+    def address(value: int, own: int) -> int:
+        scope = _Supposing(reading.scope, _Supposition(step.name, value, own))
+        index = scope.evaluate(view.subscript).integer() if view.subscript else 0
+        return scope.evaluate(array).integer() + index * (view.item_size or 0)
+
+    with tolerated(UnavailableError):
+        moved = address(1, 0) - address(0, 0)
+        tried = ((value, own) for value in (2, load.value) for own in (0, 1))
+        if moved and all(address(value, own) - address(0, own) == value * moved for value, own in tried):
+            return replace(step, load=replace(load, step=moved))
+    return step
+
+
+def _gathered(subject: Subject, reading: Reading) -> Iterator[Step]:
+    """The buffer whose element for each of the warp's threads is that thread's index, if the indices are irregular."""
+    snapshot, indices = subject.snapshot, _indices(subject, reading)
+    values = list(indices.values())
+    is_regular = len({after - before for before, after in zip(values, values[1:])}) == 1
+    if len(set(values)) < _FEWEST_VALUES or is_regular or reading.lane.thread[0] not in indices:
+        return
+    loads = (
+        _load(reading, indices, root, size, *dealt)
+        for root in passed_words(snapshot, reading.lane)
+        if (home := snapshot.memory.allocation_of(root.value or 0)) and root.value != reading.anchor
+        for size in _INDEX_SIZES
+        for dealt in _dealings(snapshot, reading.lane, (home.end - (root.value or 0)) // size)
+    )
+    if load := next(filter(None, loads), None):
+        yield Step(Derivation.GATHERED, load=load)
+
+
+def _indices(subject: Subject, reading: Reading) -> dict[int, int]:
+    """By `threadIdx.x`."""
+    start, item_size = reading.anchor, reading.view.item_size
+    if start is None or not item_size or reading.space in WINDOWS:
+        return {}
+    return {lane.thread[0]: (at - start) // item_size for lane, at in subject.addresses()}
+
+
+def _dealings(snapshot: WarpSnapshot, lane: Lane, length: int) -> Iterator[tuple[int, int]]:
+    """The ways in which elements are dealt out to threads: the one for the block's first, and the step to the next."""
+    block, threads, blocks = lane.block[0], snapshot.block_size[0], snapshot.grid[0]
+    each = -(-length // (threads * blocks))
+    for turn in range(min(each, _MOST_PER_THREAD)):
+        yield (block * each + turn) * threads, 1
+        yield (turn * blocks + block) * threads, 1
+        yield block * threads * each + turn, each
+
+
+def _load(reading: Reading, indices: dict[int, int], root: Root, size: int, first: int, step: int) -> Load | None:
+    start, position = root.value or 0, first + reading.lane.thread[0] * step
+    with tolerated(UnavailableError):
+        for thread, index in indices.items():
+            data = reading.lane.read(start + (first + thread * step) * size, size, "global")
+            if index not in (int.from_bytes(data, "little", signed=signed) for signed in (True, False)):
+                return None
+        name, index = declared_root(reading.scope, root).name, indices[reading.lane.thread[0]]
+        return Load(name, position, index, start + position * size, size, "global")
+    return None

@@ -1,0 +1,87 @@
+"""Which launches may have written a buffer. A launch is ruled out only if it had no way to learn the address."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from functools import cached_property
+
+from ...binary.names import parameter_types
+from ...model.events import EventKind, Flag, JournalGap, Launch, MemoryEvent, MemoryKind
+from ...model.reports import Allocation
+from ...recorder.timeline import Timeline
+
+_LAUNCHES_SEARCHED = 2048
+_CANT_HOLD_ADDRESS = re.compile(r"(?:(?:un)?signed |const| |bool|char|short|int|float|double|__half|__nv_bfloat16)+\*")
+
+
+class Reach:
+    """The ways to one allocation or tensor."""
+
+    def __init__(self, timeline: Timeline, home: MemoryEvent) -> None:
+        around = [one for one in timeline.blocks_at(home.block.start) if one.born <= home.born]
+        whole = next((one for one in around if not one.origin.is_pooled), home)
+        self._timeline, self._born = timeline, home.born
+        self._buffer, self._on_host = timeline.buffer_of(home), timeline.host_blocks()
+        self._end = None if timeline.blocks_at(self._buffer.end) else self._buffer.end  # unless it starts another
+        chunks = [
+            one for one in timeline.live() if one.origin == MemoryKind.MAPPED and self._buffer.holds(one.block.start)
+        ]
+        is_sent = any(one.flags & Flag.ADDRESS_SENT for one in (home, whole, *chunks))
+        self._is_in_table = is_sent or JournalGap.UNSEARCHED_COPIES in timeline.gaps
+        is_aliased = whole.origin == MemoryKind.MAPPED and JournalGap.SHARED_MAPPINGS in timeline.gaps
+        is_offered = any(whole.block.holds(share.handle) for share in timeline.shares(since=whole.born))
+        #: Another process or device may write it at any time.
+        self.is_shared = bool(whole.flags & Flag.SHARED) or is_aliased or is_offered
+
+    def is_given(self, launch: Launch) -> bool:
+        """Return whether the launch's arguments point into the buffer, other than to const."""
+        read_only = [
+            at for at, type in _types_by_offset(launch).items() if type.endswith("const*") and type.count("*") == 1
+        ]
+        given = (at for at, word in launch.words.items() if self._buffer.holds(word) or word == self._end)
+        return any(at not in read_only for at in given)
+
+    def may_write(self, launch: Launch) -> bool:
+        """Return whether it was given the buffer, has unknown arguments, or may find the address in memory."""
+        return self._is_in_table or _has_unknown_arguments(launch) or self.is_given(launch) or self._reads_table(launch)
+
+    def _reads_table(self, launch: Launch) -> bool:
+        """A kernel may have filled a table of pointers, and the host may have filled its own memory with no copy."""
+        if any(type.count("*") > 1 for type in parameter_types(launch.kernel)):
+            return True
+        return any(table.holds(word) for word in launch.words.values() for table in self._on_host)
+
+    def may_have_been_told(self, launch: Launch) -> bool:
+        """Return whether it was given a buffer in which an earlier launch could have stored the address."""
+        tables = (table for filled, table in self._filled_tables if filled < launch.sequence)
+        return any(table.holds(word) for table in tables for word in _table_words(launch))
+
+    @cached_property
+    def _filled_tables(self) -> list[tuple[int, Allocation]]:
+        """The buffers in which a launch that was given the address may have stored it, each with the first such."""
+        recent = self._timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY], since=self._born)
+        launches = (one for one in itertools.islice(recent, _LAUNCHES_SEARCHED) if isinstance(one, Launch))
+        others = {word: launch for launch in filter(self.is_given, launches) for word in _table_words(launch)}
+        homes = ((launch, self._timeline.home_of(word, launch)) for word, launch in others.items() if word >> 32)
+        return [(launch.sequence, home.block) for launch, home in homes if home and home.block != self._buffer]
+
+
+def _types_by_offset(launch: Launch) -> dict[int, str]:
+    """Return the parameters' types, or none of them if the kernel's name doesn't give one for each."""
+    types = parameter_types(launch.kernel)
+    return {at: type for (at, _), type in zip(launch.layout, types)} if len(types) == len(launch.layout) else {}
+
+
+def _table_words(launch: Launch) -> list[int]:
+    """Return the arguments' words, but for those whose types show that they lead to no pointer."""
+    plain = {at for at, type in _types_by_offset(launch).items() if _CANT_HOLD_ADDRESS.fullmatch(type)}
+    return [word for at, word in launch.words.items() if at not in plain]
+
+
+def _has_unknown_arguments(launch: Launch) -> bool:
+    """Only a mangled name shows that a launch with no recorded arguments had none."""
+    if launch.arguments:
+        return bool(launch.flags & Flag.PARTIAL)
+    name = launch.kernel or ""
+    return bool(parameter_types(name)) or not (name.startswith("_Z") and name.endswith("v"))

@@ -1,0 +1,79 @@
+"""A lane that is about to store: whether it is the write that is looked for, and what the source says of it."""
+
+from __future__ import annotations
+
+from ...model.context import Store
+from ...model.errors import UnavailableError, tolerated
+from ...model.events import Launch
+from ...model.findings import Load
+from ...model.reports import Frame
+from ...model.stops import Element, Write
+from ...recorder.timeline import Timeline
+from ...sass.effects import REGISTER, following
+from ...source.locate import Sources
+from ...source.tree import Node
+from ..access.site import Subject
+from ..access.which_expression import choose
+from ..variables.snapshot import WarpSnapshot
+from . import index_history
+
+
+def addresses_of(element: Element, timeline: Timeline, launch: Launch) -> set[int]:
+    """Where it lies in this run: in an allocation of its size that the launch was given."""
+    homes = (timeline.home_of(word, launch, pooled=False) for word in launch.words.values() if word)
+    return {home.block.start + element.offset for home in homes if home and home.block.size == element.allocation_size}
+
+
+def reached(snapshot: WarpSnapshot, sources: Sources, write: Write, addresses: set[int]) -> int | None:
+    """The element's address, if the lane in focus is about to put the value there, or a value that can't be read."""
+    reading = Subject(snapshot, sources, "global").read_address(snapshot.focus)
+    start, size = reading.address.value, reading.size or 0
+    for address in addresses if start is not None else ():
+        at, stored = address - (start or 0), _stored(snapshot, size)
+        if -write.element.size < at < size:
+            is_whole = stored is not None and 0 <= at <= size - write.element.size
+            value = int.from_bytes((stored or b"")[at : at + write.element.size], "little")
+            return address if not is_whole or value == write.value else None
+    return None
+
+
+def _stored(snapshot: WarpSnapshot, size: int) -> bytes | None:
+    """What an atomic leaves depends on what was there."""
+    instruction, access = snapshot.instruction, snapshot.access("global")
+    if not instruction or not access or access.direction != "write" or size > 16:
+        return None
+    register, data = instruction.operands[-1], b""
+    with tolerated(UnavailableError):
+        while len(data) < size and REGISTER.match(register):
+            data += snapshot.focus.register(register).to_bytes(4, "little")
+            register = following(register)
+        return bytes(size) if register == "RZ" else data[:size] or None
+    return None
+
+
+def describe(snapshot: WarpSnapshot, sources: Sources, load: Load, address: int) -> Store:
+    """`load` is the faulting launch's, and `address` its element's place in this run."""
+    subject, lane = Subject(snapshot, sources, "global"), snapshot.focus
+    choose(subject, lane, subject.access.direction if subject.access else None)
+    reading, scope = subject.read(lane), subject.scope
+    statement = _assignment(subject)
+    view, read_from = reading.view, address - load.offset
+    is_whole = view.origin is not None and view.origin.is_whole and view.origin.value == view.base
+    before = read_from - view.base if is_whole and view.base is not None else 0
+    steps = index_history.of_value(scope, statement.children[1]) if statement else ()
+    return Store(
+        Frame(scope.frame.function, scope.frame.file, scope.frame.line),
+        lane.block,
+        lane.thread,
+        scope.show(statement) if statement else None,
+        view.name,
+        view.index,
+        before if before > 0 else None,
+        steps,
+    )
+
+
+def _assignment(subject: Subject) -> Node | None:
+    target = subject.chosen.node if subject.chosen else None
+    nodes = (node for top in subject.scope.expressions() for node in top.walk())
+    return next((node for node in nodes if node.kind == "assign" and node.children[0] == target), None)

@@ -1,0 +1,136 @@
+"""Is this pass through the instruction the one that the report is about?
+
+Addresses differ between runs, so the test is memcheck's own, repeated against this run's allocations.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Iterable
+
+from ...binary.cubin import Cubin, Function
+from ...model.memory import Memory
+from ...model.reports import Allocation, Fault, Record
+from ...model.stops import Decision, Doubt, Plan
+from ...sass.gate import FULL_MASK
+from ...sass.instruction import WINDOW_MASK
+from ..bounds.classify import STACK_TOP
+from .measure_hit import Pass
+from .target import Target
+
+_SHARED_RESERVED, SHARED_ROUNDING = 0x400, 128
+_PAGE = 2 << 20
+_STABLE_BITS = 256  # allocations are aligned to this, so an address modulo it is the same in every run
+
+
+def key_mask(record: Record) -> int:
+    if record.problem == "misaligned" and record.size:
+        return record.size - 1
+    return WINDOW_MASK if record.space in ("shared", "local") else FULL_MASK
+
+
+def plan_for(target: Target) -> Plan:
+    """What the gate may let through unasked. Where that is known well, it watches every thread."""
+    record, plan = target.record, Plan(tuple(target.needles()), access_size=target.record.size or 1)
+    if target.write:
+        return replace(plan, everyone=True, write=target.write)
+    if target.by_hand or (record.kind != "memcheck" and not record.trapped) or record.space == "local":
+        return plan
+    if record.problem == "misaligned":
+        return replace(plan, everyone=True, harmless=((0, 1),))
+    if record.space == "shared":
+        return replace(plan, everyone=True, harmless=(_harmless_offsets(target.fault),))
+    offset = _offset_from_allocation(record)
+    hole = (record.allocation.size, offset) if record.allocation and offset is not None else None
+    return replace(plan, everyone=True, use_allocations=True, hole=hole, doubt_other_streams=not _is_overrun(record))
+
+
+def static_shared(cubin: Cubin, kernels: Iterable[Function]) -> int:
+    """Where dynamic shared memory starts, at the latest."""
+    return max(_SHARED_RESERVED, *map(cubin.static_shared_size, kernels))
+
+
+def _offset_from_allocation(record: Record) -> int | None:
+    """None for an address inside it, where it is not the place that is wrong."""
+    if (
+        record.allocation is None
+        or record.location is None
+        or record.allocation.holds(record.location, record.size or 1)
+    ):
+        return None
+    return record.location - record.allocation.start
+
+
+def _is_overrun(record: Record) -> bool:
+    """Whether the address lies so near the report's allocation that its size matters."""
+    offset = _offset_from_allocation(record)
+    if record.allocation is None or offset is None:
+        return False
+    return -_STABLE_BITS < offset < record.allocation.size + _STABLE_BITS
+
+
+def _reported_offsets(fault: Fault) -> set[int]:
+    addresses = [fault.first.location, *(sample.address for sample in fault.samples.values())]
+    return {address & WINDOW_MASK for address in addresses if address is not None}
+
+
+def _harmless_offsets(fault: Fault) -> tuple[int, int]:
+    """The part of the shared window between the reported offsets below the arrays and those above them."""
+    offsets = _reported_offsets(fault)
+    start = max((offset + 1 for offset in offsets if offset < _SHARED_RESERVED), default=0)
+    return start, min((offset for offset in offsets if offset >= start), default=WINDOW_MASK + 1)
+
+
+def counterparts(record: Record, memory: Memory) -> list[int]:
+    """Where the reported address would be in this run: as far from each allocation of the same size."""
+    offset = _offset_from_allocation(record)
+    if record.allocation is None or offset is None:
+        return []
+    return [allocation.start + offset for allocation in memory.allocations if allocation.size == record.allocation.size]
+
+
+def decide(reading: Pass, fault: Fault, memory: Memory) -> Decision:
+    record, address = fault.first, reading.address
+    if reading.skipped:
+        return Decision(False)
+    if address is None:
+        return Decision(True, Doubt.NO_ADDRESS, reading.missing)
+    alike = record.location is not None and not (address - record.location) % _STABLE_BITS
+    if record.kind != "memcheck" and not record.trapped:
+        return Decision(alike, Doubt.LOW_BITS_ONLY)
+    if record.problem == "misaligned":
+        return Decision(bool(address % (reading.size or 1)))
+    offset = address & WINDOW_MASK
+    if record.space == "shared" or record.space == reading.space == "remote_shared":
+        roomy = _SHARED_RESERVED <= offset <= (reading.shared_size or 0) - SHARED_ROUNDING
+        if reading.shared_limit and offset >= reading.shared_limit:
+            return Decision(True)
+        if roomy:
+            inside = Allocation(_SHARED_RESERVED, (reading.shared_size or 0) - SHARED_ROUNDING - _SHARED_RESERVED + 1)
+            return Decision(reading.is_bad and offset not in range(*_harmless_offsets(fault)), harmless=inside)
+        return Decision(reading.is_bad or offset in _reported_offsets(fault), harmless=Allocation(offset, 1))
+    if record.space == "local":
+        bottom = reading.stack_pointer or 0
+        stack = Allocation(bottom, max(0, STACK_TOP - bottom))
+        return Decision(not stack.holds(offset), harmless=stack, lasting=True)
+    return _decide_global(memory, reading, record, alike)
+
+
+def _decide_global(memory: Memory, reading: Pass, record: Record, alike: bool) -> Decision:
+    address, size, is_bad = reading.address or 0, reading.size or 1, reading.is_bad
+    like = counterparts(record, memory)
+    home = next((allocation for allocation in memory.allocations if allocation.holds(address, size)), None)
+    if home:  # with --padding, memcheck saw a gap where this run has a neighbour
+        if address in like and (is_bad or reading.pointer is None):
+            return Decision(True, None if is_bad else Doubt.INSIDE_NEIGHBOUR)
+        return Decision(False, harmless=Allocation(home.start, home.size - size + 1))
+    if reading.space in ("shared", "local"):
+        return Decision(is_bad, harmless=Allocation(address & ~WINDOW_MASK, WINDOW_MASK + 1), lasting=True)
+    if any(pending.holds(address) for pending in memory.freed_in_stream):
+        return Decision(alike, Doubt.FREED_IN_STREAM)
+    is_freed = any(gone.holds(address) for gone in memory.freed)
+    beside_known = any(address // _PAGE == edge // _PAGE for a in memory.allocations for edge in (a.start, a.end - 1))
+    if is_bad or address in like or not memory.readable(address) or (memory.complete and (beside_known or is_freed)):
+        other_sizes = memory.complete and _is_overrun(record) and not like and not is_freed
+        return Decision(True, Doubt.OTHER_SIZES if other_sizes else None)
+    return Decision(alike, Doubt.UNSEEN_MEMORY, harmless=Allocation(address, 1))

@@ -1,0 +1,57 @@
+"""One thread's pass through an instruction, measured for the decision whether to stop there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...model.kinds import Space
+from ...model.reports import Record
+from ...source.locate import Sources
+from ..access.site import Subject
+from ..access.which_expression import choose
+from ..bounds.classify import judge
+from ..variables.snapshot import WarpSnapshot
+
+
+@dataclass(frozen=True)
+class Pass:
+    address: int | None
+    size: int = 1
+    space: str | None = None
+    is_bad: bool = False  #: the access leaves the array or allocation that its pointer belongs to
+    skipped: bool = False  #: the instruction is predicated or masked off
+    pointer: int | None = None  #: what the address was derived from
+    index: int | None = None
+    stack_pointer: int | None = None  #: for an access to local memory
+    shared_size: int | None = None
+    shared_limit: int | None = None  #: by the module and the journal, no shared memory lies beyond this
+    missing: str = ""  #: why there is no address, if the debugger or the disassembly said
+
+
+def measure_pass(snapshot: WarpSnapshot, sources: Sources, record: Record) -> Pass:
+    """Only the lane in focus is read, so this is safe inside a breakpoint's condition."""
+    subject = Subject(snapshot, sources, record.space)
+    if record.space == Space.GLOBAL and (elsewhere := _through_window(subject)):
+        return elsewhere
+    choose(subject, snapshot.focus, record.access)
+    reading = subject.read(snapshot.focus)
+    if reading.skipped:
+        return Pass(None, skipped=True)
+    return Pass(
+        reading.address.value,
+        reading.size or 1,
+        reading.space,
+        judge(subject, reading).is_bad,
+        pointer=reading.anchor,
+        index=reading.view.index,
+        stack_pointer=snapshot.focus.register("R1") if record.space == Space.LOCAL else None,
+        shared_size=snapshot.shared_size,
+        missing=reading.address.gap.detail if reading.address.gap else "",
+    )
+
+
+def _through_window(subject: Subject) -> Pass | None:
+    """Debug code reaches its own stack and shared memory with the instructions that it uses for global memory."""
+    windows = subject.snapshot.windows
+    address = subject.read_address(subject.snapshot.focus).address.value if windows else None
+    return next((Pass(address, space=space) for space, one in windows.items() if address and one.holds(address)), None)

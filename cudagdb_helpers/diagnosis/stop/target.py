@@ -1,0 +1,152 @@
+"""The thread to stop, and the instructions in a module to stop it at."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Iterator, NamedTuple
+
+from ...binary.cubin import Cubin, Function
+from ...binary.names import demangle, identifier, stem
+from ...model.reports import Fault, Frame, Record
+from ...model.stops import Write
+from ...sass.instruction import SIZE, Instruction
+from ...sass.listing import disassemble
+from ...source.locate import file_name
+
+_MAX_FUNCTIONS = 8
+_MAX_SITES, _MAX_TRAPPED_SITES = 64, 256
+_NOISE = frozenset({"const", "volatile", "void", "restrict", "__restrict__", "abi"})
+
+
+class Location(NamedTuple):
+    sites: list[tuple[int, int]]  #: (section, offset)
+    fallback: str | None = None  #: where the sites are instead, if the report's offset doesn't fit this module
+
+
+@dataclass
+class Target:
+    fault: Fault
+    index: tuple[str, int] | None = None
+    condition: str | None = None
+    write: Write | None = None  #: in place of a fault, the store that gave it its value
+
+    @property
+    def record(self) -> Record:
+        return self.fault.first
+
+    @property
+    def by_hand(self) -> bool:
+        """Whether the user, not the report's address, says which pass to stop at."""
+        return bool(self.index or self.condition) or (self.record.address is None and not self.record.trapped)
+
+    def needles(self) -> list[bytes]:
+        """A module or library that holds the site holds one of these."""
+        names = [stem(frame.function) for frame in self.record.frames if frame.function]
+        spelled = [form for name in names for form in (f"{len(name)}{name}", f"\0{name}\0")]
+        return [needle.encode() for needle in spelled or [file_name(self.record.frame.file or "\0\0")]]
+
+    def locate(self, cubin: Cubin) -> Location:
+        """The reported instruction if this build has it; otherwise the like accesses on its line."""
+        frame = self.record.frame
+        named = [function for caller in self.record.frames for function in _called(cubin, caller)]
+        if frame.offset is not None:
+            for function in named:
+                exact = [
+                    (f.section, f.start + frame.offset)
+                    for f in named
+                    if identifier(demangle(f.name)) == identifier(demangle(function.name))
+                ]
+                if exact := [site for site in dict.fromkeys(exact) if self._is_reported(cubin, *site)]:
+                    return Location(self._with_unrolled(cubin, exact))
+        has_lines = bool(frame.file and frame.line and cubin.lines.rows)
+        functions = named or (cubin.functions if has_lines and not frame.function else [])
+        places = [site for site in _instructions(functions) if not has_lines or _is_on_line(cubin, frame, *site)]
+        sites = self._like_accesses(cubin, places)
+        if not sites and self.record.access is None and not self.record.trapped:
+            sites = list({section: (section, offset) for section, offset in reversed(places)}.values())
+        if frame.offset is None or not sites:
+            return Location(sites)
+        place = f"{file_name(frame.file or '')}:{frame.line}" if has_lines else identifier(frame.function)
+        return Location(sites, place)
+
+    def _with_unrolled(self, cubin: Cubin, exact: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """The hardware traps a bad shared access, so a loop's other copies of it could end the kernel first."""
+        if self.record.space != "shared" or self.by_hand:
+            return exact
+        copies = [
+            (section, one.offset)
+            for section, offset in exact
+            for one in _listing(cubin, section)
+            if self._fits(one, same_size=True)
+            and _lines(cubin, section, one.offset) == _lines(cubin, section, offset) != []
+        ]
+        return list(dict.fromkeys(exact + copies))[:_MAX_SITES]
+
+    def _is_reported(self, cubin: Cubin, section: int, offset: int) -> bool:
+        frame = self.record.frame
+        if offset % SIZE or offset >= cubin.elf.sections[section].size:
+            return False
+        if frame.line and cubin.lines.rows and not _is_on_line(cubin, frame, section, offset):
+            return False
+        return self.record.access is None or self._fits(_listing(cubin, section)[offset // SIZE], same_size=True)
+
+    def _fits(self, one: Instruction, same_size: bool) -> bool:
+        record = self.record
+        return any(
+            access.direction == (record.access or access.direction)
+            and not (self.write and access.direction == "read")
+            and access.space in ("generic", record.space or access.space)
+            and (not same_size or access.size == record.size or record.access == "atomic")
+            for access in one.accesses
+        )
+
+    def _like_accesses(self, cubin: Cubin, places: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        sections = list(dict.fromkeys(section for section, _ in places))[:_MAX_FUNCTIONS]
+        listings = {section: _listing(cubin, section) for section in sections}
+        found = [
+            site for site in places if site[0] in listings and self._fits(listings[site[0]][site[1] // SIZE], False)
+        ]
+        return found[: _MAX_TRAPPED_SITES if self.record.trapped else _MAX_SITES]
+
+
+def _listing(cubin: Cubin, section: int) -> tuple[Instruction, ...]:
+    return disassemble(cubin.elf.data(section), cubin.architecture)
+
+
+def _lines(cubin: Cubin, section: int, offset: int) -> list[tuple[str, int]]:
+    return [(row.file.path, row.line) for row in cubin.lines.chain(section, offset)]
+
+
+def _instructions(functions: list[Function]) -> Iterator[tuple[int, int]]:
+    return iter(dict.fromkeys((f.section, at) for f in functions for at in range(f.start, f.start + f.size, SIZE)))
+
+
+def _is_on_line(cubin: Cubin, frame: Frame, section: int, offset: int) -> bool:
+    name = file_name(frame.file or "")
+    # A kernel compiled at run time may get a new temporary name each time.
+    temporary = re.match(r"[0-9a-f]{16}|tmp", name)
+    rows = cubin.lines.chain(section, offset)
+    return any(row.line == frame.line and (temporary or file_name(row.file.path) == name) for row in rows)
+
+
+def _words(name: str) -> Counter[str]:
+    name = re.sub(r"\([a-z ]+\)(?=-?\d)|\bT\d+\b|(?<=\d)[ul]+\b", "", name).replace("true", "1").replace("false", "0")
+    return Counter(word for word in re.findall(r"\w+|\*", name) if word not in _NOISE)
+
+
+def _called(cubin: Cubin, frame: Frame) -> list[Function]:
+    """The functions that a frame may name. Of a template's instances and overloads, the likest."""
+    if not frame.function:
+        return []
+    name, spelled = identifier(frame.function), stem(frame.function)
+    same = [f for f in cubin.functions if f.name == frame.function]
+    same = same or [
+        f for f in cubin.functions if spelled in f.name and name in (identifier(f.name), identifier(demangle(f.name)))
+    ]
+    if len(same) < 2:
+        return same
+    wanted = _words(frame.function)
+    missing = {function: sum((wanted - _words(demangle(function.name))).values()) for function in same}
+    return [function for function in same if missing[function] == min(missing.values())][:_MAX_FUNCTIONS]

@@ -1,0 +1,245 @@
+"""From a Triton kernel's source to terms, with the constants and types of one launch."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+from dataclasses import dataclass, field, replace
+from typing import Callable, NamedTuple, Tuple
+
+from ...binary.names import identifier
+from ...source.python.reaching_definitions import Assigned, Chosen, Counted, Given, Header, Origin, Stepped, Updated
+from ...source.python.reader import PythonSource
+from ...source.python.triton_calls import argument, mask_of
+from ...source.tree import Node
+from ..access.pointer_chain import triton_item
+from ..variables.evaluator import Scope
+from ..variables.values import NoValueError, Obstacle
+from . import terms
+from .terms import Base, Point, Term
+
+_MAX_TERMS, _MAX_READS, _MAX_CALLS, _MAX_AXES, _MAX_PASSES = 1500, 4096, 32, 6, 1 << 31
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+    "cdiv": lambda a, b: (a + b - 1) // b, "min": min, "minimum": min, "max": max, "maximum": max,
+}  # fmt: skip
+_HINTS = ("multiple_of", "max_contiguous", "max_constancy", "broadcast_to")
+_RANGES = ("range", "static_range")
+_SPECIALS = {"program_id": "CTAID", "num_programs": "NCTAID"}
+_LANGUAGE = re.compile(r"(?:(?:triton\.language|triton|tl)\.|(?=(?:min|max|range)$))(\w+)")
+
+#: For each axis of an expression, from the last, the axis of the whole tile that it runs along.
+Axes = Tuple[int, ...]
+
+
+class Activation(NamedTuple):
+    """One call of a function."""
+
+    source: PythonSource
+    header: Header
+    call: Node | None = None
+    caller: Activation | None = None
+
+    def written(self) -> set[str]:
+        """The pointers that it or its callers store through. What they hold now may not be what was loaded."""
+        return self.header.written | (self.caller.written() if self.caller else set())
+
+
+@dataclass
+class Use:
+    """One part of an expression, as it goes into the address or the mask."""
+
+    node: Node
+    source: PythonSource
+    inputs: list[Use] = field(default_factory=list)  #: its operands; for a name, what its origin is made of
+    term: Term = field(init=False)
+    origin: Origin | None = None
+    is_initial: bool = False  #: it is a variable as it was before the loop that steps it
+    passes: Term | None = None  #: of the loop, if it is stepped
+    pointer: Term | None = None  #: if it is a load
+
+    def walk(self) -> list[Use]:
+        return [self, *(one for use in self.inputs for one in use.walk())]
+
+
+def builtin(call: Node) -> str | None:
+    """The name of a function of Triton's or Python's."""
+    found = _LANGUAGE.fullmatch(call.label) if call.kind == "call" else None
+    return found[1] if found else None
+
+
+def activations(scope: Scope) -> list[Activation]:
+    """Each way in which the kernel calls the access's function. Triton's line table doesn't say which it was."""
+    source = scope.source
+    if not isinstance(source, PythonSource) or source.changed or not (header := source.header(scope.position)):
+        return []
+    name = identifier(scope.snapshot.frames[-1].function)
+    kernel = header if header.name == name else source.header_named(name)
+    found = [Activation(source, kernel)] if kernel else []
+    for caller in found:
+        if len(found) > _MAX_CALLS:
+            return []
+        callees = ((call, source.header_named(call.label)) for call in caller.header.calls)
+        found += [Activation(source, callee, call, caller) for call, callee in callees if callee]
+    return [one for one in found if one.header.name == header.name]
+
+
+def _converted(term: Term, type: str) -> Term:
+    found = re.fullmatch(r"(?:\w+\.)+int(8|16|32|64)", type)
+    if found is None:
+        raise NoValueError(Obstacle.UNKNOWN_TYPE)
+    return terms.converted(term, int(found[1]))
+
+
+class Lowering:
+    def __init__(self, scope: Scope) -> None:
+        self._lane, self._constants = scope.lane, dict(scope.snapshot.inspection.constants)
+        typed = scope.snapshot.typed_parameters()
+        self._parameters = {name: (type, real.address) for real, (name, type) in typed.items()}
+        self._read = functools.lru_cache(None)(self._lane.read)
+        self._made = 0
+
+    def use(self, node: Node, where: Activation, axes: Axes = tuple(range(_MAX_AXES))) -> Use:
+        self._made += 1
+        if self._made > _MAX_TERMS:
+            raise NoValueError(Obstacle.TOO_LONG)
+        use = Use(node, where.source)
+        use.term = self._term(use, where, axes)
+        return use
+
+    def _input(self, use: Use, node: Node | None, where: Activation, axes: Axes) -> Term:
+        if node is None:
+            raise NoValueError(Obstacle.NO_DEFINITION)
+        use.inputs.append(self.use(node, where, axes))
+        return use.inputs[-1].term
+
+    def _term(self, use: Use, where: Activation, axes: Axes) -> Term:
+        kind, label, children = use.node.kind, use.node.label, use.node.children
+        if kind == "number" and label.endswith("l"):
+            return terms.constant(int(label[:-1]))
+        if kind == "other" and (truth := where.source.show(use.node)) in ("True", "False"):
+            return terms.constant(truth == "True")
+        if kind == "name":
+            return self._from(where.source.origin(label, use.node.start), use, where, axes)
+        if kind == "call":
+            return self._call(use, where, axes)
+        if kind == "axes" and len(label) <= len(axes):
+            return self._input(use, children[0], where, tuple(n for n, mark in zip(axes, label[::-1]) if mark == ":"))
+        if kind == "ternary":
+            return self._input(use, children[1 if self.use(children[0], where).term.fixed() else 2], where, axes)
+        operands = [self._input(use, child, where, axes) for child in children]
+        if kind == "convert":
+            return _converted(operands[0], label)
+        if kind == "binary":
+            return functools.reduce(functools.partial(terms.binary, label), operands)
+        if kind == "unary" and label == "!":
+            return terms.applied(operator.not_, 1, *operands)
+        if kind == "unary":
+            return terms.applied(operator.neg if label == "-" else operator.invert, operands[0].bits, *operands)
+        raise NoValueError(Obstacle.UNKNOWN_TYPE)
+
+    # Names
+
+    def _from(self, origin: Origin | None, use: Use, where: Activation, axes: Axes) -> Term:
+        use.origin = origin
+        if isinstance(origin, Given):
+            return self._given(origin.name, use, where, axes)
+        if isinstance(origin, Assigned):
+            return self._input(use, origin.value, where, axes)
+        if isinstance(origin, Updated):
+            operands = [self._input(use, node, where, axes) for node in (origin.target, origin.amount)]
+            return terms.binary(origin.operator, *operands)
+        if isinstance(origin, Chosen):
+            is_taken = self.use(origin.test, where).term.fixed()
+            return self._from(origin.then if is_taken else origin.otherwise, use, where, axes)
+        if isinstance(origin, Counted):
+            span, passes = self._loop(origin.over, where)
+            return terms.applied(lambda n: span[n], 32 if span.stop < 1 << 31 else 64, passes)
+        if isinstance(origin, Stepped):
+            return self._stepped(origin, use, where, axes)
+        raise NoValueError(Obstacle.CHANGES)
+
+    def _given(self, name: str, use: Use, where: Activation, axes: Axes) -> Term:
+        if name not in where.header.parameters:
+            raise NoValueError(Obstacle.NO_DEFINITION)
+        if where.call and where.caller:
+            return self._input(use, argument(where.call, where.header.parameters.index(name), name), where.caller, axes)
+        if name in self._constants:
+            return terms.constant(self._constants[name])
+        type, address = self._parameters.get(name, ("", 0))
+        if (item := triton_item(type)) and item.size:
+            base = Base(name, self._word(address, 64), item.size, item.name)
+            return terms.constant(base.address, 64, base)
+        if type in ("i32", "i64"):
+            return terms.converted(terms.constant(self._word(address, int(type[1:]))), int(type[1:]))
+        raise NoValueError(Obstacle.UNKNOWN_TYPE)
+
+    def _word(self, address: int, bits: int) -> int:
+        return sum(self._lane.constant(address + shift // 8) << shift for shift in range(0, bits, 32))
+
+    def _loop(self, over: Node, where: Activation) -> tuple[range, Term]:
+        """Its values, and how many passes came before this one."""
+        given = (argument(over, n, keyword) for n, keyword in enumerate(("arg1", "arg2", "step")))
+        first, second, step = (self.use(node, where).term.fixed() if node else None for node in given)
+        if builtin(over) not in _RANGES or first is None or step == 0:
+            raise NoValueError(Obstacle.CHANGES)
+        span = range(0, first, step or 1) if second is None else range(first, second, step or 1)
+        if not span or span[_MAX_PASSES:]:
+            raise NoValueError(Obstacle.TOO_LONG)
+        return span, terms.unknown((over, where.call), len(span))
+
+    def _stepped(self, origin: Stepped, use: Use, where: Activation, axes: Axes) -> Term:
+        start = Use(use.node, use.source, is_initial=True)
+        start.term = self._from(origin.start, start, where, axes)
+        use.inputs.append(start)
+        amount, use.passes = self._input(use, origin.update.amount, where, axes), self._loop(origin.over, where)[1]
+        if amount.unknowns & use.passes.unknowns:
+            raise NoValueError(Obstacle.CHANGES)
+        passes = terms.converted(use.passes, max(32, start.term.bits))
+        return terms.binary(origin.update.operator, start.term, terms.binary("*", amount, passes))
+
+    # Calls
+
+    def _call(self, use: Use, where: Activation, axes: Axes) -> Term:
+        call, name = use.node, builtin(use.node)
+        if name == "load":
+            return self._load(use, where, axes)
+        if name is None and (header := where.source.header_named(call.label)):
+            return self._input(use, header.result, Activation(where.source, header, call, where), axes)
+        if name in _HINTS:
+            return self._input(use, argument(call, 0, "input"), where, axes)
+        if name in ("cast", "full") and (type := argument(call, 1 + (name == "full"), "dtype")):
+            value = argument(call, 1, "value") if name == "full" else argument(call, 0, "input")
+            return _converted(self._input(use, value, where, axes), where.source.show(type))
+        if name in _SPECIALS and (axis := self._input(use, argument(call, 0, "axis"), where, axes).fixed()) in range(3):
+            return terms.constant(self._lane.special(f"{_SPECIALS[name]}.{'XYZ'[axis]}"), 32)
+        operands = [self._input(use, child, where, axes) for child in call.children]
+        if name == "arange" and len(operands) == 2 and axes:
+            return terms.binary("+", operands[0], terms.unknown(axes[0], operands[1].fixed() - operands[0].fixed()))
+        if name == "where" and len(operands) == 3:
+            return terms.selected(*operands)
+        if name in _FUNCTIONS and len(operands) == 2 and not call.label.endswith((".min", ".max")):  # those reduce
+            return terms.applied(_FUNCTIONS[name], terms.widest(*operands), *operands)
+        raise NoValueError(Obstacle.SIDE_EFFECTS)
+
+    def _load(self, use: Use, where: Activation, axes: Axes) -> Term:
+        """What a masked-off element holds is undefined without `other`; in practice it is 0."""
+        use.pointer = pointer = self._input(use, argument(use.node, 0, "pointer"), where, axes)
+        base = pointer.base
+        if base is None or not re.fullmatch(r"i\d+|u1", base.item_type):
+            raise NoValueError(Obstacle.UNKNOWN_TYPE)
+        if base.name in where.written():
+            raise NoValueError(Obstacle.CHANGES)
+
+        def loaded(point: Point) -> int:
+            if self._read.cache_info().currsize > _MAX_READS:
+                raise NoValueError(Obstacle.TOO_LONG)
+            return int.from_bytes(self._read(pointer.at(point), base.item_size, "global"), "little", signed=True)
+
+        term = Term(loaded, pointer.unknowns, int(base.item_type[1:]))
+        mask, other = mask_of(use.node), argument(use.node, 2, "other")
+        if mask is None:
+            return term
+        is_read = self.use(mask, where, axes).term
+        use.pointer = terms.selected(is_read, pointer, replace(pointer, at=lambda _: 0))
+        return terms.selected(is_read, term, self.use(other, where, axes).term if other else terms.constant(0))

@@ -1,0 +1,143 @@
+"""A Triton expression as a function of the element's place in its tile, and of the passes of its loops."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass, replace
+from typing import Callable, Dict, Hashable, NamedTuple
+
+from ...sass.arithmetic import signed
+from ..variables.values import COMPARISONS, NoValueError, Obstacle
+
+_LOGICAL = ("&", "|", "^", "&&", "||")
+_LONGEST_SHIFT = 63
+
+
+class Unknown(NamedTuple):
+    """A number from 0 to below `count`."""
+
+    key: Hashable  #: an axis of the tile, or a loop
+    count: int  # type: ignore[assignment]
+
+
+Point = Dict[Unknown, int]
+
+
+class Base(NamedTuple):
+    """The kernel's parameter that a pointer was made from."""
+
+    name: str
+    address: int
+    item_size: int
+    item_type: str  #: as Triton spells it, such as `i64`
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    at: Callable[[Point], int]
+    unknowns: frozenset[Unknown] = frozenset()
+    bits: int = 0  #: 0 for a constant of the compiler's, which has no limit
+    base: Base | None = None  #: if it is a pointer
+    addends: tuple[Term, ...] = ()  #: add up to it, modulo 2^32
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return self.addends or (self,)
+
+    def fixed(self) -> int:
+        if self.unknowns:
+            raise NoValueError(Obstacle.CHANGES)
+        return self.at({})
+
+
+def constant(number: int, bits: int = 0, base: Base | None = None) -> Term:
+    return Term(lambda _: number, bits=bits, base=base)
+
+
+def unknown(key: Hashable, count: int) -> Term:
+    one = Unknown(key, count)
+    return Term(lambda point: point[one], frozenset({one}), 32) if count > 1 else constant(0, 32)
+
+
+def applied(function: Callable[..., int], bits: int, *operands: Term) -> Term:
+    def at(point: Point) -> int:
+        try:
+            number = int(function(*(operand.at(point) for operand in operands)))
+        except (ArithmeticError, ValueError):
+            raise NoValueError(Obstacle.NOT_A_NUMBER) from None
+        return number & 1 if bits == 1 else signed(number, bits) if bits else number
+
+    unknowns = frozenset(one for operand in operands for one in operand.unknowns)
+    return Term(at, unknowns, bits) if unknowns else constant(at({}), bits)
+
+
+def widest(*operands: Term) -> int:
+    return max(operand.bits for operand in operands)
+
+
+def _quotient(a: int, b: int) -> int:
+    """Towards zero, unlike Python's."""
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "//": _quotient,
+    "mod": lambda a, b: a - b * _quotient(a, b), "<<": lambda a, b: a << min(b, _LONGEST_SHIFT),
+    ">>": operator.rshift, "&": operator.and_, "|": operator.or_, "^": operator.xor,
+    "&&": lambda a, b: a and b, "||": lambda a, b: a or b,
+}  # fmt: skip
+
+
+def binary(label: str, left: Term, right: Term) -> Term:
+    if label in COMPARISONS:
+        return applied(COMPARISONS[label], min(1, widest(left, right)), left, right)
+    if right.base and not left.base and label == "+":
+        left, right = right, left
+    if right.base or (left.base and label not in ("+", "-")):
+        raise NoValueError(Obstacle.NOT_A_NUMBER)
+    if left.base:
+        right = binary("*", right, constant(left.base.item_size, 64))
+    term = applied(_ARITHMETIC[label], _result_bits(label, left, right), left, right)
+    return replace(term, base=left.base, addends=_addends(label, left, right) if term.unknowns else ())
+
+
+def _result_bits(label: str, left: Term, right: Term) -> int:
+    bits = widest(left, right)
+    if not bits and label in ("//", "mod") and min(left.fixed(), right.fixed()) < 0:
+        raise NoValueError(Obstacle.NOT_A_NUMBER)  # it rounds down or towards zero, by how the constants were declared
+    if bits != 1:
+        return bits
+    numbers = [one.fixed() for one in (left, right) if not one.bits]
+    if label in _LOGICAL and set(numbers) <= {0, 1}:
+        return 1
+    if not numbers:
+        raise NoValueError(Obstacle.NOT_A_NUMBER)
+    return 32
+
+
+def _addends(label: str, left: Term, right: Term) -> tuple[Term, ...]:
+    if 0 < widest(left, right) < 32:
+        return ()
+    if label in ("+", "-"):
+        return (*left.parts, *_scaled(right, 1 if label == "+" else -1))
+    if label == "*" and not (left.unknowns and right.unknowns):
+        return _scaled(left, right.fixed()) if left.unknowns else _scaled(right, left.fixed())
+    return ()
+
+
+def _scaled(term: Term, factor: int) -> tuple[Term, ...]:
+    return term.parts if factor == 1 else tuple(applied(operator.mul, 0, one, constant(factor)) for one in term.parts)
+
+
+def converted(term: Term, bits: int) -> Term:
+    return replace(applied(int, bits, term), addends=term.addends if bits >= 32 else ())
+
+
+def selected(test: Term, then: Term, otherwise: Term) -> Term:
+    """Only the side that is taken is evaluated, since the other may load from anywhere."""
+    if then.base != otherwise.base:
+        raise NoValueError(Obstacle.NOT_A_NUMBER)
+    unknowns = test.unknowns | then.unknowns | otherwise.unknowns
+    return Term(
+        lambda point: (then if test.at(point) else otherwise).at(point), unknowns, widest(then, otherwise), then.base
+    )

@@ -1,0 +1,197 @@
+"""The values behind a Triton access. Nothing is said unless the source arrives at the instruction's very address."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Iterator
+
+from ...model.errors import UnavailableError, tolerated
+from ...model.facts import Fact
+from ...model.findings import AccessFinding, Derivation, Load, PointerName, Step
+from ...model.reports import Frame
+from ...source.python.reaching_definitions import Counted, Stepped, Updated
+from ...source.python.triton_calls import argument, mask_of
+from ...source.tree import Node, substituted
+from ..access.site import Reading, Subject
+from ..bounds import conditions
+from ..origin import index_history
+from ..variables.evaluator import Scope
+from ..variables.values import INT64, NoValueError, Obstacle, Value
+from .lowering import Activation, Lowering, Use, activations, builtin
+from .solving import solutions
+from .terms import Term
+
+_MAX_STEPS, _MAX_LOADS = 5, 2
+
+
+def with_values(access: AccessFinding, subject: Subject, reading: Reading) -> AccessFinding:
+    chosen, address, scope = subject.chosen, reading.address.value, reading.scope
+    if chosen is None or address is None:
+        return access
+    with tolerated(UnavailableError, RecursionError):
+        elements = [_Element(scope, where, chosen.node, address) for where in activations(scope)]
+        if len(fitting := [element for element in elements if element.points]) == 1:
+            element, mask = fitting[0], fitting[0].mask
+            steps = element.steps(chosen.subscript if chosen.base.kind == "name" else None)
+            access = replace(access, history=index_history.with_code(steps, subject, reading))
+            if mask and not access.wrap:
+                check = conditions.of_mask(element.scope_for(mask), mask.node, chosen)
+                outer = (one for one in access.guards.value or () if one.condition != check.condition)
+                access = replace(access, guards=Fact((*outer, check)))
+    return access
+
+
+class _Element:
+    """Several elements of a tile may have one address. A value is known if they all agree on it."""
+
+    def __init__(self, scope: Scope, where: Activation, call: Node, address: int) -> None:
+        lowering, pointer, mask = Lowering(scope), argument(call, 0, "pointer"), mask_of(call)
+        if pointer is None:
+            raise NoValueError(Obstacle.NO_ADDRESS)
+        self._scope, self._address = scope, lowering.use(pointer, where)
+        self.mask: Use | None = None
+        with tolerated(UnavailableError):
+            self.mask = lowering.use(mask, where) if mask else None
+        self.points = solutions(self._address.term, address, self.mask.term if self.mask else None)
+
+    def _escapes_mask(self, term: Term | None) -> bool:
+        return bool(self.mask and term and term.unknowns and not term.unknowns & self.mask.term.unknowns)
+
+    def _agreed(self, *terms: Term | None) -> int | None:
+        values = {term.at(point) if term else None for term in terms for point in self.points}
+        return values.pop() if len(values) == 1 else None
+
+    def scope_for(self, expression: Use) -> Scope:
+        """One in which its parts have their values. A name that stands for two elements has none."""
+        scope, uses = self._scope.like(), expression.walk()
+        meanings: dict[Node | str, list[Term]] = {}
+        for use in uses:
+            meanings.setdefault(_meaning(use), []).append(use.term)
+        for use in uses:
+            if not use.term.base and (value := self._agreed(*meanings[_meaning(use)])) is not None:
+                scope.known[use.node] = Value(INT64, value)
+        return scope
+
+    def steps(self, subscript: Node | None) -> list[Step]:
+        """The subscript, then the nearest variables, and loads however far they are."""
+        found = list(self._subscript(self._address, subscript))
+        queue = list(self._named_parts(self._address))
+        for use in queue:
+            step = self._step(use)
+            found += [step] if step and step not in found else []
+            if not (use.pointer or (step and step.load)):
+                queue += [part for inner in use.inputs for part in self._named_parts(inner)]
+        telling = sorted(
+            found, key=lambda step: (step.load is None, step.link is Derivation.ELEMENT and not step.value)
+        )
+        kept = telling[: min(_MAX_LOADS, sum(bool(step.load) for step in found))]
+        kept += [step for step in telling if not step.load][: _MAX_STEPS - len(kept)]
+        return [step for step in found if step in kept]
+
+    def _named_parts(self, use: Use) -> Iterator[Use]:
+        """The variables and loads that an expression is made of, but for the side of a `tl.where` that is not taken."""
+        if use.node.kind == "name" or use.pointer:
+            yield use
+            return
+        test = self._agreed(use.inputs[0].term) if builtin(use.node) == "where" else None
+        for inner in use.inputs if test is None else (use.inputs[1 if test else 2], use.inputs[0]):
+            yield from self._named_parts(inner)
+
+    def _subscript(self, address: Use, subscript: Node | None) -> Iterator[Step]:
+        """The `i + j` of `p + i + j`."""
+        base = address
+        while base.node.kind == "binary":
+            base = base.inputs[0]
+        start, end = (self._agreed(use.term) for use in (base, address))
+        if subscript and subscript.kind == "binary" and base.term.base and start is not None and end is not None:
+            text, filled_in = address.source.show(subscript), self._filled_in(address, subscript)
+            if _is_balanced(text) and filled_in:
+                yield Step(Derivation.COMPUTED, text, (end - start) // base.term.base.item_size, filled_in=filled_in)
+
+    def _step(self, use: Use) -> Step | None:
+        source, origin, name = use.source, use.origin, use.source.show(use.node)
+        value = None if use.term.base else self._agreed(use.term)
+        if isinstance(origin, Stepped):
+            return self._stepped(use, origin)
+        if value is None and not use.term.base:
+            return None
+        if use.pointer:
+            step = self._with_load(Step(Derivation.COMPUTED, name, value), use)
+            return step if step.load else None
+        if isinstance(origin, Counted):
+            return self._placed(Step(Derivation.ELEMENT, name, value, source.show(origin.over)), use, origin.over)
+        if isinstance(origin, Updated):
+            return self._updated(use, origin, value)
+        if not use.inputs or (given := use.inputs[0]).node.kind == "number" or given.source.show(given.node) == name:
+            return None
+        link = Derivation.ELEMENT if builtin(given.node) == "arange" else Derivation.DEFINED
+        step = Step(link, name, value, given.source.show(given.node), self._filled_in(given, given.node))
+        is_reduced = given.node.kind == "binary" and given.node.label in ("mod", "&")
+        step = replace(step, is_reduced=is_reduced, escapes_mask=self._escapes_mask(use.term))
+        step = self._with_load(step, _unconverted(given))
+        return self._placed(replace(step, link=Derivation.INITIAL) if use.is_initial else step, given, given.node)
+
+    def _stepped(self, use: Use, origin: Stepped) -> Step | None:
+        passes, amount = self._agreed(use.passes), self._agreed(use.inputs[1].term)
+        if passes is None or amount is None:
+            return None
+        name, update = use.node.label, origin.update
+        statement = f"{name} {update.operator}= {use.source.show(update.amount)}"
+        step = Step(Derivation.STEPPED, name, definition=statement, filled_in=str(amount), passes=passes)
+        step = replace(step, escapes_mask=self._escapes_mask(use.passes))
+        return self._placed(step, use, update.amount)
+
+    def _updated(self, use: Use, origin: Updated, value: int | None) -> Step:
+        name, amount = use.node.label, self._agreed(use.inputs[1].term)
+        definition = f"{name} {origin.operator}= {use.source.show(origin.amount)}"
+        step = Step(Derivation.UPDATED, name, value, definition, None if amount is None else str(amount))
+        return self._placed(step, use, origin.amount)
+
+    def _placed(self, step: Step, use: Use, node: Node) -> Step:
+        return replace(step, line=use.source.line_of(node.start))
+
+    def _with_load(self, step: Step, use: Use) -> Step:
+        """A masked-off element has no address."""
+        addresses = {use.pointer.at(point) for point in self.points} if use.pointer else {0}
+        address, value, base = min(addresses), self._agreed(use.term), use.pointer and use.pointer.base
+        if not address or value is None or not base:
+            return step
+        header = use.source.header(use.node.start)
+        frame = Frame(header and header.name, use.source.path, use.source.line_of(use.node.start))
+        position = (address - base.address) // base.item_size
+        load = Load(PointerName(base.name), position, value, address, base.item_size, "global", frame)
+        return replace(step, load=load, readers=len(addresses))
+
+    def _filled_in(self, use: Use, span: Node) -> str | None:
+        """A part of the expression, with its operands' values in their places. Pointers keep their names."""
+        shown = []
+        for operand in _operands(use):
+            if operand.term.base or not span.start <= operand.node.start < span.end:
+                continue
+            value = self._agreed(operand.term)
+            if value is None:
+                return None
+            shown.append((operand.node, str(value)))
+        filled_in = substituted(use.source.text, span, shown)
+        return filled_in if _is_balanced(filled_in) else None
+
+
+def _is_balanced(text: str) -> bool:
+    depths = [text.count("(", 0, end) - text.count(")", 0, end) for end in range(len(text) + 1)]
+    return min(depths) == depths[-1] == 0
+
+
+def _meaning(use: Use) -> Node | str:
+    return use.node.label if use.node.kind == "name" else use.node
+
+
+def _unconverted(use: Use) -> Use:
+    return _unconverted(use.inputs[0]) if use.node.kind in ("convert", "axes") else use
+
+
+def _operands(use: Use) -> Iterator[Use]:
+    if use.node.kind in ("binary", "unary"):
+        for inner in use.inputs:
+            yield from _operands(inner)
+    elif use.node.kind != "number":
+        yield use

@@ -1,0 +1,375 @@
+"""Evaluate source expressions for one lane. Only reads: calls, assignments and `++` are refused."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from typing import Any, Callable, Iterator
+
+from ...binary.names import identifier
+from ...model.errors import UnavailableError, tolerated
+from ...source.locate import Sources
+from ...source.tree import Declared, Definition, Node, Signature, Source, substituted
+from . import inline_calls, kernel_params, lambda_captures, library_views, values
+from .inline_calls import BUILTINS
+from .snapshot import Lane, WarpSnapshot
+from .struct_layout import Layouts
+from .values import FLOAT, INT, INT32, INT64, POINTER, STRUCT, UINT32, NoValueError, Obstacle, Type, Value
+
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "&": operator.and_, "|": operator.or_, "^": operator.xor,
+    "<<": lambda a, b: a << (b & 63), ">>": lambda a, b: a >> (b & 63), "//": operator.floordiv, "mod": operator.mod,
+    "/": lambda a, b: a / b if isinstance(a + b, float) else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
+    "%": lambda a, b: abs(a) % abs(b) * (1 if a >= 0 else -1),
+}  # fmt: skip
+_MAX_STEPS = 3000
+_MAX_HOPS = 8
+
+
+def is_builtin(node: Node) -> bool:
+    return node.kind == "member" and node.children[0].label in BUILTINS and node.label in ("x", "y", "z")
+
+
+def is_shared(declared: Declared | None) -> bool:
+    return declared is not None and "__shared__" in declared.type
+
+
+def operands(node: Node) -> Iterator[Node]:
+    """The names, members and elements that an expression is made of."""
+    if node.kind in ("name", "index", "member") or (node.kind == "unary" and node.label == "*"):
+        yield node
+    else:
+        for child in node.children:
+            yield from operands(child)
+
+
+class Scope:
+    """One frame of one lane.
+
+    A name is the debugger's variable if there is one. Otherwise it is worked out again from the kernel's
+    parameter, the caller's argument or its only assignment. `redo` tries those first, for when the
+    variables are suspect; `wide` also does all arithmetic in 64 bits.
+    """
+
+    def __init__(
+        self, snapshot: WarpSnapshot, lane: Lane, depth: int, sources: Sources, redo: bool = False, wide: bool = False
+    ) -> None:
+        self.snapshot, self.lane, self.depth, self.sources = snapshot, lane, depth, sources
+        self.redo, self.wide = redo or wide, wide
+        self.frame = snapshot.frames[depth]
+        self.source: Source | None = sources.get(self.frame.file, self.frame.file_size, line=self.frame.line)
+        self.position = self.source.start_of((self.frame.line or 0) + 1) - 2 if self.source else 0
+        self.shared_starts: dict[str, int] = {}  #: where `__shared__` variables lie, as the instructions show
+        self.known: dict[Node, Value] = {}  #: for one element of a Triton tile, in this lane alone
+        self._steps = 0
+        self.layouts = Layouts(self.source, self.integer)
+        self._raw = values.RawMemory(
+            lambda space: lambda at, size: lane.read(at, size, space or "generic"), self.layouts.fields
+        )
+
+    def like(self, lane: Lane | None = None, depth: int | None = None, **modes: bool) -> Scope:
+        modes = {"redo": self.redo, "wide": self.wide, **modes}
+        other = Scope(self.snapshot, lane or self.lane, self.depth if depth is None else depth, self.sources, **modes)
+        other.shared_starts = dict(self.shared_starts)
+        return other
+
+    def kernel(self) -> Scope:
+        return self.like(depth=len(self.snapshot.frames) - 1)
+
+    def expressions(self) -> list[Node]:
+        return self.source.expressions(self.frame.line) if self.source and self.frame.line else []
+
+    def show(self, node: Node) -> str:
+        return self.source.show(node) if self.source else node.label
+
+    def attempt(self, node: Node) -> Value | None:
+        """The value, checked to be readable, or None."""
+        with tolerated(UnavailableError):
+            value = self.evaluate(node)
+            value.number()
+            return value
+        return None
+
+    def integer(self, node: Node) -> int | None:
+        with tolerated(UnavailableError):
+            value = self.attempt(node)
+            return value.integer() if value else None
+        return None
+
+    def type_name(self, node: Node) -> str | None:
+        """That of an object, which has members."""
+        with tolerated(UnavailableError, RecursionError):
+            type = self._evaluate(node).type
+            return type.name if type.kind == STRUCT else None
+        return None
+
+    def element(self, call: Node) -> Node | None:
+        """What a call to an accessor stands for."""
+        self._steps = 0
+        if (known := library_views.rewritten(call, self.library_view)) and known.kind == "index":
+            return known
+        return inline_calls.element(self.source, call, self.type_name) if self.source else None
+
+    def library_view(self, node: Node, hops: int = 0) -> library_views.LibraryView | None:
+        """The kernel's parameter that a name stands for, if that is a library's view and still as it was passed."""
+        types = self.snapshot.library_views
+        if not types or node.kind != "name" or hops > _MAX_HOPS or not self.source or self.source.changed:
+            return None
+        _, definition, changes = self.variable(node)
+        if changes:
+            return None
+        if given := (self, definition) if definition else self.argument(node.label):
+            return given[0].library_view(given[1], hops + 1)
+        for declared, address, size in self.kernel_parameters():
+            if declared.name == node.label and address in types and self.variable(node).declared == declared:
+                with tolerated(UnavailableError):
+                    return library_views.decoded(types[address], self._read_parameter(address, size))
+        return None
+
+    def filled_in(self, node: Node) -> str | None:
+        """The expression's text with its operands' values in their places."""
+        assert self.source
+        shown, at = [], node.start
+        for operand in sorted(operands(node), key=lambda inner: inner.start):
+            value = self.attempt(operand)
+            if value is None or operand.start < at or (operand is not node and self.show(operand) == self.show(node)):
+                return None
+            shown.append((operand, str(value)))
+            at = operand.end
+        return substituted(self.source.text, node, shown)
+
+    def evaluate(self, node: Node) -> Value:
+        self._steps = 0
+        try:
+            return self._evaluate(node)
+        except RecursionError:
+            raise NoValueError(Obstacle.TOO_LONG) from None
+
+    def _evaluate(self, node: Node) -> Value:
+        self._steps += 1
+        if self._steps > _MAX_STEPS:
+            raise NoValueError(Obstacle.TOO_LONG)
+        if node in self.known:
+            return self.known[node]
+        kind, label, children = node.kind, node.label, node.children
+        if kind == "number":
+            return values.literal(label)
+        if kind == "name":
+            return self._name(node)
+        if is_builtin(node):
+            return Value(UINT32, self.lane.special(f"{BUILTINS[children[0].label]}.{label.upper()}"))
+        if kind == "member":
+            return self._evaluate(children[0]).member(label)
+        if kind in ("index", "call") and (known := library_views.rewritten(node, self.library_view)):
+            return self._evaluate(known)
+        if kind == "index" and children[1].kind != "tuple":
+            return self._subscripted(node)
+        if kind == "braces":
+            return self._aggregate(label, children)
+        if kind == "cast":
+            return self._convert(self._evaluate(children[0]), self.type_of(Declared("", label)))
+        if kind == "ternary":
+            return self._evaluate(children[1 if self._evaluate(children[0]).number() else 2])
+        if kind == "unary":
+            return self._unary(label, self._evaluate(children[0]))
+        if kind == "binary" and label in ("&&", "||"):
+            outcomes = (bool(self._evaluate(child).number()) for child in children)
+            return Value(INT32, all(outcomes) if label == "&&" else any(outcomes))
+        if kind == "binary":
+            return self._binary(label, *map(self._evaluate, children))
+        if kind == "call":
+            return self._pure_call(node)
+        raise NoValueError(Obstacle.SIDE_EFFECTS)
+
+    def _subscripted(self, node: Node) -> Value:
+        if self.source and inline_calls.is_on_temporary(self.source, node, self.type_name):
+            return self._inlined(node)
+        array = self._evaluate(node.children[0])
+        return array.item(self._evaluate(node.children[1]).integer()) if array.points else self._inlined(node)
+
+    def _pure_call(self, node: Node) -> Value:
+        name = node.label.rsplit(":", 1)[-1]
+        if name.startswith("sizeof ") and (size := self.type_of(Declared("", name[7:])).size):
+            return Value(Type(INT, "size_t", 8, False), size)
+        if name in ("min", "max") and len(node.children) == 2:
+            return (min if name == "min" else max)(map(self._evaluate, node.children), key=lambda v: v.number())
+        if name == "__ldg" and node.children:
+            return self._evaluate(node.children[0]).item(0)
+        if name == "cuda.grid" and [child.label for child in node.children] == ["1l"]:
+            block, size, thread = (self.lane.special(f"{register}.X") for register in ("CTAID", "NTID", "TID"))
+            return Value(INT64, block * size + thread)
+        return self._inlined(node)
+
+    def _inlined(self, call: Node) -> Value:
+        body = (
+            inline_calls.inlined(self.source, call, self.type_name) if self.source and not self.source.changed else None
+        )
+        if body is None:
+            raise NoValueError(Obstacle.SIDE_EFFECTS)
+        return self._evaluate(body)
+
+    def _aggregate(self, type_name: str, parts: tuple[Node, ...]) -> Value:
+        type = values.named_type(type_name)
+        fields = self.layouts.fields(type.name)
+        if len(fields) != len(parts) or not fields or (self.source and self.source.has_member(type.name, type.name)):
+            raise NoValueError(Obstacle.UNKNOWN_TYPE)  # the braces may call a constructor
+        given = zip(fields.items(), map(self._evaluate, parts))
+        return values.Aggregate(type, {name: self._convert(value, field) for (name, (_, field)), value in given})
+
+    def _unary(self, label: str, value: Value) -> Value:
+        if label == "*":
+            return value.item(0)
+        if label == "&":
+            if value.address is None:
+                raise NoValueError(Obstacle.NO_ADDRESS)
+            return values.Pointer(Type(POINTER, "", 8, False, value.type), value.address, self._raw, value.space)
+        if label == "!":
+            return Value(INT32, not value.number())
+        return self._binary(*(("^", Value(INT32, -1)) if label == "~" else (label, Value(INT32, 0))), value)
+
+    def _binary(self, label: str, left: Value, right: Value) -> Value:
+        if label in ("+", "-") and left.points != right.points:
+            pointer, offset = (left, right) if left.points else (right, left)
+            return values.Shifted(pointer, offset.integer() * (1 if label == "+" else -1))
+        operands = (left.type,) if label in ("<<", ">>") else (left.type, right.type)
+        common = max((INT32, *operands), key=lambda t: (t.kind == FLOAT, t.size or 0, not t.is_signed))
+        common = INT64 if common.kind != FLOAT and (self.wide or common.kind != INT) else common
+        a, b = Value(common, left.number()).number(), Value(common, right.number()).number()
+        if label in values.COMPARISONS:
+            return Value(INT32, values.COMPARISONS[label](a, b))
+        try:
+            result = _ARITHMETIC[label](*((float(a), float(b)) if common.kind == FLOAT else (a, b)))
+        except (ArithmeticError, TypeError):
+            raise NoValueError(Obstacle.NOT_A_NUMBER) from None
+        return self._convert(Value(common, result // (left.item_size or 1) if left.points else result), common)
+
+    def _convert(self, value: Value, to: Type) -> Value:
+        if to.kind == POINTER:
+            return values.Pointer(to, value.integer(), self._raw, value.space)
+        if to.kind == INT:
+            return Value(INT64 if self.wide else to, value.integer())
+        if to.kind == FLOAT and to.size == 4 and abs(value.number()) < 3e38:
+            return Value(to, struct.unpack("f", struct.pack("f", value.number()))[0])
+        return Value(to, value.number()) if to.kind == FLOAT else value
+
+    # Names
+
+    def variable(self, node: Node) -> Definition:
+        """A definition that was not understood has no value, and can't be relied on to keep one."""
+        if not self.source:
+            return Definition(None, None, False)
+        return self.source.variable(node.label, node.start) or Definition(None, None, True)
+
+    def is_parameter(self, name: str) -> bool:
+        function = self.source.function(self.position) if self.source else None
+        return function is not None and any(parameter.name == name for parameter in function.parameters)
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.depth + 1 == len(self.snapshot.frames)
+
+    def _name(self, node: Node) -> Value:
+        if node.label in ("warpSize", "true", "false", "nullptr", "NULL"):
+            return Value(INT32, {"warpSize": 32, "true": 1}.get(node.label, 0))
+        problem = None
+        from_source = (self._captured, self._worked_out)
+        for way in (*from_source, self._debugged) if self.redo else (self._debugged, *from_source):
+            try:
+                value = way(node)
+                if value.type.kind != STRUCT:
+                    value.number()
+                return value
+            except UnavailableError as error:
+                problem = problem or error
+        assert problem
+        raise problem
+
+    def _debugged(self, node: Node) -> Value:
+        if self.frame.level is None:
+            raise NoValueError(Obstacle.NO_VARIABLES)
+        if self.source and self.source.is_hidden(node.label, node.start, self.source.start_of(self.frame.line or 0)):
+            raise NoValueError(Obstacle.NO_DEFINITION)  # the debugger would give the inner one
+        return self.lane.variable(self.frame.level, node.label)
+
+    def _worked_out(self, node: Node) -> Value:
+        if self.source and self.source.variable(node.label, node.start) is None:
+            raise NoValueError(Obstacle.NO_DEFINITION)
+        declared, definition, changes = self.variable(node)
+        if declared and is_shared(declared) and node.label in self.shared_starts:
+            start = self.shared_starts[node.label]
+            return values.Stored(self.type_of(declared), start, self._raw, self._raw.reader("shared"), "shared")
+        if changes or not self.source or self.source.changed:
+            raise NoValueError(Obstacle.CHANGES)
+        if definition:
+            return self._as_declared(self._evaluate(definition), declared)
+        if declared and (passed := self.argument(node.label)):
+            return self._as_declared(passed[0].evaluate(passed[1]), declared)
+        for parameter, address, size in self.kernel_parameters():
+            if parameter.name == node.label:
+                return self._in_parameters(self._parameter_type(parameter, address, size), address)
+        raise NoValueError(Obstacle.NO_DEFINITION)
+
+    def _captured(self, node: Node) -> Value:
+        closure = None if self.is_parameter(node.label) else self.closure()
+        if closure is None or node.label not in closure.fields:
+            raise NoValueError(Obstacle.NO_DEFINITION)
+        offset, type = closure.fields[node.label]
+        return self._in_parameters(type, closure.address + offset)
+
+    def _in_parameters(self, type: Type, address: int) -> Value:
+        return values.Stored(type, address, self._raw, self._read_parameter)
+
+    def _as_declared(self, value: Value, declared: Declared | None) -> Value:
+        """A type that isn't known here, such as a template's `T *`, leaves the value as it came."""
+        type = self.type_of(declared) if declared and not declared.dimensions else None
+        return self._convert(value, type) if type and (type.item or type).size else value
+
+    def argument(self, name: str) -> tuple[Scope, Node] | None:
+        """What the caller passed for a parameter, if its line holds just one call that it could be."""
+        function = self.source.function(self.position) if self.source else None
+        names = [parameter.name for parameter in function.parameters] if function else []
+        if not function or name not in names or self.is_kernel:
+            return None
+        caller = self.like(depth=self.depth + 1)
+        nodes = (node for top in caller.expressions() for node in top.walk())
+        calls = [node for node in nodes if node.kind == "call" and caller._may_call(node, function)]
+        at = names.index(name)
+        given = {caller.show(call.children[at]): call.children[at] for call in calls if at < len(call.children)}
+        return (caller, *given.values()) if len(given) == 1 else None  # type: ignore[return-value]
+
+    def _may_call(self, call: Node, function: Signature) -> bool:
+        if identifier(call.label.lstrip(".")) == function.name:
+            return True
+        if self.source is None or len(inline_calls.arguments(call)) != len(function.parameters):
+            return False
+        if function.name != "operator()":  # it may have been called through a pointer
+            return function.name.isidentifier() and self.source.is_local(call.label, call.start)
+        variable = self.source.variable(call.label, call.start)
+        return variable is not None and variable.declared is not None
+
+    def kernel_parameters(self) -> Iterator[tuple[Declared, int, int]]:
+        """The declaration, address and size of each parameter that can be placed, if this frame is the kernel."""
+        function = self.source.function(self.position) if self.source else None
+        if function and self.source and self.is_kernel and function.name == identifier(self.frame.function):
+            pairs = kernel_params.lined_up(self.source, self.position, self.snapshot.parameters, self.lane)
+            yield from ((declared, real.address, real.size) for declared, real in pairs)
+
+    def _parameter_type(self, declared: Declared, address: int, size: int) -> Type:
+        if declared.type:
+            return self.type_of(declared._replace(type=declared.type + "*" * len(declared.dimensions), dimensions=()))
+        is_pointer = kernel_params.is_address(self.lane, address, size)
+        return Type(POINTER, "", 8, False, Type(STRUCT, "", None)) if is_pointer else Type(INT, "", size)
+
+    def _read_parameter(self, address: int, size: int) -> bytes:
+        start = address - address % 4
+        words = (self.lane.constant(at).to_bytes(4, "little") for at in range(start, address + size, 4))
+        return b"".join(words)[address - start :][:size]
+
+    def type_of(self, declared: Declared) -> Type:
+        return self.layouts.type_of(declared)
+
+    def closure(self) -> lambda_captures.Closure | None:
+        """That of the lambda that this frame is in."""
+        if not self.source or self.is_kernel:
+            return None
+        return lambda_captures.find(self.source, self.layouts, self.position, self.kernel().kernel_parameters())

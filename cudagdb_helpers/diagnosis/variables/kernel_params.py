@@ -1,0 +1,54 @@
+"""Which of a kernel's compiled parameters each declared one is."""
+
+from __future__ import annotations
+
+from typing import Sequence, TypeVar
+
+from ...binary.cubin import Parameter
+from ...model.errors import UnavailableError, tolerated
+from ...source.tree import Declared, Source
+from .snapshot import Lane
+
+T = TypeVar("T")
+_TRITONS_OWN = 2  #: the pointers to scratch memory that it adds at the end
+_LOWEST_HIGH_WORD = 2  #: guarded memory has been seen as low as 0x3_0000_0000
+
+
+def is_address(lane: Lane, address: int, size: int) -> bool:
+    return size == 8 and lane.constant(address + 4) >= _LOWEST_HIGH_WORD and not lane.constant(address + 4) >> 25
+
+
+def lined_up(source: Source, position: int, actual: list[Parameter], lane: Lane) -> list[tuple[Declared, Parameter]]:
+    """For the function around a place. Those that may be one of several are left out."""
+    function = source.function(position)
+    declared = function.parameters if function else []
+    if source.python:
+        if len(actual) < _TRITONS_OWN or any(one.size != 8 for one in actual[-_TRITONS_OWN:]):
+            return []
+        actual = actual[:-_TRITONS_OWN]
+        if len(actual) < len(declared):
+            return _around_pointers(declared, source.pointers(position), actual, lane)
+    return list(zip(declared, actual)) if len(actual) == len(declared) else []
+
+
+def _around_pointers(
+    declared: list[Declared], pointers: set[str], actual: list[Parameter], lane: Lane
+) -> list[tuple[Declared, Parameter]]:
+    """Triton drops integers that equal 1. Pointers keep their order, and so does a run between two that lost none."""
+    with tolerated(UnavailableError):
+        named = _runs(declared, [one.name in pointers for one in declared])
+        real = _runs(actual, [is_address(lane, one.address, one.size) for one in actual])
+        if len(named) == len(real) and all(len(kept) <= len(run) for run, kept in zip(named, real)):
+            return [pair for run, kept in zip(named, real) if len(run) == len(kept) for pair in zip(run, kept)]
+    return []
+
+
+def _runs(items: Sequence[T], is_pointer: Sequence[bool]) -> list[list[T]]:
+    """Each pointer by itself, with what lies before, between and after them."""
+    runs: list[list[T]] = [[]]
+    for item, alone in zip(items, is_pointer):
+        if alone:
+            runs += [[item], []]
+        else:
+            runs[-1].append(item)
+    return runs

@@ -1,0 +1,1 @@
+"""Words one finding about a bad access, an assert or a crash."""

@@ -1,0 +1,133 @@
+"""The sentences for an access that a debugger saw."""
+
+from __future__ import annotations
+
+from ...model.findings import AccessFinding, Dimension, Finding, Grounds, View
+from ...model.kinds import BAD_INDICES, BAD_POINTERS, Cause, Space
+from ..words import count, element, is_spelled, place, pointer, subject
+from . import conditions, index_history, wrong_type
+from .certainty import missing
+
+_NOUNS = ("char", "short", "int", "long", "float", "double", "bool")
+_POINTERS = {Cause.NULL_POINTER: "null", Cause.HOST_POINTER: "a host pointer", Cause.STALE_POINTER: "stale"}
+_WINDOWS = {Space.SHARED: "shared", Space.LOCAL: "local", Space.REMOTE_SHARED: "other blocks' shared"}
+_GROUNDS = {
+    Grounds.FREED: "its allocation of {size:,} bytes at {start:#x} has been freed",
+    Grounds.FREED_IN_STREAM: "its allocation of {size:,} bytes at {start:#x} has been freed in stream order",
+    Grounds.FREED_IN_LOG: "it is invalid itself, and the log reports a use after free",
+    Grounds.HOST_MAPPING: "it lies in the process's own memory, which was never given to the GPU",
+    Grounds.LIKE_HOST_HEAP: "it lies where the host's heap or stack does, far from any device memory",
+    Grounds.LIKE_LARGE_MALLOC: "it lies in no allocation, and has the form of a large malloc's result",
+    Grounds.LIKE_ALLOCATION_START: "it lies in no allocation, but where an allocation would start",
+    Grounds.IN_NO_ALLOCATION: "the pointer itself lies in no allocation",
+    Grounds.POINTER_INVALID: "the pointer itself is invalid, so its memory was freed or never allocated",
+    Grounds.NEGATIVE_AND_INVALID: "the index is negative and the access is invalid",
+    Grounds.BEYOND_AND_INVALID: "the pointer is in device memory and the access beyond it is invalid",
+    Grounds.INVALID_WITHIN_BOUNDS: "the access is invalid, so the bounds that were worked out can't be the real ones",
+}
+
+
+def label(access: AccessFinding, cause: Cause | None) -> str | None:
+    """What goes beside the carets."""
+    name, address, index, length = access.array.name, access.address.value, access.index.value, access.length.value
+    if cause in _POINTERS:
+        value = f" ({access.anchor:#x})" if access.anchor else ""
+        return f"{pointer(name) if name and name.text else 'the pointer'} is {_POINTERS[cause]}{value}"
+    if cause is Cause.MISALIGNED and address is not None and access.size:
+        where = hex(address) if access.byte_offset is None else f"byte {access.byte_offset} of {pointer(name)}"
+        return f"{where} is {count(address % access.size, 'byte')} off a {access.size}-byte boundary"
+    if (view := access.array.view) and access.dimension and cause in BAD_INDICES:
+        return f"{view.name}{list(access.coordinates)}, but {view.name} is {_shaped(view)}"
+    if index is None:
+        return None
+    if length is None:
+        return element(name, index)
+    noun = access.array.item_name if access.array.item_name in _NOUNS else "element"
+    held = f"{length} {noun}{'s' * (length != 1)}" + (f" (0..{length - 1})" if length else "")
+    holder = pointer(name) if is_spelled(name) else "it"
+    return f"{element(name, index)}, {'but' if access.is_bad else 'and'} {holder} holds {held}"
+
+
+def _shaped(view: View) -> str:
+    return f"{view.item_name}{list(view.shape)}"
+
+
+def details(finding: Finding, access: AccessFinding) -> list[str]:
+    cause = finding.cause.value
+    lines = missing("The address is", access.address.gap if access.address.value is None else None)
+    if cause in BAD_POINTERS:
+        grounds = f": {_grounds(access)}" if access.grounds else ""
+        return [*lines, f"The pointer is at fault, not the index{grounds}."]
+    lines += _coordinates(finding, access) + index_history.steps(access.history)
+    lines += [wrong_type.misreading(access.misreading)] if access.misreading else []
+    lines += (
+        [index_history.wrap(access.wrap, access.length.value)] if access.wrap else conditions.on_index(access.guards)
+    )
+    if access.grounds and cause is Cause.UNKNOWN:
+        lines.append(f"{_grounds(access).capitalize()}.")
+    if access.is_in_bounds and cause is Cause.UNKNOWN:
+        lines.append("This pass is within its bounds. The reported fault is on another, or depends on timing.")
+    if cause is not Cause.MISALIGNED:
+        lines += _figures(access, cause)
+    return lines + _placing(access) + _launch(finding, access)
+
+
+def _coordinates(finding: Finding, access: AccessFinding) -> list[str]:
+    view = access.array.view
+    if len(access.coordinates) < 2 or (view and access.dimension and finding.cause.value in BAD_INDICES):
+        return []
+    of_view = f", and {view.name} is {_shaped(view)}" if view else ""
+    return [f"{finding.expression} is at ({', '.join(map(str, access.coordinates))}){of_view}."]
+
+
+def dimension(found: Dimension) -> str:
+    return (
+        f"{found.text} is {found.value}, but that dimension runs {found.low}..{found.high}, "
+        "going by the strides and the length, and taking the other coordinates to be in range."
+    )
+
+
+def _grounds(access: AccessFinding) -> str:
+    assert access.grounds
+    return _GROUNDS[access.grounds].format(**(access.allocation._asdict() if access.allocation else {}))
+
+
+def _figures(access: AccessFinding, cause: Cause | None) -> list[str]:
+    index, length = access.index.value, access.length.value
+    if index is None:
+        return missing("The index is", access.index.gap if access.address.value is not None else None)
+    if length is None:
+        return missing("The length is", access.length.gap)
+    if cause is Cause.PAST_END and 0 <= index < length and access.size:
+        return [f"The access is {access.size} bytes wide, so it runs past the end from there."]
+    return []
+
+
+def _placing(access: AccessFinding) -> list[str]:
+    """Where the pointer lies, and where the address landed."""
+    lines, array, derived, allocation = [], access.array, access.derived, access.allocation
+    if derived:
+        way = f"{count(abs(derived.offset), 'byte')} {'from' if derived.offset >= 0 else 'before'} the start of"
+        own = "" if derived.index is None else f"; the access is {element(derived.name, derived.index)}"
+        lines.append(f"{subject(derived.name)} points {way} {pointer(array.name)}{own}.")
+    if allocation and array.base is not None and array.base != allocation.start:
+        offset = array.base - allocation.start
+        lines.append(f"{subject(array.name)} points {offset:,} bytes into an allocation of {allocation.size:,}.")
+    if access.strays_into:
+        lines.append(
+            f"The pointer is into global memory. The index took the address into the window for "
+            f"{_WINDOWS[access.strays_into]} memory, which is why the report names that."
+        )
+    return lines
+
+
+def _launch(finding: Finding, access: AccessFinding) -> list[str]:
+    """Say so when the mistake is in the launch, not in the kernel."""
+    launch, length, item_size = finding.where.launch, access.length.value, access.array.item_size
+    which = f"The launch at {place(launch)}" if launch else "The launch"
+    if finding.cause.value is Cause.SHARED_SIZE and length is not None and item_size:
+        block = count(access.threads_per_block, "thread")
+        return [f"{which} leaves {length * item_size:,} bytes for it, in a block of {block}."]
+    if access.has_spare_threads:
+        return [f"{which} starts {access.threads_started:,} threads for {length:,} elements."]
+    return []

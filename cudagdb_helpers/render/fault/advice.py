@@ -1,0 +1,148 @@
+"""`Next`: what this fault's own evidence suggests doing."""
+
+from __future__ import annotations
+
+from dataclasses import astuple
+from typing import Callable
+
+from ...model.findings import AccessFinding, Clue, ClueKind, Finding, Load, Step
+from ...model.kinds import Cause
+from ..words import count, element, loaded_from, place, pointer
+
+
+def advise(clue: Clue, finding: Finding) -> str:
+    if clue.kind is ClueKind.ROW and clue.load and finding.access:
+        return _row(clue.load, finding.access)
+    if clue.load:
+        return f"The value comes from memory: find what wrote {clue.load.value} to {loaded_from(clue.load)}."
+    if clue.step:
+        return _unmasked(clue.step)
+    if clue.kind is ClueKind.WRONG_TYPE and finding.root and finding.root.misreading:
+        array = pointer(finding.root.misreading.load.array)
+        return f"Compare the type that the kernel gives {array} with the type of the data that the host passes for it."
+    if clue.kind is ClueKind.SYNCHRONIZE:
+        first, second = sorted(frame.line or 0 for frame in (finding.record.frame, finding.record.partners[0][1]))
+        return f"Nothing orders lines {first} and {second} across threads: put a __syncthreads() between them."
+    if clue.kind is ClueKind.WIDEN:
+        wrap = finding.access.wrap if finding.access else None
+        if finding.access and (view := finding.access.array.view) and wrap and not wrap.expression:
+            return f"Give {view.name} a 64-bit index type."
+        arithmetic = (wrap and wrap.expression) or "the index"
+        return f"Compute {arithmetic} in 64 bits: widen an operand first, since widening the result is too late."
+    assert finding.access
+    return _guard(clue, finding.access) if clue.comparison else _FOR_ACCESS[clue.kind](finding, finding.access)
+
+
+def _row(load: Load, access: AccessFinding) -> str:
+    assert load.step and access.array.item_size and access.length.value
+    width, array = load.step // access.array.item_size, pointer(access.array.name)
+    return (
+        f"At {width:,} elements a row, {array} holds {count(access.length.value // width, 'row')}: "
+        f"find what wrote {load.value} to {loaded_from(load)}, or add rows if that one should exist."
+    )
+
+
+def _unmasked(step: Step) -> str:
+    if step.passes:
+        return f"The mask is the same in every pass, while {step.name} moves on: check the last pass against the end."
+    return f"The mask doesn't test {step.name}, which is {step.value} here: add its bound to the mask."
+
+
+def _guard(clue: Clue, access: AccessFinding) -> str:
+    assert clue.comparison
+    low, high, array = clue.comparison.low, clue.comparison.high, pointer(access.array.name)
+    if clue.kind is ClueKind.INCLUSIVE_BOUND:
+        return f"The guard lets {low} equal {high}, which is one past the end of {array}: require {low} < {high}."
+    if clue.kind is ClueKind.OFFSET_AFTER_GUARD:
+        return (
+            f"The guard bounds {low}, but the index is {access.subscript}: test that against {high}, "
+            f"or make {array} longer if the element should exist."
+        )
+    bound = f"{high} is {clue.comparison.high_value}" if not high.isdigit() else f"The guard's bound is {high}"
+    return f"{bound}, but {array} holds {access.length.value}: find which of the two is wrong."
+
+
+def _pointer(finding: Finding, access: AccessFinding) -> str:
+    name = pointer(access.array.name) if access.array.name and access.array.name.text else "the pointer"
+    launch = f"the launch at {place(finding.where.launch)}" if finding.where.launch else "the launch"
+    if finding.cause.value is Cause.NULL_POINTER:
+        return f"Find why {name} is null at {launch}: it was never set, or its allocation failed."
+    if finding.cause.value is Cause.HOST_POINTER:
+        return f"Before {launch}, point {name} at a copy of its data in device memory."
+    return f"Find what frees {name} before this kernel has finished with it."
+
+
+def _align(_: Finding, access: AccessFinding) -> str:
+    size, derived = access.size, access.derived
+    if derived:
+        offset = f"{pointer(derived.name)}'s offset into {pointer(access.array.name)}"
+        return f"Round {offset}, now {count(derived.offset, 'byte')}, up to a multiple of {size}."
+    if access.byte_offset is not None and size and not access.byte_offset % size:
+        return f"Align {pointer(access.array.name)} itself to {size} bytes, or use narrower accesses."
+    offset = access.subscript or "the offset"
+    return (
+        f"Make {offset} come to a multiple of {size} bytes (here it is {access.byte_offset}), or use narrower accesses."
+    )
+
+
+def _shared(_: Finding, access: AccessFinding) -> str:
+    needed, array = (access.byte_offset or 0) + (access.size or 1), pointer(access.array.name)
+    return f"This access needs at least {needed:,} bytes for {array}: check the launch's size and the index."
+
+
+def _shared_in_elements(_: Finding, access: AccessFinding) -> str:
+    threads, item_size = access.threads_per_block, access.array.item_size or 1
+    return (
+        f"The launch gives {threads:,} bytes, one for each thread. That size counts bytes, not elements: "
+        f"one element each is {threads * item_size:,}."
+    )
+
+
+def _unsigned(_: Finding, access: AccessFinding) -> str:
+    arithmetic = (access.wrap and access.wrap.expression) or "the index"
+    return f"Rule out that {arithmetic} is below 0 before computing it; unsigned, it never tests as negative."
+
+
+def _dimension(_: Finding, access: AccessFinding) -> str:
+    assert access.dimension
+    text, value, low, high = astuple(access.dimension)
+    if text == str(value):
+        return f"That dimension runs {low}..{high}: extend the array in it, or correct the subscript {value}."
+    by, edge = (value - high, high) if value > high else (low - value, low)
+    return f"{text} goes {by} beyond {edge}: extend the array that far in this dimension, or keep {text} within it."
+
+
+def _view_too_large(_: Finding, access: AccessFinding) -> str:
+    assert access.array.view
+    view = access.array.view
+    return (
+        f"{view.name} spans {count(view.reach, 'element')}, but its buffer holds {access.length.value:,}: "
+        "check its extents and strides against the allocation."
+    )
+
+
+def _bounded(access: AccessFinding) -> str:
+    length = access.length.value
+    return f"{access.subscript or 'the index'} is below {'the length' if length is None else length}"
+
+
+_FOR_ACCESS: dict[ClueKind, Callable[[Finding, AccessFinding], str]] = {
+    ClueKind.POINTER: _pointer,
+    ClueKind.ALIGN: _align,
+    ClueKind.SHARED: _shared,
+    ClueKind.SHARED_IN_ELEMENTS: _shared_in_elements,
+    ClueKind.UNSIGNED: _unsigned,
+    ClueKind.DIMENSION: _dimension,
+    ClueKind.VIEW_TOO_LARGE: _view_too_large,
+    ClueKind.MASK: lambda _, access: (
+        f"This access has no mask. If its tile may run past the end, give it one that holds where {_bounded(access)}; "
+        "if not, find why the index is out of range."
+    ),
+    ClueKind.SPARE_THREADS: lambda _, access: f"Let a thread make this access only if {_bounded(access)}.",
+    ClueKind.NEGATIVE: lambda _, access: (
+        f"Decide what should happen where {access.subscript} is negative, as it is here."
+    ),
+    ClueKind.INITIALIZE: lambda _, access: (
+        f"Find why nothing wrote {element(access.array.name, access.index.value or 0)} before this kernel."
+    ),
+}

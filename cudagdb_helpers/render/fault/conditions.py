@@ -1,0 +1,31 @@
+"""The conditions that let an index through, or that there are none."""
+
+from __future__ import annotations
+
+from typing import Iterable
+
+from ...model.facts import Fact
+from ...model.findings import GuardCheck, Operand
+from .certainty import missing
+
+
+def operands(values: Iterable[Operand]) -> str:
+    return ", ".join(f"{operand.text} = {operand.value}" for operand in values)
+
+
+def on_index(found: Fact[tuple[GuardCheck, ...]]) -> list[str]:
+    if found.value is None:
+        return missing("Whether a guard tests the index is", found.gap)
+    return [_guard(check) for check in found.value] or ["No guard in this function tests the index."]
+
+
+def _guard(check: GuardCheck) -> str:
+    which = f"The guard on line {check.line} ({check.condition})"
+    values = f": {operands(check.operands)}" if check.operands else ""
+    if check.is_contradicted:
+        return (
+            f"{which} should stop it as things stand{values}. "
+            "Its operands have changed since, or this is not the source that was compiled."
+        )
+    since = f", but {' and '.join(check.changed)} may have been changed since" if check.changed else ""
+    return f"{which} {'passed' if check.outcome else 'did not stop it'}{values}{since}."

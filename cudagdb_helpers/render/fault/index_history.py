@@ -1,0 +1,60 @@
+"""Where an index came from, and whether its arithmetic wrapped."""
+
+from __future__ import annotations
+
+from typing import Iterable
+
+from ...model.findings import Derivation, Step, Wrap
+from ...model.reports import Frame
+from ..words import count, equation, loaded_from, number, place
+from .certainty import because
+
+_UNNAMED = {
+    Derivation.FED: "inferred from the instructions",
+    Derivation.GATHERED: "inferred, since every lane's index equals its element there",
+}
+
+
+def steps(history: Iterable[Step]) -> list[str]:
+    return [_step(step) for step in history]
+
+
+def _step(step: Step) -> str:
+    value = None if step.value is None else number(step.value)
+    named = equation(step.name, value)
+    line = place(Frame(None, step.file, step.line)) if step.file else f"line {step.line}"
+    at = f"   ({line})" if step.line else ""
+    if step.gap:
+        return f"The address depends on a value from memory. That is unavailable, because {because(step.gap)}."
+    if step.load and step.link in _UNNAMED:
+        return f"The index depends on {step.load.value}, read from {loaded_from(step.load)} ({_UNNAMED[step.link]})"
+    if step.load and step.readers > 1:
+        return f"{named} in {step.readers} elements of this tile, the first read from {loaded_from(step.load)}{at}"
+    if step.load:
+        return f"{named}, read from {loaded_from(step.load)}{at}"
+    if step.link is Derivation.COMPUTED:
+        return equation(step.name, step.filled_in, value)
+    if step.link is Derivation.ELEMENT:
+        return f"{named}, from {step.definition}{at}"
+    if step.link is Derivation.UPDATED:
+        after = f"{named}, after {step.definition}" if value else step.definition
+        return f"{after}{f', which is by {step.filled_in}' if step.filled_in else ''}{at}"
+    if step.link is Derivation.STEPPED:
+        return f"{step.definition} ran {count(step.passes, 'time')} before this pass, by {step.filled_in} each time{at}"
+    if step.link is Derivation.INITIAL:
+        return f"{step.name} began as {equation(step.definition, step.filled_in)}{at}"
+    if step.link is Derivation.OUTDATED:
+        return f"{named}, from {step.definition} on {line}, whose operands have changed since"
+    if step.link is Derivation.NARROWED:
+        return f"{named}, because its type can't hold {step.definition} = {step.wide_value}{at}"
+    if step.link is Derivation.STARTED:
+        return f"{named}; {line} sets it to {step.definition}, and it may have been changed since"
+    return equation(step.name, value, step.definition, step.filled_in) + at
+
+
+def wrap(found: Wrap, length: int | None) -> str:
+    arithmetic = equation(found.expression, found.filled_in) or "The index arithmetic"
+    if found.exact < 0 < found.got and not abs(found.exact) >> 31:
+        return f"{arithmetic} is {found.exact}, which unsigned arithmetic turns into {found.got}."
+    fits = " and in bounds" if length and 0 <= found.exact < length else ""
+    return f"{arithmetic} is {found.exact} in 64 bits{fits}; in 32 bits it wraps to {found.got}."

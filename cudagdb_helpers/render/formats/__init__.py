@@ -1,0 +1,1 @@
+"""Writes a finished result as text, JSON, SARIF, JUnit or Markdown."""

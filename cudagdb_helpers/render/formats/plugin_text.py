@@ -1,0 +1,79 @@
+"""The text of each plugin command's result. The shell commands show the same from its JSON."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from ...model.results import Json
+from ..fault.launch import launch_rows
+from ..words import thread_name
+from . import text
+
+
+def _faults(result: Json) -> list[str]:
+    lines = []
+    for number, fault in enumerate(result["faults"][:50], 1):
+        chosen = "*" if number == result["selected"] else " "
+        lines += text.wrap(
+            f"{chosen}{number:>2}  {text.title(fault)}"
+            + (f" ({fault['count']:,} records)" if fault["count"] > 1 else ""),
+            "",
+        )
+    lines += [f"... and {len(result['faults']) - 50} more"] * (len(result["faults"]) > 50)
+    has_no_verdict = any(told["category"] in ("journal", "dump") for told in result["notices"])
+    return lines + _notices(result) if lines or has_no_verdict else text.result_lines(result)  # type: ignore[arg-type]
+
+
+def _notices(result: Json) -> list[str]:
+    return [line for told in result.get("notices", []) for line in text.notice_lines(told)]
+
+
+def _message(result: Json) -> list[str]:
+    following = [f"Next: {result['next']}"] if result.get("next") else []
+    return [line for message in result["messages"] for line in text.wrap(message, "")] + following
+
+
+def _explained(result: Any) -> list[str]:
+    stop = result.get("stop")
+    is_untold = stop and result["faults"] and not text.stop_doubt(result)
+    return ([*text.wrap(stop["message"], ""), ""] if is_untold else []) + text.result_lines(result)
+
+
+def _position(result: Json) -> list[str]:
+    where = f"{thread_name(result['block'], result['thread'])} is lane {result['focus']}"
+    lines = text.wrap(f"{result['location']}: {where}", "")
+    return lines + (text.source_lines(result["source"], None) if result.get("source") else [])
+
+
+def _warp(result: Json) -> list[str]:
+    notes = [line for note in result.get("notes", []) for line in text.wrap(note)]
+    return [*_position(result), "", *text.warp_table(result), *notes]
+
+
+def _stepped(result: Json) -> list[str]:
+    lines = _message(result)
+    if result["warp"]:
+        lines += _position(result["warp"])
+        if result["changed"] or result["diverged"]:
+            lines += ["", *text.warp_table(result["warp"])]
+    return lines
+
+
+def _trace(result: Json) -> list[str]:
+    rows = [[str(n), step["location"], *step["values"]] for n, step in enumerate(result["steps"])]
+    return text.columns([["step", "at", *result["columns"]], *rows]) + _message(result)
+
+
+_RENDERERS: dict[str, Callable[[Json], list[str]]] = {
+    **dict.fromkeys(("fault load", "fault paste", "fault at", "fault list", "fault select"), _faults),
+    **dict.fromkeys(("fault run", "fault explain", "fault origin"), _explained),
+    **dict.fromkeys(("warp indices", "warp print"), _warp),
+    **dict.fromkeys(("warp step", "warp next", "warp stepi"), _stepped),
+    "warp trace": _trace,
+    "fault launch": lambda result: text.headed(launch_rows(result)),
+    "warp waits": lambda result: text.waiting_table(result["waiting"]),
+}
+
+
+def render_command(name: str, result: Json) -> str:
+    return text.lines_to_text(_RENDERERS.get(name, _message)(result))

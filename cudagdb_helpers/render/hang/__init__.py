@@ -1,0 +1,1 @@
+"""Words a hang: who waits where, and why the wait can't end."""

@@ -1,0 +1,1 @@
+"""Words what a log says besides its faults."""

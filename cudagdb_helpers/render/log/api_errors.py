@@ -1,0 +1,130 @@
+"""The sentences for the host's calls in a log: those that failed, and those that a record's stacks show."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from ...binary.ownership import is_library
+from ...model.kinds import Kind
+from ...model.remarks import CallProblem
+from ...model.reports import FailedCall, Frame, Notice, Record, Report, Witness, notice
+from ..next_commands import FIND_IT, find_it
+
+_MAX_PROCESSES = 4
+_FATAL = (Kind.MEMCHECK, Kind.EXCEPTION, Kind.ASSERT)  # the other tools let a kernel go on
+
+_LATE = "Kernels run asynchronously, so this is an earlier kernel's fault surfacing late"
+_WHY_NOT_THE_CAUSE = {
+    Witness.WATCHDOG: "NCCL's watchdog thread only noticed it.",
+    Witness.LAUNCH: "with CUDA_LAUNCH_BLOCKING=1, the error stays at this launch only if it is the guilty one.",
+}
+_PROBLEMS = {
+    CallProblem.NO_CODE: (
+        "The kernel did not run: the program holds no code that this GPU and driver can use.",
+        "Build for this GPU (nvcc -arch=native), or install a package that was.",
+    ),
+    CallProblem.BAD_LAUNCH: (
+        "The kernel did not run.",
+        "Check the launch's sizes: none may be 0, a block holds at most 1,024 threads, and shared memory is limited.",
+    ),
+    CallProblem.TOO_MANY_REGISTERS: (
+        "The kernel did not run: a block needs more registers than the GPU has.",
+        "Use smaller blocks, or limit the registers with __launch_bounds__.",
+    ),
+    CallProblem.NO_GPU: ("It found no GPU and driver that it could use.", "cudafault doctor"),
+    CallProblem.OUT_OF_MEMORY: (
+        "The GPU's memory ran out.",
+        "Allocate less, or see what else is using the GPU: nvidia-smi",
+    ),
+    CallProblem.WATCHDOG: (
+        "The display's watchdog ended a kernel that ran for too long.",
+        "Look for an endless loop, shorten the kernel, or use a GPU that drives no display.",
+    ),
+    CallProblem.HARDWARE: ("This is a hardware error, not a bug in a kernel.", "nvidia-smi -q"),
+}
+_ORDER_THEM = "Order the two: use one stream for both, or make the second wait for an event recorded after the first."
+_HOST_SIDE = {
+    "Use-after-free": ("Memory may have been used after it was freed: nothing orders the two streams.", _ORDER_THEM),
+    "Use-before-alloc": ("Memory was used on a stream that does not wait for its allocation.", _ORDER_THEM),
+    "Free-before-alloc": ("Memory was freed on a stream that does not wait for its allocation.", _ORDER_THEM),
+    "Fatal UVM": ("A unified-memory access faulted.", FIND_IT),
+    "Host API memory access error": (
+        "A copy read device memory that was never written.",
+        "cudafault run --tool initcheck -- PROGRAM ARGS...",
+    ),
+}
+
+
+def of_calls(report: Report) -> list[Notice]:
+    """Every call after a fault repeats its error. With the fault itself in hand, one short mention is enough."""
+    calls, late = list(report.failed_calls.values()), report.late_errors
+    if not report.sites or not late:
+        return [_of_call(call, report) for call in calls]
+    best = min(late, key=lambda call: call.witness is not Witness.SANITIZER)
+    mention = notice("api-error", f"{_seen(best)}: an earlier kernel's fault, surfacing late.")
+    return [mention, *(_of_call(call, report) for call in calls if not call.is_late)]
+
+
+def _of_call(call: FailedCall, report: Report) -> Notice:
+    seen = _seen(call) + (f" ({call.description})" if call.description else "")
+    meaning, next_step = _late_meaning(call, report) if call.is_late else _own_meaning(call, report)
+    callers = ", from ".join(map(_place, call.callers))
+    reporter = "The launch that reported it is at" if call.witness is Witness.LAUNCH else "It was called from"
+    sentences = (seen + ".", meaning, callers and f"{reporter} {callers}.")
+    return notice("api-error", " ".join(filter(None, sentences)), next_step)
+
+
+def _seen(call: FailedCall) -> str:
+    if call.witness is Witness.SANITIZER:
+        return f"{call.function} returned {call.error}"
+    if call.witness is Witness.DRIVER:
+        return f"The driver refused a call: {call.error}"
+    if call.witness is Witness.BACKTRACE:
+        return "A backtrace that starts in libcuda shows where the host was waiting"
+    named, more = call.processes[:_MAX_PROCESSES], len(call.processes) - _MAX_PROCESSES
+    who = ", ".join(named).capitalize() + (f" and {more:,} more" if more > 0 else "") or "The program"
+    device = "" if call.device is None else f" on device {call.device}"
+    return f'{who} saw "{call.error}"{device}' + (f", in {call.function}" if call.function else "")
+
+
+def _late_meaning(call: FailedCall, report: Report) -> tuple[str, str | None]:
+    if report.has_other_cause:
+        return "That need not be a kernel's fault: the Xid in this log can cause it too.", None
+    why = _WHY_NOT_THE_CAUSE.get(call.witness, "the call that reports it is not the cause.")
+    return f"{_LATE}: {why}", find_it(report)
+
+
+def _own_meaning(call: FailedCall, report: Report) -> tuple[str, str | None]:
+    if call.problem:
+        meaning, next_step = _PROBLEMS[call.problem]
+        return meaning, None if call.witness is Witness.DRIVER else next_step
+    if call.witness is Witness.PROGRAM or call.witness is Witness.LAUNCH:
+        if any(fault.first.kind in _FATAL for fault in report.faults):
+            return "It may follow from the fault: once a kernel has failed, its process's later calls fail too.", None
+        return "The log does not show what led to it.", find_it(report)
+    return "", call.function and f"Check the arguments and the result of {call.function}."
+
+
+def _place(frame: Frame) -> str:
+    return f"{frame.file[-200:]}:{frame.line}" if frame.file else (frame.function or "")[:200]
+
+
+def _own_place(stack: Sequence[Frame]) -> str | None:
+    """The innermost frame of a host stack that is the program's own."""
+    own = [
+        frame for frame in stack if not is_library(frame.function, frame.file) and "libcu" not in (frame.module or "")
+    ]
+    best = next((frame for frame in own if frame.file), next((frame for frame in own if frame.function), None))
+    return best and f"{'at' if best.file else 'in'} {_place(best)}"
+
+
+def of_host_stacks(record: Record) -> Notice:
+    """What a record says of its buffer, and of the host's calls that allocated, freed and used it."""
+    is_located = record.headline and record.thread is not None
+    meaning, next_step = _HOST_SIDE.get("" if is_located else record.headline or "", (None, None))
+    buffer = record.allocation and f"The buffer is {record.allocation.size:,} bytes at {record.allocation.start:#x}."
+    places = [(event.value, _own_place(stack)) for event, stack in record.host_stacks.items()]
+    events = " and ".join(f"{event} {place}" for event, place in places if place)
+    unlocated = "The log names no thread for it." * (record.thread is None)
+    sentences = (meaning, buffer, events and f"It was {events}.", unlocated)
+    return notice(record.kind, " ".join(filter(None, sentences)), next_step)

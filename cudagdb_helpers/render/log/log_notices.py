@@ -1,0 +1,121 @@
+"""The sentences for what a log says besides its faults, each with the next step that fits it."""
+
+from __future__ import annotations
+
+import shlex
+
+from ...model.remarks import Failure, Remark, RemarkKind, Xid
+from ...model.reports import MAX_NOTICES, JobEnding, Notice, Report, Told, notice
+from ..next_commands import FIND_IT, WATCH_FOR_A_STALL, WHOLE_LOG, find_it
+from ..words import count
+from .api_errors import of_calls, of_host_stacks
+from .gdb_failures import of_failure
+from .xids import of_xid
+
+#: For each kind of remark: its category, its sentence around the log's words, and the next step.
+_REMARKS = {
+    RemarkKind.LEAK: ("leak", "{text}: memory that was never freed.", "Free it before the context ends."),
+    RemarkKind.UNUSED_MEMORY: (
+        "initcheck",
+        "Some allocated memory was never written. That is waste, not a bad access.",
+        "Allocate less, or run without --track-unused-memory.",
+    ),
+    RemarkKind.TOOL_FAILURE: ("tool-failure", "The sanitizer did not check the program: {text}", "cudafault doctor"),
+    RemarkKind.UNKNOWN_ERROR: (
+        "unexplained",
+        "The sanitizer reported an error of a kind that cudafault doesn't know: {text}",
+        "Read that record in the log itself.",
+    ),
+    RemarkKind.CUT_RECORD: ("unreadable", "A record is cut off or mixed with another{ending}", WHOLE_LOG),
+    RemarkKind.CUT_ASSERT: ("unreadable", "An assert's line is cut off: {text}", WHOLE_LOG),
+    RemarkKind.CUT_XML: ("unreadable", "The XML could be read only in part: {text}.", WHOLE_LOG),
+    RemarkKind.UNLOCATED: ("memcheck", "A record names no thread, as in a suppression file: {text}", FIND_IT),
+    RemarkKind.COMPILED_BOUNDS_CHECK: (
+        "assert",
+        "This assert is a bounds check that torch.compile made: an index is outside a dimension {size}.",
+        "Run without compilation (TORCHDYNAMO_DISABLE=1) to have the operator named.",
+    ),
+    RemarkKind.DEBUGGERS_EXCEPTION: ("cuda-gdb-exception", "cuda-gdb caught {text}; no thread is named.", FIND_IT),
+    RemarkKind.DRIVERS_EXCEPTION: ("cuda-gdb-exception", "The driver caught {text}; it names no thread.", FIND_IT),
+    RemarkKind.DUMPS_FRAME: ("cuda-gdb-exception", "The faulting warp was in {text}.", ""),
+    RemarkKind.DUMP_WRITTEN: ("cuda-gdb-exception", "The driver wrote a dump.", "cudafault explain {quoted}"),
+}
+_ENDINGS = {
+    JobEnding.TIME_LIMIT: ("ran out of time", WATCH_FOR_A_STALL),
+    JobEnding.KILLED: (
+        "was killed",
+        "Find what killed it: dmesg or the scheduler's log shows a memory limit or a cancel.",
+    ),
+    JobEnding.CRASHED: ("crashed", None),
+    JobEnding.FAILED: ("failed", None),
+}
+
+
+def of_report(report: Report) -> list[Notice]:
+    told = {(one["category"], one["message"]): one for one in map(_of_told, report.told)}
+    found = [*of_calls(report), *told.values(), *_of_ending(report), *_of_counts(report)]
+    cut = [notice("truncated", f"Only the first {MAX_NOTICES} notices are listed.")]
+    return found[:MAX_NOTICES] + cut * (len(found) > MAX_NOTICES or len(report.told) > MAX_NOTICES) + report.carried
+
+
+def _of_told(told: Told) -> Notice:
+    if isinstance(told, Remark):
+        return of_remark(told)
+    if isinstance(told, Xid):
+        return of_xid(told)
+    return of_failure(told) if isinstance(told, Failure) else of_host_stacks(told)
+
+
+def of_remark(remark: Remark) -> Notice:
+    text, (category, message, next_step) = remark.text, _REMARKS[remark.kind]
+    size = f"of {text}" if text.isdigit() else "whose size is set at run time"
+    words = {"text": text, "quoted": shlex.quote(text), "ending": f": {text}." if text else ".", "size": size}
+    return notice(remark.category or category, message.format(**words), next_step.format(**words) or None)
+
+
+def _of_ending(report: Report) -> list[Notice]:
+    """A crash on the host is always told. Any other ending is, unless the log already shows why it came."""
+    if report.ending is None:
+        return []
+    ending, line = report.ending
+    if ending is JobEnding.SEGFAULT:
+        message = "The program crashed on the host (a segmentation fault)."
+        return [notice("host-crash", message, "cudafault run --repeat 5 -- PROGRAM ARGS...")]
+    if report.sites or report.failed_calls or report.told:
+        return []
+    if ending is JobEnding.DOUBTFUL:
+        return [notice("program-failed", f'A line may show a failure ("{line}").', FIND_IT)] * (report.errors == 0)
+    what, next_step = _ENDINGS[ending]
+    message = f'The program {what} ("{line}"), and no GPU fault was recognised: its kernels may not all have run.'
+    return [notice("program-failed", message, next_step or "Fix the program's own error, then: " + FIND_IT)]
+
+
+def _of_counts(report: Report) -> list[Notice]:
+    """What the sanitizer's summary amounts to, for a log with no fault."""
+    if report.sites or not report.logs:
+        return []
+    is_all_told = bool(report.told or report.failed_calls or _of_ending(report))
+    if report.errors and report.unexplained == report.errors and not report.unknown_records and not report.unreadable:
+        return [
+            notice(
+                "unreadable",
+                f"The log counts {count(report.errors, 'error')}, but holds no record that could be read.",
+                WHOLE_LOG,
+            )
+        ]
+    if report.unexplained > report.unknown_records + report.unreadable + report.unprinted:
+        message = f"The log counts {report.errors:,} errors, and no record was found for {report.unexplained:,}."
+        return [notice("unreadable", message, WHOLE_LOG)]
+    return [] if is_all_told else [_of_quiet_log(report)]
+
+
+def _of_quiet_log(report: Report) -> Notice:
+    if 0 < report.summaries < report.starts:
+        message = f"The sanitizer started {report.starts} times, but only {report.summaries} of them reached a summary."
+        return notice("no-fault", message, WHOLE_LOG)
+    if report.errors == 0:
+        message = "The log reports 0 errors. An overrun into a neighbouring allocation or a pool would not show in it."
+        return notice("coverage", message, FIND_IT)
+    if report.starts:
+        return notice("no-fault", "The log shows no fault, but it ends before the sanitizer's summary.", WHOLE_LOG)
+    return notice("no-fault", "No CUDA fault or sanitizer record was recognised in the log.", find_it(report))

@@ -1,0 +1,1 @@
+"""Words the product's own activity: runs, stops, steps and watching."""

@@ -1,0 +1,253 @@
+"""The sentences about runs of the program: their names and outcomes, and what a search did and didn't cover."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+from typing import Sequence
+
+from ...model.events import GuardSide, Launch
+from ...model.hangs import JobFinding
+from ...model.remarks import RemarkKind
+from ...model.reports import Notice, notice
+from ...model.results import Json
+from ...model.runs import Cutoff, Dump, Outcome, Purpose, RunSpec
+from ..hang import hang_json
+from ..next_commands import FIND_IT
+
+DEBUGGER = "under cuda-gdb"
+LOOKING = "The log locates no fault, so it is looked for."
+MAY_REPEAT = "The program may run several times; --max-runs bounds that."
+INTERRUPTED = notice("interrupted", "The investigation was interrupted; this is what it had found.")
+TRACING = "The bad value came from memory; looking for what wrote it."
+_PURPOSES = {
+    Purpose.OVERRUN: "so that the GPU traps an overrun",
+    Purpose.UNDERRUN: "for an access before a buffer's start",
+    Purpose.LOST_EXCEPTION: "since a run that can write a dump may lose an exception",
+    Purpose.SHARED_BUFFERS: "sparing the buffers that it shares between processes",
+    Purpose.AS_IT_IS: "since guards can hide a use after free",
+    Purpose.HANG: "to see whether it hangs without guards",
+    Purpose.RATE: "to see how often it fails",
+    Purpose.WRAPPER: "to see it fail there",
+    Purpose.COMPARISON: "to compare",
+    Purpose.ASKED: "as asked",
+    Purpose.BAD_ACCESS: "to find a bad access",
+    Purpose.UNGUARDED_ACCESS: "for what guards can't see",
+    Purpose.HIDDEN_ACCESS: "since an overrun can hide in a neighbour or a pool",
+    Purpose.THREADS: "to learn which threads fault",
+    Purpose.BAD_INDEX: "testing PyTorch's indices on their way in",
+    Purpose.DUMP: "to see the faulting warp",
+    Purpose.SMALLER_DUMP: "with a smaller dump",
+    Purpose.STALL: "with no dump, which may be what kept cuda-gdb from looking at it",
+    Purpose.STOP: "to stop on the thread",
+    Purpose.HOST_BACKTRACE: "for the host backtrace",
+}
+_GUARDS = {GuardSide.AFTER: "guards after each buffer", GuardSide.BEFORE: "guards before each buffer"}
+_CUTOFFS = {
+    Cutoff.TIMEOUT: "no end after {:.0f} s",
+    Cutoff.DISK_FULL: "the disk was nearly full",
+    Cutoff.UNSEEN: "it stalled",
+    Cutoff.STUCK_AFTER_FAULT: "it stalled after a kernel's fault",
+    Cutoff.HUNG_WITH_GUARDS: "it hung",
+}
+_BEYOND_GUARDS = (
+    "shared and local memory, stream-ordered use after free, an overrun within the 16 bytes that a buffer is "
+    "rounded to (256 in JAX and TensorFlow), and one that jumps into another buffer"
+)
+
+NO_SANITIZER = notice(
+    "degraded", "compute-sanitizer was not found, so only hardware exceptions can be caught.", "cudafault doctor"
+)
+SEEN_ONLY_UNPOOLED = notice("settings", "memcheck sees this only with --padding and the frameworks' memory pools off.")
+PERHAPS_NOT_FIRST = notice(
+    "coverage",
+    "This is from one run that wrote a dump, in which the GPU drops an overrun by a kernel's very last store. "
+    "So an earlier one is not ruled out; without --quick it is.",
+)
+
+
+def run_name(spec: RunSpec) -> str:
+    if spec.tool:
+        name = spec.tool + " with padding and no pools" * bool(spec.settings.padding)
+        name += " on the suspect kernel" * bool(spec.kernels)
+        return name + ", writing a dump" * (spec.dump != Dump.NONE)
+    if spec.wrapper:
+        return f"under {os.path.basename(spec.wrapper[0])}"
+    return f"with {_GUARDS[spec.settings.guard]}" if spec.settings.guard else "the program alone"
+
+
+def announcement(number: int, name: str, purpose: Purpose) -> str:
+    return f"Run {number}: {name}, {_PURPOSES[purpose]}."
+
+
+def outcome(run: Outcome) -> str:
+    if run.cutoff:
+        return f"ended early: {_CUTOFFS[run.cutoff].format(run.seconds)}"
+    if run.found_fault:
+        return "found a fault" if run.report.sites else "a GPU exception"
+    if run.report.remarks(RemarkKind.TOOL_FAILURE):
+        return "the sanitizer checked nothing"
+    how = run.crash or (f"signal {-run.status}" if run.status < 0 else f"exit status {run.status}")
+    checked = ", 0 errors in device code" * bool(run.report.starts)
+    return (f"failed: {how}{', with a CUDA error' * run.saw_gpu_error}" if run.failed else "passed") + checked
+
+
+def no_recorder(reason: str) -> Notice:
+    return notice("degraded", f"No recorder, because {reason}. So there are no guards, and no launch is known.")
+
+
+def guards_abandoned(run: Outcome, last_line: str) -> Notice:
+    why = f"The run with {_GUARDS[run.spec.settings.guard]} proves nothing ({outcome(run)})"
+    if run.device_error:
+        return notice("coverage", f"{why}: guards align a buffer to 16 bytes, and this program seems to need more.")
+    return notice("coverage", f"{why}; it may not work with memory pools off. It ends with: {last_line}")
+
+
+def trapped_earlier(earlier: Sequence[Launch], with_dump: Sequence[Launch]) -> list[Notice]:
+    """Each is the launches that a run had reached at its fault."""
+    first, second = (_ordinal(launches) for launches in (earlier, with_dump))
+    if not (first and second) or first[:2] != second[:2] or not 0 < first[2] < second[2]:
+        return []
+    message = (
+        f"An earlier run was trapped in {first[0]} {first[2]:,}, so the fault may start before the one shown. "
+        "A run that can write a dump may go on after a bad store."
+    )
+    return [notice("coverage", message)]
+
+
+def _ordinal(launches: Sequence[Launch]) -> tuple[str, str | None, int] | None:
+    if len({launch.sequence for launch in launches}) != 1:
+        return None
+    one = launches[0]
+    return ("replay", one.kernel, one.replay.number) if one.replay else ("launch", one.kernel, one.number or 0)
+
+
+def unguarded(count: int) -> Notice:
+    return notice(
+        "coverage",
+        f"{count:,} allocation(s) had no guard: they were managed, pinned, mapped by the program, shared between "
+        "processes, from a special pool or a graph's own, or memory ran short.",
+    )
+
+
+def unrecorded(count: int) -> Notice:
+    return notice(
+        "coverage",
+        f"{count:,} process(es) that used CUDA could not be recorded, so a fault in them may have been missed.",
+        "Have each child keep LD_PRELOAD and the CUDAFAULT_ variables, and let it write to the evidence folder.",
+    )
+
+
+def hung_with_guards(guard: GuardSide, job: JobFinding) -> Notice:
+    message = f"It hung with {_GUARDS[guard]}, and is not known to hang without them, so they may be the cause."
+    return notice("stall", f"{message} {hang_json.state(job)}", "cudafault watch --stall SECONDS -- PROGRAM ARGS...")
+
+
+def trapped_by(guard: GuardSide) -> Notice:
+    return notice("settings", f"It was found with {_GUARDS[guard]} and the frameworks' memory pools off.")
+
+
+def one_of(kernels: Sequence[str]) -> Notice:
+    return notice("degraded", f"One of the kernels that were running made it: {', '.join(kernels[:8])}.")
+
+
+def sanitizer_stopped(run: Outcome) -> Notice:
+    next_step = None if run.cutoff == Cutoff.STUCK_AFTER_FAULT else "Raise --timeout, or narrow it with --kernel."
+    return notice("degraded", f"The sanitizer {outcome(run)}.", next_step)
+
+
+def under_wrapper(wrapper: str, fails_alone: bool) -> Notice:
+    passes = "It passes without the wrapper, which changes timing and memory layout."
+    return notice(
+        "wrapper", f"A kernel faulted under {wrapper}. {'It fails without the wrapper too.' if fails_alone else passes}"
+    )
+
+
+def out_of_runs(error: Exception) -> Notice:
+    return notice("degraded", f"No fault was found: {error}.", "Raise --max-runs.")
+
+
+def step_failed(step: str, error: Exception) -> Notice:
+    return notice("degraded", f"No {step}, because {str(error).rstrip('.')}.", "cudafault doctor")
+
+
+def dump_kept(dump: Path) -> Notice:
+    next_step = f"cudafault explain {shlex.quote(str(dump))}"
+    return notice("degraded", "A kernel raised an exception, and its dump is kept.", next_step)
+
+
+def rate(failures: int, runs: int) -> Notice:
+    return notice("rate", f"It failed in {failures} of {runs} runs by itself.")
+
+
+def fails_alone(run: Outcome, last_line: str) -> Notice:
+    if run.cutoff == Cutoff.DISK_FULL:
+        return notice("degraded", "The run was ended, because the disk was nearly full.", "Free some, or move --out.")
+    why = "a CUDA error that left no dump" if run.saw_gpu_error else outcome(run)
+    next_step = "Fix the program's own error first; --out DIR keeps all that it prints."
+    if run.cutoff:
+        next_step = "Raise --timeout, or give the program less work."
+    elif run.saw_gpu_error:
+        next_step = "cudafault run --tool racecheck -- PROGRAM ARGS..."
+    message = f"The program fails by itself ({why}), but no faulting GPU access was found. It ends with: {last_line}"
+    return notice("program-failed", message, next_step)
+
+
+def tool_induced(failed: Outcome, passes_memcheck: bool) -> Notice:
+    message = (
+        f"It fails only with a tool ({run_name(failed.spec)}) and passes by itself"
+        f"{' and under memcheck' * passes_memcheck}, so the tool is the likely cause. "
+        "That is a likelihood, not a proof: a tool also changes timing and memory layout."
+    )
+    return notice("tool-induced", message, "Try another version of the tool or the driver.")
+
+
+UNFINISHED = notice("coverage", "No fault was seen, but not every check ran to its end.")
+KERNEL_LEFT_RUNNING = notice(
+    "coverage",
+    "No fault was seen, but a process ended abruptly without waiting for its last kernel, which was not checked.",
+    "Have it synchronise before it ends, or run without --quick.",
+)
+LAUNCH_FAILED = notice("coverage", "No fault was seen, but a kernel failed to launch, so it was not checked.")
+NO_KERNEL = notice("coverage", "No fault was seen, but no kernel was seen to run.", "cudafault doctor")
+
+
+def coverage(passed: Sequence[Outcome], kernel: str | None) -> Notice:
+    tools = {run.spec.tool for run in passed}
+    guards = {run.spec.settings.guard for run in passed}
+    missing = [tool for tool in ("initcheck", "racecheck", "synccheck") if tool not in tools]
+    if "memcheck" not in tools:
+        missing.insert(0, _BEYOND_GUARDS)
+        missing[:0] = [f"overruns that need {text}" for guard, text in _GUARDS.items() if guard not in guards]
+    elif kernel:
+        missing.insert(0, f"memcheck on kernels that don't match {kernel}")
+    names = "; ".join(dict.fromkeys(run_name(run.spec) for run in passed))
+    launches = max(run.launches for run in passed)
+    return notice(
+        "coverage", f"{launches:,} kernel launch(es) ran, and passed: {names}. Not checked: {'; '.join(missing)}."
+    )
+
+
+PERHAPS_EARLIER_LAUNCH = notice(
+    "degraded", "The GPU may have gone on before it was stopped, so the guilty launch may be an earlier one."
+)
+WARP_GONE = notice(
+    "degraded",
+    "The warp had exited before the GPU reported its access, so the dump doesn't give the thread or the index.",
+    FIND_IT,
+)
+
+
+def missed_gate(seconds: float) -> Json:
+    return {"name": DEBUGGER, "seconds": round(seconds, 2), "outcome": "the gate never fired"}
+
+
+def shared_out(folder: str) -> Notice:
+    return notice(
+        "shared-out", f"Another run used this folder at the same time; its faults, from {folder}, are included."
+    )
+
+
+def same_site(dump: str) -> Notice:
+    return notice("ranks", f"{dump} has a fault at the same place as an earlier dump, and is not shown again.")

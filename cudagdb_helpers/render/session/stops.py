@@ -1,0 +1,146 @@
+"""The sentences about a live stop: how it was reached, how sure it is, or why there was none."""
+
+from __future__ import annotations
+
+import math
+from typing import Iterable
+
+from ...model.events import JournalGap
+from ...model.reports import Notice, Record, notice
+from ...model.results import Json
+from ...model.stops import Decision, Doubt, Ending, Note, NoteKind, Stop
+from ..words import count, thread_name
+
+_SLOW = "The condition runs on the host, which is slow on a large grid."
+_WITHOUT_RECORDER = "So there is no gate, and allocations, launches and child processes are not followed."
+AT_STORE = "Stopped just before the store that wrote the bad value. `fault origin` goes on from here."
+_DOUBTS = {
+    Doubt.NO_ADDRESS: "its address is unavailable, because {}",
+    Doubt.LOW_BITS_ONLY: "only the low bits of its address can be compared with the report's",
+    Doubt.INSIDE_NEIGHBOUR: "it is where the report says, but inside another allocation",
+    Doubt.FREED_IN_STREAM: "its memory was freed in stream order, and this kernel may come before that",
+    Doubt.UNSEEN_MEMORY: "it lies in memory whose allocation was not seen",
+    Doubt.OTHER_SIZES: "the access is bad, but this run has no allocation of the size that the report gives",
+    Doubt.FIRST_MATCH: "it is this thread's first pass that meets the condition",
+    Doubt.NOT_EVALUATED: "the condition could not be evaluated, because {}",
+}
+_NOTES = {
+    NoteKind.NO_RECORDER: ("degraded", "No recorder, because {}. " + _WITHOUT_RECORDER),
+    NoteKind.NO_JOURNAL: (
+        "degraded",
+        "This process has no recorder in it: it was already running, or LD_PRELOAD didn't reach it. "
+        + _WITHOUT_RECORDER,
+    ),
+    NoteKind.NO_GATE: ("degraded", "No gate, because {}. " + _SLOW),
+    NoteKind.NO_GATE_FOR_TRAP: ("degraded", "No gate, because {}. So the stop comes just after the access."),
+    NoteKind.GATE_MISSED: ("degraded", "The gate never fired, so the program is run again without it. " + _SLOW),
+    NoteKind.GATED_FOR_OTHER: (
+        "degraded",
+        "The loaded module is gated for another fault; this one takes effect from the next `fault run`.",
+    ),
+    NoteKind.NO_BREAKPOINT: ("degraded", "The breakpoint could not be set, because {}."),
+    NoteKind.OTHER_BUILD: (
+        "other-build",
+        "The report's offset matches no such access in this binary; the stop is at a like access in {}.",
+    ),
+    NoteKind.OTHER_THREAD: ("other-thread", "The report names {}; in this run another thread got to the fault first."),
+    NoteKind.INDEX_UNREADABLE: ("degraded", "{} can't be read here, so the access's own index is compared instead."),
+    NoteKind.POOLS_OFF: ("settings", "The frameworks' memory pools were off, as they were for the report."),
+    NoteKind.POOLS_OFF_INFERRED: (
+        "settings",
+        "The frameworks' memory pools were off, since no pool makes an allocation of the size in the report. "
+        "`set cudafault pools on` keeps them.",
+    ),
+    NoteKind.IN_CHILD: ("child", "The stop is looked for in the child process {}."),
+    NoteKind.NOT_ATTACHED: ("degraded", "cuda-gdb could not attach to the child process: {}."),
+}
+_UNREACHED = "the module was loaded where the gate could not reach it"
+_ENDINGS = {
+    Ending.EXCEPTION: ("exception", "Stopped by a hardware exception; the kernel can't go on.", None),
+    Ending.EARLY_EXCEPTION: (
+        "exception",
+        "Stopped by a hardware exception before the reported thread was caught; the kernel can't go on.",
+        None,
+    ),
+    Ending.STUCK: ("stuck", "cuda-gdb failed while it waited for the stop. {subject}", "fault recover"),
+    Ending.SIGNAL: ("signal", "The program stopped on {subject}, on the host, before any GPU fault.", "backtrace"),
+    Ending.OTHER_BREAKPOINT: ("stopped", "The program stopped at another breakpoint first.", "continue"),
+    Ending.NO_GPU_CODE: (
+        "no-device-debugging",
+        "{ended}cuda-gdb saw no GPU code. It ran none, ran it in a child process that did not get to the fault, "
+        "or device debugging doesn't work here. {subject}",
+        "cudafault doctor",
+    ),
+    Ending.NO_EXCEPTION: ("exited", "{ended}no exception was raised.", "cudafault run -- PROGRAM ARGS..."),
+    Ending.NO_SITE: (
+        "not-found",
+        "{ended}it loaded no code that has the site in {subject}.",
+        "Check that the report is from this program.",
+    ),
+    Ending.NO_BREAKPOINT: ("not-found", "{ended}the breakpoint could not be set.", "fault break"),
+    Ending.NO_BAD_PASS: (
+        "exited",
+        "{ended}{subject} {passes}.",
+        "Check the arguments and environment against the report's run; or the fault is fixed.",
+    ),
+}
+_GAPS = {
+    JournalGap.DISK_FULL: "ends early, because the disk was full",
+    JournalGap.HEAP_FULL: "lacks some names and stacks, because there were too many",
+    JournalGap.TOO_MANY_ALLOCATIONS: "lacks some allocations, because too many were live at once",
+    JournalGap.UNCOUNTED_LAUNCHES: "can't number launches, because kernels ran that it couldn't list",
+    JournalGap.UNLISTED_MEMORY: "lacks some allocations, because the driver didn't give their bounds",
+    JournalGap.CUT_SHORT: "is cut short, so only a part of it was read",
+    JournalGap.DAMAGED: "is damaged, so only a part of it was read",
+}
+
+
+def reported_thread(record: Record) -> str:
+    return thread_name(record.block, record.thread) if record.block and record.thread else "its threads"
+
+
+def at_fault(decision: Decision | None) -> str:
+    if decision is None or decision.doubt is None:
+        return "Stopped just before the faulting access."
+    doubt = _DOUBTS[decision.doubt].format(decision.reason)
+    return f"Stopped on the thread, but not confirmed as the faulting execution: {doubt}."
+
+
+def note_message(note: Note) -> str:
+    return _NOTES[note.kind][1].format(note.subject or _UNREACHED)
+
+
+def note_notice(note: Note) -> Notice:
+    return notice(_NOTES[note.kind][0], note_message(note))
+
+
+def journal_notices(gaps: Iterable[JournalGap]) -> list[Notice]:
+    return [notice("degraded", f"The journal {text}.") for gap, text in _GAPS.items() if gap in gaps]
+
+
+def stop_result(stop: Stop) -> Json:
+    state, template, next_step = _ENDINGS.get(stop.ending, ("at-fault", "", None))
+    how = "killed by a signal" if stop.exit_status is None else f"exit status {stop.exit_status}"
+    passes = f"passed the site harmlessly whenever it was checked ({count(stop.harmless_passes, 'time')})"
+    message = template.format(
+        ended=f"The program ended ({how}) without the stop: ",
+        subject=stop.subject,
+        passes=passes if stop.harmless_passes else "was not seen at the site",
+    )
+    return {
+        "state": state,
+        "message": message.strip() or at_fault(stop.decision),
+        "next": next_step,
+        "confirmed": bool(stop.decision and not stop.decision.doubt),
+        "gated": stop.gated,
+        "harmless_passes": stop.harmless_passes,
+    }
+
+
+def waiting_for_block(reached: int, wanted: int, passes: int, seconds_left: float | None) -> str:
+    left = "" if seconds_left is None else f"; about {math.ceil(seconds_left):,} s to go"
+    return f"At block {reached:,}, waiting for block {wanted:,}; {passes:,} harmless passes so far{left}."
+
+
+def launches_so_far(launches: int) -> str:
+    return f"Kernel launches so far: {launches:,}."

@@ -1,0 +1,51 @@
+"""Finding the program that the user names."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ...binary.elf import MAGIC
+from ...model.errors import InputError
+
+T = TypeVar("T")
+
+
+def resolve(program: Sequence[str]) -> list[str]:
+    if not program:
+        raise InputError("no program was given; put it after --")
+    path = shutil.which(program[0])
+    if path is None:
+        exists = os.path.exists(program[0])
+        hint = f" (did you mean ./{program[0]}?)" if exists and os.sep not in program[0] else ""
+        raise InputError(
+            f"{program[0]}: {'not an executable file' if exists and not hint else 'no such program'}{hint}"
+        )
+    return [path, *program[1:]]
+
+
+def started(command: Sequence[str], start: Callable[[Sequence[str]], T]) -> T:
+    """Start a command as a shell would: a file that the system can't execute is a script with no `#!` line."""
+    try:
+        return start(command)
+    except OSError as error:
+        with contextlib.suppress(OSError), open(shutil.which(command[0]) or command[0], "rb") as file:
+            if error.errno == errno.ENOEXEC and b"\0" not in file.readline(1024):
+                return start(["/bin/sh", file.name, *command[1:]])
+        raise InputError(f"{command[0]}: {error.strerror}") from None
+
+
+def through_interpreter(program: Sequence[str]) -> list[str]:
+    """cuda-gdb loads only ELF files, so a script is named after its `#!` line."""
+    with open(program[0], "rb") as file:
+        first = file.readline(1024)
+    if first.startswith(MAGIC):
+        return list(program)
+    words = os.fsdecode(first[2:]).strip().split(None, 1) if first.startswith(b"#!") else ["/bin/sh"]
+    if words[1:] and os.path.basename(words[0]) == "env" and (named := shutil.which(words[1])):
+        return [*through_interpreter([named]), *program]
+    return [*words, *program]

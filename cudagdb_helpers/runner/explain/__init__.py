@@ -1,0 +1,1 @@
+"""Implements `cudafault explain`, which needs only files."""

@@ -1,0 +1,1 @@
+"""Notices a stalled job and samples it, for `run`, `watch` and `cudafault look`."""

@@ -1,0 +1,132 @@
+"""Look at a running job without harming it: attach cuda-gdb to each process, read it, and detach."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ...diagnosis.hangs import stuck_job
+from ...diagnosis.hangs.stuck_job import Observed
+from ...model.errors import FaultError, tolerated
+from ...model.events import ProcessFacts
+from ...model.hangs import HostWait, JobFinding, Look
+from ...model.results import Result
+from ...recorder.folder import listing_of, timelines_in
+from ...recorder.timeline import Timeline
+from ...render.hang import hang_json as wording
+from ...source.locate import Sources
+from ...toolchain import processes
+from ..explain import inputs
+from ..gdb import mi
+from ..options import Options
+from . import python_stacks
+
+_GAP = 1.0  # seconds for which a process runs freely between two looks
+_PATIENCE = 120  # seconds for one command: ending cuda-gdb in the middle of one may leave the GPU suspended
+_MAX_PROCESSES = 16
+_WORLD_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
+_NEVER_AWAITED = {
+    signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, python_stacks.SIGNAL,
+    *range(signal.SIGSYS + 1, signal.SIGRTMIN),  # the C library's own
+}  # fmt: skip
+
+
+def sample(one: Observed, options: Options) -> Look:
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="cudafault-") as folder,
+            mi.connect(options.cuda_gdb, _PATIENCE, lambda _: None) as debugger,
+        ):
+            inputs.configure(debugger, (), options, 1)
+            return _read(debugger, one, Path(folder, "sample"))
+    except (FaultError, OSError) as error:
+        return Look(unseen=str(error))
+
+
+def _read(debugger: mi.Debugger, one: Observed, path: Path) -> Look:
+    may_run_kernel = bool(one.timeline and one.timeline.outstanding_launch())
+    call = f"sampling.save({one.pid}, {may_run_kernel}, {str(path)!a})"
+    reply = debugger.console(f"python from cudagdb_helpers.debugger import sampling; {call}")
+    if reply.error:
+        raise FaultError(f"cuda-gdb could not read it ({' '.join(f'{reply.output} {reply.error}'.split())[-200:]})")
+    taken: Look = pickle.loads(path.read_bytes())
+    return replace(taken, signals=frozenset(processes.caught_signals(one.pid) - _NEVER_AWAITED))
+
+
+def _world_size(pid: int) -> int:
+    variables = processes.variables_of(pid)
+    return max((int(size) for name in _WORLD_SIZES if (size := variables.get(name, "")).isdecimal()), default=0)
+
+
+def _looks_needed(job: Sequence[Observed]) -> int:
+    suspects = [one.samples[-1] for one in job if one.samples and not stuck_job.has_moved(one.samples)]
+    if any(kernel.is_signature_weak for taken in suspects for kernel in taken.kernels):
+        return 3
+    return 2 if any(taken.kernels or stuck_job.may_be_locked(taken.threads) for taken in suspects) else 1
+
+
+def _sample_until_sure(job: Sequence[Observed], options: Options) -> None:
+    looks = 0
+    while not looks or looks < _looks_needed(job):
+        time.sleep(_GAP if looks else 0)
+        for one in job:
+            if os.path.exists(f"/proc/{one.pid}/exe"):
+                one.samples.append(sample(one, options))
+            else:
+                one.samples.clear()
+        looks += 1
+    for one in (one for one in job if one.samples):
+        one.samples[:] = python_stacks.added(one.pid, one.samples)
+
+
+def _only_waits_for_children(pid: int, options: Options) -> bool:
+    threads = sample(Observed(pid, None, []), options).threads
+    return bool(threads) and all(thread.wait is HostWait.CHILD for thread in threads)
+
+
+def _exited_ranks(listed: dict[str, ProcessFacts], job: Sequence[Observed]) -> list[Observed]:
+    """Return the last process of each rank that has none now."""
+    running = {one.rank for one in job}
+    last = {one.rank: (one.pid, path) for path, one in listed.items() if one.rank not in running and one.launches}
+    gone = [(pid, path) for rank, (pid, path) in last.items() if rank and not os.path.exists(f"/proc/{pid}/exe")]
+    return [Observed(pid, Timeline(path), []) for pid, path in gone[-_MAX_PROCESSES:]]
+
+
+def _has_work_elsewhere(job: Sequence[Observed], launchers: set[int], options: Options) -> bool:
+    """Return whether a launcher or a rank that was not seen may be at work, while these are parked for good."""
+    has_other_ranks = max(one.world_size for one in job) > len(job)
+    return has_other_ranks or not all(_only_waits_for_children(pid, options) for pid in launchers)
+
+
+def examine(alive: set[int], folders: Sequence[Path], options: Options) -> JobFinding:
+    """Of the job's processes, those that use CUDA or have no children are looked at. The rest are launchers."""
+    listed = {path: process for folder in folders for path, process in listing_of(folder).processes.items()}
+    journals = {process.pid: path for path, process in listed.items()}
+    chosen = [*(pid for pid in journals if pid in alive), *sorted(processes.childless(alive) - set(journals))]
+    job = [
+        Observed(pid, Timeline(journals[pid]) if pid in journals else None, [], _world_size(pid))
+        for pid in chosen[:_MAX_PROCESSES]
+    ]
+    started = time.monotonic()
+    _sample_until_sure(job, options)
+    seconds, job = time.monotonic() - started, [*job, *_exited_ranks(listed, job)]
+    whole = stuck_job.judge(job, len(chosen) <= _MAX_PROCESSES, seconds)
+    if any(member.sample.kernels for member in whole.members):
+        return whole
+    part = stuck_job.judge(job, False, seconds)
+    return part if part.progress != whole.progress and _has_work_elsewhere(job, alive - set(chosen), options) else whole
+
+
+def result_of(job: JobFinding, folders: Sequence[Path], options: Options) -> Result:
+    """Explain a job that stands still, and is still there."""
+    pid, beside = job.members[0].pid, []
+    with tolerated(OSError):
+        beside.append(os.path.dirname(os.readlink(f"/proc/{pid}/exe")))
+    timelines = [timeline for folder in folders for timeline in timelines_in(folder, pid)]
+    return wording.job_result(job, timelines[-1] if timelines else None, Sources(options.sources, beside))

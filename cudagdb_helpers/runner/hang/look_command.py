@@ -1,0 +1,123 @@
+"""`cudafault look`: explain where a running job waits, and leave it running.
+
+It attaches by itself where it can. A job on another host, or one that only its ancestors may trace, is looked at by its
+watcher, which is asked through a file in its folder.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...model import results
+from ...model.errors import FaultError, InputError, tolerated
+from ...model.results import Result
+from ...recorder.watched_folder import folders_in
+from ...render.formats.text import to_json
+from ...render.hang import hang_json as wording
+from ...toolchain import processes
+from ..options import Options
+from ..output_folder import load_result
+from . import attach
+
+_JOURNALS = "CUDAFAULT_JOURNALS"
+_ASKED, _TAKEN, _ANSWERED = ".asked", ".taken", ".answered"
+_PATIENCE = 5  # seconds for a watcher to take a request
+_POLL = 0.1
+
+
+def look(target: str, options: Options) -> Result:
+    """Look at a process and its descendants, or at the job that is watched in a folder."""
+    is_pid = target.isascii() and target.isdecimal() and not folders_in(Path(target))
+    family, folders = _job_of_process(int(target)) if is_pid else _job_in_folder(Path(target))
+    if family and _may_attach():
+        return _look_at(family, folders, options)
+    answers = [answer for folder in folders if (answer := _ask_watcher(folder, options))]
+    if answers:
+        faults = [fault for answer in answers for fault in answer["faults"]]
+        notices = [told for answer in answers for told in answer["notices"]]
+        return results.result("fault" if faults else "inconclusive", faults, notices)
+    if family:
+        return _look_at(family, folders, options)
+    raise InputError(f"{target}: no job is running there; `cudafault explain` reads what a job has left")
+
+
+def _journal_folders(pids: set[int]) -> dict[int, Path]:
+    named = {pid: processes.variables_of(pid).get(_JOURNALS) for pid in pids}
+    return {pid: Path(os.path.realpath(folder)) for pid, folder in named.items() if folder}
+
+
+def _job_of_process(pid: int) -> tuple[set[int], list[Path]]:
+    """A watcher's own id stands for its job."""
+    if pid not in processes.living():
+        raise InputError(f"there is no process {pid}")
+    family = processes.with_descendants({pid}) - {os.getpid()}
+    recorded = _journal_folders(family)
+    is_watcher = pid not in recorded and any(
+        processes.variables_of(one).get("CUDAFAULT_WATCHER") == str(pid) for one in recorded
+    )
+    return processes.with_descendants(set(recorded)) if is_watcher else family, sorted(set(recorded.values()))
+
+
+def _job_in_folder(path: Path) -> tuple[set[int], list[Path]]:
+    if not path.is_dir():
+        raise InputError(f"{path}: this is neither a process's id nor a folder")
+    folders = [Path(os.path.realpath(folder)) for folder in folders_in(path)]
+    if not folders:
+        raise InputError(f"{path}: `cudafault watch` didn't make this folder")
+    return _family_in(folders), folders
+
+
+def _family_in(folders: Sequence[Path]) -> set[int]:
+    members = {pid for pid, folder in _journal_folders(processes.living()).items() if folder in folders}
+    return processes.with_descendants(members) - {os.getpid()}
+
+
+def _may_attach() -> bool:
+    with tolerated(OSError):
+        return not os.geteuid() or Path("/proc/sys/kernel/yama/ptrace_scope").read_text().strip() == "0"
+    return True
+
+
+def _look_at(family: set[int], folders: Sequence[Path], options: Options) -> Result:
+    options.progress(wording.ATTACHING)
+    job = attach.examine(family, folders, options)
+    if not job.members:
+        raise FaultError("the job has ended")
+    return attach.result_of(job, folders, options) if job.is_suspect else wording.no_hang(job)
+
+
+def _ask_watcher(folder: Path, options: Options) -> Result | None:
+    """Return None if no watcher takes the request."""
+    request = folder / f"look-{secrets.token_hex(4)}{_ASKED}"
+    taken, answer = request.with_suffix(_TAKEN), request.with_suffix(_ANSWERED)
+    try:
+        request.touch(mode=0o600)
+        started = time.monotonic()
+        while not answer.exists():
+            waited = time.monotonic() - started
+            if not folder.exists() or (request.exists() and waited > _PATIENCE):
+                return None
+            if waited > options.timeout:
+                raise FaultError(f"the job's watcher has not answered in {options.timeout:g} s")
+            time.sleep(_POLL)
+        return load_result(answer)
+    finally:
+        for path in (request, taken, answer):
+            path.unlink(missing_ok=True)
+
+
+def answer_requests(folder: Path, options: Options) -> None:
+    """In a watcher, look at its job for each `cudafault look` that has asked."""
+    for request in folder.glob(f"look-*{_ASKED}"):
+        taken, real = request.rename(request.with_suffix(_TAKEN)), [Path(os.path.realpath(folder))]
+        try:
+            result = _look_at(_family_in(real), real, dataclasses.replace(options, progress=lambda _: None))
+        except FaultError as error:
+            result = results.result("inconclusive", notices=[wording.not_looked_at(error)])
+        taken.write_text(to_json(result))
+        taken.rename(taken.with_suffix(_ANSWERED))

@@ -1,0 +1,1 @@
+"""Implements `cudafault run`, which searches for a fault and then gathers evidence about it."""

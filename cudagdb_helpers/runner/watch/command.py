@@ -1,0 +1,175 @@
+"""`cudafault watch`: run a job once, as it would have run, and keep the evidence of a fault."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import shutil
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...model import results
+from ...model.errors import FaultError, InputError, UnavailableError, internal, tolerated
+from ...model.events import GuardSide, Settings
+from ...model.results import EXIT_STATUS, Result
+from ...model.runs import Dump
+from ...recorder import environment
+from ...recorder.folder import hide_secrets, listing_of, running_in
+from ...recorder.timeline import Timeline
+from ...recorder.watched_folder import DUMP, PREFIX, contents_of
+from ...render.formats import text
+from ...render.hang import hang_json
+from ...render.session import runs as wording
+from ...render.session import watching as watch_wording
+from ...toolchain import processes
+from ..execute.find_program import resolve
+from ..execute.single_run import dump_variables
+from ..hang import look_command
+from ..hang.detect import Lookout
+from ..options import Options
+from . import explain_folder, job, own_dumps
+from .pruning import Pruner
+
+OVERDUE_SECONDS = 300  #: for which a kernel may be outstanding before the watcher says so
+_TICK = 0.5
+_TICKS_BETWEEN_CHECKS = 20
+
+
+class _Observer(threading.Thread):
+    """It reads the job's journals while the main thread passes signals on. It attaches only if the user has asked."""
+
+    def __init__(self, folder: Path, options: Options, guard: GuardSide) -> None:
+        super().__init__(daemon=True)
+        self._folder, self._options, self._guard = folder, options, guard
+        self.family = functools.partial(processes.marked, os.fsencode(folder))  # its variables name the folder
+        self._lookout = Lookout(folder, self.family, options)
+        self._has_ended, self._has_told = threading.Event(), False
+        self._quiet: dict[str, tuple[int, float]] = {}  # each journal's launches, and since when it has had so many
+        self.pruner = Pruner(folder)
+        self.hang: Result | None = None  #: if it ended the job
+
+    def run(self) -> None:
+        ticks = 0
+        while not self._has_ended.wait(_TICK):
+            ticks += 1
+            with tolerated(Exception):  # no trouble of ours may reach the job
+                self.pruner.prune()
+                look_command.answer_requests(self._folder, self._options)
+                if not self._has_told and not ticks % _TICKS_BETWEEN_CHECKS:
+                    self._tell_if_overdue()
+                if self._options.stall and self._lookout.check():
+                    return self._end_hung_job()
+
+    def finish(self) -> None:
+        self._has_ended.set()
+        self.join()
+        self.pruner.prune()
+
+    def _tell_if_overdue(self) -> None:
+        for path, process in running_in(self._folder).items():
+            launches, since = self._quiet.get(path, (None, 0))
+            if launches != process.launches:
+                self._quiet[path] = process.launches, time.monotonic()
+            elif time.monotonic() - since > OVERDUE_SECONDS:
+                self._quiet[path] = process.launches, math.inf  # to read a journal is slow, so that is done once
+                if launch := Timeline(path).outstanding_launch():
+                    self._has_told = True
+                    return self._options.progress(watch_wording.overdue(process, launch, OVERDUE_SECONDS, self._folder))
+
+    def _end_hung_job(self) -> None:
+        assert self._lookout.job
+        is_guarded = self._guard and listing_of(self._folder).processes
+        doubt = wording.hung_with_guards(self._guard, self._lookout.job) if is_guarded else None
+        self.hang = results.result("inconclusive", notices=[doubt]) if doubt else self._lookout.result()
+        processes.terminate(self.family)
+
+
+def watch(program: Sequence[str], options: Options, guard: GuardSide = GuardSide.NONE, dump: Dump = Dump.SMALL) -> int:
+    """Return the status to end with, which is negative for a signal. Whatever is found goes to `options.progress`."""
+    resolve(program)
+    folder, given = _own_folder(options.out), job.own_variables()
+    observer = _Observer(folder, options, guard)
+    try:
+        status = job.run(program, {**given, **_variables(folder, given, guard, dump, options)}, observer.start)
+    except BaseException:
+        _discard(folder, options)
+        raise
+    try:
+        observer.finish()
+        status = EXIT_STATUS[observer.hang["verdict"]] if observer.hang else status
+        if own_dumps.are_set(given):
+            own_dumps.link_into(folder, given)
+        _conclude(folder, observer, bool(status), guard, options)
+    except KeyboardInterrupt:
+        options.progress(watch_wording.evidence_kept(folder.parent))
+    except Exception as error:  # the status is the job's, whatever happens to its explanation
+        options.progress(f"cudafault: {error if isinstance(error, (FaultError, OSError)) else internal(error)}")
+        options.progress(watch_wording.evidence_kept(folder.parent))
+    return status
+
+
+def _variables(folder: Path, given: dict[str, str], guard: GuardSide, dump: Dump, options: Options) -> dict[str, str]:
+    settings = Settings(unpooled=bool(guard), guard=guard, marks=bool(guard), quarantine=options.quarantine)
+    variables = environment.applying(settings, given.get)
+    if not own_dumps.are_set(given):
+        variables.update(dump_variables(folder / DUMP, dump))
+    elif dump == Dump.FULL:
+        variables["CUDA_ENABLE_COREDUMP_ON_EXCEPTION"] = "1"
+    try:
+        variables.update(environment.recording(folder, settings, given.get), CUDAFAULT_SILENT="1")
+    except UnavailableError as error:
+        options.progress(str(wording.no_recorder(str(error))["message"]))
+    return variables
+
+
+def _conclude(folder: Path, observer: _Observer, has_failed: bool, guard: GuardSide, options: Options) -> None:
+    hide_secrets(folder)
+    contents = contents_of([folder])
+    if observer.hang:
+        explain_folder.keep_hang(folder, observer.hang)
+        options.progress(hang_json.ENDED)
+    if observer.hang or contents.may_hold_fault:
+        result = explain_folder.explain([folder], options)
+        if dropped := observer.pruner.failures_dropped:
+            result["notices"].append(watch_wording.failures_dropped(dropped))
+        options.progress(text.render(result))
+        return options.progress(watch_wording.evidence_kept(folder.parent))
+    if unrecorded := len(contents.unread) + len(contents.stopped):
+        options.progress(str(wording.unrecorded(unrecorded)["message"]))
+    if guard:
+        options.progress(watch_wording.PASS_PROVES_NOTHING)
+    if observer.pruner.unguarded:
+        options.progress(str(wording.unguarded(observer.pruner.unguarded)["message"]))
+    if running_in(folder):
+        return options.progress(watch_wording.outlived(folder.parent))
+    # A rank that another's fault took down is part of the story, and a child that lives on may yet have one.
+    if not (options.out and (has_failed or observer.family())):
+        _discard(folder, options)
+
+
+def _discard(folder: Path, options: Options) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if not options.out:
+        with tolerated(OSError):  # another rank is using it
+            folder.parent.rmdir()
+
+
+def _own_folder(chosen: str | None) -> Path:
+    """Every rank may have a watcher of its own, on any host. The current folder may be one that we can't write to."""
+    name = time.strftime("cudafault-%Y%m%d-%H%M%S")
+    try:
+        return _new_folder_in(Path(chosen or name).absolute())
+    except OSError as error:
+        if chosen:
+            raise InputError(f"{chosen}: can't be used for evidence: {error.strerror}") from None
+    return _new_folder_in(Path(tempfile.mkdtemp(prefix=f"{name}-")))
+
+
+def _new_folder_in(out: Path) -> Path:
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=f"{PREFIX}{socket.gethostname()}-", dir=out))

@@ -1,0 +1,1 @@
+"""Reads CUDA C++ without a compiler. Its scope is frozen: what it can't read is unknown."""

@@ -1,0 +1,1 @@
+"""Answers questions about parsed C++: variables, assignments, conditions and types."""

@@ -1,0 +1,157 @@
+"""The conditions that lead to a place in a C++ function."""
+
+from __future__ import annotations
+
+import re
+
+from ...tree import Guard, Node, Route
+from ..syntax.expressions import ASSIGNMENTS, parse
+from ..syntax.statements import JUMPS, LOOPS, CodeText, Statement, StatementKind
+from ..syntax.tokens import is_name
+
+_NEVER_RETURN = ("__trap", "abort", "exit", "__assert_fail", "__assertfail", "__builtin_trap")
+_LEAVING_ASSEMBLY = re.compile(r'"\s*(?:trap|exit)\s*;')
+#: What a statement starts with if it may test something and leave: an assert, or a macro that isn't at hand.
+_MAY_CHECK = re.compile(r"assert$|_*[A-Z][A-Z0-9_]{2,}$")
+_COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
+
+
+class Router:
+    def __init__(self, code: CodeText) -> None:
+        self.code = code
+        self._exits: dict[Statement, frozenset[str]] = {}
+        self._passed: dict[Statement, Route] = {}
+
+    def route(self, at: int) -> Route:
+        path = self.code.root.path(at)
+        guards: list[Guard] = []
+        complete = is_plain = self.code.is_understood(path[-1]) and not self.code.hides_text(path[-1])
+        for outer, inner in zip(path, path[1:]):
+            if outer.kind is StatementKind.LAMBDA and "__device__" in self.code.words(outer.first, inner.first):
+                guards, complete = [], is_plain  # what surrounds it runs on the host
+                continue
+            step = (
+                self._through_block(outer, inner) if outer.kind is StatementKind.BLOCK else self._into(outer, inner, at)
+            )
+            guards, complete = guards + step.guards, complete and step.is_complete
+        return Route([], False) if self.code.has_label else Route(guards, complete)
+
+    def _into(self, outer: Statement, inner: Statement, at: int) -> Route:
+        """What is known on entering one part of a statement."""
+        if outer.kind is StatementKind.LAMBDA:  # unless it is called on the spot, that is done out of sight
+            return Route([], self.code.text(outer.end) == "(")
+        if outer.kind is StatementKind.SIMPLE or inner not in (outer.body, outer.otherwise):
+            return Route([], outer.kind is not StatementKind.UNKNOWN)
+        if outer.kind not in (StatementKind.IF, StatementKind.LOOP):
+            return Route([], outer.kind is StatementKind.DO and self._is_run_once(outer))
+        tested = self._tested(outer, inner is outer.body)
+        later = [one for step in inner.path(at) for one in step.children if one.first > at] * (
+            outer.kind is StatementKind.LOOP
+        )
+        ends_later = any(self._ways_out(one) - {"continue"} for one in later)  # such a test guards the next pass
+        return Route(tested.guards, tested.is_complete and not ends_later)
+
+    def _is_run_once(self, loop: Statement) -> bool:
+        assert loop.condition
+        return self.code.words(loop.condition.first, loop.condition.end) in (["0"], ["false"])
+
+    def _through_block(self, block: Statement, inner: Statement) -> Route:
+        guards: list[Guard] = []
+        complete = True
+        for earlier in block.children[: block.children.index(inner)]:
+            if earlier.kind is StatementKind.CASE:
+                guards = []
+            if earlier not in self._passed:
+                self._passed[earlier] = self._past(earlier)
+            guards += self._passed[earlier].guards
+            complete &= self._passed[earlier].is_complete
+        return Route(guards, complete)
+
+    def _past(self, statement: Statement) -> Route:
+        """What is known once a statement has run and has not jumped away."""
+        if statement.kind is StatementKind.DO and self._is_run_once(statement):
+            assert statement.body
+            is_plain = not self._ways_out(statement.body) & {"break", "continue"}
+            return self._past(statement.body) if is_plain else Route([], False)
+        if statement.kind is StatementKind.BLOCK:
+            parts = [self._past(child) for child in statement.children]
+            own_names = any(self.code.declarators(child) for child in statement.children)
+            guards = [guard for part in parts for guard in part.guards]
+            complete = all(part.is_complete for part in parts)
+            return Route([], complete and not guards) if own_names else Route(guards, complete)
+        if statement.kind is StatementKind.IF:
+            for arm, other in ((statement.body, statement.otherwise), (statement.otherwise, statement.body)):
+                if arm and self._leaves(arm):
+                    tested = self._tested(statement, arm is statement.otherwise)
+                    rest = self._past(other) if other else Route([], True)
+                    return Route(tested.guards + rest.guards, tested.is_complete and rest.is_complete)
+        if statement.kind is StatementKind.SWITCH and statement.body and statement.body.kind is StatementKind.CASE:
+            return Route([], False)  # with no braces, it controls the next statement
+        return Route([], not self._ways_out(statement) and not self._corrects(statement))
+
+    def _tested(self, statement: Statement, outcome: bool) -> Route:
+        clause = statement.condition
+        assert clause
+        if clause.first == clause.end:
+            return Route([], True)
+        condition = None if self.code.is_doubtful(statement.first, clause.end) else self._condition(clause)
+        return Route([Guard(condition, outcome)], not self.code.hides_text(clause)) if condition else Route([], False)
+
+    def _condition(self, clause: Statement) -> Node | None:
+        declared = self.code.declarators(clause)  # `if (int *p = find())` tests p
+        return parse([self.code.all[declared[0].at]] if declared else self.code.all[clause.first : clause.end])
+
+    def _leaves(self, statement: Statement) -> bool:
+        """Whether it never runs on into the next statement."""
+        if statement.kind is StatementKind.BLOCK:
+            return any(map(self._leaves, statement.children))
+        if self.code.is_doubtful(statement.first, statement.first + 1):
+            return False
+        if statement.kind is StatementKind.IF:
+            return all(arm and self._leaves(arm) for arm in (statement.body, statement.otherwise))
+        return statement.kind is StatementKind.SIMPLE and self._jump(statement) is not None
+
+    def _jump(self, simple: Statement) -> str | None:
+        words = self.code.words(simple.first, min(simple.end, simple.first + 4))
+        if words and words[0] in JUMPS:
+            return words[0]
+        is_assembly = words and "asm" in words[0] and any(map(_LEAVING_ASSEMBLY.match, words))
+        return "return" if is_assembly or (words[1:2] == ["("] and words[0] in _NEVER_RETURN) else None
+
+    def _ways_out(self, statement: Statement) -> frozenset[str]:
+        """The kinds of jump that may leave it. What isn't understood may return."""
+        if statement not in self._exits:
+            found: set[str] = set()
+            if statement.kind is StatementKind.SIMPLE:
+                found.update(filter(None, [self._jump(statement) or "return" * self._may_check(statement)]))
+            else:
+                found.update(
+                    ["return"] * (statement.kind is StatementKind.UNKNOWN), *map(self._ways_out, statement.children)
+                )
+            if statement.kind in (*LOOPS, StatementKind.SWITCH):
+                found -= {"break"} if statement.kind is StatementKind.SWITCH else {"break", "continue"}
+            self._exits[statement] = frozenset(found)
+        return self._exits[statement]
+
+    def _may_check(self, simple: Statement) -> bool:
+        code = self.code
+        if code.text(simple.end - 1) != ";" or code.declarators(simple):
+            return False
+        is_alone = code.text(code.after(simple.first + 1)) == ";" or simple.end == simple.first + 2
+        is_given_test = not _COMPARISONS.isdisjoint(code.words(simple.first, simple.end))
+        if is_alone and (code.all[simple.first].opaque or is_given_test or _MAY_CHECK.match(code.text(simple.first))):
+            return True
+        has_keyword = any(code.text(at) in (*JUMPS, "if", "#") for at in range(simple.first, simple.end))
+        return has_keyword and not code.is_understood(simple)
+
+    def _corrects(self, statement: Statement) -> bool:
+        """Whether it tests a variable and then assigns it, as `if (i >= n) i = n - 1` does."""
+        code, clause = self.code, statement.condition
+        if clause is None or (statement.setup and code.declarators(statement.setup)):
+            return any(map(self._corrects, statement.children))
+        tested = set(filter(is_name, code.words(clause.first, clause.end)))
+        steps = ("++", "--")
+        return any(
+            code.text(at) in tested and (code.text(at + 1) in (*ASSIGNMENTS, *steps) or code.text(at - 1) in steps)
+            for at in range(statement.first, statement.end)
+        ) or any(map(self._corrects, statement.children))

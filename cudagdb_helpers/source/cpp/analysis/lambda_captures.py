@@ -1,0 +1,71 @@
+"""What a C++ lambda copies from the function around it."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from ...tree import Declared, Slot
+from ..syntax.expressions import parse
+from ..syntax.statements import CodeText, Statement, StatementKind
+from ..syntax.tokens import is_name
+from .symbols import Catalog
+from .variables import Local, Locals
+
+_UNEVALUATED = ("sizeof", "decltype", "alignof", "noexcept")
+
+
+def captured(code: CodeText, variables: Locals, at: int, catalog: Catalog) -> list[Declared] | None:
+    """Those that it lists, then the rest in order of first use. None if any is by reference, or of unknown type."""
+    inner = _copying_lambda(code, at)
+    if inner is None:
+        return None
+    found: dict[str, Declared | None] = {}
+    for use in _evaluated(code, inner):
+        name = code.text(use)
+        if is_name(name) and name not in found and use in code.uses(name):
+            local = variables.find(name, use)
+            if not local.is_outer and local.scope.start < inner.first:
+                found[name] = _with_type(code, local, catalog)
+    return [declared for declared in found.values() if declared] if all(found.values()) else None
+
+
+def captured_slot(code: CodeText, variables: Locals, name: str, at: int) -> Slot | None:
+    inner, local = _copying_lambda(code, at), variables.find(name, at)
+    if inner is None or local.scope.start >= inner.first:
+        return None
+    own = {use for use in code.uses(name) if inner.holds(use) and variables.find(name, use) is local}
+    return next((Slot(inner, use) for use in _evaluated(code, inner) if use in own), None)
+
+
+def _evaluated(code: CodeText, inner: Statement) -> Iterator[int]:
+    """A lambda's tokens, less those that only ask for a type or a size, which captures nothing."""
+    at = inner.first
+    while at < inner.end:
+        yield at
+        at = code.after(at + 1) if code.text(at) in _UNEVALUATED and code.text(at + 1) == "(" else at + 1
+
+
+def _copying_lambda(code: CodeText, at: int) -> Statement | None:
+    """The lambda around a token, if the host makes it for the GPU and it only copies variables."""
+    inner = next((one for one in code.root.path(at) if one.kind is StatementKind.LAMBDA), None)
+    if inner is None or code.is_doubtful(inner.first, inner.end) or code.hides_text(inner):
+        return None
+    if inner.body is None or "__device__" not in code.words(inner.first, inner.body.first):
+        return None  # it is made on the GPU, and is no kernel's parameter
+    if "mutable" in code.words(inner.first, inner.body.first):
+        return None  # its copies need not stay as they were passed
+    listed = code.words(inner.first + 1, code.after(inner.first) - 1)
+    return None if "&" in listed or "this" in listed or "=" in listed[1:] else inner
+
+
+def _with_type(code: CodeText, local: Local, catalog: Catalog) -> Declared | None:
+    declared, span = local.declared, local.initializer
+    if not declared or not local.is_understood:
+        return None
+    if "auto" not in declared.type.split():
+        return declared._replace(type=declared.type.replace("&", ""))
+    value = parse(code.all[span.start : span.stop]) if span else None
+    if value is None or value.kind not in ("call", "cast"):
+        return None
+    type = value.label if value.kind == "cast" else catalog.return_type(value.label)
+    return declared._replace(type=type.replace("&", "")) if type else None

@@ -1,0 +1,79 @@
+"""C++ functions that only compute a value, such as a view's `operator()`, and the types that functions return."""
+
+from __future__ import annotations
+
+import re
+
+from ...tree import Construction, Declared, Formula, Node
+from ..syntax.declarations import declarators, parameters
+from ..syntax.expressions import ASSIGNMENTS, parse
+from ..syntax.outline import Holds, Item, Outline
+from ..syntax.tokens import Tokens, split
+
+_MAX_TOKENS = 600
+_CHECK = re.compile(r"\w*assert\w*$", re.IGNORECASE)
+_SPECIFIER = re.compile(r"__\w+__$|[A-Z][A-Z0-9_]{3,}$|(?:static|inline|constexpr|friend)$")
+
+
+def formula(outline: Outline, item: Item) -> Formula | None:
+    """None unless the body is asserts and initialized variables, then one `return`, and changes nothing."""
+    tokens = outline.tokens
+    if item.holds is not Holds.FUNCTION or not item.header or item.end - item.first > _MAX_TOKENS:
+        return None
+    whole, opening = tokens.all[item.first : item.end], item.header.opening
+    if any(token.opaque or token.branch != whole[0].branch for token in whole[opening - item.first :]):
+        return None
+    if "virtual" in tokens.words(item.first, opening) or tokens.text(opening - 2) == "::":
+        return None
+    *earlier, last = [part for part in split(tokens.all[item.body + 1 : item.end - 1], ";") if part] or [[]]
+    result = parse(last[1:]) if len(last) > 1 and last[0].text == "return" else None
+    variables = [_variables(Tokens(part)) for part in earlier]
+    if result is None or None in variables:
+        return None
+    defined = tuple(variable for group in variables for variable in group or ())
+    if any(map(_writes, (result, *(value for _, value in defined)))):
+        return None
+    listed = parameters(tokens.all[opening + 1 : tokens.after(opening) - 1])
+    return Formula(tuple(listed), defined, result, return_type(outline, item))
+
+
+def construction(outline: Outline, item: Item, members: list[Declared]) -> Construction | None:
+    """None unless the constructor's body is empty, and each of its initializers gives a member one value."""
+    tokens = outline.tokens
+    if item.holds is not Holds.FUNCTION or not item.header or not item.has_colon or item.end != item.body + 2:
+        return None
+    opening, by_name, given = item.header.opening, {member.name: member for member in members}, []
+    colon = next(at for at in range(tokens.after(opening), item.body + 1) if tokens.text(at) in (":", "{"))
+    for part in split(tokens.all[colon + 1 : item.body]):
+        value = parse(part[2:-1]) if len(part) > 3 and part[0].text in by_name else None
+        if value is None or _writes(value):
+            return None
+        given.append((by_name[part[0].text], value))
+    return Construction(tuple(parameters(tokens.all[opening + 1 : tokens.after(opening) - 1])), tuple(given))
+
+
+def _variables(statement: Tokens) -> list[tuple[Declared, Node]] | None:
+    if _CHECK.match(statement.text(0)) and statement.after(1) == len(statement.all):
+        return []
+    found = []
+    for one in declarators(statement, 0, len(statement.all)):
+        value = parse(statement.all[one.initializer.start : one.initializer.stop]) if one.initializer else None
+        if not one.declared or one.declared.dimensions or value is None:
+            return None
+        found.append((one.declared, value))
+    return found or None
+
+
+def _writes(node: Node) -> bool:
+    return any(inner.kind == "step" or inner.label in ASSIGNMENTS for inner in node.walk())
+
+
+def return_type(outline: Outline, item: Item) -> str:
+    """As it is spelled before the function's name."""
+    assert item.header
+    tokens, first = outline.tokens, item.first
+    if tokens.text(first) == "template":
+        first = tokens.after_angles(first + 1, item.end) or first
+    words = tokens.words(first, item.header.opening)
+    words = words[: words.index("operator")] if "operator" in words else words[:-1]
+    return " ".join(word for word in words if not _SPECIFIER.match(word))

@@ -1,0 +1,173 @@
+"""Classes, functions and constants by name, in a C++ file and its headers. One of several namesakes is unknown."""
+
+from __future__ import annotations
+
+import re
+
+from ...tree import Construction, Declared, Formula, Node
+from ..syntax.declarations import is_constant, parameters
+from ..syntax.outline import Holds, Item, Outline
+from ..syntax.tokens import split, tokenize
+from .pure_functions import construction, formula, return_type
+
+_MAX_BASES = 6
+
+
+class Catalog:
+    def __init__(self, outlines: list[Outline]) -> None:
+        self._outlines = outlines
+        self._members: dict[str, list[Declared] | None] = {}
+        self._bases: dict[str, list[str]] = {}
+        self._aliases: dict[str, list[str]] = {}
+        self._formulas: dict[tuple[str, int, str | None], Formula | None] = {}
+
+    def _class(self, type_name: str) -> tuple[Outline, Item] | None:
+        name = _class_name(type_name)
+        found = [(outline, item) for outline in self._outlines for item in outline.classes.get(name, ())]
+        return found[0] if len(found) == 1 else None
+
+    def members(self, type_name: str) -> list[Declared] | None:
+        """Its own, with a template's arguments in the places of its parameters."""
+        if type_name not in self._members:
+            found = self._class(type_name)
+            plain = found[0].plain_members(found[1]) if found else None
+            is_placed = found and (not found[1].has_colon or self.bases(type_name))
+            given = _template_arguments(*found, type_name) if found and is_placed else None
+            self._members[type_name] = None if plain is None or given is None else [_filled(m, given) for m in plain]
+        return self._members[type_name]
+
+    def bases(self, type_name: str) -> list[str]:
+        """Its base, that one's base and so on. None are given if one is unknown, or has a member that is hidden."""
+        if type_name not in self._bases:
+            self._bases[type_name] = self._line_of_descent(type_name)[1:]
+        return self._bases[type_name]
+
+    def _line_of_descent(self, type_name: str) -> list[str]:
+        line = [type_name]
+        names: set[str] = set()
+        while len(line) <= _MAX_BASES and (found := self._class(line[-1])):
+            outline, item = found
+            own = outline.member_names(item)
+            if names & own:
+                break
+            if not item.has_colon:
+                return line
+            base, given = outline.only_base(item), _template_arguments(outline, item, line[-1])
+            if base is None or given is None:
+                break
+            line.append(_filled(Declared("", base), given).type)
+            names |= own
+        return []
+
+    def aliases(self, type_name: str) -> list[str]:
+        if type_name not in self._aliases:
+            mentions = [(outline, item) for outline in self._outlines for item in outline.mentions.get(type_name, ())]
+            found = [(item, _aliased(outline, item, type_name)) for outline, item in mentions]
+            is_hidden = any(type_name in item.template_names for item in self._templates())
+            is_hidden = is_hidden or any(type and item.owner for item, type in found)
+            self._aliases[type_name] = [] if is_hidden else [type for _, type in found if type]
+        return self._aliases[type_name]
+
+    def has_member(self, type_name: str, name: str) -> bool:
+        for outline, owner in self._with_bases(type_name):
+            items = [*outline.functions.get(name, ()), *(item for item, _ in outline.declarations(name))]
+            if any(item.owner is owner for item in items):
+                return True
+        return False
+
+    def _with_bases(self, type_name: str) -> list[tuple[Outline, Item]]:
+        return list(filter(None, map(self._class, (type_name, *self.bases(type_name)))))
+
+    def formula(self, name: str, arguments: int, type_name: str | None) -> Formula | None:
+        """Overloads must agree, as a `const` one does with its twin."""
+        key = (name, arguments, type_name)
+        if key not in self._formulas:
+            found = [formula(*one) for one in self._overloads(name, type_name) if _arity(*one) == arguments]
+            self._formulas[key] = found[0] if all(found) and len(set(map(_essence, found))) == 1 else None
+        return self._formulas[key]
+
+    def constructor(self, type_name: str, arguments: int) -> Construction | None:
+        """Without one of its own, a struct takes a value for each member in turn."""
+        found = self._class(type_name)
+        members = found[0].plain_members(found[1]) if found and not found[1].has_colon else None
+        if not members or any(member.dimensions for member in members):
+            return None
+        if own := self._overloads(_class_name(type_name), type_name):
+            fitting = [one for one in own if _arity(*one) == arguments]
+            return construction(*fitting[0], members) if len(fitting) == 1 else None
+        values = tuple((member, Node("name", member.name, (), 0, 0)) for member in members)
+        return Construction(tuple(members), values) if len(members) == arguments else None
+
+    def _overloads(self, name: str, type_name: str | None) -> list[tuple[Outline, Item]]:
+        found = [(outline, item) for outline in self._outlines for item in outline.functions.get(name, ())]
+        if type_name:
+            owners = [owner for _, owner in self._with_bases(type_name)]
+            return [one for one in found if one[1].owner in owners]
+        is_hidden = any(item.owner for _, item in found)  # a member may be meant, if the caller is one too
+        return [] if is_hidden else [one for one in found if one[1].holds is Holds.FUNCTION]
+
+    def return_type(self, name: str) -> str | None:
+        found = self._overloads(name, None)
+        types = {None if item.template_names else return_type(outline, item) for outline, item in found}
+        return types.pop() if len(types) == 1 else None
+
+    def constant(self, name: str) -> str | None:
+        found = [(outline, *one) for outline in self._outlines for one in outline.declarations(name)]
+        if len(found) != 1 or any(name in item.template_names for item in self._templates()):
+            return None
+        outline, item, (_, declared, span) = found[0]
+        if item.owner or not declared or not is_constant(declared) or not span or len(span) != 1:
+            return None
+        token = outline.tokens.all[span.start]
+        return token.text if token.text[0].isdigit() and not token.branch and not token.opaque else None
+
+    def _templates(self) -> list[Item]:
+        items = (item for outline in self._outlines for item in outline.items)
+        return [one for item in items for one in (item, item.owner) if one and one.template_names]
+
+
+def _class_name(type_name: str) -> str:
+    return type_name.partition("<")[0].rpartition("::")[2].strip()
+
+
+def _aliased(outline: Outline, item: Item, name: str) -> str | None:
+    words = outline.tokens.words(item.first, item.end - 1)
+    if words[:3] == ["using", name, "="]:
+        return " ".join(words[3:])
+    return " ".join(words[1:-1]) if words[:1] == ["typedef"] and words[-1] == name else None
+
+
+def _arity(outline: Outline, item: Item) -> int:
+    assert item.header
+    opening = item.header.opening
+    return len(parameters(outline.tokens.all[opening + 1 : outline.tokens.after(opening) - 1]))
+
+
+def _essence(found: Formula | None) -> object:
+    assert found
+    nodes = (found.result, *(value for _, value in found.variables))
+    return found.parameters, tuple((inner.kind, inner.label) for node in nodes for inner in node.walk())
+
+
+def _template_arguments(outline: Outline, item: Item, type_name: str) -> dict[str, str] | None:
+    """None unless every parameter is given one."""
+    tokens, inside = outline.tokens, type_name.partition("<")[2].rpartition(">")[0]
+    if tokens.text(item.first) != "template":
+        return None if inside else {}
+    end = tokens.after_angles(item.first + 1, item.end) or item.first
+    listed = [split(part, "=")[0] for part in split(tokens.all[item.first + 2 : end - 1], angles=True)]
+    given = [" ".join(token.text for token in part) for part in split(tokenize(inside), angles=True)]
+    if len(listed) != len(given) or not all(listed) or not all(given):
+        return None
+    return {part[-1].text: argument for part, argument in zip(listed, given)}
+
+
+def _filled(member: Declared, given: dict[str, str]) -> Declared:
+    def sized(node: Node | None) -> Node | None:
+        if node is None or not any(inner.label in given for inner in node.walk()):
+            return node
+        is_number = node.kind == "name" and given[node.label].isdigit()
+        return Node("number", given[node.label], (), node.start, node.end) if is_number else None
+
+    type = re.sub(r"\w+", lambda word: given.get(word[0], word[0]), member.type)
+    return Declared(member.name, type, tuple(map(sized, member.dimensions)))

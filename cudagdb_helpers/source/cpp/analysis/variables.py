@@ -1,0 +1,189 @@
+"""Which declaration a name in a C++ function refers to, and what is assigned to it."""
+
+from __future__ import annotations
+
+import bisect
+from dataclasses import dataclass, field
+
+from ...tree import Declared, Definition, Node
+from ..syntax.declarations import is_constant, parameters
+from ..syntax.expressions import ASSIGNMENTS, parse
+from ..syntax.statements import LOOPS, CodeText, Statement, StatementKind
+from ..syntax.tokens import is_name, split
+from .writes import STEPS, Callees, Effect, effect
+
+
+@dataclass(eq=False)
+class Local:
+    """One variable, as one function sees it. Its numbers are positions of tokens."""
+
+    scope: range
+    declared: Declared | None = None
+    initializer: range | None = None
+    is_understood: bool = True
+    is_outer: bool = False  #: declared outside the function, if anywhere
+    writes: list[int] = field(default_factory=list)
+    doubts: list[int] = field(default_factory=list)  #: uses that may write it, or declare another of its name
+
+
+class Locals:
+    def __init__(self, code: CodeText, listed: range, callees: Callees) -> None:
+        """`listed` is where the function's parameters are."""
+        self.code, self._listed, self._callees = code, listed, callees
+        self._by_name: dict[str, list[Local]] = {}
+
+    def find(self, name: str, here: int) -> Local:
+        if name not in self._by_name:
+            self._by_name[name] = self._collect(name)
+        return next(local for local in reversed(self._by_name[name]) if local.is_outer or here in local.scope)
+
+    def definition(self, local: Local, here: int) -> Definition | None:
+        if not local.is_understood or (local.doubts and self._may_precede(local.doubts[0], here)):
+            return None
+        assigned = self._latest_assignment(local, here)
+        if assigned is None and local.declared and local.declared.dimensions:
+            return Definition(local.declared, None, False)
+        span = assigned or local.initializer
+        value = self._value(span) if span else None
+        if span is not None and value is None and not local.writes:
+            return None
+        return Definition(local.declared, value, bool(local.writes))
+
+    def inputs(self, local: Local) -> list[Node] | None:
+        """Its initializer, the statements that write it, and the conditions around those."""
+        code, declared = self.code, local.declared
+        if not local.is_understood or local.doubts or not all(map(self._is_assigned_at, local.writes)):
+            return None
+        if (
+            declared and declared.dimensions and local.scope.start not in self._listed
+        ):  # its elements' writes are unseen
+            return None
+        paths = [code.root.path(at) for at in local.writes]
+        statements = {*(path[-1] for path in paths), *(outer.condition for path in paths for outer in path)}
+        return self._values([local.initializer, *(code.span(statement) for statement in statements if statement)])
+
+    def assigned(self, local: Local) -> list[Node] | None:
+        """Its initializer, the statements that are seen to write it, and what a setter may be given for it."""
+        code, declared = self.code, local.declared
+        is_table = declared and declared.dimensions and "*" in declared.type  # its elements' writes are unseen
+        if is_table or not (local.is_understood or local.initializer):
+            return None
+        spans = [local.initializer, *(code.span(code.root.path(at)[-1]) for at in local.writes)]
+        return self._values([*spans, *(span for at in local.doubts for span in self._given_with(at))])
+
+    def _given_with(self, at: int) -> list[range]:
+        """For `view.bind(p);` the whole call, and for `bind(view, p);` the plain pointers in it."""
+        code, statement = self.code, self.code.root.path(at)[-1]
+        if code.declarators(statement):
+            return []
+        if statement.first == at and code.text(at + 1) == ".":
+            return [code.span(statement)]
+        names = (n for n in code.span(statement) if is_name(code.text(n)) and code.text(n - 1) not in (".", "->"))
+        return [range(n, n + 1) for n in names if (one := self.find(code.text(n), n).declared) and "*" in one.type]
+
+    def _values(self, spans: list[range | None]) -> list[Node] | None:
+        found = [self._value(span) for span in spans if span]
+        return list(filter(None, found)) if all(found) else None
+
+    def may_change(self, local: Local, first: int, last: int) -> bool:
+        """Whether a write may run after the token `first` and by the token `last`."""
+        path = self.code.root.path(last)
+        loops = [outer for outer in path if outer.kind in LOOPS]
+        for at in (*local.writes, *local.doubts):
+            is_deferred = any(
+                outer.kind is StatementKind.LAMBDA for outer in self.code.root.path(at) if outer not in path
+            )
+            is_aliased = (
+                at in local.writes and self.code.text(at - 1) not in ("(", ",") and not self._is_assigned_at(at)
+            )
+            if (is_deferred or is_aliased) and at <= last:
+                return True
+            if any(loop.holds(at) and not loop.holds(first) for loop in loops):
+                return True
+            is_step = any(loop.condition and loop.body and loop.condition.end <= at < loop.body.first for loop in loops)
+            if first <= at <= last and not is_step:
+                return True
+        return False
+
+    def _is_assigned_at(self, at: int) -> bool:
+        return self.code.text(at + 1) in (*ASSIGNMENTS, *STEPS) or self.code.text(at - 1) in STEPS
+
+    def _value(self, span: range) -> Node | None:
+        tokens = self.code.all[span.start : span.stop]
+        if self.code.is_doubtful(span.start, span.stop) or not tokens:
+            return None
+        return parse(tokens) if len(split(tokens, angles=True)) == 1 else None
+
+    def _collect(self, name: str) -> list[Local]:
+        """Every variable of this name in order of declaration, each with the uses that are its own."""
+        code = self.code
+        found = [Local(range(len(code.all)), is_outer=True)]
+        visible = found[:]
+        for at in code.uses(name):
+            while at not in visible[-1].scope:
+                visible.pop()
+            statement = code.root.path(at)[-1]
+            if local := self._declared_at(at, statement):
+                found.append(local)
+                visible.append(local)
+            elif statement is not code.root:
+                self._note_use(visible[-1], at, statement)
+        return found
+
+    def _declared_at(self, at: int, statement: Statement) -> Local | None:
+        code = self.code
+        if at in self._listed:
+            return self._parameter(at, self._listed, len(code.all))
+        if statement.kind is StatementKind.LAMBDA:
+            if at in (listed := code.lambda_parameters(statement)):
+                return self._parameter(at, listed, statement.end)
+            is_new = code.text(at + 1) in ("=", "{", "(") or at > code.after(statement.first)
+            return Local(range(at, statement.end), is_understood=False) if is_new else None
+        declarator = next((one for one in code.declarators(statement) if one.at == at), None)
+        if declarator is None or statement.parent is None:
+            return None
+        parent = statement.parent
+        is_understood = declarator.declared is not None and not code.is_doubtful(statement.first, at + 1)
+        end = statement.end if statement in (parent.body, parent.otherwise) else parent.end
+        if parent.kind is StatementKind.UNKNOWN and parent.parent:  # what precedes it may control nothing
+            end, is_understood = parent.parent.end, False
+        local = Local(range(at, end), declarator.declared, declarator.initializer, is_understood)
+        local.writes += [at] * (parent.kind is StatementKind.RANGE_LOOP and statement is not parent.body)
+        return local
+
+    def _parameter(self, at: int, listed: range, end: int) -> Local | None:
+        name = self.code.text(at)
+        declared = next((p for p in parameters(self.code.all[listed.start : listed.stop]) if p.name == name), None)
+        is_understood = declared is not None and bool(declared.type) and not self.code.is_doubtful(at, at + 1)
+        return Local(range(at, end), declared, is_understood=is_understood) if declared else None
+
+    def _note_use(self, local: Local, at: int, statement: Statement) -> None:
+        declared = local.declared
+        if declared and (is_constant(declared) or (declared.dimensions and local.scope.start not in self._listed)):
+            return
+        does = effect(self.code, at, self._callees) if self.code.is_understood(statement) else Effect.UNKNOWN
+        if does is Effect.UNKNOWN or (does is Effect.WRITES and self.code.is_doubtful(at, at + 1)):
+            local.doubts.append(at)
+        elif does is Effect.WRITES:
+            local.writes.append(at)
+
+    def _may_precede(self, at: int, here: int) -> bool:
+        around = self.code.root.path(at)
+        if self.code.has_label or any(outer.kind in LOOPS and outer.holds(here) for outer in around):
+            return True
+        return at < here or any(outer.kind is StatementKind.LAMBDA for outer in self.code.root.path(here))
+
+    def _latest_assignment(self, local: Local, here: int) -> range | None:
+        """The value in the last `name = value;` that every way to here goes through."""
+        code = self.code
+        for at in reversed(local.writes[: bisect.bisect_left(local.writes, here)]):
+            statement = code.root.path(at)[-1]
+            parent = statement.parent
+            if statement.first != at or code.text(at + 1) != "=" or statement.end > here or parent is None:
+                continue
+            in_sequence = parent.kind is StatementKind.BLOCK and not (
+                parent.parent and parent.parent.kind is StatementKind.SWITCH
+            )
+            if parent.holds(here) and (in_sequence or statement is parent.setup) and not self.code.has_label:
+                return range(at + 2, code.span(statement).stop)
+        return None

@@ -1,0 +1,143 @@
+"""Whether one use of a C++ variable changes it."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, auto
+from typing import Sequence
+
+from ..syntax.declarations import is_constant, parameters
+from ..syntax.expressions import ASSIGNMENTS, TYPE_WORD
+from ..syntax.outline import Outline
+from ..syntax.statements import CodeText, StatementKind
+from ..syntax.tokens import Token, is_name, split
+
+STEPS = ("++", "--")
+_MAX_LOOK_BACK = 400
+#: Keywords, and the functions of CUDA and of C that take no reference.
+_TAKES_VALUES = re.compile(
+    r"if|while|for|switch|return|else|constexpr|sizeof|decltype|\w+_cast|dim3|assert|printf|mem(?:cpy|set)|malloc|free"
+    r"|__[a-z]\w+|atomic[A-Z]\w+|make_\w+\d|tex\w*\dD\w*|surf\dD\w+|cuda[A-Z]\w+|u?l{0,2}(?:min|max|abs)|clamp"
+    r"|is(?:nan|inf|finite)|(?:f(?:abs|min|max|ma|mod)|r?sqrt|exp2?|log2?|pow|sin|cos|tanh?|floor|ceil|round|erf)f?"
+)
+_OBSERVERS = ("size", "stride", "extent", "data", "data_handle")  # of libraries' views, whose headers aren't read
+
+
+class Effect(Enum):
+    READS = auto()
+    WRITES = auto()  #: or lets something else write it, through a pointer or a reference
+    UNKNOWN = auto()
+
+
+class Callees:
+    """What the declarations at hand say that a call does to its arguments."""
+
+    def __init__(self, outlines: Sequence[Outline]) -> None:
+        self._outlines = outlines
+        self._references: dict[str, set[int] | None] = {}
+
+    def references(self, function: str) -> set[int] | None:
+        """The places at which any of its declarations takes a reference that isn't const. None if there is none."""
+        if function not in self._references:
+            lists = [
+                outline.tokens.all[item.header.opening + 1 : outline.tokens.after(item.header.opening) - 1]
+                for outline in self._outlines
+                for item in outline.functions.get(function, ())
+                if item.header
+            ]
+            found = {place for listed in lists for place in reference_places(listed)}
+            self._references[function] = found if lists else None
+        return self._references[function]
+
+    def is_const(self, method: str) -> bool:
+        qualifiers = {
+            outline.tokens.text(outline.tokens.after(item.header.opening))
+            for outline in self._outlines
+            for item in outline.functions.get(method, ())
+            if item.header
+        }
+        return qualifiers == {"const"} or (not qualifiers and method in _OBSERVERS)
+
+
+def reference_places(listed: list[Token]) -> set[int]:
+    found: set[int] = set()
+    for place, (declared, part) in enumerate(zip(parameters(listed), split(listed, angles=True))):
+        if any(token.text in ("&", "&&") for token in split(part, "=")[0]):
+            type = declared.type or " ".join(token.text for token in part)
+            if not is_constant(declared._replace(type=type)):
+                found.update(range(place, place + (64 if "..." in type else 1)))
+    return found
+
+
+def effect(code: CodeText, at: int, callees: Callees) -> Effect:
+    """What the use of a name at this position does to the variable itself, and not to what it points to."""
+    first, end = at, at + 1
+    while True:
+        if code.text(end) == "." and is_name(code.text(end + 1)):
+            end += 2
+        elif code.text(first - 1) == "(" and code.text(end) == ")" and not _ends_operand(code.text(first - 2)):
+            first, end = first - 1, end + 1
+        else:
+            break
+    before, after = code.text(first - 1), code.text(end)
+    if after == "(" and code.text(end - 2) == ".":
+        return Effect.READS if callees.is_const(code.text(end - 1)) else Effect.UNKNOWN
+    if after in ("[", "->", "("):
+        return Effect.READS
+    if after in STEPS or before in STEPS or (after in ASSIGNMENTS and before != "*"):
+        return Effect.WRITES
+    if before == "&" and _is_address_of(code, first - 1):
+        return Effect.WRITES
+    if before in ("=", "{", "(") and code.text(first - 3) in ("&", "&&") and _binds_reference(code, first - 2):
+        return Effect.WRITES
+    return _as_argument(code, first, callees) if before in ("(", ",") and after in (")", ",") else Effect.READS
+
+
+def _ends_operand(text: str) -> bool:
+    return (is_name(text) and text not in ("return", "else")) or text[:1].isdigit() or text[-1:] in tuple(')]>"')
+
+
+def _is_address_of(code: CodeText, ampersand: int) -> bool:
+    before = code.text(ampersand - 1)
+    return not _ends_operand(before) or (before == ")" and code.text(ampersand - 2) == "*")
+
+
+def _binds_reference(code: CodeText, name: int) -> bool:
+    declarators = code.declarators(code.root.path(name)[-1])
+    return any(one.at == name and not (one.declared and is_constant(one.declared)) for one in declarators)
+
+
+def _as_argument(code: CodeText, at: int, callees: Callees) -> Effect:
+    opening, place = at - 1, 0
+    for _ in range(_MAX_LOOK_BACK):
+        if code.text(opening) in ("(", "[", "{", ";", "<<<", ""):
+            break
+        place += code.text(opening) == ","
+        opening = min(opening, code.partners.get(opening, opening)) - 1
+    else:
+        return Effect.UNKNOWN
+    if code.text(opening) != "(" or code.text(opening - 1) == ">>>":  # a kernel takes no references
+        return Effect.READS
+    callee = code.before_angles(opening)
+    name = code.text(callee)
+    if name.startswith(('"=', '"+')) or name in ("swap", "tie"):
+        return Effect.WRITES
+    if not is_name(name):
+        return Effect.UNKNOWN if name in (")", "]", ">", ">>") else Effect.READS
+    references = None if code.all[callee].opaque else _references(code, callee, callees)
+    if references is None:
+        return Effect.READS if _TAKES_VALUES.fullmatch(name) or TYPE_WORD.match(name) else Effect.UNKNOWN
+    return Effect.WRITES if place in references else Effect.READS
+
+
+def _references(code: CodeText, callee: int, callees: Callees) -> set[int] | None:
+    """For a function, or else for a variable that is called, which holds a lambda or an object with operator()."""
+    name = code.text(callee)
+    for at in code.uses(name)[:1]:
+        held = code.root.path(at + 2)[-1]
+        if code.text(at + 1) == "=" and held.kind is StatementKind.LAMBDA:
+            listed = code.lambda_parameters(held)
+            return reference_places(code.all[listed.start : listed.stop])
+        if code.text(at + 1) not in ("(", "<"):
+            return callees.references("operator()")
+    return callees.references(name)

@@ -1,0 +1,329 @@
+"""What a CUDA C++ file says of a place in it. The file is read once, and a function when it is first asked about."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from functools import cached_property
+
+from ..tree import Construction, Declared, Definition, Formula, Node, Route, Signature, Slot, Source
+from .analysis.allocation_names import allocation_targets
+from .analysis.conditions import Router
+from .analysis.lambda_captures import captured, captured_slot
+from .analysis.symbols import Catalog
+from .analysis.variables import Locals
+from .analysis.writes import Callees
+from .syntax.declarations import Declarator, is_constant, parameters
+from .syntax.expressions import parse, parse_all
+from .syntax.outline import Holds, Item, Outline
+from .syntax.preprocessor import Include, Preprocessor
+from .syntax.statements import CodeText, Statement, StatementKind
+from .syntax.tokens import Branch, Token, is_certain, is_excluded, is_name
+
+
+class _Places:
+    """From places in the text to positions among tokens, which macros have put out of order."""
+
+    def __init__(self, tokens: list[Token]) -> None:
+        self._tokens = tokens
+        self._latest_end = list(itertools.accumulate((token.end for token in tokens), max))
+        self._earliest_start = list(itertools.accumulate((token.start for token in reversed(tokens)), min))[::-1]
+
+    def first_reaching(self, position: int) -> int:
+        return bisect.bisect_right(self._latest_end, position)
+
+    def last_before(self, position: int) -> int:
+        return bisect.bisect_left(self._earliest_start, position) - 1
+
+    @cached_property
+    def _starting(self) -> dict[int, list[int]]:
+        found: dict[int, list[int]] = {}
+        for at, token in enumerate(self._tokens):
+            found.setdefault(token.start, []).append(at)
+        return found
+
+    def at(self, position: int) -> list[int]:
+        """The tokens that start at a place: one, or all of a macro's. Failing that, the one before it."""
+        return self._starting.get(position) or [max(0, self.last_before(position + 1))]
+
+
+class _Function:
+    """One item of the file, read in the light of one #if branch having been compiled."""
+
+    def __init__(self, outline: Outline, item: Item, compiled: Branch, callees: Callees) -> None:
+        numbers = [at for at in range(item.first, item.end) if not is_excluded(outline.tokens.all[at].branch, compiled)]
+        body = bisect.bisect_left(numbers, item.body) if item.holds in (Holds.FUNCTION, Holds.UNKNOWN) else None
+        self.item, self.code = item, CodeText([outline.tokens.all[at] for at in numbers], body, compiled)
+        self.places = _Places(self.code.all)
+        self._expressions: dict[Statement, list[Node]] = {}
+        self.listed = range(0)
+        self.is_understood = item.holds is Holds.DECLARATION
+        if item.holds is Holds.FUNCTION and item.header:
+            opening = bisect.bisect_left(numbers, item.header.opening)
+            self.listed = range(opening + 1, self.code.after(opening) - 1)
+            self.is_understood = self.code.text(opening) == "(" and not self.code.is_doubtful(opening, opening + 1)
+        self.is_understood &= not any(token.text == "#" for token in self.code.all)
+        self.locals, self.router = Locals(self.code, self.listed, callees), Router(self.code)
+
+    def signature(self, at: int) -> Signature | None:
+        code = self.code
+        inner = next((one for one in reversed(code.root.path(at)) if one.kind is StatementKind.LAMBDA), None)
+        listed = code.lambda_parameters(inner) if inner else self.listed
+        if not self.is_understood or code.is_doubtful(listed.start, listed.stop):
+            return None
+        name = "operator()" if inner else self.item.header.name if self.item.header and self.item.body else None
+        return Signature(name, parameters(code.all[listed.start : listed.stop])) if name else None
+
+    def expressions(self, first: int, end: int) -> list[Node]:
+        """Those of the statements that have a token between two places in the text."""
+        code = self.code
+        near = range(self.places.first_reaching(first), self.places.last_before(end) + 1)
+        inside = [at for at in near if code.all[at].start < end and code.all[at].end > first]
+        parts: dict[Statement, list[list[Token]]] = {}
+        for statement, own in itertools.groupby(inside, lambda at: code.root.path(at)[-1]):
+            if statement.kind is StatementKind.UNKNOWN:
+                parts.setdefault(statement, []).append([code.all[at] for at in own])
+            elif statement.kind is StatementKind.SIMPLE and statement not in parts:
+                parts[statement] = []
+        found = [self._parsed(statement) + _parse_each(loose) for statement, loose in parts.items()]
+        return [node for nodes in found for node in nodes]
+
+    def _parsed(self, statement: Statement) -> list[Node]:
+        if statement not in self._expressions:
+            is_simple = statement.kind is StatementKind.SIMPLE
+            self._expressions[statement] = _parse_each(self.code.operands(statement) if is_simple else [])
+        return self._expressions[statement]
+
+
+def _parse_each(parts: list[list[Token]]) -> list[Node]:
+    return [node for part in parts for node in parse_all(part)]
+
+
+class CppSource(Source):
+    def __init__(self, path: str, text: str, include: Include = lambda name, beside: None) -> None:
+        super().__init__(path, text)
+        preprocessor = Preprocessor(include)
+        self._outline = Outline(preprocessor.read(path, text))
+        self._headers = Outline(preprocessor.header_tokens)
+        self._tokens = self._outline.tokens.all
+        self._places = _Places(self._tokens)
+        self._firsts = [item.first for item in self._outline.items]
+        self._callees = Callees([self._outline, self._headers])
+        self._catalog = Catalog([self._outline, self._headers])
+        self._captures: dict[int, list[Declared] | None] = {}
+        self._functions: dict[tuple[Item, Branch], _Function] = {}
+        self._expressions: dict[int, list[Node]] = {}
+        self._definitions: dict[tuple[str, int], Definition | None] = {}
+
+    def _function_around(self, at: int) -> _Function | None:
+        before = bisect.bisect_right(self._firsts, at)
+        item = self._outline.items[before - 1] if before else None
+        if item is None or at >= item.end:
+            return None
+        key = (item, self._tokens[at].branch)
+        if key not in self._functions:
+            self._functions[key] = _Function(self._outline, *key, self._callees)
+        return self._functions[key]
+
+    def _function_at(self, position: int) -> _Function | None:
+        found = self._function_around(self._places.last_before(position + 1))
+        return found if found and found.is_understood else None
+
+    def expressions(self, line: int) -> list[Node]:
+        if line not in self._expressions:
+            first, end = self.start_of(line), self.start_of(line + 1)
+            near = range(self._places.first_reaching(first), self._places.last_before(end) + 1)
+            functions = filter(None, dict.fromkeys(map(self._function_around, near)))
+            self._expressions[line] = [node for function in functions for node in function.expressions(first, end)]
+        return self._expressions[line]
+
+    def function(self, position: int) -> Signature | None:
+        function = self._function_at(position)
+        return function.signature(function.places.at(position)[-1]) if function else None
+
+    def route(self, position: int) -> Route:
+        function = self._function_at(position)
+        if function is None or self.function(position) is None:
+            return Route([], False)
+        places = function.places.at(position)
+        first, last = function.router.route(places[0]), function.router.route(places[-1])
+        inside = {function.code.root.path(at)[-1] for at in places}  # a macro may hold several statements
+        return last if len(inside) == 1 else Route(first.guards, False)
+
+    def variable(self, name: str, position: int) -> Definition | None:
+        if (name, position) not in self._definitions:
+            function = self._function_at(position)
+            self._definitions[name, position] = self._definition(function, name, position) if function else None
+        return self._definitions[name, position]
+
+    def is_local(self, name: str, position: int) -> bool:
+        function = self._function_at(position)
+        if function is None:
+            return False
+        local = function.locals.find(name, function.places.at(position)[-1])
+        return not local.is_outer or name in function.item.template_names
+
+    def is_only_stepped(self, name: str, position: int) -> bool:
+        function = self._function_at(position)
+        if function is None or self.variable(name, position) is None:
+            return False
+        local, text = function.locals.find(name, function.places.at(position)[-1]), function.code.text
+        steps = (text(at + 1) in ("+=", "-=", "++", "--") or text(at - 1) in ("++", "--") for at in local.writes)
+        return not local.is_outer and all(steps)
+
+    def inputs(self, name: str, position: int) -> list[Node] | None:
+        function = self._function_at(position)
+        if function is None:
+            return None
+        local = function.locals.find(name, function.places.at(position)[-1])
+        return super().inputs(name, position) if local.is_outer else function.locals.inputs(local)
+
+    def assigned(self, name: str, position: int) -> list[Node] | None:
+        function = self._function_at(position)
+        if function is None:
+            return None
+        return function.locals.assigned(function.locals.find(name, function.places.at(position)[-1]))
+
+    def may_change(self, name: str, since: int, until: int) -> bool:
+        function = self._function_at(since)
+        if function is None:
+            return True
+        first, last = function.places.at(since)[0], function.places.last_before(until)
+        return function.locals.may_change(function.locals.find(name, first), first, last)
+
+    def is_hidden(self, name: str, since: int, until: int) -> bool:
+        function = self._function_at(since)
+        if function is None or until <= since or function is not self._function_at(until):
+            return False
+        first, last = function.places.at(since)[-1], function.places.at(until)[-1]
+        return function.locals.find(name, last).scope.start > first
+
+    def _definition(self, function: _Function, name: str, position: int) -> Definition | None:
+        places = function.places.at(position)
+        here = next((at for at in reversed(places) if function.code.text(at) == name), places[-1])
+        if function.code.text(here) == name and function.code.all[here].opaque:
+            return None
+        local = function.locals.find(name, here)
+        inner = function.locals.definition(local, here)
+        if not local.is_outer or inner is None:
+            return inner
+        outer = self._outer(function, name)
+        return outer and Definition(outer.declared, inner.value or outer.value, inner.changes or outer.changes)
+
+    def _outer(self, function: _Function, name: str) -> Definition | None:
+        """A member, a global or a constant. Namespaces aren't told apart, so one of several is unknown."""
+        found = self._declarations(function, name)
+        if not found:
+            return Definition(None, None, False)
+        return self._declared_outside(*found[0], function.code.compiled) if len(found) == 1 else None
+
+    def _declarations(self, function: _Function, name: str) -> list[tuple[Outline, Item, Declarator]]:
+        """Those outside a function that a name in it may refer to."""
+        around = [function.item]
+        while around[-1].owner:
+            around.append(around[-1].owner)
+        if any(name in item.template_names for item in around):
+            return []
+        found = [
+            (outline, item, declarator)
+            for outline in (self._outline, self._headers)
+            for item, declarator in outline.declarations(name)
+            if not is_excluded(outline.tokens.all[declarator.at].branch, function.code.compiled)
+        ]
+        qualifier = self._qualifier(function.item)
+        named = [item for outline in (self._outline, self._headers) for item in outline.classes.get(qualifier, ())]
+        members = [one for one in found if one[1].owner in (*around, *named)]
+        may_inherit = qualifier or any(item.has_colon for item in around[1:])
+        return members or [one for one in found if one[1].owner is None or may_inherit]
+
+    def _qualifier(self, function: Item) -> str:
+        """The `Class` of `Class::function`."""
+        tokens, header = self._outline.tokens, function.header
+        is_qualified = header and tokens.text(header.opening - 2) == "::"
+        return tokens.text(tokens.before_angles(header.opening - 2)) if header and is_qualified else ""
+
+    def _declared_outside(
+        self, outline: Outline, item: Item, declarator: Declarator, compiled: Branch
+    ) -> Definition | None:
+        declared, span = declarator.declared, declarator.initializer
+        if not declared or not all(is_certain(t.branch, compiled) for t in outline.tokens.all[item.first : item.end]):
+            return None
+        is_default = item.owner is not None and "static" not in declared.type.split()
+        if span is None or is_default or declared.dimensions or not is_constant(declared):
+            return Definition(declared, None, "const" not in declared.type)
+        value = parse(outline.tokens.all[span.start : span.stop])
+        if value and outline is self._headers:  # its text is in another file, so only a number can be shown
+            value = Node("number", value.label, (), 0, 0) if value.kind == "number" else None
+        return Definition(declared, value, False) if value else None
+
+    def members(self, type_name: str) -> list[Declared] | None:
+        return self._catalog.members(type_name)
+
+    def bases(self, type_name: str) -> list[str]:
+        return self._catalog.bases(type_name)
+
+    def aliases(self, type_name: str) -> list[str]:
+        return self._catalog.aliases(type_name)
+
+    def has_member(self, type_name: str, name: str) -> bool:
+        return self._catalog.has_member(type_name, name)
+
+    def formula(self, name: str, arguments: int, type_name: str | None) -> Formula | None:
+        return self._catalog.formula(name, arguments, type_name)
+
+    def constructor(self, type_name: str, arguments: int) -> Construction | None:
+        return self._catalog.constructor(type_name, arguments)
+
+    def constant(self, name: str) -> str | None:
+        return self._catalog.constant(name)
+
+    def captures(self, position: int) -> list[Declared] | None:
+        if position not in self._captures and (function := self._function_at(position)):
+            at = function.places.at(position)[-1]
+            self._captures[position] = captured(function.code, function.locals, at, self._catalog)
+        return self._captures.get(position)
+
+    def slot(self, name: str, position: int) -> Slot | None:
+        function = self._function_at(position)
+        if function is None:
+            return None
+        at = function.places.at(position)[-1]
+        if not function.locals.find(name, at).is_outer:
+            return captured_slot(function.code, function.locals, name, at)
+        found = self._declarations(function, name)
+        if len(found) != 1:
+            return None
+        _, item, declarator = found[0]
+        is_member = item.owner and declarator.declared and "static" not in declarator.declared.type.split()
+        return Slot(item.owner, declarator.at) if is_member else None
+
+    def allocated(self, line: int) -> str | None:
+        first, end = self.start_of(line), self.start_of(line + 1)
+        near = range(self._places.first_reaching(first), self._places.last_before(end) + 1)
+        names = {self._tokens[at].text for at in near if self._is_declared_by(at)}
+        names |= {self.show(node) for top in self.expressions(line) for node in allocation_targets(top)}
+        return names.pop() if len(names) == 1 else None
+
+    def _is_declared_by(self, at: int) -> bool:
+        """Whether this token is the name in a local variable's declaration that constructs or initializes it."""
+        token, function = self._tokens[at], self._function_around(at)
+        if not function or not is_name(token.text) or self._outline.tokens.text(at + 1) not in ("(", "{", "="):
+            return False
+        here = function.places.at(token.start)[-1]
+        local = function.locals.find(token.text, here)
+        return not local.is_outer and local.scope.start == here
+
+    def launches(self, kernel: str) -> list[int]:
+        return self._launches.get(kernel, [])
+
+    @cached_property
+    def _launches(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for at, token in enumerate(self._tokens):
+            if token.text == "<<<":
+                name = self._tokens[self._outline.tokens.before_angles(at)]
+                found.setdefault(name.text, []).append(self.line_of(name.start))
+            elif token.text.startswith("cudaLaunch"):  # the kernel is among its arguments
+                for name in itertools.takewhile(lambda one: one.text != ";", self._tokens[at + 1 : at + 40]):
+                    found.setdefault(name.text, []).append(self.line_of(token.start))
+        return found

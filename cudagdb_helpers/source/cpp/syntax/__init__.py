@@ -1,0 +1,1 @@
+"""Turns C++ text into tokens, expressions, statements and declarations."""

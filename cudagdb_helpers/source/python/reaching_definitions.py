@@ -1,0 +1,141 @@
+"""Which assignment gives a Python variable the value that it has at a place, through branches and loops."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any, Callable, NamedTuple, Sequence, Union
+
+from ..tree import Node
+from .triton_pointers import written_in
+
+_UPDATES: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
+
+
+class Place(NamedTuple):
+    """One statement, by its place in a block of another."""
+
+    outer: Any
+    block: list[Any]
+    number: int
+
+    @property
+    def statement(self) -> Any:
+        return self.block[self.number]
+
+    @property
+    def earlier(self) -> list[Any]:
+        return self.block[: self.number]
+
+
+class Given(NamedTuple):
+    """By the caller, unless it is no parameter."""
+
+    name: str
+
+
+class Assigned(NamedTuple):
+    value: Node
+
+
+class Updated(NamedTuple):
+    """`target += amount`, or its like."""
+
+    target: Node
+    operator: str
+    amount: Node
+
+
+class Chosen(NamedTuple):
+    test: Node
+    then: Origin | None
+    otherwise: Origin | None
+
+
+class Counted(NamedTuple):
+    """It is the variable of a `for` loop."""
+
+    over: Node
+
+
+class Stepped(NamedTuple):
+    """Each earlier pass of a loop has made this one update."""
+
+    over: Node
+    start: Origin | None
+    update: Updated
+
+
+Origin = Union[Given, Assigned, Updated, Chosen, Counted, Stepped]
+
+
+class Header(NamedTuple):
+    name: str
+    parameters: list[str]
+    result: Node | None  #: if the last statement is the only one that returns
+    written: set[str]  #: the names that go into the address of a store or an atomic
+    calls: list[Node]  #: of functions by a plain name
+
+
+def header_of(function: ast.FunctionDef, node: Callable[[Any], Node]) -> Header:
+    returns = [one for one in ast.walk(function) if isinstance(one, ast.Return)]
+    result = node(returns[0].value) if returns == function.body[-1:] and returns[0].value else None
+    parameters = [one.arg for one in (*function.args.posonlyargs, *function.args.args)]
+    calls = [node(one) for one in ast.walk(function) if isinstance(one, ast.Call) and isinstance(one.func, ast.Name)]
+    return Header(function.name, parameters, result, written_in(function), calls)
+
+
+class Reaching:
+    def __init__(self, name: str, node: Callable[[Any], Node]) -> None:
+        self._name, self._node = name, node
+
+    def at(self, path: Sequence[Place]) -> Origin | None:
+        """`path` leads from a function's body inwards."""
+        origin: Origin | None = Given(self._name)
+        for place in path:
+            if isinstance(place.outer, (ast.For, ast.While)) and self._is_bound_in(place.outer):
+                origin = self._in_loop(place.outer, origin) if place.block is place.outer.body else None
+            origin = self._after(place.earlier, origin)
+        return origin
+
+    def _is_bound_in(self, statement: ast.AST) -> bool:
+        return any(self._is_target(node) for node in ast.walk(statement))
+
+    def _is_target(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.Name) and node.id == self._name and isinstance(node.ctx, ast.Store)
+
+    def _after(self, statements: Sequence[Any], origin: Origin | None) -> Origin | None:
+        for statement in filter(self._is_bound_in, statements):
+            if isinstance(statement, ast.If):
+                arms = (self._after(arm, origin) for arm in (statement.body, statement.orelse))
+                origin = Chosen(self._node(statement.test), *arms)
+            else:
+                origin = self._assignment(statement) or self._update(statement)
+        return origin
+
+    def _update(self, statement: ast.AST) -> Updated | None:
+        if isinstance(statement, ast.AugAssign) and type(statement.op) in _UPDATES:
+            return Updated(self._node(statement.target), _UPDATES[type(statement.op)], self._node(statement.value))
+        value = statement.value if isinstance(statement, ast.Assign) and self._is_target(statement.targets[0]) else None
+        if isinstance(value, ast.BinOp) and type(value.op) in _UPDATES and getattr(value.left, "id", "") == self._name:
+            return Updated(self._node(value.left), _UPDATES[type(value.op)], self._node(value.right))
+        return None
+
+    def _assignment(self, statement: Any) -> Assigned | None:
+        if not isinstance(statement, (ast.Assign, ast.AnnAssign)) or not statement.value:
+            return None
+        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        pairs = [(target, statement.value) for target in targets]
+        for target, value in list(pairs):
+            if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+                pairs += zip(target.elts, value.elts)
+        return next((Assigned(self._node(value)) for target, value in pairs if self._is_target(target)), None)
+
+    def _in_loop(self, loop: ast.For | ast.While, before: Origin | None) -> Origin | None:
+        """At the start of a pass."""
+        if isinstance(loop, ast.While) or any(isinstance(node, ast.Continue) for node in ast.walk(loop)):
+            return None
+        if self._is_bound_in(loop.target):
+            return Counted(self._node(loop.iter)) if self._is_target(loop.target) else None
+        updates = [self._update(statement) for statement in loop.body if self._is_bound_in(statement)]
+        only = updates[0] if len(updates) == 1 else None
+        return Stepped(self._node(loop.iter), before, only) if only and only.operator != "*" else None

@@ -1,0 +1,259 @@
+"""Triton and Numba kernels, through Python's own parser."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from functools import cached_property
+from typing import Any
+
+from ...model.errors import tolerated
+from ..tree import MAX_HEIGHT, Declared, Definition, Guard, Node, Route, Signature, Source
+from .reaching_definitions import Header, Origin, Place, Reaching, header_of
+from .triton_pointers import pointers_in
+
+_OPERATORS: dict[type, str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "mod", ast.LShift: "<<", ast.RShift: ">>",
+    ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
+    ast.Eq: "==", ast.NotEq: "!=", ast.And: "&&", ast.Or: "||", ast.USub: "-", ast.Not: "!", ast.Invert: "~",
+}  # fmt: skip
+_JUMPS = (ast.Return, ast.Continue, ast.Break, ast.Raise)
+
+
+class PythonSource(Source):
+    python = True
+
+    def __init__(self, path: str, text: str) -> None:
+        super().__init__(path, text)
+        self.module = ast.parse("")
+        with tolerated(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.module = ast.parse(text)
+        self._bindings: dict[ast.AST, dict[str, list[ast.AST]]] = {}
+        self._nodes: dict[ast.AST, Node] = {}
+
+    def _position(self, line: int, byte: int) -> int:
+        text = self.lines[line - 1]
+        return self.start_of(line) + (byte if text.isascii() else len(text.encode()[:byte].decode(errors="ignore")))
+
+    def _span(self, node: Any) -> tuple[int, int]:
+        return self._position(node.lineno, node.col_offset), self._position(node.end_lineno, node.end_col_offset)
+
+    def _node(self, node: Any, depth: int = 0) -> Node:
+        if type(node).__name__ == "Index":  # Python 3.8 wraps subscripts
+            return self._node(node.value, depth)
+        if not hasattr(node, "lineno"):
+            return Node("other", "", (), 0, 0)
+        if node not in self._nodes:
+            kind, label, children = self._shape(node) if depth < MAX_HEIGHT else ("other", "", [])
+            if depth == MAX_HEIGHT // 2 and isinstance(node, ast.BinOp):
+                kind, label, children = "other", "", _operands(node)
+            inner = tuple(self._node(child, depth + 1) for child in children)
+            self._nodes[node] = Node(kind, label, inner, *self._span(node))
+        return self._nodes[node]
+
+    def _shape(self, node: Any) -> tuple[str, str, list[Any]]:
+        operator = _OPERATORS.get(type(node.ops[0] if isinstance(node, ast.Compare) else getattr(node, "op", None)))
+        if isinstance(node, ast.Name):
+            return "name", node.id, []
+        if isinstance(node, ast.Constant) and type(node.value) in (int, float):
+            return "number", f"{node.value!r}{'l' * isinstance(node.value, int)}", []
+        if isinstance(node, ast.Constant) and node.value is None:
+            return "none", "", []
+        if isinstance(node, ast.BinOp) and operator:
+            return "binary", operator, [node.left, node.right]
+        if isinstance(node, ast.Compare) and operator and len(node.ops) == 1:
+            return "binary", operator, [node.left, *node.comparators]
+        if isinstance(node, ast.BoolOp) and operator:
+            return "binary", operator, node.values
+        if isinstance(node, ast.UnaryOp) and operator:
+            return "unary", operator, [node.operand]
+        if isinstance(node, ast.IfExp):
+            return "ternary", "?", [node.test, node.body, node.orelse]
+        if isinstance(node, ast.Subscript) and (axes := _new_axes(node.slice)):
+            return "axes", axes, [node.value]
+        if isinstance(node, ast.Subscript):
+            return "index", "", [node.value, node.slice]
+        if isinstance(node, ast.Attribute):
+            if node.attr in ("threadIdx", "blockIdx", "blockDim", "gridDim"):
+                return "name", node.attr, []
+            return "member", node.attr, [node.value]
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "to" and node.args:
+            start, end = self._span(node.args[0])
+            return "convert", self.text[start:end], [getattr(node.func, "value", None)]
+        if isinstance(node, ast.Call):
+            start, end = self._span(node.func)
+            return "call", self.text[start:end], [*node.args, *map(_placed, node.keywords)]
+        if isinstance(node, (ast.Assign, ast.AugAssign)):
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            return "assign", "=" if isinstance(node, ast.Assign) else "+=", [target, node.value]
+        children = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+        return "tuple" if isinstance(node, ast.Tuple) else "other", getattr(node, "arg", None) or "", children
+
+    def expressions(self, line: int) -> list[Node]:
+        found: list[Any] = []
+        pending: list[Any] = [self.module]
+        for outer in pending:
+            inside = [one for block in _blocks(outer) for one in block if one.lineno <= line <= one.end_lineno]
+            pending += inside
+            found += [part for one in inside for part in _evaluated(one) if part.lineno <= line <= part.end_lineno]
+        return [self._node(node) for node in found]
+
+    def _path(self, position: int) -> list[Place]:
+        """The statements around a place, from the innermost function inwards. Empty outside any function."""
+        line, steps = self.line_of(position), []
+        outer: Any = self.module
+        while found := [
+            Place(outer, block, n)
+            for block in _blocks(outer)
+            for n, one in enumerate(block)
+            if one.lineno <= line <= one.end_lineno and self._span(one)[0] <= position
+        ]:
+            steps.append(found[-1])
+            outer = found[-1].statement
+        if isinstance(outer, ast.FunctionDef):  # the place is in its header
+            steps.append(Place(outer, outer.body, 0))
+        starts = [n for n, step in enumerate(steps) if isinstance(step.outer, ast.FunctionDef)]
+        return steps[starts[-1] :] if starts else []
+
+    def function(self, position: int) -> Signature | None:
+        for step in self._path(position)[:1]:
+            arguments = [*step.outer.args.posonlyargs, *step.outer.args.args]
+            passed = [a for a in arguments if not (a.annotation and "constexpr" in ast.dump(a.annotation))]
+            return Signature(step.outer.name, [Declared(argument.arg, "") for argument in passed])
+        return None
+
+    def pointers(self, position: int) -> set[str]:
+        path, function = self._path(position), self.function(position)
+        return pointers_in(path[0].outer, {one.name for one in function.parameters}) if function else set()
+
+    def _bound(self, function: ast.AST, name: str) -> list[ast.AST]:
+        """The parameter, and every target of an assignment or a loop, of this name."""
+        if function not in self._bindings:
+            found = self._bindings[function] = {}
+            for node in ast.walk(function):
+                if isinstance(node, ast.arg):
+                    found.setdefault(node.arg, []).append(node)
+                elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    found.setdefault(node.id, []).append(node)
+        return self._bindings[function].get(name, [])
+
+    def variable(self, name: str, position: int) -> Definition | None:
+        path = self._path(position)
+        if not path:
+            return None
+        bound = self._bound(path[0].outer, name)
+        declared = Declared(name, "") if any(isinstance(node, ast.arg) for node in bound) else None
+        for earlier in reversed([one for step in path for one in step.earlier]):
+            targets = earlier.targets if isinstance(earlier, ast.Assign) else [getattr(earlier, "target", None)]
+            is_assignment = isinstance(earlier, (ast.Assign, ast.AnnAssign)) and earlier.value
+            if is_assignment and any(getattr(target, "id", None) == name for target in targets):
+                return Definition(declared, self._node(earlier.value), len(bound) > 1)
+        return Definition(declared, None, len(bound) > bool(declared))
+
+    def origin(self, name: str, position: int) -> Origin | None:
+        """Where the value that a name has at a place comes from. None if that was not understood."""
+        path = self._path(position)
+        return Reaching(name, self._node).at(path) if path else None
+
+    def header(self, position: int) -> Header | None:
+        """That of the function around a place."""
+        return next((header_of(step.outer, self._node) for step in self._path(position)[:1]), None)
+
+    def header_named(self, name: str) -> Header | None:
+        """That of a function outside any class, if there is only one of this name."""
+        found = [one for one in self.module.body if isinstance(one, ast.FunctionDef) and one.name == name]
+        return header_of(found[0], self._node) if len(found) == 1 else None
+
+    def may_change(self, name: str, since: int, until: int) -> bool:
+        path = self._path(until - 1)
+        writes = [self._span(node)[0] for node in self._bound(path[0].outer, name)] if path else []
+        loops = [self._span(step.outer) for step in path if isinstance(step.outer, (ast.For, ast.While))]
+        end = max(
+            [self._span(path[-1].statement)[0] if path else until, *(end for start, end in loops if start > since)]
+        )
+        return any(since <= at < end for at in writes)
+
+    def route(self, position: int) -> Route:
+        path, guards = self._path(position), []
+        complete = bool(path)
+        for step in path:
+            outer = step.outer
+            if isinstance(outer, (ast.If, ast.While)):
+                guards.append(Guard(self._node(outer.test), step.block is outer.body))
+            complete &= isinstance(outer, (ast.FunctionDef, ast.If, ast.With)) or (
+                isinstance(outer, ast.While) and not any(map(_may_leave, outer.body))
+            )
+            for earlier in step.earlier:
+                arms = (earlier.body, earlier.orelse) if isinstance(earlier, ast.If) else ()
+                leaving = next((arm for arm in arms if arm and isinstance(arm[-1], _JUMPS)), None)
+                if leaving:
+                    guards.append(Guard(self._node(earlier.test), leaving is earlier.orelse))
+                rest = [one for arm in arms if arm is not leaving for one in arm] if leaving else [earlier]
+                complete &= not any(_may_leave(one) or _corrects(one) for one in rest)
+        return Route(guards, complete)
+
+    def launches(self, kernel: str) -> list[int]:
+        return self._launches.get(kernel, [])
+
+    @cached_property
+    def _launches(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for node in ast.walk(self.module):
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript):
+                found.setdefault(getattr(node.func.value, "id", ""), []).append(node.lineno)
+        found.pop("", None)
+        return found
+
+
+def _placed(keyword: ast.keyword) -> ast.keyword:
+    """Python 3.8 gives a keyword argument no place."""
+    return keyword if hasattr(keyword, "lineno") else ast.copy_location(keyword, keyword.value)
+
+
+def _new_axes(subscript: Any) -> str:
+    """`:+` for `[:, None]`. Empty unless it keeps every element."""
+    items = getattr(subscript, "elts", None) or getattr(subscript, "dims", None) or [subscript]
+    items = [item.value if type(item).__name__ == "Index" else item for item in items]
+    spellings = {ast.dump(ast.Slice(None, None, None)): ":", ast.dump(ast.Constant(None, None)): "+"}
+    axes = "".join(
+        spellings.get(ast.dump(item), "?") if isinstance(item, (ast.Slice, ast.Constant)) else "?" for item in items
+    )
+    return "" if "?" in axes else axes
+
+
+def _blocks(statement: Any) -> list[list[Any]]:
+    """The lists of statements directly inside one."""
+    clauses = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
+    return [getattr(one, name) for one in clauses for name in ("body", "orelse", "finalbody") if hasattr(one, name)]
+
+
+def _evaluated(statement: Any) -> list[Any]:
+    if isinstance(statement, (ast.If, ast.While, ast.For)):
+        return [statement.iter if isinstance(statement, ast.For) else statement.test]
+    return [] if _blocks(statement) else [statement]
+
+
+def _operands(chain: ast.expr) -> list[ast.expr]:
+    """The operands of a long run of operators, side by side."""
+    found = []
+    while isinstance(chain, ast.BinOp):
+        found.append(chain.right)
+        chain = chain.left
+    return [chain, *reversed(found)]
+
+
+def _may_leave(statement: ast.AST) -> bool:
+    return not isinstance(statement, ast.FunctionDef) and any(
+        isinstance(node, (*_JUMPS, ast.Assert)) or getattr(node, "attr", None) == "device_assert"
+        for node in ast.walk(statement)
+    )
+
+
+def _corrects(statement: ast.AST) -> bool:
+    """Whether it tests a variable and then assigns it, as `if i >= n: i = n - 1` does."""
+    if not isinstance(statement, (ast.If, ast.While)):
+        return False
+    tested = {node.id for node in ast.walk(statement.test) if isinstance(node, ast.Name)}
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return any(node.id in tested and isinstance(node.ctx, ast.Store) for node in names)
