@@ -12,8 +12,9 @@ from cudagdb_helpers.diagnosis import advice
 from cudagdb_helpers.diagnosis.explain import from_warp
 from cudagdb_helpers.diagnosis.explain.examine_warp import examine
 from cudagdb_helpers.diagnosis.stop.measure_hit import measure_pass
-from cudagdb_helpers.model.facts import Basis, Certainty, Gap, Reason
-from cudagdb_helpers.model.findings import Array, ClueKind, Dimension, Lookalike
+from cudagdb_helpers.model.access import Array, Dimension, Lookalike
+from cudagdb_helpers.model.facts import Assumption, Certainty, Missing, WhyMissing
+from cudagdb_helpers.model.findings import ClueKind
 from cudagdb_helpers.model.kinds import Cause, RootKind
 from cudagdb_helpers.model.lanes import Standing
 from cudagdb_helpers.model.memory import Memory
@@ -62,7 +63,7 @@ def test_a_wrapped_index_singles_out_a_lane_with_no_bounds():
     finding = diagnose(replayed("int_overflow"))
     assert figures(finding) == ("buffer[offset]", -(1 << 31), None, Cause.INT32_OVERFLOW)
     assert finding.thread.certainty is Certainty.INFERRED
-    assert finding.access.length.gap == Gap(Reason.NO_ALLOCATION)
+    assert finding.access.length.gap == Missing(WhyMissing.NO_ALLOCATION)
 
 
 def test_a_carved_shared_pointer_keeps_its_own_index():
@@ -79,15 +80,15 @@ def test_captures_are_named_without_debug_information():
 
 def test_a_missing_source_is_not_blamed_on_the_build():
     finding = diagnose(replayed("wide_flux"), folders=())
-    assert finding.excerpt.gap.reason is Reason.FILE_NOT_FOUND
+    assert finding.excerpt.gap.reason is WhyMissing.FILE_NOT_FOUND
     assert finding.access.index.value == 731
     assert "-lineinfo" not in said(finding)
     assert "no variables" not in said(finding)
 
 
 def test_every_basis_and_reason_has_words():
-    assert len(certainty.inferences(Basis, Array(), Gap(Reason.NO_LINE))) == len(Basis)
-    assert all(certainty.because(Gap(reason, "it")) for reason in Reason)
+    assert len(certainty.inferences(Assumption, Array(), Missing(WhyMissing.NO_LINE))) == len(Assumption)
+    assert all(certainty.because(Missing(reason, "it")) for reason in WhyMissing)
 
 
 # Real machine code, with chosen arguments
@@ -123,21 +124,25 @@ def with_one(value, lane=9):
 @pytest.mark.parametrize(
     ("value", "mapped", "basis"),
     [
-        (-3, 0, Basis.LANE_NEGATIVE),
-        (500_000_000, 0, Basis.LANE_FAR),
-        (600_000, 2 << 20, Basis.LANE_UNMAPPED),
+        (-3, 0, Assumption.LANE_NEGATIVE),
+        (500_000_000, 0, Assumption.LANE_FAR),
+        (600_000, 2 << 20, Assumption.LANE_UNMAPPED),
     ],
 )
-def test_with_no_bounds_an_odd_lane_is_inferred_guilty(cubin, value, mapped, basis):
+def test_with_no_bounds_an_odd_lane_is_inferred_guilty(cubin, value, mapped, assumption):
     finding = gathered(cubin, with_one(value), Memory(readable=Allocation(TABLE, mapped).holds))
-    assert (finding.thread.value, finding.thread.bases, finding.access.index.value) == ((9, 0, 0), (basis,), value)
+    assert (finding.thread.value, finding.thread.assumptions, finding.access.index.value) == (
+        (9, 0, 0),
+        (assumption,),
+        value,
+    )
     assert [row.number for row in finding.lanes.rows if row.faults] == [9]
     assert "inferred to be the guilty one" in said(finding)
 
 
 def test_with_no_bounds_and_no_odd_lane_none_is_blamed(cubin):
     finding = gathered(cubin, with_one(900), Memory())
-    assert (finding.thread.value, finding.thread.gap, finding.access) == (None, Gap(Reason.NO_BOUNDS), None)
+    assert (finding.thread.value, finding.thread.gap, finding.access) == (None, Missing(WhyMissing.NO_BOUNDS), None)
     assert not any(row.faults for row in finding.lanes.rows)
     assert fault_result(finding)["diagnosis"]["next"] is None
 
@@ -177,7 +182,9 @@ def test_a_bound_beyond_the_buffer_is_the_clue(cubin):
 def test_a_wild_value_is_read_as_what_it_looks_like(cubin, ids, code, kind, is_wrong_type):
     finding = gathered(cubin, ids, floats(64), code)
     assert (finding.access.misreading and finding.access.misreading.kind) is kind
-    assert (finding.root and finding.root.kind) is (RootKind.WRONG_TYPE if is_wrong_type else None)
+    assert (finding.access.root_cause and finding.access.root_cause.kind) is (
+        RootKind.WRONG_TYPE if is_wrong_type else None
+    )
     (load,) = finding.loads
     assert (load.value, load.address) == (ids[load.position], IDS + load.position * struct.calcsize(code))
 

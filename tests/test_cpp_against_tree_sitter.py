@@ -123,7 +123,7 @@ def agrees_on_function(source, node, function):
 
 def agrees_on_guards(source, node):
     route = source.route(node.start_byte)
-    found = {(squeezed(source.show(condition)), outcome) for condition, outcome in route.guards}
+    found = {(squeezed(source.show(condition)), outcome) for condition, outcome in route.conditions}
     enclosing = set(enclosing_conditions(node))
     if {text for text, _ in found - enclosing} - set(earlier_conditions(node)):
         return False

@@ -16,8 +16,8 @@ def read(body, header=PLAIN, before=""):
     return source, source.text.rindex("a[i]")
 
 
-def guards(source, here):
-    found = source.guards(here)
+def conditions(source, here):
+    found = source.conditions(here)
     return found and [("" if outcome else "not ") + source.show(condition) for condition, outcome in found]
 
 
@@ -50,7 +50,7 @@ def test_function_headers(header):
     source, here = read(GUARDED, header)
     signature = source.function(here)
     assert (signature.name, [parameter.name for parameter in signature.parameters]) == ("k", ["a", "n"])
-    assert (guards(source, here), value(source, here), accesses(source, here)) == (["i <= n"], "n * 2", ["a[i]"])
+    assert (conditions(source, here), value(source, here), accesses(source, here)) == (["i <= n"], "n * 2", ["a[i]"])
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_function_headers(header):
 )
 def test_forms_of_one_guarded_access(body):
     source, here = read(body)
-    assert (guards(source, here), value(source, here), accesses(source, here)) == (["i <= n"], "n * 2", ["a[i]"])
+    assert (conditions(source, here), value(source, here), accesses(source, here)) == (["i <= n"], "n * 2", ["a[i]"])
 
 
 @pytest.mark.parametrize(
@@ -109,14 +109,14 @@ def test_a_lambda_that_is_handed_on_has_its_guards_and_may_have_more(body):
     ],
 )
 def test_a_way_that_was_not_understood_is_not_called_unguarded(body):
-    assert guards(*read(body)) is None
+    assert conditions(*read(body)) is None
 
 
 @pytest.mark.parametrize(
     "body", ["a[i] = 0;", "if (n) { f(n); }\n__syncthreads();\na[i] = 0;", "#if 0\nif (i < n)\n#endif\na[i] = 0;"]
 )
 def test_an_unguarded_access(body):
-    assert guards(*read(body)) == []
+    assert conditions(*read(body)) == []
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_a_definition_that_depends_on_what_is_not_at_hand_is_unknown(before, bod
 @pytest.mark.parametrize(("default", "found"), [("4", []), ("i", None)])
 def test_a_macros_default_is_not_taken_for_its_value(default, found):
     source, here = read("a[i] = b[N];", before=f"#ifndef N\n#define N {default}\n#endif")
-    assert (accesses(source, here), guards(source, here)) == (["a[i]", "b[N]"], found)
+    assert (accesses(source, here), conditions(source, here)) == (["a[i]", "b[N]"], found)
     assert not value(source, here + 7, "N")
 
 
@@ -172,7 +172,7 @@ def test_random_programs_give_back_their_guards(seed):
     conditions = []
     source, here = read(program(random.Random(seed), 5, conditions))
     route = source.route(here)
-    assert [("" if outcome else "not ") + source.show(test) for test, outcome in route.guards] == conditions
+    assert [("" if outcome else "not ") + source.show(test) for test, outcome in route.conditions] == conditions
 
 
 DOUBLING = "#define M0 i\n" + "".join(f"#define M{n + 1} M{n}+M{n}+M{n}+M{n}\n" for n in range(40))
@@ -198,7 +198,7 @@ DOUBLING = "#define M0 i\n" + "".join(f"#define M{n + 1} M{n}+M{n}+M{n}+M{n}\n" 
 def test_what_is_too_deep_or_too_large_costs_only_itself(before, statement):
     source, here = read(f"{statement}\n{GUARDED}", before=before)
     find_accesses(source, source.line_of(here) - 2)
-    assert (accesses(source, here), source.show(source.route(here).guards[-1].condition)) == (["a[i]"], "i <= n")
+    assert (accesses(source, here), source.show(source.route(here).conditions[-1].condition)) == (["a[i]"], "i <= n")
 
 
 def test_every_term_of_a_long_sum_is_found():

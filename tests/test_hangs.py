@@ -19,12 +19,12 @@ from cudagdb_helpers import api
 from cudagdb_helpers.binary import elf
 from cudagdb_helpers.binary.cubin import Cubin
 from cudagdb_helpers.diagnosis.hangs import stuck_job, stuck_kernel
-from cudagdb_helpers.diagnosis.hangs.kernel_snapshot import Scene, Strand
+from cudagdb_helpers.diagnosis.hangs.kernel_snapshot import KernelSnapshot, Strand
 from cudagdb_helpers.diagnosis.hangs.spin_loops import Loops
 from cudagdb_helpers.diagnosis.variables.snapshot import Code
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.model.events import JournalGap
-from cudagdb_helpers.model.hangs import HostThread, HostWait, Look, Progress, Role
+from cudagdb_helpers.model.hangs import HostThread, HostWait, ProcessSample, Progress, Role
 from cudagdb_helpers.model.kinds import Evidence
 from cudagdb_helpers.model.reports import Frame
 from cudagdb_helpers.render.hang import hang_json
@@ -183,7 +183,7 @@ def full_gpu(compiled):
             strands += [Strand(block, 0, 1, (poll.offset,), True), Strand(block, 0, ~1 & 0xFFFFFFFF, (barrier,), True)]
             strands += [Strand(block, first, 0xFFFFFFFF, (barrier + 16,), False) for first in range(32, 512, 32)]
         launch = Evidence.LIVE, 1, (2048, 1, 1), (512, 1, 1)
-        scene = Scene(*launch, strands, True, lambda _: code, lambda strand: Thread(strand, value, poll))
+        scene = KernelSnapshot(*launch, strands, True, lambda _: code, lambda strand: Thread(strand, value, poll))
         return stuck_kernel.examine(scene, Sources())
 
     return look
@@ -206,7 +206,9 @@ def host(wait):
 def observed(pid, *looks, wait=HostWait.CUDA, others=(), world_size=0, signals=()):
     """Each look is a kernel, several or None. Ranks are announced only with a world size."""
     found = [look if type(look) is tuple else (look,) if look else () for look in looks]
-    samples = [Look(stuck_job.culprit_first(one), (*host(wait), *others), signals=frozenset(signals)) for one in found]
+    samples = [
+        ProcessSample(stuck_job.culprit_first(one), (*host(wait), *others), signals=frozenset(signals)) for one in found
+    ]
     journal = SimpleNamespace(process=SimpleNamespace(rank=str(pid)), gaps={JournalGap.UNCOUNTED_LAUNCHES}, live=list)
     return stuck_job.Observed(pid, journal if world_size else None, samples, world_size)
 
@@ -235,7 +237,7 @@ def test_what_counts_as_progress(full_gpu):
     assert judged(peer, observed(2, still, still)) == (Progress.NEVER, 2, Role.OWN_KERNEL)
     assert judged(peer, observed(2, further, still))[0] is Progress.SOME
     assert judged(peer, busy)[0] is Progress.NONE
-    assert judged(stuck_job.Observed(1, None, [Look(unseen="refused")])) == (Progress.SOME, 1, Role.UNSEEN)
+    assert judged(stuck_job.Observed(1, None, [ProcessSample(unseen="refused")])) == (Progress.SOME, 1, Role.UNSEEN)
 
 
 SAVING = HostThread(2, HostWait.OTHER, (Frame("write"), Frame(None, None, None, None, "/usr/bin/python3.12")), ())
@@ -275,7 +277,7 @@ def test_a_kernel_that_waits_for_the_one_before_it_is_not_stuck(compiled, full_g
     collective = replace(still, names=frozenset({"ncclDevKernel_AllReduce"}))
     for at in (wait, wait + 16):
         strands = [Strand((0, 0, 0), 0, 0xFFFFFFFF, (at,), False)]
-        scene = Scene(Evidence.LIVE, 2, (1, 1, 1), (32, 1, 1), strands, False, lambda _: code, lambda _: lane)
+        scene = KernelSnapshot(Evidence.LIVE, 2, (1, 1, 1), (32, 1, 1), strands, False, lambda _: code, lambda _: lane)
         parked = stuck_kernel.examine(scene, Sources())
         assert judged(observed(1, *[(parked, collective)] * 2)) == (Progress.NONE, 1, Role.AWAITS_PEERS)
         assert judged(observed(1, parked, parked))[0] is Progress.NONE

@@ -10,7 +10,7 @@ from warps import faulted, integers
 from cudagdb_helpers import api
 from cudagdb_helpers.binary.ownership import Overrides, overridden
 from cudagdb_helpers.diagnosis.access.on_line import find_accesses
-from cudagdb_helpers.model.facts import Basis
+from cudagdb_helpers.model.facts import Assumption
 from cudagdb_helpers.model.kinds import Cause
 from cudagdb_helpers.source.cpp.reader import CppSource
 
@@ -35,7 +35,7 @@ def explained(cubin_of):
 def test_a_functors_members_are_named_in_their_order(explained):
     finding = explained("GATHER", view(OUT), view(TABLE), view(IDS))
     assert figures(finding) == ("table(ids(i))", 256, 256, Cause.PAST_END)
-    assert Basis.HOLDER_BY_ORDER in finding.access.index.bases
+    assert Assumption.HOLDER_BY_ORDER in finding.access.index.assumptions
     assert "element 256 of table" in said(finding) and "element 0 of ids" in said(finding)
 
 

@@ -8,7 +8,7 @@ from warps import faulted, integers
 from cudagdb_helpers import api
 from cudagdb_helpers.diagnosis import advice
 from cudagdb_helpers.diagnosis.origin import last_writer
-from cudagdb_helpers.model.facts import Reason
+from cudagdb_helpers.model.facts import WhyMissing
 from cudagdb_helpers.model.findings import ClueKind
 from cudagdb_helpers.model.kinds import Cause
 from cudagdb_helpers.render.fault.fault_json import fault_result
@@ -81,8 +81,8 @@ def test_a_count_of_scalars_is_not_written_as_a_rows_subscript(explained):
 
 
 def test_a_guard_on_a_hidden_variable_is_not_given_the_inner_ones_value(explained):
-    guards = explained("hidden", [OUT, TABLE, 32], 32).access.guards
-    assert (guards.value, guards.gap.reason) == (None, Reason.NOT_UNDERSTOOD)
+    conditions = explained("hidden", [OUT, TABLE, 32], 32).access.conditions
+    assert (conditions.value, conditions.gap.reason) == (None, WhyMissing.NOT_UNDERSTOOD)
 
 
 def test_only_a_later_declaration_hides_a_variable():

@@ -7,9 +7,9 @@ from conftest import required
 from support import DATA, run
 
 from cudagdb_helpers.diagnosis.origin import last_writer
+from cudagdb_helpers.model.access import Load, PointerName
 from cudagdb_helpers.model.context import Candidates, Copied, NeverWritten
 from cudagdb_helpers.model.events import EventKind
-from cudagdb_helpers.model.findings import Load, PointerName
 from cudagdb_helpers.recorder import library
 from cudagdb_helpers.toolchain.programs import cache_folder
 

@@ -9,7 +9,7 @@ from test_analysis import IDS, OUT, TABLE, diagnose, figures, floats, said
 from warps import faulted, integers
 
 from cudagdb_helpers.binary.ownership import Overrides, overridden
-from cudagdb_helpers.diagnosis.access.site import Subject
+from cudagdb_helpers.diagnosis.access.site import AccessSite
 from cudagdb_helpers.diagnosis.variables import user_expression
 from cudagdb_helpers.diagnosis.variables.library_views import Family, Order, ViewType, decoded, view_type
 from cudagdb_helpers.model.kinds import Cause
@@ -102,7 +102,7 @@ def test_a_slice_still_names_the_views_pointer(cubin):
 
 
 def test_warp_print_reads_a_views_sizes_and_addresses(cubin):
-    scope = Subject(faulted(cubin, "packed", [OUT, PACKED, 7], floats(256)), Sources()).scope
+    scope = AccessSite(faulted(cubin, "packed", [OUT, PACKED, 7], floats(256)), Sources()).scope
     asked = ("image.size(0)", "image.stride(0)", "&image[y][3]", "image.size(2)", "image[y]")
     assert [user_expression.worked_out(scope, text) for text in asked] == [8, 32, TABLE + 4 * 227, None, None]
 

@@ -11,19 +11,11 @@ from support import DATA, ROOT, WORKLOADS, as_json
 from cudagdb_helpers.diagnosis.explain import from_journal
 from cudagdb_helpers.diagnosis.launch.which_launch import Running, candidates
 from cudagdb_helpers.diagnosis.origin import last_writer
+from cudagdb_helpers.model.access import AccessFinding, Array, Derivation, Load, PointerName, Step
 from cudagdb_helpers.model.context import Candidates, Copied, Lifetime, NeverWritten, Written
 from cudagdb_helpers.model.events import EventKind, Probe, Settings
 from cudagdb_helpers.model.facts import Fact
-from cudagdb_helpers.model.findings import (
-    AccessFinding,
-    Array,
-    Derivation,
-    Finding,
-    Load,
-    PointerName,
-    Step,
-    Whereabouts,
-)
+from cudagdb_helpers.model.findings import FaultLocation, Finding
 from cudagdb_helpers.model.kinds import Cause, Evidence
 from cudagdb_helpers.model.reports import Frame, Record
 from cudagdb_helpers.model.stops import Element, Plan
@@ -50,9 +42,9 @@ def load_at(address, value=35):
 
 
 def finding(cause, **access):
-    where = Whereabouts(Frame("read"), None, (Frame("read"),), None)
+    where = FaultLocation(Frame("read"), None, (Frame("read"),), None)
     found = AccessFinding(**{"address": Fact(1), "index": Fact(35), "length": Fact(35), "is_bad": True, **access})
-    return Finding(Record(access="read"), Evidence.LIVE, Fact(cause), where, Fact((0, 0, 0)), access=found)
+    return Finding(Record(access="read"), Evidence.LIVE, Fact(cause), where, Fact((0, 0, 0)), payload=found)
 
 
 def explained(timeline, found, launches=None):
@@ -144,7 +136,7 @@ def test_who_freed_it(code, how, line, recorded):
     done = recorded(
         f"ids, side = allocate(64), stream(); print(ids)\nrun = lambda: launch({READ!r}, ids, 2, stream=side)\n{code}"
     )
-    stale = finding(Cause.STALE_POINTER, anchor=done.numbers[0], array=Array(PointerName("ids")))
+    stale = finding(Cause.STALE_POINTER, base_pointer=done.numbers[0], array=Array(PointerName("ids")))
     assert from_journal.of_fault(done.timeline, [last(done.timeline)], stale).root.how is how
     diagnosis = explained(done.timeline, stale)["diagnosis"]
     assert (diagnosis["root"]["kind"], diagnosis["root"]["line"]) == ("freed", line)
@@ -221,7 +213,7 @@ def test_the_guilty_launchs_frames_give_the_tensors_name_and_shape(recorded):
         line.publish(Plan((b"read",), inspected=31))
         done = recorded(code, **line.variables)
     start = done.numbers[0]
-    fault = explained(done.timeline, finding(Cause.PAST_END, address=Fact(start + 16384 + 8), anchor=start))
+    fault = explained(done.timeline, finding(Cause.PAST_END, address=Fact(start + 16384 + 8), base_pointer=start))
     assert "cos[128, 2], but cos is float32[128, 32]" in fault["said"]
     assert "job.py:8 in rope <- job.py:10 (step = 30)" in fault["said"]
     assert len(list(done.timeline.events([EventKind.NOTE]))) == 1

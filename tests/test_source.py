@@ -45,7 +45,7 @@ def test_guards_and_definitions():
         "else {\na[j] = k; }"
     )
     here = source.text.index("a[j]")
-    assert [(source.show(condition), outcome) for condition, outcome in source.guards(here)] == [
+    assert [(source.show(condition), outcome) for condition, outcome in source.conditions(here)] == [
         ("i > n", False),
         ("k < n", True),
         ("j", False),
@@ -107,7 +107,7 @@ def test_damaged_sources_never_crash(seed):
         for line in range(1, len(source.lines) + 2):
             for access in find_accesses(source, line):
                 assert 0 <= access.node.start < access.node.end <= len(text)
-                source.guards(access.node.start)
+                source.conditions(access.node.start)
                 source.variable(access.base.label, access.node.start)
 
 

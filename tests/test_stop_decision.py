@@ -8,10 +8,10 @@ from support import DATA, in_gdb, log_for
 
 from cudagdb_helpers.binary import elf
 from cudagdb_helpers.diagnosis.stop.decide import decide, plan_for
-from cudagdb_helpers.diagnosis.stop.measure_hit import Pass
+from cudagdb_helpers.diagnosis.stop.measure_hit import Hit
 from cudagdb_helpers.diagnosis.stop.target import Target
 from cudagdb_helpers.model.events import EventKind
-from cudagdb_helpers.model.stops import Doubt
+from cudagdb_helpers.model.stops import Unconfirmed
 from cudagdb_helpers.reports.reading import read_file
 from cudagdb_helpers.sass.instruction import Instruction
 
@@ -30,12 +30,12 @@ def memory_at_launch(done):
         (4000, 3996, False, None),
         (4000, 4000, True, None),
         (8000, 4000, False, None),
-        (8000, 8000, True, Doubt.OTHER_SIZES),
+        (8000, 8000, True, Unconfirmed.OTHER_SIZES),
     ],
 )
 def test_a_stop_is_checked_against_the_reports_sizes(size, offset, stop, doubt, recorded):
     done = recorded(f"x = allocate({size}); launch('saxpy', x, 0, 0); call('cuMemFree_v2', x); print(x)")
-    reading = Pass(done.numbers[0] + offset, 4, "global", is_bad=offset == size, pointer=done.numbers[0])
+    reading = Hit(done.numbers[0] + offset, 4, "global", is_bad=offset == size, pointer=done.numbers[0])
     decision = decide(reading, fault_of(log_for("off_by_one.debug")), memory_at_launch(done))
     assert (decision.stop, decision.doubt) == (stop, doubt)
 
@@ -49,14 +49,14 @@ def test_a_later_free_in_another_stream_makes_the_pass_bad(is_ordered, recorded)
         call("cuMemFreeAsync", delta, computing if {is_ordered} else copying), print(delta)
     """)
     fault = fault_of(DATA / "realistic" / "adapter_stream.lineinfo.memcheck.log")
-    decision = decide(Pass(done.numbers[0], 4, "global"), fault, memory_at_launch(done))
+    decision = decide(Hit(done.numbers[0], 4, "global"), fault, memory_at_launch(done))
     assert (decision.stop, decision.doubt) == (not is_ordered, None)
 
 
 @pytest.mark.parametrize(("offset", "stop"), [(0xC04, False), (0xC08, True), (0x2000, True)])
 def test_any_shared_offset_beyond_the_launchs_size_is_the_fault(offset, stop, recorded):
     fault = fault_of(DATA / "realistic" / "radix_select.lineinfo.memcheck.log")
-    reading = Pass(offset, 4, "shared", shared_limit=0xC08)
+    reading = Hit(offset, 4, "shared", shared_limit=0xC08)
     assert decide(reading, fault, recorded("allocate(8)").timeline.memory()).stop == stop
     assert plan_for(Target(fault)).everyone
 
@@ -64,7 +64,7 @@ def test_any_shared_offset_beyond_the_launchs_size_is_the_fault(offset, stop, re
 def test_a_masked_off_copy_is_no_access(recorded):
     copy = Instruction.parse(0, "LDGSTS.E.BYPASS.128 [R3], desc[UR8][R4.64], P2").access("global")
     decision = decide(
-        Pass(None, skipped=True), fault_of(log_for("off_by_one.debug")), recorded("allocate(8)").timeline.memory()
+        Hit(None, skipped=True), fault_of(log_for("off_by_one.debug")), recorded("allocate(8)").timeline.memory()
     )
     assert (copy.only_if, decision.stop) == ("P2", False)
 

@@ -12,12 +12,13 @@ from warps import Launch, RecordedLane, integers
 
 from cudagdb_helpers.binary.cubin import Parameter
 from cudagdb_helpers.diagnosis import advice
-from cudagdb_helpers.diagnosis.access.site import Reading, Subject
+from cudagdb_helpers.diagnosis.access.site import AccessSite, LaneAccess
 from cudagdb_helpers.diagnosis.triton import tile_values
 from cudagdb_helpers.diagnosis.variables.snapshot import StackFrame, WarpSnapshot
+from cudagdb_helpers.model.access import AccessFinding, Overrun
 from cudagdb_helpers.model.context import Inspection
 from cudagdb_helpers.model.facts import Fact
-from cudagdb_helpers.model.findings import AccessFinding, Finding, Overrun
+from cudagdb_helpers.model.findings import Finding
 from cudagdb_helpers.model.kinds import Cause, Evidence
 from cudagdb_helpers.model.reports import Record
 from cudagdb_helpers.render.fault import conditions, index_history
@@ -43,15 +44,16 @@ def examined(path, line, address, block=(0, 0, 0), data=None, **given):
     snapshot.parameters = [Parameter(n, 8 * n, 8) for n in range(len(passed))]
     types = tuple((name, TYPES.get(value, "i32")) for name, value in passed.items())
     snapshot.inspection = Inspection((), types, tuple(constants.items()))
-    subject = Subject(snapshot, Sources())
+    subject = AccessSite(snapshot, Sources())
     subject.chosen = next(one for one in subject.accesses if one.is_intrinsic)
-    return tile_values.with_values(AccessFinding(Fact(address)), subject, Reading(subject.scope, Fact(address)))
+    return tile_values.with_values(AccessFinding(Fact(address)), subject, LaneAccess(subject.scope, Fact(address)))
 
 
 def told(*place, **given):
     access = examined(*place, **given)
     return [
-        line.split("   (")[0] for line in (*index_history.steps(access.history), *conditions.on_index(access.guards))
+        line.split("   (")[0]
+        for line in (*index_history.steps(access.history), *conditions.on_index(access.conditions))
     ]
 
 
@@ -206,7 +208,7 @@ def test_a_mask_that_leaves_out_an_axis(tmp_path):
 
 def advised(access, index, outside):
     access = replace(access, index=Fact(index), length=Fact(index), overrun=Overrun(outside, 0))
-    finding = Finding(Record(), Evidence.LIVE, Fact(Cause.PAST_END), None, Fact(), access=access)
+    finding = Finding(Record(), Evidence.LIVE, Fact(Cause.PAST_END), None, Fact(), payload=access)
     clue = advice.find(finding)
     return clue and advise(clue, finding)
 

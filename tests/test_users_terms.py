@@ -13,7 +13,7 @@ from cudagdb_helpers import api
 from cudagdb_helpers.binary.cubin import Parameter
 from cudagdb_helpers.binary.names import demangle, identifier, short_name, stem
 from cudagdb_helpers.binary.ownership import Overrides, overridden
-from cudagdb_helpers.diagnosis.access.site import Subject
+from cudagdb_helpers.diagnosis.access.site import AccessSite
 from cudagdb_helpers.diagnosis.launch import tma
 from cudagdb_helpers.diagnosis.location import library_call
 from cudagdb_helpers.diagnosis.location.host_frames import user_frames
@@ -21,7 +21,7 @@ from cudagdb_helpers.diagnosis.variables import kernel_params, user_expression
 from cudagdb_helpers.diagnosis.variables.struct_layout import Layouts
 from cudagdb_helpers.model.context import Inspection
 from cudagdb_helpers.model.events import EventKind, HostStack, NativeFrame
-from cudagdb_helpers.model.facts import Basis
+from cudagdb_helpers.model.facts import Assumption
 from cudagdb_helpers.model.kinds import Cause
 from cudagdb_helpers.model.memory import Memory
 from cudagdb_helpers.source.cpp.reader import CppSource
@@ -95,7 +95,7 @@ def test_inherited_members_are_placed_only_where_that_is_certain(classes, offset
 )
 def test_the_low_word_of_wide_arithmetic_is_no_wrap(cubin_of, flag, opcode, kernel, a, b, wrap):
     snapshot = faulted(cubin_of(PROGRAMS / "views.cu", flag), kernel, [OUT, TABLE, a, b], floats(8), opcode=opcode)
-    executed = Subject(snapshot, Sources()).executed_by(snapshot.focus)
+    executed = AccessSite(snapshot, Sources()).executed_by(snapshot.focus)
     assert executed.registers.overflow(executed.instruction, executed.access) == wrap
 
 
@@ -143,7 +143,7 @@ def test_the_variable_that_a_line_allocates_for(statement, name):
 
 
 def test_an_expression_is_read_in_the_frame_that_gives_it_a_meaning(views):
-    scope = Subject(faulted(views, "through_helper", [OUT, TABLE, 40, IDS], floats(32), nth=0), Sources()).scope
+    scope = AccessSite(faulted(views, "through_helper", [OUT, TABLE, 40, IDS], floats(32), nth=0), Sources()).scope
     assert scope.frame.function.startswith("doubled")
     assert [user_expression.worked_out(scope, text) for text in ("at", "n", "in", "nothing")] == [40, 40, TABLE, None]
     assert not user_expression.is_harmless(scope, "bumped(counter)")
@@ -175,7 +175,7 @@ def test_a_pointer_that_cannot_be_evaluated_is_still_followed_out_of_a_helper(he
     finding = diagnose(faulted(helpers, "vectors", [OUT, TABLE, 128], floats(128)))
     assert (finding.where.own.function, figures(finding)) == ("vectors", ("mine", 128, 128, Cause.PAST_END))
     assert "mine = table + row + threadIdx.x * Wide<real>::lanes" in said(finding)
-    assert Basis.ITEM_SIZE_FROM_CODE not in finding.access.index.bases
+    assert Assumption.ITEM_SIZE_FROM_CODE not in finding.access.index.assumptions
 
 
 def test_a_member_array_behind_typedefs_and_a_function_pointer(helpers):

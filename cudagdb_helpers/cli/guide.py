@@ -24,7 +24,7 @@ from ..runner.explain import inputs
 from ..runner.gdb import mi
 from ..runner.options import Options
 from ..runner.output_folder import tail
-from ..runner.run.fault_evidence import Lead
+from ..runner.run.fault_evidence import FaultEvidence
 from ..runner.run.investigation import Investigation
 from ..runner.watch import explain_folder
 from ..toolchain import tools
@@ -43,7 +43,7 @@ class Guide:
         self.options = dataclasses.replace(options, progress=self._progress, offer_look=self._offer_look)
         self.prompts = prompting.session(lambda: self.debugger)
         self.investigation: Investigation | None = None
-        self.lead: Lead | None = None
+        self.lead: FaultEvidence | None = None
         self.debugger: mi.Debugger | None = None
         self.status: Json | None = None
         self.result: Result | None = None
@@ -181,7 +181,7 @@ class Guide:
             )
             self.investigation.prepare = self._adopt
             found = self.investigation.find()
-            if not isinstance(found, Lead):
+            if not isinstance(found, FaultEvidence):
                 self._present(found)
                 return
             self.lead, listed = found, self.investigation.from_report(found)

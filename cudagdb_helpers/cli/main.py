@@ -164,10 +164,10 @@ def _plugin_path(_: argparse.Namespace) -> int:
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
-    from ..runner.doctor.checks import checks
+    from ..runner.doctor.checks import run_checks
 
     checks = []
-    for check in checks(arguments.program, _options(arguments)):
+    for check in run_checks(arguments.program, _options(arguments)):
         checks.append(check._replace(remedy=None) if check.ok else check)
         if not arguments.json:
             print(text.lines_to_text(text.check_lines(*checks[-1])), flush=True)

@@ -24,7 +24,7 @@ from ..source.locate import Sources, split_folders
 from .gdb_api.calls import NEUTRAL, execute, is_dump, is_live, program_path, progress, settings
 from .gdb_api.modules import is_module
 from .process import Process
-from .stop.armed_fault import Tripwire
+from .stop.armed_fault import ArmedFault
 from .stop.breakpoints import HERE, PC, SUSPECT, Site
 from .stop.module_patcher import Patch
 from .stop.recorder_setup import Recording
@@ -33,15 +33,15 @@ from .stop.recorder_setup import Recording
 class _ConditionTerm(gdb.Function):
     """Part of the condition of the breakpoint that `fault break` sets."""
 
-    def __init__(self, name: str, answer: Callable[[Tripwire, tuple[gdb.Value, ...]], int]) -> None:
+    def __init__(self, name: str, answer: Callable[[ArmedFault, tuple[gdb.Value, ...]], int]) -> None:
         super().__init__(name)
         self._answer, self._reads_text = answer, name == HERE
 
     def invoke(self, *arguments: gdb.Value) -> int:
-        if session.tripwire is None:
+        if session.armed_fault is None:
             return 0
         with settings(NEUTRAL if self._reads_text else {}):
-            return int(self._answer(session.tripwire, arguments))
+            return int(self._answer(session.armed_fault, arguments))
 
 
 class Session:
@@ -56,13 +56,13 @@ class Session:
         self.warned_at: object = None
         self.saw_gpu_code = False
         self.has_started = False  #: the process is one of a job that `fault run` started
-        self._tripwire: Tripwire | None = None
+        self._tripwire: ArmedFault | None = None
         self._sources: tuple[object, Sources] | None = None
         gdb.events.stop.connect(self._stopped)
         gdb.events.exited.connect(self._ended)
         gdb.events.new_objfile.connect(self._loaded)
-        _ConditionTerm(HERE, lambda tripwire, _: tripwire.judge.is_faulting_pass(self.process))
-        _ConditionTerm(SUSPECT, lambda tripwire, arguments: tripwire.judge.is_suspect(int(arguments[0])))
+        _ConditionTerm(HERE, lambda armed_fault, _: armed_fault.judge.is_faulting_pass(self.process))
+        _ConditionTerm(SUSPECT, lambda armed_fault, arguments: armed_fault.judge.is_suspect(int(arguments[0])))
         _ConditionTerm(PC, lambda *_: gdb.newest_frame().pc())
 
     @cached_property
@@ -74,23 +74,23 @@ class Session:
         return self.report.faults[self.selected - 1] if self.selected else None
 
     @property
-    def tripwire(self) -> Tripwire | None:
+    def armed_fault(self) -> ArmedFault | None:
         armed = self._tripwire
         return armed if armed and armed.armed and not armed.is_deleted else None
 
     def select(self, number: int) -> None:
         if not 1 <= number <= len(self.report.sites):
             raise InputError(f"There is no fault {number}; `fault list` shows {len(self.report.sites)}.")
-        armed, self.selected = self.tripwire, number
+        armed, self.selected = self.armed_fault, number
         if armed and armed.target.fault is self.fault:
             return
         self.disarm()
         if armed and self.fault and can_break_on(self.fault):
             self.arm(Target(self.fault), armed.wants_gate)
 
-    def arm(self, target: Target, use_gate: bool) -> Tripwire:
+    def arm(self, target: Target, use_gate: bool) -> ArmedFault:
         self.disarm()
-        self._tripwire = Tripwire(self, target, use_gate and bool(gdb.parameter("cudafault gate")))
+        self._tripwire = ArmedFault(self, target, use_gate and bool(gdb.parameter("cudafault gate")))
         self.recording.apply(self.settings())
         return self._tripwire
 
@@ -146,21 +146,23 @@ class Session:
         """The armed fault's site that the program has stopped on."""
         hit = getattr(self.last_stop, "breakpoints", ())
         return (
-            next((one.site for one in self.tripwire.sites.breakpoints if one in hit), None) if self.tripwire else None
+            next((one.site for one in self.armed_fault.sites.breakpoints if one in hit), None)
+            if self.armed_fault
+            else None
         )
 
-    def at_tripwire(self) -> bool:
+    def at_armed_fault(self) -> bool:
         return self.stopped_at() is not None
 
     def decision(self) -> Decision | None:
         """About the pass that the program has stopped on."""
-        return self.tripwire.judge.decision if self.tripwire and self.at_tripwire() else None
+        return self.armed_fault.judge.decision if self.armed_fault and self.at_armed_fault() else None
 
     def is_gated(self) -> bool:
-        return self.tripwire is not None and self.tripwire.sites.gated
+        return self.armed_fault is not None and self.armed_fault.sites.gated
 
     def stop_message(self) -> str:
-        if self.tripwire and self.tripwire.target.write:
+        if self.armed_fault and self.armed_fault.target.write:
             return stops.AT_STORE
         return stops.at_fault(self.decision())
 
@@ -169,7 +171,7 @@ class Session:
 
     def _stopped(self, event: object) -> None:
         self.last_stop = event
-        if not self.driving and self.at_tripwire():
+        if not self.driving and self.at_armed_fault():
             progress(self.stop_message() + " `fault explain` says why.")
 
     def _ended(self, event: object) -> None:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from ..model.findings import AccessFinding, Clue, ClueKind, Comparison, Finding, Load, Step
+from ..model.access import AccessFinding, Comparison, Load, Step
+from ..model.findings import Assertion, Clue, ClueKind, Finding
 from ..model.kinds import BAD_INDICES, BAD_POINTERS, Cause
 
 
 def find(finding: Finding) -> Clue | None:
     """None if the evidence points at nothing in particular."""
     cause, access = finding.cause.value, finding.access
-    if finding.root:
+    if access and access.root_cause:
         return Clue(ClueKind.WRONG_TYPE)
-    if finding.assertion:
+    if isinstance(finding.payload, Assertion):
         return _only(finding.loads)
     if cause is Cause.RACE:
         return _between_lines(finding)
@@ -62,7 +63,7 @@ def _bad_index(access: AccessFinding) -> Clue | None:
         return None
     if access.has_view_too_large and not access.dimension:
         return Clue(ClueKind.VIEW_TOO_LARGE)
-    comparisons = [comparison for check in access.guards.value or () for comparison in check.comparisons]
+    comparisons = [comparison for check in access.conditions.value or () for comparison in check.comparisons]
     if length is not None and index >= length:
         flaws = [Clue(kind, one) for one in reversed(comparisons) if (kind := _flaw(one, access, index, length))]
         if flaws:  # a bound that is the length was meant for this array, where a larger one may be another's
@@ -130,4 +131,4 @@ def _flaw(comparison: Comparison, access: AccessFinding, index: int, length: int
             return ClueKind.INCLUSIVE_BOUND
         return ClueKind.BOUND_TOO_LARGE if comparison.high_value > length else None
     is_offset = comparison.high_value == length and comparison.low_value < index and comparison.is_of_index
-    return ClueKind.OFFSET_AFTER_GUARD if is_offset and not access.derived else None
+    return ClueKind.OFFSET_AFTER_CONDITION if is_offset and not access.derived else None

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Union
 
+from .access import Load, PointerName, Step
 from .events import JournalGap, Launch, ProcessFacts
-from .findings import Excerpt, Load, PointerName, Step
+from .findings import Excerpt
 from .reports import Coords, Frame
 
 
@@ -195,11 +196,11 @@ class Passed:
     frame: Frame | None
 
 
-Root = Union[Freed, Copied, NeverWritten, Written, Candidates, Passed]
+ValueOrigin = Union[Freed, Copied, NeverWritten, Written, Candidates, Passed]
 
 
 @dataclass(frozen=True)
-class Context:
+class JournalContext:
     process: ProcessFacts
     gaps: frozenset[JournalGap]
     test: str | None = None
@@ -208,4 +209,4 @@ class Context:
     coordinates: tuple[int, ...] | None = None
     bad_index: BadIndex | None = None
     descriptor: Descriptor | None = None
-    root: Root | None = None
+    root: ValueOrigin | None = None

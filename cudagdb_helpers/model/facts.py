@@ -17,7 +17,7 @@ class Certainty(Enum):
     UNAVAILABLE = auto()
 
 
-class Basis(Enum):
+class Assumption(Enum):
     """What an inferred value rests on."""
 
     # An address
@@ -31,7 +31,7 @@ class Basis(Enum):
     PARAMETER_OF_LINE = auto()
     PARAMETER_OF_LANES = auto()
     COUNTED_FROM_PARAMETER = auto()
-    COUNTED_FROM_ROOT = auto()
+    COUNTED_FROM_BASE = auto()
     HOLDER_BY_ORDER = auto()
     SHARED_START_FROM_CODE = auto()
     ITEM_SIZE_FROM_CODE = auto()
@@ -51,10 +51,10 @@ class Basis(Enum):
     LANE_NEGATIVE = auto()
 
 
-class Reason(Enum):
+class WhyMissing(Enum):
     """Why a value is unavailable."""
 
-    FAILED = auto()  #: the debugger or the disassembly could not give it; `Gap.detail` has their account
+    FAILED = auto()  #: the debugger or the disassembly could not give it; `Missing.detail` has their account
     NOT_AN_ACCESS = auto()
     NOT_EVALUATED = auto()
     LANE_ELSEWHERE = auto()
@@ -83,35 +83,35 @@ class Reason(Enum):
 
 
 @dataclass(frozen=True)
-class Gap:
-    reason: Reason
+class Missing:
+    reason: WhyMissing
     detail: str = ""
 
     @classmethod
-    def after(cls, error: Exception) -> Gap:
-        return error.gap if isinstance(error, GapError) else cls(Reason.FAILED, str(error))
+    def after(cls, error: Exception) -> Missing:
+        return error.gap if isinstance(error, MissingError) else cls(WhyMissing.FAILED, str(error))
 
 
-class GapError(UnavailableError):
+class MissingError(UnavailableError):
     """A value can't be had, for a reason that `render/` has the words for."""
 
-    def __init__(self, reason: Reason, detail: str = "") -> None:
+    def __init__(self, reason: WhyMissing, detail: str = "") -> None:
         super().__init__(reason.name, detail)
-        self.gap = Gap(reason, detail)
+        self.gap = Missing(reason, detail)
 
 
 @dataclass(frozen=True)
 class Fact(Generic[T]):
     value: T | None = None
-    bases: tuple[Basis, ...] = ()
-    gap: Gap | None = None  #: why it was not measured. With no value and no gap, the question doesn't arise
+    assumptions: tuple[Assumption, ...] = ()
+    gap: Missing | None = None  #: why it was not measured. With no value and no gap, the question doesn't arise
 
     @property
     def certainty(self) -> Certainty:
         if self.value is None:
             return Certainty.UNAVAILABLE
-        return Certainty.INFERRED if self.bases else Certainty.MEASURED
+        return Certainty.INFERRED if self.assumptions else Certainty.MEASURED
 
 
-def unavailable(reason: Reason, detail: str = "") -> Fact[T]:
-    return Fact(gap=Gap(reason, detail))
+def unavailable(reason: WhyMissing, detail: str = "") -> Fact[T]:
+    return Fact(gap=Missing(reason, detail))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, Union
 
-from .facts import Fact, Gap
-from .findings import Excerpt, Whereabouts
+from .facts import Fact, Missing
+from .findings import Excerpt, FaultLocation
 from .kinds import Evidence, Spelled
 from .reports import Coords, Frame
 
@@ -28,7 +28,7 @@ class Wait(Spelled):
     UNKNOWN = "unknown"
 
 
-class Crowd(NamedTuple):
+class ThreadGroup(NamedTuple):
     """Threads of one launch: for each block, a bit for each of its threads."""
 
     masks: tuple[tuple[Coords, int], ...]
@@ -44,7 +44,7 @@ class Group(NamedTuple):
 
     wait: Wait
     frame: Frame
-    crowd: Crowd
+    crowd: ThreadGroup
 
 
 # Why a wait can't end
@@ -99,7 +99,7 @@ class Counted:
     state: Fact[BarrierState]
     announced_bytes: int | None = None
     copied_bytes: int | None = None  #: by the kernel's only bulk copy
-    exited: Crowd | None = None
+    exited: ThreadGroup | None = None
     elsewhere: tuple[Group, ...] = ()
     exits: tuple[Frame, ...] = ()
 
@@ -125,7 +125,7 @@ class KernelWaits:
     grid: Coords
     block_size: Coords
     groups: tuple[Group, ...]  #: the first holds up the rest
-    where: Whereabouts
+    where: FaultLocation
     block: Coords
     thread: Coords
     excerpt: Fact[Excerpt]
@@ -134,7 +134,7 @@ class KernelWaits:
     polls: tuple[int | None, ...]  #: the addresses in global memory that are polled, which others may write
     signature: str  #: the same in two looks only if nothing that was read has moved
     is_signature_weak: bool  #: some loop's registers could not be compared
-    unread: Gap | None = None  #: why some threads' waits are unknown
+    unread: Missing | None = None  #: why some threads' waits are unknown
 
     @property
     def is_all_waiting(self) -> bool:
@@ -172,7 +172,7 @@ class HostThread(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Look:
+class ProcessSample:
     """One look at one process."""
 
     kernels: tuple[KernelWaits, ...] = ()  #: the first is the likeliest to hold up the rest
@@ -198,7 +198,7 @@ class Member:
     pid: int
     rank: str | None
     role: Role
-    sample: Look
+    sample: ProcessSample
     launched: int | None = None  #: how many times it has launched the kernel that the others wait in
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Union
 
-from .facts import Gap
+from .facts import Missing
 from .kinds import Cause, LaneState
 from .reports import Coords
 
@@ -32,7 +32,7 @@ class Heading(Enum):
     ACCESS = auto()
 
 
-Cell = Union[int, str, Standing, Cause, Gap, None]
+Cell = Union[int, str, Standing, Cause, Missing, None]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class LaneRow:
     state: LaneState
     cells: tuple[Cell, ...] = ()
     faults: bool = False
-    gap: Gap | None = None  #: why the lane is unreadable
+    gap: Missing | None = None  #: why the lane is unreadable
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ def notice(category: str, message: str, next_step: str | None = None) -> Notice:
 
 
 #: A record is among them for its host stacks.
-Told = Union[Remark, Xid, Failure, Record]
+LogMessage = Union[Remark, Xid, Failure, Record]
 
 
 @dataclass
@@ -162,7 +162,7 @@ class Report:
     fragment: Record | None = None  #: the first record that was cut off after its header
     failed_calls: dict[object, FailedCall] = field(default_factory=dict)
     ending: tuple[JobEnding, str] | None = None  #: with the line that shows it
-    told: list[Told] = field(default_factory=list)  #: what else its lines say, in order
+    messages: list[LogMessage] = field(default_factory=list)  #: what else its lines say, in order
     logs: int = 0  #: how many were read into it
     carried: list[Notice] = field(default_factory=list)  #: what is to be said with it, that none of its logs says
 
@@ -201,7 +201,7 @@ class Report:
     def verdict(self) -> str:
         if self.sites:
             return "fault"
-        is_troubled = self.unexplained or self.ending or self.failed_calls or self.told
+        is_troubled = self.unexplained or self.ending or self.failed_calls or self.messages
         return "clean" if self.errors == 0 and self.starts <= self.summaries and not is_troubled else "inconclusive"
 
     def add(self, record: Record) -> Fault:
@@ -231,9 +231,9 @@ class Report:
         if self.ending is None or ending < self.ending[0]:
             self.ending = ending, line
 
-    def tell(self, told: Told) -> None:
-        if len(self.told) <= MAX_NOTICES and told not in self.told:
-            self.told.append(told)
+    def add_message(self, told: LogMessage) -> None:
+        if len(self.messages) <= MAX_NOTICES and told not in self.messages:
+            self.messages.append(told)
 
     def remarks(self, kind: RemarkKind) -> list[Remark]:
-        return [told for told in self.told if isinstance(told, Remark) and told.kind is kind]
+        return [told for told in self.messages if isinstance(told, Remark) and told.kind is kind]

@@ -30,7 +30,7 @@ class Write:
 class Plan:
     """What the recorder needs to choose modules and to write the gate's table."""
 
-    needles: tuple[bytes, ...] = ()  #: a module that holds the fault holds one of these
+    name_patterns: tuple[bytes, ...] = ()  #: a module that holds the fault holds one of these
     everyone: bool = False  #: every thread is watched, not the reported one alone
     harmless: tuple[tuple[int, int], ...] = ()  #: half-open ranges of the gate's keys
     static_shared: int = 0  #: if set, the first range ends within this many bytes plus the launch's own
@@ -44,7 +44,7 @@ class Plan:
     write: Write | None = None
 
 
-class Doubt(enum.Enum):
+class Unconfirmed(enum.Enum):
     """Why a stop is not confirmed as the execution that the report is about."""
 
     NO_ADDRESS = enum.auto()
@@ -60,13 +60,13 @@ class Doubt(enum.Enum):
 @dataclass(frozen=True)
 class Decision:
     stop: bool
-    doubt: Doubt | None = None
+    doubt: Unconfirmed | None = None
     reason: str = ""  #: completes "because", for a value that was unavailable
     harmless: Allocation | None = None  #: keys that need not be asked about again in this launch
     lasting: bool = False  #: nor in later launches
 
 
-class NoteKind(enum.Enum):
+class CaveatKind(enum.Enum):
     """What the user should know about how a stop was reached."""
 
     NO_RECORDER = enum.auto()
@@ -86,12 +86,12 @@ class NoteKind(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Note:
-    kind: NoteKind
+class Caveat:
+    kind: CaveatKind
     subject: str = ""  #: the reason, place, thread or expression that it is about
 
 
-class Ending(enum.Enum):
+class StopEnding(enum.Enum):
     """How a run under the debugger came to rest."""
 
     AT_FAULT = enum.auto()
@@ -109,7 +109,7 @@ class Ending(enum.Enum):
 
 @dataclass(frozen=True)
 class Stop:
-    ending: Ending
+    ending: StopEnding
     subject: str = ""  #: the signal, kernel, thread or cuda-gdb failure that it is about
     decision: Decision | None = None
     exit_status: int | None = None

@@ -117,10 +117,10 @@ def _encoded(plan: Plan) -> bytes:
     flags = _ARMED | _USE_ALLOCATIONS * plan.use_allocations | _DOUBT_OTHER_STREAMS * plan.doubt_other_streams
     flags |= _HOLD_FOR_DEBUGGER * plan.hold_for_debugger
     ranges = [struct.pack("<QQ", *one) for one in plan.harmless[:MAX_RANGES]]
-    needles = b"".join(bytes([len(needle[:_MAX_NEEDLE])]) + needle[:_MAX_NEEDLE] for needle in plan.needles)
+    name_patterns = b"".join(bytes([len(needle[:_MAX_NEEDLE])]) + needle[:_MAX_NEEDLE] for needle in plan.name_patterns)
     size, offset = plan.hole if plan.hole and max(map(abs, plan.hole)) < 1 << 63 else (0, 0)
     written = (*plan.write.element, plan.write.launch) if plan.write else (*Element(), 0)
     return _PLAN.pack(
         flags, plan.everyone, _PATIENCE, len(ranges), plan.static_shared, plan.access_size, size, offset,
-        plan.inspected, *(plan.probed or Element()), *written, b"".join(ranges), needles,
+        plan.inspected, *(plan.probed or Element()), *written, b"".join(ranges), name_patterns,
     )  # fmt: skip

@@ -22,10 +22,10 @@ _SEARCH_SECONDS = 15
 _MAX_PREPARED = 4 << 20
 
 
-def file_holds(path: str, needles: Sequence[bytes]) -> bool:
+def file_holds(path: str, name_patterns: Sequence[bytes]) -> bool:
     with tolerated(OSError, ValueError), open(path, "rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return any(data.find(needle) >= 0 for needle in needles)
+        return any(data.find(needle) >= 0 for needle in name_patterns)
     return False
 
 
@@ -33,9 +33,9 @@ class ModuleSearch:
     """`change` is called once for each cubin that holds a needle. Libraries are searched only if `wanted`."""
 
     def __init__(
-        self, needles: Sequence[bytes], change: Callable[[Cubin], Offer | None], wanted: Callable[[str], bool]
+        self, name_patterns: Sequence[bytes], change: Callable[[Cubin], Offer | None], wanted: Callable[[str], bool]
     ) -> None:
-        self._needles, self._change, self._wanted = needles, change, wanted
+        self._needles, self._change, self._wanted = name_patterns, change, wanted
         self._libraries: dict[tuple[str, float], bool] = {}
         self._cubins: dict[bytes, Offer | None] = {}
         self._lock, self._wasted = threading.Lock(), 0.0

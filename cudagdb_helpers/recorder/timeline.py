@@ -66,7 +66,7 @@ class Timeline:
     def blocks_at(self, address: int) -> list[MemoryEvent]:
         return [event for event in self._blocks if event.block.holds(address)]
 
-    def home_of(self, address: int, launch: Launch, pooled: bool = True) -> MemoryEvent | None:
+    def allocation_of(self, address: int, launch: Launch, pooled: bool = True) -> MemoryEvent | None:
         """The newest tensor or allocation that held an address when the launch was made, whether or not freed since."""
         made = launch.replay.made if launch.replay else launch.sequence
         earlier = [one for one in self.blocks_at(address) if one.born < made and (pooled or not one.origin.is_pooled)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from ..model.findings import Load, PointerName
+from ..model.access import Load, PointerName
 from ..model.lanes import Address
 from ..model.reports import Frame
 from ..model.results import FrameResult

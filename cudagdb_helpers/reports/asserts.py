@@ -41,7 +41,7 @@ class AssertReader:
     def finish(self) -> None:
         if self._begun:
             self.report.unreadable += 1
-            self.report.tell(Remark(RemarkKind.CUT_ASSERT, self._begun[:200]))
+            self.report.add_message(Remark(RemarkKind.CUT_ASSERT, self._begun[:200]))
             if not self.report.fragment and (match := _BEGUN.search(self._begun)):
                 self.report.fragment = self._record(match, None)
             self._recent.clear()
@@ -58,7 +58,7 @@ class AssertReader:
     def _add(self, match: re.Match[str]) -> None:
         record = self._record(match, match[7])
         if self.report.add(record).first is record and (check := _COMPILED_CHECK.match(match[7])):
-            self.report.tell(Remark(RemarkKind.COMPILED_BOUNDS_CHECK, check[1]))
+            self.report.add_message(Remark(RemarkKind.COMPILED_BOUNDS_CHECK, check[1]))
 
     def _record(self, match: re.Match[str], condition: str | None) -> Record:
         frame = self._frame(match.string[: match.start()])

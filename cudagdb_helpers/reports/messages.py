@@ -80,7 +80,7 @@ def sanitizer_message(report: Report, text: str) -> bool:
         report.add_ending(JobEnding.FAILED, text[:200])
     elif text.startswith("LEAK SUMMARY"):
         if not text.startswith("LEAK SUMMARY: 0 "):
-            report.tell(Remark(RemarkKind.LEAK, text[:200]))
+            report.add_message(Remark(RemarkKind.LEAK, text[:200]))
     elif _counted_error(report, text):
         report.understood += 1
     else:
@@ -99,11 +99,11 @@ def _count(report: Report, count: int, is_total: bool) -> None:
 def _counted_error(report: Report, text: str) -> bool:
     """What the sanitizer's summary counts, though it is no fault."""
     if text.startswith("Unused memory"):
-        report.tell(Remark(RemarkKind.UNUSED_MEMORY))
+        report.add_message(Remark(RemarkKind.UNUSED_MEMORY))
     elif text.startswith("Leaked "):
-        report.tell(Remark(RemarkKind.LEAK, text[:200]))
+        report.add_message(Remark(RemarkKind.LEAK, text[:200]))
     elif any(part in text for part in _TOOL_FAILURES):
-        report.tell(Remark(RemarkKind.TOOL_FAILURE, text[:300]))
+        report.add_message(Remark(RemarkKind.TOOL_FAILURE, text[:300]))
     else:
         return False
     return True
@@ -113,15 +113,15 @@ def system_message(report: Report, text: str) -> bool:
     """Note a line from the driver, the kernel's log or a debugger. False if it is none of theirs."""
     if xid := xids.recognise(text):
         report.has_other_cause |= xid.blame in (Blame.HARDWARE, Blame.DRIVER, Blame.LONG_KERNEL, Blame.ANYONE)
-        report.tell(xid)
+        report.add_message(xid)
     elif failure := failures.recognise(text):
-        report.tell(failure)
+        report.add_message(failure)
     elif match := _DUMP_EXCEPTION.search(text):
-        report.tell(Remark(RemarkKind.DRIVERS_EXCEPTION, match[1]))
+        report.add_message(Remark(RemarkKind.DRIVERS_EXCEPTION, match[1]))
     elif match := _DUMP_FRAME.search(text):
-        report.tell(Remark(RemarkKind.DUMPS_FRAME, match[1][:300]))
+        report.add_message(Remark(RemarkKind.DUMPS_FRAME, match[1][:300]))
     elif match := _DUMP_FILE.search(text):
-        report.tell(Remark(RemarkKind.DUMP_WRITTEN, match[1][:500]))
+        report.add_message(Remark(RemarkKind.DUMP_WRITTEN, match[1][:500]))
     else:
         return False
     return True

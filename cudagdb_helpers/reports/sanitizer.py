@@ -27,12 +27,12 @@ _MAX_CALLERS = 2  # a launch's first is the kernel's own host stub
 def add_host_side(report: Report, record: Record) -> None:
     """Add a record that has host stacks and no thread."""
     if report.add(record).first is record:
-        report.tell(record)
+        report.add_message(record)
 
 
 def add_unknown(report: Report, headline: str) -> None:
     report.unknown_records += 1
-    report.tell(Remark(RemarkKind.UNKNOWN_ERROR, headline[:200]))
+    report.add_message(Remark(RemarkKind.UNKNOWN_ERROR, headline[:200]))
 
 
 class SanitizerReader:
@@ -104,7 +104,7 @@ class SanitizerReader:
         if is_located or (record.headline and record.thread is not None):
             self.report.understood += 1
             if self.report.add(record).first is record and record.host_stacks:
-                self.report.tell(record)
+                self.report.add_message(record)
         elif record.headline in messages.HOST_SIDE:
             self.report.understood += 1
             add_host_side(self.report, record)
@@ -117,7 +117,7 @@ class SanitizerReader:
             self.report.fragment = record
         thread = record.thread and "thread ({},{},{})".format(*record.thread)
         known = record.headline or record.frame.function or record.address or thread
-        self.report.tell(Remark(RemarkKind.CUT_RECORD, (known or "")[:200]))
+        self.report.add_message(Remark(RemarkKind.CUT_RECORD, (known or "")[:200]))
 
     def _blank(self, _: None) -> None:
         """A record about a stream-ordered allocation goes on after a blank line, with more backtraces."""

@@ -145,7 +145,7 @@ class TranscriptReader:
         if record and (record.thread or record.frames):
             self.report.add(record)
         elif record:
-            self.report.tell(Remark(RemarkKind.DEBUGGERS_EXCEPTION, record.problem or ""))
+            self.report.add_message(Remark(RemarkKind.DEBUGGERS_EXCEPTION, record.problem or ""))
 
 
 def _is_unfinished(text: str) -> bool:

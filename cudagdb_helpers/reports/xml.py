@@ -99,7 +99,7 @@ def _add(report: Report, element: Element) -> None:
 def _add_unlocated(report: Report, category: str, text: str) -> None:
     report.understood += category == "leak"
     report.unknown_records += category != "leak"
-    report.tell(Remark(RemarkKind.UNLOCATED, text[:200], category))
+    report.add_message(Remark(RemarkKind.UNLOCATED, text[:200], category))
 
 
 class _XmlReader:
@@ -157,4 +157,4 @@ def read_xml(blocks: Iterable[str], report: Report) -> None:
             reader.depth -= 1
             reader.builder.end("")
         _add(report, reader.builder.end("record"))
-    report.tell(Remark(RemarkKind.CUT_XML, str(problem)))
+    report.add_message(Remark(RemarkKind.CUT_XML, str(problem)))

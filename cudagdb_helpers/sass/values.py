@@ -33,7 +33,7 @@ class Machine(Protocol):
     def read(self, address: int, size: int, space: str) -> bytes: ...
 
 
-class Root(NamedTuple):
+class BasePointer(NamedTuple):
     """A 64-bit value that an address was built on."""
 
     value: int | None
@@ -145,7 +145,7 @@ class RegisterHistory:
 
     # Where an address came from
 
-    def roots(self, site: Instruction, access: Access) -> list[Root]:
+    def roots(self, site: Instruction, access: Access) -> list[BasePointer]:
         """Each 64-bit value that is added into the address. Found by following its high word."""
         found = []
         queue = [(site.offset, following(term.register)) for term in access.terms if term.wide]
@@ -158,7 +158,7 @@ class RegisterHistory:
                 one = self.flow.at(max(earlier, 0))
                 word = one.results.index(operand) if earlier != ENTRY and operand in one.results else None
                 if word is None:
-                    found.append(Root(None, None))
+                    found.append(BasePointer(None, None))
                 elif _loads_constant(one):
                     found.append(self._parameter_root(earlier, one.sources[0], word))
                 elif one.accesses or one.operation in _CONSTANT_LOADS:
@@ -169,17 +169,17 @@ class RegisterHistory:
                     queue += fresh
         return list(dict.fromkeys(found))
 
-    def _parameter_root(self, offset: int, constant: str, word: int) -> Root:
+    def _parameter_root(self, offset: int, constant: str, word: int) -> BasePointer:
         """The root whose high word lies this many words after a constant."""
         with tolerated(UnavailableError):
             address = self._constant_address(offset, constant) + 4 * (word - 1)
-            return Root(self.machine.constant(address) | self.machine.constant(address + 4) << 32, address)
-        return Root(None, None)
+            return BasePointer(self.machine.constant(address) | self.machine.constant(address + 4) << 32, address)
+        return BasePointer(None, None)
 
-    def _loaded_root(self, one: Instruction, word: int) -> Root:
+    def _loaded_root(self, one: Instruction, word: int) -> BasePointer:
         with tolerated(UnavailableError):
-            return Root(self._compute(one) >> 32 * (word - 1) & (1 << 64) - 1 if word else None, None)
-        return Root(None, None)
+            return BasePointer(self._compute(one) >> 32 * (word - 1) & (1 << 64) - 1 if word else None, None)
+        return BasePointer(None, None)
 
     def _feeding(self, offset: int, operand: str) -> Iterator[Instruction]:
         """The instructions that feed an operand, nearest first, as far as each has one source."""

@@ -73,7 +73,7 @@ class Slot(NamedTuple):
     order: int
 
 
-class Guard(NamedTuple):
+class Condition(NamedTuple):
     condition: Node
     outcome: bool  #: what it must have been for the access to be reached
 
@@ -81,7 +81,7 @@ class Guard(NamedTuple):
 class Route(NamedTuple):
     """The way to a place."""
 
-    guards: list[Guard]  #: those that surely held, outermost first
+    conditions: list[Condition]  #: those that surely held, outermost first
     is_complete: bool  #: nothing else on the way tests anything
 
 
@@ -149,10 +149,10 @@ class Source:
     def route(self, position: int) -> Route:
         raise NotImplementedError
 
-    def guards(self, position: int) -> list[Guard] | None:
+    def conditions(self, position: int) -> list[Condition] | None:
         """All the conditions that lead to a place, outermost first. None if some of the way was not understood."""
         route = self.route(position)
-        return route.guards if route.is_complete else None
+        return route.conditions if route.is_complete else None
 
     def members(self, type_name: str) -> list[Declared] | None:
         """A plain struct's own data members."""

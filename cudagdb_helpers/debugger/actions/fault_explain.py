@@ -5,22 +5,22 @@ from __future__ import annotations
 import itertools
 from typing import Iterator, NamedTuple, Sequence
 
-from ...diagnosis.explain import from_journal, from_log, from_warp
-from ...diagnosis.explain.examine_warp import Examination, examine
+from ...diagnosis.explain import from_journal, from_log, from_warp, tensor_coordinates
+from ...diagnosis.explain.examine_warp import WarpAnalysis, examine
 from ...diagnosis.explain.sizes_from_log import is_about
 from ...diagnosis.launch import tma
 from ...diagnosis.location import cupy_script, library_call
 from ...diagnosis.variables.snapshot import WarpSnapshot
 from ...model import results
-from ...model.context import Context
+from ...model.context import JournalContext
 from ...model.errors import FaultError, UnavailableError, tolerated
 from ...model.events import Launch
-from ...model.facts import Gap, Reason
+from ...model.facts import Missing, WhyMissing
 from ...model.findings import Finding
 from ...model.kinds import Kind
 from ...model.reports import Coords, Fault, Notice, Record
 from ...model.results import FaultResult, Result
-from ...model.stops import Ending, Stop
+from ...model.stops import Stop, StopEnding
 from ...render.fault.context import add_context
 from ...render.fault.fault_json import fault_result, report_result
 from ...render.session import notices
@@ -42,9 +42,9 @@ class Seen(NamedTuple):
     finding: Finding | None = None
     fault: Fault | None = None  #: the log's fault at the same instruction
     is_misfit: bool = False
-    seat: focus.Seat | None = None  #: the guilty thread's
+    slot: focus.HardwareSlot | None = None  #: the guilty thread's
     launches: Sequence[Launch] = ()  #: those that it may be in
-    context: Context | None = None
+    context: JournalContext | None = None
     gone: Record | None = None  #: the exception of a warp that is no longer there
 
 
@@ -64,29 +64,29 @@ def _named_threads(fault: Fault) -> Iterator[tuple[Coords, Coords]]:
         yield from (who for who in named if who[0] in resident)
 
 
-def _find_guilty_warp(gaps: list[Gap]) -> tuple[WarpSnapshot, Fault | None]:
+def _find_guilty_warp(gaps: list[Missing]) -> tuple[WarpSnapshot, Fault | None]:
     """Move to a thread that the report names, if one is at its instruction; otherwise stay, and add why to `gaps`."""
     start = focus.require()
     fault, raised = session.fault, None
     with tolerated(UnavailableError):
         first = warp_snapshot.take(session.process)
         fault, raised = (fault_at(first), first) if first.exception else (fault, None)
-    if fault and fault.first.kind != Kind.EXCEPTION and not (is_live() and session.at_tripwire()):
+    if fault and fault.first.kind != Kind.EXCEPTION and not (is_live() and session.at_armed_fault()):
         for block, thread in itertools.islice(_named_threads(fault), _THREADS_TRIED):
             try:
                 focus.to_thread(block, thread)
                 taken = warp_snapshot.take(session.process, raised=raised)
                 if is_about(fault, taken) and (taken.access() or taken.exception or fault.first.kind == Kind.SYNCCHECK):
                     return taken, fault
-                gaps.append(Gap(Reason.THREAD_ELSEWHERE))
+                gaps.append(Missing(WhyMissing.THREAD_ELSEWHERE))
             except UnavailableError as error:
-                gaps.append(Gap.after(error))
-        focus.to_seat(start.seat)
+                gaps.append(Missing.after(error))
+        focus.to_slot(start.slot)
     taken = warp_snapshot.take(session.process)
     return taken, fault_at(taken)
 
 
-def _why_no_fault(found: Examination, gaps: list[Gap]) -> Notice:
+def _why_no_fault(found: WarpAnalysis, gaps: list[Missing]) -> Notice:
     taken = found.snapshot
     block, thread = taken.focus.block, taken.focus.thread
     if session.fault and not found.fault:
@@ -94,7 +94,7 @@ def _why_no_fault(found: Examination, gaps: list[Gap]) -> Notice:
     return notices.no_thread(gaps[0]) if gaps else notices.no_fault(block, thread, has_log=found.fault is not None)
 
 
-def examine_warp(taken: WarpSnapshot, fault: Fault | None, launches: Sequence[Launch]) -> Examination:
+def examine_warp(taken: WarpSnapshot, fault: Fault | None, launches: Sequence[Launch]) -> WarpAnalysis:
     """`launches` are those that it may be in."""
     timeline = session.process.timeline()
     taken.inspection = from_journal.inspection(timeline, launches)
@@ -103,7 +103,7 @@ def examine_warp(taken: WarpSnapshot, fault: Fault | None, launches: Sequence[La
 
 
 def _look() -> Seen:
-    gaps: list[Gap] = []
+    gaps: list[Missing] = []
     taken, fault = _find_guilty_warp(gaps)
     timeline, launches = session.process.timeline(), session.process.launches()
     string = cupy_script.supply(session.sources(), taken.frames, library_call.python_callers(fault, timeline, launches))
@@ -116,15 +116,15 @@ def _look() -> Seen:
         return Seen(told if is_misfit else [*told, _why_no_fault(found, gaps)], None, fault, is_misfit)
     told += other_warps.doubts_about_sizes(found)
     finding = other_warps.with_threads(from_warp.diagnose(found, session.report), found)
-    seat = None
+    slot = None
     with tolerated(UnavailableError):
-        seat = focus.to_thread(found.reading.lane.block, found.reading.lane.thread).seat
-    finding = from_journal.with_overrun(finding, taken.inspection)
+        slot = focus.to_thread(found.reading.lane.block, found.reading.lane.thread).slot
+    finding = tensor_coordinates.with_overrun(finding, taken.inspection)
     finding = library_call.with_buffers_named(finding, session.sources(), timeline, launches) if timeline else finding
     around = from_journal.of_fault(timeline, launches, finding, found) if timeline else None
     finding = library_call.lead(finding, session.sources(), timeline, launches)
     finding = cupy_script.in_script(finding, string) if string else finding
-    return Seen(told, finding, fault, is_misfit, seat, launches, around)
+    return Seen(told, finding, fault, is_misfit, slot, launches, around)
 
 
 def _look_if_stopped() -> Seen:
@@ -135,7 +135,7 @@ def _look_if_stopped() -> Seen:
             return Seen([WARP_GONE], gone=error.raised)
         except FaultError as error:
             is_empty = is_dump() and not is_running() and not focus.current()
-            return Seen([notices.no_state(Gap(Reason.NO_THREAD) if is_empty else Gap.after(error))])
+            return Seen([notices.no_state(Missing(WhyMissing.NO_THREAD) if is_empty else Missing.after(error))])
 
 
 def _finding_for(fault: Fault, seen: Seen) -> Finding:
@@ -158,8 +158,8 @@ def look_and_explain(move_focus: bool = False) -> tuple[Result, Seen]:
     if not report.sites and not is_dump() and not is_live():
         raise FaultError(notices.NOTHING_TO_EXPLAIN)
     seen = _look_if_stopped()
-    if move_focus and seen.seat:
-        focus.to_seat(seen.seat)
+    if move_focus and seen.slot:
+        focus.to_slot(seen.slot)
     findings = [_finding_for(fault, seen) for fault in report.faults]
     result = report_result(report, findings) if findings else results.result("inconclusive")
     if seen.gone and all(fault.first.trapped for fault in report.faults):
@@ -173,5 +173,5 @@ def look_and_explain(move_focus: bool = False) -> tuple[Result, Seen]:
         add_context(examined(result, seen), seen.context)
         result["notices"] += journal_notices(seen.context.gaps)
     if (decision := session.decision()) and decision.doubt:
-        result["stop"] = stop_result(Stop(Ending.AT_FAULT, decision=decision, gated=session.is_gated()))
+        result["stop"] = stop_result(Stop(StopEnding.AT_FAULT, decision=decision, gated=session.is_gated()))
     return result, seen

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from ...diagnosis.origin import last_writer, stores
 from ...diagnosis.stop.target import Target
-from ...model.context import Candidates, Root, Written
+from ...model.access import Load
+from ...model.context import Candidates, ValueOrigin, Written
 from ...model.errors import FaultError, UnavailableError
 from ...model.events import Launch
-from ...model.findings import Load
 from ...model.kinds import Kind
 from ...model.reports import Fault, Frame, Record, notice
 from ...model.results import Json, Result
-from ...model.stops import Element, Ending, Write
+from ...model.stops import Element, StopEnding, Write
 from ...recorder.timeline import Timeline
 from ...render.fault import origin as wording
 from ...render.session import runs, stops
@@ -27,7 +27,7 @@ from ..gdb_api import focus
 from ..process import probes
 from ..read import warp_snapshot
 from ..session import session
-from ..stop.armed_fault import Tripwire
+from ..stop.armed_fault import ArmedFault
 from .fault_explain import examined, look_and_explain
 from .fault_run import end_program, run_again
 
@@ -35,7 +35,7 @@ from .fault_run import end_program, run_again
 class _Trail(NamedTuple):
     """What the stop on a store leaves for the next question."""
 
-    tripwire: Tripwire
+    armed_fault: ArmedFault
     result: Result
     fault: int
     load: Load | None  #: that the stored value came from
@@ -53,7 +53,7 @@ def describe_launch() -> Json:
 
 
 def find_origin(most_runs: int) -> Result:
-    if _trail and _trail[-1].tripwire is session.tripwire and session.at_tripwire():
+    if _trail and _trail[-1].armed_fault is session.armed_fault and session.at_armed_fault():
         _, result, number, load = _trail[-1]
         timeline, launches = session.process.timeline(), session.process.launches()
         root = last_writer.trace(timeline, launches[0], load) if timeline and load and len(launches) == 1 else None
@@ -78,9 +78,9 @@ def find_origin(most_runs: int) -> Result:
         result["notices"].append(
             notice("origin", wording.NO_LOAD if session.process.timeline() else wording.NO_JOURNAL)
         )
-    if isinstance(root, Written) and root.store and session.tripwire:
+    if isinstance(root, Written) and root.store and session.armed_fault:
         loads = (step.load for step in root.store.history if step.load and step.load.address is not None)
-        _trail[:] = [_Trail(session.tripwire, result, number, next(loads, None))]
+        _trail[:] = [_Trail(session.armed_fault, result, number, next(loads, None))]
         result["stop"] = {**search.stop, "state": "at-store", "message": stops.AT_STORE}
     return result
 
@@ -90,9 +90,9 @@ class _Search:
         self._result, self._runs_left = result, most_runs
         self.stop: Json = {}
 
-    def narrow(self, found: Candidates) -> Root:
+    def narrow(self, found: Candidates) -> ValueOrigin:
         """What was learned before a run that failed is kept."""
-        root: Root = found
+        root: ValueOrigin = found
         try:
             timeline, launch = _here()
             element = _element(timeline, launch, found.load)
@@ -103,27 +103,27 @@ class _Search:
             self._result["notices"].append(notice("origin", wording.unknown(isinstance(root, Written), str(error))))
         return root
 
-    def _run(self, tripwire: Tripwire, why: str) -> bool:
+    def _run(self, armed_fault: ArmedFault, why: str) -> bool:
         if self._runs_left < 1:
             raise UnavailableError(wording.NO_RUNS)
         self._runs_left -= 1
-        started, stop = time.monotonic(), run_again(tripwire)
+        started, stop = time.monotonic(), run_again(armed_fault)
         self.stop = stops.stop_result(stop)
         seconds, outcome = round(time.monotonic() - started, 2), self.stop["state"].replace("-", " ")
         self._result.setdefault("runs", []).append(
             {"name": f"{runs.DEBUGGER}, {why}", "seconds": seconds, "outcome": outcome}
         )
-        return stop.ending in (Ending.AT_FAULT, Ending.EARLY_EXCEPTION)
+        return stop.ending in (StopEnding.AT_FAULT, StopEnding.EARLY_EXCEPTION)
 
-    def _follow(self, found: Candidates, launch: Launch, element: Element) -> tuple[Root, Launch | None]:
-        tripwire = session.tripwire
-        if tripwire is None or not session.is_rerunnable():
+    def _follow(self, found: Candidates, launch: Launch, element: Element) -> tuple[ValueOrigin, Launch | None]:
+        armed_fault = session.armed_fault
+        if armed_fault is None or not session.is_rerunnable():
             raise UnavailableError(wording.NO_RERUN)
-        tripwire.probed = element
+        armed_fault.probed = element
         try:
-            has_stopped = self._run(tripwire, wording.FOLLOWING)
+            has_stopped = self._run(armed_fault, wording.FOLLOWING)
         finally:
-            tripwire.probed = None
+            armed_fault.probed = None
         if not has_stopped:
             raise UnavailableError(wording.ANOTHER_RUN)
         timeline, again = _here()
@@ -148,12 +148,16 @@ class _Search:
         if self._runs_left < 1:
             raise UnavailableError(wording.NO_RUNS)
         end_program()
-        tripwire = session.arm(Target(Fault(record), write=write), use_gate=True)
-        if not self._run(tripwire, wording.STOPPING) or tripwire.judge.written_at is None or not session.at_tripwire():
-            raise UnavailableError(tripwire.patcher.refusal or wording.NO_STORE)
+        armed_fault = session.arm(Target(Fault(record), write=write), use_gate=True)
+        if (
+            not self._run(armed_fault, wording.STOPPING)
+            or armed_fault.judge.written_at is None
+            or not session.at_armed_fault()
+        ):
+            raise UnavailableError(armed_fault.patcher.refusal or wording.NO_STORE)
         with focus.kept():
             taken = warp_snapshot.take(session.process)
-            store = stores.describe(taken, session.sources(), root.load, tripwire.judge.written_at)
+            store = stores.describe(taken, session.sources(), root.load, armed_fault.judge.written_at)
         return replace(root, store=store)
 
 
@@ -165,7 +169,7 @@ def _here() -> tuple[Timeline, Launch]:
 
 
 def _element(timeline: Timeline, launch: Launch, load: Load) -> Element:
-    home = timeline.home_of(load.address or 0, launch, pooled=False)
+    home = timeline.allocation_of(load.address or 0, launch, pooled=False)
     if home is None or not load.size:
         raise UnavailableError(wording.NOT_SEEN)
     return Element(home.block.size, (load.address or 0) - home.block.start, load.size)

@@ -19,20 +19,20 @@ from .fault_run import end_program, run_to_fault
 
 def status() -> Json:
     state, message, next_step = _situation()
-    messages, fault, tripwire = [message], session.fault, session.tripwire
+    messages, fault, armed_fault = [message], session.fault, session.armed_fault
     if fault:
-        messages.append(wording.selection(session.selected, len(session.report.sites), bool(tripwire)))
-    if tripwire and tripwire.sites.located:
-        messages.append(wording.condition(tripwire.sites.gated))
+        messages.append(wording.selection(session.selected, len(session.report.sites), bool(armed_fault)))
+    if armed_fault and armed_fault.sites.located:
+        messages.append(wording.condition(armed_fault.sites.gated))
     at = None if state == "stuck" else focus.current()
     if at:
-        messages.append(wording.focus(at.block, at.thread, at.seat.lane))
+        messages.append(wording.focus(at.block, at.thread, at.slot.lane))
     return {
         "state": state,
         "messages": messages,
         "next": next_step or ("fault run" if fault else "fault load FILE"),
         "selected": session.selected or None,
-        "armed": bool(tripwire),
+        "armed": bool(armed_fault),
         "block": at and list(at.block),
         "thread": at and list(at.thread),
     }
@@ -54,7 +54,7 @@ def _situation() -> wording.Situation:
         return wording.DUMP
     if exception:
         return wording.EXCEPTION
-    if session.at_tripwire():
+    if session.at_armed_fault():
         return wording.Situation("at-fault", session.stop_message(), "fault explain")
     return wording.ON_GPU if focus.current() else wording.ON_HOST
 
@@ -95,9 +95,9 @@ def _refocus() -> str | None:
     at = focus.current()
     with tolerated(DebuggerError):
         execute("maint flush register-cache")
-    for seat in [at.seat._replace(warp=warp) for warp in (at.seat.warp, *range(64))] if at else ():
+    for slot in [at.slot._replace(warp=warp) for warp in (at.slot.warp, *range(64))] if at else ():
         with tolerated(UnavailableError):
-            found = focus.to_seat(seat, any_lane=True)
+            found = focus.to_slot(slot, any_lane=True)
             execute("info cuda lanes")
             return wording.refocused(found.block, found.thread)
     return None

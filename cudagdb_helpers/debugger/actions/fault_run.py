@@ -13,7 +13,7 @@ from ...model import results
 from ...model.errors import FaultError, tolerated
 from ...model.reports import notice
 from ...model.results import Result
-from ...model.stops import Ending, Note, NoteKind, Stop
+from ...model.stops import Caveat, CaveatKind, Stop, StopEnding
 from ...render.log import gdb_failures
 from ...render.session import stops
 from ...render.session.runs import missed_gate, trapped_by
@@ -21,10 +21,10 @@ from ...reports import failures
 from ..gdb_api.calls import DebuggerError, contained, execute, is_dump, is_running, program_path, settings
 from ..session import can_break_on, session
 from ..stop import child_processes
-from ..stop.armed_fault import Tripwire
+from ..stop.armed_fault import ArmedFault
 from .fault_explain import explain_stop
 
-_ON_DEVICE = (Ending.AT_FAULT, Ending.EXCEPTION, Ending.EARLY_EXCEPTION)
+_ON_DEVICE = (StopEnding.AT_FAULT, StopEnding.EXCEPTION, StopEnding.EARLY_EXCEPTION)
 _QUIET = {
     "set confirm": "off",
     "set print thread-events": "off",
@@ -88,57 +88,57 @@ def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Resul
         )
     end_program(ask)
     with settings(_QUIET):
-        tripwire = _arm(use_gate)
+        armed_fault = _arm(use_gate)
         started = time.monotonic()
-        stop, earlier = _attempt(tripwire), []
-        never_fired = stop.ending == Ending.NO_BAD_PASS and stop.gated and not stop.harmless_passes
-        if tripwire and tripwire.target.record.thread and never_fired and not once:
+        stop, earlier = _attempt(armed_fault), []
+        never_fired = stop.ending == StopEnding.NO_BAD_PASS and stop.gated and not stop.harmless_passes
+        if armed_fault and armed_fault.target.record.thread and never_fired and not once:
             end_program()
             earlier.append(missed_gate(time.monotonic() - started))
-            tripwire.use_gate(False)
-            stop = _attempt(tripwire, Note(NoteKind.GATE_MISSED))
+            armed_fault.use_gate(False)
+            stop = _attempt(armed_fault, Caveat(CaveatKind.GATE_MISSED))
     told = stops.stop_result(stop)
     if stop.ending in _ON_DEVICE:
         result = explain_stop(move_focus=True)
     else:
         result = results.result("inconclusive", notices=[notice("no-stop", told["message"], told["next"])])
-    result["notices"] += map(stops.note_notice, _notes(tripwire))
+    result["notices"] += map(stops.note_notice, _notes(armed_fault))
     result["notices"] += [trapped_by(guard)] if (guard := session.settings().guard) else []
     result["stop"] = told
     if earlier:
         result["runs"] = earlier
-    if tripwire and not gdb.selected_inferior().pid:
-        tripwire.restart()
+    if armed_fault and not gdb.selected_inferior().pid:
+        armed_fault.restart()
     return result
 
 
-def _arm(use_gate: bool) -> Tripwire | None:
+def _arm(use_gate: bool) -> ArmedFault | None:
     """Keep the breakpoint that `fault break` made for the selected fault, or make one."""
-    fault, tripwire = session.fault, session.tripwire
-    if tripwire and tripwire.target.fault is fault:
-        tripwire.use_gate(use_gate and tripwire.wants_gate and bool(gdb.parameter("cudafault gate")))
-        return tripwire
+    fault, armed_fault = session.fault, session.armed_fault
+    if armed_fault and armed_fault.target.fault is fault:
+        armed_fault.use_gate(use_gate and armed_fault.wants_gate and bool(gdb.parameter("cudafault gate")))
+        return armed_fault
     session.disarm()
     return session.arm(Target(fault), use_gate) if fault and can_break_on(fault) else None
 
 
-def run_again(tripwire: Tripwire) -> Stop:
+def run_again(armed_fault: ArmedFault) -> Stop:
     end_program()
     with settings(_QUIET):
-        return _attempt(tripwire)
+        return _attempt(armed_fault)
 
 
-def _notes(tripwire: Tripwire | None) -> list[Note]:
-    notes, site = list(tripwire.notes if tripwire else ()), session.stopped_at()
-    for left in [note for note in notes if note.kind is NoteKind.IN_CHILD][:-1]:
+def _notes(armed_fault: ArmedFault | None) -> list[Caveat]:
+    notes, site = list(armed_fault.notes if armed_fault else ()), session.stopped_at()
+    for left in [note for note in notes if note.kind is CaveatKind.IN_CHILD][:-1]:
         notes.remove(left)
     if site and site.fallback:
-        notes.append(Note(NoteKind.OTHER_BUILD, site.fallback))
+        notes.append(Caveat(CaveatKind.OTHER_BUILD, site.fallback))
     applied = session.settings()
     if applied.unpooled and not applied.guard and gdb.parameter("cudafault pools") is None and _is_python():
-        notes.append(Note(NoteKind.POOLS_OFF if session.journals else NoteKind.POOLS_OFF_INFERRED))
-    if not tripwire and session.recording.missing:
-        notes.append(Note(NoteKind.NO_RECORDER, session.recording.missing))
+        notes.append(Caveat(CaveatKind.POOLS_OFF if session.journals else CaveatKind.POOLS_OFF_INFERRED))
+    if not armed_fault and session.recording.missing:
+        notes.append(Caveat(CaveatKind.NO_RECORDER, session.recording.missing))
     return notes
 
 
@@ -148,55 +148,55 @@ def _is_python() -> bool:
     return timeline is None or any(timeline.stack(launch.stack).python for launch in session.process.launches())
 
 
-def _symbols_for(tripwire: Tripwire | None) -> dict[str, str]:
+def _symbols_for(armed_fault: ArmedFault | None) -> dict[str, str]:
     """Reading PyTorch's symbols takes longer than starting it, and only the user's own breakpoints need them."""
-    has_own = any(not (tripwire and one.number == tripwire.handle.number) for one in gdb.breakpoints())
+    has_own = any(not (armed_fault and one.number == armed_fault.handle.number) for one in gdb.breakpoints())
     return {} if has_own else {"set auto-solib-add": "off"}
 
 
-def _attempt(tripwire: Tripwire | None, why: Note | None = None) -> Stop:
+def _attempt(armed_fault: ArmedFault | None, why: Caveat | None = None) -> Stop:
     session.saw_gpu_code = False
     session.recording.discard_journals()
     session.recording.apply(session.settings())
-    if tripwire:
-        tripwire.restart()
-    if tripwire and why:
-        tripwire.note(why)
+    if armed_fault:
+        armed_fault.restart()
+    if armed_fault and why:
+        armed_fault.note(why)
     try:
-        with session.recording.reporting_progress(), settings(_symbols_for(tripwire)):
-            printed, error = child_processes.run_following(tripwire, drive) if tripwire else drive("run")
+        with session.recording.reporting_progress(), settings(_symbols_for(armed_fault)):
+            printed, error = child_processes.run_following(armed_fault, drive) if armed_fault else drive("run")
     finally:
-        if not tripwire:  # with no breakpoint to delete, the user could never get their own environment back
+        if not armed_fault:  # with no breakpoint to delete, the user could never get their own environment back
             session.recording.restore()
     failure = (error and error.failure) or next(filter(None, map(failures.recognise, printed.splitlines())), None)
     if error and not gdb.selected_inferior().pid and not failure:
         raise FaultError(f"The program could not be started: {error.text}")
     said = gdb_failures.describe(failure) if failure else error.text if error else ""
-    ending, subject = (Ending.STUCK, said) if error or is_running() else _ending(tripwire, said)
+    ending, subject = (StopEnding.STUCK, said) if error or is_running() else _ending(armed_fault, said)
     if gdb.selected_inferior().pid and not is_running() and not (ending in _ON_DEVICE and _is_python()):
         with tolerated(DebuggerError):
             execute("sharedlibrary")
     status = getattr(session.last_stop, "exit_code", None)
-    if tripwire is None:
+    if armed_fault is None:
         return Stop(ending, subject, exit_status=status)
-    decision = tripwire.judge.decision if ending == Ending.AT_FAULT else None
-    return Stop(ending, subject, decision, status, tripwire.sites.gated, tripwire.judge.passes)
+    decision = armed_fault.judge.decision if ending == StopEnding.AT_FAULT else None
+    return Stop(ending, subject, decision, status, armed_fault.sites.gated, armed_fault.judge.passes)
 
 
-def _ending(tripwire: Tripwire | None, failure: str) -> tuple[Ending, str]:
+def _ending(armed_fault: ArmedFault | None, failure: str) -> tuple[StopEnding, str]:
     name = getattr(session.last_stop, "stop_signal", "")
-    if session.at_tripwire():
-        return Ending.AT_FAULT, ""
+    if session.at_armed_fault():
+        return StopEnding.AT_FAULT, ""
     if name.startswith("CUDA_EXCEPTION"):
-        return Ending.EARLY_EXCEPTION if tripwire else Ending.EXCEPTION, ""
+        return StopEnding.EARLY_EXCEPTION if armed_fault else StopEnding.EXCEPTION, ""
     if gdb.selected_inferior().pid:
-        return Ending.SIGNAL if name else Ending.OTHER_BREAKPOINT, name
+        return StopEnding.SIGNAL if name else StopEnding.OTHER_BREAKPOINT, name
     if not session.saw_gpu_code:
-        return Ending.NO_GPU_CODE, failure
-    if tripwire is None:
-        return Ending.NO_EXCEPTION, ""
-    if tripwire.sites.failed:
-        return Ending.NO_BREAKPOINT, ""
-    if not tripwire.sites.located:
-        return Ending.NO_SITE, short_name(tripwire.target.record.frame.function)
-    return Ending.NO_BAD_PASS, stops.reported_thread(tripwire.target.record)
+        return StopEnding.NO_GPU_CODE, failure
+    if armed_fault is None:
+        return StopEnding.NO_EXCEPTION, ""
+    if armed_fault.sites.failed:
+        return StopEnding.NO_BREAKPOINT, ""
+    if not armed_fault.sites.located:
+        return StopEnding.NO_SITE, short_name(armed_fault.target.record.frame.function)
+    return StopEnding.NO_BAD_PASS, stops.reported_thread(armed_fault.target.record)

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import gdb
 
-from ...diagnosis.access.site import Subject
+from ...diagnosis.access.site import AccessSite
 from ...diagnosis.explain import lane_table
-from ...diagnosis.explain.examine_warp import Examination, without_access
+from ...diagnosis.explain.examine_warp import WarpAnalysis, without_access
 from ...diagnosis.location import device_frames
 from ...diagnosis.variables import user_expression
 from ...diagnosis.variables.evaluator import Scope
 from ...diagnosis.variables.snapshot import READABLE, WarpSnapshot
+from ...model.access import Array
 from ...model.errors import InputError, UnavailableError, lowered, tolerated
-from ...model.facts import Gap, Reason
-from ...model.findings import Array
+from ...model.facts import Missing, WhyMissing
 from ...model.kinds import LaneState
 from ...model.lanes import Address, Cell, LaneTable
 from ...model.results import Json
@@ -38,7 +38,7 @@ class Evaluated(NamedTuple):
     is_unknown: bool = False  #: neither of them knows it
 
 
-def position(subject: Subject) -> Json:
+def position(subject: AccessSite) -> Json:
     source, frame = subject.scope.source, subject.scope.frame
     marked = subject.chosen.node if subject.chosen else None
     return wording.position(
@@ -46,7 +46,7 @@ def position(subject: Subject) -> Json:
     )
 
 
-def examine_here() -> Examination:
+def examine_here() -> WarpAnalysis:
     taken = warp_snapshot.take(session.process)
     if taken.access():
         return examine_warp(taken, fault_at(taken), session.process.launches())
@@ -59,7 +59,7 @@ def indices() -> Json:
         subject, address, view = found.subject, found.reading.address, found.reading.view
         if subject.access:
             array = Array(view.name, item_size=view.item_size)
-            notes = certainty.inferences((*address.bases, *view.bases), array, address.gap)
+            notes = certainty.inferences((*address.assumptions, *view.assumptions), array, address.gap)
         else:
             notes = [wording.no_addresses(subject.instruction, found.snapshot.no_code)]
         instruction = subject.instruction and str(subject.instruction)
@@ -69,24 +69,24 @@ def indices() -> Json:
 
 def value_in(scope: Scope, expression: str, level: int = 0) -> Evaluated:
     """A call is never given to cuda-gdb, which would run it."""
-    lane, failure = scope.lane, Evaluated(Gap(Reason.NOT_EVALUATED))
+    lane, failure = scope.lane, Evaluated(Missing(WhyMissing.NOT_EVALUATED))
     assert isinstance(lane, GdbLane)
     try:
         if not user_expression.has_call(expression):
             return Evaluated(lane.on_it(lambda: _evaluate(lane.warp.with_grid(expression), level)))
     except UnavailableError as error:
         is_unknown = isinstance(error, DebuggerError) and error.is_unknown_name
-        failure = Evaluated(Gap(Reason.FAILED, lowered(str(error))), is_unknown=is_unknown)
+        failure = Evaluated(Missing(WhyMissing.FAILED, lowered(str(error))), is_unknown=is_unknown)
     cell = user_expression.worked_out(scope, expression)
     if cell is None:
         return failure
     # What the source's definitions give is true only of a lane that has reached them.
-    return Evaluated(cell if lane.state is LaneState.ACTIVE else Gap(Reason.LANE_ELSEWHERE), is_worked_out=True)
+    return Evaluated(cell if lane.state is LaneState.ACTIVE else Missing(WhyMissing.LANE_ELSEWHERE), is_worked_out=True)
 
 
 def _from_indices(taken: WarpSnapshot, wanted: list[str], values: list[list[Evaluated]]) -> None:
     """Fill the gaps in `values` from the columns of `warp indices`, which can go by the instruction's address."""
-    if not taken.access() or not any(isinstance(value.cell, Gap) for row in values for value in row):
+    if not taken.access() or not any(isinstance(value.cell, Missing) for row in values for value in row):
         return
     shown = lane_table.indices(examine_warp(taken, fault_at(taken), session.process.launches()), whole_line=True)
     columns = [
@@ -97,7 +97,7 @@ def _from_indices(taken: WarpSnapshot, wanted: list[str], values: list[list[Eval
         for n, (text, value) in enumerate(zip(wanted, row)):
             cells = (cell for column, cell in zip(columns, measured.cells) if column == user_expression.spelling(text))
             cell = next((cell for cell in cells if isinstance(cell, int)), None)
-            if isinstance(value.cell, Gap) and cell is not None:
+            if isinstance(value.cell, Missing) and cell is not None:
                 row[n] = Evaluated(cell, is_worked_out=True)
 
 
@@ -129,7 +129,7 @@ def tabulate(
     taken: WarpSnapshot, wanted: list[str], level: int = 0, thorough: bool = False
 ) -> tuple[Json, list[Evaluated]]:
     """The table, and every value that is in it. `thorough` also examines the access, for what is still missing."""
-    subject = Subject(taken, session.sources())
+    subject = AccessSite(taken, session.sources())
     selected = [depth for depth, frame in enumerate(taken.frames) if level and frame.level == level]
     subject.scope = subject.scope.like(depth=selected[0]) if selected else subject.scope
     for text in filter(user_expression.has_call, wanted):

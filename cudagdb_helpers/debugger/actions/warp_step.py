@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import gdb
 
-from ...diagnosis.access.site import Subject
+from ...diagnosis.access.site import AccessSite
 from ...diagnosis.bounds.step_check import danger
 from ...model.errors import FaultError, UnavailableError, tolerated
-from ...model.facts import Gap, Reason
+from ...model.facts import Missing, WhyMissing
 from ...model.kinds import LaneState
 from ...model.results import Json
 from ...render.fault.lane_table import value_of
@@ -50,9 +50,9 @@ class _Stepper:
                 break
             if not self._move("stepi"):
                 return False
-        if session.at_tripwire():
+        if session.at_armed_fault():
             self.messages.append(session.stop_message())
-        return not session.at_tripwire()
+        return not session.at_armed_fault()
 
     def _move(self, command: str) -> bool:
         _, error = drive(command)
@@ -63,7 +63,7 @@ class _Stepper:
             if name.startswith("CUDA_EXCEPTION"):
                 self.messages.append(wording.ENDED_BY_STEP)
             at = focus.to_thread(self.chosen.block, self.chosen.thread)
-            self.gone = at.seat != self.chosen.seat
+            self.gone = at.slot != self.chosen.slot
         except UnavailableError:
             self.gone = True
         if self.gone:
@@ -137,9 +137,11 @@ def trace(wanted: list[str], until: str | None, force: bool) -> Json:
     going = True
     while not stepper.gone:
         with focus.kept():
-            subject = Subject(warp_snapshot.take(session.process), session.sources())
+            subject = AccessSite(warp_snapshot.take(session.process), session.sources())
             cells = [warp_print.value_in(subject.scope, expression).cell for expression in wanted]
-        values = [str(value_of(Gap(Reason.NOT_EVALUATED) if isinstance(cell, Gap) else cell)) for cell in cells]
+        values = [
+            str(value_of(Missing(WhyMissing.NOT_EVALUATED) if isinstance(cell, Missing) else cell)) for cell in cells
+        ]
         steps.append({"location": warp_print.position(subject)["location"], "values": values})
         if until and _holds(until):
             stepper.messages.append(wording.trace_reached(until))

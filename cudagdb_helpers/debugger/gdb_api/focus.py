@@ -20,7 +20,7 @@ _WARP_ROW = re.compile(r"[* ] *(\d+) +0x[0-9a-f]+ +0x[0-9a-f]+ +(0x[0-9a-f]+) +\
 _WARP_HEADING = re.compile(r"Device (\d+) SM (\d+)")
 
 
-class Seat(NamedTuple):
+class HardwareSlot(NamedTuple):
     """Where a thread is on the hardware."""
 
     device: int
@@ -32,11 +32,11 @@ class Seat(NamedTuple):
 class Focus(NamedTuple):
     block: Coords
     thread: Coords
-    seat: Seat
+    slot: HardwareSlot
 
 
 class WarpRow(NamedTuple):
-    seat: Seat
+    slot: HardwareSlot
     pc: int
     block: Coords
 
@@ -47,8 +47,8 @@ def current() -> Focus | None:
         match = _FOCUS.search(execute("cuda block thread device sm warp lane"))
     if not match:
         return None
-    x, y, z, thread_x, thread_y, thread_z, *seat = map(int, match.groups())
-    return Focus((x, y, z), (thread_x, thread_y, thread_z), Seat(*seat))
+    x, y, z, thread_x, thread_y, thread_z, *slot = map(int, match.groups())
+    return Focus((x, y, z), (thread_x, thread_y, thread_z), HardwareSlot(*slot))
 
 
 def require(in_condition: bool = False) -> Focus:
@@ -71,11 +71,11 @@ def _switch(command: str) -> tuple[Focus | None, str]:
     return current(), problem
 
 
-def to_seat(seat: Seat, any_lane: bool = False) -> Focus:
+def to_slot(slot: HardwareSlot, any_lane: bool = False) -> Focus:
     focus, problem = _switch(
-        f"cuda device {seat.device} sm {seat.sm} warp {seat.warp}" + f" lane {seat.lane}" * (not any_lane)
+        f"cuda device {slot.device} sm {slot.sm} warp {slot.warp}" + f" lane {slot.lane}" * (not any_lane)
     )
-    if focus is None or focus.seat[: 4 - any_lane] != seat[: 4 - any_lane]:
+    if focus is None or focus.slot[: 4 - any_lane] != slot[: 4 - any_lane]:
         raise UnavailableError(problem)
     return focus
 
@@ -97,7 +97,7 @@ def warps() -> list[WarpRow]:
             device, sm = int(match[1]), int(match[2])
         elif match := _WARP_ROW.match(line):
             block = int(match[3]), int(match[4]), int(match[5])
-            rows.append(WarpRow(Seat(device, sm, int(match[1]), 0), int(match[2], 16), block))
+            rows.append(WarpRow(HardwareSlot(device, sm, int(match[1]), 0), int(match[2], 16), block))
     return rows
 
 
@@ -113,7 +113,7 @@ def kept() -> Iterator[None]:
         finally:
             with tolerated(UnavailableError):
                 if before and before != current():
-                    to_seat(before.seat)
+                    to_slot(before.slot)
                 elif not before and thread and current():
                     execute(f"thread {thread.num}")
                 if level:

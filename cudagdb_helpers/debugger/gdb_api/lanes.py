@@ -12,7 +12,7 @@ from ...diagnosis.variables import values
 from ...diagnosis.variables.snapshot import READABLE
 from ...diagnosis.variables.values import Type, Value
 from ...model.errors import UnavailableError, tolerated
-from ...model.facts import Gap
+from ...model.facts import Missing
 from ...model.kinds import LaneState
 from ...model.reports import Coords
 from . import focus, modules
@@ -30,8 +30,8 @@ class Warp:
     """What a warp's lanes share, including which of them has the focus."""
 
     def __init__(self, at: focus.Focus) -> None:
-        self.seat = at.seat
-        self.focused: focus.Seat | None = at.seat
+        self.slot = at.slot
+        self.focused: focus.HardwareSlot | None = at.slot
         self.block = at.block
         self.block_size, self.grid = dimensions("blockDim"), grid_size()
         self.constants: dict[int, int] = {}
@@ -73,18 +73,18 @@ class GdbLane:
     def __init__(self, warp: Warp, number: int, thread: Coords, state: LaneState, pc: int | None) -> None:
         self.warp, self.number, self.thread, self.state, self.pc = warp, number, thread, state, pc
         self.block = warp.block
-        self.gap: Gap | None = None
+        self.gap: Missing | None = None
         self._registers: dict[str, int] = {}
 
     def on_it(self, action: Callable[[], T]) -> T:
         if self.state not in READABLE:
             raise UnavailableError(self.gap.detail if self.gap else f"the lane is {self.state}")
-        seat = self.warp.seat._replace(lane=self.number)
-        if self.warp.focused != seat:
+        slot = self.warp.slot._replace(lane=self.number)
+        if self.warp.focused != slot:
             self.warp.focused = None
-            if focus.to_seat(seat).thread != self.thread:
+            if focus.to_slot(slot).thread != self.thread:
                 raise UnavailableError("cuda-gdb put another thread in focus")
-            self.warp.focused = seat
+            self.warp.focused = slot
         return contained(action)
 
     def register(self, name: str) -> int:

@@ -8,7 +8,7 @@ from typing import Iterator, NamedTuple
 import gdb
 
 from ...diagnosis.hangs import stuck_job, stuck_kernel
-from ...diagnosis.hangs.kernel_snapshot import LANES, Scene, Strand, number_of, point_at
+from ...diagnosis.hangs.kernel_snapshot import LANES, KernelSnapshot, Strand, number_of, point_at
 from ...model.errors import FaultError, UnavailableError, tolerated
 from ...model.hangs import KernelWaits
 from ...model.kinds import Evidence, LaneState
@@ -32,7 +32,7 @@ _MAX_FRAMES = 32
 
 
 class _Row(NamedTuple):
-    seat: focus.Seat
+    slot: focus.HardwareSlot
     active: int
     divergent: int
     pc: int
@@ -58,8 +58,8 @@ def _rows() -> dict[int, list[_Row]]:
         for words in _WARP_ROW.findall(execute(f"info cuda warps device {device} sm {sm}")):
             warp, active, divergent, pc, kernel, x, y, z, *thread = (int(word, 0) for word in words)
             if active:
-                seat = focus.Seat(device, sm, warp, (active & -active).bit_length() - 1)
-                row = _Row(seat, active, divergent, pc, (x, y, z), (thread[0], thread[1], thread[2]))
+                slot = focus.HardwareSlot(device, sm, warp, (active & -active).bit_length() - 1)
+                row = _Row(slot, active, divergent, pc, (x, y, z), (thread[0], thread[1], thread[2]))
                 found.setdefault(kernel, []).append(row)
     return found
 
@@ -67,21 +67,21 @@ def _rows() -> dict[int, list[_Row]]:
 class _Launch:
     def __init__(self, rows: list[_Row]) -> None:
         self._rows = sorted(rows, key=lambda row: (row.block[::-1], row.thread[::-1]))
-        self._sizes = Warp(focus.to_seat(self._rows[0].seat))
-        self._seats: dict[tuple[Coords, int], focus.Seat] = {}
+        self._sizes = Warp(focus.to_slot(self._rows[0].slot))
+        self._seats: dict[tuple[Coords, int], focus.HardwareSlot] = {}
         self._is_called: dict[int, bool] = {}
         self._backtraces_left = _MAX_BACKTRACES
 
-    def scene(self, number: int, sms: int) -> Scene:
+    def scene(self, number: int, sms: int) -> KernelSnapshot:
         strands = [strand for row in self._rows for strand in self._strands(row)]
-        fills_gpu = len({row.seat.sm for row in self._rows}) >= sms
+        fills_gpu = len({row.slot.sm for row in self._rows}) >= sms
         evidence, sizes = Evidence.DUMP if is_dump() else Evidence.LIVE, self._sizes
         code_at = session.process.modules.code_at
-        return Scene(evidence, number, sizes.grid, sizes.block_size, strands, fills_gpu, code_at, self._lane)
+        return KernelSnapshot(evidence, number, sizes.grid, sizes.block_size, strands, fills_gpu, code_at, self._lane)
 
     def _strands(self, row: _Row) -> Iterator[Strand]:
         first = number_of(row.thread, self._sizes.block_size) // LANES * LANES
-        self._seats[row.block, first] = row.seat
+        self._seats[row.block, first] = row.slot
         for pc, mask in sorted(self._masks(row).items(), key=lambda item: item[1] & -item[1]):
             strand = Strand(row.block, first, mask, (pc,) if pc else (), bool(row.divergent))
             yield strand._replace(stack=self._stack(strand)) if pc and self._has_callers(pc) else strand
@@ -91,7 +91,7 @@ class _Launch:
         masks, unread = {row.pc: row.active}, row.divergent
         if unread:
             with tolerated(DebuggerError):
-                listed = execute("info cuda lanes device {} sm {} warp {}".format(*row.seat))
+                listed = execute("info cuda lanes device {} sm {} warp {}".format(*row.slot))
                 for lane, pc, _ in _LANE_ROW.findall(listed):
                     if unread >> int(lane) & 1:
                         masks[int(pc, 16)] = masks.get(int(pc, 16), 0) | 1 << int(lane)
@@ -117,27 +117,27 @@ class _Launch:
 
     def _lane(self, strand: Strand) -> GdbLane:
         """It checks the focus at each read, since any other lane may have had it in between."""
-        seat, warp = self._seats[strand.block, strand.first], self._sizes
+        slot, warp = self._seats[strand.block, strand.first], self._sizes
         thread = point_at(strand.thread, warp.block_size)
-        own = _SeatedWarp(warp, seat, strand.block)
+        own = _SeatedWarp(warp, slot, strand.block)
         return GdbLane(own, strand.thread - strand.first, thread, LaneState.ACTIVE, next(iter(strand.stack), None))
 
 
 class _SeatedWarp(Warp):
     """Another warp of the same launch. They all share one note of where the focus is."""
 
-    def __init__(self, first: Warp, seat: focus.Seat, block: Coords) -> None:
-        self._first, self.seat, self.block = first, seat, block
+    def __init__(self, first: Warp, slot: focus.HardwareSlot, block: Coords) -> None:
+        self._first, self.slot, self.block = first, slot, block
         self.block_size, self.grid, self.constants = first.block_size, first.grid, first.constants
         self.architecture = first.architecture
 
     @property
-    def focused(self) -> focus.Seat | None:
+    def focused(self) -> focus.HardwareSlot | None:
         return self._first.focused
 
     @focused.setter
-    def focused(self, seat: focus.Seat | None) -> None:
-        self._first.focused = seat
+    def focused(self, slot: focus.HardwareSlot | None) -> None:
+        self._first.focused = slot
 
 
 def _return_addresses() -> tuple[int, ...]:
@@ -156,7 +156,7 @@ def look() -> tuple[KernelWaits, ...]:
         rows = _rows()
         numbers = dict(_KERNEL_ROW.findall(execute("info cuda kernels"))) if rows else {}
         for kernel, own in rows.items():
-            scene = _Launch(own).scene(int(numbers.get(str(kernel), 0)), devices()[own[0].seat.device].sms)
+            scene = _Launch(own).scene(int(numbers.get(str(kernel), 0)), devices()[own[0].slot.device].sms)
             found.append(stuck_kernel.examine(scene, session.sources()))
     return stuck_job.culprit_first(found)
 
@@ -179,7 +179,7 @@ def _was_interrupted() -> bool:
     if is_running() or _has_exception():
         return False
     if is_dump() or (inferior.was_attached and not isinstance(stop, (gdb.BreakpointEvent, gdb.SignalEvent))):
-        return not session.tripwire and _is_known_to_be_calm()
+        return not session.armed_fault and _is_known_to_be_calm()
     return bool(
         re.search(r"\bSIG(?:INT|STOP)\b", getattr(stop, "stop_signal", "") if stop else execute("info program"))
     )
@@ -196,7 +196,7 @@ def _is_known_to_be_calm() -> bool:
     cuda = getattr(gdb, "cuda", None)
     if cuda is None or contained(lambda: any(sm.exception for n in devices() for sm in cuda.device(n).sms())):
         return False
-    return not contained(lambda: any(cuda.warp(*row.seat[:3]).is_broken for rows in _rows().values() for row in rows))
+    return not contained(lambda: any(cuda.warp(*row.slot[:3]).is_broken for rows in _rows().values() for row in rows))
 
 
 def explain_if_interrupted(move_focus: bool) -> Result | None:

@@ -13,7 +13,7 @@ import gdb
 from ...binary.names import identifier
 from ...binary.ownership import is_installed, is_library
 from ...model.errors import FaultError, UnavailableError, tolerated
-from ...model.hangs import HostThread, HostWait, KernelWaits, Look
+from ...model.hangs import HostThread, HostWait, KernelWaits, ProcessSample
 from ...model.reports import Frame
 from ...recorder.library import NAME
 from ...toolchain.mappings import Mapping, mappings_of
@@ -116,7 +116,7 @@ def _threads() -> Iterator[HostThread]:
             yield HostThread(number, wait, frames, tuple(filter(_is_own, frames)), holder or None, handle)
 
 
-def _take(may_run_kernel: bool) -> Look:
+def _take(may_run_kernel: bool) -> ProcessSample:
     kernels: tuple[KernelWaits, ...] = ()
     unseen, has_gpu = None, False
     try:
@@ -127,7 +127,7 @@ def _take(may_run_kernel: bool) -> Look:
     threads = tuple(_threads())
     if not has_gpu and (may_run_kernel or any(thread.wait is HostWait.CUDA for thread in threads)):
         unseen = unseen or "cuda-gdb attached to it, but was not shown its GPU"
-    return Look(kernels, threads, unseen)
+    return ProcessSample(kernels, threads, unseen)
 
 
 def _undo_interruptions() -> None:
@@ -139,13 +139,13 @@ def _undo_interruptions() -> None:
                 execute(f"set var $rax = -{_RESTART_UNLESS_HANDLED}")
 
 
-def _visit(pid: int, may_run_kernel: bool) -> Look:
+def _visit(pid: int, may_run_kernel: bool) -> ProcessSample:
     try:
         attach(pid)
         with settings(READING):
             return _take(may_run_kernel)
     except DebuggerError as error:
-        return Look(unseen=f"cuda-gdb could not attach to it ({error})")
+        return ProcessSample(unseen=f"cuda-gdb could not attach to it ({error})")
     finally:
         if gdb.selected_inferior().pid:
             _undo_interruptions()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...diagnosis.explain.examine_warp import Examination
+from ...diagnosis.explain.examine_warp import WarpAnalysis
 from ...diagnosis.explain.sizes_from_log import lists_every_thread
 from ...model.errors import UnavailableError, tolerated
-from ...model.facts import Basis
+from ...model.facts import Assumption
 from ...model.findings import Finding, Threads
 from ...model.kinds import Evidence, LaneState
 from ...model.reports import Coords, Notice
@@ -21,7 +21,7 @@ from . import warp_snapshot
 _SURVEY_WARPS = 24
 
 
-def _survey(found: Examination) -> Threads:
+def _survey(found: WarpAnalysis) -> Threads:
     """The threads of every warp at the same instruction with a bad address."""
     taken, own = found.snapshot, found.reading.lane.block
     rows = [row for row in focus.warps() if (taken.was_passed_at(row.pc) if taken.exception else row.pc == taken.pc)]
@@ -29,7 +29,7 @@ def _survey(found: Examination) -> Threads:
     guilty: set[tuple[Coords, Coords]] = set()
     for row in rows[:_SURVEY_WARPS]:
         with tolerated(UnavailableError):
-            at = focus.to_seat(row.seat, any_lane=True)
+            at = focus.to_slot(row.slot, any_lane=True)
             warp = Warp(at)
             warp.architecture = taken.code.cubin.architecture if taken.code else 0
             lanes, _ = warp_snapshot.read_lanes(session.process, warp, at, LaneState.EXITED)
@@ -39,7 +39,7 @@ def _survey(found: Examination) -> Threads:
     return Threads(frozenset(guilty), taken.threads_per_block, is_everyone)
 
 
-def with_threads(finding: Finding, found: Examination) -> Finding:
+def with_threads(finding: Finding, found: WarpAnalysis) -> Finding:
     taken, report, fault = found.snapshot, session.report, found.fault
     all_in_log = fault and report.errors and not report.unprinted and fault.first.allocation
     if all_in_log or (taken.evidence is Evidence.LIVE and not taken.exception) or not found.holds_for_other_warps:
@@ -55,10 +55,12 @@ def with_threads(finding: Finding, found: Examination) -> Finding:
     return finding
 
 
-def doubts_about_sizes(found: Examination) -> list[Notice]:
+def doubts_about_sizes(found: WarpAnalysis) -> list[Notice]:
     """Where only the log says that an access in a dump is bad, it should say so of the other warps' worse ones."""
     taken, fault = found.snapshot, found.fault
-    is_on_logs_word = Basis.LOGS_SIZES in found.borrowed.bases and not (taken.exception or taken.instrumented)
+    is_on_logs_word = Assumption.LOGS_SIZES in found.borrowed.assumptions and not (
+        taken.exception or taken.instrumented
+    )
     if is_on_logs_word and is_dump() and fault and lists_every_thread(fault, session.report):
         with tolerated(UnavailableError):
             omitted = _survey(found).members.difference(fault.samples) if found.holds_for_other_warps else ()

@@ -11,7 +11,7 @@ from ...binary.cubin import Function, Parameter
 from ...diagnosis.bounds.classify import STACK_TOP
 from ...diagnosis.variables.snapshot import StackFrame, WarpSnapshot
 from ...model.errors import UnavailableError, tolerated
-from ...model.facts import Gap
+from ...model.facts import Missing
 from ...model.kinds import Build, Evidence, Kind, LaneState
 from ...model.reports import Coords, Record
 from ...sass.windows import windows
@@ -53,9 +53,9 @@ def read_lanes(process: Process, warp: Warp, at: focus.Focus, absent: LaneState)
     try:
         rows = {int(row[1]): row for row in map(_LANE_ROW.match, execute("info cuda lanes").splitlines()) if row}
     except DebuggerError as error:
-        absent, gap = LaneState.UNREADABLE, Gap.after(error)
+        absent, gap = LaneState.UNREADABLE, Missing.after(error)
     size, thread = warp.block_size, at.thread
-    first = thread[0] + size[0] * (thread[1] + size[1] * thread[2]) - at.seat.lane
+    first = thread[0] + size[0] * (thread[1] + size[1] * thread[2]) - at.slot.lane
     lanes = []
     for number in range(min(32, size[0] * size[1] * size[2] - first)):
         row = rows.get(number)
@@ -82,7 +82,7 @@ def take(process: Process, whole_warp: bool = True, raised: WarpSnapshot | None 
     warp, dump = Warp(at), is_dump()
     real_pc = contained(lambda: gdb.newest_frame().pc())
     pc = process.modules.outside_gate(real_pc) or real_pc
-    own, exception = GdbLane(warp, at.seat.lane, at.thread, LaneState.ACTIVE, pc), None
+    own, exception = GdbLane(warp, at.slot.lane, at.thread, LaneState.ACTIVE, pc), None
     lanes = [own]
     if whole_warp:
         lanes, exception = read_lanes(process, warp, at, LaneState.ABSENT if dump else LaneState.EXITED)

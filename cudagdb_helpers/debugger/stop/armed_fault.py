@@ -9,14 +9,14 @@ import gdb
 
 from ...diagnosis.stop.decide import plan_for
 from ...diagnosis.stop.target import Target
-from ...model.stops import Element, Note, NoteKind
+from ...model.stops import Caveat, CaveatKind, Element
 from ...recorder.link import Offer, in_background
 from ...render.session import stops
 from ..gdb_api.calls import program_path, progress
 from .breakpoints import stand_in
 from .callers import Callers
 from .gate_table import Gates
-from .hit_filter import Judge
+from .hit_filter import HitFilter
 from .module_patcher import Patcher
 from .sites import Sites
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ..session import Session
 
 
-class Tripwire:
+class ArmedFault:
     def __init__(self, session: Session, target: Target, wants_gate: bool) -> None:
         self._session, self.target, self.wants_gate, self.armed = session, target, wants_gate, True
         self.patcher, self.callers = Patcher(target, session.patches, wants_gate), Callers()
@@ -45,10 +45,10 @@ class Tripwire:
             in_background(lambda: self.patcher.prepare(program))
 
     def _start_run(self) -> None:
-        self.notes: list[Note] = []
+        self.notes: list[Caveat] = []
         plan = replace(plan_for(self.target), probed=self.probed, inspected=self._session.guilty_launch_number())
         self.gates = Gates(self._session.recording.link, plan)
-        self.judge = Judge(self.target, self.gates, self._session.sources, self.note)
+        self.judge = HitFilter(self.target, self.gates, self._session.sources, self.note)
         self.sites = Sites(self.target, self._device_stopped, self.note)
 
     def use_gate(self, wanted: bool) -> None:
@@ -74,7 +74,7 @@ class Tripwire:
         if self.handle.is_valid():
             self.handle.delete()
 
-    def note(self, note: Note) -> None:
+    def note(self, note: Caveat) -> None:
         if note not in self.notes:
             self.notes.append(note)
             progress(stops.note_message(note))
@@ -94,10 +94,10 @@ class Tripwire:
             return
         if process.timeline() is None:
             missing = self._session.recording.missing
-            self.note(Note(NoteKind.NO_RECORDER, missing) if missing else Note(NoteKind.NO_JOURNAL))
+            self.note(Caveat(CaveatKind.NO_RECORDER, missing) if missing else Caveat(CaveatKind.NO_JOURNAL))
         elif self.patcher.use_gate:
-            kind = NoteKind.NO_GATE_FOR_TRAP if self.target.record.trapped else NoteKind.NO_GATE
-            self.note(Note(kind, self.patcher.refusal or ""))
+            kind = CaveatKind.NO_GATE_FOR_TRAP if self.target.record.trapped else CaveatKind.NO_GATE
+            self.note(Caveat(kind, self.patcher.refusal or ""))
 
     def _ended(self, _: object) -> None:
         if self._session.driving:  # its caller reads what the run has shown, and may go on in another process

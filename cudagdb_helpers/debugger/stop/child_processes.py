@@ -14,12 +14,12 @@ import gdb
 
 from ...model.errors import tolerated
 from ...model.secrets import hidden_in_command
-from ...model.stops import Note, NoteKind
+from ...model.stops import Caveat, CaveatKind
 from ...recorder.timeline import first_to_fail
 from ...toolchain.quoting import quoted
 from ..gdb_api.calls import DebuggerError, attach, execute, is_running, program_path, settings
 from ..session import session
-from .armed_fault import Tripwire
+from .armed_fault import ArmedFault
 
 Outcome = Tuple[str, Optional[DebuggerError]]
 _POLL = 0.05
@@ -42,8 +42,8 @@ def end_job() -> None:
     """End the processes that cuda-gdb doesn't hold, and be ready to start the first again."""
     if session.has_started:
         session.recording.end_job()
-    if session.tripwire:
-        session.tripwire.callers.dismiss()
+    if session.armed_fault:
+        session.armed_fault.callers.dismiss()
     if _Job.program and not gdb.selected_inferior().pid:
         _load(_Job.program)
     _Job.program, _Job.adopted, _Job.is_let_go, session.has_started = None, 0, False, False
@@ -65,8 +65,8 @@ def _exiting(_: object) -> None:
 gdb.events.gdb_exiting.connect(_exiting)
 
 
-def run_following(tripwire: Tripwire, drive: Callable[[str], Outcome]) -> Outcome:
-    callers, session.has_started = tripwire.callers, True
+def run_following(armed_fault: ArmedFault, drive: Callable[[str], Outcome]) -> Outcome:
+    callers, session.has_started = armed_fault.callers, True
 
     def started(_: object) -> None:
         callers.follow(gdb.selected_inferior().pid, is_adopted())
@@ -80,15 +80,15 @@ def run_following(tripwire: Tripwire, drive: Callable[[str], Outcome]) -> Outcom
             gdb.events.cont.disconnect(started)
             callers.follow(0, False)
 
-    callers.wanted = lambda pid, at_fault: _is_wanted(tripwire, pid, at_fault)
-    tripwire.gates.change(hold_for_debugger=True)
+    callers.wanted = lambda pid, at_fault: _is_wanted(armed_fault, pid, at_fault)
+    armed_fault.gates.change(hold_for_debugger=True)
     try:
         outcome = _start_alone(drive) if _faulted_in_child() else follow("run")
-        while (pid := _next_caller(tripwire, outcome)) is not None:
-            outcome = follow("continue") if _move_to(pid, tripwire) else ("", None)
+        while (pid := _next_caller(armed_fault, outcome)) is not None:
+            outcome = follow("continue") if _move_to(pid, armed_fault) else ("", None)
         return outcome
     finally:
-        tripwire.gates.change(hold_for_debugger=False)
+        armed_fault.gates.change(hold_for_debugger=False)
 
 
 def _faulted_in_child() -> bool:
@@ -107,22 +107,22 @@ def _start_alone(drive: Callable[[str], Outcome]) -> Outcome:
     return drive("detach") if _Job.is_let_go else outcome
 
 
-def _is_wanted(tripwire: Tripwire, pid: int, at_fault: bool) -> bool:
+def _is_wanted(armed_fault: ArmedFault, pid: int, at_fault: bool) -> bool:
     """A gate calls only at a fault, so any process will do. Otherwise it must look like the one that faulted."""
-    if at_fault and tripwire.patcher.has_gated:
+    if at_fault and armed_fault.patcher.has_gated:
         return True
     timeline = session.recording.timeline(pid)
     known = first_to_fail(session.journals).process if session.journals else None
-    rank = tripwire.target.record.rank or (known and known.rank)
+    rank = armed_fault.target.record.rank or (known and known.rank)
     if timeline and timeline.process.rank and rank:
         return timeline.process.rank == rank
     is_alike = timeline and known and not rank and timeline.process.command == known.command
-    return bool(at_fault or is_alike) and not _Job.adopted and not tripwire.callers.next()
+    return bool(at_fault or is_alike) and not _Job.adopted and not armed_fault.callers.next()
 
 
-def _next_caller(tripwire: Tripwire, outcome: Outcome) -> int | None:
+def _next_caller(armed_fault: ArmedFault, outcome: Outcome) -> int | None:
     """None once the run has come to its real end."""
-    callers, last_stop = tripwire.callers, session.last_stop
+    callers, last_stop = armed_fault.callers, session.last_stop
     if outcome[1] or is_running():
         return None
     if gdb.selected_inferior().pid:
@@ -137,26 +137,26 @@ def _next_caller(tripwire: Tripwire, outcome: Outcome) -> int | None:
     return callers.next()
 
 
-def _move_to(pid: int, tripwire: Tripwire) -> bool:
+def _move_to(pid: int, armed_fault: ArmedFault) -> bool:
     if pid == gdb.selected_inferior().pid:
         return True
     _Job.program, _Job.adopted, session.driving = _Job.program or program_path(), pid, True
     try:
         with settings({"set exec-file-mismatch": "off", "set suppress-cli-notifications": "on"}):
             if gdb.selected_inferior().pid:
-                tripwire.sites.clear()
+                armed_fault.sites.clear()
                 execute("detach")
                 _Job.is_let_go = True
             _load(os.path.realpath(f"/proc/{pid}/exe"))
             attach(pid)
-        tripwire.break_in_loaded_modules()
-        tripwire.note(Note(NoteKind.IN_CHILD, str(pid)))
+        armed_fault.break_in_loaded_modules()
+        armed_fault.note(Caveat(CaveatKind.IN_CHILD, str(pid)))
         return True
     except DebuggerError as error:
-        tripwire.note(Note(NoteKind.NOT_ATTACHED, str(error)))
+        armed_fault.note(Caveat(CaveatKind.NOT_ATTACHED, str(error)))
         with tolerated(DebuggerError):
             execute("detach")
         return False
     finally:
         session.driving = False
-        tripwire.callers.answer(pid)
+        armed_fault.callers.answer(pid)

@@ -10,11 +10,11 @@ import gdb
 
 from ...diagnosis.origin import stores
 from ...diagnosis.stop import decide
-from ...diagnosis.stop.measure_hit import Pass, measure_pass
+from ...diagnosis.stop.measure_hit import Hit, measure_pass
 from ...diagnosis.stop.target import Target
 from ...diagnosis.variables.snapshot import WarpSnapshot
 from ...model.errors import FaultError, UnavailableError, tolerated
-from ...model.stops import Decision, Doubt, Note, NoteKind, Write
+from ...model.stops import Caveat, CaveatKind, Decision, Unconfirmed, Write
 from ...render.session import stops
 from ...source.locate import Sources
 from ..gdb_api import focus
@@ -29,11 +29,11 @@ _LANES_PER_STOP = 256
 _PROGRESS_SECONDS = 3
 
 
-class Judge:
+class HitFilter:
     """One run's verdicts. Its methods are called from a breakpoint's condition, with the lane in focus."""
 
     def __init__(
-        self, target: Target, gates: Gates, sources: Callable[[], Sources], note: Callable[[Note], None]
+        self, target: Target, gates: Gates, sources: Callable[[], Sources], note: Callable[[Caveat], None]
     ) -> None:
         self._target, self._gates, self._sources, self._note = target, gates, sources, note
         self.decision: Decision | None = None
@@ -64,11 +64,11 @@ class Judge:
         try:
             decision = self._decide(process)
         except FaultError as error:
-            decision = Decision(True, Doubt.NOT_EVALUATED, str(error))
-        if decision.stop and (is_reported or decision.doubt in (None, Doubt.OTHER_SIZES)):
+            decision = Decision(True, Unconfirmed.NOT_EVALUATED, str(error))
+        if decision.stop and (is_reported or decision.doubt in (None, Unconfirmed.OTHER_SIZES)):
             self.decision = decision
             if not is_reported and record.thread:
-                self._note(Note(NoteKind.OTHER_THREAD, stops.reported_thread(record)))
+                self._note(Caveat(CaveatKind.OTHER_THREAD, stops.reported_thread(record)))
             self._gates.open(process.modules.tables())
             return True
         self.passes += is_reported
@@ -97,7 +97,7 @@ class Judge:
             return decide.decide(reading, target.fault, taken.memory)
         if target.index and index is None and not self._has_index(reading, *target.index):
             return Decision(False)
-        return Decision(not reading.skipped, None if reading.is_bad else Doubt.FIRST_MATCH)
+        return Decision(not reading.skipped, None if reading.is_bad else Unconfirmed.FIRST_MATCH)
 
     def _reaches(self, process: Process, taken: WarpSnapshot, write: Write) -> bool:
         timeline, launches = process.timeline(), process.launches()
@@ -105,8 +105,8 @@ class Judge:
         self.written_at = stores.reached(taken, self._sources(), write, addresses)
         return self.written_at is not None
 
-    def _has_index(self, reading: Pass, expression: str, wanted: int) -> bool:
-        self._note(Note(NoteKind.INDEX_UNREADABLE, expression))
+    def _has_index(self, reading: Hit, expression: str, wanted: int) -> bool:
+        self._note(Caveat(CaveatKind.INDEX_UNREADABLE, expression))
         if reading.index is None:
             raise UnavailableError("the index is not known either")
         return reading.index == wanted

@@ -30,7 +30,7 @@ class Patch(NamedTuple):
 class Patcher(ModuleSearch):
     def __init__(self, target: Target, patches: dict[str, Patch], use_gate: bool) -> None:
         compiled_at_run_time = (target.record.frame.file or "").endswith((".py", cupy_strings.TEMPORARY))
-        super().__init__(target.needles(), self._gate, lambda _: not compiled_at_run_time)
+        super().__init__(target.name_patterns(), self._gate, lambda _: not compiled_at_run_time)
         self._target, self._patches, self.use_gate = target, patches, use_gate
         self.for_ptx = Offer([stem(frame.function) for frame in target.record.frames[-1:]])
         self.has_gated, self.static_shared = False, 0

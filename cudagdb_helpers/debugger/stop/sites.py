@@ -10,7 +10,7 @@ import gdb
 from ...diagnosis.stop.target import Location, Target
 from ...model.errors import FaultError
 from ...model.kinds import Build
-from ...model.stops import Note, NoteKind
+from ...model.stops import Caveat, CaveatKind
 from ...recorder.offers import file_holds
 from ..gdb_api.modules import Modules, is_module
 from .breakpoints import Site, SiteBreakpoint, place
@@ -19,8 +19,8 @@ from .breakpoints import Site, SiteBreakpoint, place
 class Sites:
     """The breakpoints in the process that cuda-gdb holds, and what the whole run has shown."""
 
-    def __init__(self, target: Target, hit: Callable[[], bool], note: Callable[[Note], None]) -> None:
-        self._target, self._needles, self._hit, self._note = target, target.needles(), hit, note
+    def __init__(self, target: Target, hit: Callable[[], bool], note: Callable[[Caveat], None]) -> None:
+        self._target, self._needles, self._hit, self._note = target, target.name_patterns(), hit, note
         self._locations: dict[str, Location] = {}  # by the module's file
         self.breakpoints: list[SiteBreakpoint] = []
         self.located = self.failed = self.gated = False
@@ -37,7 +37,7 @@ class Sites:
             return is_module(objfile) and self._break_in(objfile, modules, loading)
         except FaultError as error:
             self.failed = True
-            self._note(Note(NoteKind.NO_BREAKPOINT, str(error)))
+            self._note(Caveat(CaveatKind.NO_BREAKPOINT, str(error)))
             return False
 
     def _break_in(self, objfile: gdb.Objfile, modules: Modules, loading: bool) -> bool:
@@ -64,6 +64,6 @@ class Sites:
         cubin = modules.cubin_of(objfile) if file_holds(objfile.filename or "", self._needles) else None
         patch = cubin and modules.patch_of(cubin)
         if patch and patch.record is not self._target.record:
-            self._note(Note(NoteKind.GATED_FOR_OTHER))
+            self._note(Caveat(CaveatKind.GATED_FOR_OTHER))
             return Location([])
         return patch.location if patch else self._target.locate(cubin) if cubin else Location([])

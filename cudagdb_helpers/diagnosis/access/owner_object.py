@@ -11,9 +11,9 @@ from functools import cached_property
 from typing import Iterable, NamedTuple
 
 from ...binary.lines import LineEntry
+from ...model.access import PointerName
 from ...model.errors import UnavailableError, tolerated
-from ...model.facts import Basis
-from ...model.findings import PointerName
+from ...model.facts import Assumption
 from ...sass.instruction import Instruction
 from ...sass.values import RegisterHistory
 from ...source.tree import Slot
@@ -29,7 +29,7 @@ _MAX_INSTRUCTIONS = 400
 class Holder(NamedTuple):
     name: str
     item: Type | None = None
-    bases: tuple[Basis, ...] = ()
+    assumptions: tuple[Assumption, ...] = ()
 
     @property
     def pointer_name(self) -> PointerName:
@@ -55,7 +55,7 @@ class Holders:
         if held := self._by_members.get(origin.value):
             return held[0] if len({holder.name for holder in held}) == 1 else None
         name = self._by_order.get(origin.parameter) if origin.parameter is not None else None
-        return Holder(name, bases=(Basis.HOLDER_BY_ORDER,)) if name else None
+        return Holder(name, assumptions=(Assumption.HOLDER_BY_ORDER,)) if name else None
 
     def naming(self, view: ArrayView) -> ArrayView:
         origin = view.origin
@@ -65,7 +65,7 @@ class Holders:
         if holder.item and not view.item_size:
             view = replace(view, item_size=holder.item.size, item_name=holder.item.name)
         origin = origin._replace(name=holder.pointer_name, is_held=True)
-        return replace(view, origin=origin, bases=view.bases + holder.bases)
+        return replace(view, origin=origin, assumptions=view.assumptions + holder.assumptions)
 
     @property
     def pointers(self) -> list[int]:

@@ -6,9 +6,9 @@ import re
 from typing import NamedTuple
 
 from ...binary.names import parameter_types
+from ...model.access import PointerName
 from ...model.errors import UnavailableError, tolerated
-from ...model.findings import PointerName
-from ...sass.values import Root
+from ...sass.values import BasePointer
 from ...source.tree import Node
 from ..variables.evaluator import Scope
 from ..variables.values import INT, STRUCT, Type, Value, named_type
@@ -41,7 +41,7 @@ class Lineage(NamedTuple):
         return self.is_whole and not self.offsets and self.first.kind in ("name", "member")
 
 
-class DeclaredRoot(NamedTuple):
+class DeclaredBase(NamedTuple):
     name: PointerName
     item: Type | None = None  #: what it points to
 
@@ -143,27 +143,27 @@ def triton_item(type: str) -> Type | None:
     return Type(INT if found[2] in ("i", "u") else STRUCT, found[1], max(1, int(found[3]) // 8), found[2] != "u")
 
 
-def declared_root(scope: Scope, root: Root) -> DeclaredRoot:
+def declared_base(scope: Scope, root: BasePointer) -> DeclaredBase:
     """What the source says of a pointer that the instructions show, if it is in a kernel parameter."""
     parameter = None if root.parameter is None else scope.snapshot.parameter_at(root.parameter)
     if parameter is None or root.parameter is None:
-        return DeclaredRoot(PointerName())
+        return DeclaredBase(PointerName())
     if typed := scope.snapshot.typed_parameters().get(parameter):
-        return DeclaredRoot(PointerName(typed[0], parameter.ordinal), triton_item(typed[1]))
+        return DeclaredBase(PointerName(typed[0], parameter.ordinal), triton_item(typed[1]))
     kernel, byte = scope.kernel(), root.parameter - parameter.address
     declared = next((one for one, at, _ in kernel.kernel_parameters() if at == parameter.address), None)
     closure = scope.closure()
     if closure and closure.address == parameter.address and (part := scope.layouts.member_at(closure.fields, byte)):
-        return DeclaredRoot(PointerName(part.path, parameter.ordinal), part.type.item)
+        return DeclaredBase(PointerName(part.path, parameter.ordinal), part.type.item)
     if declared and not byte and (view := scope.snapshot.library_views.get(parameter.address)):
-        return DeclaredRoot(PointerName(f"{declared.name}.{view.family.pointer_function}()", parameter.ordinal))
+        return DeclaredBase(PointerName(f"{declared.name}.{view.family.pointer_function}()", parameter.ordinal))
     type = kernel.type_of(declared) if declared else None
     is_laid_out = type and type.kind == STRUCT and type.size == parameter.size
     if declared and type and is_laid_out and (part := kernel.layouts.part_at(type, byte)):
-        return DeclaredRoot(PointerName(declared.name + part.path, parameter.ordinal), part.type.item)
+        return DeclaredBase(PointerName(declared.name + part.path, parameter.ordinal), part.type.item)
     name = PointerName(declared.name if declared else None, parameter.ordinal, None if parameter.size == 8 else byte)
     item = type.item if type and parameter.size == 8 else None
-    return DeclaredRoot(name, _instantiated(scope, parameter.ordinal) or item if item and not item.size else item)
+    return DeclaredBase(name, _instantiated(scope, parameter.ordinal) or item if item and not item.size else item)
 
 
 def _instantiated(scope: Scope, ordinal: int) -> Type | None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...model.errors import UnavailableError, tolerated
-from ...model.facts import Basis, Fact, Gap, Reason, unavailable
+from ...model.facts import Assumption, Fact, Missing, WhyMissing, unavailable
 from ...model.kinds import WINDOWS, Space, Violation
-from ...sass.values import RegisterHistory, Root
+from ...sass.values import BasePointer, RegisterHistory
 from ...source.locate import Sources
 from ..location.device_frames import user_depth
 from ..variables import inline_calls
@@ -26,7 +26,7 @@ _WINDOW_BITS = 24
 
 
 @dataclass(frozen=True)
-class Reading:
+class LaneAccess:
     """One lane at one access."""
 
     scope: Scope
@@ -42,7 +42,7 @@ class Reading:
         return self.scope.lane
 
     @property
-    def anchor(self) -> int | None:
+    def base_pointer(self) -> int | None:
         """The pointer whose allocation the access belongs in."""
         return self.view.origin.value if self.view.origin else self.view.base
 
@@ -50,14 +50,14 @@ class Reading:
         return distance(address, start, self.space)
 
 
-class AssumedRoot(NamedTuple):
+class AssumedBase(NamedTuple):
     """Stands in for a pointer that can't be traced."""
 
-    root: Root
-    basis: Basis
+    root: BasePointer
+    assumption: Assumption
 
 
-class Subject:
+class AccessSite:
     """An instruction, tied by `matching.choose` to its expression in the source."""
 
     def __init__(
@@ -79,7 +79,7 @@ class Subject:
         self.candidates: list[SourceAccess] = []
         self.is_exact = False  #: `chosen` has the instruction's very address
         self.first_pass = False  #: read loops as at their first iteration
-        self.assumed_root: AssumedRoot | None = None
+        self.assumed_base: AssumedBase | None = None
 
     def executed_by(self, lane: Lane) -> Executed | None:
         code = self.snapshot.code
@@ -90,7 +90,7 @@ class Subject:
         registers = RegisterHistory(code.flow, lane, now, self.first_pass, shared_start)
         return Executed(registers, self.instruction, self.access)
 
-    def read_address(self, lane: Lane) -> Reading:
+    def read_address(self, lane: Lane) -> LaneAccess:
         """Only what the instruction's operands give, which is quick."""
         return self._operands(lane, self.executed_by(lane))
 
@@ -99,7 +99,7 @@ class Subject:
         readings = map(self.read_address, filter(self.snapshot.is_at_instruction, self.snapshot.lanes))
         return [(one.lane, one.address.value) for one in readings if one.address.value is not None]
 
-    def read(self, lane: Lane) -> Reading:
+    def read(self, lane: Lane) -> LaneAccess:
         executed = self.executed_by(lane)
         plain = self._operands(lane, executed)
         if plain.skipped:
@@ -110,14 +110,14 @@ class Subject:
             return strayed if strayed.space is Space.GLOBAL else reading
         return reading
 
-    def _operands(self, lane: Lane, executed: Executed | None) -> Reading:
+    def _operands(self, lane: Lane, executed: Executed | None) -> LaneAccess:
         scope = self.scope if lane is self.scope.lane else self.scope.like(lane)
         if executed is None:
             no_code = self.snapshot.no_code
-            missing: Fact[int] = unavailable(Reason.FAILED if no_code else Reason.NOT_AN_ACCESS, no_code)
-            return Reading(scope, missing, space=self.reported_space)
+            missing: Fact[int] = unavailable(WhyMissing.FAILED if no_code else WhyMissing.NOT_AN_ACCESS, no_code)
+            return LaneAccess(scope, missing, space=self.reported_space)
         registers, instruction, access = executed
-        reading = Reading(scope, size=access.size, space=Space.of(access.space) or self._generic_space())
+        reading = LaneAccess(scope, size=access.size, space=Space.of(access.space) or self._generic_space())
         with tolerated(UnavailableError):
             if not registers.enabled(instruction, access):
                 return replace(reading, skipped=True)
@@ -125,18 +125,18 @@ class Subject:
         try:
             address = registers.address(instruction, access)
         except UnavailableError as error:
-            return replace(reading, address=Fact(gap=Gap.after(error)))
+            return replace(reading, address=Fact(gap=Missing.after(error)))
         if reading.space in WINDOWS and any(known.holds(address) for known in self.snapshot.memory.allocations):
             reading = replace(reading, space=Space.GLOBAL)  # only another pass landed in the report's window
         unread = address % access.size if access.partial else 0
-        bases = (Basis.RECOMPUTED,) if registers.recomputed else ()
-        return replace(reading, address=Fact(address - unread, bases), size=access.size - unread)
+        assumptions = (Assumption.RECOMPUTED,) if registers.recomputed else ()
+        return replace(reading, address=Fact(address - unread, assumptions), size=access.size - unread)
 
     def _generic_space(self) -> Space | None:
         outside_window = self.snapshot.violation is Violation.OUTSIDE_WINDOW
         return self.reported_space or (Space.SHARED if outside_window else None)
 
-    def _with_view(self, reading: Reading, executed: Executed | None) -> Reading:
+    def _with_view(self, reading: LaneAccess, executed: Executed | None) -> LaneAccess:
         scope, view = reading.scope, ArrayView()
         if self.chosen and not self.chosen.is_opaque:
             start = executed.shared_start() if executed and executed.access.space == Space.SHARED else None
@@ -144,11 +144,13 @@ class Subject:
         view = self._with_origin(replace(view, space=view.space or reading.space), scope, executed)
         view = self.holders.naming(view)
         if reading.address.value is None and view.span and not self.first_pass:
-            address = Fact(view.span.start, (Basis.FROM_VARIABLES,), reading.address.gap)
+            address = Fact(view.span.start, (Assumption.FROM_VARIABLES,), reading.address.gap)
             reading = replace(reading, address=address, size=reading.size or view.span.size)
         view = machine.complete(view, scope, executed, reading.address.value)
-        if self.assumed_root and self.assumed_root.basis in view.bases:  # the instructions did not show it
-            view = replace(view, bases=tuple(one for one in view.bases if one is not Basis.COUNTED_FROM_ROOT))
+        if self.assumed_base and self.assumed_base.assumption in view.assumptions:  # the instructions did not show it
+            view = replace(
+                view, assumptions=tuple(one for one in view.assumptions if one is not Assumption.COUNTED_FROM_BASE)
+            )
         return replace(reading, space=view.space, view=self._with_coordinates(view, scope))
 
     def _with_coordinates(self, view: ArrayView, scope: Scope) -> ArrayView:
@@ -162,12 +164,14 @@ class Subject:
         if view.space in WINDOWS:
             return view
         root = executed.root() if executed else None
-        view = machine.with_root(view, scope, root) if root and root.value is not None else view
-        if self.assumed_root and (view.origin is None or view.origin.may_be_offset(self.snapshot.build)):
-            return machine.with_root(view, scope, self.assumed_root.root).inferring(self.assumed_root.basis)
+        view = machine.with_base_pointer(view, scope, root) if root and root.value is not None else view
+        if self.assumed_base and (view.origin is None or view.origin.may_be_offset(self.snapshot.build)):
+            return machine.with_base_pointer(view, scope, self.assumed_base.root).inferring(
+                self.assumed_base.assumption
+            )
         return view
 
-    def _has_strayed(self, reading: Reading, executed: Executed | None) -> bool:
+    def _has_strayed(self, reading: LaneAccess, executed: Executed | None) -> bool:
         """Whether a generic address is in a window only because a wild index took it there from global memory."""
         address = reading.address.value
         is_generic = executed and Space.of(executed.access.space) is None
@@ -176,6 +180,6 @@ class Subject:
         root = executed.root()
         if root and root.parameter is not None and not self.snapshot.parameter_at(root.parameter):
             return False  # the window's own base is a constant too
-        pointer = root.value if root and root.value is not None else reading.anchor
+        pointer = root.value if root and root.value is not None else reading.base_pointer
         is_offset = pointer is None or not pointer >> 32
         return not is_offset and (pointer or 0) >> _WINDOW_BITS != address >> _WINDOW_BITS

@@ -15,7 +15,7 @@ from ..variables.snapshot import Lane
 from ..variables.values import ARRAY
 from .on_line import SourceAccess
 from .pointer_chain import Span, leftmost_name, pointer_value, span_of, type_of
-from .site import Reading, Subject
+from .site import AccessSite, LaneAccess
 
 _SAME_IN_EVERY_RUN = 512  # an address modulo this
 _POINTER_SIZE = 8
@@ -39,7 +39,7 @@ class _Rated(NamedTuple):
     scope: Scope
 
 
-def choose(subject: Subject, lane: Lane, direction: str | None = None, logged: int | None = None) -> None:
+def choose(subject: AccessSite, lane: Lane, direction: str | None = None, logged: int | None = None) -> None:
     """Set the subject's `candidates`, and `chosen` if one is left. `logged` is the lane's address in a log's run."""
     subject.chosen, subject.scope = None, subject.scope.like(lane, redo=False)
     plain = subject.read(lane)
@@ -65,7 +65,7 @@ def choose(subject: Subject, lane: Lane, direction: str | None = None, logged: i
         _, subject.chosen, subject.scope = winners[0]
 
 
-def _without_value(subject: Subject, winners: list[_Rated], best: Fit) -> list[_Rated]:
+def _without_value(subject: AccessSite, winners: list[_Rated], best: Fit) -> list[_Rated]:
     """With no address to go by: if a callee made the access, only what the line gives to that callee can be it."""
     if subject.passed:
         return [_Rated(best, subject.passed, subject.scope)]
@@ -102,7 +102,7 @@ def _is_part_of_another(one: _Rated, winners: list[_Rated], is_no_pointer: bool)
     return is_no_pointer or (type is not None and type.kind == ARRAY)
 
 
-def where_formed(subject: Subject, direction: str | None, logged: int | None) -> Subject:
+def where_formed(subject: AccessSite, direction: str | None, logged: int | None) -> AccessSite:
     """Walk out of accessors, and of helpers that only use a pointer they are given, to where the address was made."""
     snapshot, best, current = subject.snapshot, subject, subject
     own = own_depths(snapshot.frames, subject.scope.sources)
@@ -111,7 +111,7 @@ def where_formed(subject: Subject, direction: str | None, logged: int | None) ->
             break
         if depth not in own:
             continue
-        outer = Subject(snapshot, subject.scope.sources, subject.reported_space, depth)
+        outer = AccessSite(snapshot, subject.scope.sources, subject.reported_space, depth)
         choose(outer, snapshot.focus, direction, logged)
         if outer.chosen and outer.is_exact and (outer.chosen.call or _is_handed_on(current)):
             best = outer
@@ -124,7 +124,7 @@ def where_formed(subject: Subject, direction: str | None, logged: int | None) ->
     return best
 
 
-def _as_passed(inner: Subject, outer: Subject) -> SourceAccess | None:
+def _as_passed(inner: AccessSite, outer: AccessSite) -> SourceAccess | None:
     """The caller's argument for a pointer that is used just as it was given. It needs no value to be the one."""
     if not inner.chosen or inner.chosen.is_opaque or not _is_handed_on(inner):
         return None
@@ -135,7 +135,7 @@ def _as_passed(inner: Subject, outer: Subject) -> SourceAccess | None:
     return next((one for one in outer.accesses if one.is_argument and (one.node.start, one.node.end) in spans), None)
 
 
-def _is_in_member(subject: Subject) -> bool:
+def _is_in_member(subject: AccessSite) -> bool:
     """Whether the access is to a member of the object whose function this is."""
     access, scope = subject.chosen, subject.scope
     return access is not None and "::" in short_name(scope.frame.function) and not _is_own(scope, access.base)
@@ -146,7 +146,7 @@ def _is_own(scope: Scope, base: Node) -> bool:
     return scope.is_parameter(name.label) or scope.variable(name).value is not None
 
 
-def _is_handed_on(subject: Subject) -> bool:
+def _is_handed_on(subject: AccessSite) -> bool:
     access, scope = subject.chosen, subject.scope
     if access is None or access.is_opaque:
         return all(one.is_opaque for one in subject.candidates)
@@ -157,7 +157,7 @@ def _is_handed_on(subject: Subject) -> bool:
     return is_given and access.subscript is None
 
 
-def _fit(subject: Subject, access: SourceAccess, scope: Scope, plain: Reading, logged: int | None) -> Fit:
+def _fit(subject: AccessSite, access: SourceAccess, scope: Scope, plain: LaneAccess, logged: int | None) -> Fit:
     span = None if access.is_opaque else span_of(scope, access)
     if span and plain.address.value is not None:
         if _covers(span, plain):
@@ -168,18 +168,18 @@ def _fit(subject: Subject, access: SourceAccess, scope: Scope, plain: Reading, l
     return _fit_by_pointer(subject, access, scope, plain)
 
 
-def _covers(span: Span, plain: Reading) -> bool:
+def _covers(span: Span, plain: LaneAccess) -> bool:
     gap = (plain.address.value or 0) - span.start
     return 0 <= (gap & WINDOW_MASK if span.in_window or plain.space in WINDOWS else gap) < span.size
 
 
-def _has_pointer(access: SourceAccess, scope: Scope, plain: Reading) -> bool | None:
+def _has_pointer(access: SourceAccess, scope: Scope, plain: LaneAccess) -> bool | None:
     """Whether the expression's pointer is the instruction's. None if either is unknown."""
     base, origin = pointer_value(scope, access.base), plain.view.origin
     return base.integer() == origin.value if base and origin else None
 
 
-def _fit_by_pointer(subject: Subject, access: SourceAccess, scope: Scope, plain: Reading) -> Fit:
+def _fit_by_pointer(subject: AccessSite, access: SourceAccess, scope: Scope, plain: LaneAccess) -> Fit:
     space, needed = _space_of(access, scope), Space.of(subject.access.space) if subject.access else None
     if space and needed and space is not needed:
         return Fit.RULED_OUT
@@ -199,7 +199,7 @@ def _space_of(access: SourceAccess, scope: Scope) -> Space | None:
     return Space.SHARED if is_shared(scope.variable(leftmost_name(access.base)).declared) else None
 
 
-def _is_other_parameter(access: SourceAccess, scope: Scope, plain: Reading) -> bool:
+def _is_other_parameter(access: SourceAccess, scope: Scope, plain: LaneAccess) -> bool:
     origin, name = plain.view.origin, leftmost_name(access.base).label
     if origin is None or origin.parameter is None:
         return False

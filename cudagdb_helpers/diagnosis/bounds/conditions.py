@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from typing import Iterator, NamedTuple, Tuple
 
-from ...model.facts import Fact, Reason, unavailable
-from ...model.findings import Comparison, GuardCheck, Operand
-from ...source.tree import Guard, Node
+from ...model.access import Comparison, ConditionCheck, Operand
+from ...model.facts import Fact, WhyMissing, unavailable
+from ...source.tree import Condition, Node
 from ..access.on_line import SourceAccess
-from ..access.site import Reading
+from ..access.site import LaneAccess
 from ..variables.evaluator import Scope, is_builtin, operands
 from ..variables.values import INT, INT64, Value
 
@@ -29,30 +29,32 @@ class _Ordering(NamedTuple):
     allows_equal: bool
 
 
-def on_index(access: SourceAccess | None, reading: Reading) -> Fact[tuple[GuardCheck, ...]]:
+def on_index(access: SourceAccess | None, reading: LaneAccess) -> Fact[tuple[ConditionCheck, ...]]:
     """The innermost conditions on the way that test the index, or something that it shares a variable with."""
     scope, source, subscript = reading.scope, reading.scope.source, reading.view.subscript
     if not source or not access or not subscript:
         return Fact()
     route = source.route(access.node.start)
-    guards = [_spelled_out(scope, Guard(*guard)) for guard in (*route.guards, *access.conditions)]
-    seen = [guard for guard in guards if not _uses_hidden(scope, guard, access)]
-    is_complete, guards = route.is_complete and len(seen) == len(guards), seen
+    conditions = [_spelled_out(scope, Condition(*guard)) for guard in (*route.conditions, *access.conditions)]
+    seen = [guard for guard in conditions if not _uses_hidden(scope, guard, access)]
+    is_complete, conditions = route.is_complete and len(seen) == len(conditions), seen
     related = _ingredients(scope, subscript)
-    testing = [guard for guard in guards if related & set(map(_essence, operands(guard.condition)))]
-    testing = testing or [guard for guard in guards if related & _ingredients(scope, guard.condition, sizes=False)]
+    testing = [guard for guard in conditions if related & set(map(_essence, operands(guard.condition)))]
+    testing = testing or [guard for guard in conditions if related & _ingredients(scope, guard.condition, sizes=False)]
     if not testing and source.changed:
-        return unavailable(Reason.SOURCE_CHANGED)
+        return unavailable(WhyMissing.SOURCE_CHANGED)
     if not testing:
-        is_tested = any(_may_test(scope, guard.condition, related) for guard in guards) or _is_limited(scope, subscript)
-        return Fact(()) if is_complete and not is_tested else unavailable(Reason.NOT_UNDERSTOOD)
+        is_tested = any(_may_test(scope, guard.condition, related) for guard in conditions) or _is_limited(
+            scope, subscript
+        )
+        return Fact(()) if is_complete and not is_tested else unavailable(WhyMissing.NOT_UNDERSTOOD)
     index = reading.view.index
     known = {} if index is None or subscript.kind == "tuple" else {scope.show(subscript): Value(INT64, index)}
     return Fact(tuple(_check(scope, guard, access, subscript, known) for guard in testing[-_MAX_GUARDS:]))
 
 
-def of_mask(scope: Scope, mask: Node, access: SourceAccess) -> GuardCheck:
-    return _check(scope, _spelled_out(scope, Guard(mask, True)), access, access.subscript or access.base, {})
+def of_mask(scope: Scope, mask: Node, access: SourceAccess) -> ConditionCheck:
+    return _check(scope, _spelled_out(scope, Condition(mask, True)), access, access.subscript or access.base, {})
 
 
 def operand_values(scope: Scope, condition: Node, known: dict[str, Value] | None = None) -> tuple[Operand, ...]:
@@ -77,13 +79,13 @@ def _value(scope: Scope, node: Node, known: dict[str, Value]) -> Value | None:
     return known.get(scope.show(node)) or scope.attempt(node)
 
 
-def _spelled_out(scope: Scope, guard: Guard) -> Guard:
+def _spelled_out(scope: Scope, guard: Condition) -> Condition:
     """`if (inside)` as the condition that `inside` holds."""
     variable = scope.variable(guard.condition) if guard.condition.kind == "name" else None
-    return Guard(variable.value, guard.outcome) if variable and variable.value and not variable.changes else guard
+    return Condition(variable.value, guard.outcome) if variable and variable.value and not variable.changes else guard
 
 
-def _uses_hidden(scope: Scope, guard: Guard, access: SourceAccess) -> bool:
+def _uses_hidden(scope: Scope, guard: Condition, access: SourceAccess) -> bool:
     """Whether it tests a variable whose name means another at the access."""
     assert scope.source
     names = (node for node in guard.condition.walk() if node.kind == "name")
@@ -146,7 +148,9 @@ def _ingredients(scope: Scope, expression: Node, sizes: bool = True) -> set[_Ess
     return found
 
 
-def _check(scope: Scope, guard: Guard, access: SourceAccess, subscript: Node, known: dict[str, Value]) -> GuardCheck:
+def _check(
+    scope: Scope, guard: Condition, access: SourceAccess, subscript: Node, known: dict[str, Value]
+) -> ConditionCheck:
     assert scope.source
     condition, outcome = guard
     line, names = (
@@ -155,11 +159,11 @@ def _check(scope: Scope, guard: Guard, access: SourceAccess, subscript: Node, kn
     )
     changed = [name for name in dict.fromkeys(names) if scope.source.may_change(name, condition.start, access.node.end)]
     if changed:  # their values now are not the ones that it saw
-        return GuardCheck(line, scope.show(condition), outcome, changed=tuple(changed))
+        return ConditionCheck(line, scope.show(condition), outcome, changed=tuple(changed))
     now, parts = scope.attempt(condition), {scope.show(node) for node in (subscript, *operands(subscript))}
     is_contradicted = now is not None and bool(now.number()) != outcome
     held = _orderings(condition, outcome)
-    return GuardCheck(
+    return ConditionCheck(
         line,
         scope.show(condition),
         outcome,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...model.findings import Dimension
+from ...model.access import Dimension
 from ..access.providers.view import ArrayView
 from ..variables.evaluator import Scope
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from ...model.findings import Wrap
+from ...model.access import Wrap
 from ...sass.arithmetic import signed
 from ...source.tree import Node
 from ..access.pointer_chain import trace
-from ..access.site import Reading, Subject
+from ..access.site import AccessSite, LaneAccess
 from ..variables.evaluator import Scope
 from ..variables.values import INT
 
 _MAX_HOPS = 16
 
 
-def find_wrap(subject: Subject, reading: Reading) -> Wrap | None:
+def find_wrap(subject: AccessSite, reading: LaneAccess) -> Wrap | None:
     """Redo in 64 bits the subscript and every offset that the pointer was given, here or by a caller.
 
     Where the source doesn't allow that, redo the instructions.

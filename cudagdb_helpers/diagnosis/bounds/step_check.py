@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...model.kinds import Cause
 from ...model.lanes import Standing
-from ..access.site import Subject
+from ..access.site import AccessSite
 from .classify import judge, standing, would_kill
 
 
@@ -16,7 +16,7 @@ class Danger(NamedTuple):
     is_fatal: bool  #: the hardware will object
 
 
-def danger(subject: Subject) -> Danger | None:
+def danger(subject: AccessSite) -> Danger | None:
     """The worst that the instruction does in any lane."""
     found, snapshot = None, subject.snapshot
     for lane in filter(snapshot.is_at_instruction, snapshot.lanes):

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...binary.names import stem
-from ...model.facts import Basis, Fact, Reason, unavailable
-from ...model.findings import Difference, Finding, OddRecord, Placement, ReportedAccess, SourceDoubt, Threads, Wrap
+from ...model.access import Placement, ReportedAccess, Wrap
+from ...model.facts import Assumption, Fact, WhyMissing, unavailable
+from ...model.findings import Difference, Finding, OddRecord, SourceDoubt, Threads
 from ...model.kinds import CAUSE_OF_KIND, Cause, Evidence, Kind, Space, Violation
 from ...model.reports import Fault, Record, Report
 from ...source.locate import Sources
@@ -59,7 +60,7 @@ def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:
     finding, array = _with_source(finding, sources)
     if record.kind not in CAUSE_OF_KIND:
         cause, reported = _by_address(fault if finding.candidates else _with_overrun_allocation(fault, report), array)
-        return replace(finding, cause=cause, reported=reported and _doubted(reported, report))
+        return replace(finding, cause=cause, payload=reported and _doubted(reported, report))
     return replace(finding, expression=record.problem) if record.headline == _ASSERT else finding
 
 
@@ -68,7 +69,7 @@ def _doubted(reported: ReportedAccess, report: Report) -> ReportedAccess:
     length = reported.length
     if length.value is None or not any(call.function in _IN_STREAM_ORDER for call in report.late_errors):
         return reported
-    return replace(reported, length=Fact(length.value, (*length.bases, Basis.HOST_RAN_AHEAD)))
+    return replace(reported, length=Fact(length.value, (*length.assumptions, Assumption.HOST_RAN_AHEAD)))
 
 
 def _with_overrun_allocation(fault: Fault, report: Report) -> Fault:
@@ -95,8 +96,9 @@ def _in_source(record: Record) -> object:
 
 def without_length(finding: Finding) -> Finding:
     """For a log that a dump shows to be from a run with other sizes."""
-    reported = finding.reported
-    return replace(finding, reported=reported and replace(reported, length=unavailable(Reason.OTHER_SIZES)))
+    if not isinstance(finding.payload, ReportedAccess):
+        return finding
+    return replace(finding, payload=replace(finding.payload, length=unavailable(WhyMissing.OTHER_SIZES)))
 
 
 def logged_threads(fault: Fault, report: Report, per_block: int | None = None) -> Threads | None:
@@ -128,11 +130,11 @@ def _with_source(finding: Finding, sources: Sources) -> tuple[Finding, _Array | 
     frame = record.frames[depth] if record.frames else None
     source = sources.get(frame.file, function=stem(frame.function), line=frame.line) if frame else None
     if not source and frame and frame.file and sources.is_obstructed(frame.file):
-        return replace(finding, excerpt=unavailable(Reason.FILE_NOT_FOUND, sources.why_missing(frame.file))), None
+        return replace(finding, excerpt=unavailable(WhyMissing.FILE_NOT_FOUND, sources.why_missing(frame.file))), None
     if not source or not frame or not frame.line:
         return finding, None
     if not source.has_line(frame.line):
-        return replace(finding, excerpt=unavailable(Reason.SOURCE_TOO_SHORT, source.path)), None
+        return replace(finding, excerpt=unavailable(WhyMissing.SOURCE_TOO_SHORT, source.path)), None
     is_access = record.kind in _ABOUT_ACCESSES
     references = References(source, record.frames[depth:], sources)
     accesses = find_accesses(source, frame.line, may_be_element=references.may_be_element) if is_access else []
@@ -233,7 +235,7 @@ def _in_global(fault: Fault, address: int, array: _Array | None) -> tuple[Fact[C
     if address < 1 << 32 < allocation.start:
         return _UNKNOWN, ReportedAccess(Placement.LOW)
     if looks_like_host(address, allocation.start):
-        return Fact(Cause.HOST_POINTER, (Basis.WHERE_IT_LIES,)), ReportedAccess(Placement.HOST)
+        return Fact(Cause.HOST_POINTER, (Assumption.WHERE_IT_LIES,)), ReportedAccess(Placement.HOST)
     if allocation.holds(address, record.size or 1):
         return _UNKNOWN, ReportedAccess(Placement.INSIDE, address - allocation.start)
     item = array.item if array else None
@@ -251,8 +253,8 @@ def _beside_allocation(
         if narrower or _may_be_unrelated(fault, offset, item_size):
             return _UNKNOWN, ReportedAccess(Placement.FAR, wrap=narrower)
     cause = Cause.INT32_OVERFLOW if wrap else Cause.PAST_END if offset >= 0 else Cause.BEFORE_START
-    index, length = (Fact(number // item_size, (Basis.REPORT_ALONE,)) for number in (offset, size))
-    return Fact(cause, index.bases), ReportedAccess(Placement.BESIDE, offset, item_size, index, length, wrap)
+    index, length = (Fact(number // item_size, (Assumption.REPORT_ALONE,)) for number in (offset, size))
+    return Fact(cause, index.assumptions), ReportedAccess(Placement.BESIDE, offset, item_size, index, length, wrap)
 
 
 def _likely_item_size(record: Record) -> int:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ...model.findings import Array, Derived
+from ...model.access import Array, Derived
 from ...model.kinds import BAD_POINTERS, Cause, Space
 from ..access.providers.view import Origin
-from .examine_warp import Examination
+from .examine_warp import WarpAnalysis
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Figures:
     derived: Derived | None = None
 
 
-def count(found: Examination) -> Figures:
+def count(found: WarpAnalysis) -> Figures:
     """From the pointer that the source subscripts, unless that is itself outside its buffer, or misaligned."""
     reading, view, verdict = found.reading, found.reading.view, found.verdict
     address = reading.address.value
@@ -44,7 +44,7 @@ def count(found: Examination) -> Figures:
     return _from_origin(found, origin, end) if origin else own
 
 
-def _end_of_buffer(found: Examination) -> int | None:
+def _end_of_buffer(found: WarpAnalysis) -> int | None:
     if found.verdict.length is None or found.verdict.cause in BAD_POINTERS:
         return None
     if found.reading.space is Space.SHARED:
@@ -52,12 +52,12 @@ def _end_of_buffer(found: Examination) -> int | None:
     return found.verdict.allocation.end if found.verdict.allocation else None
 
 
-def _is_outside(found: Examination, pointer: int, end: int) -> bool:
+def _is_outside(found: WarpAnalysis, pointer: int, end: int) -> bool:
     allocation = found.verdict.allocation
     return not allocation.holds(pointer) if allocation else found.reading.distance(pointer, end) >= 0
 
 
-def _from_origin(found: Examination, origin: Origin, end: int) -> Figures:
+def _from_origin(found: WarpAnalysis, origin: Origin, end: int) -> Figures:
     reading, view = found.reading, found.reading.view
     assert reading.address.value is not None and view.base is not None and view.item_size
     item_size, item_name = (

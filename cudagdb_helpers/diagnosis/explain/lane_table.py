@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Iterable, NamedTuple
 
+from ...model.access import Array
 from ...model.errors import UnavailableError
-from ...model.facts import Gap, Reason
-from ...model.findings import Array
+from ...model.facts import Missing, WhyMissing
 from ...model.kinds import BAD_POINTERS, LaneState
 from ...model.lanes import Address, Cell, Heading, LaneRow, LaneTable, thread_columns
 from ...source.tree import Node
-from ..access.site import Reading
+from ..access.site import LaneAccess
 from ..bounds.classify import judge, standing
 from ..variables.snapshot import Lane
 from . import index_and_length
-from .examine_warp import Examination
+from .examine_warp import WarpAnalysis
 
 _MAX_HEADING = 24
 
@@ -33,7 +33,7 @@ def row(lane: Lane, cells: Iterable[Cell] = (), faults: bool = False) -> LaneRow
     return LaneRow(lane.number, lane.thread, lane.state, tuple(cells), faults, lane.gap)
 
 
-def indices(found: Examination, whole_line: bool) -> LaneTable:
+def indices(found: WarpAnalysis, whole_line: bool) -> LaneTable:
     """With `whole_line`, the addresses and the line's other indices too."""
     snapshot, columns = found.snapshot, _columns(found, whole_line)
     headings = (columns.own_index, *columns.others, columns.address, columns.access)
@@ -42,7 +42,7 @@ def indices(found: Examination, whole_line: bool) -> LaneTable:
     return LaneTable(focus.block, snapshot.block_size, focus.number, focus.thread, tuple(filter(None, headings)), rows)
 
 
-def _columns(found: Examination, whole_line: bool) -> _Columns:
+def _columns(found: WarpAnalysis, whole_line: bool) -> _Columns:
     subject, scope, view = found.subject, found.subject.scope, found.reading.view
     shown = list(thread_columns(found.snapshot.block_size))
     others = {
@@ -65,12 +65,12 @@ def _columns(found: Examination, whole_line: bool) -> _Columns:
         Heading.ADDRESS if whole_line or view.index is None else None,
         text if 0 < len(text) <= _MAX_HEADING and text not in (own, *others) else Heading.ACCESS,
         counted.array
-        if counted.derived and not view.subscript and counted.array.base == found.reading.anchor
+        if counted.derived and not view.subscript and counted.array.base == found.reading.base_pointer
         else None,
     )
 
 
-def _measured(found: Examination, lane: Lane, columns: _Columns) -> LaneRow:
+def _measured(found: WarpAnalysis, lane: Lane, columns: _Columns) -> LaneRow:
     if not found.snapshot.is_at_instruction(lane):
         return row(lane)
     try:
@@ -81,27 +81,33 @@ def _measured(found: Examination, lane: Lane, columns: _Columns) -> LaneRow:
         outcome, faults = _outcome(found, reading)
         values = [reading.scope.attempt(node) for node in columns.others.values()]
     except UnavailableError as error:
-        return LaneRow(lane.number, lane.thread, LaneState.UNREADABLE, gap=Gap.after(error))
+        return LaneRow(lane.number, lane.thread, LaneState.UNREADABLE, gap=Missing.after(error))
     address = reading.address.value
     cells: list[Cell] = [_index(reading, columns)] if columns.own_index else []
-    cells += [value.integer() if value else Gap(Reason.NOT_EVALUATED) for value in values]
+    cells += [value.integer() if value else Missing(WhyMissing.NOT_EVALUATED) for value in values]
     cells += [None if address is None else Address(address)] if columns.address else []
     cells += [outcome] if columns.access else []
     return LaneRow(lane.number, lane.thread, LaneState.ACTIVE, tuple(cells), faults and columns.access is not None)
 
 
-def _index(reading: Reading, columns: _Columns) -> int | None:
+def _index(reading: LaneAccess, columns: _Columns) -> int | None:
     """A bare pointer is at its own index 0 in every lane, so it is counted as in the label, from where it came."""
-    if not (columns.counted and columns.counted.item_size) or reading.address.value is None or reading.anchor is None:
+    if (
+        not (columns.counted and columns.counted.item_size)
+        or reading.address.value is None
+        or reading.base_pointer is None
+    ):
         return reading.view.index
-    return reading.distance(reading.address.value, reading.anchor) // columns.counted.item_size
+    return reading.distance(reading.address.value, reading.base_pointer) // columns.counted.item_size
 
 
-def _outcome(found: Examination, reading: Reading) -> tuple[Cell, bool]:
+def _outcome(found: WarpAnalysis, reading: LaneAccess) -> tuple[Cell, bool]:
     """What the access amounts to, and whether it faults. One that faults is never in bounds."""
     lane, is_invalid = reading.lane, found.is_invalid(reading.lane)
     verdict = judge(found.subject, reading, is_invalid)
-    shares_pointer = found.verdict.cause in BAD_POINTERS and reading.anchor == found.reading.anchor is not None
+    shares_pointer = (
+        found.verdict.cause in BAD_POINTERS and reading.base_pointer == found.reading.base_pointer is not None
+    )
     if shares_pointer or (lane is found.reading.lane and found.verdict.is_bad):
         verdict = found.verdict
     if found.tools_cause and (found.is_named(lane) or found.snapshot.instrumented):

@@ -6,18 +6,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...binary.names import identifier
-from ...model.facts import Basis
+from ...model.facts import Assumption
 from ...model.kinds import Evidence, Kind, Space, Violation
 from ...model.reports import Allocation, Fault, Report, Sample
 from ...source.locate import file_name
-from ..access.site import Reading, Subject
+from ..access.site import AccessSite, LaneAccess
 from ..bounds.classify import ALIGNMENT
 from ..stop.decide import SHARED_ROUNDING
 from ..variables.snapshot import Lane, WarpSnapshot
 
 
-class Borrowed(NamedTuple):
-    bases: tuple[Basis, ...] = ()  #: what the bounds rest on
+class LogBounds(NamedTuple):
+    assumptions: tuple[Assumption, ...] = ()  #: what the bounds rest on
     is_misfit: bool = False  #: the log is from a run with other sizes, so nothing was taken from it
 
 
@@ -37,21 +37,21 @@ def lists_every_thread(fault: Fault, report: Report) -> bool:
     return fault.sampled_all and report.errors is not None and not report.unprinted and not report.unreadable
 
 
-def borrow(subject: Subject, reading: Reading, fault: Fault, report: Report) -> Borrowed:
+def borrow(subject: AccessSite, reading: LaneAccess, fault: Fault, report: Report) -> LogBounds:
     """Put what the log shows of the bounds into the subject's snapshot."""
     snapshot, record = subject.snapshot, fault.first
     is_outside = Violation.named_in(record.problem) is Violation.OUT_OF_BOUNDS
     if record.space == Space.SHARED and is_outside:
         _tighten_shared_size(snapshot, fault)
-        return Borrowed()
+        return LogBounds()
     if snapshot.memory.complete:
-        return Borrowed()
+        return LogBounds()
     for lane in (reading.lane, *snapshot.lanes):
         sample = fault.samples.get((lane.block, lane.thread))
         if sample and (address := _counterpart(subject, reading, lane, sample)) is not None:
             can_tell = is_outside and address != sample.address and lists_every_thread(fault, report)
             if can_tell and _omits(subject, fault, address):
-                return Borrowed(is_misfit=True)
+                return LogBounds(is_misfit=True)
             return _from_same_thread(snapshot, fault, sample, address)
     return _from_other_thread(snapshot, reading, fault)
 
@@ -63,7 +63,7 @@ def _tighten_shared_size(snapshot: WarpSnapshot, fault: Fault) -> None:
     snapshot.shared_size = min(within, default=snapshot.shared_size)
 
 
-def _counterpart(subject: Subject, reading: Reading, lane: Lane, sample: Sample) -> int | None:
+def _counterpart(subject: AccessSite, reading: LaneAccess, lane: Lane, sample: Sample) -> int | None:
     """The lane's address, if it can be the one that the log gives for the same thread."""
     if not sample.allocation or sample.address is None or not subject.snapshot.is_at_instruction(lane):
         return None
@@ -72,7 +72,7 @@ def _counterpart(subject: Subject, reading: Reading, lane: Lane, sample: Sample)
     return address if address is not None and not (address - offset) % ALIGNMENT else None
 
 
-def _omits(subject: Subject, fault: Fault, invalid: int) -> bool:
+def _omits(subject: AccessSite, fault: Fault, invalid: int) -> bool:
     """Whether the log leaves out a lane of this warp that would have faulted too, had its run been like this one.
 
     No allocation can start between an invalid address and the next multiple of the alignment.
@@ -83,7 +83,7 @@ def _omits(subject: Subject, fault: Fault, invalid: int) -> bool:
     return any(address is not None and invalid <= address < end for address in addresses)
 
 
-def _from_same_thread(snapshot: WarpSnapshot, fault: Fault, sample: Sample, address: int) -> Borrowed:
+def _from_same_thread(snapshot: WarpSnapshot, fault: Fault, sample: Sample, address: int) -> LogBounds:
     """The allocation lies as far from the thread's address here as it did there, with nothing nearer."""
     assert sample.allocation and sample.address is not None
     offset, size = sample.address - sample.allocation.start, sample.allocation.size
@@ -93,25 +93,25 @@ def _from_same_thread(snapshot: WarpSnapshot, fault: Fault, sample: Sample, addr
     others = [one.allocation for one in fault.samples.values() if one.allocation and address == sample.address]
     allocations = list(dict.fromkeys([Allocation(address - offset, size), *others]))
     snapshot.memory = replace(snapshot.memory, allocations=allocations, empty=empty)
-    bases = [Basis.LOGS_SIZES] if address != sample.address else []
+    assumptions = [Assumption.LOGS_SIZES] if address != sample.address else []
     if snapshot.evidence is Evidence.LIVE and not snapshot.exception:
-        bases.append(Basis.LOGS_EXECUTION)
-    return Borrowed(tuple(bases))
+        assumptions.append(Assumption.LOGS_EXECUTION)
+    return LogBounds(tuple(assumptions))
 
 
-def _from_other_thread(snapshot: WarpSnapshot, reading: Reading, fault: Fault) -> Borrowed:
+def _from_other_thread(snapshot: WarpSnapshot, reading: LaneAccess, fault: Fault) -> LogBounds:
     """Take the pointer for the start of the log's allocation, if the lane faults and that would explain it."""
-    record, anchor, address = fault.first, reading.anchor, reading.address.value
-    if not (record.allocation and record.location is not None and anchor and address) or anchor % ALIGNMENT:
-        return Borrowed()
-    assumed = Allocation(anchor, record.allocation.size)
-    same_side = (record.location < record.allocation.start) == (address < anchor)
+    record, base_pointer, address = fault.first, reading.base_pointer, reading.address.value
+    if not (record.allocation and record.location is not None and base_pointer and address) or base_pointer % ALIGNMENT:
+        return LogBounds()
+    assumed = Allocation(base_pointer, record.allocation.size)
+    same_side = (record.location < record.allocation.start) == (address < base_pointer)
     explains_it = same_side and not assumed.holds(address) and (snapshot.exception or snapshot.instrumented)
     # Either of these shows a run with other sizes, whose length would make a good access look bad.
     outside_grid = any(at >= size for at, size in zip(record.block or (), snapshot.grid))
     further = address - assumed.end > max(0, record.location - record.allocation.end)
     spares_nearer = further and snapshot.instrumented and snapshot.spared_before(reading.lane)
-    if not explains_it or outside_grid or spares_nearer or not snapshot.memory.readable(anchor):
-        return Borrowed()
+    if not explains_it or outside_grid or spares_nearer or not snapshot.memory.readable(base_pointer):
+        return LogBounds()
     snapshot.memory = replace(snapshot.memory, allocations=[assumed])
-    return Borrowed((Basis.OTHER_THREADS_ALLOCATION,))
+    return LogBounds((Assumption.OTHER_THREADS_ALLOCATION,))

@@ -6,14 +6,14 @@ import re
 from typing import Iterator
 
 from ...model.errors import UnavailableError, tolerated
-from ...model.facts import Fact, Gap, GapError, Reason
+from ...model.facts import Fact, Missing, MissingError, WhyMissing
 from ...model.hangs import BarrierState, Counted, Split, Wait
 from ...sass.instruction import WINDOW_MASK, Instruction
 from ...sass.values import RegisterHistory
 from ...source.locate import Sources
 from ..location.device_frames import user_depth
 from . import thread_groups
-from .kernel_snapshot import LANES, Scene
+from .kernel_snapshot import LANES, KernelSnapshot
 from .polled_address import Imagined, registers_of
 from .spin_loops import is_phase_check
 from .wait_kind import Waiter
@@ -28,7 +28,7 @@ _SYNCS = (Wait.BLOCK, Wait.WARP, Wait.CLUSTER)
 def decode(word: int) -> BarrierState:
     expected, size, pending = (-(word >> at) % (1 << bits) for at, bits in (_EXPECTED, _BYTES, _PENDING))
     if not expected or pending > expected:
-        raise GapError(Reason.BARRIER_NOT_INITIALIZED, hex(word))
+        raise MissingError(WhyMissing.BARRIER_NOT_INITIALIZED, hex(word))
     return BarrierState(expected, pending, size - (size >> _BYTES[1] - 1 << _BYTES[1]))
 
 
@@ -36,22 +36,22 @@ def _operand(registers: RegisterHistory, one: Instruction, operand: str) -> int:
     """A register, a number, or their sum in brackets."""
     parts = [part for part in operand.strip("[]").split("+") if not part.endswith("RZ")]
     if not all(re.fullmatch(r"-?0x[0-9a-f]+|U?R\d+", part) for part in parts):
-        raise GapError(Reason.OPERAND_NOT_UNDERSTOOD, operand)
+        raise MissingError(WhyMissing.OPERAND_NOT_UNDERSTOOD, operand)
     return sum(int(part, 16) if "x" in part else registers.value(one.offset, part) for part in parts)
 
 
-def _address(scene: Scene, waiter: Waiter, sources: Sources) -> int:
+def _address(scene: KernelSnapshot, waiter: Waiter, sources: Sources) -> int:
     one = waiter.point.instruction
     if one and is_phase_check(one) and not waiter.point.is_in_callee:
         with tolerated(UnavailableError):
             return _operand(registers_of(scene, waiter), one, one.operands[1]) & WINDOW_MASK
     named = set(_shared_words_on_line(scene, waiter, sources))
     if len(named) != 1:
-        raise GapError(Reason.BARRIER_NOT_NAMED)
+        raise MissingError(WhyMissing.BARRIER_NOT_NAMED)
     return named.pop()
 
 
-def _shared_words_on_line(scene: Scene, waiter: Waiter, sources: Sources) -> Iterator[int]:
+def _shared_words_on_line(scene: KernelSnapshot, waiter: Waiter, sources: Sources) -> Iterator[int]:
     """The addresses of the 8-byte shared variables that the user's line names."""
     level = user_depth(waiter.point.frames)
     frame = waiter.point.frames[level]
@@ -66,17 +66,17 @@ def _shared_words_on_line(scene: Scene, waiter: Waiter, sources: Sources) -> Ite
                 break
 
 
-def state_of(scene: Scene, waiter: Waiter, sources: Sources) -> Fact[BarrierState]:
+def state_of(scene: KernelSnapshot, waiter: Waiter, sources: Sources) -> Fact[BarrierState]:
     try:
         if waiter.point.code and waiter.point.code.cubin.architecture < _FIRST_ARCHITECTURE:
-            raise GapError(Reason.BARRIER_LAYOUT_UNKNOWN)
+            raise MissingError(WhyMissing.BARRIER_LAYOUT_UNKNOWN)
         data = scene.lane(waiter.strand).read(_address(scene, waiter, sources), 8, "shared")
         return Fact(decode(int.from_bytes(data, "little")))
     except UnavailableError as error:
-        return Fact(gap=Gap.after(error))
+        return Fact(gap=Missing.after(error))
 
 
-def mbarrier(scene: Scene, waiter: Waiter, block: list[Waiter], state: Fact[BarrierState]) -> Counted:
+def mbarrier(scene: KernelSnapshot, waiter: Waiter, block: list[Waiter], state: Fact[BarrierState]) -> Counted:
     others = [one for one in block if (one.point.wait, one.point.frame) != (waiter.point.wait, waiter.point.frame)]
     announced = copied = None
     if state.value and state.value.pending_bytes and state.value.expected == 1:
@@ -87,7 +87,7 @@ def mbarrier(scene: Scene, waiter: Waiter, block: list[Waiter], state: Fact[Barr
     return Counted(state, announced, copied, gone, thread_groups.groups(scene, others), exits)
 
 
-def _bytes_in_code(scene: Scene, waiter: Waiter) -> tuple[int | None, int | None]:
+def _bytes_in_code(scene: KernelSnapshot, waiter: Waiter) -> tuple[int | None, int | None]:
     """What the kernel announces, if that is always the same, and what it copies, if it has only one copy."""
     code, lane = waiter.point.code, scene.lane(waiter.strand)
     if code is None or any(one.opcode == "CALL" for one in code.flow.listing):
@@ -105,7 +105,7 @@ def _bytes_in_code(scene: Scene, waiter: Waiter) -> tuple[int | None, int | None
     return sizes.pop() if is_single else None, copied
 
 
-def named_barrier(scene: Scene, waiter: Waiter, block: list[Waiter]) -> Counted | None:
+def named_barrier(scene: KernelSnapshot, waiter: Waiter, block: list[Waiter]) -> Counted | None:
     """`bar.sync id, count`, when fewer are there than it asks for and none can have arrived and gone on."""
     one, code = waiter.point.instruction, waiter.point.code
     if not (one and code and one.opcode == "BAR" and "SYNC" in one.modifiers and len(one.operands) == 2):
@@ -126,7 +126,7 @@ def named_barrier(scene: Scene, waiter: Waiter, block: list[Waiter]) -> Counted 
     return Counted(Fact(BarrierState(expected, expected - arrived, 0)), None, None, gone, others, exits)
 
 
-def split(scene: Scene, block: list[Waiter]) -> tuple[Waiter, Split] | None:
+def split(scene: KernelSnapshot, block: list[Waiter]) -> tuple[Waiter, Split] | None:
     """A warp whose lanes wait at different places, or else a block whose warps wait at different barriers."""
     warps: dict[int, list[Waiter]] = {}
     for waiter in block:
@@ -140,6 +140,6 @@ def split(scene: Scene, block: list[Waiter]) -> tuple[Waiter, Split] | None:
     return None
 
 
-def _apart(scene: Scene, waiters: list[Waiter], is_one_warp: bool) -> tuple[Waiter, Split]:
+def _apart(scene: KernelSnapshot, waiters: list[Waiter], is_one_warp: bool) -> tuple[Waiter, Split]:
     here, *elsewhere = thread_groups.groups(scene, waiters)
     return thread_groups.gathered(waiters)[0][0], Split(here, tuple(elsewhere), is_one_warp)

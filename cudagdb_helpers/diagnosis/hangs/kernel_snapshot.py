@@ -35,7 +35,7 @@ class Strand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
+class KernelSnapshot:
     evidence: Evidence
     launch: int  #: the driver's number for it
     grid: Coords

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Iterator, NoReturn
 
 from ...model.errors import UnavailableError, tolerated
-from ...model.facts import Fact, Gap, GapError, Reason
+from ...model.facts import Fact, Missing, MissingError, WhyMissing
 from ...model.hangs import Absent, Fate, Polled, Wait, Writer
 from ...model.reports import Coords
 from ...sass.arithmetic import signed
@@ -15,7 +15,7 @@ from ...sass.instruction import Access, Instruction, Term
 from ...sass.values import RegisterHistory
 from ...source.locate import Sources
 from ..variables.snapshot import Code, Lane
-from .kernel_snapshot import Scene, number_of, own_frame
+from .kernel_snapshot import KernelSnapshot, number_of, own_frame
 from .thread_groups import exits_before
 from .wait_kind import Waiter
 
@@ -36,17 +36,17 @@ class Imagined:
         return self._like.constant(address)
 
     def register(self, name: str) -> NoReturn:
-        raise GapError(Reason.NEEDS_ABSENT_THREAD)
+        raise MissingError(WhyMissing.NEEDS_ABSENT_THREAD)
 
     def read(self, address: int, size: int, space: str) -> NoReturn:
-        raise GapError(Reason.NEEDS_EARLIER_MEMORY)
+        raise MissingError(WhyMissing.NEEDS_EARLIER_MEMORY)
 
 
-def registers_of(scene: Scene, waiter: Waiter) -> RegisterHistory:
+def registers_of(scene: KernelSnapshot, waiter: Waiter) -> RegisterHistory:
     """For the instruction that the thread waits on."""
     code = waiter.point.code
     if code is None or waiter.point.instruction is None:
-        raise GapError(Reason.READ_IN_LIBRARY)
+        raise MissingError(WhyMissing.READ_IN_LIBRARY)
     now = None if waiter.point.is_in_callee else code.offset(waiter.strand.stack[0])
     return RegisterHistory(code.flow, scene.lane(waiter.strand), now)
 
@@ -59,19 +59,19 @@ def _access(waiter: Waiter) -> Access | None:
     return one.access() if one else None
 
 
-def read(scene: Scene, waiter: Waiter) -> Polled:
+def read(scene: KernelSnapshot, waiter: Waiter) -> Polled:
     one = waiter.point.instruction
     try:
         registers, access = registers_of(scene, waiter), _access(waiter)
         if one is None or access is None:
-            raise GapError(Reason.READ_IN_LIBRARY)
+            raise MissingError(WhyMissing.READ_IN_LIBRARY)
         address = registers.address(one, access)
     except UnavailableError as error:
-        return Polled(Fact(gap=Gap.after(error)))
+        return Polled(Fact(gap=Missing.after(error)))
     try:
         value = Fact(int.from_bytes(registers.machine.read(address, access.size, access.space), "little", signed=True))
     except UnavailableError as error:
-        value = _last_read(waiter, registers) or Fact(gap=Gap.after(error))
+        value = _last_read(waiter, registers) or Fact(gap=Missing.after(error))
     is_lock = access.direction == "atomic" and (
         one.opcode == "CALL" or bool({"CAS", "CAST", "EXCH"} & {*one.modifiers})
     )
@@ -89,7 +89,7 @@ def _last_read(waiter: Waiter, registers: RegisterHistory) -> Fact[int] | None:
     return None
 
 
-def explain(scene: Scene, waiter: Waiter, everyone: list[Waiter], polled: Polled, sources: Sources) -> Polled:
+def explain(scene: KernelSnapshot, waiter: Waiter, everyone: list[Waiter], polled: Polled, sources: Sources) -> Polled:
     """Add the element's name and its writer."""
     address = polled.address.value
     if address is None or polled.is_shared:
@@ -106,14 +106,14 @@ def explain(scene: Scene, waiter: Waiter, everyone: list[Waiter], polled: Polled
     return polled
 
 
-def absent(scene: Scene) -> Absent | None:
+def absent(scene: KernelSnapshot) -> Absent | None:
     resident = {number_of(strand.block, scene.grid) for strand in scene.strands}
     is_first_wave = scene.fills_gpu and max(resident) == len(resident) - 1
     missing = scene.blocks - len(resident)
     return Absent(missing, Fate.NOT_STARTED if is_first_wave else Fate.EXITED) if missing else None
 
 
-def _fate(scene: Scene, everyone: list[Waiter], block: Coords) -> Fate:
+def _fate(scene: KernelSnapshot, everyone: list[Waiter], block: Coords) -> Fate:
     """Blocks start in order, and for as long as there is room."""
     waits = {point.wait for strand, point in everyone if strand.block == block}
     if waits:
@@ -122,7 +122,7 @@ def _fate(scene: Scene, everyone: list[Waiter], block: Coords) -> Fate:
     return Fate.NOT_STARTED if is_later and scene.fills_gpu else Fate.EXITED
 
 
-def _named(scene: Scene, waiter: Waiter, polled: Polled, sources: Sources) -> Polled:
+def _named(scene: KernelSnapshot, waiter: Waiter, polled: Polled, sources: Sources) -> Polled:
     code, one = waiter.point.code, waiter.point.instruction
     access = _access(waiter)
     assert code and one and access and polled.address.value is not None
@@ -148,7 +148,9 @@ def _is_scalar_pointer(declared: str) -> bool:
     return any(word in scalars or word.startswith(("int", "uint")) for word in declared.replace("*", " ").split())
 
 
-def _stores_to(scene: Scene, code: Code, waiter: Waiter, address: int) -> Iterator[tuple[Instruction, Coords | None]]:
+def _stores_to(
+    scene: KernelSnapshot, code: Code, waiter: Waiter, address: int
+) -> Iterator[tuple[Instruction, Coords | None]]:
     """Each store whose address is this one in some block, with that block. None stands for every block."""
     lane = scene.lane(waiter.strand)
     stores = [(one, a) for one in code.flow.listing for a in one.accesses if a.direction != "read"]
@@ -159,7 +161,7 @@ def _stores_to(scene: Scene, code: Code, waiter: Waiter, address: int) -> Iterat
 
 
 def _blocks_writing(
-    scene: Scene, code: Code, lane: Lane, store: Instruction, access: Access, address: int
+    scene: KernelSnapshot, code: Code, lane: Lane, store: Instruction, access: Access, address: int
 ) -> Iterator[Coords | None]:
     def written_by(block: Coords) -> int:
         return RegisterHistory(code.flow, Imagined(lane, block), None).address(store, access)

@@ -14,7 +14,7 @@ from typing import NamedTuple, Sequence
 
 from ...binary.names import identifier
 from ...model.events import EventKind, Flag, JournalGap, Launch, MemoryEvent, MemoryKind
-from ...model.hangs import HostThread, HostWait, JobFinding, KernelWaits, Look, Member, Progress, Role, Wait
+from ...model.hangs import HostThread, HostWait, JobFinding, KernelWaits, Member, ProcessSample, Progress, Role, Wait
 from ...model.reports import Frame
 from ...recorder.timeline import Timeline
 
@@ -29,7 +29,7 @@ _LOSES_LAUNCHES = {
 class Observed(NamedTuple):
     pid: int
     timeline: Timeline | None
-    samples: list[Look]  #: none if it has exited
+    samples: list[ProcessSample]  #: none if it has exited
     world_size: int = 0  #: how many ranks its variables announce
 
     @property
@@ -45,7 +45,7 @@ def culprit_first(kernels: Sequence[KernelWaits]) -> tuple[KernelWaits, ...]:
     return tuple(sorted(kernels, key=lambda kernel: (kernel.is_parked, is_collective(kernel), not kernel.is_deadlock)))
 
 
-def has_moved(samples: Sequence[Look]) -> bool:
+def has_moved(samples: Sequence[ProcessSample]) -> bool:
     return len({tuple(sorted(kernel.signature for kernel in sample.kernels)) for sample in samples}) > 1
 
 
@@ -67,7 +67,7 @@ def may_be_locked(threads: Sequence[HostThread]) -> bool:
     return bool(lock_cycle(threads)) or (HostWait.LOCK in waits and waits <= {HostWait.LOCK, HostWait.CHILD})
 
 
-def _may_await_signal(look: Look) -> bool:
+def _may_await_signal(look: ProcessSample) -> bool:
     """Python always handles Ctrl-C. It waits for that on an event, or with its only thread, and not on bare locks."""
     if look.signals != {signal.SIGINT}:
         return bool(look.signals)
@@ -76,7 +76,7 @@ def _may_await_signal(look: Look) -> bool:
     return len(innermost) < 2 or "wait" in innermost
 
 
-def _is_locked(samples: Sequence[Look]) -> bool:
+def _is_locked(samples: Sequence[ProcessSample]) -> bool:
     last, locked = samples[-1], {tuple(lock_cycle(sample.threads) or sample.threads) for sample in samples}
     is_final = bool(lock_cycle(last.threads)) or (may_be_locked(last.threads) and not _may_await_signal(last))
     return len(samples) > 1 and len(locked) == 1 and is_final
@@ -91,7 +91,7 @@ def _runs_program(thread: HostThread) -> bool:
     return bool(thread.own) or not thread.frames or any(map(is_in_interpreter, thread.frames))
 
 
-def _is_blocked(samples: Sequence[Look]) -> bool:
+def _is_blocked(samples: Sequence[ProcessSample]) -> bool:
     """Whether the program's own host code has stopped. While it waits for the GPU, a library's threads don't count."""
     own = [thread for sample in samples for n, thread in enumerate(sample.threads) if not n or _runs_program(thread)]
     waits = {thread.wait for thread in own}
@@ -179,7 +179,8 @@ def judge(job: Sequence[Observed], is_whole: bool, seconds: float) -> JobFinding
     """Without `is_whole`, the job has other processes, which may yet end a wait or the waiter."""
     roles = [_role(one, job) for one in job]
     members = [
-        Member(one.pid, one.rank, role, one.samples[-1] if one.samples else Look()) for one, role in zip(job, roles)
+        Member(one.pid, one.rank, role, one.samples[-1] if one.samples else ProcessSample())
+        for one, role in zip(job, roles)
     ]
     awaited = next((one.sample.kernels[0] for one in members if one.role is Role.AWAITS_PEERS), None)
     if awaited:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Iterator, NamedTuple
 
 from ...model.errors import UnavailableError, tolerated
-from ...model.facts import Fact, Reason, unavailable
+from ...model.facts import Fact, WhyMissing, unavailable
 from ...model.findings import Excerpt
 from ...model.hangs import Counted, Fate, KernelWaits, Obstacle, Polled, Wait
 from ...model.reports import Coords, Record
@@ -16,7 +16,7 @@ from ..bounds.classify import STACK_TOP
 from ..location import device_frames
 from ..variables.snapshot import StackFrame
 from . import barriers, polled_address, thread_groups
-from .kernel_snapshot import Scene, point_at
+from .kernel_snapshot import KernelSnapshot, point_at
 from .wait_kind import Waiter, WaitPoints
 
 _BLOCKS_TRIED, _GROUPS_COMPARED, _BLOCKS_COMPARED = 8, 12, 2
@@ -32,7 +32,7 @@ class _Lead(NamedTuple):
 
 
 class _Look:
-    def __init__(self, scene: Scene, sources: Sources) -> None:
+    def __init__(self, scene: KernelSnapshot, sources: Sources) -> None:
         self.scene, self.sources, points = scene, sources, WaitPoints(scene)
         self.waiters = [Waiter(strand, points.of(strand)) for strand in scene.strands]
         self.gathered = thread_groups.gathered(self.waiters)
@@ -199,19 +199,23 @@ def _hides_registers(waiter: Waiter) -> bool:
 
 def _excerpt(frame: StackFrame, sources: Sources) -> Fact[Excerpt]:
     if not frame.file or not frame.line:
-        return unavailable(Reason.BUILT_WITHOUT_LINES)
+        return unavailable(WhyMissing.BUILT_WITHOUT_LINES)
     source = sources.get(frame.file, frame.file_size, line=frame.line)
-    return Fact(device_frames.excerpt(source, frame.line)) if source else unavailable(Reason.FILE_NOT_FOUND, frame.file)
+    return (
+        Fact(device_frames.excerpt(source, frame.line))
+        if source
+        else unavailable(WhyMissing.FILE_NOT_FOUND, frame.file)
+    )
 
 
-def _kernel_names(scene: Scene) -> frozenset[str]:
+def _kernel_names(scene: KernelSnapshot) -> frozenset[str]:
     with tolerated(UnavailableError, IndexError):
         code = scene.code_at(scene.strands[0].stack[-1])
         return frozenset(kernel.name for kernel in code.cubin.kernels_reaching(code.section))
     return frozenset()
 
 
-def examine(scene: Scene, sources: Sources) -> KernelWaits:
+def examine(scene: KernelSnapshot, sources: Sources) -> KernelWaits:
     look = _Look(scene, sources)
     (strand, point), obstacle, is_deadlock = look.lead()
     groups = [thread_groups.group_of(scene, alike) for alike in look.gathered]

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from ...binary.names import short_name
 from ...binary.ownership import is_library
 from ...model.errors import UnavailableError
-from ...model.facts import Gap
+from ...model.facts import Missing
 from ...model.hangs import Wait
 from ...model.reports import Frame
 from ...sass.instruction import SIZE, Instruction
 from ..location.device_frames import user_depth
 from ..variables.snapshot import Code, StackFrame
-from .kernel_snapshot import Scene, Strand, frames_at, places_of
+from .kernel_snapshot import KernelSnapshot, Strand, frames_at, places_of
 from .spin_loops import Loop, Loops, is_phase_check
 
 _RUNS_ON = 4  # instructions that a warp may get past a barrier before it is held, if they touch no memory
@@ -34,7 +34,7 @@ class WaitPoint(NamedTuple):
     instruction: Instruction | None = None  #: the barrier, or the read that polls
     loop: Loop | None = None
     is_in_callee: bool = False  #: so its registers are not the loop's
-    unread: Gap | None = None
+    unread: Missing | None = None
 
     @property
     def frame(self) -> Frame:
@@ -47,7 +47,7 @@ class Waiter(NamedTuple):
 
 
 class WaitPoints:
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: KernelSnapshot) -> None:
         self._scene = scene
         self._loops: dict[int, Loops] = {}
         self._known: dict[tuple[tuple[int, ...], bool], WaitPoint] = {}
@@ -58,7 +58,7 @@ class WaitPoints:
             try:
                 self._known[key] = self._find(strand) if strand.stack else WaitPoint(Wait.UNKNOWN)
             except UnavailableError as error:
-                self._known[key] = WaitPoint(Wait.UNKNOWN, unread=Gap.after(error))
+                self._known[key] = WaitPoint(Wait.UNKNOWN, unread=Missing.after(error))
         return self._known[key]
 
     def _find(self, strand: Strand) -> WaitPoint:

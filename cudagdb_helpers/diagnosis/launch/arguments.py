@@ -31,7 +31,7 @@ def values_of(launch: Launch) -> list[bytes]:
 
 def buffer_at(timeline: Timeline, launch: Launch, pointer: int, inspection: Inspection) -> tuple[Buffer, int] | None:
     """The buffer that a pointer is into, and where it starts."""
-    home = timeline.home_of(pointer, launch)
+    home = timeline.allocation_of(pointer, launch)
     if home is None:
         return None
     tensor = next((tensor for tensor in inspection.tensors if tensor.address == pointer), None)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Iterable, Sequence
 
 from ...binary.names import identifier
+from ...model.access import AccessFinding, Step
 from ...model.facts import Fact
-from ...model.findings import AccessFinding, Excerpt, Finding, Step
+from ...model.findings import Assertion, Excerpt, Finding
 from ...model.reports import Frame
 from ...source.locate import Sources
 from ...source.python import cupy_strings
@@ -36,13 +37,13 @@ def in_script(finding: Finding, string: Embedded) -> Finding:
     if not (own and own.line and excerpt and excerpt.path.endswith(cupy_strings.TEMPORARY)):
         return finding
     moved = own._replace(file=string.script, line=own.line + string.lines_before)
-    assertion = finding.assertion
+    payload = finding.payload
+    if isinstance(payload, AccessFinding):
+        payload = _access(payload, string.lines_before)
+    elif isinstance(payload, Assertion):
+        payload = replace(payload, history=_steps(payload.history, string.lines_before))
     return replace(
-        finding,
-        where=replace(finding.where, own=moved),
-        excerpt=Fact(_excerpt(excerpt, string)),
-        access=finding.access and _access(finding.access, string.lines_before),
-        assertion=assertion and replace(assertion, history=_steps(assertion.history, string.lines_before)),
+        finding, where=replace(finding.where, own=moved), excerpt=Fact(_excerpt(excerpt, string)), payload=payload
     )
 
 
@@ -53,8 +54,10 @@ def _excerpt(excerpt: Excerpt, string: Embedded) -> Excerpt:
 
 
 def _access(access: AccessFinding, by: int) -> AccessFinding:
-    checks = access.guards.value and tuple(replace(check, line=check.line + by) for check in access.guards.value)
-    return replace(access, history=_steps(access.history, by), guards=replace(access.guards, value=checks))
+    checks = access.conditions.value and tuple(
+        replace(check, line=check.line + by) for check in access.conditions.value
+    )
+    return replace(access, history=_steps(access.history, by), conditions=replace(access.conditions, value=checks))
 
 
 def _steps(history: tuple[Step, ...], by: int) -> tuple[Step, ...]:

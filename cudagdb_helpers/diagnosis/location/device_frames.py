@@ -6,7 +6,7 @@ from typing import Sequence
 
 from ...binary.names import identifier, short_name
 from ...binary.ownership import has_overrides, is_assigned, own_frames
-from ...model.findings import Excerpt, Mark, Whereabouts
+from ...model.findings import Excerpt, FaultLocation, Mark
 from ...model.kinds import Kind
 from ...model.reports import Frame, Record
 from ...source.locate import Sources, file_name
@@ -43,11 +43,11 @@ def is_all_library(frames: Sequence[Frame], sources: Sources, callers: Sequence[
 
 def locate(
     record: Record, stack: Sequence[Frame | StackFrame], sources: Sources, depth: int | None = None
-) -> Whereabouts:
+) -> FaultLocation:
     """`stack` is the debugger's or the record's. Where the record names a file, its spelling is kept."""
     frames = tuple(Frame(frame.function, frame.file, frame.line) for frame in stack)
     if not frames:
-        return Whereabouts(record.frame, None, (), None)
+        return FaultLocation(record.frame, None, (), None)
     depth = user_depth(frames, sources) if depth is None else depth
     innermost, own = frames[0], frames[depth]
     if record.frame.file or not innermost.file or record.kind == Kind.ASSERT:
@@ -56,7 +56,7 @@ def locate(
     shortened = Frame(own.function and short_name(own.function), next(printed, own.file), own.line)
     user_frame = shortened if depth in own_depths(frames, sources) else None
     listed = next((frame.listed_line for frame in stack if isinstance(frame, StackFrame) and frame.listed_line), None)
-    return Whereabouts(innermost, user_frame, frames, _launch(record, frames[-1], sources), listed_line=listed)
+    return FaultLocation(innermost, user_frame, frames, _launch(record, frames[-1], sources), listed_line=listed)
 
 
 def callers(record: Record, sources: Sources, kernel: Frame | None = None) -> list[Frame]:

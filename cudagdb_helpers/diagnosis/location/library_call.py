@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Callable, Sequence
 
 from ...binary.names import short_name
+from ...model.access import AccessFinding, Derivation, PointerName, Step
 from ...model.events import Launch
-from ...model.facts import Basis, Fact
-from ...model.findings import AccessFinding, Derivation, Finding, PointerName, Step
+from ...model.facts import Assumption, Fact
+from ...model.findings import Finding
 from ...model.kinds import Cause
 from ...model.lanes import Heading
 from ...model.reports import Fault, Frame
@@ -43,7 +44,7 @@ def lead(
         lanes=lanes,
         candidates=(),
         source_doubt=None,
-        access=finding.access and _without_library_names(finding.access),
+        payload=_without_library_names(finding.access) if finding.access else finding.payload,
     )
 
 
@@ -72,9 +73,16 @@ def _plain_headings(columns: tuple[str | Heading, ...]) -> tuple[str | Heading, 
 def _without_library_names(access: AccessFinding) -> AccessFinding:
     """Its variables and guards mean nothing at the user's line. What it loaded still does."""
     loads = tuple(Step(Derivation.FED, load=step.load) if step.name else step for step in access.history if step.load)
-    bare = replace(access, history=loads, guards=Fact(), subscript=None, derived=None, coordinates=(), dimension=None)
-    bases = (Basis.COUNTED_FROM_ROOT if one is Basis.COUNTED_FROM_PARAMETER else one for one in access.index.bases)
-    bare = replace(bare, array=replace(access.array, view=None), index=replace(access.index, bases=tuple(bases)))
+    bare = replace(
+        access, history=loads, conditions=Fact(), subscript=None, derived=None, coordinates=(), dimension=None
+    )
+    assumptions = (
+        Assumption.COUNTED_FROM_BASE if one is Assumption.COUNTED_FROM_PARAMETER else one
+        for one in access.index.assumptions
+    )
+    bare = replace(
+        bare, array=replace(access.array, view=None), index=replace(access.index, assumptions=tuple(assumptions))
+    )
     return _renamed(bare, lambda name, at: name if name and name.is_hosts else PointerName(address=at))
 
 
@@ -93,7 +101,7 @@ def with_buffers_named(finding: Finding, sources: Sources, timeline: Timeline, l
             return PointerName(text, name.parameter if name else None, is_hosts=True)
         return PointerName(address=pointer) if is_foreign and callers else name
 
-    return replace(finding, access=_renamed(finding.access, named))
+    return replace(finding, payload=_renamed(finding.access, named))
 
 
 def _renamed(access: AccessFinding, named: Callable[[PointerName | None, int], PointerName | None]) -> AccessFinding:
@@ -109,7 +117,7 @@ def _renamed(access: AccessFinding, named: Callable[[PointerName | None, int], P
 
 
 def _allocated_as(pointer: int, sources: Sources, timeline: Timeline, launch: Launch) -> str | None:
-    home = timeline.home_of(pointer, launch)
+    home = timeline.allocation_of(pointer, launch)
     frame = own_frame(timeline, home.born_stack) if home and home.block.start == pointer else None
     source = sources.get(frame.file, line=frame.line) if frame else None
     return source.allocated(frame.line) if source and frame and frame.line and not source.changed else None

@@ -7,9 +7,9 @@ from typing import Iterator, NamedTuple
 
 from ...binary.names import demangle, short_name
 from ...binary.ownership import own_frames
+from ...model.access import Derivation, Load, Step
 from ...model.errors import UnavailableError
-from ...model.facts import Gap
-from ...model.findings import Derivation, Load, Step
+from ...model.facts import Missing
 from ...model.kinds import Build
 from ...model.lanes import Address
 from ...model.reports import Frame
@@ -17,7 +17,7 @@ from ...sass.instruction import WINDOW_MASK, Instruction
 from ...source.tree import Declared, Node
 from ..access.pointer_chain import leftmost_name, source_name
 from ..access.providers.machine import Executed
-from ..access.site import Reading, Subject
+from ..access.site import AccessSite, LaneAccess
 from ..bounds.classify import NULL_PAGE
 from ..location.device_frames import own_depths
 from ..variables.evaluator import Scope, is_builtin, operands
@@ -37,7 +37,7 @@ class _Use(NamedTuple):
     is_of_pointer: bool = False  #: it went into the subscripted pointer, not the index
 
 
-def of_index(subject: Subject, reading: Reading) -> tuple[Step, ...]:
+def of_index(subject: AccessSite, reading: LaneAccess) -> tuple[Step, ...]:
     """A step for the subscript, then one for each variable behind it, nearest first."""
     scope, view = reading.scope, reading.view
     subscript = view.subscript
@@ -60,7 +60,7 @@ def of_index(subject: Subject, reading: Reading) -> tuple[Step, ...]:
     return loads_debug_build.completed(shown, subject, reading) if subject.snapshot.build is Build.DEBUG else shown
 
 
-def with_code(steps: list[Step], subject: Subject, reading: Reading) -> tuple[Step, ...]:
+def with_code(steps: list[Step], subject: AccessSite, reading: LaneAccess) -> tuple[Step, ...]:
     """Add what the instructions show: the loads, if the source gave none, and how far each moves the address."""
     if not any(step.load for step in steps):
         steps = [*steps, *dict.fromkeys(_loads_in_code(subject, reading))]
@@ -207,7 +207,7 @@ def _load(scope: Scope, element: Node, number: int | None) -> Load | None:
     )
 
 
-def _loads_in_code(subject: Subject, reading: Reading) -> Iterator[Step]:
+def _loads_in_code(subject: AccessSite, reading: LaneAccess) -> Iterator[Step]:
     executed = subject.executed_by(reading.lane)
     if executed is None or reading.address.value is None:
         return
@@ -216,13 +216,13 @@ def _loads_in_code(subject: Subject, reading: Reading) -> Iterator[Step]:
         try:
             load = load_by(Executed(registers, instruction, instruction.accesses[0]), reading.scope, subject.holders)
         except UnavailableError as error:
-            yield Step(Derivation.FED, gap=Gap.after(error))
+            yield Step(Derivation.FED, gap=Missing.after(error))
             continue
-        if load and load.value != reading.anchor:
+        if load and load.value != reading.base_pointer:
             yield Step(Derivation.FED, load=replace(load, frame=_frame_of(subject, instruction)))
 
 
-def _frame_of(subject: Subject, instruction: Instruction) -> Frame | None:
+def _frame_of(subject: AccessSite, instruction: Instruction) -> Frame | None:
     code = subject.snapshot.code
     frames = [
         Frame(demangle(row.function) if row.function else subject.snapshot.frames[-1].function, row.file.path, row.line)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Iterator, Sequence
 
+from ...model.access import AccessFinding, Load, PointerName
 from ...model.context import (
     Candidates,
     Copied,
@@ -14,11 +15,11 @@ from ...model.context import (
     Meaning,
     NeverWritten,
     Passed,
-    Root,
+    ValueOrigin,
     Written,
 )
 from ...model.events import Event, EventKind, Flag, JournalGap, Launch, MemoryEvent, MemoryKind, Probe, Transfer
-from ...model.findings import AccessFinding, ClueKind, Finding, Load, PointerName
+from ...model.findings import ClueKind, Finding
 from ...model.kinds import BAD_POINTERS, WINDOWS, Cause
 from ...recorder.timeline import Timeline
 from .. import advice
@@ -55,9 +56,13 @@ def _is_a_row_too_far(load: Load, access: AccessFinding) -> bool:
     return not length % value and index * value // length == value
 
 
-def find(timeline: Timeline, launch: Launch, finding: Finding, facts: LaunchFacts) -> Root | None:
+def find(timeline: Timeline, launch: Launch, finding: Finding, facts: LaunchFacts) -> ValueOrigin | None:
     access = finding.access
-    if access and finding.cause.value is Cause.STALE_POINTER and (pointer := access.anchor or access.address.value):
+    if (
+        access
+        and finding.cause.value is Cause.STALE_POINTER
+        and (pointer := access.base_pointer or access.address.value)
+    ):
         return _freed(timeline, launch, pointer, access.array.name)
     if load := guilty_load(finding):
         return trace(timeline, launch, load)
@@ -66,7 +71,7 @@ def find(timeline: Timeline, launch: Launch, finding: Finding, facts: LaunchFact
 
 
 def _freed(timeline: Timeline, launch: Launch, pointer: int, name: PointerName | None) -> Freed | None:
-    free = timeline.home_of(pointer, launch, pooled=False)
+    free = timeline.allocation_of(pointer, launch, pooled=False)
     if free is None or free.kind != EventKind.FREE:
         return None
     how = Lifetime.FREED_IN_OTHER_STREAM if free.sequence > launch.sequence else Lifetime.FREED_BEFORE
@@ -75,9 +80,9 @@ def _freed(timeline: Timeline, launch: Launch, pointer: int, name: PointerName |
     return Freed(how, name, own_frame(timeline, free.born_stack), own_frame(timeline, free.stack))
 
 
-def trace(timeline: Timeline, launch: Launch, load: Load) -> Root | None:
+def trace(timeline: Timeline, launch: Launch, load: Load) -> ValueOrigin | None:
     address = load.address or 0
-    home = timeline.home_of(address, launch)
+    home = timeline.allocation_of(address, launch)
     if home is None or home.origin in _WRITTEN_UNSEEN:
         return None
     if taken := _taken_by_pool(timeline, launch, load, home):
@@ -159,7 +164,7 @@ def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, home: MemoryE
 def _passed(finding: Finding, access: AccessFinding, facts: LaunchFacts) -> Passed | None:
     """An argument that the index or its guard uses, and that is new in this launch or bounds it too loosely."""
     texts = [finding.expression, *(step.definition for step in access.history)]
-    texts += [check.condition for check in access.guards.value or ()]
+    texts += [check.condition for check in access.conditions.value or ()]
     used, clue = set(re.findall(r"\w+", " ".join(filter(None, texts)))), advice.find(finding)
     bound = clue.comparison.high if clue and clue.comparison and clue.kind is ClueKind.BOUND_TOO_LARGE else None
     if clue and clue.comparison and not bound:  # the guard itself is wrong
@@ -171,7 +176,7 @@ def _passed(finding: Finding, access: AccessFinding, facts: LaunchFacts) -> Pass
 
 def narrowed(
     timeline: Timeline, launch: Launch, found: Candidates, probes: Sequence[Probe], size: int
-) -> tuple[Root, Launch | None]:
+) -> tuple[ValueOrigin, Launch | None]:
     """By the element's value before and after each launch: the last that changed it to the bad one."""
     mask = (1 << 8 * size) - 1
     value = (found.load.value or 0) & mask
@@ -185,7 +190,7 @@ def narrowed(
         return found.before if isinstance(found.before, Copied) and was_followed else found, None
     if last.launch < launch.sequence and last.after & mask != value:
         return found, None
-    home = timeline.home_of(last.address, launch, pooled=False)
+    home = timeline.allocation_of(last.address, launch, pooled=False)
     writers = list(filter(Reach(timeline, home).may_write, timeline.launches_at(last.launch))) if home else []
     writers = [one for one in writers if one.kernel != launch.kernel] or writers
     if len(writers) != 1 or (found.has_unseen_write and writers[0].replay):  # the graph's own copy may have written it

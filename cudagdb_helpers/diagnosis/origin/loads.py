@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...model.access import Load, Member
 from ...model.errors import UnavailableError, tolerated
-from ...model.findings import Load, Member
 from ...sass import supposing
 from ..access.owner_object import Holders
-from ..access.pointer_chain import declared_root
+from ..access.pointer_chain import declared_base
 from ..access.providers.machine import Executed
 from ..access.providers.view import Origin
 from ..variables.evaluator import Scope
@@ -32,7 +32,7 @@ def load_by(executed: Executed, scope: Scope, holders: Holders) -> Load | None:
     roots = [root for root in registers.roots(instruction, access) if root.parameter is not None and root.value]
     if len(roots) != 1 or access.size > _WIDEST:
         return None
-    start, (name, item) = roots[0].value or 0, declared_root(scope, roots[0])
+    start, (name, item) = roots[0].value or 0, declared_base(scope, roots[0])
     if holder := holders.of(Origin(start, name, roots[0].parameter)):
         name, item = holder.pointer_name, holder.item
     offset = registers.address(instruction, access) - start

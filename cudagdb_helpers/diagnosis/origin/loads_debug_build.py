@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Iterator, NamedTuple
 
+from ...model.access import Derivation, Load, Step
 from ...model.errors import UnavailableError, tolerated
-from ...model.findings import Derivation, Load, Step
 from ...model.kinds import WINDOWS
-from ...sass.values import Root
+from ...sass.values import BasePointer
 from ...source.tree import Node
 from ..access.guess_base import passed_words
-from ..access.pointer_chain import declared_root, leftmost_name
-from ..access.site import Reading, Subject
+from ..access.pointer_chain import declared_base, leftmost_name
+from ..access.site import AccessSite, LaneAccess
 from ..variables.evaluator import Scope, is_builtin
 from ..variables.snapshot import Lane, WarpSnapshot
 from ..variables.values import INT, INT64, Value
@@ -22,7 +22,7 @@ _FEWEST_VALUES = 4
 _MOST_PER_THREAD = 64
 
 
-def completed(history: tuple[Step, ...], subject: Subject, reading: Reading) -> tuple[Step, ...]:
+def completed(history: tuple[Step, ...], subject: AccessSite, reading: LaneAccess) -> tuple[Step, ...]:
     if any(step.load or step.gap for step in history):
         return tuple(_with_step(step, subject, reading) for step in history)
     return (*history, *_gathered(subject, reading))
@@ -55,7 +55,7 @@ class _Supposing(Scope):
         return Value(value.type, self._supposed.own) if value.type.kind == INT else value
 
 
-def _with_step(step: Step, subject: Subject, reading: Reading) -> Step:
+def _with_step(step: Step, subject: AccessSite, reading: LaneAccess) -> Step:
     """Add how far the address moves for each unit of a loaded variable, if the source makes that one fixed amount."""
     view, load = reading.view, step.load
     array = view.array or (subject.chosen and leftmost_name(subject.chosen.base))
@@ -75,7 +75,7 @@ def _with_step(step: Step, subject: Subject, reading: Reading) -> Step:
     return step
 
 
-def _gathered(subject: Subject, reading: Reading) -> Iterator[Step]:
+def _gathered(subject: AccessSite, reading: LaneAccess) -> Iterator[Step]:
     """The buffer whose element for each of the warp's threads is that thread's index, if the indices are irregular."""
     snapshot, indices = subject.snapshot, _indices(subject, reading)
     values = list(indices.values())
@@ -85,7 +85,7 @@ def _gathered(subject: Subject, reading: Reading) -> Iterator[Step]:
     loads = (
         _load(reading, indices, root, size, *dealt)
         for root in passed_words(snapshot, reading.lane)
-        if (home := snapshot.memory.allocation_of(root.value or 0)) and root.value != reading.anchor
+        if (home := snapshot.memory.allocation_of(root.value or 0)) and root.value != reading.base_pointer
         for size in _INDEX_SIZES
         for dealt in _dealings(snapshot, reading.lane, (home.end - (root.value or 0)) // size)
     )
@@ -93,9 +93,9 @@ def _gathered(subject: Subject, reading: Reading) -> Iterator[Step]:
         yield Step(Derivation.GATHERED, load=load)
 
 
-def _indices(subject: Subject, reading: Reading) -> dict[int, int]:
+def _indices(subject: AccessSite, reading: LaneAccess) -> dict[int, int]:
     """By `threadIdx.x`."""
-    start, item_size = reading.anchor, reading.view.item_size
+    start, item_size = reading.base_pointer, reading.view.item_size
     if start is None or not item_size or reading.space in WINDOWS:
         return {}
     return {lane.thread[0]: (at - start) // item_size for lane, at in subject.addresses()}
@@ -111,13 +111,15 @@ def _dealings(snapshot: WarpSnapshot, lane: Lane, length: int) -> Iterator[tuple
         yield block * threads * each + turn, each
 
 
-def _load(reading: Reading, indices: dict[int, int], root: Root, size: int, first: int, step: int) -> Load | None:
+def _load(
+    reading: LaneAccess, indices: dict[int, int], root: BasePointer, size: int, first: int, step: int
+) -> Load | None:
     start, position = root.value or 0, first + reading.lane.thread[0] * step
     with tolerated(UnavailableError):
         for thread, index in indices.items():
             data = reading.lane.read(start + (first + thread * step) * size, size, "global")
             if index not in (int.from_bytes(data, "little", signed=signed) for signed in (True, False)):
                 return None
-        name, index = declared_root(reading.scope, root).name, indices[reading.lane.thread[0]]
+        name, index = declared_base(reading.scope, root).name, indices[reading.lane.thread[0]]
         return Load(name, position, index, start + position * size, size, "global")
     return None

@@ -63,7 +63,7 @@ class Reach:
         recent = self._timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY], since=self._born)
         launches = (one for one in itertools.islice(recent, _LAUNCHES_SEARCHED) if isinstance(one, Launch))
         others = {word: launch for launch in filter(self.is_given, launches) for word in _table_words(launch)}
-        homes = ((launch, self._timeline.home_of(word, launch)) for word, launch in others.items() if word >> 32)
+        homes = ((launch, self._timeline.allocation_of(word, launch)) for word, launch in others.items() if word >> 32)
         return [(launch.sequence, home.block) for launch, home in homes if home and home.block != self._buffer]
 
 

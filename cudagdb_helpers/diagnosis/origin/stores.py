@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from ...model.access import Load
 from ...model.context import Store
 from ...model.errors import UnavailableError, tolerated
 from ...model.events import Launch
-from ...model.findings import Load
 from ...model.reports import Frame
 from ...model.stops import Element, Write
 from ...recorder.timeline import Timeline
 from ...sass.effects import REGISTER, following
 from ...source.locate import Sources
 from ...source.tree import Node
-from ..access.site import Subject
+from ..access.site import AccessSite
 from ..access.which_expression import choose
 from ..variables.snapshot import WarpSnapshot
 from . import index_history
@@ -20,13 +20,13 @@ from . import index_history
 
 def addresses_of(element: Element, timeline: Timeline, launch: Launch) -> set[int]:
     """Where it lies in this run: in an allocation of its size that the launch was given."""
-    homes = (timeline.home_of(word, launch, pooled=False) for word in launch.words.values() if word)
+    homes = (timeline.allocation_of(word, launch, pooled=False) for word in launch.words.values() if word)
     return {home.block.start + element.offset for home in homes if home and home.block.size == element.allocation_size}
 
 
 def reached(snapshot: WarpSnapshot, sources: Sources, write: Write, addresses: set[int]) -> int | None:
     """The element's address, if the lane in focus is about to put the value there, or a value that can't be read."""
-    reading = Subject(snapshot, sources, "global").read_address(snapshot.focus)
+    reading = AccessSite(snapshot, sources, "global").read_address(snapshot.focus)
     start, size = reading.address.value, reading.size or 0
     for address in addresses if start is not None else ():
         at, stored = address - (start or 0), _stored(snapshot, size)
@@ -53,7 +53,7 @@ def _stored(snapshot: WarpSnapshot, size: int) -> bytes | None:
 
 def describe(snapshot: WarpSnapshot, sources: Sources, load: Load, address: int) -> Store:
     """`load` is the faulting launch's, and `address` its element's place in this run."""
-    subject, lane = Subject(snapshot, sources, "global"), snapshot.focus
+    subject, lane = AccessSite(snapshot, sources, "global"), snapshot.focus
     choose(subject, lane, subject.access.direction if subject.access else None)
     reading, scope = subject.read(lane), subject.scope
     statement = _assignment(subject)
@@ -73,7 +73,7 @@ def describe(snapshot: WarpSnapshot, sources: Sources, load: Load, address: int)
     )
 
 
-def _assignment(subject: Subject) -> Node | None:
+def _assignment(subject: AccessSite) -> Node | None:
     target = subject.chosen.node if subject.chosen else None
     nodes = (node for top in subject.scope.expressions() for node in top.walk())
     return next((node for node in nodes if node.kind == "assign" and node.children[0] == target), None)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import struct
 
+from ...model.access import Load, Lookalike, Misreading, RootCause
 from ...model.errors import UnavailableError, tolerated
-from ...model.findings import Load, Lookalike, Misreading, RootCause
 from ...model.kinds import RootKind
 from ...sass.arithmetic import signed
 from ..variables.snapshot import Lane

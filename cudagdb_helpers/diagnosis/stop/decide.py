@@ -11,11 +11,11 @@ from typing import Iterable
 from ...binary.cubin import Cubin, Function
 from ...model.memory import Memory
 from ...model.reports import Allocation, Fault, Record
-from ...model.stops import Decision, Doubt, Plan
+from ...model.stops import Decision, Plan, Unconfirmed
 from ...sass.gate import FULL_MASK
 from ...sass.instruction import WINDOW_MASK
 from ..bounds.classify import STACK_TOP
-from .measure_hit import Pass
+from .measure_hit import Hit
 from .target import Target
 
 _SHARED_RESERVED, SHARED_ROUNDING = 0x400, 128
@@ -31,7 +31,7 @@ def key_mask(record: Record) -> int:
 
 def plan_for(target: Target) -> Plan:
     """What the gate may let through unasked. Where that is known well, it watches every thread."""
-    record, plan = target.record, Plan(tuple(target.needles()), access_size=target.record.size or 1)
+    record, plan = target.record, Plan(tuple(target.name_patterns()), access_size=target.record.size or 1)
     if target.write:
         return replace(plan, everyone=True, write=target.write)
     if target.by_hand or (record.kind != "memcheck" and not record.trapped) or record.space == "local":
@@ -89,15 +89,15 @@ def counterparts(record: Record, memory: Memory) -> list[int]:
     return [allocation.start + offset for allocation in memory.allocations if allocation.size == record.allocation.size]
 
 
-def decide(reading: Pass, fault: Fault, memory: Memory) -> Decision:
+def decide(reading: Hit, fault: Fault, memory: Memory) -> Decision:
     record, address = fault.first, reading.address
     if reading.skipped:
         return Decision(False)
     if address is None:
-        return Decision(True, Doubt.NO_ADDRESS, reading.missing)
+        return Decision(True, Unconfirmed.NO_ADDRESS, reading.missing)
     alike = record.location is not None and not (address - record.location) % _STABLE_BITS
     if record.kind != "memcheck" and not record.trapped:
-        return Decision(alike, Doubt.LOW_BITS_ONLY)
+        return Decision(alike, Unconfirmed.LOW_BITS_ONLY)
     if record.problem == "misaligned":
         return Decision(bool(address % (reading.size or 1)))
     offset = address & WINDOW_MASK
@@ -116,21 +116,21 @@ def decide(reading: Pass, fault: Fault, memory: Memory) -> Decision:
     return _decide_global(memory, reading, record, alike)
 
 
-def _decide_global(memory: Memory, reading: Pass, record: Record, alike: bool) -> Decision:
+def _decide_global(memory: Memory, reading: Hit, record: Record, alike: bool) -> Decision:
     address, size, is_bad = reading.address or 0, reading.size or 1, reading.is_bad
     like = counterparts(record, memory)
     home = next((allocation for allocation in memory.allocations if allocation.holds(address, size)), None)
     if home:  # with --padding, memcheck saw a gap where this run has a neighbour
         if address in like and (is_bad or reading.pointer is None):
-            return Decision(True, None if is_bad else Doubt.INSIDE_NEIGHBOUR)
+            return Decision(True, None if is_bad else Unconfirmed.INSIDE_NEIGHBOUR)
         return Decision(False, harmless=Allocation(home.start, home.size - size + 1))
     if reading.space in ("shared", "local"):
         return Decision(is_bad, harmless=Allocation(address & ~WINDOW_MASK, WINDOW_MASK + 1), lasting=True)
     if any(pending.holds(address) for pending in memory.freed_in_stream):
-        return Decision(alike, Doubt.FREED_IN_STREAM)
+        return Decision(alike, Unconfirmed.FREED_IN_STREAM)
     is_freed = any(gone.holds(address) for gone in memory.freed)
     beside_known = any(address // _PAGE == edge // _PAGE for a in memory.allocations for edge in (a.start, a.end - 1))
     if is_bad or address in like or not memory.readable(address) or (memory.complete and (beside_known or is_freed)):
         other_sizes = memory.complete and _is_overrun(record) and not like and not is_freed
-        return Decision(True, Doubt.OTHER_SIZES if other_sizes else None)
-    return Decision(alike, Doubt.UNSEEN_MEMORY, harmless=Allocation(address, 1))
+        return Decision(True, Unconfirmed.OTHER_SIZES if other_sizes else None)
+    return Decision(alike, Unconfirmed.UNSEEN_MEMORY, harmless=Allocation(address, 1))

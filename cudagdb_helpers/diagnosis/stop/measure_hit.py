@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from ...model.kinds import Space
 from ...model.reports import Record
 from ...source.locate import Sources
-from ..access.site import Subject
+from ..access.site import AccessSite
 from ..access.which_expression import choose
 from ..bounds.classify import judge
 from ..variables.snapshot import WarpSnapshot
 
 
 @dataclass(frozen=True)
-class Pass:
+class Hit:
     address: int | None
     size: int = 1
     space: str | None = None
@@ -28,21 +28,21 @@ class Pass:
     missing: str = ""  #: why there is no address, if the debugger or the disassembly said
 
 
-def measure_pass(snapshot: WarpSnapshot, sources: Sources, record: Record) -> Pass:
+def measure_pass(snapshot: WarpSnapshot, sources: Sources, record: Record) -> Hit:
     """Only the lane in focus is read, so this is safe inside a breakpoint's condition."""
-    subject = Subject(snapshot, sources, record.space)
+    subject = AccessSite(snapshot, sources, record.space)
     if record.space == Space.GLOBAL and (elsewhere := _through_window(subject)):
         return elsewhere
     choose(subject, snapshot.focus, record.access)
     reading = subject.read(snapshot.focus)
     if reading.skipped:
-        return Pass(None, skipped=True)
-    return Pass(
+        return Hit(None, skipped=True)
+    return Hit(
         reading.address.value,
         reading.size or 1,
         reading.space,
         judge(subject, reading).is_bad,
-        pointer=reading.anchor,
+        pointer=reading.base_pointer,
         index=reading.view.index,
         stack_pointer=snapshot.focus.register("R1") if record.space == Space.LOCAL else None,
         shared_size=snapshot.shared_size,
@@ -50,8 +50,8 @@ def measure_pass(snapshot: WarpSnapshot, sources: Sources, record: Record) -> Pa
     )
 
 
-def _through_window(subject: Subject) -> Pass | None:
+def _through_window(subject: AccessSite) -> Hit | None:
     """Debug code reaches its own stack and shared memory with the instructions that it uses for global memory."""
     windows = subject.snapshot.windows
     address = subject.read_address(subject.snapshot.focus).address.value if windows else None
-    return next((Pass(address, space=space) for space, one in windows.items() if address and one.holds(address)), None)
+    return next((Hit(address, space=space) for space, one in windows.items() if address and one.holds(address)), None)

@@ -41,7 +41,7 @@ class Target:
         """Whether the user, not the report's address, says which pass to stop at."""
         return bool(self.index or self.condition) or (self.record.address is None and not self.record.trapped)
 
-    def needles(self) -> list[bytes]:
+    def name_patterns(self) -> list[bytes]:
         """A module or library that holds the site holds one of these."""
         names = [stem(frame.function) for frame in self.record.frames if frame.function]
         spelled = [form for name in names for form in (f"{len(name)}{name}", f"\0{name}\0")]

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Iterator
 
+from ...model.access import AccessFinding, Derivation, Load, PointerName, Step
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Fact
-from ...model.findings import AccessFinding, Derivation, Load, PointerName, Step
 from ...model.reports import Frame
 from ...source.python.reaching_definitions import Counted, Stepped, Updated
 from ...source.python.triton_calls import argument, mask_of
 from ...source.tree import Node, substituted
-from ..access.site import Reading, Subject
+from ..access.site import AccessSite, LaneAccess
 from ..bounds import conditions
 from ..origin import index_history
 from ..variables.evaluator import Scope
@@ -24,7 +24,7 @@ from .terms import Term
 _MAX_STEPS, _MAX_LOADS = 5, 2
 
 
-def with_values(access: AccessFinding, subject: Subject, reading: Reading) -> AccessFinding:
+def with_values(access: AccessFinding, subject: AccessSite, reading: LaneAccess) -> AccessFinding:
     chosen, address, scope = subject.chosen, reading.address.value, reading.scope
     if chosen is None or address is None:
         return access
@@ -36,8 +36,8 @@ def with_values(access: AccessFinding, subject: Subject, reading: Reading) -> Ac
             access = replace(access, history=index_history.with_code(steps, subject, reading))
             if mask and not access.wrap:
                 check = conditions.of_mask(element.scope_for(mask), mask.node, chosen)
-                outer = (one for one in access.guards.value or () if one.condition != check.condition)
-                access = replace(access, guards=Fact((*outer, check)))
+                outer = (one for one in access.conditions.value or () if one.condition != check.condition)
+                access = replace(access, conditions=Fact((*outer, check)))
     return access
 
 

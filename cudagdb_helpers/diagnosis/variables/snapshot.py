@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from ...binary.cubin import Cubin, Function, Parameter
 from ...binary.names import parameter_types
 from ...model.context import Inspection
-from ...model.facts import Gap
+from ...model.facts import Missing
 from ...model.kinds import Build, Evidence, LaneState, Space, Violation
 from ...model.memory import Memory
 from ...model.reports import Allocation, Coords, Frame
@@ -26,7 +26,7 @@ class Lane(Machine, Protocol):
     block: Coords
     thread: Coords
     state: LaneState
-    gap: Gap | None  #: why it is unreadable
+    gap: Missing | None  #: why it is unreadable
     pc: int | None
 
     def variable(self, level: int, name: str) -> Value: ...

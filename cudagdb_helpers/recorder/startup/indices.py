@@ -97,11 +97,11 @@ class _Checker:
             for name, value in self._frames.named(variables):
                 if value is use.indexed:
                     found["indexed"].append({"name": name, "file": file})
-                if (at := self._place_in(value, use.indices, place)) is not None:
+                if (at := self.place_in(value, use.indices, place)) is not None:
                     found["indices"].append({"name": name, "file": file, "place": at})
         return found
 
-    def _place_in(self, value: Any, indices: Any, place: list[int]) -> list[int] | None:
+    def place_in(self, value: Any, indices: Any, place: list[int]) -> list[int] | None:
         """Where the bad index is in a variable that is the same tensor, or one that it was reshaped from."""
         if value is indices:
             return place

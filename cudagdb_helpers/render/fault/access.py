@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ...model.findings import AccessFinding, Dimension, Finding, Grounds, View
+from ...model.access import AccessFinding, CauseEvidence, Dimension, View
+from ...model.findings import Finding
 from ...model.kinds import BAD_INDICES, BAD_POINTERS, Cause, Space
 from ..words import count, element, is_spelled, place, pointer, subject
 from . import conditions, index_history, wrong_type
@@ -12,18 +13,20 @@ _NOUNS = ("char", "short", "int", "long", "float", "double", "bool")
 _POINTERS = {Cause.NULL_POINTER: "null", Cause.HOST_POINTER: "a host pointer", Cause.STALE_POINTER: "stale"}
 _WINDOWS = {Space.SHARED: "shared", Space.LOCAL: "local", Space.REMOTE_SHARED: "other blocks' shared"}
 _GROUNDS = {
-    Grounds.FREED: "its allocation of {size:,} bytes at {start:#x} has been freed",
-    Grounds.FREED_IN_STREAM: "its allocation of {size:,} bytes at {start:#x} has been freed in stream order",
-    Grounds.FREED_IN_LOG: "it is invalid itself, and the log reports a use after free",
-    Grounds.HOST_MAPPING: "it lies in the process's own memory, which was never given to the GPU",
-    Grounds.LIKE_HOST_HEAP: "it lies where the host's heap or stack does, far from any device memory",
-    Grounds.LIKE_LARGE_MALLOC: "it lies in no allocation, and has the form of a large malloc's result",
-    Grounds.LIKE_ALLOCATION_START: "it lies in no allocation, but where an allocation would start",
-    Grounds.IN_NO_ALLOCATION: "the pointer itself lies in no allocation",
-    Grounds.POINTER_INVALID: "the pointer itself is invalid, so its memory was freed or never allocated",
-    Grounds.NEGATIVE_AND_INVALID: "the index is negative and the access is invalid",
-    Grounds.BEYOND_AND_INVALID: "the pointer is in device memory and the access beyond it is invalid",
-    Grounds.INVALID_WITHIN_BOUNDS: "the access is invalid, so the bounds that were worked out can't be the real ones",
+    CauseEvidence.FREED: "its allocation of {size:,} bytes at {start:#x} has been freed",
+    CauseEvidence.FREED_IN_STREAM: "its allocation of {size:,} bytes at {start:#x} has been freed in stream order",
+    CauseEvidence.FREED_IN_LOG: "it is invalid itself, and the log reports a use after free",
+    CauseEvidence.HOST_MAPPING: "it lies in the process's own memory, which was never given to the GPU",
+    CauseEvidence.LIKE_HOST_HEAP: "it lies where the host's heap or stack does, far from any device memory",
+    CauseEvidence.LIKE_LARGE_MALLOC: "it lies in no allocation, and has the form of a large malloc's result",
+    CauseEvidence.LIKE_ALLOCATION_START: "it lies in no allocation, but where an allocation would start",
+    CauseEvidence.IN_NO_ALLOCATION: "the pointer itself lies in no allocation",
+    CauseEvidence.POINTER_INVALID: "the pointer itself is invalid, so its memory was freed or never allocated",
+    CauseEvidence.NEGATIVE_AND_INVALID: "the index is negative and the access is invalid",
+    CauseEvidence.BEYOND_AND_INVALID: "the pointer is in device memory and the access beyond it is invalid",
+    CauseEvidence.INVALID_WITHIN_BOUNDS: (
+        "the access is invalid, so the bounds that were worked out can't be the real ones"
+    ),
 }
 
 
@@ -31,7 +34,7 @@ def label(access: AccessFinding, cause: Cause | None) -> str | None:
     """What goes beside the carets."""
     name, address, index, length = access.array.name, access.address.value, access.index.value, access.length.value
     if cause in _POINTERS:
-        value = f" ({access.anchor:#x})" if access.anchor else ""
+        value = f" ({access.base_pointer:#x})" if access.base_pointer else ""
         return f"{pointer(name) if name and name.text else 'the pointer'} is {_POINTERS[cause]}{value}"
     if cause is Cause.MISALIGNED and address is not None and access.size:
         where = hex(address) if access.byte_offset is None else f"byte {access.byte_offset} of {pointer(name)}"
@@ -56,14 +59,16 @@ def details(finding: Finding, access: AccessFinding) -> list[str]:
     cause = finding.cause.value
     lines = missing("The address is", access.address.gap if access.address.value is None else None)
     if cause in BAD_POINTERS:
-        grounds = f": {_grounds(access)}" if access.grounds else ""
-        return [*lines, f"The pointer is at fault, not the index{grounds}."]
+        cause_evidence = f": {_grounds(access)}" if access.cause_evidence else ""
+        return [*lines, f"The pointer is at fault, not the index{cause_evidence}."]
     lines += _coordinates(finding, access) + index_history.steps(access.history)
     lines += [wrong_type.misreading(access.misreading)] if access.misreading else []
     lines += (
-        [index_history.wrap(access.wrap, access.length.value)] if access.wrap else conditions.on_index(access.guards)
+        [index_history.wrap(access.wrap, access.length.value)]
+        if access.wrap
+        else conditions.on_index(access.conditions)
     )
-    if access.grounds and cause is Cause.UNKNOWN:
+    if access.cause_evidence and cause is Cause.UNKNOWN:
         lines.append(f"{_grounds(access).capitalize()}.")
     if access.is_in_bounds and cause is Cause.UNKNOWN:
         lines.append("This pass is within its bounds. The reported fault is on another, or depends on timing.")
@@ -88,8 +93,8 @@ def dimension(found: Dimension) -> str:
 
 
 def _grounds(access: AccessFinding) -> str:
-    assert access.grounds
-    return _GROUNDS[access.grounds].format(**(access.allocation._asdict() if access.allocation else {}))
+    assert access.cause_evidence
+    return _GROUNDS[access.cause_evidence].format(**(access.allocation._asdict() if access.allocation else {}))
 
 
 def _figures(access: AccessFinding, cause: Cause | None) -> list[str]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import astuple
 from typing import Callable
 
-from ...model.findings import AccessFinding, Clue, ClueKind, Finding, Load, Step
+from ...model.access import AccessFinding, Load, Step
+from ...model.findings import Clue, ClueKind, Finding
 from ...model.kinds import Cause
 from ..words import count, element, loaded_from, place, pointer
 
@@ -17,8 +18,8 @@ def advise(clue: Clue, finding: Finding) -> str:
         return f"The value comes from memory: find what wrote {clue.load.value} to {loaded_from(clue.load)}."
     if clue.step:
         return _unmasked(clue.step)
-    if clue.kind is ClueKind.WRONG_TYPE and finding.root and finding.root.misreading:
-        array = pointer(finding.root.misreading.load.array)
+    if clue.kind is ClueKind.WRONG_TYPE and finding.access and finding.access.misreading:
+        array = pointer(finding.access.misreading.load.array)
         return f"Compare the type that the kernel gives {array} with the type of the data that the host passes for it."
     if clue.kind is ClueKind.SYNCHRONIZE:
         first, second = sorted(frame.line or 0 for frame in (finding.record.frame, finding.record.partners[0][1]))
@@ -53,7 +54,7 @@ def _guard(clue: Clue, access: AccessFinding) -> str:
     low, high, array = clue.comparison.low, clue.comparison.high, pointer(access.array.name)
     if clue.kind is ClueKind.INCLUSIVE_BOUND:
         return f"The guard lets {low} equal {high}, which is one past the end of {array}: require {low} < {high}."
-    if clue.kind is ClueKind.OFFSET_AFTER_GUARD:
+    if clue.kind is ClueKind.OFFSET_AFTER_CONDITION:
         return (
             f"The guard bounds {low}, but the index is {access.subscript}: test that against {high}, "
             f"or make {array} longer if the element should exist."

@@ -4,88 +4,94 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from ...model.facts import Basis, Gap, Reason
-from ...model.findings import Array
+from ...model.access import Array
+from ...model.facts import Assumption, Missing, WhyMissing
 from ..words import count, pointer
 
 _LANE = "The exception flags the whole warp. This lane is inferred to be the guilty one, because "
 _UNTRACED = "The pointer could not be traced; the parameter "
 _BASES = {
-    Basis.RECOMPUTED: "The address registers were overwritten; the address is worked out again from the code.",
-    Basis.FROM_VARIABLES: "The address comes from the source's variables, because {why}.",
-    Basis.FIRST_PASS: (
+    Assumption.RECOMPUTED: "The address registers were overwritten; the address is worked out again from the code.",
+    Assumption.FROM_VARIABLES: "The address comes from the source's variables, because {why}.",
+    Assumption.FIRST_PASS: (
         "The loop ran on after the exception; the index shown is its first pass's, worked out from the code."
     ),
-    Basis.LOOP_RAN_ON: "A loop can run on after an exception, so these figures may be a later pass's than the fault's.",
-    Basis.FLAT_ARRAY: "No subscript could be shown to be out of range, so {array} is counted as one flat array.",
-    Basis.NEAREST_PARAMETER: _UNTRACED + "nearest to the address is taken for it.",
-    Basis.PARAMETER_OF_LINE: _UNTRACED + "that the line's objects come from is taken for it.",
-    Basis.PARAMETER_OF_LANES: _UNTRACED + "whose buffer the other lanes use is taken for it.",
-    Basis.COUNTED_FROM_PARAMETER: "{array} may have been moved. The index counts from it as the kernel was passed it.",
-    Basis.COUNTED_FROM_ROOT: "The index is counted from {array}, as the instructions show it.",
-    Basis.HOLDER_BY_ORDER: "That the pointer belongs to {array} is inferred from its place in the kernel's parameter.",
-    Basis.SHARED_START_FROM_CODE: "Where the shared array starts is inferred from the instructions.",
-    Basis.ITEM_SIZE_FROM_CODE: "The element size, {item_bytes}, is inferred from the instructions.",
-    Basis.REPORT_ALONE: (
+    Assumption.LOOP_RAN_ON: (
+        "A loop can run on after an exception, so these figures may be a later pass's than the fault's."
+    ),
+    Assumption.FLAT_ARRAY: "No subscript could be shown to be out of range, so {array} is counted as one flat array.",
+    Assumption.NEAREST_PARAMETER: _UNTRACED + "nearest to the address is taken for it.",
+    Assumption.PARAMETER_OF_LINE: _UNTRACED + "that the line's objects come from is taken for it.",
+    Assumption.PARAMETER_OF_LANES: _UNTRACED + "whose buffer the other lanes use is taken for it.",
+    Assumption.COUNTED_FROM_PARAMETER: (
+        "{array} may have been moved. The index counts from it as the kernel was passed it."
+    ),
+    Assumption.COUNTED_FROM_BASE: "The index is counted from {array}, as the instructions show it.",
+    Assumption.HOLDER_BY_ORDER: (
+        "That the pointer belongs to {array} is inferred from its place in the kernel's parameter."
+    ),
+    Assumption.SHARED_START_FROM_CODE: "Where the shared array starts is inferred from the instructions.",
+    Assumption.ITEM_SIZE_FROM_CODE: "The element size, {item_bytes}, is inferred from the instructions.",
+    Assumption.REPORT_ALONE: (
         "Inferred from the report alone, assuming {item_size}-byte elements and a pointer to the start of "
         "the allocation beside the address."
     ),
-    Basis.LOGS_SIZES: "The length is the log's, assuming that its run had the same sizes.",
-    Basis.HOST_RAN_AHEAD: (
+    Assumption.LOGS_SIZES: "The length is the log's, assuming that its run had the same sizes.",
+    Assumption.HOST_RAN_AHEAD: (
         "The host went on allocating in stream order, so the report's allocation may be a later one, of another size."
     ),
-    Basis.LOGS_EXECUTION: "This is taken for the reported execution; `fault run` would confirm it.",
-    Basis.OTHER_THREADS_ALLOCATION: (
+    Assumption.LOGS_EXECUTION: "This is taken for the reported execution; `fault run` would confirm it.",
+    Assumption.OTHER_THREADS_ALLOCATION: (
         "The length is that of the report's nearest allocation, which it gives for another thread."
     ),
-    Basis.NO_ALLOCATIONS: "The cause is inferred: the program's allocations were not recorded.",
-    Basis.WHERE_IT_LIES: "That it is a host address is inferred from where it lies.",
-    Basis.LANE_UNMAPPED: _LANE + "nothing is mapped at its address.",
-    Basis.LANE_WRAPPED: _LANE + "its index wrapped in 32 bits.",
-    Basis.LANE_FAR: _LANE + "its address is far from the other lanes'.",
-    Basis.LANE_NEGATIVE: _LANE + "its index is negative.",
+    Assumption.NO_ALLOCATIONS: "The cause is inferred: the program's allocations were not recorded.",
+    Assumption.WHERE_IT_LIES: "That it is a host address is inferred from where it lies.",
+    Assumption.LANE_UNMAPPED: _LANE + "nothing is mapped at its address.",
+    Assumption.LANE_WRAPPED: _LANE + "its index wrapped in 32 bits.",
+    Assumption.LANE_FAR: _LANE + "its address is far from the other lanes'.",
+    Assumption.LANE_NEGATIVE: _LANE + "its index is negative.",
 }
 _REASONS = {
-    Reason.FAILED: "{detail}",
-    Reason.NOT_AN_ACCESS: "the instruction is not a load, store or atomic that can be decoded",
-    Reason.NOT_EVALUATED: "it can't be evaluated here",
-    Reason.LANE_ELSEWHERE: "the lane is elsewhere",
-    Reason.THREAD_ELSEWHERE: "it is elsewhere in the code",
-    Reason.NO_THREAD: "it holds no GPU thread",
-    Reason.NO_BOUNDS: "no bounds are known to test their addresses against, and none stands out",
-    Reason.NO_ADDRESS: "the address is unavailable",
-    Reason.NO_POINTER: "the pointer that it counts from could not be found",
-    Reason.NO_ALLOCATION: "no log or live run shows this pointer's allocation",
-    Reason.OTHER_SIZES: "the log is from a run with other sizes",
-    Reason.REGISTERS_REUSED: "their registers have been reused",
-    Reason.BUILT_WITHOUT_LINES: "the module that holds this code has no line information (-lineinfo or -G adds it)",
-    Reason.NO_LINE: "the module's line table has no line for this instruction",
-    Reason.NO_MODULE: "the module that holds this code could not be read",
-    Reason.NOT_UNDERSTOOD: "the code on the way to the access could not be followed in full",
-    Reason.FILE_NOT_FOUND: "{detail}",
-    Reason.SOURCE_TOO_SHORT: "{detail} has changed since it was compiled: it ends before this line",
-    Reason.SOURCE_CHANGED: "the source is not the one that was compiled",
-    Reason.READ_IN_LIBRARY: "a library function reads it, and has not kept its address",
-    Reason.NEEDS_ABSENT_THREAD: "it depends on a thread that is not there",
-    Reason.NEEDS_EARLIER_MEMORY: "it depends on what memory held earlier",
-    Reason.OPERAND_NOT_UNDERSTOOD: "the operand {detail} was not understood",
-    Reason.BARRIER_NOT_NAMED: "neither the registers nor the source line say which barrier it is",
-    Reason.BARRIER_NOT_INITIALIZED: "it holds {detail}, which is not a barrier that has been initialised",
-    Reason.BARRIER_LAYOUT_UNKNOWN: "the layout of a barrier before sm_90 is not known",
+    WhyMissing.FAILED: "{detail}",
+    WhyMissing.NOT_AN_ACCESS: "the instruction is not a load, store or atomic that can be decoded",
+    WhyMissing.NOT_EVALUATED: "it can't be evaluated here",
+    WhyMissing.LANE_ELSEWHERE: "the lane is elsewhere",
+    WhyMissing.THREAD_ELSEWHERE: "it is elsewhere in the code",
+    WhyMissing.NO_THREAD: "it holds no GPU thread",
+    WhyMissing.NO_BOUNDS: "no bounds are known to test their addresses against, and none stands out",
+    WhyMissing.NO_ADDRESS: "the address is unavailable",
+    WhyMissing.NO_POINTER: "the pointer that it counts from could not be found",
+    WhyMissing.NO_ALLOCATION: "no log or live run shows this pointer's allocation",
+    WhyMissing.OTHER_SIZES: "the log is from a run with other sizes",
+    WhyMissing.REGISTERS_REUSED: "their registers have been reused",
+    WhyMissing.BUILT_WITHOUT_LINES: "the module that holds this code has no line information (-lineinfo or -G adds it)",
+    WhyMissing.NO_LINE: "the module's line table has no line for this instruction",
+    WhyMissing.NO_MODULE: "the module that holds this code could not be read",
+    WhyMissing.NOT_UNDERSTOOD: "the code on the way to the access could not be followed in full",
+    WhyMissing.FILE_NOT_FOUND: "{detail}",
+    WhyMissing.SOURCE_TOO_SHORT: "{detail} has changed since it was compiled: it ends before this line",
+    WhyMissing.SOURCE_CHANGED: "the source is not the one that was compiled",
+    WhyMissing.READ_IN_LIBRARY: "a library function reads it, and has not kept its address",
+    WhyMissing.NEEDS_ABSENT_THREAD: "it depends on a thread that is not there",
+    WhyMissing.NEEDS_EARLIER_MEMORY: "it depends on what memory held earlier",
+    WhyMissing.OPERAND_NOT_UNDERSTOOD: "the operand {detail} was not understood",
+    WhyMissing.BARRIER_NOT_NAMED: "neither the registers nor the source line say which barrier it is",
+    WhyMissing.BARRIER_NOT_INITIALIZED: "it holds {detail}, which is not a barrier that has been initialised",
+    WhyMissing.BARRIER_LAYOUT_UNKNOWN: "the layout of a barrier before sm_90 is not known",
 }
 
 
-def because(gap: Gap) -> str:
+def because(gap: Missing) -> str:
     return _REASONS[gap.reason].format(detail=gap.detail)
 
 
-def missing(what: str, gap: Gap | None) -> list[str]:
+def missing(what: str, gap: Missing | None) -> list[str]:
     """`what` ends in its verb, as in "The length is"."""
     return [f"{what} unavailable, because {because(gap)}."] if gap else []
 
 
-def inferences(bases: Iterable[Basis], array: Array, gap: Gap | None = None) -> list[str]:
+def inferences(assumptions: Iterable[Assumption], array: Array, gap: Missing | None = None) -> list[str]:
     """`gap` is why the address was not measured."""
     words = {"array": pointer(array.name), "item_size": array.item_size, "why": gap and because(gap)}
     words["item_bytes"] = count(array.item_size or 0, "byte")
-    return [_BASES[basis].format(**words) for basis in dict.fromkeys(bases)]
+    return [_BASES[assumption].format(**words) for assumption in dict.fromkeys(assumptions)]

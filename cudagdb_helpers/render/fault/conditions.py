@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Iterable
 
+from ...model.access import ConditionCheck, Operand
 from ...model.facts import Fact
-from ...model.findings import GuardCheck, Operand
 from .certainty import missing
 
 
@@ -13,13 +13,13 @@ def operands(values: Iterable[Operand]) -> str:
     return ", ".join(f"{operand.text} = {operand.value}" for operand in values)
 
 
-def on_index(found: Fact[tuple[GuardCheck, ...]]) -> list[str]:
+def on_index(found: Fact[tuple[ConditionCheck, ...]]) -> list[str]:
     if found.value is None:
         return missing("Whether a guard tests the index is", found.gap)
     return [_guard(check) for check in found.value] or ["No guard in this function tests the index."]
 
 
-def _guard(check: GuardCheck) -> str:
+def _guard(check: ConditionCheck) -> str:
     which = f"The guard on line {check.line} ({check.condition})"
     values = f": {operands(check.operands)}" if check.operands else ""
     if check.is_contradicted:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, cast
 
 from ...model import events
-from ...model.context import Argument, BadIndex, Buffer, Context, Descriptor, LaunchFacts, Meaning
+from ...model.context import Argument, BadIndex, Buffer, Descriptor, JournalContext, LaunchFacts, Meaning
 from ...model.kinds import BAD_INDICES, Cause
 from ...model.reports import Frame
 from ...model.results import Diagnosis, FaultResult, FrameResult, Json, LaunchResult
@@ -19,7 +19,7 @@ _DEFAULT_STREAMS = {events.LEGACY_STREAM: "default", events.PER_THREAD_STREAM: "
 _CLASSES = ("nll_loss_forward", "nll_loss2d_forward")
 
 
-def add_context(fault: FaultResult, context: Context) -> None:
+def add_context(fault: FaultResult, context: JournalContext) -> None:
     process, diagnosis = context.process, fault["diagnosis"]
     test = context.test and context.test.rsplit(" (", 1)[0]  # pytest adds the phase
     fault["process"] = {"pid": process.pid, "command": list(process.command), "test": test}

@@ -6,8 +6,9 @@ from ...binary.names import short_name
 from ...diagnosis import advice as next_clue
 from ...diagnosis.explain import from_log
 from ...model import results
+from ...model.access import AccessFinding, Array, Load, ReportedAccess
 from ...model.facts import Fact
-from ...model.findings import Array, Excerpt, Finding, Load, Whereabouts
+from ...model.findings import Assertion, BarrierError, Excerpt, FaultLocation, Finding
 from ...model.kinds import Cause, Evidence
 from ...model.reports import Frame, Record, Report, notice
 from ...model.results import Diagnosis, FaultResult, FrameResult, Json, LaunchResult, LoadResult, Result
@@ -41,7 +42,7 @@ def fault_result(finding: Finding) -> FaultResult:
     return found
 
 
-def located(record: Record, where: Whereabouts, diagnosis: Diagnosis) -> FaultResult:
+def located(record: Record, where: FaultLocation, diagnosis: Diagnosis) -> FaultResult:
     innermost, launch = where.innermost, where.launch
     return {
         "kind": record.kind, "count": 1, "space": record.space, "access": record.access, "size": record.size,
@@ -79,15 +80,17 @@ def _diagnosis(finding: Finding) -> Diagnosis:
     diagnosis["next"] = advice.advise(clue, finding) if clue else None
     diagnosis["source"] = source_result(finding.excerpt.value)
     diagnosis["warp"] = lane_table.table(finding.lanes) if finding.lanes else None
-    if figures := finding.access or finding.reported:
+    if isinstance(figures := finding.payload, (AccessFinding, ReportedAccess)):
         diagnosis["index"], diagnosis["length"] = figures.index.value, figures.length.value
         diagnosis["byte_offset"] = figures.byte_offset
     diagnosis["loaded"] = [_load_result(load) for load in finding.loads]
-    diagnosis["root"] = wrong_type.root_result(finding.root) if finding.root else None
+    diagnosis["root"] = (
+        wrong_type.root_result(finding.access.root_cause) if finding.access and finding.access.root_cause else None
+    )
     if finding.access and finding.access.coordinates:
         diagnosis["coordinates"] = list(finding.access.coordinates)
-    if finding.assertion:
-        diagnosis["values"] = {operand.text: operand.value for operand in finding.assertion.operands.value or ()}
+    if isinstance(finding.payload, Assertion):
+        diagnosis["values"] = {operand.text: operand.value for operand in finding.payload.operands.value or ()}
     return diagnosis
 
 
@@ -100,15 +103,17 @@ def _label(finding: Finding) -> str | None:
     record, cause = finding.record, finding.cause.value
     if finding.access:
         return access.label(finding.access, cause)
-    if finding.reported:
-        return log_access.label(finding.reported, record)
-    if finding.assertion:
-        values = conditions.operands(finding.assertion.operands.value or ())
+    if isinstance(finding.payload, ReportedAccess):
+        return log_access.label(finding.payload, record)
+    if isinstance(finding.payload, Assertion):
+        values = conditions.operands(finding.payload.operands.value or ())
         return f"is false: {values}" if values else "is false"
     if cause is Cause.ASSERT and finding.expression:
         return f"assert({finding.expression}) failed"
     if cause is Cause.BARRIER:
-        return record.problem or (finding.barrier and f"{finding.exception}, at {finding.barrier}")
+        return record.problem or (
+            f"{finding.exception}, at {finding.payload.opcode}" if isinstance(finding.payload, BarrierError) else None
+        )
     return None
 
 
@@ -124,11 +129,11 @@ def _details(finding: Finding) -> list[str]:
         lines += missing("The exception flags the whole warp. Which lane is guilty is", finding.thread.gap)
     if finding.access:
         lines += access.details(finding, finding.access)
-    if finding.reported:
-        lines += log_access.details(finding.reported, finding.record)
-    if finding.assertion:
-        lines += missing("The operands are", finding.assertion.operands.gap) + index_history.steps(
-            finding.assertion.history
+    if isinstance(finding.payload, ReportedAccess):
+        lines += log_access.details(finding.payload, finding.record)
+    if isinstance(finding.payload, Assertion):
+        lines += missing("The operands are", finding.payload.operands.gap) + index_history.steps(
+            finding.payload.history
         )
     return lines + missing("The source is", finding.excerpt.gap) + log_access.records(finding)
 
@@ -148,14 +153,16 @@ def _inferred(finding: Finding) -> list[str]:
     if found := finding.access:
         facts += [found.address, found.index, found.length]
         array, gap = found.array, found.address.gap
-    elif finding.reported:
-        facts += [finding.reported.index, finding.reported.length]
-        array = Array(item_size=finding.reported.item_size)
+    elif isinstance(finding.payload, ReportedAccess):
+        facts += [finding.payload.index, finding.payload.length]
+        array = Array(item_size=finding.payload.item_size)
     lines = [access.dimension(found.dimension)] if found and found.dimension and not array.view else []
-    lines += [wrong_type.inference(finding.root)] if finding.root else []
+    lines += [wrong_type.inference(found.root_cause)] if found and found.root_cause else []
     if listed := finding.where.listed_line:
         lines.append(
             f"The line is inferred from the pointer: the line table has the call on line {listed}, "
             "which doesn't use that pointer."
         )
-    return lines + inferences((basis for fact in (*facts, finding.cause) for basis in fact.bases), array, gap)
+    return lines + inferences(
+        (assumption for fact in (*facts, finding.cause) for assumption in fact.assumptions), array, gap
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from ...model.findings import Derivation, Step, Wrap
+from ...model.access import Derivation, Step, Wrap
 from ...model.reports import Frame
 from ..words import count, equation, loaded_from, number, place
 from .certainty import because

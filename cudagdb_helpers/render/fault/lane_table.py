@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Sequence
 
-from ...model.facts import Gap, Reason
+from ...model.facts import Missing, WhyMissing
 from ...model.kinds import Cause
 from ...model.lanes import Address, Cell, Heading, LaneRow, LaneTable, Standing, thread_columns
 from ...model.results import Json
@@ -27,8 +27,8 @@ _WORDS: dict[object, str] = {
 
 def value_of(cell: Cell) -> int | str | None:
     """A cell as JSON holds it."""
-    if isinstance(cell, Gap):
-        return "unavailable" if cell.reason is Reason.NOT_EVALUATED else f"unavailable, because {because(cell)}"
+    if isinstance(cell, Missing):
+        return "unavailable" if cell.reason is WhyMissing.NOT_EVALUATED else f"unavailable, because {because(cell)}"
     if isinstance(cell, (Standing, Cause)):
         return _WORDS.get(cell) or str(cell).replace("-", " ")
     return hex(cell) if isinstance(cell, Address) else cell

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ...model.findings import Difference, Finding, Placement, ReportedAccess, SourceDoubt
+from ...model.access import Placement, ReportedAccess
+from ...model.findings import Difference, Finding, SourceDoubt
 from ...model.kinds import Evidence, Kind, Violation
 from ...model.reports import Record
 from ..words import count, place, thread_name

@@ -11,8 +11,8 @@ from ...model.context import (
     Lifetime,
     NeverWritten,
     Passed,
-    Root,
     Store,
+    ValueOrigin,
     Written,
 )
 from ...model.kinds import RootKind
@@ -76,7 +76,7 @@ def _result(kind: RootKind, frame: Frame | None, summary: str, *details: str) ->
     return RootResult(kind=kind.value, function=function, file=file, line=line, summary=summary, details=list(details))
 
 
-def root_result(root: Root) -> RootResult | None:
+def root_result(root: ValueOrigin) -> RootResult | None:
     """Candidates are no root."""
     if isinstance(root, Freed):
         summary = _LIFETIMES[root.how][0].format(name=pointer(root.array), freed=_at(root.freed))
@@ -91,8 +91,8 @@ def root_result(root: Root) -> RootResult | None:
         return _result(RootKind.HOST_COPY, root.frame, summary)
     if isinstance(root, NeverWritten):
         summary = f"{loaded_from(root.load)} was never written since it was allocated{_at(root.allocated)}."
-        basis = "No copy or memset reached it, and no earlier launch was given a pointer that could."
-        return _result(RootKind.NEVER_WRITTEN, root.allocated, summary, basis)
+        assumption = "No copy or memset reached it, and no earlier launch was given a pointer that could."
+        return _result(RootKind.NEVER_WRITTEN, root.allocated, summary, assumption)
     if isinstance(root, Passed):
         summary = f"{root.argument.name} = {root.argument.value} was passed{_at(root.frame)}."
         return _result(RootKind.ARGUMENT, root.frame, summary)
@@ -138,7 +138,7 @@ def candidate_lines(found: Candidates) -> list[str]:
     ]
 
 
-def add_root(diagnosis: Diagnosis, root: Root) -> None:
+def add_root(diagnosis: Diagnosis, root: ValueOrigin) -> None:
     """A misread type is a root that a writer only confirms, unless that was a kernel."""
     known, found = diagnosis.get("root"), root_result(root)
     diagnosis["candidates"] = candidate_lines(root) if isinstance(root, Candidates) else []
@@ -148,7 +148,7 @@ def add_root(diagnosis: Diagnosis, root: Root) -> None:
         diagnosis["root"], diagnosis["next"] = found, _advice(root, diagnosis)
 
 
-def _advice(root: Root, diagnosis: Diagnosis) -> str | None:
+def _advice(root: ValueOrigin, diagnosis: Diagnosis) -> str | None:
     if isinstance(root, Freed):
         return _LIFETIMES[root.how][1].format(name=pointer(root.array))
     if isinstance(root, Copied) and not root.is_memset:

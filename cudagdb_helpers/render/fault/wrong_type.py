@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...model.findings import Lookalike, Misreading, RootCause
+from ...model.access import Lookalike, Misreading, RootCause
 from ...model.reports import Frame
 from ...model.results import RootResult
 from ..words import loaded_from, pointer

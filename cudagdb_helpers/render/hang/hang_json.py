@@ -10,7 +10,7 @@ from ...diagnosis.hangs.stuck_job import is_collective, lock_cycle
 from ...diagnosis.launch.which_launch import Running, candidates
 from ...diagnosis.location import device_frames
 from ...model import results
-from ...model.findings import Whereabouts
+from ...model.findings import FaultLocation
 from ...model.hangs import HostThread, HostWait, JobFinding, KernelWaits, Member, Polled, Progress, Role, Wait
 from ...model.kinds import Cause, Evidence, Kind
 from ...model.reports import Frame, Notice, Record, notice
@@ -173,7 +173,7 @@ def _host_fault(job: JobFinding, timeline: Timeline | None, sources: Sources) ->
     diagnosis["source"] = (
         source_result(device_frames.excerpt(source, own.line)) if source and own and own.line else None
     )
-    where = Whereabouts(next(iter(frames), Frame()), own, frames[:1], None)
+    where = FaultLocation(next(iter(frames), Frame()), own, frames[:1], None)
     fault = located(Record(Kind.HANG.value, rank=member.rank), where, diagnosis)
     if timeline:
         add_context(fault, from_journal.of_fault(timeline, ()))

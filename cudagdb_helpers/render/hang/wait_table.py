@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Sequence
 
 from ...diagnosis.hangs.kernel_snapshot import point_at
-from ...model.hangs import Crowd, Group, HostThread, HostWait, KernelWaits, Wait
+from ...model.hangs import Group, HostThread, HostWait, KernelWaits, ThreadGroup, Wait
 from ...model.reports import Frame
 from ...model.results import Waiting
 from ..fault.thread_ranges import region
@@ -41,7 +41,7 @@ _PREPOSITIONS = {
 }
 
 
-def pattern(crowd: Crowd) -> str:
+def pattern(crowd: ThreadGroup) -> str:
     """Such as "thread 0 of blocks 6..7"."""
     masks, size = {mask for _, mask in crowd.masks}, crowd.block_size
     blocks, union = region("block", {block for block, _ in crowd.masks}), 0

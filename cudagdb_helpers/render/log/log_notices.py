@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 
 from ...model.remarks import Failure, Remark, RemarkKind, Xid
-from ...model.reports import MAX_NOTICES, JobEnding, Notice, Report, Told, notice
+from ...model.reports import MAX_NOTICES, JobEnding, LogMessage, Notice, Report, notice
 from ..next_commands import FIND_IT, WATCH_FOR_A_STALL, WHOLE_LOG, find_it
 from ..words import count
 from .api_errors import of_calls, of_host_stacks
@@ -52,13 +52,13 @@ _ENDINGS = {
 
 
 def of_report(report: Report) -> list[Notice]:
-    told = {(one["category"], one["message"]): one for one in map(_of_told, report.told)}
+    told = {(one["category"], one["message"]): one for one in map(_of_told, report.messages)}
     found = [*of_calls(report), *told.values(), *_of_ending(report), *_of_counts(report)]
     cut = [notice("truncated", f"Only the first {MAX_NOTICES} notices are listed.")]
-    return found[:MAX_NOTICES] + cut * (len(found) > MAX_NOTICES or len(report.told) > MAX_NOTICES) + report.carried
+    return found[:MAX_NOTICES] + cut * (len(found) > MAX_NOTICES or len(report.messages) > MAX_NOTICES) + report.carried
 
 
-def _of_told(told: Told) -> Notice:
+def _of_told(told: LogMessage) -> Notice:
     if isinstance(told, Remark):
         return of_remark(told)
     if isinstance(told, Xid):
@@ -81,7 +81,7 @@ def _of_ending(report: Report) -> list[Notice]:
     if ending is JobEnding.SEGFAULT:
         message = "The program crashed on the host (a segmentation fault)."
         return [notice("host-crash", message, "cudafault run --repeat 5 -- PROGRAM ARGS...")]
-    if report.sites or report.failed_calls or report.told:
+    if report.sites or report.failed_calls or report.messages:
         return []
     if ending is JobEnding.DOUBTFUL:
         return [notice("program-failed", f'A line may show a failure ("{line}").', FIND_IT)] * (report.errors == 0)
@@ -94,7 +94,7 @@ def _of_counts(report: Report) -> list[Notice]:
     """What the sanitizer's summary amounts to, for a log with no fault."""
     if report.sites or not report.logs:
         return []
-    is_all_told = bool(report.told or report.failed_calls or _of_ending(report))
+    is_all_told = bool(report.messages or report.failed_calls or _of_ending(report))
     if report.errors and report.unexplained == report.errors and not report.unknown_records and not report.unreadable:
         return [
             notice(

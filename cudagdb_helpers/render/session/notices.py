@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...binary.names import short_name
 from ...model.errors import FaultError, InputError, internal, lowered
-from ...model.facts import Gap
+from ...model.facts import Missing
 from ...model.reports import Coords, Frame, Notice, notice
 from ..fault.certainty import because
 from ..words import count, place, thread_name
@@ -18,12 +18,12 @@ def no_code(why: str) -> Notice:
     return notice("degraded", f"The machine code is unavailable, because {why}.", "cudafault doctor")
 
 
-def no_state(gap: Gap) -> Notice:
+def no_state(gap: Missing) -> Notice:
     why = lowered(because(gap).rstrip("."))
     return notice("degraded", f"The GPU's state is unavailable, because {why}.", "fault status")
 
 
-def no_thread(gap: Gap) -> Notice:
+def no_thread(gap: Missing) -> Notice:
     return notice("degraded", f"The reported thread is unavailable, because {because(gap)}.")
 
 

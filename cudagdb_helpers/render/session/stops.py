@@ -8,77 +8,80 @@ from typing import Iterable
 from ...model.events import JournalGap
 from ...model.reports import Notice, Record, notice
 from ...model.results import Json
-from ...model.stops import Decision, Doubt, Ending, Note, NoteKind, Stop
+from ...model.stops import Caveat, CaveatKind, Decision, Stop, StopEnding, Unconfirmed
 from ..words import count, thread_name
 
 _SLOW = "The condition runs on the host, which is slow on a large grid."
 _WITHOUT_RECORDER = "So there is no gate, and allocations, launches and child processes are not followed."
 AT_STORE = "Stopped just before the store that wrote the bad value. `fault origin` goes on from here."
 _DOUBTS = {
-    Doubt.NO_ADDRESS: "its address is unavailable, because {}",
-    Doubt.LOW_BITS_ONLY: "only the low bits of its address can be compared with the report's",
-    Doubt.INSIDE_NEIGHBOUR: "it is where the report says, but inside another allocation",
-    Doubt.FREED_IN_STREAM: "its memory was freed in stream order, and this kernel may come before that",
-    Doubt.UNSEEN_MEMORY: "it lies in memory whose allocation was not seen",
-    Doubt.OTHER_SIZES: "the access is bad, but this run has no allocation of the size that the report gives",
-    Doubt.FIRST_MATCH: "it is this thread's first pass that meets the condition",
-    Doubt.NOT_EVALUATED: "the condition could not be evaluated, because {}",
+    Unconfirmed.NO_ADDRESS: "its address is unavailable, because {}",
+    Unconfirmed.LOW_BITS_ONLY: "only the low bits of its address can be compared with the report's",
+    Unconfirmed.INSIDE_NEIGHBOUR: "it is where the report says, but inside another allocation",
+    Unconfirmed.FREED_IN_STREAM: "its memory was freed in stream order, and this kernel may come before that",
+    Unconfirmed.UNSEEN_MEMORY: "it lies in memory whose allocation was not seen",
+    Unconfirmed.OTHER_SIZES: "the access is bad, but this run has no allocation of the size that the report gives",
+    Unconfirmed.FIRST_MATCH: "it is this thread's first pass that meets the condition",
+    Unconfirmed.NOT_EVALUATED: "the condition could not be evaluated, because {}",
 }
 _NOTES = {
-    NoteKind.NO_RECORDER: ("degraded", "No recorder, because {}. " + _WITHOUT_RECORDER),
-    NoteKind.NO_JOURNAL: (
+    CaveatKind.NO_RECORDER: ("degraded", "No recorder, because {}. " + _WITHOUT_RECORDER),
+    CaveatKind.NO_JOURNAL: (
         "degraded",
         "This process has no recorder in it: it was already running, or LD_PRELOAD didn't reach it. "
         + _WITHOUT_RECORDER,
     ),
-    NoteKind.NO_GATE: ("degraded", "No gate, because {}. " + _SLOW),
-    NoteKind.NO_GATE_FOR_TRAP: ("degraded", "No gate, because {}. So the stop comes just after the access."),
-    NoteKind.GATE_MISSED: ("degraded", "The gate never fired, so the program is run again without it. " + _SLOW),
-    NoteKind.GATED_FOR_OTHER: (
+    CaveatKind.NO_GATE: ("degraded", "No gate, because {}. " + _SLOW),
+    CaveatKind.NO_GATE_FOR_TRAP: ("degraded", "No gate, because {}. So the stop comes just after the access."),
+    CaveatKind.GATE_MISSED: ("degraded", "The gate never fired, so the program is run again without it. " + _SLOW),
+    CaveatKind.GATED_FOR_OTHER: (
         "degraded",
         "The loaded module is gated for another fault; this one takes effect from the next `fault run`.",
     ),
-    NoteKind.NO_BREAKPOINT: ("degraded", "The breakpoint could not be set, because {}."),
-    NoteKind.OTHER_BUILD: (
+    CaveatKind.NO_BREAKPOINT: ("degraded", "The breakpoint could not be set, because {}."),
+    CaveatKind.OTHER_BUILD: (
         "other-build",
         "The report's offset matches no such access in this binary; the stop is at a like access in {}.",
     ),
-    NoteKind.OTHER_THREAD: ("other-thread", "The report names {}; in this run another thread got to the fault first."),
-    NoteKind.INDEX_UNREADABLE: ("degraded", "{} can't be read here, so the access's own index is compared instead."),
-    NoteKind.POOLS_OFF: ("settings", "The frameworks' memory pools were off, as they were for the report."),
-    NoteKind.POOLS_OFF_INFERRED: (
+    CaveatKind.OTHER_THREAD: (
+        "other-thread",
+        "The report names {}; in this run another thread got to the fault first.",
+    ),
+    CaveatKind.INDEX_UNREADABLE: ("degraded", "{} can't be read here, so the access's own index is compared instead."),
+    CaveatKind.POOLS_OFF: ("settings", "The frameworks' memory pools were off, as they were for the report."),
+    CaveatKind.POOLS_OFF_INFERRED: (
         "settings",
         "The frameworks' memory pools were off, since no pool makes an allocation of the size in the report. "
         "`set cudafault pools on` keeps them.",
     ),
-    NoteKind.IN_CHILD: ("child", "The stop is looked for in the child process {}."),
-    NoteKind.NOT_ATTACHED: ("degraded", "cuda-gdb could not attach to the child process: {}."),
+    CaveatKind.IN_CHILD: ("child", "The stop is looked for in the child process {}."),
+    CaveatKind.NOT_ATTACHED: ("degraded", "cuda-gdb could not attach to the child process: {}."),
 }
 _UNREACHED = "the module was loaded where the gate could not reach it"
 _ENDINGS = {
-    Ending.EXCEPTION: ("exception", "Stopped by a hardware exception; the kernel can't go on.", None),
-    Ending.EARLY_EXCEPTION: (
+    StopEnding.EXCEPTION: ("exception", "Stopped by a hardware exception; the kernel can't go on.", None),
+    StopEnding.EARLY_EXCEPTION: (
         "exception",
         "Stopped by a hardware exception before the reported thread was caught; the kernel can't go on.",
         None,
     ),
-    Ending.STUCK: ("stuck", "cuda-gdb failed while it waited for the stop. {subject}", "fault recover"),
-    Ending.SIGNAL: ("signal", "The program stopped on {subject}, on the host, before any GPU fault.", "backtrace"),
-    Ending.OTHER_BREAKPOINT: ("stopped", "The program stopped at another breakpoint first.", "continue"),
-    Ending.NO_GPU_CODE: (
+    StopEnding.STUCK: ("stuck", "cuda-gdb failed while it waited for the stop. {subject}", "fault recover"),
+    StopEnding.SIGNAL: ("signal", "The program stopped on {subject}, on the host, before any GPU fault.", "backtrace"),
+    StopEnding.OTHER_BREAKPOINT: ("stopped", "The program stopped at another breakpoint first.", "continue"),
+    StopEnding.NO_GPU_CODE: (
         "no-device-debugging",
         "{ended}cuda-gdb saw no GPU code. It ran none, ran it in a child process that did not get to the fault, "
         "or device debugging doesn't work here. {subject}",
         "cudafault doctor",
     ),
-    Ending.NO_EXCEPTION: ("exited", "{ended}no exception was raised.", "cudafault run -- PROGRAM ARGS..."),
-    Ending.NO_SITE: (
+    StopEnding.NO_EXCEPTION: ("exited", "{ended}no exception was raised.", "cudafault run -- PROGRAM ARGS..."),
+    StopEnding.NO_SITE: (
         "not-found",
         "{ended}it loaded no code that has the site in {subject}.",
         "Check that the report is from this program.",
     ),
-    Ending.NO_BREAKPOINT: ("not-found", "{ended}the breakpoint could not be set.", "fault break"),
-    Ending.NO_BAD_PASS: (
+    StopEnding.NO_BREAKPOINT: ("not-found", "{ended}the breakpoint could not be set.", "fault break"),
+    StopEnding.NO_BAD_PASS: (
         "exited",
         "{ended}{subject} {passes}.",
         "Check the arguments and environment against the report's run; or the fault is fixed.",
@@ -106,11 +109,11 @@ def at_fault(decision: Decision | None) -> str:
     return f"Stopped on the thread, but not confirmed as the faulting execution: {doubt}."
 
 
-def note_message(note: Note) -> str:
+def note_message(note: Caveat) -> str:
     return _NOTES[note.kind][1].format(note.subject or _UNREACHED)
 
 
-def note_notice(note: Note) -> Notice:
+def note_notice(note: Caveat) -> Notice:
     return notice(_NOTES[note.kind][0], note_message(note))
 
 

@@ -41,7 +41,7 @@ def gpu() -> Json:
     return {"error": "the driver did not answer"}
 
 
-def checks(program: Sequence[str], options: Options) -> Iterator[Check]:
+def run_checks(program: Sequence[str], options: Options) -> Iterator[Check]:
     device = gpu()
     has_gpu = "error" not in device
     if has_gpu:

@@ -18,8 +18,12 @@ _MAX_NEEDLES, _NEEDLE_BYTES = 32, 60
 class _Lingering(ModuleSearch):
     def __init__(self, kernels: Sequence[str]) -> None:
         self._kernels = kernels
-        self.needles = tuple(kernel.encode()[:_NEEDLE_BYTES] for kernel in sorted(kernels, key=len)[:_MAX_NEEDLES])
-        super().__init__(self.needles, self._changed, lambda library: len(kernels) == 1 or not is_installed(library))
+        self.name_patterns = tuple(
+            kernel.encode()[:_NEEDLE_BYTES] for kernel in sorted(kernels, key=len)[:_MAX_NEEDLES]
+        )
+        super().__init__(
+            self.name_patterns, self._changed, lambda library: len(kernels) == 1 or not is_installed(library)
+        )
 
     def _changed(self, cubin: Cubin) -> Offer | None:
         sections = {function.section for function in cubin.functions if function.name in self._kernels}
@@ -37,5 +41,5 @@ def lingering(kernels: Sequence[str]) -> Iterator[dict[str, str]]:
         return
     with contextlib.closing(Link()) as link:
         link.listener = search = _Lingering(kernels)
-        link.publish(Plan(search.needles))
+        link.publish(Plan(search.name_patterns))
         yield link.variables

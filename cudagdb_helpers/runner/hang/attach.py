@@ -15,7 +15,7 @@ from ...diagnosis.hangs import stuck_job
 from ...diagnosis.hangs.stuck_job import Observed
 from ...model.errors import FaultError, tolerated
 from ...model.events import ProcessFacts
-from ...model.hangs import HostWait, JobFinding, Look
+from ...model.hangs import HostWait, JobFinding, ProcessSample
 from ...model.results import Result
 from ...recorder.folder import listing_of, timelines_in
 from ...recorder.timeline import Timeline
@@ -37,7 +37,7 @@ _NEVER_AWAITED = {
 }  # fmt: skip
 
 
-def sample(one: Observed, options: Options) -> Look:
+def sample(one: Observed, options: Options) -> ProcessSample:
     try:
         with (
             tempfile.TemporaryDirectory(prefix="cudafault-") as folder,
@@ -46,16 +46,16 @@ def sample(one: Observed, options: Options) -> Look:
             inputs.configure(debugger, (), options, 1)
             return _read(debugger, one, Path(folder, "sample"))
     except (FaultError, OSError) as error:
-        return Look(unseen=str(error))
+        return ProcessSample(unseen=str(error))
 
 
-def _read(debugger: mi.Debugger, one: Observed, path: Path) -> Look:
+def _read(debugger: mi.Debugger, one: Observed, path: Path) -> ProcessSample:
     may_run_kernel = bool(one.timeline and one.timeline.outstanding_launch())
     call = f"sampling.save({one.pid}, {may_run_kernel}, {str(path)!a})"
     reply = debugger.console(f"python from cudagdb_helpers.debugger import sampling; {call}")
     if reply.error:
         raise FaultError(f"cuda-gdb could not read it ({' '.join(f'{reply.output} {reply.error}'.split())[-200:]})")
-    taken: Look = pickle.loads(path.read_bytes())
+    taken: ProcessSample = pickle.loads(path.read_bytes())
     return replace(taken, signals=frozenset(processes.caught_signals(one.pid) - _NEVER_AWAITED))
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from ...binary.ownership import is_installed
 from ...diagnosis.hangs.stuck_job import is_in_interpreter
 from ...model.errors import tolerated
-from ...model.hangs import HostThread, HostWait, Look
+from ...model.hangs import HostThread, HostWait, ProcessSample
 from ...model.reports import Frame
 from ...toolchain import processes
 
@@ -25,7 +25,7 @@ _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 _WAIT, _TRIES = 0.1, 10
 
 
-def added(pid: int, samples: Sequence[Look]) -> list[Look]:
+def added(pid: int, samples: Sequence[ProcessSample]) -> list[ProcessSample]:
     """Return the looks at a process that runs no kernel with its Python frames, if it can be asked without harm."""
     last = samples[-1]
     is_safe = not last.kernels and last.threads and _survives_signal(last.threads[0]) and processes.is_asleep(pid)

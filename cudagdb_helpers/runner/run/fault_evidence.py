@@ -16,7 +16,7 @@ from ...render.log import log_notices
 
 
 @dataclass
-class Lead:
+class FaultEvidence:
     report: Report
     logs: list[str] = field(default_factory=list)
     dumps: list[Path] = field(default_factory=list)
@@ -27,7 +27,7 @@ class Lead:
     bad_index: BadIndex | None = None  #: from another run, which tested PyTorch's indices
 
     @classmethod
-    def of(cls, run: Outcome) -> Lead:
+    def of(cls, run: Outcome) -> FaultEvidence:
         paths = [path for path, one in run.journals.items() if not run.dumps or run.dumps[0].suffix == f".{one.pid}"]
         timeline = Timeline(min(paths, key=lambda path: failing_order(run.journals[path]))) if paths else None
         lead = cls(run.report, run.logs, run.dumps, timeline, run.spec.settings)

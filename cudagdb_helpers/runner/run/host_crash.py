@@ -6,7 +6,7 @@ import re
 import time
 
 from ...model.errors import FaultError
-from ...model.facts import Fact, Gap
+from ...model.facts import Fact, Missing
 from ...model.reports import Frame
 from ...model.results import Result
 from ...model.runs import Purpose
@@ -24,7 +24,7 @@ def explain_host_crash(runner: Runner, name: str) -> Result:
     try:
         return crash_result(name, Fact(_backtrace(runner, name)), sources)
     except FaultError as error:
-        return crash_result(name, Fact(gap=Gap.after(error)), sources)
+        return crash_result(name, Fact(gap=Missing.after(error)), sources)
 
 
 def _backtrace(runner: Runner, name: str) -> list[Frame]:

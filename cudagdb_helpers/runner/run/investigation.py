@@ -41,7 +41,7 @@ from ..gdb.scripts import run_commands
 from ..hang.detect import HangError
 from ..options import Options
 from ..output_folder import RESERVE, EvidenceFolder
-from .fault_evidence import Lead
+from .fault_evidence import FaultEvidence
 from .search import EXPOSED, Search
 
 _MAX_UNASKED = 256 << 20  # of device memory in a dump
@@ -82,7 +82,7 @@ class Investigation:
             self.debugger.close()
             self.debugger = None
 
-    def from_report(self, lead: Lead) -> Result:
+    def from_report(self, lead: FaultEvidence) -> Result:
         sources = Sources(self.options.sources, [os.path.dirname(self.program[0])])
         if not lead.logs:
             result = warpless.explain_without_warp(self._raised, lead.timeline, sources)
@@ -98,12 +98,12 @@ class Investigation:
             ]
         return result
 
-    def find(self) -> Lead | Result:
+    def find(self) -> FaultEvidence | Result:
         """A lead to examine, or the final result if there is none."""
         if self.options.report:
             with inputs.as_files([self.options.report]) as (path,):
                 report = inputs.read_logs([path])
-                lead = Lead(report, [shutil.copyfile(path, self.evidence.new("report.log")).as_posix()])
+                lead = FaultEvidence(report, [shutil.copyfile(path, self.evidence.new("report.log")).as_posix()])
             if report.sites:
                 lead.settings = EXPOSED if shows_pools_off(report.faults[0].first, self.program[0]) else lead.settings
                 return lead
@@ -115,18 +115,18 @@ class Investigation:
             found = Search(self.runner, self.notices).find()
         except HangError as hang:
             found = hang.result
-        if isinstance(found, Lead):
+        if isinstance(found, FaultEvidence):
             return found
         if found["verdict"] == "tool-induced":
             found["versions"] = tools.versions(None)
         return self.keep(found)
 
-    def examine(self, lead: Lead, number: int = 1) -> Result:
+    def examine(self, lead: FaultEvidence, number: int = 1) -> Result:
         self.close()
         fallback = self.keep(self.from_report(lead))
         inputs.check_number(number, lead.report)
         record = lead.report.faults[number - 1].first if lead.report.sites else Record()
-        steps: list[tuple[str, Callable[[Lead, Record, int], Result]]] = [
+        steps: list[tuple[str, Callable[[FaultEvidence, Record, int], Result]]] = [
             ("live stop", self._live), ("sanitizer's dump", self._sanitizer_dump), ("driver's dump", self._driver_dump),
         ]  # fmt: skip
         for fault in fallback["faults"][number - 1 : number]:
@@ -168,7 +168,7 @@ class Investigation:
             self.notices.append(wording.dump_kept(lead.dumps[0]))
         return self.keep(result)
 
-    def _as_tile_copy(self, lead: Lead, record: Record, number: int) -> Result | None:
+    def _as_tile_copy(self, lead: FaultEvidence, record: Record, number: int) -> Result | None:
         """A tile copy gets no live stop, so where one is likely the dump comes first."""
         if not lead.is_likely_tile_copy or self.options.quick:
             return None
@@ -179,14 +179,14 @@ class Investigation:
         self.close()
         return None
 
-    def _with_indices_checked(self, lead: Lead, record: Record) -> Lead | None:
+    def _with_indices_checked(self, lead: FaultEvidence, record: Record) -> FaultEvidence | None:
         """PyTorch's own kernels have no lines or variables, so Python can say more of their asserts than a debugger."""
         stacks = [lead.timeline.stack(launch.stack) for launch in lead.suspects] if lead.timeline else []
         is_python = any(stack.python for stack in stacks)
         if record.kind != Kind.ASSERT or not is_python or self.options.commands or self.runner.runs_left < 1:
             return None
         run = self.runner.run(RunSpec(Purpose.BAD_INDEX, dataclasses.replace(lead.settings, check_indices=True)))
-        again = Lead.of(run)
+        again = FaultEvidence.of(run)
         found = bad_index_in(again.timeline) if again.timeline and run.device_error == FAILED_ASSERT else None
         return dataclasses.replace(lead, bad_index=found) if found else None
 
@@ -211,7 +211,7 @@ class Investigation:
         result["notices"] += [told for told in traced["notices"] if told["category"] == "origin"]
         return self.keep(result)
 
-    def _live(self, lead: Lead, _: Record, number: int) -> Result:
+    def _live(self, lead: FaultEvidence, _: Record, number: int) -> Result:
         runner, started, outcome = self.runner, time.monotonic(), "the debugger failed"
         self.debugger = debugger = runner.debugger()
         self.prepare(debugger)
@@ -232,7 +232,7 @@ class Investigation:
             )
         return result
 
-    def _sanitizer_dump(self, lead: Lead, record: Record, number: int) -> Result:
+    def _sanitizer_dump(self, lead: FaultEvidence, record: Record, number: int) -> Result:
         tool = record.kind if record.kind in ("initcheck", "synccheck") else "memcheck"
         if tools.sanitizer() is None or record.kind == "assert":
             raise FaultError(
@@ -245,21 +245,21 @@ class Investigation:
     def _has_room_for(self, size: int) -> bool:
         return size <= _MAX_UNASKED and self.evidence.free_bytes() > 2 * (size + RESERVE)
 
-    def _driver_dump(self, lead: Lead, record: Record, number: int) -> Result:
+    def _driver_dump(self, lead: FaultEvidence, record: Record, number: int) -> Result:
         if not lead.dumps:
             return self._new_dump(lead, record, number)
         return self._read(lead, dumps.raised_in(str(lead.dumps[0])), lead.logs, number)
 
-    def _new_dump(self, lead: Lead, _: Record, number: int) -> Result:
+    def _new_dump(self, lead: FaultEvidence, _: Record, number: int) -> Result:
         kind = Dump.FULL if lead.timeline and self._has_room_for(lead.device_bytes) else Dump.SMALL
         settings = dataclasses.replace(lead.settings, marks=True)
         return self._rerun_for_dump(RunSpec(Purpose.DUMP, settings, dump=kind, kernels=lead.kernels), lead, number)
 
-    def _rerun_for_dump(self, spec: RunSpec, lead: Lead, number: int) -> Result:
+    def _rerun_for_dump(self, spec: RunSpec, lead: FaultEvidence, number: int) -> Result:
         run = self.runner.run(spec)
         if not run.dumps:
             raise FaultError(f"that run wrote none ({wording.outcome(run)})")
-        again = Lead.of(run)
+        again = FaultEvidence.of(run)
         raised = dumps.raised_in(str(run.dumps[0]))
         kernels = {identifier(frame.function) for frame in raised[0].frames} if raised else set()
         kernels |= set(map(identifier, again.kernels))
@@ -269,7 +269,7 @@ class Investigation:
         result["notices"] += wording.trapped_earlier(lead.suspects, again.suspects)
         return result
 
-    def _read(self, dumped: Lead, raised: tuple[Record, bool] | None, logs: list[str], number: int) -> Result:
+    def _read(self, dumped: FaultEvidence, raised: tuple[Record, bool] | None, logs: list[str], number: int) -> Result:
         self._raised, has_warp = raised or (None, True)
         if not has_warp:
             raise FaultError("its warp had exited")
@@ -281,7 +281,7 @@ class Investigation:
         return result
 
 
-def _asserting(lead: Lead) -> list[Launch]:
+def _asserting(lead: FaultEvidence) -> list[Launch]:
     """An assert ends its launch at once, so the marks name it. The sanitizer's runs have none."""
     is_assert = lead.report.faults[0].first.kind == Kind.ASSERT
     return lead.suspects if is_assert and len(lead.kernels) == 1 else []
@@ -295,7 +295,7 @@ def run(program: Sequence[str], options: Options) -> Result:
     investigation = Investigation(program, options)
     try:
         found = investigation.find()
-        result = investigation.examine(found, options.fault) if isinstance(found, Lead) else found
+        result = investigation.examine(found, options.fault) if isinstance(found, FaultEvidence) else found
         if result["faults"]:
             run_commands(investigation.debugger, options.commands, result)
             investigation.evidence.save(result)

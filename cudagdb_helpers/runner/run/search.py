@@ -23,7 +23,7 @@ from ...toolchain import tools
 from ..execute.single_run import OutOfRunsError, Runner, why_no_recorder
 from ..gdb import dumps
 from ..output_folder import tail
-from .fault_evidence import Lead
+from .fault_evidence import FaultEvidence
 from .host_crash import explain_host_crash
 
 EXPOSED = Settings(padding=4096, unpooled=True)  #: memcheck sees no overrun into a neighbour or within a pool
@@ -43,7 +43,7 @@ class Search:
         self._reruns_to_spare = 3
         self._no_recorder = why_no_recorder()
 
-    def find(self) -> Lead | Result:
+    def find(self) -> FaultEvidence | Result:
         if self._no_recorder:
             self.notices.append(wording.no_recorder(self._no_recorder))
         steps = (self._repeatedly, self._wrapped, self._as_asked, self._with_guards, self._as_it_is, self._memcheck)
@@ -56,10 +56,10 @@ class Search:
         hung = (run for run in self.guarded if run.cutoff == Cutoff.HUNG_WITH_GUARDS)
         return [wording.hung_with_guards(run.spec.settings.guard, run.last_seen) for run in hung if run.last_seen]
 
-    def _repeatedly(self) -> Lead | Result | None:
+    def _repeatedly(self) -> FaultEvidence | Result | None:
         return self._judge_alone(self._run_alone(Purpose.RATE)) if self.options.repeat > 1 else None
 
-    def _wrapped(self) -> Lead | None:
+    def _wrapped(self) -> FaultEvidence | None:
         if not self.options.under:
             return None
         run = self.runner.run(RunSpec(Purpose.WRAPPER, wrapper=tuple(self.options.under), dump=Dump.SMALL))
@@ -67,16 +67,16 @@ class Search:
         if not run.found_fault:
             return None
         self.notices.append(wording.under_wrapper(self.options.under[0], self._run_alone(Purpose.COMPARISON).failed))
-        return Lead.of(run)
+        return FaultEvidence.of(run)
 
-    def _as_asked(self) -> Lead | None:
+    def _as_asked(self) -> FaultEvidence | None:
         if self.options.tool == "memcheck" or not self.has_sanitizer:
             return None
         # To initcheck, a pool's block stays written after its tensor has gone.
         settings = Settings(unpooled=self.options.tool == "initcheck")
         return self._sanitize(RunSpec(Purpose.ASKED, settings, tool=self.options.tool))
 
-    def _with_guards(self) -> Lead | None:
+    def _with_guards(self) -> FaultEvidence | None:
         for guard, purpose in () if self._no_recorder else _GUARDED:
             settings = Settings(
                 unpooled=True, guard=guard, marks=True, quarantine=self.options.quarantine, spared=self._spared
@@ -108,13 +108,13 @@ class Search:
             )
         return run
 
-    def _trapped(self, run: Outcome) -> Lead:
-        lead = self._with_threads(Lead.of(run))
+    def _trapped(self, run: Outcome) -> FaultEvidence:
+        lead = self._with_threads(FaultEvidence.of(run))
         if lead.settings.guard and run.device_error != FAILED_ASSERT:
             self.notices.append(wording.trapped_by(lead.settings.guard))
         return lead
 
-    def _with_threads(self, lead: Lead) -> Lead:
+    def _with_threads(self, lead: FaultEvidence) -> FaultEvidence:
         """memcheck names every faulting thread. It is slow to start under Python, where a live stop does without."""
         record = lead.report.faults[0].first if lead.report.sites else None
         if lead.logs or lead.dumps or lead.timeline is None:
@@ -150,12 +150,12 @@ class Search:
             self.notices.append(wording.rate(len(failures), len(runs)))
         return self.alone
 
-    def _judge_alone(self, run: Outcome) -> Lead | Result | None:
+    def _judge_alone(self, run: Outcome) -> FaultEvidence | Result | None:
         if run.found_fault:
-            return self._with_threads(Lead.of(run))
+            return self._with_threads(FaultEvidence.of(run))
         return explain_host_crash(self.runner, run.crash) if run.crash else None
 
-    def _as_it_is(self) -> Lead | Result | None:
+    def _as_it_is(self) -> FaultEvidence | Result | None:
         purpose = Purpose.AS_IT_IS if self.guarded else Purpose.BAD_ACCESS
         alone = self._run_alone(Purpose.HANG if self._hangs_with_guards() else purpose)
         if alone.passed and not self._hangs_with_guards():
@@ -164,7 +164,7 @@ class Search:
             ]
         return self._judge_alone(alone)
 
-    def _memcheck(self) -> Lead | None:
+    def _memcheck(self) -> FaultEvidence | None:
         assert self.alone
         if not self.has_sanitizer:
             self.notices += [wording.NO_SANITIZER] * (not self.options.quick)
@@ -181,11 +181,11 @@ class Search:
         self.notices += [wording.SEEN_ONLY_UNPOOLED] * bool(lead)
         return lead
 
-    def _sanitize(self, spec: RunSpec) -> Lead | None:
+    def _sanitize(self, spec: RunSpec) -> FaultEvidence | None:
         run = self.runner.run(spec)
         self.with_tools.append(run)
         self.notices += [wording.sanitizer_stopped(run)] if run.cutoff else []
-        return Lead.of(run) if run.report.sites else None
+        return FaultEvidence.of(run) if run.report.sites else None
 
     def _last_line(self, run: Outcome) -> str:
         lines = tail(run.output, 2000).strip().splitlines()

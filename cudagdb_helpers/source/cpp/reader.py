@@ -148,7 +148,7 @@ class CppSource(Source):
         places = function.places.at(position)
         first, last = function.router.route(places[0]), function.router.route(places[-1])
         inside = {function.code.root.path(at)[-1] for at in places}  # a macro may hold several statements
-        return last if len(inside) == 1 else Route(first.guards, False)
+        return last if len(inside) == 1 else Route(first.conditions, False)
 
     def variable(self, name: str, position: int) -> Definition | None:
         if (name, position) not in self._definitions:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ...model.errors import tolerated
-from ..tree import MAX_HEIGHT, Declared, Definition, Guard, Node, Route, Signature, Source
+from ..tree import MAX_HEIGHT, Condition, Declared, Definition, Node, Route, Signature, Source
 from .reaching_definitions import Header, Origin, Place, Reaching, header_of
 from .triton_pointers import pointers_in
 
@@ -175,12 +175,12 @@ class PythonSource(Source):
         return any(since <= at < end for at in writes)
 
     def route(self, position: int) -> Route:
-        path, guards = self._path(position), []
+        path, conditions = self._path(position), []
         complete = bool(path)
         for step in path:
             outer = step.outer
             if isinstance(outer, (ast.If, ast.While)):
-                guards.append(Guard(self._node(outer.test), step.block is outer.body))
+                conditions.append(Condition(self._node(outer.test), step.block is outer.body))
             complete &= isinstance(outer, (ast.FunctionDef, ast.If, ast.With)) or (
                 isinstance(outer, ast.While) and not any(map(_may_leave, outer.body))
             )
@@ -188,10 +188,10 @@ class PythonSource(Source):
                 arms = (earlier.body, earlier.orelse) if isinstance(earlier, ast.If) else ()
                 leaving = next((arm for arm in arms if arm and isinstance(arm[-1], _JUMPS)), None)
                 if leaving:
-                    guards.append(Guard(self._node(earlier.test), leaving is earlier.orelse))
+                    conditions.append(Condition(self._node(earlier.test), leaving is earlier.orelse))
                 rest = [one for arm in arms if arm is not leaving for one in arm] if leaving else [earlier]
                 complete &= not any(_may_leave(one) or _corrects(one) for one in rest)
-        return Route(guards, complete)
+        return Route(conditions, complete)
 
     def launches(self, kernel: str) -> list[int]:
         return self._launches.get(kernel, [])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ....model.findings import PointerName
+from ....model.access import PointerName
 from ....source.tree import Node
 from ...variables import inline_calls
 from ...variables.evaluator import Scope

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ....model.facts import Basis
+from ....model.facts import Assumption
 from ....model.kinds import Space
 from ....source.tree import Declared, Node
 from ...variables.evaluator import Scope, is_shared
@@ -19,7 +19,7 @@ def resolve(query: Query) -> ArrayView | None:
     if scope:
         view = _from_values(query._replace(scope=scope))
         if view.base is not None:
-            return view.inferring(Basis.SHARED_START_FROM_CODE)
+            return view.inferring(Assumption.SHARED_START_FROM_CODE)
     view = _from_values(query)
     is_row = view.base is None and view.array is not None and view.array.kind == "index"
     view = (is_row and _from_declaration(query.scope, query.access)) or view
@@ -149,4 +149,4 @@ def _from_declaration(scope: Scope, access: SourceAccess) -> ArrayView | None:
         type = type.item
     flat = _with_items(ArrayView(variable, None, source_name(scope, variable)), whole)
     extent = whole.size // type.size if whole.size and type.size else None
-    return replace(flat, item_size=type.size, item_name=type.name, extent=extent).inferring(Basis.FLAT_ARRAY)
+    return replace(flat, item_size=type.size, item_name=type.name, extent=extent).inferring(Assumption.FLAT_ARRAY)

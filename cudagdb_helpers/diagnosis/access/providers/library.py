@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ....model.findings import PointerName, View
+from ....model.access import PointerName, View
 from ...variables import library_views
 from . import accessor
 from .view import ArrayView, Query

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....model.facts import Basis
-from ....model.findings import PointerName
+from ....model.access import PointerName
+from ....model.facts import Assumption
 from ....model.kinds import Space
 from ....sass.instruction import Access, Instruction
-from ....sass.values import RegisterHistory, Root
+from ....sass.values import BasePointer, RegisterHistory
 from ...variables.evaluator import Scope, is_shared
-from ..pointer_chain import declared_root, source_name, trace
+from ..pointer_chain import declared_base, source_name, trace
 from .view import ArrayView, Origin, distance
 
 _LOWEST_POINTER = 1 << 20
@@ -25,7 +25,7 @@ class Executed(NamedTuple):
     instruction: Instruction
     access: Access
 
-    def root(self) -> Root | None:
+    def root(self) -> BasePointer | None:
         """The pointer that the address was built on, if only one value in it can be that."""
         roots = self.registers.roots(self.instruction, self.access)
         if any(root.value is None for root in roots):
@@ -42,12 +42,12 @@ class Executed(NamedTuple):
         return scale if scale and scale <= max(self.access.size, 8) else self.access.size
 
 
-def with_root(view: ArrayView, scope: Scope, root: Root) -> ArrayView:
+def with_base_pointer(view: ArrayView, scope: Scope, root: BasePointer) -> ArrayView:
     """Take a pointer from the instructions for the array's origin."""
     assert root.value is not None
     origin = view.origin
     if origin is None or origin.value != root.value:
-        name, item = declared_root(scope, root)
+        name, item = declared_base(scope, root)
         origin = Origin(root.value, name, None, item.size, item.name) if item else Origin(root.value, name)
     return replace(view, origin=origin._replace(parameter=root.parameter, is_whole=True))
 
@@ -60,7 +60,7 @@ def complete(view: ArrayView, scope: Scope, executed: Executed | None, address: 
     if executed and view.base is None and view.space is Space.LOCAL:
         view = replace(view, base=_only_local(view, scope))
     if executed and view.base is not None and not view.item_size:
-        view = _sized_by_code(view, scope, executed, address).inferring(Basis.ITEM_SIZE_FROM_CODE)
+        view = _sized_by_code(view, scope, executed, address).inferring(Assumption.ITEM_SIZE_FROM_CODE)
     return view if view.index is not None else replace(view, index=_counted(view, address))
 
 
@@ -93,7 +93,7 @@ def _count_from(view: ArrayView, scope: Scope, origin: Origin, address: int | No
     renamed = replace(view, array=None, subscript=None, name=name, extent=None, shape=(), strides=(), axes=())
     is_same_name = origin.parameter is not None and view.name and origin.name and view.name.text == origin.name.text
     has_moved = is_same_name and view.array and view.array.kind == "name" and scope.variable(view.array).changes
-    return renamed.inferring(Basis.COUNTED_FROM_PARAMETER if has_moved else Basis.COUNTED_FROM_ROOT)
+    return renamed.inferring(Assumption.COUNTED_FROM_PARAMETER if has_moved else Assumption.COUNTED_FROM_BASE)
 
 
 def _as_counted(origin: Origin, view: ArrayView) -> PointerName | None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Sequence
 
-from ....model.facts import Basis
-from ....model.findings import PointerName, View
+from ....model.access import PointerName, View
+from ....model.facts import Assumption
 from ....model.kinds import WINDOWS, Build, Space
 from ....sass.arithmetic import signed
 from ....source.tree import Node
@@ -69,14 +69,14 @@ class ArrayView:
     is_dynamic: bool = False  #: shared memory whose size the launch gives
     origin: Origin | None = None
     span: Span | None = None  #: where the source's variables put the access
-    bases: tuple[Basis, ...] = ()
+    assumptions: tuple[Assumption, ...] = ()
 
     @property
     def holder(self) -> str | None:
         return self.origin.name.text if self.origin and self.origin.is_held and self.origin.name else None
 
-    def inferring(self, basis: Basis) -> ArrayView:
-        return replace(self, bases=(*self.bases, basis))
+    def inferring(self, assumption: Assumption) -> ArrayView:
+        return replace(self, assumptions=(*self.assumptions, assumption))
 
 
 def axes_of(scope: Scope, nodes: Sequence[Node | None]) -> tuple[Axis, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ...tree import Guard, Node, Route
+from ...tree import Condition, Node, Route
 from ..syntax.expressions import ASSIGNMENTS, parse
 from ..syntax.statements import JUMPS, LOOPS, CodeText, Statement, StatementKind
 from ..syntax.tokens import is_name
@@ -24,17 +24,17 @@ class Router:
 
     def route(self, at: int) -> Route:
         path = self.code.root.path(at)
-        guards: list[Guard] = []
+        conditions: list[Condition] = []
         complete = is_plain = self.code.is_understood(path[-1]) and not self.code.hides_text(path[-1])
         for outer, inner in zip(path, path[1:]):
             if outer.kind is StatementKind.LAMBDA and "__device__" in self.code.words(outer.first, inner.first):
-                guards, complete = [], is_plain  # what surrounds it runs on the host
+                conditions, complete = [], is_plain  # what surrounds it runs on the host
                 continue
             step = (
                 self._through_block(outer, inner) if outer.kind is StatementKind.BLOCK else self._into(outer, inner, at)
             )
-            guards, complete = guards + step.guards, complete and step.is_complete
-        return Route([], False) if self.code.has_label else Route(guards, complete)
+            conditions, complete = conditions + step.conditions, complete and step.is_complete
+        return Route([], False) if self.code.has_label else Route(conditions, complete)
 
     def _into(self, outer: Statement, inner: Statement, at: int) -> Route:
         """What is known on entering one part of a statement."""
@@ -49,23 +49,23 @@ class Router:
             outer.kind is StatementKind.LOOP
         )
         ends_later = any(self._ways_out(one) - {"continue"} for one in later)  # such a test guards the next pass
-        return Route(tested.guards, tested.is_complete and not ends_later)
+        return Route(tested.conditions, tested.is_complete and not ends_later)
 
     def _is_run_once(self, loop: Statement) -> bool:
         assert loop.condition
         return self.code.words(loop.condition.first, loop.condition.end) in (["0"], ["false"])
 
     def _through_block(self, block: Statement, inner: Statement) -> Route:
-        guards: list[Guard] = []
+        conditions: list[Condition] = []
         complete = True
         for earlier in block.children[: block.children.index(inner)]:
             if earlier.kind is StatementKind.CASE:
-                guards = []
+                conditions = []
             if earlier not in self._passed:
                 self._passed[earlier] = self._past(earlier)
-            guards += self._passed[earlier].guards
+            conditions += self._passed[earlier].conditions
             complete &= self._passed[earlier].is_complete
-        return Route(guards, complete)
+        return Route(conditions, complete)
 
     def _past(self, statement: Statement) -> Route:
         """What is known once a statement has run and has not jumped away."""
@@ -76,15 +76,15 @@ class Router:
         if statement.kind is StatementKind.BLOCK:
             parts = [self._past(child) for child in statement.children]
             own_names = any(self.code.declarators(child) for child in statement.children)
-            guards = [guard for part in parts for guard in part.guards]
+            conditions = [guard for part in parts for guard in part.conditions]
             complete = all(part.is_complete for part in parts)
-            return Route([], complete and not guards) if own_names else Route(guards, complete)
+            return Route([], complete and not conditions) if own_names else Route(conditions, complete)
         if statement.kind is StatementKind.IF:
             for arm, other in ((statement.body, statement.otherwise), (statement.otherwise, statement.body)):
                 if arm and self._leaves(arm):
                     tested = self._tested(statement, arm is statement.otherwise)
                     rest = self._past(other) if other else Route([], True)
-                    return Route(tested.guards + rest.guards, tested.is_complete and rest.is_complete)
+                    return Route(tested.conditions + rest.conditions, tested.is_complete and rest.is_complete)
         if statement.kind is StatementKind.SWITCH and statement.body and statement.body.kind is StatementKind.CASE:
             return Route([], False)  # with no braces, it controls the next statement
         return Route([], not self._ways_out(statement) and not self._corrects(statement))
@@ -95,7 +95,9 @@ class Router:
         if clause.first == clause.end:
             return Route([], True)
         condition = None if self.code.is_doubtful(statement.first, clause.end) else self._condition(clause)
-        return Route([Guard(condition, outcome)], not self.code.hides_text(clause)) if condition else Route([], False)
+        return (
+            Route([Condition(condition, outcome)], not self.code.hides_text(clause)) if condition else Route([], False)
+        )
 
     def _condition(self, clause: Statement) -> Node | None:
         declared = self.code.declarators(clause)  # `if (int *p = find())` tests p

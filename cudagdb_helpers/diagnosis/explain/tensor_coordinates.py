@@ -1,0 +1,55 @@
+"""Turns an address into coordinates of the host's tensor."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...model.access import Overrun
+from ...model.context import Inspection, Tensor
+from ...model.findings import Finding
+
+
+def place_in(tensor: Tensor, finding: Finding) -> tuple[int, ...] | None:
+    """A loaded position that runs off an inner dimension lands in the next row, but it is that dimension's."""
+    address = finding.access.address.value if finding.access else None
+    plain = _coordinates(tensor, address)
+    if address is None or plain is None or _is_inside(tensor, plain):
+        return plain
+    for load in finding.loads:
+        for n, (size, stride) in enumerate(zip(tensor.shape, tensor.strides)):
+            rest = (
+                _coordinates(tensor, address - load.value * stride)
+                if load.value and not 0 <= load.value < size and abs(load.value) < 2 * size
+                else None
+            )
+            if rest and not rest[n] and _is_inside(tensor, rest):
+                return (*rest[:n], load.value or 0, *rest[n + 1 :])
+    return plain
+
+
+def _is_inside(tensor: Tensor, coordinates: tuple[int, ...]) -> bool:
+    return all(0 <= at < size for at, size in zip(coordinates, tensor.shape))
+
+
+def with_overrun(finding: Finding, seen: Inspection) -> Finding:
+    """Add the coordinate that is outside the host's tensor, if just one is."""
+    access = finding.access
+    pointer = access and (access.array.base or access.base_pointer)
+    tensor = next((tensor for tensor in seen.tensors if tensor.address == pointer), None)
+    if not access or not tensor:
+        return finding
+    axes = zip(place_in(tensor, finding) or (), tensor.shape, tensor.strides)
+    outside = [Overrun(at, stride) for at, size, stride in axes if not 0 <= at < size]
+    return replace(finding, payload=replace(access, overrun=outside[0])) if len(outside) == 1 else finding
+
+
+def _coordinates(tensor: Tensor, address: int | None) -> tuple[int, ...] | None:
+    """The dimension with the longest stride takes up the excess. None if the address is no element's."""
+    if address is None or not tensor.shape:
+        return None
+    order = sorted((n for n, size in enumerate(tensor.shape) if size > 1), key=lambda n: -tensor.strides[n]) or [0]
+    rest, found = address - tensor.address, [0] * len(tensor.shape)
+    for n in order:
+        if tensor.strides[n] > 0:
+            found[n], rest = divmod(rest, tensor.strides[n])
+    return None if rest else tuple(found)
