@@ -9,7 +9,6 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from support import BUILDS, CORES, DATA, PROGRAMS, run
 
 from cudagdb_helpers.binary.cubin import Cubin
 from cudagdb_helpers.model.events import Settings
@@ -17,14 +16,10 @@ from cudagdb_helpers.recorder import environment
 from cudagdb_helpers.recorder.folder import timelines_in
 from cudagdb_helpers.recorder.timeline import Timeline
 from cudagdb_helpers.toolchain import tools
-from cudagdb_helpers.toolchain.programs import cache_folder, find_tool
-
-
-@functools.cache
-def capability():
-    """The first GPU's compute capability, as in `90`. Empty without a GPU."""
-    found = re.search(r"^(\d+)\.(\d)$", tools.ask("nvidia-smi", "--query-gpu=compute_cap", "--format=csv"), re.M)
-    return found[1] + found[2] if found else ""
+from cudagdb_helpers.toolchain.programs import find_tool
+from helpers.paths import CORES, DATA, PROGRAMS
+from helpers.running import BUILDS, run
+from helpers.tools import capability, fetched, required
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -38,17 +33,6 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not capability():
         pytest.skip("no GPU")
-
-
-def required(found, what):
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing; .ci/run fetches it")
-    return str(found)
-
-
-def fetched(folder, name):
-    path = cache_folder() / folder / "bin" / name
-    return required(path.exists() and path, f"{folder}/bin/{name}")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,1 @@
+"""Holds what several test modules share. No test imports another test module."""

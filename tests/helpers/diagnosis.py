@@ -1,0 +1,33 @@
+"""Diagnoses a warp with no debugger, and words the finding."""
+
+from cudagdb_helpers.diagnosis.explain import from_warp
+from cudagdb_helpers.diagnosis.explain.examine_warp import examine
+from cudagdb_helpers.model.lanes import Standing
+from cudagdb_helpers.model.memory import Memory
+from cudagdb_helpers.model.reports import Allocation, Report
+from cudagdb_helpers.render.fault.fault_json import fault_result
+from cudagdb_helpers.render.formats import text
+from cudagdb_helpers.source.locate import Sources
+from helpers.paths import FAULTS, PROGRAMS, REALISTIC
+
+OUT, TABLE, IDS = 0x7F00_0000_0000, 0x7F10_0000_0000, 0x7F20_0000_0000
+
+
+def diagnose(snapshot, folders=(FAULTS, REALISTIC, PROGRAMS)):
+    finding = from_warp.diagnose(examine(snapshot, Sources(map(str, folders)), None, Report()), Report())
+    print(said(finding))
+    assert not any(row.faults and Standing.IN_BOUNDS in row.cells for row in finding.lanes.rows)
+    return finding
+
+
+def said(finding):
+    return " ".join(" ".join(text.fault_lines(fault_result(finding))).split())
+
+
+def figures(finding):
+    return finding.expression, finding.access.index.value, finding.access.length.value, finding.cause.value
+
+
+def floats(count):
+    """Every allocation is known, and the one at TABLE holds this many floats."""
+    return Memory([Allocation(OUT, 4096), Allocation(TABLE, 4 * count), Allocation(IDS, 4096)], complete=True)

@@ -1,0 +1,144 @@
+"""Gates for every architecture, built by nvcc and checked by NVIDIA's own tools; and finding the site."""
+
+import tempfile
+
+import pytest
+
+from cudagdb_helpers.binary import fatbin
+from cudagdb_helpers.binary.cubin import Cubin
+from cudagdb_helpers.diagnosis.stop.target import Target
+from cudagdb_helpers.model.errors import UnavailableError
+from cudagdb_helpers.model.reports import Fault, Frame, Record
+from cudagdb_helpers.reports.reading import read_file
+from cudagdb_helpers.sass import encode, gate, standby
+from cudagdb_helpers.sass.instruction import Instruction
+from cudagdb_helpers.sass.listing import disassemble
+from cudagdb_helpers.toolchain.programs import find_tool
+from helpers.paths import FAULTS, PROGRAMS, log_for
+from helpers.running import run
+
+WATCH = gate.Watch((3, 2, 1), (77, 1, 0), gate.FULL_MASK, "global")
+
+
+@pytest.fixture
+def cubin(build, debugger):
+    return lambda source, kind, architecture=90, *flags: Cubin(
+        build(source, kind, f"-arch=sm_{architecture}", "-cubin", *flags).read_bytes()
+    )
+
+
+def listing(cubin, section):
+    return disassemble(cubin.elf.data(section), cubin.architecture)
+
+
+def sites_in(cubin, *names):
+    sections = sorted({f.section for f in cubin.functions if any(name in f.name for name in names)})
+    return [(section, one.offset) for section in sections for one in listing(cubin, section) if one.accesses]
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
+@pytest.mark.parametrize(
+    ("source", "kind", "names"),
+    [
+        (FAULTS / "late_gather.cu", "debug", ["lookup"]),
+        (PROGRAMS / "varied_kernels.cu", "lineinfo", ["branchy", "reduce", "calls"]),
+    ],
+    ids=["debug", "lineinfo"],
+)
+def test_gated_module_disassembles_and_keeps_the_rest(source, kind, names, architecture, cubin, tmp_path):
+    original = cubin(source, kind, architecture)
+    sites = sites_in(original, *names)
+    gated = gate.add_gates(original, sites, WATCH)
+    (tmp_path / "gated.cubin").write_bytes(gated.image)
+    whole = run([find_tool("nvdisasm"), tmp_path / "gated.cubin"])
+    assert (whole.returncode, whole.stdout.count("32@lo(" + gated.table)) == (0, 2 * len(sites))
+    patched = Cubin(gated.image)
+    assert patched.lines.rows == original.lines.rows
+    for section, offset in sites:
+        copies = [at for (home, at), source_at in gated.copies.items() if (home, source_at) == (section, offset)]
+        texts = {str(listing(patched, section)[at // 16]) for at in (offset, *copies)}
+        assert (texts, len(copies)) == ({str(listing(original, section)[offset // 16])}, 1)
+    for number in range(len(original.elf.sections)):
+        if original.elf.name(number).startswith((".debug", ".nv.constant", ".nv.global.init")):
+            assert patched.elf.data(number) == original.elf.data(number)
+
+
+def test_a_wrong_encoding_is_caught_before_use(cubin, monkeypatch):
+    original, right = cubin(FAULTS / "off_by_one.cu", "lineinfo"), encode.vote_any
+    monkeypatch.setattr(encode, "vote_any", lambda to, source: right(to, source)._replace(bits=right(source, to).bits))
+    with pytest.raises(UnavailableError, match="disassembles to"):
+        gate.add_gates(original, sites_in(original, "saxpy")[:1], WATCH)
+
+
+def test_no_gate_where_more_registers_could_fail_the_launch(cubin, tmp_path):
+    source = tmp_path / "hungry.cu"
+    source.write_text(
+        "__global__ void __launch_bounds__(1024) hungry(volatile float *p) { float a[80]; "
+        '_Pragma("unroll") for (int i = 0; i < 80; i++) a[i] = p[i]; _Pragma("unroll") for (int i = 0; '
+        "i < 80; i++) p[i] = a[79 - i]; }"
+    )
+    original = cubin(source, "release")
+    with pytest.raises(UnavailableError, match="registers"):
+        gate.add_gates(original, sites_in(original, "hungry")[:1], WATCH)
+
+
+def test_only_the_runnable_entry_of_a_compressed_fat_binary_is_replaced(build, debugger):
+    flags = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 86, 90)]
+    entries = fatbin.split(
+        build(FAULTS / "off_by_one.cu", "debug", *flags, "-fatbin", "-Xfatbin", "-compress-all").read_bytes()
+    )
+    assert fatbin.runnable(entries, 100) == []
+    (chosen,) = fatbin.runnable(entries, 89)
+    original = Cubin(entries[chosen].cubin())
+    entries[chosen] = entries[chosen].holding(gate.add_gates(original, sites_in(original, "saxpy"), WATCH).image)
+    gated = {
+        Cubin(image).architecture: gate.TABLE_PREFIX.encode() in image
+        for image in fatbin.extract_cubins(fatbin.join(entries))
+    }
+    assert gated == {80: False, 86: True, 90: False}
+
+
+def test_report_from_another_build_falls_back_to_the_line(cubin):
+    target = Target(read_file(str(log_for("off_by_one.debug"))).faults[0])
+    other = cubin(FAULTS / "off_by_one.cu", "lineinfo")
+    sites, warning = target.locate(other)
+    assert [listing(other, section)[offset // 16].opcode for section, offset in sites] == ["LDG", "LDG"]
+    assert "off_by_one.cu:9" in warning
+
+
+def test_the_right_instance_of_a_template(cubin):
+    module = cubin(PROGRAMS / "library.cu", "lineinfo")
+    record = Record(access="write", size=4, frames=[Frame("void shift<int, (int)1>(T1 *, const T1 *)")])
+    sites = Target(Fault(record)).locate(module).sites
+    assert {module.function_at(*site).name for site in sites} == {"_Z5shiftIiLi1EEvPT_PKS0_"}
+
+
+@pytest.mark.parametrize(
+    ("text", "address", "size", "writes"),
+    [
+        ("@!P0 LDG.E.128 R4, desc[UR4][R2.64+-0x10]", (3 << 32) + 2 - 16, 16, {"R4", "R5", "R6", "R7"}),
+        ("LDG.E.U8.SYS R0, [R2]", (3 << 32) + 2, 1, {"R0"}),
+        ("STG.E.64 [R2.U32+UR4+0x8], R6", (5 << 32) + 4 + 2 + 8, 8, set()),
+        ("LDS R1, [R3.X4+0x400]", 0x40C, 4, {"R1"}),
+        ("ATOMG.E.ADD.F64.RN.STRONG.GPU PT, R8, desc[UR4][R2.64], R6", (3 << 32) + 2, 8, {"R8", "R9"}),
+    ],
+)
+def test_operands(text, address, size, writes):
+    instruction = Instruction.parse(0, text)
+    access = instruction.access()
+    assert (access.address(lambda register: int(register.lstrip("UR"))), access.size, instruction.writes) == (
+        address,
+        size,
+        writes,
+    )
+
+
+@pytest.mark.parametrize("uses", [0, 1, 2])
+def test_a_waiting_disassembler_gives_the_same_listing_and_leaves_no_file(uses, cubin_of, tmp_path, monkeypatch):
+    cubin = cubin_of(PROGRAMS / "varied_kernels.cu")
+    sections = sorted({function.section for function in cubin.functions})[:uses]
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with standby.disassembler(90) as check:
+        found = [list(map(str, check(cubin.elf.data(section), 90))) for section in sections]
+    assert found == [list(map(str, listing(cubin, section))) for section in sections]
+    assert not list(tmp_path.iterdir())

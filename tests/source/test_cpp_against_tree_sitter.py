@@ -1,0 +1,162 @@
+"""The C++ reader against an independent parser, on the toolkit's own headers.
+
+Wherever both understand a subscript, they must agree on its function, the conditions around it and where its index is
+declared. The reader may say "unknown", but only so often.
+"""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import tree_sitter
+import tree_sitter_cuda
+
+from cudagdb_helpers.source.cpp.reader import CppSource
+from helpers.running import run
+
+PARSER = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cuda.language()))
+FOLDERS = ("cub/block", "cub/warp", "cub/agent", "cub/thread", "thrust/system/cuda/detail", "cooperative_groups")
+TESTED = ("if_statement", "while_statement", "for_statement")
+UNEVALUATED = ("sizeof_expression", "decltype", "static_assert_declaration", "template_argument_list")
+#: The headers' macros for `__device__`, `inline` and pragmas, which tree-sitter can't see through.
+DECORATION = re.compile(
+    r"\b(?:_CCCL_(?:DEVICE|HOST|HOST_DEVICE|FORCEINLINE|API|DEVICE_API|HOST_API|EXEC_CHECK_DISABLE|PRAGMA_\w+\(\))"
+    r"|THRUST_(?:DEVICE_|RUNTIME_)?FUNCTION|CUB_RUNTIME_FUNCTION|(?:CUB|THRUST)_NAMESPACE_(?:BEGIN|END)"
+    r"|_CG_(?:STATIC_)?QUALIFIER)(?!\w)"
+)
+
+
+@pytest.fixture(scope="module")
+def headers(nvcc):
+    said = run([nvcc, "--dryrun", "-x", "cu", "-c", "/dev/null"]).stderr
+    include = Path(re.search(r'INCLUDES="-I([^"]+)"', said)[1])
+    folders = [root / folder for root in (include, include / "cccl") for folder in FOLDERS]
+    return sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in (".h", ".cuh"))
+
+
+def descendants(node):
+    pending = [node]
+    for one in pending:
+        pending += one.named_children
+    return pending
+
+
+def ancestors(node):
+    """Each node around this one, innermost first, with the child that leads here."""
+    while node.parent:
+        yield node.parent, node
+        node = node.parent
+
+
+def squeezed(text):
+    """Without spaces, comments and parentheses, on whose extent the two parsers differ."""
+    return re.sub(r"//.*|/\*[\s\S]*?\*/|[\s()]", "", text if isinstance(text, str) else text.decode())
+
+
+def declared_name(declarator):
+    while declarator and declarator.named_children and declarator.type != "operator_name":
+        inner = declarator.child_by_field_name("declarator") or declarator.child_by_field_name("name")
+        declarator = inner or declarator.named_children[-1]
+    return squeezed(declarator.text) if declarator and re.search("identifier|operator", declarator.type) else ""
+
+
+def subscripts(tree):
+    """Those that are evaluated in the body of a function that tree-sitter read with no error."""
+    for node in descendants(tree.root_node):
+        if node.type == "subscript_expression":
+            around = [outer for outer, _ in ancestors(node)]
+            function = next((outer for outer in around if outer.type == "function_definition"), None)
+            is_evaluated = not any(outer.type in UNEVALUATED for outer in around)
+            if function and not function.has_error and is_evaluated and function.child_by_field_name("body") in around:
+                yield node, function
+
+
+def condition_of(statement):
+    clause = statement.child_by_field_name("condition")
+    return clause.child_by_field_name("value") if clause and clause.type == "condition_clause" else clause
+
+
+def enclosing_conditions(node):
+    for outer, inner in ancestors(node):
+        arms = [outer.child_by_field_name(name) for name in ("consequence", "body", "alternative")]
+        if outer.type in TESTED and inner in arms and condition_of(outer):
+            yield squeezed(condition_of(outer).text), inner != arms[2]
+
+
+def earlier_conditions(node):
+    """Those of the `if` statements that have ended by now, which guard it if an arm leaves."""
+    for _, inner in ancestors(node):
+        while inner := inner.prev_named_sibling:
+            yield from (squeezed(condition_of(one).text) for one in descendants(inner) if one.type == "if_statement")
+
+
+def initializer(name):
+    """What the nearest visible declaration of a local variable gives it."""
+    for outer, inner in ancestors(name):
+        if outer.type in ("function_definition", "lambda_expression"):
+            break
+        earlier = [one for one in outer.named_children if one.end_byte <= inner.start_byte]
+        for declaration in reversed([one for one in earlier if one.type == "declaration"]):
+            for declarator in declaration.children_by_field_name("declarator"):
+                if declared_name(declarator) == name.text.decode():
+                    return declarator.child_by_field_name("value")
+    return None
+
+
+def is_found(source, node):
+    line = source.line_of(node.start_byte)
+    indexes = (one for top in source.expressions(line) for one in top.walk() if one.kind == "index")
+    return any(one.end == node.end_byte and squeezed(source.show(one)) == squeezed(node.text) for one in indexes)
+
+
+def agrees_on_function(source, node, function):
+    signature = source.function(node.start_byte)
+    if signature is None or any(outer.type == "lambda_expression" for outer, _ in ancestors(node)):
+        return None
+    header = next(one for one in descendants(function) if one.type == "function_declarator")
+    listed = [one for one in header.child_by_field_name("parameters").named_children if "parameter" in one.type]
+    names = [declared_name(one.child_by_field_name("declarator")) for one in listed if one.text != b"void"]
+    found = (squeezed(signature.name), [parameter.name for parameter in signature.parameters])
+    return found == (declared_name(header), names)
+
+
+def agrees_on_guards(source, node):
+    route = source.route(node.start_byte)
+    found = {(squeezed(source.show(condition)), outcome) for condition, outcome in route.conditions}
+    enclosing = set(enclosing_conditions(node))
+    if {text for text, _ in found - enclosing} - set(earlier_conditions(node)):
+        return False
+    return enclosing <= found if route.is_complete else None
+
+
+def agrees_on_definition(source, name, value):
+    definition = source.variable(name.text.decode(), name.start_byte)
+    if definition is None or definition.value is None:
+        return None
+    return definition.changes or squeezed(source.show(definition.value)) == squeezed(value.text).strip("{}")
+
+
+def comparisons(source, tree):
+    """For each question, whether the answers agree. None where the reader says that it doesn't know."""
+    for node, function in subscripts(tree):
+        yield node, "subscript", is_found(source, node) or None
+        yield node, "function", agrees_on_function(source, node, function)
+        yield node, "guards", agrees_on_guards(source, node)
+        for name in descendants(node.child_by_field_name("indices")):
+            if name.type == "identifier" and (value := initializer(name)):
+                yield node, "definition", agrees_on_definition(source, name, value)
+
+
+def test_the_reader_agrees_with_tree_sitter(headers):
+    outcomes, disagreements = Counter(), []
+    for path in headers:
+        text = DECORATION.sub("", path.read_text(encoding="ascii", errors="ignore"))
+        source = CppSource(path.name, text)
+        for node, question, agrees in comparisons(source, PARSER.parse(text.encode())):
+            outcomes[question, agrees] += 1
+            disagreements += [f"{path}:{source.line_of(node.start_byte)}: {question}"] * (agrees is False)
+    print(outcomes)
+    assert disagreements == []
+    for question, share in (("subscript", 0.98), ("function", 0.95), ("guards", 0.85), ("definition", 0.9)):
+        assert outcomes[question, True] >= max(500, share * (outcomes[question, True] + outcomes[question, None]))
