@@ -58,7 +58,7 @@ def test_plugin_code_runs_on_python_38_with_the_standard_library_alone(python38,
     script = f"""
 import {", ".join(pure)}
 for file in {[*files, str(PLUGIN)]}: compile(open(file).read(), file, "exec")
-from cudagdb_helpers.render.findings import explain_report
+from cudagdb_helpers.render.fault.fault_json import explain_report
 from cudagdb_helpers.reports.reading import read_file
 from cudagdb_helpers.source.files import Sources
 for name in ("triton_unmasked", "numba_guard", "late_gather.debug"):

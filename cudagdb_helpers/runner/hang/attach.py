@@ -51,8 +51,8 @@ def sample(one: Observed, options: Options) -> ProcessSample:
 
 def _read(debugger: mi.Debugger, one: Observed, path: Path) -> ProcessSample:
     may_run_kernel = bool(one.timeline and one.timeline.outstanding_launch())
-    call = f"sampling.save({one.pid}, {may_run_kernel}, {str(path)!a})"
-    reply = debugger.console(f"python from cudagdb_helpers.debugger import sampling; {call}")
+    call = f"attach_sample.save({one.pid}, {may_run_kernel}, {str(path)!a})"
+    reply = debugger.console(f"python from cudagdb_helpers.debugger.read import attach_sample; {call}")
     if reply.error:
         raise FaultError(f"cuda-gdb could not read it ({' '.join(f'{reply.output} {reply.error}'.split())[-200:]})")
     taken: ProcessSample = pickle.loads(path.read_bytes())
