@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from ..binary.names import identifier
 from ..model.remarks import Remark, RemarkKind
-from ..model.reports import Frame, Record, Report
+from ..model.reports import MAX_FRAMES, Frame, Record, Report
 from . import endings, messages
 from .asserts import AssertReader
 from .frames import TRIPLE, block_and_thread
@@ -20,9 +21,11 @@ _HINTS = (
 )  # fmt: skip
 _WORTH_A_LOOK = re.compile("|".join(map(re.escape, _HINTS)))
 _EXCEPTION = re.compile(r"CUDA Exception: (.+)|received signal CUDA_EXCEPTION_\d+, ([^.]+)")
-_TRIGGER = re.compile(r"exception was triggered at PC 0x[0-9a-f]+(.*)")
+_TRIGGER = re.compile(r"exception was triggered at PC (0x[0-9a-f]+)(.*)")
 _FOCUS = re.compile(rf"(?:[Ff]ocus|kernel \d|grid \d).{{0,80}}?block \({TRIPLE}\),? thread \({TRIPLE}\)")
-_FRAME = re.compile(r"(?:#0 +)?(?:0x[0-9a-f]+ in )?(\S.*?)(?:<<<\(| \()")
+_FRAME_NUMBER = re.compile(r"#(\d{1,4}) +(0x[0-9a-f]+)?")
+_LEAVES_STOP = re.compile(r"Switching focus|Continuing\.|Starting program|(?:^|hit )(?:Temporary b|B)reakpoint \d+,")
+_FRAME = re.compile(r"(?:#\d+ +)?(?:0x[0-9a-f]+ in )?(\S.*?)(?:<<<\(| \()")
 _SIGNATURE = re.compile(r"(?:void )?[\w:]+(?:<.*>)?\(.*\)$")
 _AT = re.compile(r"(?:^| )at (\S+):(\d{1,9})")
 _PLACE = re.compile(r"\(([^()]+):(\d{1,9})\)$")
@@ -52,8 +55,8 @@ class _Exception:
         self._lines_left -= 1
         self._follows_trigger = self._follows_focus = False
         if match := _TRIGGER.search(text):
-            place = _PLACE.search(match[1])
-            self._learn(match[1][: place.start() if place else None].strip(), place)
+            place = _PLACE.search(match[2])
+            self._learn(match[2][: place.start() if place else None].strip(), place)
             self._follows_trigger = True
         elif record.thread is None and (match := _FOCUS.search(text)):
             record.block, record.thread = block_and_thread(match)
@@ -83,11 +86,60 @@ class _Exception:
         self.record.frames = [known] if any(known) else []
 
 
+class _Backtrace:
+    """Collects the device backtrace that follows an exception, until the focus moves or the program resumes."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self._frames: list[str] = []
+        self._trigger_pc: int | None = None
+        self._is_over = False
+
+    def line(self, text: str, is_part_of_exception: bool) -> None:
+        if self._is_over:
+            return
+        frames, last = self._frames, self._frames[-1] if self._frames else ""
+        number = _FRAME_NUMBER.match(text)
+        if not number and 0 < len(last) < 4000 and (text.startswith("at ") or last.count("(") > last.count(")")):
+            frames[-1] += f" {text}"
+        elif "<<<(" in last or (_LEAVES_STOP.search(text) and not is_part_of_exception):
+            self._is_over = True
+        elif number and number[1] == "0":
+            self._frames = [text]
+        elif number and int(number[1]) == len(frames) < MAX_FRAMES:
+            frames.append(text)
+        elif trigger := _TRIGGER.search(text):
+            self._trigger_pc = int(trigger[1], 16)
+
+    def callers(self) -> list[Frame]:
+        """Return the frames after the first, if they lead from the exception's function to a kernel."""
+        frames = [_parse_frame(text) for text in self._frames]
+        if len(frames) < 2 or "<<<(" not in self._frames[-1] or not frames[0].function:
+            return []
+        if identifier(frames[0].function) != identifier(self.record.frame.function):
+            return []
+        # An inlined function's caller has no PC. The warp ran on after the trigger, maybe into another inlined copy.
+        pc, callers_pc = map(_frame_pc, self._frames[:2])
+        return [] if callers_pc is None and self._trigger_pc not in (None, pc) else frames[1:]
+
+
+def _parse_frame(text: str) -> Frame:
+    name, place = _FRAME.match(text), _AT.search(text)
+    function = name[1] if name else None
+    return Frame(function, place[1], int(place[2])) if place else Frame(function)
+
+
+def _frame_pc(text: str) -> int | None:
+    number = _FRAME_NUMBER.match(text)
+    return int(number[2], 16) if number and number[2] else None
+
+
 class TranscriptReader:
     def __init__(self, report: Report, rank: str) -> None:
         self.report, self.rank = report, rank or None
         self._asserts, self._program = AssertReader(report, self.rank), ProgramReader(report, rank)
         self._exception: _Exception | None = None
+        self._backtrace: _Backtrace | None = None  # of the latest exception, which is added to the report with it
         self._unfinished = ""
 
     def line(self, text: str) -> None:
@@ -100,14 +152,13 @@ class TranscriptReader:
         elif len(text) < 2000 and _is_unfinished(text):
             self._unfinished = text
             return
-        if self._exception and self._follow(self._exception, text):
+        if self._follow_exception(text):
             return
         if not _WORTH_A_LOOK.search(text):
             self._program.plain_line(text)
         elif match := _EXCEPTION.search(text):
             if self._exception is None or self._exception.record.thread or match[1]:
-                self._end()
-                self._exception = _Exception((match[1] or match[2]).strip(), self.rank)
+                self._start_exception((match[1] or match[2]).strip())
         elif not messages.system_message(self.report, text):
             self._program.line(text)
 
@@ -116,12 +167,21 @@ class TranscriptReader:
             self.line(" ")
         self._asserts.finish()
         self._program.finish()
-        self._end()
+        self._add_exception()
 
-    def _follow(self, exception: _Exception, text: str) -> bool:
-        is_taken = exception.takes(text)
-        if exception.is_over:
-            self._end()
+    def _start_exception(self, name: str) -> Record:
+        self._add_exception()
+        self._exception = _Exception(name, self.rank)
+        self._backtrace = _Backtrace(self._exception.record)
+        return self._exception.record
+
+    def _follow_exception(self, text: str) -> bool:
+        """Offer a line to the latest exception and to its backtrace. Return whether it is part of the exception."""
+        is_taken = self._exception is not None and self._exception.takes(text)
+        if self._backtrace:
+            self._backtrace.line(text, is_taken)
+        if self._exception and self._exception.is_over:
+            self._end_exception()
         return is_taken
 
     def _takes_mi(self, text: str) -> bool:
@@ -132,20 +192,29 @@ class TranscriptReader:
         focus = _MI_FOCUS.search(text) if text.startswith("*stopped") and "CUDA_EXCEPTION" in text else None
         if focus:
             fields = dict(reversed(_MI_FIELD.findall(text)))
-            self._exception = _Exception(fields.get("signal-meaning", "CUDA exception"), self.rank)
-            record, line = self._exception.record, fields.get("line", "")[:9]
+            if self._exception:  # the console text of this same stop
+                self._exception = self._backtrace = None
+            record = self._start_exception(fields.get("signal-meaning", "CUDA exception"))
+            line = fields.get("line", "")[:9]
             record.block, record.thread = block_and_thread(focus)
             function, file = fields.get("function") or fields.get("func"), fields.get("filename") or fields.get("file")
             record.frames = [Frame(function, file, int(line) if line.isdigit() else None)]
-            self._end()
+            self._end_exception()
         return bool(focus)
 
-    def _end(self) -> None:
+    def _end_exception(self) -> None:
+        """Stop reading the exception's own lines. If they named no thread and no function, only its name is kept."""
         record, self._exception = self._exception and self._exception.record, None
-        if record and (record.thread or record.frames):
-            self.report.add(record)
-        elif record:
+        if record and not (record.thread or record.frames):
             self.report.add_message(Remark(RemarkKind.DEBUGGERS_EXCEPTION, record.problem or ""))
+            self._backtrace = None
+
+    def _add_exception(self) -> None:
+        self._end_exception()
+        backtrace, self._backtrace = self._backtrace, None
+        if backtrace:
+            backtrace.record.frames += backtrace.callers()
+            self.report.add(backtrace.record)
 
 
 def _is_unfinished(text: str) -> bool:

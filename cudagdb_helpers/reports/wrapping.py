@@ -22,7 +22,8 @@ _COMMON_WIDTHS = (60, 64, 70, 72, 76, 78, 79, 80, 100, 120, 132, 160)
 def _stands_alone(line: str, after: str) -> bool:
     """Whether `after` is plainly a line of its own, and not the rest of `line`."""
     both_prefixed = split_prefix(line[:200])[1] > 0 and split_prefix(after[:200])[1] > 0
-    return not after.strip() or MARKER in after or after[:12] == line[:12] or both_prefixed or line.endswith("failed.")
+    is_whole = line.endswith("failed.") or (line.startswith("[Switching focus") and line.endswith("]"))
+    return not after.strip() or MARKER in after or after[:12] == line[:12] or both_prefixed or is_whole
 
 
 def _lost_a_space(line: str, after: str) -> bool:
