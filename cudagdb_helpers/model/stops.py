@@ -31,13 +31,13 @@ class Plan:
     """What the recorder needs to choose modules and to write the gate's table."""
 
     name_patterns: tuple[bytes, ...] = ()  #: a module that holds the fault holds one of these
-    everyone: bool = False  #: every thread is watched, not the reported one alone
+    all_threads: bool = False  #: every thread is watched, not the reported one alone
     harmless: tuple[tuple[int, int], ...] = ()  #: half-open ranges of the gate's keys
     static_shared: int = 0  #: if set, the first range ends within this many bytes plus the launch's own
     use_allocations: bool = False  #: the live allocations are harmless too
     access_size: int = 1
-    hole: tuple[int, int] | None = None  #: the size of the report's allocation, and the fault's offset from it
-    doubt_other_streams: bool = False  #: memory that another stream allocated may be freed before the launch runs
+    overrun: tuple[int, int] | None = None  #: the size of the report's allocation, and the fault's offset from it
+    distrust_other_streams: bool = False  #: memory that another stream allocated may be freed before the launch runs
     hold_for_debugger: bool = False  #: a process that isn't being debugged waits at the fault
     inspected: int = 0  #: the guilty launch's number, if it is known, whose Python frames are to be looked at
     probed: Element | None = None  #: its value is taken before and after each launch that may write it

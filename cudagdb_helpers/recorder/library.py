@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Sequence
 
 from ..model.errors import UnavailableError
+from ..model.plan_layout import HEADER
 from ..toolchain.programs import cache_folder
 
 SOURCES = Path(__file__).resolve().with_name("native")
@@ -52,7 +53,7 @@ def _loads(library: Path) -> bool:
 def _cached() -> Path:
     """Named for its sources and for the system, since a home folder may be shared by several."""
     digest = hashlib.sha256(f"{platform.machine()} {platform.libc_ver()} {_FLAGS}".encode())
-    for source in sorted(SOURCES.iterdir()):
+    for source in (*sorted(SOURCES.iterdir()), HEADER):
         digest.update(source.read_bytes())
     return cache_folder() / "recorder" / digest.hexdigest()[:16] / NAME
 

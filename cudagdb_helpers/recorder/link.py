@@ -18,16 +18,13 @@ from pathlib import Path
 from typing import Callable, NamedTuple, Protocol, Sequence
 
 from ..model.errors import tolerated
+from ..model.plan_layout import layout
 from ..model.stops import Element, Plan
 
-MAX_RANGES = 32
-_PLAN = struct.Struct(f"<4I3Qq8Q{16 * MAX_RANGES}s2048s")
-_ARMED, _USE_ALLOCATIONS, _DOUBT_OTHER_STREAMS, _HOLD_FOR_DEBUGGER = 1, 2, 4, 8
-_PATIENCE = 500  # of the gate's naps: the head start that the reported thread has over others that are about to fault
-_OPENING, _DEVICES = struct.Struct("<3Q"), struct.Struct("<16I")
-_ABOUT_LIBRARY, _ABOUT_MODULE, _MODULE_REJECTED, _WANT_DEBUGGER, _MAY_WANT_DEBUGGER = 1, 2, 3, 4, 5
+_HEAD_START = 500  # how many times other suspect warps sleep in the gate, so that the reported thread stops first
+_OPENING, _DEVICES = struct.Struct("<3Q"), struct.Struct(f"<{layout.ASKED_DEVICES}I")
 _MAX_MODULE = 1 << 30
-_MAX_NEEDLE = 255
+_MAX_PATTERN = 255
 _TICK = 1.0  # how soon a closed link's thread ends
 
 
@@ -40,8 +37,12 @@ class Offer(NamedTuple):
     image: bytes = b""  #: to load in its place
 
     def encoded(self) -> bytes:
-        groups = (("k", self.kernels), ("t", self.tables), ("v", self.variables))
-        names = "".join(f"{letter}{name}\0" for letter, group in groups for name in group).encode() + b"\0"
+        groups = {
+            layout.KERNEL_NAME: self.kernels,
+            layout.TABLE_NAME: self.tables,
+            layout.VARIABLE_NAME: self.variables,
+        }
+        names = "".join(f"{letter}{name}\0" for letter, group in groups.items() for name in group).encode() + b"\0"
         names += bytes(-(len(names) + 8) % 16)  # the driver wants its image aligned
         return len(names).to_bytes(8, "little") + names + self.image
 
@@ -49,7 +50,7 @@ class Offer(NamedTuple):
 class Listener(Protocol):
     def may_hold_fault(self, library: str) -> bool: ...
     def offer(self, image: bytes, architectures: set[int]) -> Offer | None: ...
-    def offer_rejected(self) -> None: ...
+    def refuse(self, reason: str) -> None: ...
     def debugger_wanted(self, pid: int, at_fault: bool) -> None: ...
 
 
@@ -67,7 +68,7 @@ class Link:
         self.folder = Path(tempfile.mkdtemp(prefix="cudafault-"))
         self.listener: Listener | None = None
         self.variables = {"CUDAFAULT_PLUGIN": str(self.folder)}
-        (self.folder / "plan").write_bytes(bytes(_PLAN.size))
+        (self.folder / "plan").write_bytes(_encode(None))
         self._socket = socket.socket(socket.AF_UNIX)
         folder = os.open(self.folder, os.O_PATH)  # its own path may be too long for a socket's address
         self._socket.bind(f"/proc/self/fd/{folder}/socket")
@@ -84,7 +85,7 @@ class Link:
     def publish(self, plan: Plan | None) -> None:
         """It holds from each process's next module load or launch. The file is mapped, so it is never cut."""
         with (self.folder / "plan").open("r+b") as file:
-            file.write(_encoded(plan) if plan else bytes(_PLAN.size))
+            file.write(_encode(plan))
 
     def _serve(self) -> None:
         while self._socket.fileno() >= 0:
@@ -100,27 +101,51 @@ class Link:
 
     def _answer(self, question: int, pid: int, body: bytes) -> bytes:
         listener = self.listener
-        if listener and question == _ABOUT_LIBRARY:
+        if listener is None:
+            return b""
+        if question == layout.ABOUT_LIBRARY:
             library = os.path.join(f"/proc/{pid}/cwd", os.fsdecode(body)) if body else f"/proc/{pid}/exe"
-            return b"y" * listener.may_hold_fault(os.path.realpath(library))
-        if listener and question == _ABOUT_MODULE:
+            return b"y" if listener.may_hold_fault(os.path.realpath(library)) else b""
+        if question == layout.ABOUT_MODULE:
             offer = listener.offer(body[_DEVICES.size :], set(_DEVICES.unpack_from(body)) - {0})
             return offer.encoded() if offer else b""
-        if listener and question == _MODULE_REJECTED:
-            listener.offer_rejected()
-        if listener and question in (_WANT_DEBUGGER, _MAY_WANT_DEBUGGER):
-            listener.debugger_wanted(pid, question == _WANT_DEBUGGER)
+        if question == layout.MODULE_REJECTED:
+            listener.refuse("the driver refused the changed module")
+        elif question == layout.WRONG_VERSION:
+            listener.refuse(
+                f"the recorder reads version {int.from_bytes(body, 'little')} of the plan and the plugin writes "
+                f"version {layout.PLAN_VERSION} (reinstall cudagdb-helpers, and restart cuda-gdb)"
+            )
+        elif question in (layout.WANT_DEBUGGER, layout.MAY_WANT_DEBUGGER):
+            listener.debugger_wanted(pid, question == layout.WANT_DEBUGGER)
         return b""
 
 
-def _encoded(plan: Plan) -> bytes:
-    flags = _ARMED | _USE_ALLOCATIONS * plan.use_allocations | _DOUBT_OTHER_STREAMS * plan.doubt_other_streams
-    flags |= _HOLD_FOR_DEBUGGER * plan.hold_for_debugger
-    ranges = [struct.pack("<QQ", *one) for one in plan.harmless[:MAX_RANGES]]
-    name_patterns = b"".join(bytes([len(needle[:_MAX_NEEDLE])]) + needle[:_MAX_NEEDLE] for needle in plan.name_patterns)
-    size, offset = plan.hole if plan.hole and max(map(abs, plan.hole)) < 1 << 63 else (0, 0)
-    written = (*plan.write.element, plan.write.launch) if plan.write else (*Element(), 0)
-    return _PLAN.pack(
-        flags, plan.everyone, _PATIENCE, len(ranges), plan.static_shared, plan.access_size, size, offset,
-        plan.inspected, *(plan.probed or Element()), *written, b"".join(ranges), name_patterns,
-    )  # fmt: skip
+def _encode(plan: Plan | None) -> bytes:
+    """Return the contents of the plan's file. With no plan, the recorder leaves the program alone."""
+    if plan is None:
+        return bytes(layout.Plan(version=layout.PLAN_VERSION))
+    patterns = b"".join(bytes([len(text[:_MAX_PATTERN])]) + text[:_MAX_PATTERN] for text in plan.name_patterns)
+    size, offset = plan.overrun if plan.overrun and max(map(abs, plan.overrun)) < 1 << 63 else (0, 0)
+    harmless = plan.harmless[: layout.PLAN_RANGES]
+    encoded = layout.Plan(
+        version=layout.PLAN_VERSION,
+        armed=True,
+        use_allocations=plan.use_allocations,
+        distrust_other_streams=plan.distrust_other_streams,
+        hold_for_debugger=plan.hold_for_debugger,
+        all_threads=plan.all_threads,
+        head_start=_HEAD_START,
+        static_shared=plan.static_shared,
+        access_size=plan.access_size,
+        overrun_size=size,
+        overrun_offset=offset,
+        inspected=plan.inspected,
+        probed=plan.probed or Element(),
+        harmless_count=len(harmless),
+        harmless=harmless,
+        name_patterns=tuple(patterns[: layout.PATTERN_BYTES]),
+    )
+    if plan.write:
+        encoded.written, encoded.writing_launch = plan.write.element, plan.write.launch
+    return bytes(encoded)

@@ -75,8 +75,8 @@ class ModuleSearch:
             self._wasted += 0 if offer else time.monotonic() - started
             return offer
 
-    def offer_rejected(self) -> None:
-        self.refusal = "the driver refused the changed module"
+    def refuse(self, reason: str) -> None:
+        self.refusal = reason
 
     def _offer(self, image: bytes, architectures: set[int]) -> Offer | None:
         if image.startswith(elf.MAGIC):

@@ -73,6 +73,10 @@ def move(to: int, value: int) -> Encoded:
     return _make(f"MOV {_r(to)}, {value:#x}", 0x802 | to << 16 | value << 32, 0xF << 8)
 
 
+def move_pair(to: int, value: int) -> list[Encoded]:
+    return [move(to, value & 0xFFFFFFFF), move(to + 1, value >> 32)]
+
+
 def copy(to: int, name: str) -> Encoded:
     """From a register or a uniform register, by name."""
     uniform, number = name.startswith("U"), RZ if name == "RZ" else int(name.lstrip("UR"))
@@ -108,6 +112,11 @@ def compare(to: int, a: int, how: str, b: int, join: str = "AND", other: int = P
     )
 
 
+def compare_pairs(to: int, a: int, how: str, b: int, low: int, only_if: int = PT) -> list[Encoded]:
+    """Encode `to = (a HOW b) and only_if` for unsigned 64-bit pairs, which overwrites the predicate `low`."""
+    return [compare(low, a, how, b), compare(to, a + 1, how, b + 1, "AND", only_if, low)]
+
+
 def only_if(predicate: int, instruction: Encoded) -> Encoded:
     return Encoded(instruction.bits & ~(0xF << 12) | predicate << 12, f"@{_p(predicate)} {instruction.text}")
 
@@ -131,9 +140,13 @@ def add(to: int, a: int, b: int, architecture: int, carry_out: int = PT, carry_i
     )
 
 
-def mask(to: int, value: int) -> Encoded:
+def _mask(to: int, value: int) -> Encoded:
     text = f"LOP3.LUT {_r(to)}, {_r(to)}, {value:#x}, RZ, 0xc0, !PT"
     return _make(text, 0x812 | to << 16 | to << 24 | value << 32, RZ | 0xC0 << 8 | PT << 17 | (NOT | PT) << 23)
+
+
+def mask_pair(to: int, value: int) -> list[Encoded]:
+    return [_mask(to, value & 0xFFFFFFFF), _mask(to + 1, value >> 32)]
 
 
 def load_pair(to: int, address: int, offset: int, architecture: int) -> Encoded:

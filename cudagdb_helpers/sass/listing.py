@@ -19,7 +19,7 @@ _LINE = re.compile(r"^\s+/\*([0-9a-f]{4,})\*/\s+(.*?);", re.MULTILINE)
 LISTINGS = "CUDAFAULT_LISTINGS"
 
 
-def arguments(architecture: int, file: str) -> list[str]:
+def _arguments(architecture: int, file: str) -> list[str]:
     # The "a" targets are supersets that add wgmma and its relatives.
     return ["-b", f"SM{architecture}{'a' if architecture >= 90 else ''}", file]
 
@@ -39,7 +39,7 @@ def start_disassembly(code: bytes, architecture: int, folder: Path) -> subproces
     (folder / "code").write_bytes(code)
     with (folder / _name(code)).open("wb") as listing:
         fcntl.flock(listing, fcntl.LOCK_EX)
-        command = [tool, *arguments(architecture, "code")]
+        command = [tool, *_arguments(architecture, "code")]
         return subprocess.Popen(
             command, cwd=folder, stdin=subprocess.DEVNULL, stdout=listing, stderr=subprocess.DEVNULL
         )
@@ -59,13 +59,13 @@ def disassemble(code: bytes, architecture: int) -> tuple[Instruction, ...]:
         raise UnavailableError(f"sm_{architecture} machine code is older than this tool reads")
     if early := _started_early(code):
         with tolerated(UnavailableError):
-            return parsed(early, code)
+            return _parse(early, code)
     with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
         Path(folder, "code").write_bytes(code)
-        return parsed(run_tool("nvdisasm", arguments(architecture, "code"), folder), code)
+        return _parse(run_tool("nvdisasm", _arguments(architecture, "code"), folder), code)
 
 
-def parsed(text: str, code: bytes) -> tuple[Instruction, ...]:
+def _parse(text: str, code: bytes) -> tuple[Instruction, ...]:
     lines = _LINE.findall(text)
     if len(lines) * SIZE != len(code):
         raise UnavailableError("nvdisasm's listing doesn't cover the function")

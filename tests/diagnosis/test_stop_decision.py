@@ -59,7 +59,7 @@ def test_any_shared_offset_beyond_the_launchs_size_is_the_fault(offset, stop, re
     fault = fault_of(DATA / "realistic" / "radix_select.lineinfo.memcheck.log")
     reading = Hit(offset, 4, "shared", shared_limit=0xC08)
     assert decide(reading, fault, recorded("allocate(8)").timeline.memory()).stop == stop
-    assert plan_for(Target(fault)).everyone
+    assert plan_for(Target(fault)).all_threads
 
 
 def test_a_masked_off_copy_is_no_access(recorded):

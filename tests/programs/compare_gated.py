@@ -10,7 +10,9 @@ import cupy
 
 from cudagdb_helpers.binary.cubin import Cubin
 from cudagdb_helpers.model.errors import UnavailableError
-from cudagdb_helpers.sass import gate
+from cudagdb_helpers.sass.gate.address import AddressTest
+from cudagdb_helpers.sass.gate.module import add_gates
+from cudagdb_helpers.sass.gate.trampoline import Thread
 from cudagdb_helpers.sass.listing import disassemble
 
 cubin = Cubin(Path(sys.argv[1]).read_bytes())
@@ -35,8 +37,8 @@ def gate_all(section):
     if any(before.opcode == "BPT" and one.accesses for before, one in itertools.pairwise(listing)):
         return [], None  # a header's template instance that only traps
     try:
-        return sites, sites and gate.add_gates(
-            cubin, sites, gate.Watch((3, 0, 0), (37, 0, 0), gate.FULL_MASK, None)
+        return sites, sites and add_gates(
+            cubin, dict.fromkeys(sites, AddressTest()), Thread((3, 0, 0), (37, 0, 0))
         ).image
     except UnavailableError as error:
         print("refused", error)

@@ -1,7 +1,5 @@
 """Gates for every architecture, built by nvcc and checked by NVIDIA's own tools; and finding the site."""
 
-import tempfile
-
 import pytest
 
 from cudagdb_helpers.binary import fatbin
@@ -10,14 +8,19 @@ from cudagdb_helpers.diagnosis.stop.target import Target
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.model.reports import Fault, Frame, Record
 from cudagdb_helpers.reports.reading import read_file
-from cudagdb_helpers.sass import encode, gate, standby
+from cudagdb_helpers.sass import encode
+from cudagdb_helpers.sass.gate.address import AddressTest
+from cudagdb_helpers.sass.gate.module import TABLE_PREFIX, add_gates
+from cudagdb_helpers.sass.gate.trampoline import Thread
+from cudagdb_helpers.sass.gate.value import DOUBLE_NAN, FLOAT_NAN, ValueClass, ValueTest
 from cudagdb_helpers.sass.instruction import Instruction
 from cudagdb_helpers.sass.listing import disassemble
 from cudagdb_helpers.toolchain.programs import find_tool
 from helpers.paths import FAULTS, PROGRAMS, log_for
 from helpers.running import run
 
-WATCH = gate.Watch((3, 2, 1), (77, 1, 0), gate.FULL_MASK, "global")
+ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
+REPORTED = Thread((3, 2, 1), (77, 1, 0))
 
 
 @pytest.fixture
@@ -31,12 +34,16 @@ def listing(cubin, section):
     return disassemble(cubin.elf.data(section), cubin.architecture)
 
 
+def gate_addresses(cubin, sites):
+    return add_gates(cubin, dict.fromkeys(sites, AddressTest(space="global")), REPORTED)
+
+
 def sites_in(cubin, *names):
     sections = sorted({f.section for f in cubin.functions if any(name in f.name for name in names)})
     return [(section, one.offset) for section in sections for one in listing(cubin, section) if one.accesses]
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize(
     ("source", "kind", "names"),
     [
@@ -48,7 +55,7 @@ def sites_in(cubin, *names):
 def test_gated_module_disassembles_and_keeps_the_rest(source, kind, names, architecture, cubin, tmp_path):
     original = cubin(source, kind, architecture)
     sites = sites_in(original, *names)
-    gated = gate.add_gates(original, sites, WATCH)
+    gated = gate_addresses(original, sites)
     (tmp_path / "gated.cubin").write_bytes(gated.image)
     whole = run([find_tool("nvdisasm"), tmp_path / "gated.cubin"])
     assert (whole.returncode, whole.stdout.count("32@lo(" + gated.table)) == (0, 2 * len(sites))
@@ -63,11 +70,35 @@ def test_gated_module_disassembles_and_keeps_the_rest(source, kind, names, archi
             assert patched.elf.data(number) == original.elf.data(number)
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_value_gates_disassemble_to_a_masked_range_check(architecture, cubin, tmp_path):
+    original = cubin(PROGRAMS / "copy_values.cu", "lineinfo", architecture)
+    narrow, wide = sites_in(original, "copy32"), sites_in(original, "copy64")
+    tests = {narrow[1]: ValueTest("R5", FLOAT_NAN), narrow[2]: ValueTest("UR4", ValueClass.equal_to(-5, 32))}
+    gated = add_gates(original, {**tests, wide[1]: ValueTest("R2", DOUBLE_NAN)}, REPORTED)
+    (tmp_path / "gated.cubin").write_bytes(gated.image)
+    whole = run([find_tool("nvdisasm"), tmp_path / "gated.cubin"])
+    assert (whole.returncode, whole.stdout.count("32@lo(" + gated.table)) == (0, 6)
+    key, bound = gated.suspect - 4, gated.suspect
+    text = "; ".join(str(one) for site in (narrow[0], wide[0]) for one in listing(Cubin(gated.image), site[0]))
+    for low, high, mask in [("R5", "RZ", 0x7FFFFFFF), ("UR4", "RZ", 0xFFFFFFFF), ("R2", "R3", 0xFFFFFFFF)]:
+        assert f"MOV R{key}, {low}; MOV R{key + 1}, {high}; LOP3.LUT R{key}, R{key}, {mask:#x}," in text
+    for low, high in [(0x7F800001, 0), (0x7FFFFFFF, 0), (0xFFFFFFFB, 0), (1, 0x7FF00000), (0xFFFFFFFF, 0x7FFFFFFF)]:
+        assert f"MOV R{bound}, {low:#x}; MOV R{bound + 1}, {high:#x}; ISETP.LT.U32" in text
+
+
+@pytest.mark.parametrize("register", ["R200", "P0"])
+def test_no_value_gate_on_a_register_that_the_kernel_lacks(register, cubin_of):
+    original = cubin_of(PROGRAMS / "copy_values.cu")
+    with pytest.raises(UnavailableError, match=f"{register} is not"):
+        add_gates(original, {sites_in(original, "copy32")[1]: ValueTest(register, FLOAT_NAN)}, REPORTED)
+
+
 def test_a_wrong_encoding_is_caught_before_use(cubin, monkeypatch):
     original, right = cubin(FAULTS / "off_by_one.cu", "lineinfo"), encode.vote_any
     monkeypatch.setattr(encode, "vote_any", lambda to, source: right(to, source)._replace(bits=right(source, to).bits))
     with pytest.raises(UnavailableError, match="disassembles to"):
-        gate.add_gates(original, sites_in(original, "saxpy")[:1], WATCH)
+        gate_addresses(original, sites_in(original, "saxpy")[:1])
 
 
 def test_no_gate_where_more_registers_could_fail_the_launch(cubin, tmp_path):
@@ -79,7 +110,7 @@ def test_no_gate_where_more_registers_could_fail_the_launch(cubin, tmp_path):
     )
     original = cubin(source, "release")
     with pytest.raises(UnavailableError, match="registers"):
-        gate.add_gates(original, sites_in(original, "hungry")[:1], WATCH)
+        gate_addresses(original, sites_in(original, "hungry")[:1])
 
 
 def test_only_the_runnable_entry_of_a_compressed_fat_binary_is_replaced(build, debugger):
@@ -90,9 +121,9 @@ def test_only_the_runnable_entry_of_a_compressed_fat_binary_is_replaced(build, d
     assert fatbin.runnable(entries, 100) == []
     (chosen,) = fatbin.runnable(entries, 89)
     original = Cubin(entries[chosen].cubin())
-    entries[chosen] = entries[chosen].holding(gate.add_gates(original, sites_in(original, "saxpy"), WATCH).image)
+    entries[chosen] = entries[chosen].holding(gate_addresses(original, sites_in(original, "saxpy")).image)
     gated = {
-        Cubin(image).architecture: gate.TABLE_PREFIX.encode() in image
+        Cubin(image).architecture: TABLE_PREFIX.encode() in image
         for image in fatbin.extract_cubins(fatbin.join(entries))
     }
     assert gated == {80: False, 86: True, 90: False}
@@ -131,14 +162,3 @@ def test_operands(text, address, size, writes):
         size,
         writes,
     )
-
-
-@pytest.mark.parametrize("uses", [0, 1, 2])
-def test_a_waiting_disassembler_gives_the_same_listing_and_leaves_no_file(uses, cubin_of, tmp_path, monkeypatch):
-    cubin = cubin_of(PROGRAMS / "varied_kernels.cu")
-    sections = sorted({function.section for function in cubin.functions})[:uses]
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with standby.disassembler(90) as check:
-        found = [list(map(str, check(cubin.elf.data(section), 90))) for section in sections]
-    assert found == [list(map(str, listing(cubin, section))) for section in sections]
-    assert not list(tmp_path.iterdir())

@@ -128,8 +128,8 @@ class ArmedFault:
             self.gates.change(static_shared=self.patcher.static_shared)
         return offer
 
-    def offer_rejected(self) -> None:
-        self.patcher.offer_rejected()
+    def refuse(self, reason: str) -> None:
+        self.patcher.refuse(reason)
 
     def debugger_wanted(self, pid: int, at_fault: bool) -> None:
         self.callers.call(pid, at_fault)

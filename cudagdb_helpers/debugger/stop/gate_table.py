@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 from dataclasses import replace
 from typing import Any
 
 import gdb
 
 from ...model.errors import tolerated
+from ...model.plan_layout import layout
 from ...model.reports import Allocation
 from ...model.stops import Plan
-from ...recorder.link import MAX_RANGES, Link
-from ...sass import gate
+from ...recorder.link import Link
 from ..gdb_api.calls import DebuggerError, contained, in_either_language
+
+_MAX_RANGES = layout.TABLE_ROWS - 1  # the last row ends the list
 
 
 class Gates:
@@ -25,25 +28,29 @@ class Gates:
         self._link.publish(self.plan)
 
     def learn(self, tables: list[int], harmless: Allocation, lasting: bool) -> None:
-        if lasting and len(self.plan.harmless) < MAX_RANGES:
+        if lasting and len(self.plan.harmless) < layout.PLAN_RANGES:
             self.change(harmless=(*self.plan.harmless, (harmless.start, harmless.end)))
         for table in tables:
             with tolerated(DebuggerError):
-                if (rows := _count_rows(table)) < gate.TABLE_RANGES:
-                    _write(table + gate.ROW.size * (1 + rows), harmless.start, harmless.end, 0, 0)
+                if (rows := _count_rows(table)) < _MAX_RANGES:
+                    _write(_row(table, rows), harmless.start, harmless.end, 0, 0)
 
     def watch_one_thread(self, tables: list[int]) -> None:
-        self.change(everyone=False, hold_for_debugger=False)
+        self.change(all_threads=False, hold_for_debugger=False)
         for table in tables:
             with tolerated(DebuggerError):
-                _write(table, 0)
+                _write(table + layout.GateTable.all_threads.offset, 0)  # which clears `head_start` too
 
     def open(self, tables: list[int]) -> None:
         """Send every pass of the reported thread in this launch to the real instruction, which it can be stepped to."""
         self.watch_one_thread(tables)
         for table in tables:
             with tolerated(DebuggerError):
-                _write(table + gate.ROW.size, 0, 0)
+                _write(_row(table, 0), 0, 0)
+
+
+def _row(table: int, number: int) -> int:
+    return int(table + layout.GateTable.harmless.offset + number * ctypes.sizeof(layout.Range))
 
 
 def _words(address: int, count: int) -> str:
@@ -56,6 +63,6 @@ def _write(address: int, *words: int) -> None:
 
 
 def _count_rows(table: int) -> int:
-    rows = in_either_language(lambda: gdb.parse_and_eval(_words(table + gate.ROW.size, 2 * gate.TABLE_RANGES)))
+    rows = in_either_language(lambda: gdb.parse_and_eval(_words(_row(table, 0), 2 * _MAX_RANGES)))
     contained(rows.fetch_lazy)
-    return next((n for n in range(gate.TABLE_RANGES) if not int(rows[2 * n + 1])), gate.TABLE_RANGES)
+    return next((n for n in range(_MAX_RANGES) if not int(rows[2 * n + 1])), _MAX_RANGES)

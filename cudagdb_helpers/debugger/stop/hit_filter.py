@@ -46,14 +46,14 @@ class HitFilter:
     def device_stopped(self, process: Process) -> None:
         self._other_stops += bool(self._other_lanes)
         self._other_lanes = 0
-        if self._other_stops == _PATIENCE and self._gates.plan.everyone and self._target.record.thread:
+        if self._other_stops == _PATIENCE and self._gates.plan.all_threads and self._target.record.thread:
             self._gates.watch_one_thread(process.modules.tables())
         with tolerated(FaultError):
             self._report_progress()
 
     def is_suspect(self, register: int) -> bool:
         """Whether the gate has flagged this lane, though it is not the reported thread."""
-        if self._gates.plan.everyone and self._other_lanes < _LANES_PER_STOP:
+        if self._gates.plan.all_threads and self._other_lanes < _LANES_PER_STOP:
             with tolerated(DebuggerError):
                 return contained(lambda: int(gdb.newest_frame().read_register(f"R{register}"))) == 1
         return False

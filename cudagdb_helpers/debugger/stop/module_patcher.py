@@ -12,7 +12,9 @@ from ...model.errors import UnavailableError
 from ...model.reports import Record
 from ...recorder.link import Offer
 from ...recorder.offers import ModuleSearch
-from ...sass import gate, standby
+from ...sass.gate.address import AddressTest
+from ...sass.gate.module import Gated, add_gates
+from ...sass.gate.trampoline import Thread
 from ...source.python import cupy_strings
 
 _NOBODY = (0xFFFFFFFF,) * 3
@@ -24,7 +26,7 @@ class Patch(NamedTuple):
     original: Cubin
     record: Record
     location: Location
-    gated: gate.Gated
+    gated: Gated
 
 
 class Patcher(ModuleSearch):
@@ -36,18 +38,14 @@ class Patcher(ModuleSearch):
         self.has_gated, self.static_shared = False, 0
 
     def _gate(self, cubin: Cubin) -> Offer | None:
-        with standby.disassembler(cubin.architecture) as check:
-            return self._gate_checked_by(check, cubin)
-
-    def _gate_checked_by(self, check: standby.Disassembler, cubin: Cubin) -> Offer | None:
         location, record = self._target.locate(cubin), self._target.record
         kernels = {kernel for section, _ in location.sites for kernel in cubin.kernels_reaching(section)}
         names = sorted(kernel.name for kernel in kernels)
         if not location.sites or not self.use_gate:
             return Offer(names) if names else None
         try:
-            watch = gate.Watch(record.block or _NOBODY, record.thread or _NOBODY, key_mask(record), record.space)
-            gated = gate.add_gates(cubin, location.sites, watch, check)
+            tests = dict.fromkeys(location.sites, AddressTest(key_mask(record), record.space))
+            gated = add_gates(cubin, tests, Thread(record.block or _NOBODY, record.thread or _NOBODY))
         except UnavailableError as error:
             self.refusal = str(error)
             return Offer(names)

@@ -12,7 +12,7 @@ from ...binary.cubin import Cubin, Function
 from ...model.memory import Memory
 from ...model.reports import Allocation, Fault, Record
 from ...model.stops import Decision, Plan, Unconfirmed
-from ...sass.gate import FULL_MASK
+from ...sass.gate.address import FULL_MASK
 from ...sass.instruction import WINDOW_MASK
 from ..bounds.classify import STACK_TOP
 from .measure_hit import Hit
@@ -33,16 +33,18 @@ def plan_for(target: Target) -> Plan:
     """What the gate may let through unasked. Where that is known well, it watches every thread."""
     record, plan = target.record, Plan(tuple(target.name_patterns()), access_size=target.record.size or 1)
     if target.write:
-        return replace(plan, everyone=True, write=target.write)
+        return replace(plan, all_threads=True, write=target.write)
     if target.by_hand or (record.kind != "memcheck" and not record.trapped) or record.space == "local":
         return plan
     if record.problem == "misaligned":
-        return replace(plan, everyone=True, harmless=((0, 1),))
+        return replace(plan, all_threads=True, harmless=((0, 1),))
     if record.space == "shared":
-        return replace(plan, everyone=True, harmless=(_harmless_offsets(target.fault),))
+        return replace(plan, all_threads=True, harmless=(_harmless_offsets(target.fault),))
     offset = _offset_from_allocation(record)
-    hole = (record.allocation.size, offset) if record.allocation and offset is not None else None
-    return replace(plan, everyone=True, use_allocations=True, hole=hole, doubt_other_streams=not _is_overrun(record))
+    overrun = (record.allocation.size, offset) if record.allocation and offset is not None else None
+    return replace(
+        plan, all_threads=True, use_allocations=True, overrun=overrun, distrust_other_streams=not _is_overrun(record)
+    )
 
 
 def static_shared(cubin: Cubin, kernels: Iterable[Function]) -> int:

@@ -1,8 +1,8 @@
 /* Serving the gates: before each launch of a watched kernel, their tables are written in that launch's stream. */
 #include "recorder.h"
 
-enum { MAX_WATCHED = 64, MAX_ROWS = 960, WIDEST_STORE = 32 };
-enum { KERNEL_NAME = 'k', TABLE_NAME = 't', VARIABLE_NAME = 'v' };
+enum { MAX_WATCHED = 64, WIDEST_STORE = 32 };
+enum { MAX_ROWS = TABLE_ROWS - 63 }; /* the rest are for ranges that the plugin adds during the launch */
 
 typedef struct {
   Word handle, context; /* a library has no context */
@@ -10,12 +10,9 @@ typedef struct {
   const char *names; /* each starts with a letter for its kind; an empty one ends them */
 } Watched;
 
-/* As sass/gate.py reads it. */
 typedef struct {
-  uint32_t everyone, patience;
-  Word signals;
-  Range rows[MAX_ROWS + 1];
-  size_t count;
+  GateTable gate;
+  size_t count; /* of the rows in use */
 } Table;
 
 static Watched watched[MAX_WATCHED];
@@ -58,7 +55,7 @@ bool is_watched(KernelName *kernel) {
 /* A row holds the addresses at which an access may start. */
 static void add_row(Table *table, const Plan *plan, Word start, Word end) {
   if (table->count < MAX_ROWS && start + plan->access_size <= end)
-    table->rows[table->count++] = (Range){start, end - plan->access_size + 1};
+    table->gate.harmless[table->count++] = (Range){start, end - plan->access_size + 1};
 }
 
 static bool are_joined(const Allocation *one, const Allocation *next) {
@@ -71,17 +68,17 @@ static const Allocation *add_buffer(Table *table, const Plan *plan, const Alloca
   const Allocation *all = live_allocations(&count), *last = first;
   while (first > all && are_joined(first - 1, first)) first--;
   while (last + 1 < all + count && are_joined(last, last + 1)) last++;
-  bool doubted = plan->flags & DOUBT_OTHER_STREAMS && first->origin == STREAM_ORDERED && first->stream != stream;
-  if (!doubted) add_row(table, plan, first->start, last->start + last->size);
+  bool distrusted = plan->distrust_other_streams && first->origin == STREAM_ORDERED && first->stream != stream;
+  if (!distrusted) add_row(table, plan, first->start, last->start + last->size);
   return last + 1;
 }
 
 /* Where the reported address would be in this run, even if a neighbour lies there now. */
 static void cut_hole(Table *table, Word hole) {
   for (size_t n = 0, count = table->count; n < count; n++) {
-    Range *row = &table->rows[n];
+    Range *row = &table->gate.harmless[n];
     if (hole < row->start || hole >= row->end) continue;
-    if (table->count < MAX_ROWS) table->rows[table->count++] = (Range){hole + 1, row->end};
+    if (table->count < MAX_ROWS) table->gate.harmless[table->count++] = (Range){hole + 1, row->end};
     row->end = hole;
   }
 }
@@ -96,8 +93,10 @@ static void add_allocations(Table *table, const Plan *plan, Word stream, const c
   }
   for (one = all; one < all + count && table->count < MAX_ROWS;) one = add_buffer(table, plan, one, stream);
   for (one = all; one < all + count; one++) {
-    const Allocation *neighbour = one->size == plan->like_size ? allocation_at(one->start + plan->like_offset) : NULL;
-    if (neighbour && neighbour != one && neighbour->origin != MAPPED) cut_hole(table, one->start + plan->like_offset);
+    const Allocation *neighbour =
+        one->size == plan->overrun_size ? allocation_at(one->start + plan->overrun_offset) : NULL;
+    if (neighbour && neighbour != one && neighbour->origin != MAPPED)
+      cut_hole(table, one->start + plan->overrun_offset);
   }
 }
 
@@ -109,11 +108,11 @@ static int by_value(const void *one, const void *other) {
 static void add_all_but_element(Table *table, const Plan *plan, const Event *event, const char *arguments,
                                 size_t size) {
   Word found[MAX_PER_LAUNCH], number = event->kind == LAUNCH ? event->launch.number : event->replay.number, from = 0;
-  size_t count = number == plan->writer ? find_element(&plan->written, arguments, size, found) : 0;
+  size_t count = number == plan->writing_launch ? find_element(&plan->written, arguments, size, found) : 0;
   qsort(found, count, sizeof *found, by_value);
   for (size_t n = 0; n < count; from = found[n++] + plan->written.size)
-    table->rows[table->count++] = (Range){from, found[n] - WIDEST_STORE + 1};
-  table->rows[table->count++] = (Range){from, ~0ul};
+    table->gate.harmless[table->count++] = (Range){from, found[n] - WIDEST_STORE + 1};
+  table->gate.harmless[table->count++] = (Range){from, ~0ul};
 }
 
 static bool find_global(const Watched *module, const char *name, Word *address, size_t *size) {
@@ -127,7 +126,7 @@ static Word add_variables(Table *table, const Plan *plan, const Watched *module)
   size_t size;
   EACH_NAME (name, module->names) {
     if (*name == TABLE_NAME && !home && find_global(module, name + 1, &address, &size)) home = address;
-    if (*name == VARIABLE_NAME && plan->flags & USE_ALLOCATIONS && find_global(module, name + 1, &address, &size))
+    if (*name == VARIABLE_NAME && plan->use_allocations && find_global(module, name + 1, &address, &size))
       add_row(table, plan, address, address + size);
   }
   return home;
@@ -138,20 +137,22 @@ static void write_table(const Watched *module, const Event *event, Word signals,
   const Plan *plan = current_plan() ? current_plan() : &DISARMED;
   Table *table = malloc(sizeof *table);
   if (!table) return;
-  table->everyone = plan->everyone, table->patience = plan->patience, table->signals = signals, table->count = 0;
-  for (uint32_t n = 0; n < plan->range_count && n < COUNT(plan->ranges); n++)
-    table->rows[table->count++] = plan->ranges[n];
+  table->gate.all_threads = plan->all_threads, table->gate.head_start = plan->head_start;
+  table->gate.signals = signals, table->count = 0;
+  for (uint32_t n = 0; n < plan->harmless_count && n < COUNT(plan->harmless); n++)
+    table->gate.harmless[table->count++] = plan->harmless[n];
   Word shared = plan->static_shared + event->launch.geometry.shared;
-  if (plan->static_shared && table->count && event->kind == LAUNCH && table->rows->end > shared)
-    table->rows->end = shared;
+  if (plan->static_shared && table->count && event->kind == LAUNCH && table->gate.harmless->end > shared)
+    table->gate.harmless->end = shared;
   Word home = add_variables(table, plan, module);
   lock();
-  if (plan->flags & USE_ALLOCATIONS) add_allocations(table, plan, event->stream, arguments, size);
+  if (plan->use_allocations) add_allocations(table, plan, event->stream, arguments, size);
   if (plan->written.size) add_all_but_element(table, plan, event, arguments, size);
   unlock();
-  table->rows[table->count] = (Range){0, 0};
+  table->gate.harmless[table->count] = (Range){0, 0};
   if (home)
-    DRIVER(cuMemcpyHtoDAsync_v2, home, table, (char *)&table->rows[table->count + 1] - (char *)table, event->stream);
+    DRIVER(cuMemcpyHtoDAsync_v2, home, &table->gate,
+           (char *)&table->gate.harmless[table->count + 1] - (char *)&table->gate, event->stream);
   free(table); /* so small a copy from ordinary memory is taken before the call returns */
 }
 

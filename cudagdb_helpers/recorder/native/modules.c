@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { WRAPPER_MAGIC = 0x466243b1, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, ASKED_DEVICES = 16 };
+enum { WRAPPER_MAGIC = 0x466243b1, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
 #define FATBIN_MAGIC 0xba55ed50u
 
 typedef struct {
@@ -62,8 +62,8 @@ static Image read_file(const char *path) {
 }
 
 static bool has_needle(const Plan *plan, Image image) {
-  const uint8_t *end = plan->needles + sizeof plan->needles;
-  for (const uint8_t *needle = plan->needles; *needle && needle + *needle + 1 < end; needle += *needle + 1)
+  const uint8_t *end = plan->name_patterns + sizeof plan->name_patterns;
+  for (const uint8_t *needle = plan->name_patterns; *needle && needle + *needle + 1 < end; needle += *needle + 1)
     if (memmem(image.bytes, image.size, needle + 1, *needle)) return true;
   return false;
 }

@@ -13,10 +13,22 @@ static const Plan *plan;
 
 static int open_folder(void) { return settings.plugin_folder ? open(settings.plugin_folder, O_PATH | O_CLOEXEC) : -1; }
 
+static void report_wrong_version(void) {
+  uint32_t own = PLAN_VERSION;
+  size_t size;
+  complain("the recorder ignores the plugin's plan, which is of another version", "reinstall cudagdb-helpers");
+  free(ask_plugin(WRONG_VERSION, &own, sizeof own, NULL, 0, &size));
+}
+
+/* A plan of another version is never mapped, so the program runs as if no fault were armed. */
 static void map_plan(void) {
   int folder = open_folder(), file = folder < 0 ? -1 : openat(folder, "plan", O_RDONLY | O_CLOEXEC);
-  void *mapped = file < 0 ? MAP_FAILED : mmap(NULL, sizeof *plan, PROT_READ, MAP_SHARED, file, 0);
-  if (mapped != MAP_FAILED) plan = mapped;
+  uint32_t version;
+  if (file >= 0 && pread(file, &version, sizeof version, 0) == sizeof version) {
+    void *mapped = version == PLAN_VERSION ? mmap(NULL, sizeof *plan, PROT_READ, MAP_SHARED, file, 0) : MAP_FAILED;
+    if (mapped != MAP_FAILED) plan = mapped;
+    if (version != PLAN_VERSION) report_wrong_version();
+  }
   if (file >= 0) close(file);
   if (folder >= 0) close(folder);
 }
@@ -24,7 +36,7 @@ static void map_plan(void) {
 const Plan *current_plan(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, map_plan);
-  return plan && plan->flags & ARMED ? plan : NULL;
+  return plan && plan->armed ? plan : NULL;
 }
 
 /* The socket is named through its folder's descriptor, because its own path may be too long for an address. */

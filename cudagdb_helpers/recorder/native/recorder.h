@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../../model/plan.h"
 #include "journal.h"
 
 #define EXPORT __attribute__((visibility("default")))
@@ -237,23 +238,6 @@ enum { FROM_FILE = 1, AS_LIBRARY = 2 };
 Handler on_load_module, on_unload_module;
 
 /* plugin.c */
-typedef struct {
-  Word start, end;
-} Range;
-typedef enum { ARMED = 1, USE_ALLOCATIONS = 2, DOUBT_OTHER_STREAMS = 4, HOLD_FOR_DEBUGGER = 8 } PlanFlag;
-typedef struct {
-  Word allocation_size, offset, size;
-} Element;
-typedef struct {
-  uint32_t flags, everyone, patience, range_count;
-  Word static_shared, access_size, like_size, like_offset;
-  Word inspected;          /* the number of the launch to inspect; 0 if it isn't known */
-  Element probed, written; /* one to follow, and one whose store in a launch or replay of this number is wanted */
-  Word writer;
-  Range ranges[32];
-  uint8_t needles[2048]; /* each after its length; a length of 0 ends them */
-} Plan;
-typedef enum { ABOUT_LIBRARY = 1, ABOUT_MODULE, MODULE_REJECTED, WANT_DEBUGGER, MAY_WANT_DEBUGGER } Question;
 const Plan *current_plan(void); /* NULL unless a fault is armed */
 char *ask_plugin(Question question, const void *head, size_t head_size, const void *body, size_t body_size,
                  size_t *size);

@@ -10,7 +10,7 @@
 enum { PROBES = 1 << 16, PORTABLE_AND_MAPPED = 3, POLL_MICROSECONDS = 20000 };
 
 static struct {
-  Word hold, called;
+  GateSignals gate;
   uint32_t marks[MARKS];
   Probe probes[PROBES];
 } __attribute__((aligned(4096))) page;
@@ -66,7 +66,7 @@ void copy_marks(Header *header) { memcpy(header->reached, page.marks, sizeof pag
 
 static bool needs_debugger(void) {
   const Plan *plan = current_plan();
-  return plan && plan->flags & HOLD_FOR_DEBUGGER && !tracer();
+  return plan && plan->hold_for_debugger && !tracer();
 }
 
 /* The plugin answers once it has attached, or has decided not to. */
@@ -85,19 +85,19 @@ void offer_to_debugger(void) {
 
 static void *listen_to_gates(void *unused) {
   for (;; usleep(POLL_MICROSECONDS)) {
-    if (!LOAD(page.called)) continue;
+    if (!LOAD(page.gate.waiting)) continue;
     if (needs_debugger()) call_debugger();
-    STORE(page.hold, 0);
+    STORE(page.gate.hold, 0);
     do usleep(10 * POLL_MICROSECONDS);
     while (!needs_debugger());
-    STORE(page.called, 0), STORE(page.hold, 1);
+    STORE(page.gate.waiting, 0), STORE(page.gate.hold, 1);
   }
   return unused;
 }
 
 static void start_listening(void) {
   pthread_t thread;
-  if (start_thread(&thread, listen_to_gates, NULL)) pthread_detach(thread), STORE(page.hold, 1);
+  if (start_thread(&thread, listen_to_gates, NULL)) pthread_detach(thread), STORE(page.gate.hold, 1);
 }
 
 /* With no gate to tell a suspect launch from the rest, the debugger is needed from the first. */

@@ -10,7 +10,7 @@ from ...binary.ownership import is_installed
 from ...model.stops import Plan
 from ...recorder.link import Link, Offer
 from ...recorder.offers import ModuleSearch
-from ...sass.linger import with_lingering_exits
+from ...sass.delay_exit import with_delayed_exits
 
 _MAX_NEEDLES, _NEEDLE_BYTES = 32, 60
 
@@ -27,7 +27,7 @@ class _Lingering(ModuleSearch):
 
     def _changed(self, cubin: Cubin) -> Offer | None:
         sections = {function.section for function in cubin.functions if function.name in self._kernels}
-        return Offer((), image=with_lingering_exits(cubin, sections)) if sections else None
+        return Offer((), image=with_delayed_exits(cubin, sections)) if sections else None
 
     def debugger_wanted(self, pid: int, at_fault: bool) -> None:
         """The plan holds no process for one."""
