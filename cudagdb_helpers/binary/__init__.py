@@ -1,1 +1,1 @@
-"""File formats: ELF, cubins, fat binaries, line tables and mangled names."""
+"""Reads file formats: ELF, cubins, fat binaries, line tables and mangled names."""

@@ -1,4 +1,4 @@
-"""A cubin's functions and what the compiler recorded about them."""
+"""Reads a cubin's functions, and what the compiler recorded about them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Function(NamedTuple):
 
 class Parameter(NamedTuple):
     ordinal: int
-    address: int  #: in constant bank 0
+    address: int  #: its offset in constant bank 0
     size: int
 
 
@@ -53,13 +53,13 @@ class Cubin:
 
     @property
     def build(self) -> str:
-        """`debug` (-G), `lineinfo` or `release`."""
+        """Return how the module was built: `debug` (-G), `lineinfo` or `release`."""
         if self.elf.find(".nv_debug_info_reg_sass") is not None:
             return "debug"
         return "lineinfo" if self.elf.find(".debug_line") is not None else "release"
 
     def base(self, section: int) -> int:
-        """Where the section is loaded; 0 in a cubin that the driver has not relocated."""
+        """Return the address at which the section is loaded, or 0 in a cubin that the driver has not relocated."""
         return self.elf.sections[section].address
 
     def function_at(self, section: int, offset: int) -> Function | None:
@@ -74,19 +74,19 @@ class Cubin:
         return None
 
     def variables(self) -> list[elf.Symbol]:
-        """The `__device__` variables."""
-        homes = (self.elf.find(".nv.global"), self.elf.find(".nv.global.init"))
-        return [symbol for symbol in self.symbols if symbol.section in homes and symbol.size]
+        """Return the symbols of the `__device__` variables."""
+        sections = (self.elf.find(".nv.global"), self.elf.find(".nv.global.init"))
+        return [symbol for symbol in self.symbols if symbol.section in sections and symbol.size]
 
     def parameters(self, kernel: Function) -> list[Parameter]:
-        base, found = 0, []
+        base, entries = 0, []
         for _, attribute, value in self._attributes(".nv.info." + kernel.name):
             if attribute == _PARAM_BANK and len(value) >= 6:
                 base = struct.unpack_from("<H", value, 4)[0]
             elif attribute in (_PARAM, _WIDE_PARAM) and len(value) == 12:
                 _, ordinal, offset, packed = struct.unpack("<IHHI", value)
-                found.append((ordinal, offset, packed >> 18 if attribute == _PARAM else packed & 0xFFFF))
-        return sorted(Parameter(ordinal, base + offset, size) for ordinal, offset, size in found)
+                entries.append((ordinal, offset, packed >> 18 if attribute == _PARAM else packed & 0xFFFF))
+        return sorted(Parameter(ordinal, base + offset, size) for ordinal, offset, size in entries)
 
     def max_threads(self, kernel: Function) -> int | None:
         for _, attribute, value in self._attributes(".nv.info." + kernel.name):
@@ -96,7 +96,7 @@ class Cubin:
         return None
 
     def register_counts(self) -> dict[int, tuple[int, int]]:
-        """By symbol number: the count, and its offset in `.nv.info`."""
+        """Return each function's register count and the count's offset in `.nv.info`, by symbol number."""
         return {
             int.from_bytes(value[:4], "little"): (int.from_bytes(value[4:], "little"), at + 4)
             for at, attribute, value in self._attributes(".nv.info")
@@ -113,12 +113,12 @@ class Cubin:
         return 0 if section is None else self.elf.sections[section].size
 
     def shared_start(self, kernel: Function, static_size: int = 0) -> int | None:
-        """Where the kernel's own shared memory starts, if just this much of it is static."""
+        """Return where the kernel's own shared memory starts, if exactly this much of it is static."""
         start = _RESERVED_SHARED if self.architecture >= 90 else 0
         return start if self.static_shared_size(kernel) == start + static_size else None
 
     def kernels_reaching(self, section: int) -> list[Function]:
-        """The kernels that can run this section's code; all of them when calls are indirect."""
+        """Return the kernels that can run this section's code, which is all of them when calls are indirect."""
         kernels = [function for function in self.functions if function.is_kernel]
         own = [kernel for kernel in kernels if kernel.section == section]
         if own:

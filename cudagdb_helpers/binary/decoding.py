@@ -1,4 +1,4 @@
-"""From a file as it was saved, packed or pasted, to blocks of whole lines."""
+"""Turns a file, however it was encoded, compressed or pasted, into blocks of whole lines."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ codecs.register_error("cudafault-cp1252", _as_windows_text)
 
 @contextmanager
 def unpacked(path: str) -> Iterator[IO[bytes]]:
-    """The file's bytes, through gzip or xz if that is what they are. Failures become InputError."""
+    """Open a file for reading, through gzip or xz if it is compressed. Failures become InputError."""
     try:
         with open(path, "rb") as file:
             start = file.peek(6)
@@ -68,7 +68,7 @@ def _looks_binary(text: str) -> bool:
 
 
 def text_blocks(file: IO[bytes]) -> Iterator[str]:
-    """The text in blocks of whole lines, with every newline convention made `\\n`."""
+    """Yield the text in blocks of whole lines, with every kind of line ending made a newline."""
     data = file.read(_BLOCK)
     encoding = encoding_of(data)
     errors = "cudafault-cp1252" if encoding.startswith("utf-8") else "replace"

@@ -1,4 +1,4 @@
-"""A GPU dump's own tables, as NVIDIA's cudacoredump.h lays them out. Reading them needs no cuda-gdb."""
+"""Reads a GPU dump's own tables, as NVIDIA's cudacoredump.h lays them out, without cuda-gdb."""
 
 from __future__ import annotations
 
@@ -48,22 +48,22 @@ class DumpTables:
                 yield from (self._data[at : at + table.entry_size] for at in range(table.offset, end, table.entry_size))
 
     def first_lane_pc(self) -> int | None:
-        """None if every warp had exited."""
+        """Return the PC of the dump's first lane, or None if every warp had exited."""
         return next((int.from_bytes(lane[:8], "little") for lane in self._entries(_LANE_TABLE)), None)
 
     def has_faulting_lane(self) -> bool:
         return any(any(lane[_LANES_EXCEPTION]) for lane in self._entries(_LANE_TABLE))
 
     def raised(self) -> Raised | None:
-        """An SM keeps its exception after the warp has gone. Older drivers don't write it."""
+        """Return the exception that an SM has kept, even if its warp has exited. Older drivers don't write it."""
         rows = (_SM.unpack_from(entry) for entry in self._entries(_SM_TABLE) if len(entry) >= _SM.size)
-        found = (
+        exceptions = (
             Raised(_EXCEPTIONS.get(code, f"Exception {code}"), pc * valid or None) for code, valid, pc in rows if code
         )
-        return min(found, key=lambda raised: raised.pc or 1 << 64, default=None)
+        return min(exceptions, key=lambda raised: raised.pc or 1 << 64, default=None)
 
     def place(self, pc: int) -> tuple[Cubin, int] | None:
-        """The module and the section that hold an address."""
+        """Return the module and the section that hold an address."""
         for module in reversed(self._sections):
             with tolerated(UnavailableError, LookupError, struct.error):
                 image = (
@@ -74,11 +74,11 @@ class DumpTables:
         return None
 
     def frames_at(self, pc: int) -> list[Frame]:
-        """Inlined calls too, innermost first."""
-        found = self.place(pc)
-        if found is None:
+        """Return the frames at an address, with its inlined calls, innermost first."""
+        place = self.place(pc)
+        if place is None:
             return []
-        (cubin, section), offset = found, pc - found[0].base(found[1])
+        (cubin, section), offset = place, pc - place[0].base(place[1])
         function = cubin.function_at(section, offset)
         name = function and demangle(function.name)
         rows = cubin.lines.chain(section, offset)

@@ -1,4 +1,4 @@
-"""Just enough ELF64 to read a cubin or a dump's tables, and to grow a cubin."""
+"""Reads and edits just enough ELF64 to read a cubin or a dump's tables, and to grow a cubin."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def section_table(read: Callable[[int, int], bytes]) -> list[Section]:
 
 
 def image_size(read: Callable[[int, int], bytes]) -> int:
-    """The length of an ELF image that is known only by where it starts."""
+    """Return the length of an ELF image that is known only by where it starts."""
     segments_at, sections_at, segments = struct.unpack("<QQ8xH", read(0x20, 26))
     sections = section_table(read)
     ends = [segments_at + segments * SEGMENT.size, sections_at + len(sections) * SECTION.size]
@@ -118,7 +118,7 @@ class Elf:
         self.body[start : start + len(data)] = data
 
     def grow(self, number: int, data: bytes) -> int:
-        """Append to a section where it lies, moving all that follows. Returns the data's offset in it."""
+        """Append data to a section, moving all that follows it, and return the data's offset in the section."""
         section = self.sections[number]
         end, start = section.offset + section.size, section.size
         shift = len(data) + -len(data) % _PAGE  # keeps every later section aligned
@@ -153,7 +153,7 @@ class Elf:
         return self.grow(table, SYMBOL.pack(name_at, 1 << 4 | OBJECT, 0, section, value, size)) // SYMBOL.size
 
     def to_bytes(self) -> bytes:
-        """The image with fresh tables at its end, which is where the driver takes its length from."""
+        """Return the image with fresh tables at its end, which is where the driver takes its length from."""
         image = self.body + bytes(-len(self.body) % 8)
         sections_at = len(image)
         image += b"".join(SECTION.pack(*astuple(section)) for section in self.sections)

@@ -1,4 +1,4 @@
-"""Fat binaries: the container that holds one module for several architectures."""
+"""Splits and joins fat binaries, which hold one module for several architectures."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
         return cubins[0]
 
     def holding(self, cubin: bytes) -> Entry:
-        """This entry with another cubin in it, not compressed."""
+        """Return this entry with another cubin in it, not compressed."""
         header, payload = bytearray(self.header), cubin + bytes(-len(cubin) % 8)
         struct.pack_into("<QI", header, 8, len(payload), 0)
         struct.pack_into("<Q", header, 40, int.from_bytes(header[40:48], "little") & ~_COMPRESSED)
@@ -47,7 +47,7 @@ class Entry(NamedTuple):
 
 
 def embedded_in(program: str) -> Iterator[bytes]:
-    """The fat binaries that lie in a program's file."""
+    """Yield the fat binaries that lie in a program's file."""
     data, at = Path(program).read_bytes(), 0
     while 0 <= (at := data.find(MAGIC + struct.pack("<HH", 1, _HEADER.size), at)) <= len(data) - _HEADER.size:
         start, at = at, at + _HEADER.size + _HEADER.unpack_from(data, at)[3]
@@ -71,14 +71,14 @@ def join(entries: list[Entry]) -> bytes:
 
 
 def runnable(entries: list[Entry], device: int) -> list[int]:
-    """The positions of the cubins that the driver would choose for this architecture."""
+    """Return the positions of the cubins that the driver would choose for this architecture."""
     fits = {n: e.architecture for n, e in enumerate(entries) if e.is_cubin and e.architecture <= device}
-    best = max((found for found in fits.values() if found // 10 == device // 10), default=None)
-    return [n for n, found in fits.items() if found == best]
+    best = max((built_for for built_for in fits.values() if built_for // 10 == device // 10), default=None)
+    return [n for n, built_for in fits.items() if built_for == best]
 
 
 def extract_cubins(container: bytes | Path) -> list[bytes]:
-    """Every cubin in a fat binary, or in a program or library on disk."""
+    """Return every cubin in a fat binary, or in a program or library on disk."""
     with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
         if isinstance(container, bytes):
             path = Path(folder, "module.fatbin")

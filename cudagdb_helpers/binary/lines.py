@@ -1,4 +1,4 @@
-"""A cubin's DWARF line table, with NVIDIA's extension for inlined calls."""
+"""Reads a cubin's DWARF line table, with NVIDIA's extension for inlined calls."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _END_SEQUENCE, _SET_ADDRESS, _INLINED_CALL = 1, 2, 0x90  # these follow _EXTENDE
 
 class File(NamedTuple):
     path: str
-    size: int  #: at build time; 0 if the compiler didn't record it
+    size: int  #: its size at build time, or 0 if the compiler didn't record it
 
 
 class LineEntry(NamedTuple):
@@ -43,7 +43,7 @@ class _Header(NamedTuple):
 
 @dataclass
 class _State:
-    """The registers of DWARF's line program, and the rows that it has made since its last end."""
+    """Holds the registers of DWARF's line program, and the rows of its current sequence."""
 
     section: int = 0
     offset: int = 0
@@ -96,7 +96,7 @@ class LineTable:
         self._offsets = {section: [row.offset for row in rows] for section, rows in self.rows.items()}
 
     def chain(self, section: int, offset: int) -> list[LineEntry]:
-        """The source position of an instruction, then each call that it was inlined through."""
+        """Return the source position of an instruction, then each call that it was inlined through."""
         if section not in self.rows:
             return []
         at = bisect.bisect_right(self._offsets[section], offset)
@@ -152,7 +152,7 @@ class LineTable:
 
 
 def _read_header(reader: _ByteReader) -> _Header | None:
-    """None for a version of DWARF that isn't read."""
+    """Read a unit's header, or return None for a version of DWARF that isn't supported."""
     version = reader.take(2)
     program = reader.take(4) + reader.at
     if not 2 <= version <= 4:

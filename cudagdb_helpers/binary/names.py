@@ -1,4 +1,4 @@
-"""Function names: shortening and comparing them."""
+"""Demangles, shortens and compares function names."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ _OPERATOR = re.compile(r"\boperator(?: ?(?:\(\)|\[\]|[-+*/<>=!&|^%]+)| [A-Za-z_]
 
 
 def _outside_brackets(name: str) -> str:
-    """The name without what is in brackets. A NUL marks where each parameter list was."""
+    """Return the name without what is in brackets. A NUL marks where each parameter list was."""
     kept, depth = "", 0
     for character in name:
         if character in "<[({":
-            kept += "\0" * (character == "(" and not depth)
+            kept += "\0" if character == "(" and not depth else ""
             depth += 1
         elif character in ">])}":
             depth = max(0, depth - 1)
@@ -25,7 +25,7 @@ def _outside_brackets(name: str) -> str:
 
 
 def _demangled_path(name: str) -> str:
-    """The identifiers at the head of an Itanium name, which is all that display and matching need."""
+    """Return the identifiers at the head of an Itanium name, which is all that display and matching need."""
     match = re.match(r"_ZZ?L?(N?)K?", name)
     assert match
     parts, at = [], match.end()
@@ -39,7 +39,7 @@ def _demangled_path(name: str) -> str:
 
 @lru_cache(maxsize=8192)
 def demangle(name: str) -> str:
-    """By the C++ runtime. A name that it can't read comes back as it is."""
+    """Demangle a name with the C++ runtime. A name that it can't read comes back as it is."""
     name = name.rsplit("$", 1)[-1] if name.startswith("$") else name  # a callee in its kernel's section
     try:
         convert, free = _runtime()["__cxa_demangle"], _runtime()["free"]
@@ -59,18 +59,17 @@ def _runtime() -> ctypes.CDLL:
 
 
 def short_name(name: str | None) -> str:
-    """`void ns::f<T, 4>(T *)` is `ns::f`."""
+    """Return a name without its types and arguments, so that `void ns::f<T, 4>(T *)` becomes `ns::f`."""
     if not name:
         return "an unknown function"
     name = name.rsplit("$", 1)[-1] if name.startswith("$") else name
     name = _TRANSLATION_UNIT.sub("", _demangled_path(name) if name.startswith("_Z") else name)
     operators = _OPERATOR.findall(name)
-    head, is_operator, _ = (
-        _outside_brackets(_OPERATOR.sub("\x01", name[:4096])).rpartition("\x01") if operators else ("", "", "")
-    )
+    marked = _outside_brackets(_OPERATOR.sub("\x01", name[:4096])) if operators else ""
+    head, is_operator, _ = marked.rpartition("\x01")
     if is_operator:  # also a lambda's, whose scope has a parameter list and no name
         scopes = re.sub(r"\0(?: const)?", "", head).replace("::::", "::lambda::").split()
-        short = "".join(scopes[-1:]) * head.endswith(":") + re.sub(r" (?!\w)", "", operators[-1])
+        short = (scopes[-1] if head.endswith(":") else "") + re.sub(r" (?!\w)", "", operators[-1])
     else:
         short = "".join(_outside_brackets(name[:4096]).split("\0")[0].split()[-1:]).lstrip("*&") or name
     scopes = re.sub(r"^__main__::|(?<=::)(?:THRUST|CUB)_\w+::", "", short).split("::")
@@ -78,18 +77,18 @@ def short_name(name: str | None) -> str:
 
 
 def identifier(name: str | None) -> str:
-    """The name without its scopes: the part that every spelling of it shares."""
+    """Return the name without its scopes, which is the part that every spelling of it shares."""
     return short_name(name).rsplit("::", 1)[-1]
 
 
 def stem(name: str | None) -> str:
-    """A part of the name that its mangled form spells out, which an operator's own name is not."""
+    """Return the innermost part of the name that its mangled form spells out, which an operator's own name is not."""
     parts = short_name(name).split("::")
     return next((part for part in reversed(parts) if part.isidentifier() and part != "lambda"), parts[-1])
 
 
 def parameter_types(name: str | None) -> list[str]:
-    """As a mangled name spells them. There are none for a C name."""
+    """Return the parameter types that a mangled name spells out. A C name has none."""
     return list(_last_list(demangle(name or ""), ")"))
 
 
@@ -99,7 +98,7 @@ def template_arguments(type: str) -> list[str]:
 
 @lru_cache(maxsize=256)
 def _last_list(text: str, closing: str) -> tuple[str, ...]:
-    """What the brackets at the end of a text hold."""
+    """Return the comma-separated items in the brackets at the end of a text."""
     types, depth = [""], 0
     for character in reversed(text[:-1]) if text.endswith(closing) else ():
         depth += (character in ">)]}") - (character in "<([{")

@@ -1,4 +1,4 @@
-"""Whose code a frame is: the user's or a library's. Where its file lives decides, unless the user has said."""
+"""Decides whether a frame is the user's code or a library's, by where its file lies, unless the user has said."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _INSTALLED = re.compile(
     r"|/(?:(?:mini|ana)conda\d?|miniforge\d?|(?:micro)?mamba|\.conda|\.pixi|\.local)/(?:envs/[^/]+/)?(?:include|lib)/"
     r"|/(?:\.conan2?|vcpkg_installed)/"
 )
-# What runs the user's code on the host. Generated kernels are all that a device stack has, so there they count as own.
+# These run the user's code on the host. On a device stack, which has nothing else, generated kernels are the user's.
 _RUNTIME = re.compile(
     r"^<|/torchinductor_[^/]*/|/\.(?:triton|cupy)/|/recorder/startup/|/__triton_launcher"
     r"|/(?:python[\d.]*|pytest|py\.test|torchrun)$"
@@ -29,7 +29,7 @@ _VENDORED = re.compile(r"/(?:(?:third|3rd)[-_]?party|_deps|vendored|submodules|s
 _MAYBE_VENDORED = re.compile(r"/(?:extern|externals?|vendor|deps)(?=/)", re.IGNORECASE)  # disks have these names too
 _PROJECT_FILES = (".git", "CMakeLists.txt", "Makefile", "meson.build", "setup.py", "pyproject.toml")
 _CLIENTS = ("examples", "example", "samples", "tutorials")  # these use their project as anyone else would
-# For a frame whose folder is unknown, as in most logs: what comes with the CUDA toolkit.
+# These recognise the CUDA toolkit's code in a frame whose folder is unknown, as in most logs.
 _TOOLKIT_FUNCTION = re.compile(
     r"(?:thrust|cub|cuda|std|cooperative_groups|nvcuda|__gnu_cxx)::|__(?!main__|nv_dl_|nv_hdl_)[a-z]\w*$"
     r"|atomic(?:Add|Sub|Exch|Min|Max|Inc|Dec|CAS|And|Or|Xor)\w*$"
@@ -37,33 +37,33 @@ _TOOLKIT_FUNCTION = re.compile(
 _TOOLKIT_HEADER = re.compile(
     r"(?:sm_\d+_\w+|device_(?:atomic_)?functions|cuda_(?:fp|bf)\d+|vector_functions|math_functions)\.h(?:pp)?$"
 )
-_LAUNCHER = re.compile(  # and what launches a kernel for Triton, Inductor and Numba, as `file:function`
+_LAUNCHER = re.compile(  # the frames that launch a kernel for Triton, Inductor and Numba, as `file:function`
     r"driver\.py:(?:__call__|launch_kernel)$|jit\.py:(?:run|<lambda>)$|compiler\.py:runner$"
     r"|autotuner\.py:(?:run|_bench|kernel_call|benchmark|<dictcomp>)$|testing\.py:do_bench$|triton_heuristics\.py:"
     r"|static_cuda_launcher\.py:|<string>:launcher$|dispatcher\.py:(?:launch|call|__call__)$"
 )
 
 
-class Placed(Protocol):
+class HasLocation(Protocol):
     @property
     def function(self) -> str | None: ...
     @property
     def file(self) -> str | None: ...
 
 
-P = TypeVar("P", bound=Placed)
+P = TypeVar("P", bound=HasLocation)
 
 
 class Overrides(NamedTuple):
-    """Files and folders that the user has assigned. Each matches whole parts of a path, anywhere in it."""
+    """Holds the files and folders that the user has assigned. Each matches whole parts of a path, anywhere in it."""
 
     libraries: Sequence[str] = ()
     own: Sequence[str] = ()
 
     def is_library(self, path: str) -> bool | None:
-        """The match that ends furthest along the path decides. None if there is none."""
-        ends = [(_end_of(one, path), False) for one in self.own]
-        ends += [(_end_of(one, path), True) for one in self.libraries]
+        """Return what the match that ends furthest along the path says, or None if nothing matches."""
+        ends = [(_end_of(given, path), False) for given in self.own]
+        ends += [(_end_of(given, path), True) for given in self.libraries]
         end, verdict = max(ends, key=lambda pair: pair[0], default=(0, False))
         return verdict if end else None
 
@@ -72,7 +72,7 @@ _overrides: ContextVar[Overrides] = ContextVar("overrides")
 
 
 def adopt(overrides: Overrides) -> None:
-    """For the rest of this thread's life, or of the enclosing `overridden`."""
+    """Use these overrides for the rest of this thread's life, or of the enclosing `overridden`."""
     _overrides.set(overrides)
 
 
@@ -86,9 +86,9 @@ def overridden(overrides: Overrides) -> Iterator[None]:
 
 
 def spellings(given: Iterable[str]) -> list[str]:
-    """A relative path as it is, to match another machine's, and as this machine has it."""
-    paths = [os.path.normpath(one) for one in given]
-    return list(dict.fromkeys([*paths, *(os.path.abspath(one) for one in paths if os.path.exists(one))]))
+    """Return each path as given, to match another machine's, and also as an absolute path if it exists here."""
+    paths = [os.path.normpath(path) for path in given]
+    return list(dict.fromkeys([*paths, *(os.path.abspath(path) for path in paths if os.path.exists(path))]))
 
 
 def _end_of(part: str, path: str) -> int:
@@ -97,11 +97,11 @@ def _end_of(part: str, path: str) -> int:
     return at + len(wanted) if at >= 0 else 0
 
 
-def _plain(path: str) -> str:
+def _with_slashes(path: str) -> str:
     return path.replace("\\", "/")
 
 
-def _said(path: str) -> bool | None:
+def _override_for(path: str) -> bool | None:
     return _overrides.get(Overrides()).is_library(os.path.normpath(path))
 
 
@@ -110,48 +110,49 @@ def has_overrides() -> bool:
 
 
 def is_assigned(path: str) -> bool:
-    return _said(_plain(path)) is not None
+    return _override_for(_with_slashes(path)) is not None
 
 
 def is_installed(path: str | None) -> bool:
-    """Whether a host file or binary lies where libraries, interpreters and their generated code do."""
-    path = _plain(path or "")
-    said = _said(path) if path else False
-    return bool(_RUNTIME.search(path)) or _lives_apart(path) if said is None else said
+    """Return whether a host file or binary lies where libraries, interpreters and their generated code do."""
+    path = _with_slashes(path or "")
+    override = _override_for(path) if path else False
+    return bool(_RUNTIME.search(path)) or _in_library_folder(path) if override is None else override
 
 
 def is_library(function: str | None, file: str | None, user_file: str | None = None) -> bool:
-    """`user_file` is one of the user's own, if any is known. It tells their include tree from another project's."""
-    path = _plain(file or "")
-    if path and (said := _said(path)) is not None:
-        return said
-    if _lives_apart(path) or _TOOLKIT_HEADER.match(os.path.basename(path)) or _LAUNCHER.match(f"{path}:{function}"):
+    """Return whether a frame is a library's. A known `user_file` tells the user's include tree from another's."""
+    path = _with_slashes(file or "")
+    if path and (override := _override_for(path)) is not None:
+        return override
+    is_toolkit_header = _TOOLKIT_HEADER.match(os.path.basename(path))
+    if is_toolkit_header or _in_library_folder(path) or _LAUNCHER.match(f"{path}:{function}"):
         return True
-    if user_file and _is_in_other_project(path, _plain(user_file)):
+    if user_file and _is_in_other_project(path, _with_slashes(user_file)):
         return True
     return bool(function and not path.endswith((".cu", ".py")) and _TOOLKIT_FUNCTION.match(short_name(function)))
 
 
-def user_file(frames: Sequence[Placed]) -> str | None:
-    """The outermost file that is the user's whichever project they are working on."""
+def user_file(frames: Sequence[HasLocation]) -> str | None:
+    """Return the outermost file that is the user's, whichever project they are working on."""
     files = (frame.file for frame in reversed(frames) if not is_library(frame.function, frame.file))
-    return next((file for file in files if file and "/include/" not in _plain(file)), None)
+    return next((file for file in files if file and "/include/" not in _with_slashes(file)), None)
 
 
-def own_frames(frames: Sequence[P], callers: Sequence[Placed] = ()) -> list[P]:
-    """Of a stack, innermost first. `callers` are the host's frames, for a kernel's."""
+def own_frames(frames: Sequence[P], callers: Sequence[HasLocation] = ()) -> list[P]:
+    """Return the user's frames of a stack, innermost first. For a kernel's stack, `callers` are the host's frames."""
     known = user_file(frames) or user_file(callers)
     return [frame for frame in frames if not is_library(frame.function, frame.file, known)]
 
 
-def _lives_apart(path: str) -> bool:
+def _in_library_folder(path: str) -> bool:
     return bool(_INSTALLED.search(path)) or _is_vendored(path)
 
 
 def _is_vendored(path: str) -> bool:
-    """Whoever works inside such a folder owns it."""
+    """Return whether the path is in a folder of third-party code, other than one that the user is working in."""
     folders = [path[: match.end()] for match in _VENDORED.finditer(path)]
-    folders += [path[: one.end()] for one in _MAYBE_VENDORED.finditer(path) if _may_be_project(path[: one.start()])]
+    folders += [path[: m.end()] for m in _MAYBE_VENDORED.finditer(path) if _may_be_project(path[: m.start()])]
     with tolerated(OSError):
         folders = [folder for folder in folders if not (os.getcwd() + "/").startswith(folder + "/")]
     return bool(folders)

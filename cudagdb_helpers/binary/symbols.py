@@ -1,4 +1,4 @@
-"""The function and line at an address of a host program, by binutils' addr2line."""
+"""Finds the function and line at an address of a host program, with binutils' addr2line."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _GENERATED = re.compile(r"tmpxft_.*\.cudafe1\.cpp")
 
 
 def frames_at(library: str, offsets: tuple[int, ...]) -> tuple[Frame, ...]:
-    """Inlined calls are frames of their own. There are none if the file or the tool is missing."""
+    """Return the frames at these offsets, inlined calls included, or none if the file or the tool is missing."""
     with tolerated(OSError, UnavailableError):
         return _frames_at(library, offsets, os.path.getmtime(library))
     return ()
@@ -40,7 +40,10 @@ def _frames_at(library: str, offsets: tuple[int, ...], modified: float) -> tuple
 
 @lru_cache(maxsize=64)
 def _source(library: str, file: str) -> str | None:
-    """binutils 2.38 to 2.42 give a DWARF 5 table's file 0, which nvcc generates, for its file 1. That comes next."""
+    """Return the real source file where addr2line names the one that nvcc generated.
+
+    binutils 2.38 to 2.42 give a DWARF 5 table's file 0 in place of its file 1, which is the next in the table.
+    """
     name = os.path.basename(file)
     if not _GENERATED.fullmatch(name):
         return file
@@ -48,7 +51,7 @@ def _source(library: str, file: str) -> str | None:
         image = elf.Elf(Path(library).read_bytes())
         strings, tables = (image.data(image.find(section)) for section in (".debug_line_str", ".debug_line"))
         entry = re.escape(struct.pack("<I", strings.index(name.encode() + b"\0")))
-        if found := re.search(entry + rb"[\0-\x7f](.{4})", tables, re.DOTALL):
-            following = os.fsdecode(strings[int.from_bytes(found[1], "little") :].split(b"\0", 1)[0])
+        if match := re.search(entry + rb"[\0-\x7f](.{4})", tables, re.DOTALL):
+            following = os.fsdecode(strings[int.from_bytes(match[1], "little") :].split(b"\0", 1)[0])
             return following if following.endswith((".cu", ".cuh", ".h", ".hpp")) else None
     return None

@@ -1,4 +1,4 @@
-"""The program or dump that is being debugged: its modules, its timeline, and the launch in focus."""
+"""Describes the program or dump that is being debugged: its modules, its timeline, and the launch in focus."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Callable, Mapping
 import gdb
 
 from ..diagnosis.launch.which_launch import Running, candidates
+from ..diagnosis.stop.target import Patch
 from ..model.errors import UnavailableError, tolerated
 from ..model.events import Launch, Probe
 from ..model.memory import Memory
@@ -17,7 +18,6 @@ from ..toolchain.mappings import mappings_of
 from .gdb_api.calls import DebuggerError, contained, integer, is_live
 from .gdb_api.lanes import dimensions, grid_size
 from .gdb_api.modules import Modules
-from .stop.module_patcher import Patch
 
 _MAX_WORDS_COMPARED = 64
 
@@ -28,7 +28,7 @@ class Process:
         self._memory: tuple[object, Memory] | None = None  # it lasts until the journal grows or the launch changes
 
     def launches(self) -> list[Launch]:
-        """Those that the kernel in focus may be a run of, oldest first. One, if it is known."""
+        """Return the recorded launches that the kernel in focus may be, oldest first. There is one if it is known."""
         timeline = self.timeline()
         with tolerated(UnavailableError):
             return candidates(timeline, _marks(timeline), self._running()) if timeline else []
@@ -41,7 +41,7 @@ class Process:
         cubin, section, _ = self.modules.place(contained(frame.pc))
         kernels = cubin.kernels_reaching(section)
         parameters = cubin.parameters(kernels[0]) if len(kernels) == 1 else []
-        offsets = [at for one in parameters for at in range(one.address, one.address + one.size - 3, 4) if not at % 4]
+        offsets = [at for p in parameters for at in range(p.address, p.address + p.size - 3, 4) if not at % 4]
         words = {}
         with tolerated(DebuggerError):  # a dump may lack them
             for at in offsets[:_MAX_WORDS_COMPARED]:
@@ -49,21 +49,22 @@ class Process:
         return Running(frozenset(kernel.name for kernel in kernels), grid_size(), dimensions("blockDim"), words)
 
     def memory(self) -> Memory:
-        """As the launch in focus finds it."""
+        """Return the memory as the launch in focus finds it."""
         timeline, launches = self.timeline(), self.launches()
         key = timeline and (timeline.path, timeline.end), [launch.sequence for launch in launches]
         is_placed = launches or is_live()  # a dump's journal goes on after it, or may be another run's
         if timeline is None or self._memory is None or self._memory[0] != key:
-            self._memory = key, self._described(timeline.memory(launches) if is_placed and timeline else Memory())
+            recorded = timeline.memory(launches) if is_placed and timeline else Memory()
+            self._memory = key, self._with_live_details(recorded)
         return self._memory[1]
 
-    def _described(self, memory: Memory) -> Memory:
+    def _with_live_details(self, memory: Memory) -> Memory:
         """Add `__device__` variables, and what tells host memory from the GPU's."""
         if is_live():
             memory.allocations += [Allocation(s.value, s.size) for c in self.modules.known() for s in c.variables()]
             memory.host = _host_memory()
         # A read of a host address can succeed, from the host.
-        memory.readable = lambda address: not any(one.holds(address) for one in memory.host) and _is_readable(address)
+        memory.readable = lambda at: not any(block.holds(at) for block in memory.host) and _is_readable(at)
         return memory
 
 
@@ -73,7 +74,7 @@ def probes(timeline: Timeline) -> list[Probe]:
 
 
 def _signals(timeline: Timeline, offset: int, size: int) -> bytes:
-    """From the recorder's page that the GPU writes."""
+    """Read bytes from the recorder's page that the GPU writes."""
     if timeline.marks_at and is_live():
         with tolerated(OSError), open(f"/proc/{gdb.selected_inferior().pid}/mem", "rb") as memory:
             memory.seek(timeline.marks_at + offset)
@@ -94,5 +95,5 @@ def _is_readable(address: int) -> bool:
 
 
 def _host_memory() -> list[Allocation]:
-    readable = (one for one in mappings_of(gdb.selected_inferior().pid) if one.is_readable)
-    return [one.block for one in readable if not (one.is_shared or one.is_device)]
+    readable = (mapping for mapping in mappings_of(gdb.selected_inferior().pid) if mapping.is_readable)
+    return [mapping.block for mapping in readable if not (mapping.is_shared or mapping.is_device)]

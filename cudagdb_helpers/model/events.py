@@ -1,4 +1,4 @@
-"""What a journal holds: the process, and the events of its life."""
+"""Defines what a journal holds: facts about the process, and the events of its life."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class MemoryKind(enum.IntEnum):
 
 
 class JournalGap(enum.Enum):
-    """Something that a journal lacks. All but the last two are the recorder's own flags."""
+    """Names something that a journal lacks. All but the last two are the recorder's own flags."""
 
     DISK_FULL = 1
     HEAP_FULL = 2
@@ -94,7 +94,7 @@ class JournalGap(enum.Enum):
 
 
 class Ending(enum.IntEnum):
-    """How a process ended, as far as it could note that itself."""
+    """Says how a process ended, as far as it could note that itself."""
 
     UNKNOWN = 0  #: it is running, was killed, or left by `_exit` or `exec`
     EXITED = 1
@@ -107,7 +107,7 @@ class Ending(enum.IntEnum):
 
 
 class GuardSide(enum.IntEnum):
-    """Which end of each buffer lies against unmapped memory."""
+    """Says at which end of each buffer its guard pages lie."""
 
     NONE = 0
     AFTER = 1
@@ -116,7 +116,7 @@ class GuardSide(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Settings:
-    """What a run changes about the program's memory. A fault shows again only under the same ones."""
+    """Holds what a run changes about the program's memory. A fault shows again only under the same settings."""
 
     padding: int = 0  #: bytes left free after each device allocation
     unpooled: bool = False  #: the frameworks' memory pools are off
@@ -124,7 +124,7 @@ class Settings:
     marks: bool = False  #: each launch leaves a mark as its stream reaches it
     quarantine: bool = False  #: guarded memory stays unmapped for a while after it is freed
     check_indices: bool = False  #: PyTorch's indexing operators test their indices on the way in
-    spared: tuple[int, ...] = ()  #: the sizes of allocations that are not guarded, since other processes open them
+    spared: tuple[int, ...] = ()  #: the sizes of allocations that are left unguarded, since other processes open them
 
 
 @dataclass(frozen=True)
@@ -152,22 +152,22 @@ class Event:
     kind: EventKind
     flags: int
     thread: int
-    stack: int  #: for Timeline.stack
-    test: int  #: for Timeline.text
+    stack: int  #: a key for Timeline.stack
+    test: int  #: a key for Timeline.text, which gives the pytest test's name
     time: int
     context: int
     stream: int
 
     @property
     def queue(self) -> tuple[int, ...]:
-        """What tells its stream from others: a default stream has the same handle in every context and thread."""
+        """Return a key that tells its stream from others, since default streams share their handles."""
         owner = {LEGACY_STREAM: (self.context,), PER_THREAD_STREAM: (self.context, self.thread)}
         return (self.stream, *owner.get(self.stream, ()))
 
 
 @dataclass(frozen=True)
 class MemoryEvent(Event):
-    """An allocation or a free."""
+    """Records an allocation or a free."""
 
     block: Allocation
     origin: MemoryKind
@@ -177,7 +177,7 @@ class MemoryEvent(Event):
 
 @dataclass(frozen=True)
 class Transfer(Event):
-    """A copy, a memset or an unseen write: `rows` runs of `size` bytes, `pitch` apart.
+    """Records a copy, a memset or an unseen write, as `rows` runs of `size` bytes that lie `pitch` apart.
 
     An unseen write of no bytes may be anywhere.
     """
@@ -192,7 +192,7 @@ class Transfer(Event):
 
 @dataclass(frozen=True)
 class HandleEvent(Event):
-    """Any other event. docs/recorder.md says what the two numbers are for each kind."""
+    """Records any other event. docs/recorder.md says what the two numbers are for each kind."""
 
     handle: int
     value: int
@@ -200,28 +200,28 @@ class HandleEvent(Event):
 
 @dataclass(frozen=True)
 class PythonNote(Event):
-    """What the program's own Python said, as JSON: about a launch that it inspected, or about a bad index."""
+    """Records, as JSON, what the program's own Python found out about a launch or a bad index."""
 
-    launch: int  #: its sequence number, or 0
+    launch: int  #: the launch's sequence number, or 0
     text: bytes
 
 
 @dataclass(frozen=True)
 class TensorMap(Event):
-    """A descriptor for the tensor memory accelerator. Each tuple starts with the innermost dimension."""
+    """Records a descriptor for the tensor memory accelerator. Each tuple starts with the innermost dimension."""
 
     encoded: bytes
     base: int
     data_type: int  #: the driver's number for it
     extents: tuple[int, ...]
-    strides: tuple[int, ...]  #: in bytes, of all but the innermost
+    strides: tuple[int, ...]  #: in bytes, for every dimension but the innermost
     box: tuple[int, ...]
 
 
 class Probe(NamedTuple):
-    """An element's bytes, as a number, just before a launch and just after it."""
+    """Holds an element's bytes, as a number, just before a launch and just after it."""
 
-    launch: int  #: its sequence number
+    launch: int  #: the launch's sequence number
     address: int
     before: int
     after: int
@@ -229,17 +229,17 @@ class Probe(NamedTuple):
 
 @dataclass(frozen=True)
 class Replay:
-    number: int  #: from 1, among this graph's replays
+    number: int  #: counted from 1 among this graph's replays
     stack: int
     made: int  #: the journal's sequence number when the graph was instantiated
 
 
 @dataclass(frozen=True)
 class Launch(Event):
-    """One run of a kernel. In a graph, `stack` is where it was captured."""
+    """Records one run of a kernel. In a graph, `stack` is where it was captured."""
 
     kernel: str | None
-    number: int | None  #: from 1, among the process's launches of kernels of this name
+    number: int | None  #: counted from 1 among the process's launches of kernels of this name
     grid: Coords
     block_size: Coords
     shared: int
@@ -249,7 +249,7 @@ class Launch(Event):
 
     @property
     def words(self) -> dict[int, int]:
-        """Whatever in its arguments may be a pointer, by its offset."""
+        """Return the aligned 64-bit words of the arguments, any of which may be a pointer, by their offsets."""
         places = range(0, len(self.arguments) - 7, 8)
         return {at: int.from_bytes(self.arguments[at : at + 8], "little") for at in places}
 
@@ -257,7 +257,7 @@ class Launch(Event):
 @dataclass(frozen=True)
 class NativeFrame:
     library: str
-    offset: int  #: of the return address
+    offset: int  #: the return address's offset in the library
 
 
 @dataclass(frozen=True)
@@ -269,7 +269,7 @@ class PythonFrame:
 
 @dataclass(frozen=True)
 class HostStack:
-    """Each is innermost first."""
+    """Holds a host thread's native and Python frames, both innermost first."""
 
     native: tuple[NativeFrame, ...] = ()
     python: tuple[PythonFrame, ...] = ()

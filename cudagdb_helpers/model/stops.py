@@ -1,4 +1,4 @@
-"""The live stop as data: what the gate is told, and what is decided about each pass that it lets through."""
+"""Describes a live stop as data: what the gate is told, and what is decided about each hit of its breakpoint."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .reports import Allocation
 
 
 class Element(NamedTuple):
-    """A value in memory, named in a way that holds from one run to the next."""
+    """Names a value in memory in a way that holds from one run to the next."""
 
     allocation_size: int = 0
     offset: int = 0
@@ -19,7 +19,7 @@ class Element(NamedTuple):
 
 @dataclass(frozen=True)
 class Write:
-    """The store that is to be stopped at."""
+    """Names the store that is to be stopped at."""
 
     element: Element
     value: int  #: its bytes, as an unsigned number
@@ -28,24 +28,24 @@ class Write:
 
 @dataclass(frozen=True)
 class Plan:
-    """What the recorder needs to choose modules and to write the gate's table."""
+    """Tells the recorder which modules to ask about, and what to write in the gates' table. plan.h is its C form."""
 
     name_patterns: tuple[bytes, ...] = ()  #: a module that holds the fault holds one of these
     all_threads: bool = False  #: every thread is watched, not the reported one alone
-    harmless: tuple[tuple[int, int], ...] = ()  #: half-open ranges of the gate's keys
+    harmless: tuple[tuple[int, int], ...] = ()  #: half-open ranges of masked addresses that need no stop
     static_shared: int = 0  #: if set, the first range ends within this many bytes plus the launch's own
     use_allocations: bool = False  #: the live allocations are harmless too
     access_size: int = 1
     overrun: tuple[int, int] | None = None  #: the size of the report's allocation, and the fault's offset from it
     distrust_other_streams: bool = False  #: memory that another stream allocated may be freed before the launch runs
     hold_for_debugger: bool = False  #: a process that isn't being debugged waits at the fault
-    inspected: int = 0  #: the guilty launch's number, if it is known, whose Python frames are to be looked at
-    probed: Element | None = None  #: its value is taken before and after each launch that may write it
+    inspected: int = 0  #: the number of the faulting launch, whose Python frames are to be recorded, or 0
+    probed: Element | None = None  #: an element whose value is recorded before and after each launch that may write it
     write: Write | None = None
 
 
 class Unconfirmed(enum.Enum):
-    """Why a stop is not confirmed as the execution that the report is about."""
+    """Says why a stop is not confirmed as the execution that the report is about."""
 
     NO_ADDRESS = enum.auto()
     LOW_BITS_ONLY = enum.auto()
@@ -62,12 +62,12 @@ class Decision:
     stop: bool
     doubt: Unconfirmed | None = None
     reason: str = ""  #: completes "because", for a value that was unavailable
-    harmless: Allocation | None = None  #: keys that need not be asked about again in this launch
-    lasting: bool = False  #: nor in later launches
+    harmless: Allocation | None = None  #: masked addresses that need no further stop in this launch
+    lasting: bool = False  #: whether they are harmless in later launches too
 
 
 class CaveatKind(enum.Enum):
-    """What the user should know about how a stop was reached."""
+    """Names something that the user should know about how a stop was reached."""
 
     NO_RECORDER = enum.auto()
     NO_JOURNAL = enum.auto()
@@ -92,7 +92,7 @@ class Caveat:
 
 
 class StopEnding(enum.Enum):
-    """How a run under the debugger came to rest."""
+    """Says how a run under the debugger came to rest."""
 
     AT_FAULT = enum.auto()
     EXCEPTION = enum.auto()

@@ -1,1 +1,1 @@
-"""The library that follows a program from inside it, and the reader of its journal."""
+"""Holds the C library that records a program from inside it, and reads the journals that it writes."""

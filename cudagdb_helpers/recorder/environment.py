@@ -1,4 +1,4 @@
-"""The environment variables that put the recorder into a program and its children, and apply a run's settings."""
+"""Builds the environment variables that put the recorder into a program and its children, and apply its settings."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ _STARTUP = str(Path(__file__).resolve().with_name("startup"))
 
 
 def applying(settings: Settings, inherited: Lookup) -> dict[str, str]:
-    """What needs no recorder. An empty entry in PYTHONPATH is the current folder, so it is kept."""
+    """Return the variables for the settings that need no recorder."""
     path = inherited("PYTHONPATH")
-    hook = {"PYTHONPATH": _STARTUP + os.pathsep + path if path else _STARTUP}
+    hook = {"PYTHONPATH": _STARTUP + os.pathsep + path if path else _STARTUP}  # an empty entry is the current folder
     checks = {"CUDAFAULT_CHECK_INDICES": "1"} if settings.check_indices else {}
     return {**hook, **checks, **(_POOLS_OFF if settings.unpooled else {})}
 
@@ -42,7 +42,7 @@ def without_recorder(settings: Settings) -> dict[str, str]:
 
 
 def recording(journals: Path, settings: Settings, inherited: Lookup, sanitized: bool = False) -> dict[str, str]:
-    """Raises UnavailableError if there can be no recorder. A sanitizer pads allocations itself."""
+    """Return the variables that load the recorder, or raise UnavailableError. A sanitizer does its own padding."""
     library = find_library()
     if re.search("[ :]", str(library)):  # LD_PRELOAD's separators
         library, real = journals / NAME, library
@@ -72,6 +72,6 @@ def keeping(variables: dict[str, str]) -> dict[str, str]:
 
 
 def shows_pools_off(record: Record, program: str) -> bool:
-    """For a log that came with no journal: whether a Python program's allocation is one that no pool would make."""
+    """Return whether a Python program's log shows an allocation that no framework's pool would have made."""
     is_python = os.path.basename(program).startswith("python") or (record.frame.file or "").endswith(".py")
     return is_python and record.allocation is not None and record.allocation.size % _POOL_UNIT != 0

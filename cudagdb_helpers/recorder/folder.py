@@ -1,4 +1,4 @@
-"""A folder of journals. A job can leave thousands, so they are opened one at a time."""
+"""Lists the journals in a folder. A job can leave thousands, so they are opened one at a time."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _ENDINGS = ("journal", "journal.gz", "journal.xz")
 
 @dataclass
 class Listing:
-    """The processes that have journals in a folder."""
+    """A listing describes the processes that have journals in a folder."""
 
     processes: dict[str, ProcessFacts] = field(default_factory=dict)  #: by path, oldest first
     unread: dict[str, str] = field(default_factory=dict)  #: what is wrong with each file that can't be read
@@ -26,7 +26,7 @@ class Listing:
 
 
 def journals_in(folder: str | Path, pid: int | None = None) -> list[Path]:
-    """Return the files, packed or not. A process that has exec'd has more than one; one that is starting has none."""
+    """Return the journals' files, compressed or not. A process that has exec'd has more than one."""
     start = f"{pid}-" if pid else ""
     return sorted(path for ending in _ENDINGS for path in Path(folder).glob(f"{start}*.{ending}"))
 
@@ -49,11 +49,11 @@ def listing_of(folder: str | Path, pid: int | None = None) -> Listing:
 
 def timelines_in(folder: str | Path, pid: int | None = None) -> list[Timeline]:
     """Open the readable journals, oldest first. Each holds a file descriptor, so this is for a few."""
-    found = []
+    timelines = []
     for path in listing_of(folder, pid).processes:
         with tolerated(InputError):
-            found.append(Timeline(path))
-    return found
+            timelines.append(Timeline(path))
+    return timelines
 
 
 def has_finished(path: str, process: ProcessFacts) -> bool:
@@ -68,8 +68,8 @@ def has_finished(path: str, process: ProcessFacts) -> bool:
 
 def running_in(folder: str | Path) -> dict[str, ProcessFacts]:
     """Return the processes on this host that are still writing their journals, by path."""
-    here = ((path, one) for path, one in listing_of(folder).processes.items() if one.host == socket.gethostname())
-    return {path: process for path, process in here if not has_finished(path, process)}
+    processes, host = listing_of(folder).processes.items(), socket.gethostname()
+    return {path: process for path, process in processes if process.host == host and not has_finished(path, process)}
 
 
 def hide_secrets(folder: str | Path) -> None:

@@ -1,4 +1,4 @@
-"""The bytes of a journal, as native/journal.h writes them. What is cut off or damaged is left out, and noted."""
+"""Decodes a journal, as native/journal.h lays it out. What is cut off or damaged is left out, and noted."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def is_journal(path: str) -> bool:
 
 
 def _contents(path: str) -> bytes | mmap.mmap:
-    """A plain journal is mapped, so that only the parts in use are read."""
+    """Return a journal's bytes. An uncompressed one is mapped, so that only the parts in use are read."""
     with open(path, "rb") as raw:
         if raw.read(len(MAGIC)) == MAGIC:
             return mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
@@ -71,7 +71,7 @@ def _rows(layout: str, data: bytes) -> Iterator[tuple[Any, ...]]:
 
 
 class Journal:
-    """A journal as it stood when it was opened."""
+    """Reads a journal as it stood when it was opened."""
 
     def __init__(self, path: str) -> None:
         try:
@@ -84,9 +84,9 @@ class Journal:
         launches, failed_launches, self.marks_at, failed_at, status, _, self._live_slots, *texts = header
         if version != VERSION:
             raise InputError(f"{path}: its format is {version}, and this version reads {VERSION}; upgrade cudafault")
-        self.gaps = {gap for gap in JournalGap if gap.value & gaps & 0xFFFF} | (
-            {JournalGap.CUT_SHORT} if len(data) < SIZE else set()
-        )
+        self.gaps = {gap for gap in JournalGap if gap.value & gaps & 0xFFFF}
+        if len(data) < SIZE:
+            self.gaps.add(JournalGap.CUT_SHORT)
         self._texts: dict[int, str | None] = {}
         self.start = max(1, self.end - _SLOTS + _BEING_OVERWRITTEN)
         self.reached = MARKS.unpack(data[_REACHED_AT:_HEAP_AT].ljust(MARKS.size, b"\0"))
@@ -110,7 +110,7 @@ class Journal:
                 file.seek(_HEAP_AT + self._command_blob)
                 file.write(struct.pack("<II", len(after), zlib.adler32(after)) + after)
 
-    def _lose(self, at: int) -> None:
+    def _note_unreadable(self, at: int) -> None:
         self.gaps.add(JournalGap.CUT_SHORT if len(self._data) < at <= SIZE else JournalGap.DAMAGED)
 
     def blob(self, number: int) -> bytes:
@@ -120,7 +120,7 @@ class Journal:
         size, check = struct.unpack("<II", self._data[at - 8 : at].ljust(8, b"\0"))
         data = self._data[at : at + size] if at + size <= _LIVE_AT else b""
         if not data or zlib.adler32(data) != check:
-            self._lose(at + size)
+            self._note_unreadable(at + size)
             return b""
         return data
 
@@ -145,16 +145,16 @@ class Journal:
         slot = self._data[at : at + _SLOT]
         if len(slot) == _SLOT and zlib.adler32(slot[:8] + bytes(4) + slot[12:]).to_bytes(4, "little") == slot[8:12]:
             return slot
-        self._lose(at + _SLOT)
+        self._note_unreadable(at + _SLOT)
         return None
 
     def _ring_slot(self, sequence: int) -> bytes | None:
-        """None as well if a process that is still running has since written over it."""
+        """Return an event's slot, or None if it is damaged or a running process has since written over it."""
         slot = self._slot(_RING_AT + sequence % _SLOTS * _SLOT)
         return slot if slot and int.from_bytes(slot[:8], "little") == sequence else None
 
     def _following(self, sequence: int, size: int) -> bytes:
-        """The bytes that continue an event; none unless all are there."""
+        """Return the bytes that continue an event, or nothing unless all of them are there."""
         slots = [self._ring_slot(sequence + 1 + n) for n in range(-(-size // (_SLOT - _SLOT_HEAD)))]
         return b"".join(slot[_SLOT_HEAD:] for slot in slots if slot)[:size] if all(slots) else b""
 
@@ -164,11 +164,11 @@ class Journal:
             yield from (event for event in self._decode(slot) if isinstance(event, MemoryEvent))
 
     def at(self, sequence: int) -> list[Event]:
-        """One event as a rule, but a launch for each kernel of a replayed graph."""
+        """Return the event with this sequence number, or a launch for each kernel if it is a graph's replay."""
         return self._decode(self._ring_slot(sequence)) if self.start <= sequence < self.end else []
 
     def events(self, kinds: Container[int], sequences: range, kernel: str | None = None) -> Iterator[Event]:
-        """Damage to an event's kind would hide it, so every slot on the way is checked."""
+        """Yield the events of these kinds. Every slot is checked, since damage to its kind would hide an event."""
         for sequence in sequences:
             slot = self._ring_slot(sequence)
             if slot and slot[12] in kinds and kernel in (None, kernel and self._kernel_in(slot)):
@@ -183,32 +183,26 @@ class Journal:
         sequence, _, kind, *rest = _EVENT.unpack_from(slot)
         if not EventKind.MORE < kind <= _LAST_KIND:
             return []
-        head, payload = (sequence, EventKind(kind), *rest), slot[_EVENT.size :]
+        head = (sequence, EventKind(kind), *rest)
+        event, payload = Event(*head), slot[_EVENT.size :]
         if kind in (EventKind.ALLOCATE, EventKind.FREE):
-            address, size, born, _, born_stack, origin = _BLOCK.unpack_from(payload)
-            born, born_stack = (born, born_stack) if kind == EventKind.FREE else (sequence, Event(*head).stack)
-            details: Any = {
-                "block": Allocation(address, size),
-                "origin": MemoryKind(origin),
-                "born": born,
-                "born_stack": born_stack,
-            }
-            return [MemoryEvent(**vars(Event(*head)), **details)]
+            address, size, born, _, born_stack, memory_kind = _BLOCK.unpack_from(payload)
+            born, born_stack = (born, born_stack) if kind == EventKind.FREE else (sequence, event.stack)
+            block, memory = Allocation(address, size), MemoryKind(memory_kind)
+            return [MemoryEvent(**vars(event), block=block, origin=memory, born=born, born_stack=born_stack)]
         if kind in (EventKind.COPY, EventKind.MEMSET, EventKind.UNSEEN_WRITE):
             return [Transfer(*head, *_TRANSFER.unpack_from(payload))]
         if kind == EventKind.LAUNCH:
             number, *_, size = _LAUNCH.unpack_from(payload)
-            return [self._launch(Event(*head), payload, self._following(sequence, size), number)]
+            return [self._launch(event, payload, self._following(sequence, size), number)]
         if kind == EventKind.REPLAY:
-            return list(self._replayed(Event(*head), payload))
+            return list(self._replayed(event, payload))
         handle, value = _HANDLE.unpack_from(payload)
         if kind == EventKind.NOTE:
-            return [
-                PythonNote(**vars(Event(*head)), launch=handle, text=self._following(sequence, min(value, _MAX_NOTE)))
-            ]
+            return [PythonNote(**vars(event), launch=handle, text=self._following(sequence, min(value, _MAX_NOTE)))]
         if kind == EventKind.TENSOR_MAP:
-            return list(_tensor_map(Event(*head), self._following(sequence, _TENSOR_MAP.size)))
-        return [HandleEvent(**vars(Event(*head)), handle=handle, value=value)]
+            return list(_tensor_map(event, self._following(sequence, _TENSOR_MAP.size)))
+        return [HandleEvent(**vars(event), handle=handle, value=value)]
 
     def _launch(self, event: Event, payload: bytes, arguments: bytes, number: int, **changes: Any) -> Launch:
         _, name, layout, x, y, z, block_x, block_y, block_z, shared, _ = _LAUNCH.unpack_from(payload)
@@ -244,9 +238,8 @@ def _tensor_map(event: Event, data: bytes) -> Iterator[TensorMap]:
 
 
 def _settings(text: str) -> Settings:
-    values = {
-        name: int(value) for name, _, value in (word.partition("=") for word in text.split()) if value.isdecimal()
-    }
+    pairs = (word.partition("=") for word in text.split())
+    values = {name: int(value) for name, _, value in pairs if value.isdecimal()}
     return Settings(
         padding=values.get("padding", 0),
         unpooled=bool(values.get("unpooled")),

@@ -1,4 +1,4 @@
-"""Find the recorder's shared library: the one that a wheel carries, or else one built into the cache."""
+"""Finds the recorder's shared library: the one that a wheel carries, or else one built into the cache."""
 
 from __future__ import annotations
 
@@ -18,17 +18,8 @@ from ..toolchain.programs import cache_folder
 
 SOURCES = Path(__file__).resolve().with_name("native")
 NAME = "libcudafault.so"
-# Its own copy of the unwinder: preloading the system's libgcc_s would displace a newer one that the program brings.
-_FLAGS = (
-    "-std=gnu11",
-    "-O2",
-    "-ftree-vectorize",
-    "-shared",
-    "-fPIC",
-    "-fvisibility=hidden",
-    "-static-libgcc",
-    "-pthread",
-)
+# It links its own unwinder, since preloading the system's libgcc_s would displace the program's newer one.
+_FLAGS = "-std=gnu11 -O2 -ftree-vectorize -shared -fPIC -fvisibility=hidden -static-libgcc -pthread".split()
 
 
 def compile_library(output: Path, flags: Sequence[str] = ()) -> None:
@@ -42,7 +33,7 @@ def compile_library(output: Path, flags: Sequence[str] = ()) -> None:
 
 
 def _loads(library: Path) -> bool:
-    """A library that was built against a newer C library doesn't."""
+    """Return whether the library can be loaded, which one that was built against a newer C library can't."""
     try:
         ctypes.CDLL(str(library))
     except OSError:
@@ -51,7 +42,7 @@ def _loads(library: Path) -> bool:
 
 
 def _cached() -> Path:
-    """Named for its sources and for the system, since a home folder may be shared by several."""
+    """Return the library's path in the cache. It depends on the system too, since several may share a home folder."""
     digest = hashlib.sha256(f"{platform.machine()} {platform.libc_ver()} {_FLAGS}".encode())
     for source in (*sorted(SOURCES.iterdir()), HEADER):
         digest.update(source.read_bytes())

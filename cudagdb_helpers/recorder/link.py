@@ -1,4 +1,4 @@
-"""The plugin's end of its line to the recorder: the plan, and answers to the recorder's questions.
+"""Connects the plugin to the recorder: it publishes the plan, and answers the recorder's questions.
 
 native/plugin.c is the other end. Questions come from any process of the job, and while gdb is waiting for the program,
 so threads answer them. Those threads must not call gdb.
@@ -25,16 +25,16 @@ _HEAD_START = 500  # how many times other suspect warps sleep in the gate, so th
 _OPENING, _DEVICES = struct.Struct("<3Q"), struct.Struct(f"<{layout.ASKED_DEVICES}I")
 _MAX_MODULE = 1 << 30
 _MAX_PATTERN = 255
-_TICK = 1.0  # how soon a closed link's thread ends
+_ACCEPT_SECONDS = 1.0  # how soon a closed link's thread ends
 
 
 class Offer(NamedTuple):
-    """The answer about a module that holds the fault."""
+    """An offer answers a question about a module that holds the fault."""
 
     kernels: Sequence[str]  #: a launch is watched if its kernel's name holds one of these
     tables: Sequence[str] = ()
     variables: Sequence[str] = ()
-    image: bytes = b""  #: to load in its place
+    image: bytes = b""  #: the changed module to load in its place
 
     def encoded(self) -> bytes:
         groups = {
@@ -55,7 +55,7 @@ class Listener(Protocol):
 
 
 def in_background(work: Callable[[], object]) -> None:
-    """gdb counts on its main thread getting every signal, so the new thread is born with all of them blocked."""
+    """Run work on a thread that has all signals blocked, since gdb counts on its main thread getting them."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         threading.Thread(target=work, daemon=True).start()
@@ -74,7 +74,7 @@ class Link:
         self._socket.bind(f"/proc/self/fd/{folder}/socket")
         os.close(folder)
         self._socket.listen(socket.SOMAXCONN)
-        self._socket.settimeout(_TICK)
+        self._socket.settimeout(_ACCEPT_SECONDS)
         in_background(self._serve)
 
     def close(self) -> None:
@@ -83,21 +83,23 @@ class Link:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def publish(self, plan: Plan | None) -> None:
-        """It holds from each process's next module load or launch. The file is mapped, so it is never cut."""
-        with (self.folder / "plan").open("r+b") as file:
+        """Write the plan, which each process follows from its next module load or launch."""
+        with (self.folder / "plan").open("r+b") as file:  # it is mapped, so it must never be truncated
             file.write(_encode(plan))
 
     def _serve(self) -> None:
         while self._socket.fileno() >= 0:
             with contextlib.suppress(OSError):  # nobody asked
-                threading.Thread(target=self._converse, args=self._socket.accept()[:1], daemon=True).start()
+                threading.Thread(target=self._serve_one, args=self._socket.accept()[:1], daemon=True).start()
 
-    def _converse(self, line: socket.socket) -> None:
-        with tolerated(OSError, struct.error), line, line.makefile("rb") as incoming:  # the process has died
+    def _serve_one(self, connection: socket.socket) -> None:
+        with tolerated(OSError, struct.error), connection, connection.makefile(
+            "rb"
+        ) as incoming:  # the process has died
             question, pid, size = _OPENING.unpack(incoming.read(_OPENING.size))
             if size <= _MAX_MODULE and len(body := incoming.read(size)) == size:
                 answer = self._answer(question, pid, body)
-                line.sendall(len(answer).to_bytes(8, "little") + answer, socket.MSG_NOSIGNAL)
+                connection.sendall(len(answer).to_bytes(8, "little") + answer, socket.MSG_NOSIGNAL)
 
     def _answer(self, question: int, pid: int, body: bytes) -> bytes:
         listener = self.listener

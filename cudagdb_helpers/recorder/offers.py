@@ -1,4 +1,4 @@
-"""Choosing, among the modules that a program loads, those that hold a kernel, and offering changed copies of them.
+"""Picks out the modules that hold a kernel as a program loads them, and offers changed copies of them.
 
 The recorder asks on the link's threads, so this never calls gdb.
 """
@@ -25,34 +25,34 @@ _MAX_PREPARED = 4 << 20
 def file_holds(path: str, name_patterns: Sequence[bytes]) -> bool:
     with tolerated(OSError, ValueError), open(path, "rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return any(data.find(needle) >= 0 for needle in name_patterns)
+        return any(data.find(pattern) >= 0 for pattern in name_patterns)
     return False
 
 
 class ModuleSearch:
-    """`change` is called once for each cubin that holds a needle. Libraries are searched only if `wanted`."""
+    """Calls `change` once for each cubin that holds a name pattern. It searches only the libraries `wanted`."""
 
     def __init__(
         self, name_patterns: Sequence[bytes], change: Callable[[Cubin], Offer | None], wanted: Callable[[str], bool]
     ) -> None:
-        self._needles, self._change, self._wanted = name_patterns, change, wanted
+        self.name_patterns, self._change, self._wanted = name_patterns, change, wanted
         self._libraries: dict[tuple[str, float], bool] = {}
         self._cubins: dict[bytes, Offer | None] = {}
         self._lock, self._wasted = threading.Lock(), 0.0
         self.refusal: str | None = None  #: why a module was not changed
-        self.for_ptx: Offer | None = None
+        self.for_ptx: Offer | None = None  #: the answer about a module that has no machine code for this GPU
 
     def may_hold_fault(self, library: str) -> bool:
-        """Spare the libraries that can't have the kernel, which may hold hundreds of packed modules."""
+        """Return whether a library may have the kernel. Ruling one out saves unpacking hundreds of modules."""
         if not os.path.isfile(library):
             return True
         key = library, os.path.getmtime(library)
         if key not in self._libraries:
-            self._libraries[key] = self._wanted(library) and file_holds(library, self._needles)
+            self._libraries[key] = self._wanted(library) and file_holds(library, self.name_patterns)
         return self._libraries[key]
 
     def prepare(self, program: str) -> None:
-        """Change a small program's own modules while it starts, since nvdisasm is slow to."""
+        """Change a small program's own modules while it starts, since nvdisasm is slow."""
         with tolerated(OSError, UnavailableError):
             if os.path.getsize(program) < _MAX_PREPARED and self.may_hold_fault(program):
                 for image in fatbin.embedded_in(program):
@@ -89,12 +89,12 @@ class ModuleSearch:
         offers = {n: offer for n in chosen if (offer := self._offer_cubin(entries[n].cubin()))}
         changed = {n: entries[n].holding(offer.image) for n, offer in offers.items() if offer.image}
         whole = fatbin.join([changed.get(n, entry) for n, entry in enumerate(entries)]) if changed else b""
-        kernels, tables, variables = ({name for one in offers.values() for name in one[:3][n]} for n in range(3))
+        kernels, tables, variables = ({name for offer in offers.values() for name in offer[:3][n]} for n in range(3))
         return Offer(sorted(kernels), sorted(tables), sorted(variables), whole) if offers else None
 
     def _offer_cubin(self, image: bytes) -> Offer | None:
         key = hashlib.sha256(image).digest()
         if key not in self._cubins:
-            holds_needle = any(needle in image for needle in self._needles)
-            self._cubins[key] = self._change(Cubin(image)) if holds_needle else None
+            holds_pattern = any(pattern in image for pattern in self.name_patterns)
+            self._cubins[key] = self._change(Cubin(image)) if holds_pattern else None
         return self._cubins[key]

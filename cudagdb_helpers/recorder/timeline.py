@@ -1,4 +1,4 @@
-"""What a process did, in order: which launch is running, and which memory is good for it."""
+"""Answers questions about a journal, such as which launch is running and which memory is valid for it."""
 
 from __future__ import annotations
 
@@ -37,29 +37,29 @@ class Timeline:
     def __init__(self, path: str) -> None:
         self.path, self._journal = path, Journal(path)
         self.process, self.gaps, self.marks_at = self._journal.process, self._journal.gaps, self._journal.marks_at
-        self.reached = self._journal.reached  #: the marks, as they stood when a kernel's fault was first returned
+        self.reached = self._journal.reached  #: the streams' marks when a call first returned a kernel's fault
         self.stack, self.text, self.end = self._journal.stack, self._journal.text, self._journal.end
 
     def events(self, kinds: Iterable[EventKind] = EventKind, since: int = 0) -> Iterator[Event]:
-        """Those still in the window, oldest first. A replay comes as its launches."""
+        """Yield the events that the journal still holds, oldest first. A graph's replay comes as its launches."""
         return self._journal.events(set(kinds), self._window(since))
 
     def newest_first(
         self, kinds: Iterable[EventKind], before: int = 0, kernel: str | None = None, since: int = 0
     ) -> Iterator[Event]:
-        """With `kernel`, only launches of it, which spares decoding the rest."""
+        """Yield the events, newest first. With `kernel`, only its launches are decoded."""
         return self._journal.events(set(kinds), self._window(since, before)[::-1], kernel)
 
     def _window(self, since: int, before: int = 0) -> range:
         return range(max(since, self._journal.start), before or self.end)
 
     def is_whole_since(self, sequence: int) -> bool:
-        """Whether the window holds every event from this one on."""
+        """Return whether the journal still holds every event from this one on."""
         return sequence >= self._journal.start and not self.gaps & _LOSES_ALLOCATIONS
 
     @cached_property
     def _blocks(self) -> list[MemoryEvent]:
-        """Each allocation that is known, by its free if it has had one. The newest first."""
+        """Return each known allocation, newest first, as its free's event if it has been freed."""
         frees = [event for event in self.events([EventKind.FREE]) if isinstance(event, MemoryEvent)]
         return sorted([*self.live(), *frees], key=lambda event: -event.born)
 
@@ -67,20 +67,20 @@ class Timeline:
         return [event for event in self._blocks if event.block.holds(address)]
 
     def allocation_of(self, address: int, launch: Launch, pooled: bool = True) -> MemoryEvent | None:
-        """The newest tensor or allocation that held an address when the launch was made, whether or not freed since."""
+        """Return the newest tensor or allocation that held an address before the launch, even if freed since."""
         made = launch.replay.made if launch.replay else launch.sequence
-        earlier = [one for one in self.blocks_at(address) if one.born < made and (pooled or not one.origin.is_pooled)]
-        return next(iter(earlier), None)
+        earlier = (event for event in self.blocks_at(address) if event.born < made)
+        return next((event for event in earlier if pooled or not event.origin.is_pooled), None)
 
     def live(self) -> list[MemoryEvent]:
         return sorted(self._journal.live(), key=lambda event: event.born)
 
     def marked_launches(self, marks: Sequence[int]) -> list[Launch]:
-        """The launches that the streams have reached. A mark is the low 32 bits of a sequence number."""
+        """Return the launches that the streams have reached. A mark is the low 32 bits of a sequence number."""
         sequences = (self.end - (self.end - mark) % (1 << 32) for mark in marks if mark)
         marked = [launch for at in sequences for launch in self.launches_at(at)]
         has_unmarked = JournalGap.UNMARKED_LAUNCHES in self.gaps
-        return marked + self._unmarked_behind({one.sequence for one in marked}) if has_unmarked else marked
+        return marked + self._unmarked_behind({last.sequence for last in marked}) if has_unmarked else marked
 
     def _unmarked_behind(self, reached: set[int]) -> list[Launch]:
         """Return the launches with no mark that follow each stream's latest, since any of them may have started."""
@@ -119,7 +119,7 @@ class Timeline:
         return False
 
     def _is_waiting_free(self, event: Event, launch: Launch) -> bool:
-        """`cudaFree` waits for its context, unless the recorder stands in for a pool."""
+        """Return whether the event is a `cudaFree` that waited for the launch, which it doesn't with pools off."""
         is_free = isinstance(event, MemoryEvent) and event.kind == EventKind.FREE and event.origin == MemoryKind.DEVICE
         waits = not event.flags & Flag.IN_STREAM and not self.process.settings.unpooled
         return is_free and waits and event.context == launch.context
@@ -128,26 +128,26 @@ class Timeline:
         """Return an allocation's block, together with the chunks that were mapped side by side with it."""
         if chunk.origin != MemoryKind.MAPPED:
             return chunk.block
-        chunks = [one for one in self._blocks if one.origin == MemoryKind.MAPPED]
+        chunks = [event for event in self._blocks if event.origin == MemoryKind.MAPPED]
         return next(buffer for buffer in _joined(chunks) if buffer.holds(chunk.block.start))
 
     def host_blocks(self) -> list[Allocation]:
         """Return the memory that the GPU can read and the host can write without a call."""
-        return [one.block for one in self._blocks if one.origin in (MemoryKind.HOST, MemoryKind.MANAGED)]
+        return [event.block for event in self._blocks if event.origin in (MemoryKind.HOST, MemoryKind.MANAGED)]
 
     def shares(self, since: int = 0) -> list[HandleEvent]:
-        """Each buffer that was offered to other processes, by its address and size."""
+        """Return an event, with the address and size, for each buffer that was offered to other processes."""
         return [event for event in self.events([EventKind.SHARE], since) if isinstance(event, HandleEvent)]
 
     def launches_at(self, sequence: int) -> list[Launch]:
         return [event for event in self._journal.at(sequence) if isinstance(event, Launch)]
 
     def unfinished_launches(self, fits: Callable[[Launch], bool]) -> list[Launch]:
-        """Those that the program has not waited for with success, newest first. Any of them may be running."""
+        """Return the launches that may be running, since no wait for them has succeeded, newest first."""
         return list(itertools.islice(filter(fits, self._unfinished()), _MAX_CANDIDATES))
 
     def unfinished_among(self, launches: Sequence[Launch]) -> list[Launch]:
-        """It reads the journal only as far back as the oldest of them."""
+        """Return those of the launches that may be running, reading back only as far as the oldest."""
         oldest = min((launch.sequence for launch in launches), default=self.end)
         unfinished = {launch.sequence for launch in self._unfinished(oldest)}
         return [launch for launch in launches if launch.sequence in unfinished]
@@ -168,7 +168,7 @@ class Timeline:
                 done_before.setdefault(scope, event.value)
 
     def memory(self, launches: Sequence[Launch] = ()) -> Memory:
-        """As a launch finds it, though the host may have run ahead. With no launch, as the journal ends.
+        """Return the memory as a launch finds it, though the host may have run ahead, or else at the journal's end.
 
         Of several launches that may be the one, only what holds for them all is certain.
         """
@@ -188,42 +188,42 @@ class Timeline:
         frees = [free for free in self._frees(launch.sequence) if free.born < launch.sequence]
         later = {event.sequence for event in self._changes_after(launch)}
         since = [free for free in frees if launch.sequence < free.sequence]
-        good = [free for free in since if free.sequence in later or free.origin.is_pooled]
-        gone = [free for free in frees if free.sequence not in later and not free.origin.is_pooled]
-        taken = [free.block for free in since if not free.origin.is_pooled]
-        good += [one for one in self.live() if one.born not in later and not _is_too_new(one, launch, taken)]
+        valid = [free for free in since if free.sequence in later or free.origin.is_pooled]
+        freed = [free for free in frees if free.sequence not in later and not free.origin.is_pooled]
+        reused = [free.block for free in since if not free.origin.is_pooled]
+        valid += [made for made in self.live() if made.born not in later and not _is_too_new(made, launch, reused)]
         born_before = launch.replay.made if launch.replay else launch.sequence
         return Memory(
-            _joined([one for one in good if not one.origin.is_pooled]),
-            [free.block for free in gone],
-            tensors=[one.block for one in good if one.origin == MemoryKind.TENSOR and one.born < born_before],
+            _joined([made for made in valid if not made.origin.is_pooled]),
+            [free.block for free in freed],
+            tensors=[made.block for made in valid if made.origin == MemoryKind.TENSOR and made.born < born_before],
             complete=not self.gaps & _LOSES_ALLOCATIONS,
         )
 
     def _memory_at_end(self) -> Memory:
-        """With the launch unknown, a free that follows any unfinished one may come after it."""
+        """Return the memory for an unknown launch. A free after any unfinished launch may not have happened yet."""
         oldest = min(
             (launch.sequence for launch in itertools.islice(self._unfinished(), _FREES_KEPT)), default=self.end
         )
         frees = [free for free in self._frees(oldest) if not free.origin.is_pooled]
         doubtful = [free for free in frees if free.sequence > oldest]
-        gone = [free for free in frees if free.sequence < oldest]
+        freed = [free for free in frees if free.sequence < oldest]
         return Memory(
-            _joined([one for one in (*self.live(), *doubtful) if not one.origin.is_pooled]),
-            [free.block for free in gone],
-            [free.block for free in gone if free.flags & Flag.IN_STREAM],
+            _joined([event for event in (*self.live(), *doubtful) if not event.origin.is_pooled]),
+            [free.block for free in freed],
+            [free.block for free in freed if free.flags & Flag.IN_STREAM],
             complete=not doubtful and not self.gaps & _LOSES_ALLOCATIONS,
         )
 
     def _frees(self, sequence: int) -> list[MemoryEvent]:
-        """All since this point, and some before it. Oldest first."""
+        """Return all the frees since this sequence number and some before it, oldest first."""
         frees = [event for event in self.events([EventKind.FREE], sequence) if isinstance(event, MemoryEvent)]
         earlier = self.newest_first([EventKind.FREE], before=sequence)
         own = (event for event in earlier if isinstance(event, MemoryEvent) and not event.origin.is_pooled)
         return [*reversed(list(itertools.islice(own, _FREES_KEPT))), *frees]
 
     def _changes_after(self, launch: Launch) -> Iterator[MemoryEvent]:
-        """The allocations and frees that can't take effect until the launch has ended."""
+        """Yield the allocations and frees that can't take effect until the launch has ended."""
         aftermath = self.aftermath(launch)
         for event in self.events(since=launch.sequence + 1):
             follows = aftermath.includes(event)
@@ -235,18 +235,21 @@ class Timeline:
                 yield event
 
 
-def _is_too_new(made: MemoryEvent, launch: Launch, taken: Iterable[Allocation]) -> bool:
-    """A running kernel may be handed new memory, but not where it had a buffer, or where an argument pointed."""
-    block = made.block
-    is_at_chosen_address = made.origin in (MemoryKind.MAPPED, MemoryKind.HOST)  # which may be passed in advance
-    return made.born > launch.sequence and (
-        any(block.start < other.end and other.start < block.end for other in taken)
+def _is_too_new(allocation: MemoryEvent, launch: Launch, reused: Iterable[Allocation]) -> bool:
+    """Return whether memory that was allocated after a launch can't have been meant for it.
+
+    A running kernel may be handed new memory, but not where it had a buffer, or where an argument pointed.
+    """
+    block = allocation.block
+    is_at_chosen_address = allocation.origin in (MemoryKind.MAPPED, MemoryKind.HOST)  # which may be passed in advance
+    return allocation.born > launch.sequence and (
+        any(block.start < other.end and other.start < block.end for other in reused)
         or (not is_at_chosen_address and any(map(block.holds, launch.words.values())))
     )
 
 
 def _joined(events: list[MemoryEvent]) -> list[Allocation]:
-    """Chunks that were mapped side by side are one buffer."""
+    """Return the allocations, with chunks that were mapped side by side joined into one buffer."""
     buffers: list[Allocation] = []
     for chunk in sorted(event.block for event in events if event.origin == MemoryKind.MAPPED):
         if buffers and buffers[-1].end >= chunk.start:
@@ -257,9 +260,9 @@ def _joined(events: list[MemoryEvent]) -> list[Allocation]:
 
 
 def failing_order(process: ProcessFacts) -> tuple[float, int]:
-    """Sort by when a kernel's fault was seen, and processes that saw none by who launched most."""
+    """Return a key that sorts by when a kernel's fault was seen, and otherwise by who launched most."""
     return process.failed_at or math.inf, -process.launches
 
 
 def first_to_fail(timelines: Sequence[Timeline]) -> Timeline:
-    return min(timelines, key=lambda one: failing_order(one.process))
+    return min(timelines, key=lambda timeline: failing_order(timeline.process))

@@ -1,4 +1,4 @@
-"""The folders that `cudafault watch` leaves, and which of their processes failed."""
+"""Reads the folders that `cudafault watch` leaves, and finds the processes that failed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _DUMP_NAME = re.compile(rf"{re.escape(DUMP)}\.(\d+)(?:\.gz|\.xz)?")
 
 @dataclass
 class FailedProcess:
-    """One process whose kernel faulted."""
+    """Holds the files of one process whose kernel faulted."""
 
     pid: str
     journal: str | None
@@ -25,9 +25,9 @@ class FailedProcess:
 
     @property
     def time(self) -> int:
-        """The dump is written before the program is told. A copied file's time may be later than both."""
-        told = self.process.failed_at if self.process else None
-        return min(filter(None, (told, self.dump.stat().st_mtime_ns if self.dump else None)), default=0)
+        """Return when it failed: when its dump was written, or when the program was told if a copied dump is newer."""
+        failed_at = self.process.failed_at if self.process else None
+        return min(filter(None, (failed_at, self.dump.stat().st_mtime_ns if self.dump else None)), default=0)
 
     @property
     def rank(self) -> str | None:
@@ -44,10 +44,10 @@ class FailedProcess:
 
 @dataclass
 class Contents:
-    """What some watched folders hold."""
+    """Sums up what some watched folders hold."""
 
     failures: list[FailedProcess] = field(default_factory=list)  #: in the order of their failing
-    aborted: list[ProcessFacts] = field(default_factory=list)  #: with no dump here, and no error in their journals
+    aborted: list[ProcessFacts] = field(default_factory=list)  #: those that left no dump and recorded no error
     unread: dict[str, str] = field(default_factory=dict)  #: what is wrong with each file that can't be read
     stopped: list[str] = field(default_factory=list)  #: journals that the recorder could not write to their end
 
@@ -61,7 +61,7 @@ class Contents:
 
 
 def _has_bytes(path: str) -> bool:
-    """An empty journal is of a process that could not be recorded, so it holds nothing to keep."""
+    """Return False for an empty journal, which a process that could not be recorded leaves."""
     return not path.endswith(".journal") or not Path(path).exists() or Path(path).stat().st_size > 0
 
 
@@ -73,7 +73,7 @@ def dumps_in(folder: Path) -> dict[str, Path]:
 
 def folders_in(path: Path) -> list[Path]:
     """Return the watchers' folders in this one, and this one too if it is a watcher's, whatever its name."""
-    inner = sorted(folder for one in path.glob(f"{PREFIX}*") if one.is_dir() for folder in folders_in(one))
+    inner = sorted(folder for child in path.glob(f"{PREFIX}*") if child.is_dir() for folder in folders_in(child))
     is_named = path.name.startswith(PREFIX) and not inner and not any(path.glob("evidence-*"))
     return [path, *inner] if is_named or journals_in(path) or dumps_in(path) else inner
 
@@ -86,9 +86,9 @@ def _add_folder(contents: Contents, folder: Path) -> None:
         if not dump.exists() or not dump.stat().st_size:
             contents.unread[str(dumps.pop(pid))] = f"{dump}: the driver began this dump, but it is empty or gone"
     for path, process in reversed(listing.processes.items()):  # an id can be used again, and the dump is the last's
-        written = dumps.pop(str(process.pid), None)
-        if written or process.error:
-            contents.failures.append(FailedProcess(str(process.pid), path, process, written))
+        own_dump = dumps.pop(str(process.pid), None)
+        if own_dump or process.error:
+            contents.failures.append(FailedProcess(str(process.pid), path, process, own_dump))
         elif process.ending.is_abort:
             contents.aborted.append(process)
     contents.failures += [FailedProcess(pid, None, None, dump) for pid, dump in dumps.items()]

@@ -1,1 +1,1 @@
-"""GPU machine code: instructions, value recovery and the gate. Needs no debugger."""
+"""Reads GPU machine code, recovers the values in its registers, and patches it. None of this needs a debugger."""

@@ -1,4 +1,4 @@
-"""Compute an instruction's result again. An opcode, modifier or operand that isn't known here is unavailable."""
+"""Computes an instruction's result again. An opcode, modifier or operand that isn't known here is unavailable."""
 
 from __future__ import annotations
 
@@ -24,29 +24,29 @@ def signed(value: int, bits: int = 32) -> int:
 
 
 def split_sign(operand: str) -> tuple[str, str]:
-    """The `-`, `~` or `!` that is applied to an operand, and the rest."""
+    """Split an operand into the `-`, `~` or `!` that is applied to it, and the rest."""
     return (operand[0], operand[1:]) if operand[:1] in ("-", "~", "!") else ("", operand)
 
 
 def high_half(operand: str) -> str:
-    """The operand that holds the upper word of a pair."""
+    """Return the operand that holds the upper word of a pair."""
     if match := CONSTANT.match(operand):
         return f"c[0x0][{match[1] + '+' if match[1] else ''}{int(match[2] or '0', 16) + 4:#x}]"
     return following(operand)
 
 
 def _with_sign(sign: str, value: int, bits: int) -> int:
-    """Negating 0 leaves a carry above the top bit, as it does in the hardware's adder."""
+    """Apply a `-` or `~`. Negating 0 leaves a carry above the top bit, as it does in the hardware's adder."""
     return (value ^ (1 << bits) - 1) + (sign == "-") if sign else value
 
 
 class Inputs:
-    """One instruction's operands. `read` gives the word in a register, a predicate or a constant."""
+    """Evaluates one instruction's operands. `read` gives the word in a register, a predicate or a constant."""
 
     def __init__(self, instruction: Instruction, read: Callable[[str], int]) -> None:
         self.instruction, self._read = instruction, read
         self.modifiers, self.sources = instruction.modifiers, instruction.sources
-        self.bits = 64 if "64" in self.modifiers or "WIDE" in self.modifiers else 32  #: of the result
+        self.bits = 64 if "64" in self.modifiers or "WIDE" in self.modifiers else 32  #: the result's width
 
     def word(self, operand: str) -> int:
         if IMMEDIATE.match(operand):
@@ -64,7 +64,7 @@ class Inputs:
         return _with_sign(sign, self.word(name) | self.word(high_half(name)) << 32, 64)
 
     def sized(self, operand: str) -> int:
-        """As wide as the result."""
+        """Return the operand's value, read as wide as the result."""
         return self.pair(operand) if self.bits == 64 else self.word(operand)
 
     def number(self, operand: str) -> int:
@@ -92,12 +92,12 @@ def _multiply_add(inputs: Inputs) -> int:
 
 
 def _shift_add(inputs: Inputs) -> int:
-    """A sign on the first operand applies once it has been shifted."""
+    """Compute LEA. A sign on the first operand applies once it has been shifted."""
     sign, first = split_sign(inputs.sources[0])
     whole, shift = inputs.word(first), inputs.word(inputs.sources[-1])
     if "HI" in inputs.modifiers:
         whole = signed(whole) if "SX32" in inputs.modifiers else whole | inputs.word(inputs.sources[2]) << 32
-    shifted = whole << shift >> 32 * ("HI" in inputs.modifiers) & WORD
+    shifted = whole << shift >> (32 if "HI" in inputs.modifiers else 0) & WORD
     return _with_sign(sign, shifted, 32) + inputs.word(inputs.sources[1]) + inputs.carry()
 
 
@@ -106,7 +106,7 @@ def _funnel_shift(inputs: Inputs) -> int:
     modifiers, whole = set(inputs.modifiers), low | high << 32
     shift = min(shift, 63 if {"U64", "S64"} & modifiers else 32)
     whole = signed(whole, 64) if {"S32", "S64"} & modifiers else whole
-    return (whole << shift if "L" in modifiers else whole >> shift) >> 32 * ("HI" in modifiers)
+    return (whole << shift if "L" in modifiers else whole >> shift) >> (32 if "HI" in modifiers else 0)
 
 
 def _logic(inputs: Inputs) -> int:
@@ -124,7 +124,7 @@ def _extreme(inputs: Inputs) -> int:
 
 
 def _two_halves(inputs: Inputs) -> int:
-    """`HFMA2 R0, -RZ, RZ, high, low` is how the compiler makes a constant while the integer unit is busy."""
+    """Compute `HFMA2 R0, -RZ, RZ, high, low`, which makes a constant while the integer unit is busy."""
     factors, halves = inputs.sources[:2], inputs.sources[2:]
     if factors != ("-RZ", "RZ") or not all(map(_HALF.match, halves)):
         raise _cannot_redo(inputs.instruction)
@@ -133,8 +133,8 @@ def _two_halves(inputs: Inputs) -> int:
 
 class _Operation(NamedTuple):
     compute: Callable[[Inputs], int]
-    sources: tuple[int, ...]  #: how many it may have
-    modifiers: str = ""  #: those that it understands
+    sources: tuple[int, ...]  #: the numbers of source operands that it may have
+    modifiers: str = ""  #: the modifiers that `compute` understands
 
 
 _OPERATIONS = {
@@ -155,8 +155,12 @@ def _cannot_redo(instruction: Instruction) -> UnavailableError:
 
 
 def compute(inputs: Inputs) -> int:
-    """The result, with any carry left above its top bit."""
-    known = _OPERATIONS.get(inputs.instruction.operation)
-    if not known or len(inputs.sources) not in known.sources or set(inputs.modifiers) - set(known.modifiers.split()):
+    """Return the instruction's result, with any carry left above its top bit."""
+    operation = _OPERATIONS.get(inputs.instruction.operation)
+    if (
+        not operation
+        or len(inputs.sources) not in operation.sources
+        or set(inputs.modifiers) - set(operation.modifiers.split())
+    ):
         raise _cannot_redo(inputs.instruction)
-    return known.compute(inputs)
+    return operation.compute(inputs)

@@ -1,4 +1,4 @@
-"""Which registers an instruction writes. An opcode that isn't listed here may write any that it could reach."""
+"""Works out which registers an instruction writes. An opcode that isn't listed may write any that it could reach."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _WRITE_WORDS = frozenset(
     " HADD2 HMUL2 HFMA2 HMNMX2 HSET2 I2I I2IP I2FP F2FP F2IP F2F I2F F2I FRND".split()
 )
 _WRITE_PAIRS = frozenset("DADD DMUL DFMA DMNMX FADD2 FMUL2 FFMA2 CS2R CS2UR LEPC".split())
-#: The most that these write. Their exact widths don't matter, since none is ever computed again.
+#: These write at most this many words. The exact width doesn't matter, since none is ever computed again.
 _WRITE_AT_MOST = {"LDSM": 4, "HMMA": 4, "IMMA": 4, "BMMA": 4, "QMMA": 4, "DMMA": 8, "HGMMA": 128, "IGMMA": 128}
 _KNOWN = _WRITE_NOTHING | _WRITE_PREDICATES | _WRITE_WORDS | _WRITE_PAIRS | set(_WRITE_AT_MOST)
 _WIDE_TYPES = frozenset({"F64", "S64", "U64"})
@@ -31,7 +31,7 @@ _WIDE_TYPES = frozenset({"F64", "S64", "U64"})
 
 class Effects(NamedTuple):
     results: tuple[str, ...]  #: the registers that receive the main result, low word first
-    writes: frozenset[str]  #: those, and whatever else may change
+    writes: frozenset[str]  #: every register and predicate that may change
 
 
 def following(register: str, count: int = 1) -> str:
@@ -40,7 +40,7 @@ def following(register: str, count: int = 1) -> str:
 
 
 def without_uniform(opcode: str) -> str:
-    """The opcode without the U that marks its twin for uniform registers."""
+    """Return the opcode without the U that marks its variant for uniform registers."""
     return opcode[1:] if opcode.startswith("U") and opcode[1:] in _KNOWN else opcode
 
 
@@ -59,14 +59,14 @@ def effects(opcode: str, modifiers: Sequence[str], operands: Sequence[str]) -> E
 
 
 def _within_reach(operands: Sequence[str]) -> frozenset[str]:
-    """Every predicate that is named, and every register from one that is named upwards."""
-    found = {operand for operand in operands if PREDICATE.match(operand)}
+    """Return every predicate that the operands name, and every register from a named one upwards."""
+    names = {operand for operand in operands if PREDICATE.match(operand)}
     for operand in operands:
         if match := REGISTER.match(operand.partition(".")[0]):
-            found.update(f"{match[1]}{number}" for number in range(int(match[2]), _MAX_REGISTERS))
+            names.update(f"{match[1]}{number}" for number in range(int(match[2]), _MAX_REGISTERS))
         elif operand in ("PR", "UPR"):
-            found.update(f"{operand[:-1]}{number}" for number in range(7))
-    return frozenset(found)
+            names.update(f"{operand[:-1]}{number}" for number in range(7))
+    return frozenset(names)
 
 
 def _results(operation: str, modifiers: Sequence[str], operands: Sequence[str]) -> tuple[str, ...]:
@@ -79,7 +79,7 @@ def _results(operation: str, modifiers: Sequence[str], operands: Sequence[str]) 
 
 
 def _width(operation: str, modifiers: Sequence[str]) -> int:
-    """Of the result, in words."""
+    """Return the result's width in 32-bit words."""
     if operation in _WRITE_AT_MOST:
         return _WRITE_AT_MOST[operation]
     if operation in _WRITE_PAIRS:
@@ -94,13 +94,13 @@ def _width(operation: str, modifiers: Sequence[str]) -> int:
 
 
 def _predicates(operation: str, operands: Sequence[str]) -> list[str]:
-    """Those that are written stand first, or just after the result."""
+    """Return the predicates that are written, which stand first or just after the result."""
     if operation in ("VOTE", "VOTEU"):
         return [operand for operand in operands[:-1] if PREDICATE.match(operand)]
-    found = []
+    written = []
     for number, operand in enumerate(operands[: 2 if operation in _WRITE_PREDICATES else 3]):
         if PREDICATE.match(operand):
-            found.append(operand)
+            written.append(operand)
         elif number:
             break
-    return found
+    return written

@@ -1,4 +1,4 @@
-"""The few instructions that a gate is made of, for sm_75 to sm_120.
+"""Encodes the few instructions that patches are made of, for sm_75 to sm_120.
 
 Each comes with the text that nvdisasm must give back for it. Scheduling bits don't show in that
 text, so every instruction gets the safest ones: wait for all pending results, then the longest stall.
@@ -23,26 +23,27 @@ class Encoded(NamedTuple):
     text: str
 
 
-def _r(register: int) -> str:
+def _reg(register: int) -> str:
     return "RZ" if register == RZ else f"R{register}"
 
 
-def _p(predicate: int) -> str:
+def _pred(predicate: int) -> str:
     return ("!" if predicate & NOT else "") + ("PT" if predicate & 7 == PT else f"P{predicate & 7}")
 
 
-def _make(text: str, low: int, high: int = 0, guard: int = PT, barrier: int = _NO_BARRIER) -> Encoded:
+def _make(text: str, low: int, high: int = 0, predicate: int = PT, barrier: int = _NO_BARRIER) -> Encoded:
     control = _WAIT_ALL | _NO_BARRIER << 113 | barrier << 110 | 15 << 105
-    return Encoded(low | guard << 12 | high << 64 | control, text if guard == PT else f"@{_p(guard)} {text}")
+    text = text if predicate == PT else f"@{_pred(predicate)} {text}"
+    return Encoded(low | predicate << 12 | high << 64 | control, text)
 
 
 def without_reuse(bits: int) -> int:
-    """Operand reuse is a promise about the next instruction, which a branch breaks."""
+    """Clear the operand reuse flags, which are a promise about the next instruction that a branch breaks."""
     return bits & ~_REUSE
 
 
 def displaced(bits: int) -> int:
-    """An original instruction, made safe to run next to a different neighbour."""
+    """Make an original instruction safe to run next to a different neighbour."""
     return without_reuse(bits) & ~_STALL | 15 << 105
 
 
@@ -55,13 +56,13 @@ def retargeted(bits: int, at: int, to: int, architecture: int) -> int:
 
 
 def moved_sync_point(bits: int, distance: int) -> int:
-    """A BSSY that has moved forward by this many bytes and keeps its target."""
+    """Adjust a BSSY that has moved forward by this many bytes, so that it keeps its target."""
     field = 0xFFFFFFFF
     return bits & ~(field << 32) | ((bits >> 32) - distance & field) << 32
 
 
-def branch(at: int, to: int, architecture: int, guard: int = PT) -> Encoded:
-    bits, text = _make(f"BRA {to:#x}", 0x947, PT << 23, guard)
+def branch(at: int, to: int, architecture: int, predicate: int = PT) -> Encoded:
+    bits, text = _make(f"BRA {to:#x}", 0x947, PT << 23, predicate)
     return Encoded(retargeted(bits, at, to, architecture), text)
 
 
@@ -70,7 +71,7 @@ def nop() -> Encoded:
 
 
 def move(to: int, value: int) -> Encoded:
-    return _make(f"MOV {_r(to)}, {value:#x}", 0x802 | to << 16 | value << 32, 0xF << 8)
+    return _make(f"MOV {_reg(to)}, {value:#x}", 0x802 | to << 16 | value << 32, 0xF << 8)
 
 
 def move_pair(to: int, value: int) -> list[Encoded]:
@@ -78,38 +79,34 @@ def move_pair(to: int, value: int) -> list[Encoded]:
 
 
 def copy(to: int, name: str) -> Encoded:
-    """From a register or a uniform register, by name."""
+    """Encode a move from a register or a uniform register, given by name."""
     uniform, number = name.startswith("U"), RZ if name == "RZ" else int(name.lstrip("UR"))
     low = (0xC02 if uniform else 0x202) | to << 16 | number << 32
-    return _make(f"MOV {_r(to)}, {name}", low, 0xF << 8 | uniform << 27)
+    return _make(f"MOV {_reg(to)}, {name}", low, 0xF << 8 | uniform << 27)
 
 
 def special(to: int, name: str, axis: int) -> Encoded:
-    return _make(f"S2R {_r(to)}, SR_{name}.{'XYZ'[axis]}", 0x919 | to << 16, _SPECIAL[name] + axis << 8, barrier=0)
+    return _make(f"S2R {_reg(to)}, SR_{name}.{'XYZ'[axis]}", 0x919 | to << 16, _SPECIAL[name] + axis << 8, barrier=0)
 
 
 def save_predicates(to: int) -> Encoded:
-    return _make(f"P2R {_r(to)}, PR, RZ, 0x7f", 0x803 | to << 16 | RZ << 24 | 0x7F << 32)
+    return _make(f"P2R {_reg(to)}, PR, RZ, 0x7f", 0x803 | to << 16 | RZ << 24 | 0x7F << 32)
 
 
 def restore_predicates(source: int) -> Encoded:
-    return _make(f"R2P PR, {_r(source)}, 0x7f", 0x804 | source << 24 | 0x7F << 32)
+    return _make(f"R2P PR, {_reg(source)}, 0x7f", 0x804 | source << 24 | 0x7F << 32)
 
 
 def vote_any(to: int, source: int) -> Encoded:
-    return _make(f"VOTE.ANY {_p(to)}, {_p(source)}", 0x806 | RZ << 16, 1 << 8 | to << 17 | source << 23)
+    return _make(f"VOTE.ANY {_pred(to)}, {_pred(source)}", 0x806 | RZ << 16, 1 << 8 | to << 17 | source << 23)
 
 
 def compare(to: int, a: int, how: str, b: int, join: str = "AND", other: int = PT, low: int | None = None) -> Encoded:
-    """to = (a HOW b) JOIN other, unsigned. `low` holds the low words' result in a 64-bit comparison."""
-    extended = low is not None
-    text = f"ISETP.{how}.U32.{join}{'.EX' * extended} {_p(to)}, PT, {_r(a)}, {_r(b)}, {_p(other)}"
-    high = (PT if low is None else low) << 4 | extended << 8 | (join == "OR") << 10 | _COMPARE[how] << 12
-    return _make(
-        text if low is None else f"{text}, {_p(low)}",
-        0x20C | a << 24 | b << 32,
-        high | to << 17 | PT << 20 | other << 23,
-    )
+    """Encode `to = (a HOW b) JOIN other`, unsigned. `low` holds the low words' result in a 64-bit comparison."""
+    extension, last = ("", "") if low is None else (".EX", f", {_pred(low)}")
+    text = f"ISETP.{how}.U32.{join}{extension} {_pred(to)}, PT, {_reg(a)}, {_reg(b)}, {_pred(other)}{last}"
+    high = (PT if low is None else low) << 4 | (low is not None) << 8 | (join == "OR") << 10 | _COMPARE[how] << 12
+    return _make(text, 0x20C | a << 24 | b << 32, high | to << 17 | PT << 20 | other << 23)
 
 
 def compare_pairs(to: int, a: int, how: str, b: int, low: int, only_if: int = PT) -> list[Encoded]:
@@ -118,7 +115,7 @@ def compare_pairs(to: int, a: int, how: str, b: int, low: int, only_if: int = PT
 
 
 def only_if(predicate: int, instruction: Encoded) -> Encoded:
-    return Encoded(instruction.bits & ~(0xF << 12) | predicate << 12, f"@{_p(predicate)} {instruction.text}")
+    return Encoded(instruction.bits & ~(0xF << 12) | predicate << 12, f"@{_pred(predicate)} {instruction.text}")
 
 
 def clear(predicate: int, when: int) -> Encoded:
@@ -130,18 +127,19 @@ def sleep(nanoseconds: int) -> Encoded:
 
 
 def add(to: int, a: int, b: int, architecture: int, carry_out: int = PT, carry_in: int | None = None) -> Encoded:
-    """to = a + b. nvdisasm spells out unused carries from sm_100 on."""
-    carries = [_p(carry_out), "PT"] if architecture >= 100 else [_p(carry_out)] * (carry_out != PT)
-    operands = [_r(to), *carries, _r(a), _r(b), "RZ", *([] if carry_in is None else [_p(carry_in), "!PT"])]
+    """Encode `to = a + b`."""
+    carries = [_pred(carry_out), "PT"]
+    if architecture < 100:  # nvdisasm leaves unused carries out
+        carries = [name for name in carries if name != "PT"]
+    opcode, carries_in = ("IADD3", []) if carry_in is None else ("IADD3.X", [_pred(carry_in), "!PT"])
+    operands = [_reg(to), *carries, _reg(a), _reg(b), "RZ", *carries_in]
     high = RZ | (carry_in is not None) << 10 | 0xF << 13 | carry_out << 17 | PT << 20
     high |= (NOT | PT if carry_in is None else carry_in) << 23
-    return _make(
-        f"IADD3{'' if carry_in is None else '.X'} {', '.join(operands)}", 0x210 | to << 16 | a << 24 | b << 32, high
-    )
+    return _make(f"{opcode} {', '.join(operands)}", 0x210 | to << 16 | a << 24 | b << 32, high)
 
 
 def _mask(to: int, value: int) -> Encoded:
-    text = f"LOP3.LUT {_r(to)}, {_r(to)}, {value:#x}, RZ, 0xc0, !PT"
+    text = f"LOP3.LUT {_reg(to)}, {_reg(to)}, {value:#x}, RZ, 0xc0, !PT"
     return _make(text, 0x812 | to << 16 | to << 24 | value << 32, RZ | 0xC0 << 8 | PT << 17 | (NOT | PT) << 23)
 
 
@@ -150,21 +148,21 @@ def mask_pair(to: int, value: int) -> list[Encoded]:
 
 
 def load_pair(to: int, address: int, offset: int, architecture: int) -> Encoded:
-    """A load that skips L1, so that it sees what the debugger wrote."""
-    where = f"{_r(address)}+{offset:#x}" if offset else _r(address)
+    """Encode a 64-bit load that skips L1, so that it sees what the debugger wrote."""
+    where = f"{_reg(address)}+{offset:#x}" if offset else _reg(address)
     high = 1 << 8 | 5 << 9 | (0xA if architecture >= 80 else 0xB) << 13 | PT << 17 | 1 << 20
-    text = f"LDG.E.64.STRONG.SYS {_r(to)}, [{where}]"
+    text = f"LDG.E.64.STRONG.SYS {_reg(to)}, [{where}]"
     return _make(text, 0x381 | to << 16 | address << 24 | offset << 40, high, barrier=0)
 
 
 def store(address: int, offset: int, value: int, architecture: int) -> Encoded:
-    """A store that the host sees at once. Until it has read its registers, nothing else runs."""
+    """Encode a store that the host sees at once. Until it has read its registers, nothing else runs."""
     high = 1 << 8 | 4 << 9 | (0xA if architecture >= 80 else 0xB) << 13 | 1 << 20
-    text = f"STG.E.STRONG.SYS [{_r(address)}+{offset:#x}], {_r(value)}"
+    text = f"STG.E.STRONG.SYS [{_reg(address)}+{offset:#x}], {_reg(value)}"
     bits, _ = _make(text, 0x386 | address << 24 | value << 32 | offset << 40, high)
     return Encoded(bits & ~(_NO_BARRIER << 113), text)
 
 
 def exit_after_errors() -> list[Encoded]:
-    """How a -G build leaves a kernel: once every access has been answered, and any error in it raised."""
+    """Encode the exit of a -G build, which waits until every access is done and any error in it has been raised."""
     return [_make("MEMBAR.SC.VC", 0x992, 0x5000), _make("ERRBAR", 0x9AB), _make("EXIT", 0x94D, PT << 23)]

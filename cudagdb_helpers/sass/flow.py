@@ -1,4 +1,4 @@
-"""Control flow within a code section: which write a register's value came from, and whether it survives."""
+"""Follows control flow in a code section, to tell which write a register's value came from and whether it survives."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ _CALLER_SAVED = frozenset(
 class Flow:
     def __init__(self, listing: Sequence[Instruction]) -> None:
         self.listing = listing
-        self._before: dict[int, list[int]] = {one.offset: [] for one in listing}
-        for one in listing:
-            for after in self._after(one):
-                self._before[after].append(one.offset)
+        self._predecessors: dict[int, list[int]] = {instruction.offset: [] for instruction in listing}
+        for instruction in listing:
+            for after in self._successors(instruction):
+                self._predecessors[after].append(instruction.offset)
         self._definitions: dict[tuple[int, str], frozenset[int]] = {}
         self._clobbered: dict[tuple[int, int], frozenset[str] | None] = {}
         self._calls: dict[int, frozenset[str]] = {}
@@ -26,18 +26,18 @@ class Flow:
     def at(self, offset: int) -> Instruction:
         return self.listing[offset // SIZE]
 
-    def _after(self, one: Instruction) -> list[int]:
-        targets = [one.offset + SIZE] * one.falls_through
-        if one.opcode == "BRA" and one.target not in (None, one.offset):
-            targets.append(one.target or 0)
-        return [target for target in targets if target in self._before]
+    def _successors(self, instruction: Instruction) -> list[int]:
+        targets = [instruction.offset + SIZE] if instruction.falls_through else []
+        if instruction.opcode == "BRA" and instruction.target not in (None, instruction.offset):
+            targets.append(instruction.target or 0)
+        return [target for target in targets if target in self._predecessors]
 
     def writes(self, offset: int) -> frozenset[str]:
-        one = self.at(offset)
-        if one.opcode != "CALL":
-            return one.writes
-        target = one.target
-        if target is None or target not in self._before:
+        instruction = self.at(offset)
+        if instruction.opcode != "CALL":
+            return instruction.writes
+        target = instruction.target
+        if target is None or target not in self._predecessors:
             return _CALLER_SAVED
         if target not in self._calls:  # a subroutine of the compiler's, with a convention of its own
             self._calls[target] = _CALLER_SAVED
@@ -45,54 +45,54 @@ class Flow:
         return self._calls[target]
 
     def reachable(self, start: int) -> set[int]:
-        seen, queue = {start}, [start]
+        visited, queue = {start}, [start]
         while queue:
-            fresh = set(self._after(self.at(queue.pop()))) - seen
-            seen |= fresh
-            queue += fresh
-        return seen
+            unvisited = set(self._successors(self.at(queue.pop()))) - visited
+            visited |= unvisited
+            queue += unvisited
+        return visited
 
     def in_loop(self, offset: int) -> bool:
-        return any(offset in self.reachable(after) for after in self._after(self.at(offset)))
+        return any(offset in self.reachable(after) for after in self._successors(self.at(offset)))
 
     def has_passed(self, offset: int, now: int) -> bool:
-        """Whether every way to `now` goes through the instruction."""
-        seen, queue = {offset, now}, [now] * (now != offset)
+        """Return whether every path to `now` goes through the instruction at `offset`."""
+        visited, queue = {offset, now}, [] if now == offset else [now]
         while queue:
-            before = self._before[queue.pop()]
+            before = self._predecessors[queue.pop()]
             if not before:
                 return False
-            queue += set(before) - seen
-            seen.update(before)
+            queue += set(before) - visited
+            visited.update(before)
         return True
 
     def definitions(self, offset: int, register: str) -> frozenset[int]:
-        """The instructions whose write to the register may be the one that is read here."""
+        """Return the offsets of the instructions whose write to the register may be the one that is read here."""
         if (offset, register) not in self._definitions:
             self._definitions[offset, register] = frozenset(self._find_definitions(offset, register))
         return self._definitions[offset, register]
 
     def _find_definitions(self, offset: int, register: str) -> Iterator[int]:
-        """A write under the reader's own guard surely ran, unless the guard has been set anew since."""
-        seen: set[tuple[int, str | None]] = set()
+        """Search backwards. A write under the reader's own predicate surely ran, unless that has been set since."""
+        visited: set[tuple[int, str | None]] = set()
         queue = [(offset, self.at(offset).guard)]
         while queue:
-            here, guard = queue.pop()
-            if not self._before[here]:
+            here, predicate = queue.pop()
+            if not self._predecessors[here]:
                 yield ENTRY
-            for before in self._before[here]:
-                if (before, guard) in seen:
+            for before in self._predecessors[here]:
+                if (before, predicate) in visited:
                     continue
-                seen.add((before, guard))
+                visited.add((before, predicate))
                 written = self.writes(before)
-                held = None if guard and guard.lstrip("!") in written else guard
+                unchanged = None if predicate and predicate.lstrip("!") in written else predicate
                 if register in written:
                     yield before
-                if register not in written or self.at(before).guard not in (None, held):
-                    queue.append((before, held))
+                if register not in written or self.at(before).guard not in (None, unchanged):
+                    queue.append((before, unchanged))
 
     def survives(self, register: str, since: int, now: int) -> bool:
-        """Whether, at `now`, the register still holds what it held just before `since` last ran."""
+        """Return whether, at `now`, the register still holds what it held just before `since` last ran."""
         if since == now:
             return True
         if (since, now) not in self._clobbered:
@@ -101,14 +101,14 @@ class Flow:
         return written is not None and register not in written
 
     def _written_between(self, since: int, now: int) -> frozenset[str] | None:
-        if now not in self._before:
+        if now not in self._predecessors:
             return None
-        seen, queue = {since}, [now]
+        visited, queue = {since}, [now]
         while queue:
-            fresh = set(self._before[queue.pop()]) - seen
-            seen |= fresh
-            queue += fresh
+            unvisited = set(self._predecessors[queue.pop()]) - visited
+            visited |= unvisited
+            queue += unvisited
         onward = self.reachable(since)
         if now not in onward:
             return None
-        return frozenset().union(*map(self.writes, seen & onward))
+        return frozenset().union(*map(self.writes, visited & onward))

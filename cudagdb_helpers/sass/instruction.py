@@ -1,4 +1,4 @@
-"""One disassembled instruction: what it writes, where it goes, and what memory it touches."""
+"""Parses one disassembled instruction, and tells what it writes, where it goes and what memory it touches."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "S64": 8, "U64": 8, "F6
 
 class Term(NamedTuple):
     register: str
-    wide: bool  #: with the next register as its high word
+    wide: bool  #: whether the next register is its high word
     scale: int
 
 
@@ -48,7 +48,7 @@ class Access(NamedTuple):
 @dataclass(frozen=True)
 class Instruction:
     offset: int
-    guard: str | None  #: `P0` or `!P0`
+    guard: str | None  #: the predicate that it runs under, such as `P0` or `!P0`
     opcode: str
     modifiers: tuple[str, ...]
     operands: tuple[str, ...]
@@ -56,20 +56,20 @@ class Instruction:
     @classmethod
     def parse(cls, offset: int, text: str) -> Instruction:
         words = re.sub(r'\(\*"[^"]*"\*\)|\.reuse', "", text).strip(" ;").split(None, 1) or ["?"]
-        guard = None
+        predicate = None
         if words[0].startswith("@") and len(words) > 1:
-            guard, words = words[0][1:], words[1].split(None, 1)
+            predicate, words = words[0][1:], words[1].split(None, 1)
         opcode, *modifiers = words[0].split(".")
         operands = tuple(part.strip() for part in words[1].split(",")) if len(words) > 1 else ()
-        return cls(offset, None if guard == "PT" else guard, opcode, tuple(modifiers), operands)
+        return cls(offset, None if predicate == "PT" else predicate, opcode, tuple(modifiers), operands)
 
     def __str__(self) -> str:
-        guard = f"@{self.guard} " if self.guard else ""
-        return f"{guard}{'.'.join((self.opcode, *self.modifiers))} {', '.join(self.operands)}".strip()
+        prefix = f"@{self.guard} " if self.guard else ""
+        return f"{prefix}{'.'.join((self.opcode, *self.modifiers))} {', '.join(self.operands)}".strip()
 
     @property
     def target(self) -> int | None:
-        """Where a direct branch or a call within the section goes."""
+        """Return where a direct branch, or a call within the section, goes."""
         if self.opcode == "BRA" or (self.opcode == "CALL" and "REL" in self.modifiers):
             last = self.operands[-1].split()[-1]
             return int(last, 16) if re.fullmatch(r"0x[0-9a-f]+", last) else None
@@ -94,8 +94,8 @@ class Instruction:
             size = 16 if self.opcode in ("LDSM", "STSM") else size
         else:
             return ()
-        found = (self._access(space, direction, size, operand) for space, direction, operand in kinds)
-        return tuple(self._masked(access) for access in found if access)
+        parsed = (self._access(space, direction, size, operand) for space, direction, operand in kinds)
+        return tuple(self._masked(access) for access in parsed if access)
 
     def _masked(self, access: Access) -> Access:
         if self.opcode != "LDGSTS" or access.space != "global":
@@ -104,7 +104,7 @@ class Instruction:
         return access._replace(only_if=mask, partial="ZFILL" in self.modifiers)
 
     def access(self, space: str | None = None) -> Access | None:
-        """The memory access; for an instruction with two, the one in this space."""
+        """Return the instruction's memory access. If it makes two, return the one in this space."""
         return next((access for access in self.accesses if access.space == space), next(iter(self.accesses), None))
 
     def _access(self, space: str, direction: str, size: int, operand: str) -> Access | None:
@@ -127,12 +127,12 @@ class Instruction:
 
     @property
     def results(self) -> tuple[str, ...]:
-        """The registers that receive the main result, low word first."""
+        """Return the registers that receive the main result, low word first."""
         return self._effects.results
 
     @property
     def writes(self) -> frozenset[str]:
-        """Every register and predicate that it may change."""
+        """Return every register and predicate that the instruction may change."""
         return self._effects.writes
 
     @property
@@ -141,5 +141,5 @@ class Instruction:
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
-        """The operands after the result, without the predicates."""
+        """Return the operands after the result, without the predicates."""
         return tuple(operand for operand in self.operands if not PREDICATE.match(operand))[1:]

@@ -1,4 +1,4 @@
-"""Machine code to instructions, by NVIDIA's nvdisasm."""
+"""Turns machine code into instructions, with NVIDIA's nvdisasm."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ def _arguments(architecture: int, file: str) -> list[str]:
     return ["-b", f"SM{architecture}{'a' if architecture >= 90 else ''}", file]
 
 
-def _name(code: bytes) -> str:
+def _file_name(code: bytes) -> str:
     return hashlib.sha256(code).hexdigest()
 
 
 def start_disassembly(code: bytes, architecture: int, folder: Path) -> subprocess.Popen[bytes] | None:
-    """nvdisasm takes a third of a second to start, which this spends while cuda-gdb is starting too.
+    """Start nvdisasm now, so that the third of a second that it takes passes while cuda-gdb is starting too.
 
     A process whose LISTINGS variable names the folder picks the result up. The lock lasts until it is written.
     """
@@ -37,7 +37,7 @@ def start_disassembly(code: bytes, architecture: int, folder: Path) -> subproces
     if tool is None:
         return None
     (folder / "code").write_bytes(code)
-    with (folder / _name(code)).open("wb") as listing:
+    with (folder / _file_name(code)).open("wb") as listing:
         fcntl.flock(listing, fcntl.LOCK_EX)
         command = [tool, *_arguments(architecture, "code")]
         return subprocess.Popen(
@@ -45,9 +45,9 @@ def start_disassembly(code: bytes, architecture: int, folder: Path) -> subproces
         )
 
 
-def _started_early(code: bytes) -> str:
+def _listing_started_early(code: bytes) -> str:
     if LISTINGS in os.environ:
-        with tolerated(OSError), Path(os.environ[LISTINGS], _name(code)).open() as listing:
+        with tolerated(OSError), Path(os.environ[LISTINGS], _file_name(code)).open() as listing:
             fcntl.flock(listing, fcntl.LOCK_SH)
             return listing.read()
     return ""
@@ -57,7 +57,7 @@ def _started_early(code: bytes) -> str:
 def disassemble(code: bytes, architecture: int) -> tuple[Instruction, ...]:
     if architecture < 70:
         raise UnavailableError(f"sm_{architecture} machine code is older than this tool reads")
-    if early := _started_early(code):
+    if early := _listing_started_early(code):
         with tolerated(UnavailableError):
             return _parse(early, code)
     with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:

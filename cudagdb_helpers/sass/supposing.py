@@ -1,4 +1,4 @@
-"""How an address depends on a value from memory: it is worked out again as if the load had given another."""
+"""Finds how an address depends on a loaded value, by computing it again as if the load had given another."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ from .values import Machine, RegisterHistory
 
 
 def step(actual: RegisterHistory, site: Instruction, access: Access, load_address: int, value: int) -> int | None:
-    """The bytes that the address moves for each unit of the `value` that was loaded.
+    """Return how many bytes the address moves for each unit of the loaded `value`, or None if not in proportion.
 
-    None unless that is in proportion. It is 0 if the factor is a thread's own, since the value may then as well be
-    the width of the rows.
+    It is 0 if the factor differs between threads, since the value may then as well be the width of the rows.
     """
     load = _load_from(actual, site, access, load_address)
     if load is None:
         return None
-    start, second, last = (_Supposing(actual, load, supposed).address(site, access) for supposed in (0, 1, value))
+    start, second, last = (
+        _WithReplacedLoad(actual, load, replacement).address(site, access) for replacement in (0, 1, value)
+    )
     return second - start if last - start == value * (second - start) else None
 
 
@@ -31,16 +32,19 @@ def _load_from(actual: RegisterHistory, site: Instruction, access: Access, addre
     return None
 
 
-class _Supposing(RegisterHistory):
-    """Only differences between these mean anything: what else differs from thread to thread is taken for 0."""
+class _WithReplacedLoad(RegisterHistory):
+    """Re-evaluates an address with one load's value replaced.
+
+    Whatever else differs between threads is taken for 0, so only the differences between results mean anything.
+    """
 
     def __init__(self, actual: RegisterHistory, load: Instruction, value: int) -> None:
-        super().__init__(actual.flow, _Launch(actual.machine), None, first_pass=True)
+        super().__init__(actual.flow, _LaunchState(actual.machine), None, first_pass=True)
         self._load, self._value = load, value
         self._fixed = RegisterHistory(actual.flow, self.machine, None)
 
     def _depends(self, offset: int, operand: str) -> bool:
-        return any(one.offset == self._load.offset for one in self._feeding(offset, operand))
+        return any(instruction.offset == self._load.offset for instruction in self._feeding(offset, operand))
 
     def _recover(self, offset: int, register: str) -> int:
         if PREDICATE.match(register) or self._depends(offset, register):
@@ -49,12 +53,12 @@ class _Supposing(RegisterHistory):
             return self._fixed.value(offset, register)
         return 0
 
-    def _compute(self, one: Instruction) -> int:
-        return self._value if one.offset == self._load.offset else super()._compute(one)
+    def _compute(self, instruction: Instruction) -> int:
+        return self._value if instruction.offset == self._load.offset else super()._compute(instruction)
 
 
-class _Launch:
-    """What all of its threads share."""
+class _LaunchState:
+    """Gives access only to the state that all of a launch's threads share."""
 
     def __init__(self, lane: Machine) -> None:
         self._lane = lane

@@ -1,4 +1,4 @@
-"""Recover what a register held at an earlier instruction, and where an address came from.
+"""Recovers what a register held at an earlier instruction, and how an address was computed.
 
 A value is read from the register if nothing has overwritten it since. Otherwise it is computed again
 from the instruction that made it. Anything else is unavailable: nothing here guesses.
@@ -25,7 +25,7 @@ _CLUSTER_RANK = "SR_CgaCtaId"
 
 
 class Machine(Protocol):
-    """One lane's state. Every method raises UnavailableError for what it can't give."""
+    """Reads one lane's state. Every method raises UnavailableError for what it can't give."""
 
     def register(self, name: str) -> int: ...
     def special(self, name: str) -> int: ...
@@ -34,14 +34,14 @@ class Machine(Protocol):
 
 
 class BasePointer(NamedTuple):
-    """A 64-bit value that an address was built on."""
+    """A base pointer is a 64-bit value that was added into an address."""
 
     value: int | None
     parameter: int | None  #: its address in constant bank 0, if it is (part of) a kernel parameter
 
 
 class RegisterHistory:
-    """Values as of one lane's latest pass through each instruction.
+    """Recovers the values that one lane had the last time that it ran each instruction.
 
     `now` is the lane's offset, or None if its registers belong to other code. With `first_pass`,
     loops are taken at their first iteration and registers are read only where no loop changes them.
@@ -64,7 +64,7 @@ class RegisterHistory:
         return all(self._inputs(site).word(predicate) for predicate in (site.guard, access.only_if) if predicate)
 
     def value(self, offset: int, register: str) -> int:
-        """What the instruction at `offset` finds in the register."""
+        """Return what the register held when the instruction at `offset` read it."""
         key = (offset, register)
         if key not in self._known:
             self._known[key] = UnavailableError(f"{register} has been overwritten")
@@ -75,7 +75,7 @@ class RegisterHistory:
             except UnavailableError as error:
                 self._known[key] = error
             except RecursionError:
-                pass  # as good as too deep
+                pass  # the value stays unavailable, as beyond _MAX_DEPTH
             finally:
                 self._depth -= 1
         known = self._known[key]
@@ -96,13 +96,13 @@ class RegisterHistory:
         return self._result(source, register) & WORD
 
     def _definition(self, offset: int, register: str) -> Instruction | None:
-        found = self.flow.definitions(offset, register)
+        offsets = self.flow.definitions(offset, register)
         if self.first_pass:
-            found = frozenset(earlier for earlier in found if earlier < offset)
-        return self.flow.at(min(found)) if len(found) == 1 and ENTRY not in found else None
+            offsets = frozenset(earlier for earlier in offsets if earlier < offset)
+        return self.flow.at(min(offsets)) if len(offsets) == 1 and ENTRY not in offsets else None
 
-    def _inputs(self, one: Instruction) -> Inputs:
-        return Inputs(one, lambda name: self._read(one.offset, name))
+    def _inputs(self, op: Instruction) -> Inputs:
+        return Inputs(op, lambda name: self._read(op.offset, name))
 
     def _read(self, offset: int, name: str) -> int:
         if CONSTANT.match(name):
@@ -119,167 +119,165 @@ class RegisterHistory:
         indexed = signed(self._inputs(self.flow.at(offset)).word(match[1])) if match[1] else 0
         return int(match[2] or "0", 16) + indexed
 
-    def _result(self, one: Instruction, register: str) -> int:
-        if register in one.results:
-            return self._compute(one) >> 32 * one.results.index(register)
-        if _carry_out(one) == register:
-            return min(self._compute(one) >> self._inputs(one).bits, 1)
+    def _result(self, op: Instruction, register: str) -> int:
+        if register in op.results:
+            return self._compute(op) >> 32 * op.results.index(register)
+        if _carry_out(op) == register:
+            return min(self._compute(op) >> self._inputs(op).bits, 1)
         raise UnavailableError(f"{register} has been overwritten")
 
-    def _compute(self, one: Instruction) -> int:
-        if one.opcode in _LOADS and one.accesses:
-            access = one.accesses[0]
-            data = self.machine.read(self.address(one, access), access.size, access.space)
-            return int.from_bytes(data, "little", signed="S8" in one.modifiers or "S16" in one.modifiers)
-        if _loads_constant(one) and not _NARROW.intersection(one.modifiers):
-            start = self._constant_address(one.offset, one.sources[0])
-            return sum(self.machine.constant(start + 4 * n) << 32 * n for n in range(len(one.results)))
-        return compute(self._inputs(one))
+    def _compute(self, op: Instruction) -> int:
+        if op.opcode in _LOADS and op.accesses:
+            access = op.accesses[0]
+            data = self.machine.read(self.address(op, access), access.size, access.space)
+            return int.from_bytes(data, "little", signed="S8" in op.modifiers or "S16" in op.modifiers)
+        if _loads_constant(op) and not _NARROW.intersection(op.modifiers):
+            start = self._constant_address(op.offset, op.sources[0])
+            return sum(self.machine.constant(start + 4 * n) << 32 * n for n in range(len(op.results)))
+        return compute(self._inputs(op))
 
     def _literal(self, offset: int, operand: str) -> int | None:
-        """An operand's value, if the code alone fixes it."""
+        """Return an operand's value if the code alone fixes it."""
         with tolerated(UnavailableError):
             code_alone = RegisterHistory(self.flow, _NoLane(), None, self.first_pass)
             return code_alone._inputs(self.flow.at(offset)).word(operand)
         return None
 
-    # Where an address came from
-
     def roots(self, site: Instruction, access: Access) -> list[BasePointer]:
-        """Each 64-bit value that is added into the address. Found by following its high word."""
-        found = []
+        """Return each base pointer that is added into the address, found by following the address's high word."""
+        bases = []
         queue = [(site.offset, following(term.register)) for term in access.terms if term.wide]
-        seen = set(queue)
+        visited = set(queue)
         while queue:
             offset, operand = queue.pop()
             if CONSTANT.match(operand):
-                found.append(self._parameter_root(offset, operand, 0))
+                bases.append(self._base_in_parameter(offset, operand, 0))
             for earlier in self.flow.definitions(offset, operand) if REGISTER.match(operand) else ():
-                one = self.flow.at(max(earlier, 0))
-                word = one.results.index(operand) if earlier != ENTRY and operand in one.results else None
+                op = self.flow.at(max(earlier, 0))
+                word = op.results.index(operand) if earlier != ENTRY and operand in op.results else None
                 if word is None:
-                    found.append(BasePointer(None, None))
-                elif _loads_constant(one):
-                    found.append(self._parameter_root(earlier, one.sources[0], word))
-                elif one.accesses or one.operation in _CONSTANT_LOADS:
-                    found.append(self._loaded_root(one, word))
+                    bases.append(BasePointer(None, None))
+                elif _loads_constant(op):
+                    bases.append(self._base_in_parameter(earlier, op.sources[0], word))
+                elif op.accesses or op.operation in _CONSTANT_LOADS:
+                    bases.append(self._base_from_load(op, word))
                 else:
-                    fresh = [(earlier, source) for source in _added(one, word) if (earlier, source) not in seen]
-                    seen.update(fresh)
-                    queue += fresh
-        return list(dict.fromkeys(found))
+                    unvisited = [(earlier, source) for source in _added(op, word) if (earlier, source) not in visited]
+                    visited.update(unvisited)
+                    queue += unvisited
+        return list(dict.fromkeys(bases))
 
-    def _parameter_root(self, offset: int, constant: str, word: int) -> BasePointer:
-        """The root whose high word lies this many words after a constant."""
+    def _base_in_parameter(self, offset: int, constant: str, word: int) -> BasePointer:
+        """Return the base pointer whose high word lies this many words after a constant."""
         with tolerated(UnavailableError):
             address = self._constant_address(offset, constant) + 4 * (word - 1)
             return BasePointer(self.machine.constant(address) | self.machine.constant(address + 4) << 32, address)
         return BasePointer(None, None)
 
-    def _loaded_root(self, one: Instruction, word: int) -> BasePointer:
+    def _base_from_load(self, op: Instruction, word: int) -> BasePointer:
         with tolerated(UnavailableError):
-            return BasePointer(self._compute(one) >> 32 * (word - 1) & (1 << 64) - 1 if word else None, None)
+            return BasePointer(self._compute(op) >> 32 * (word - 1) & (1 << 64) - 1 if word else None, None)
         return BasePointer(None, None)
 
     def _feeding(self, offset: int, operand: str) -> Iterator[Instruction]:
-        """The instructions that feed an operand, nearest first, as far as each has one source."""
-        seen: set[int] = set()
+        """Yield the instructions that feed an operand, nearest first, for as long as each input has one definition."""
+        visited: set[int] = set()
         queue = [(offset, operand)]
         for at, source in queue:
             name = split_sign(source)[1]
-            one = self._definition(at, name) if REGISTER.match(name) else None
-            if one and one.offset not in seen and len(seen) < _MAX_INPUTS:
-                seen.add(one.offset)
-                yield one
-                queue += [(one.offset, inner) for inner in one.sources if not one.accesses]
+            op = self._definition(at, name) if REGISTER.match(name) else None
+            if op and op.offset not in visited and len(visited) < _MAX_INPUTS:
+                visited.add(op.offset)
+                yield op
+                queue += [(op.offset, inner) for inner in op.sources if not op.accesses]
 
     def _feeding_address(self, site: Instruction, access: Access) -> list[Instruction]:
-        return [one for term in access.terms for one in self._feeding(site.offset, term.register)]
+        return [op for term in access.terms for op in self._feeding(site.offset, term.register)]
 
     def index_loads(self, site: Instruction, access: Access) -> list[Instruction]:
-        """The loads, other than of the pointer itself, whose results went into the address."""
-        return [one for one in self._feeding_address(site, access) if one.opcode in ("LD", "LDG") and one.accesses]
+        """Return the loads, other than of the pointer itself, whose results went into the address."""
+        return [op for op in self._feeding_address(site, access) if op.opcode in ("LD", "LDG") and op.accesses]
 
     def scale(self, site: Instruction, access: Access) -> int | None:
-        """What the index was multiplied by to make the address: the size of an element, as a rule."""
+        """Return what the index was multiplied by to make the address, which as a rule is the size of an element."""
         for term in access.terms[:1]:
             if term.scale > 1:
                 return term.scale
-            for one in self._feeding(site.offset, term.register):
-                if not _only_moves_or_adds(one):
-                    return self._factor(one)
+            for op in self._feeding(site.offset, term.register):
+                if not _only_moves_or_adds(op):
+                    return self._factor(op)
         return None
 
-    def _factor(self, one: Instruction) -> int | None:
-        if len(one.sources) < 3 or {"HI", "R"}.intersection(one.modifiers):
+    def _factor(self, op: Instruction) -> int | None:
+        if len(op.sources) < 3 or {"HI", "R"}.intersection(op.modifiers):
             return None
-        if one.operation == "IMAD":
-            return self._literal(one.offset, one.sources[1]) or self._literal(one.offset, one.sources[0])
-        shift = one.sources[-1 if one.operation == "LEA" else 1]
-        return 1 << int(shift, 16) % 64 if one.operation in ("LEA", "SHF") and IMMEDIATE.match(shift) else None
+        if op.operation == "IMAD":
+            return self._literal(op.offset, op.sources[1]) or self._literal(op.offset, op.sources[0])
+        shift = op.sources[-1 if op.operation == "LEA" else 1]
+        return 1 << int(shift, 16) % 64 if op.operation in ("LEA", "SHF") and IMMEDIATE.match(shift) else None
 
     def window_start(self, site: Instruction, access: Access) -> int | None:
-        """Where a shared array starts: the constant that the block's rank in its cluster is joined to.
+        """Return where a shared array starts, from the constant that is combined with the block's cluster rank.
 
         GPUs before sm_90 have no clusters. Their code folds the start into the index, where it can't be told apart.
         """
         starts = set()
-        for one in self._feeding_address(site, access):
-            others = [source for source in one.sources[:3] if not self._is_cluster_rank(one.offset, source)]
-            if one.operation in ("LEA", "PRMT") and len(others) == 2:
-                starts.add(self._literal(one.offset, others[0]))
+        for op in self._feeding_address(site, access):
+            others = [source for source in op.sources[:3] if not self._is_cluster_rank(op.offset, source)]
+            if op.operation in ("LEA", "PRMT") and len(others) == 2:
+                starts.add(self._literal(op.offset, others[0]))
         return starts.pop() if len(starts) == 1 else self._shared_start
 
     def _is_cluster_rank(self, offset: int, operand: str) -> bool:
-        origin = next((one for one in self._feeding(offset, operand) if not _only_moves(one)), None)
-        return origin is not None and origin.sources == (_CLUSTER_RANK,)
+        definition = next((op for op in self._feeding(offset, operand) if not _only_moves(op)), None)
+        return definition is not None and definition.sources == (_CLUSTER_RANK,)
 
     def overflow(self, site: Instruction, access: Access) -> tuple[int, int] | None:
-        """A 32-bit index that wrapped before it was widened: what it gave, and its true value."""
-        upper = [one for t in access.terms if t.wide for one in self._feeding(site.offset, following(t.register))]
-        shifts = [(one, one.sources[0]) for one in upper if _is_upper_shift(one)]
+        """Return the wrapped and the true value of a 32-bit index that overflowed before it was widened."""
+        upper = [op for t in access.terms if t.wide for op in self._feeding(site.offset, following(t.register))]
+        shifts = [(op, op.sources[0]) for op in upper if _is_upper_shift(op)]
         added_at_site = [(site, term.register) for term in access.terms if term.wide and len(access.terms) > 1]
-        earlier = [(one, narrow) for one in self._feeding_address(site, access) for narrow in _widened(one)]
-        for one, narrow in shifts + added_at_site + earlier:
-            if self._may_be_low_word(one, narrow):
+        earlier = [(op, narrow) for op in self._feeding_address(site, access) for narrow in _widened(op)]
+        for op, narrow in shifts + added_at_site + earlier:
+            if self._may_be_low_word(op, narrow):
                 continue
             with tolerated(UnavailableError):
-                exact = self._exact(one.offset, narrow, 0)
-                is_pair = one is site or "64" in one.modifiers
-                wide = [signed(self._inputs(one).pair(narrow), 64)] if is_pair else self._as_widened(one, exact, upper)
-                got = next((value for value in (signed(exact), exact & WORD) if value in wide), None)
-                if got is not None and exact not in wide:
-                    return got, exact
+                exact = self._exact(op.offset, narrow, 0)
+                is_pair = op is site or "64" in op.modifiers
+                wide = [signed(self._inputs(op).pair(narrow), 64)] if is_pair else self._as_widened(op, exact, upper)
+                wrapped = next((value for value in (signed(exact), exact & WORD) if value in wide), None)
+                if wrapped is not None and exact not in wide:
+                    return wrapped, exact
         return None
 
     def _may_be_low_word(self, user: Instruction, operand: str) -> bool:
-        """Whether it is half of a 64-bit result, or is added as the half of a pointer would be. That has no sign."""
-        made = next((one for one in self._feeding(user.offset, operand) if not _only_moves(one)), None)
-        is_computed = made is not None and made.operation in (*ADDS, "IMAD", "LEA", "SHF")
-        return bool(made and _widened(made)) or (not is_computed and user.operation != "IMAD")
+        """Return whether the operand is, or is added as if it were, the unsigned low half of a 64-bit value."""
+        definition = next((op for op in self._feeding(user.offset, operand) if not _only_moves(op)), None)
+        is_computed = definition is not None and definition.operation in (*ADDS, "IMAD", "LEA", "SHF")
+        return bool(definition and _widened(definition)) or (not is_computed and user.operation != "IMAD")
 
-    def _as_widened(self, one: Instruction, exact: int, upper: list[Instruction]) -> list[int]:
-        """The 64-bit values that an operand may be the low word of. `upper` makes the address's high word."""
+    def _as_widened(self, op: Instruction, exact: int, upper: list[Instruction]) -> list[int]:
+        """Return the 64-bit values that an operand may be the low word of. `upper` makes the address's high word."""
         low = exact & WORD
-        if _is_upper_shift(one):
-            return [signed(low | self._inputs(one).word(one.sources[2]) << 32, 64)]
-        if one.operation == "IMAD":
-            is_partial = "U32" in one.modifiers and any(self._is_cross_term(other, one) for other in upper)
-            if is_partial and not abs(exact) >> 31:
-                return [exact]
-            return [low] + [signed(low)] * is_partial if "U32" in one.modifiers else [signed(low)]
-        carry = _carry_out(one) or ""
+        if _is_upper_shift(op):
+            return [signed(low | self._inputs(op).word(op.sources[2]) << 32, 64)]
+        if op.operation == "IMAD":
+            is_partial = "U32" in op.modifiers and any(self._is_cross_term(other, op) for other in upper)
+            if is_partial:
+                return [low, signed(low)] if abs(exact) >> 31 else [exact]
+            return [low] if "U32" in op.modifiers else [signed(low)]
+        carry = _carry_out(op) or ""
         takers = (other for other in upper if carry in other.operands[-2:] and "X" in other.modifiers)
-        partner = next((other for other in takers if self._definition(other.offset, carry) is one), None)
+        partner = next((other for other in takers if self._definition(other.offset, carry) is op), None)
         if partner is None or "SX32" in partner.modifiers:
             return [signed(low)]
         highs = [source for source in _upper_words(partner) if source not in _ZEROS]
-        is_zero_extended = len(highs) < sum(source not in _ZEROS for source in _widened(one))
-        words = [self._inputs(partner).word(source) for source in highs] + [0] * is_zero_extended
+        is_zero_extended = len(highs) < sum(source not in _ZEROS for source in _widened(op))
+        words = [self._inputs(partner).word(source) for source in highs] + ([0] if is_zero_extended else [])
         return [signed(low | word << 32, 64) for word in words]
 
     def _is_cross_term(self, other: Instruction, product: Instruction) -> bool:
-        """Whether it multiplies a high word by the product's second factor, as a 64-bit multiplication does."""
+        """Return whether `other` multiplies a high word by the product's second factor, as 64-bit products do."""
         if other is product or other.operation != "IMAD" or _only_moves_or_adds(other):
             return False
         with tolerated(UnavailableError):
@@ -292,85 +290,91 @@ class RegisterHistory:
         sign, name = split_sign(operand)
         if sign == "-" and REGISTER.match(name):
             return -self._exact(offset, name, depth)
-        one = self._definition(offset, operand) if REGISTER.match(operand) and depth < _MAX_EXACT_DEPTH else None
+        op = self._definition(offset, operand) if REGISTER.match(operand) and depth < _MAX_EXACT_DEPTH else None
         with tolerated(UnavailableError):
-            if one and (exact := self._exact_result(one, depth + 1)) is not None:
+            if op and (exact := self._exact_result(op, depth + 1)) is not None:
                 return exact
         return signed(self._inputs(self.flow.at(offset)).word(operand))
 
-    def _exact_result(self, one: Instruction, depth: int) -> int | None:
-        """The result of plain 32-bit arithmetic, had there been room for it."""
-        sources = one.sources
-        if {"X", "HI", "WIDE", "64"} & set(one.modifiers) or len(one.writes) != 1:
+    def _exact_result(self, op: Instruction, depth: int) -> int | None:
+        """Return what plain 32-bit arithmetic would have given if it could not overflow."""
+        sources = op.sources
+        if {"X", "HI", "WIDE", "64"} & set(op.modifiers) or len(op.writes) != 1:
             return None
 
         def exact(operand: str) -> int:
-            return self._exact(one.offset, operand, depth)
+            return self._exact(op.offset, operand, depth)
 
-        if one.operation in (*COPIES, *ADDS):
-            return sum(map(exact, sources if one.operation in ADDS else sources[:1]))
-        if one.operation == "IMAD":
+        if op.operation in (*COPIES, *ADDS):
+            return sum(map(exact, sources if op.operation in ADDS else sources[:1]))
+        if op.operation == "IMAD":
             return exact(sources[0]) * exact(sources[1]) + exact(sources[2])
-        if one.operation == "LEA":
+        if op.operation == "LEA":
             return (exact(sources[0]) << (exact(sources[2]) & 31)) + exact(sources[1])
-        if one.operation == "SHF" and one.modifiers == ("L", "U32"):
+        if op.operation == "SHF" and op.modifiers == ("L", "U32"):
             return exact(sources[0]) << (exact(sources[1]) & 31)
         return None
 
 
 class _NoLane:
+    """Stands in for a lane where only the code may be used."""
+
     def _nothing(self, *_: object) -> NoReturn:
         raise UnavailableError("it depends on the thread or the launch")
 
     register = special = constant = read = _nothing
 
 
-def _loads_constant(one: Instruction) -> bool:
-    return one.operation in _CONSTANT_LOADS and bool(CONSTANT.match(one.sources[0]))
+def _loads_constant(op: Instruction) -> bool:
+    return op.operation in _CONSTANT_LOADS and bool(CONSTANT.match(op.sources[0]))
 
 
-def _only_moves(one: Instruction) -> bool:
-    return one.operation in COPIES or (one.operation == "IMAD" and one.sources[:2] == ("RZ", "RZ"))
+def _only_moves(op: Instruction) -> bool:
+    return op.operation in COPIES or (op.operation == "IMAD" and op.sources[:2] == ("RZ", "RZ"))
 
 
-def _only_moves_or_adds(one: Instruction) -> bool:
-    return _only_moves(one) or one.operation in ADDS or "IADD" in one.modifiers
+def _only_moves_or_adds(op: Instruction) -> bool:
+    return _only_moves(op) or op.operation in ADDS or "IADD" in op.modifiers
 
 
-def _carry_out(one: Instruction) -> str | None:
-    """The predicate that receives a sum's carry, if one alone does."""
-    has_one = one.operation in (*ADDS, "LEA") and len(one.writes) == len(one.results) + 1
-    return one.operands[1] if has_one else None
+def _carry_out(op: Instruction) -> str | None:
+    """Return the predicate that receives a sum's carry, if exactly one does."""
+    has_one = op.operation in (*ADDS, "LEA") and len(op.writes) == len(op.results) + 1
+    return op.operands[1] if has_one else None
 
 
-def _is_upper_shift(one: Instruction) -> bool:
-    """Whether it gives the high word of a 64-bit shift to the left."""
-    return one.operation == "SHF" and {"L", "HI"} <= set(one.modifiers) and bool({"U64", "S64"} & set(one.modifiers))
+def _is_upper_shift(op: Instruction) -> bool:
+    """Return whether the instruction gives the high word of a 64-bit shift to the left."""
+    return op.operation == "SHF" and {"L", "HI"} <= set(op.modifiers) and bool({"U64", "S64"} & set(op.modifiers))
 
 
-def _upper_words(one: Instruction) -> tuple[str, ...]:
-    """The high words of the terms, in an instruction that takes a sum's carry."""
-    if one.operation == "LEA":
-        return one.sources[2:3]
-    return one.sources[2:] + one.sources[:1] * (one.sources[1] == "0x1") if one.operation == "IMAD" else one.sources
+def _addends_of_imad(op: Instruction) -> tuple[str, ...]:
+    return op.sources[2:] + op.sources[:1] if op.sources[1] == "0x1" else op.sources[2:]
 
 
-def _widened(one: Instruction) -> tuple[str, ...]:
-    """The 32-bit operands that it makes part of a 64-bit sum."""
-    if one.operation == "IMAD" and "WIDE" in one.modifiers:
-        return one.sources[:1]
-    if _carry_out(one) or (one.operation in ADDS and "64" in one.modifiers):
-        return one.sources[: 1 if one.operation == "LEA" else None]
+def _upper_words(op: Instruction) -> tuple[str, ...]:
+    """Return the high words of the terms, for an instruction that takes a sum's carry."""
+    if op.operation == "LEA":
+        return op.sources[2:3]
+    return _addends_of_imad(op) if op.operation == "IMAD" else op.sources
+
+
+def _widened(op: Instruction) -> tuple[str, ...]:
+    """Return the 32-bit operands that the instruction makes part of a 64-bit sum."""
+    if op.operation == "IMAD" and "WIDE" in op.modifiers:
+        return op.sources[:1]
+    if _carry_out(op) or (op.operation in ADDS and "64" in op.modifiers):
+        return op.sources[: 1 if op.operation == "LEA" else None]
     return ()
 
 
-def _added(one: Instruction, word: int) -> list[str]:
-    """The operands that are added, unscaled, into this word of the result."""
-    sources = one.sources
-    if one.operation in (*COPIES, *ADDS, "SEL"):
+def _added(op: Instruction, word: int) -> list[str]:
+    """Return the operands that are added, unscaled, into this word of the result."""
+    sources = op.sources
+    if op.operation in (*COPIES, *ADDS, "SEL"):
         added = sources
-    elif one.operation == "IMAD":
-        added = sources[2:] + sources[:1] * (sources[1] == "0x1" and "WIDE" not in one.modifiers)
+    elif op.operation == "IMAD":
+        added = sources[2:] if "WIDE" in op.modifiers else _addends_of_imad(op)
     else:
-        added = sources[1:2] if one.operation == "LEA" else ()
+        added = sources[1:2] if op.operation == "LEA" else ()
     return [high_half(source) if word else source for source in added]

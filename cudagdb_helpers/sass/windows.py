@@ -1,4 +1,4 @@
-"""Where generic addresses reach shared and local memory."""
+"""Finds the windows of generic addresses through which shared and local memory are reached."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _SIZE, _CLUSTER_SIZE = WINDOW_MASK + 1, 1 << 32  # from sm_90 on, the shared win
 
 
 def constants(architecture: int) -> dict[Space, int]:
-    """Where constant bank 0 has the start of each window."""
+    """Return the offset in constant bank 0 at which each window's start is kept."""
     return {Space.SHARED: 0x2F0, Space.LOCAL: 0x2F8} if architecture >= 100 else {Space.SHARED: 0x18, Space.LOCAL: 0x20}
 
 

@@ -1,1 +1,1 @@
-"""Finding, fetching and running the tools that this project builds on, and the cache."""
+"""Finds, fetches and runs the tools that this project builds on."""

@@ -1,4 +1,4 @@
-"""Fetch a cuda-gdb that has Python, and its disassemblers, from conda-forge into the user's cache."""
+"""Fetches a cuda-gdb that has Python, and its disassemblers, from conda-forge into the user's cache."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _packages() -> Path:
 def fetch(
     packages: Sequence[str], folder: Path, is_usable: Callable[[], bool], progress: Callable[[str], None]
 ) -> None:
-    """Make a folder usable, whatever an earlier attempt left. Its path is built into it, so it is filled in place."""
+    """Install packages into a folder, whatever an earlier attempt left. They embed its path, so it can't be moved."""
     mark = unfinished_mark(folder)
     if not mark.exists() and is_usable():
         return

@@ -1,4 +1,4 @@
-"""The mappings in a process's address space."""
+"""Lists the mappings in a process's address space."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Mapping(NamedTuple):
 
 
 def mappings_of(pid: int) -> Iterator[Mapping]:
-    """Yield none if the process has gone, or can't be read."""
+    """Yield the process's mappings, or nothing if it has gone or can't be read."""
     with tolerated(OSError):
         for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines():
             span, mode, source = line.split(maxsplit=2)

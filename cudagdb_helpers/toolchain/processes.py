@@ -1,4 +1,4 @@
-"""Start processes so that they, and all that they start, can be ended."""
+"""Starts processes so that they, and all that they start, can be found and ended."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from ..model.runs import Cutoff
 
 _POLL = 0.25
 _GRACE = 3
-_marks: dict[subprocess.Popen[bytes], bytes] = {}  # of those that have yet to be ended
+_marks: dict[subprocess.Popen[bytes], bytes] = {}  # the marking variable of each process that has yet to be ended
 
 
 def start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-    """In a session of its own, which keeps the terminal's Ctrl-C for us.
+    """Start a command in a session of its own, which keeps the terminal's Ctrl-C for us.
 
-    That marks its descendants. So does a variable, for the workers that a launcher puts in sessions of their own.
+    The session marks its descendants. So does a variable, for workers that a launcher puts in sessions of their own.
     """
     mark = f"CUDAFAULT_RUN_{secrets.token_hex(8)}"
     variables = {**options.pop("env", os.environ), mark: "1"}
@@ -63,7 +63,7 @@ def with_descendants(pids: set[int], table: dict[int, list[str]] | None = None) 
 
 
 def marked(mark: bytes, leader: int | None = None) -> set[int]:
-    """The processes that have this in their environment or are in the leader's session, and their descendants."""
+    """Return the processes with the mark in their environment or in the leader's session, and their descendants."""
     table = _table()
     return with_descendants({pid for pid in table if int(table[pid][3]) == leader or mark in _environment(pid)}, table)
 
@@ -73,7 +73,7 @@ def family_of(process: subprocess.Popen[bytes]) -> set[int]:
 
 
 def _statuses(pids: set[int]) -> Iterator[list[str]]:
-    """The fields of /proc/PID/stat that follow the name."""
+    """Yield, for each process that exists, the fields of /proc/PID/stat that follow its name."""
     for pid in pids:
         with contextlib.suppress(OSError, IndexError):
             yield Path(f"/proc/{pid}/stat").read_text(errors="replace").rsplit(")", 1)[1].split()
@@ -91,8 +91,8 @@ def is_asleep(pid: int) -> bool:
 
 def _signal_set(pid: int, field: bytes) -> set[int] | None:
     with contextlib.suppress(OSError):
-        if found := re.search(rb"^%s:\s*(\w+)" % field, Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE):
-            return {number for number in range(1, signal.NSIG) if int(found[1], 16) >> number - 1 & 1}
+        if match := re.search(rb"^%s:\s*(\w+)" % field, Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE):
+            return {number for number in range(1, signal.NSIG) if int(match[1], 16) >> number - 1 & 1}
     return None
 
 
@@ -120,17 +120,17 @@ def cpu_seconds(pids: set[int]) -> float:
 
 def _signal_until_gone(family: Callable[[], set[int]], number: int, seconds: float) -> None:
     deadline = time.monotonic() + seconds
-    told: set[int] = set()
+    signalled: set[int] = set()
     while (left := family()) and time.monotonic() < deadline:
-        for pid in left - told:
+        for pid in left - signalled:
             with contextlib.suppress(OSError):
                 os.kill(pid, number)
-        told |= left
+        signalled |= left
         time.sleep(0.01)
 
 
 def terminate(family: Callable[[], set[int]]) -> None:
-    """Ask first, so that a launcher can clean up."""
+    """End the processes, with SIGTERM first so that a launcher can clean up."""
     _signal_until_gone(family, signal.SIGTERM, _GRACE)
     _signal_until_gone(family, signal.SIGKILL, _GRACE)
 
@@ -144,20 +144,22 @@ def end(process: subprocess.Popen[bytes]) -> None:
 
 
 def end_all() -> None:
-    """Whatever an interruption has kept from being ended."""
+    """End every process that `start` began and that an interruption has left running."""
     for process in list(_marks):
         end(process)
 
 
-def finish(process: subprocess.Popen[bytes], timeout: float, objection: Callable[[], Cutoff | None]) -> Cutoff | None:
-    """Wait for the process. Returns why it was ended early, if it was."""
+def finish(
+    process: subprocess.Popen[bytes], timeout: float, reason_to_end: Callable[[], Cutoff | None]
+) -> Cutoff | None:
+    """Wait for the process, and return why it was ended early, if it was."""
     deadline = time.monotonic() + timeout
     try:
         while time.monotonic() < deadline:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(min(_POLL, timeout))
                 return None
-            if reason := objection():
+            if reason := reason_to_end():
                 return reason
         return Cutoff.TIMEOUT
     finally:

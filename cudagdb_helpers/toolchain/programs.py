@@ -1,4 +1,4 @@
-"""Find a helper program, such as nvdisasm, and run it."""
+"""Finds a helper program, such as nvdisasm, and runs it."""
 
 from __future__ import annotations
 
@@ -17,22 +17,22 @@ def cache_folder() -> Path:
 
 
 def unfinished_mark(folder: Path) -> Path:
-    """A file that exists for as long as a fetch into the folder has not ended well."""
+    """Return the path of the file that exists until a fetch into the folder has succeeded."""
     return folder.with_name(folder.name + ".unfinished")
 
 
 def fetched_folders() -> list[Path]:
-    """Where `cudafault setup` put programs, the newest first."""
-    found = cache_folder().glob("cuda-gdb-*/bin")
-    return sorted((folder for folder in found if not unfinished_mark(folder.parent).exists()), reverse=True)
+    """Return the folders that `cudafault setup` put programs in, the newest first."""
+    folders = cache_folder().glob("cuda-gdb-*/bin")
+    return sorted((folder for folder in folders if not unfinished_mark(folder.parent).exists()), reverse=True)
 
 
 def find_tool(name: str) -> str | None:
-    """Beside the running program (cuda-gdb, for the plugin), on PATH, in the toolkit, or among those fetched."""
+    """Find a program beside the running one (cuda-gdb, for the plugin), on PATH, in the toolkit or in the cache."""
     folders = [
         os.path.dirname(os.path.realpath("/proc/self/exe")),
         os.environ.get("PATH", ""),
-        *(os.path.join(os.environ[home], "bin") for home in ("CUDA_HOME", "CUDA_PATH") if home in os.environ),
+        *(os.path.join(os.environ[key], "bin") for key in ("CUDA_HOME", "CUDA_PATH") if key in os.environ),
         "/usr/local/cuda/bin",
         *map(str, fetched_folders()),
     ]

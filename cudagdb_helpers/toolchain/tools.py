@@ -1,4 +1,4 @@
-"""Where the tools are, and which versions they are."""
+"""Finds cuda-gdb and compute-sanitizer, and tells their versions."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from .programs import fetched_folders, find_tool
 DEBUGGER_VARIABLE = "CUDAFAULT_CUDA_GDB"
 PLUGIN = Path(__file__).resolve().parents[1] / "commands" / "plugin.py"
 PYTHON_FLAGS = ("-eiex", "set python ignore-environment on")  # the user's PYTHONHOME is for the program
-_QUICK = 20
+_QUICK_SECONDS = 20
 
 
 def debuggers(chosen: str | None = None) -> list[str]:
-    """The cuda-gdbs to try, in order. One that the user names is the only one."""
+    """Return the cuda-gdbs to try, in order. One that the user names is the only one."""
     chosen = chosen or os.environ.get(DEBUGGER_VARIABLE)
     if chosen:
         path = shutil.which(chosen)
@@ -27,33 +27,33 @@ def debuggers(chosen: str | None = None) -> list[str]:
             raise InputError(f"{chosen}: no such cuda-gdb, or it is not executable")
         return [os.path.abspath(path)]
     fetched = [folder / "cuda-gdb" for folder in fetched_folders()]
-    found = [find_tool("cuda-gdb"), "/usr/local/cuda/bin/cuda-gdb", *map(str, fetched)]
-    return list({os.path.realpath(path): path for path in found if path and os.access(path, os.X_OK)}.values())
+    candidates = [find_tool("cuda-gdb"), "/usr/local/cuda/bin/cuda-gdb", *map(str, fetched)]
+    return list({os.path.realpath(path): path for path in candidates if path and os.access(path, os.X_OK)}.values())
 
 
 def search_path() -> str:
-    """PATH for cuda-gdb, whose own `x/i` needs the disassemblers that `cudafault setup` fetched."""
+    """Return the PATH for cuda-gdb, whose own `x/i` needs the disassemblers that `cudafault setup` fetched."""
     return os.pathsep.join([os.environ.get("PATH", os.defpath), *map(str, fetched_folders())])
 
 
 @lru_cache(maxsize=None)
 def ask(*command: str) -> str:
-    """What a quick command prints; nothing if it can't be run."""
+    """Return what a quick command prints, or nothing if it can't be run."""
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUICK, check=False)
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUICK_SECONDS)
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return (done.stdout + done.stderr).decode(errors="replace")
 
 
-def _found(pattern: str, text: str) -> str | None:
+def _first_group(pattern: str, text: str) -> str | None:
     match = re.search(pattern, text, re.MULTILINE)
     return match[1] if match else None
 
 
 def debugger_python(debugger: str) -> str | None:
     script = "python import sys; print('python=%d.%d' % sys.version_info[:2])"
-    return _found(r"^python=(3\.(?:[89]|\d\d))$", ask(debugger, "-nx", "-batch", *PYTHON_FLAGS, "-ex", script))
+    return _first_group(r"^python=(3\.(?:[89]|\d\d))$", ask(debugger, "-nx", "-batch", *PYTHON_FLAGS, "-ex", script))
 
 
 def debugger_with_python(chosen: str | None = None) -> str | None:
@@ -61,7 +61,7 @@ def debugger_with_python(chosen: str | None = None) -> str | None:
 
 
 def debugger_version(debugger: str) -> str | None:
-    return _found(r"(?:cuda-gdb |^)(\d+\.\d+)(?: release)?$", ask(debugger, "--version"))
+    return _first_group(r"(?:cuda-gdb |^)(\d+\.\d+)(?: release)?$", ask(debugger, "--version"))
 
 
 def sanitizer() -> str | None:
@@ -70,7 +70,7 @@ def sanitizer() -> str | None:
 
 def sanitizer_version() -> str | None:
     path = sanitizer()
-    return _found(r"Version ([\d.]+)", ask(path, "--version")) if path else None
+    return _first_group(r"Version ([\d.]+)", ask(path, "--version")) if path else None
 
 
 def versions(debugger: str | None) -> dict[str, str | None]:

@@ -1,4 +1,4 @@
-"""Whether a pass is the reported one, judged against recorded journals."""
+"""Checks whether a hit is the reported one, against recorded journals."""
 
 import re
 import struct
@@ -42,7 +42,7 @@ def test_a_stop_is_checked_against_the_reports_sizes(size, offset, stop, doubt, 
 
 
 @pytest.mark.parametrize("is_ordered", [True, False])
-def test_a_later_free_in_another_stream_makes_the_pass_bad(is_ordered, recorded):
+def test_a_later_free_in_another_stream_makes_the_hit_bad(is_ordered, recorded):
     done = recorded(f"""
         copying, computing = stream(), stream()
         delta = make("cuMemAllocAsync", 128, copying)

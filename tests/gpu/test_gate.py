@@ -51,7 +51,7 @@ def test_only_warps_that_hold_the_value_reach_the_site(wanted, members, near_mis
 
 
 @pytest.mark.parametrize("arguments", [(65536, 0, 1, 1), (65536, 40000, 1, 1), (4, 3, 1000, 1), (4, 3, 1, 100000)])
-def test_no_stop_for_a_harmless_pass(arguments, build):
+def test_no_stop_for_a_harmless_hit(arguments, build):
     result = as_json("run", "--timeout", 60, "--", build(ROOT / "benchmarks" / "haystack.cu", "lineinfo"), *arguments)
     assert_gated(result, 1000)
     assert (result["faults"][0]["block"][0], result["stop"]["harmless_passes"]) == (arguments[1], 0)

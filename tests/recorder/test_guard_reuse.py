@@ -136,7 +136,7 @@ def test_xla_gets_the_alignment_that_it_checks(recorded, cc, tmp_path):
     assert recorded(code, GUARDED).numbers == [0, 240]
 
 
-def test_spare_slots_count_as_free_memory(recorded):
+def test_unused_slots_count_as_free_memory(recorded):
     code = """
         def free(): return make("cuMemGetInfo_v2", byref(c_uint64())) >> 20
         before = free()

@@ -134,7 +134,7 @@ def test_the_users_own_preload_and_sitecustomize_still_work(recorded, cc, stand_
     assert (sorted(done.numbers), done.timeline.live()[0].block.size) == ([55, 77], 24)
 
 
-def test_it_steps_aside_if_it_cannot_write(recorded):
+def test_the_program_runs_on_if_no_journal_can_be_written(recorded):
     done = recorded("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)); print(allocate(8) > 0)")
     assert (done.stdout, done.timelines) == ("True\n", [])
     assert "stepped aside" in done.stderr

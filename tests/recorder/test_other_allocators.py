@@ -37,7 +37,7 @@ PRELUDE = """
         "pitched(400, 8)[0]",
     ],
 )
-def test_it_is_guarded(allocation, recorded):
+def test_each_kind_is_guarded(allocation, recorded):
     code = f"""{PRELUDE}
         buffer = {allocation}
         ctypes.memset(buffer, 1, 4096), print(1, flush=True)

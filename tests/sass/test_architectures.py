@@ -308,7 +308,7 @@ def test_the_carry_of_a_sum_that_is_thrown_away():
     assert history.value(2 * SIZE, "R5") == 0
 
 
-def test_a_write_under_an_earlier_value_of_the_same_guard_may_not_have_run():
+def test_a_write_under_an_earlier_value_of_the_same_predicate_may_not_have_run():
     history = history_of("MOV R5, 0x1", "@P0 MOV R5, 0x2", "ISETP.NE.AND P0, PT, R0, RZ, PT", "@P0 LDS R5, [R5]")
     with pytest.raises(UnavailableError, match="overwritten"):
         history.value(3 * SIZE, "R5")

@@ -1,4 +1,4 @@
-"""Calls into gdb, with each failure contained to the value that it was for."""
+"""Calls into gdb, and contains each failure to the value that the call was for."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ...toolchain.quoting import one_line
 
 T = TypeVar("T")
 _RETRIES, _WAKING = 2, 0.1
-#: What is needed to write and read numbers. The first lets the others be given in decimal.
+#: These make gdb read and write numbers in decimal. The input radix comes first, so that later values can be decimal.
 NEUTRAL = {"set input-radix": "0xa", "set output-radix": "10"}
 _SETTINGS = {
     # From 13.1 an unreadable warp trips an internal assertion. With these it only aborts the command.
@@ -42,12 +42,12 @@ class DebuggerError(UnavailableError):
         self.text = " ".join(text.split())
         self.failure = failures.recognise(self.text)
         self.is_unknown_name = self.text.startswith("No symbol")
-        known = self.failure
-        if known and known.kind is FailureKind.BAD_READ:
+        failure = self.failure
+        if failure and failure.kind is FailureKind.BAD_READ:
             missing = "MISSING_DATA" in self.text
             super().__init__("that memory is not in the dump" if missing else "that address can't be read")
-        elif known and known.kind is FailureKind.LOST_WARP:
-            super().__init__(f"cuda-gdb could not read the warp's state ({known.code or 'internal assertion'})")
+        elif failure and failure.kind is FailureKind.LOST_WARP:
+            super().__init__(f"cuda-gdb could not read the warp's state ({failure.code or 'internal assertion'})")
         else:
             super().__init__(self.text.rstrip("."))
 
@@ -71,7 +71,7 @@ def contained(action: Callable[[], T]) -> T:
 
 
 def execute(command: str) -> str:
-    """In a hook or a condition this must not fail: gdb would stop waiting for the program, which then looks stuck."""
+    """Run a command and return its output. If it fails in a hook or a condition, gdb stops waiting for the program."""
     return contained(lambda: gdb.execute(one_line(command), to_string=True) or "")
 
 
@@ -91,7 +91,7 @@ def integer(expression: str) -> int:
 
 
 def in_either_language(action: Callable[[], T]) -> T:
-    """In a member of a class that has no debug information, gdb can look up globals only by the rules of C."""
+    """Run an action, and again as C if it failed because the class of `this` has no debug information."""
     try:
         return contained(action)
     except DebuggerError as error:
@@ -133,7 +133,7 @@ def _current(command: str) -> str:
 
 
 def variable(name: str) -> str | None:
-    """One of the environment variables that the program will be started with."""
+    """Return one of the environment variables that the program will be started with."""
     _, defined, value = execute(f"show environment {name}").partition(" = ")
     return value.rstrip("\n") if defined else None
 
@@ -153,7 +153,7 @@ def environment(wanted: dict[str, str]) -> Iterator[None]:
 
 
 def attach(pid: int) -> None:
-    """From 13.1 cuda-gdb waits for the attach in its event loop, which needs waking and would read on in its input."""
+    """Attach to a process. From 13.1 cuda-gdb waits in its event loop, which must be woken and kept from its input."""
     (empty, never_written), own, attached = os.pipe(), os.dup(0), threading.Event()
 
     def wake() -> None:
@@ -172,7 +172,7 @@ def attach(pid: int) -> None:
 
 
 def progress(message: str) -> None:
-    """Straight to stderr, so that it shows while a command's output is being captured."""
+    """Write a message straight to stderr, so that it shows while a command's output is being captured."""
     os.write(2, f"{PROGRESS}{plain(message)}\n".encode(errors="replace"))
 
 

@@ -1,4 +1,4 @@
-"""cuda-gdb's focus. A refused switch may only print a sentence, so every switch is checked."""
+"""Reads and moves cuda-gdb's focus. A refused switch may only print a sentence, so every switch is checked."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _WARP_HEADING = re.compile(r"Device (\d+) SM (\d+)")
 
 
 class HardwareSlot(NamedTuple):
-    """Where a thread is on the hardware."""
+    """Says where a thread runs on the GPU."""
 
     device: int
     sm: int
@@ -72,10 +72,9 @@ def _switch(command: str) -> tuple[Focus | None, str]:
 
 
 def to_slot(slot: HardwareSlot, any_lane: bool = False) -> Focus:
-    focus, problem = _switch(
-        f"cuda device {slot.device} sm {slot.sm} warp {slot.warp}" + f" lane {slot.lane}" * (not any_lane)
-    )
-    if focus is None or focus.slot[: 4 - any_lane] != slot[: 4 - any_lane]:
+    command = f"cuda device {slot.device} sm {slot.sm} warp {slot.warp}"
+    focus, problem = _switch(command if any_lane else f"{command} lane {slot.lane}")
+    if focus is None or focus.slot != (slot._replace(lane=focus.slot.lane) if any_lane else slot):
         raise UnavailableError(problem)
     return focus
 
@@ -90,7 +89,7 @@ def to_thread(block: Coords, thread: Coords) -> Focus:
 
 
 def warps() -> list[WarpRow]:
-    """Every resident warp."""
+    """Return every resident warp."""
     rows, device, sm = [], 0, 0
     for line in execute("info cuda warps sm all").splitlines():
         if match := _WARP_HEADING.match(line):
@@ -103,7 +102,7 @@ def warps() -> list[WarpRow]:
 
 @contextlib.contextmanager
 def kept() -> Iterator[None]:
-    """Look at other lanes, then put the focus and the selected frame back."""
+    """Let the body move the focus, then put the focus and the selected frame back."""
     before, thread, level = current(), gdb.selected_thread(), 0
     with tolerated(DebuggerError):
         level = contained(lambda: gdb.selected_frame().level())

@@ -1,4 +1,4 @@
-"""The chain of calls that leads to an instruction, which a warp that has raised an exception has left behind."""
+"""Rebuilds the chain of calls that leads to an instruction, even after a warp with an exception has moved past it."""
 
 from __future__ import annotations
 
@@ -28,57 +28,57 @@ def gdb_frames() -> Iterator[gdb.Frame]:
             frame = contained(frame.older)
 
 
-def leading_to(process: Process, stack: list[gdb.Frame], subject_pc: int) -> list[StackFrame]:
-    """gdb's frames where there are variables; the line table's chain of inlined calls where there are none."""
-    found, skipped = _left_behind(process, stack, subject_pc)
+def leading_to(process: Process, stack: list[gdb.Frame], site_pc: int) -> list[StackFrame]:
+    """Return the frames at the site: gdb's in a -G build, and otherwise the line table's chain of inlined calls."""
+    frames, skipped = _frames_moved_past(process, stack, site_pc)
     for level, frame in list(enumerate(stack))[skipped:]:
         with tolerated(UnavailableError):
             pc = contained(frame.pc)
             is_newest = pc == contained(stack[0].pc)
-            chain, build = from_line_table(process, pc - SIZE if not is_newest else pc if found else subject_pc)
+            chain, build = from_line_table(process, pc - SIZE if not is_newest else pc if frames else site_pc)
             if build != Build.DEBUG:
-                found += chain if frame.type() != gdb.INLINE_FRAME else []
+                frames += chain if frame.type() != gdb.INLINE_FRAME else []
             else:
                 described = _from_gdb(frame, level, chain)
-                found.append(described._replace(line=chain[0].line) if not found and described.file else described)
-    return found
+                frames.append(described._replace(line=chain[0].line) if not frames and described.file else described)
+    return frames
 
 
-def _left_behind(process: Process, stack: list[gdb.Frame], subject_pc: int) -> tuple[list[StackFrame], int]:
-    """With -G, the frames of the function that the instruction is in, and how many of gdb's they stand in for.
+def _frames_moved_past(process: Process, stack: list[gdb.Frame], site_pc: int) -> tuple[list[StackFrame], int]:
+    """Return the site's frames in a -G build once the warp has moved on, and how many of gdb's frames they replace.
 
     Each has variables only if the warp is still in it.
     """
     with tolerated(UnavailableError, IndexError):
-        (row, *_), build = from_line_table(process, subject_pc)
-        if build != Build.DEBUG or subject_pc == contained(stack[0].pc):
+        (row, *_), build = from_line_table(process, site_pc)
+        if build != Build.DEBUG or site_pc == contained(stack[0].pc):
             return [], 0
-        levels = {_function_block(contained(frame.block)): n for n, frame in reversed(list(enumerate(stack)))}
-        blocks = list(_function_blocks(contained(lambda: gdb.block_for_pc(subject_pc))))
-        found, file, line = [], row.file, row.line
+        levels = {_function_key(contained(frame.block)): n for n, frame in reversed(list(enumerate(stack)))}
+        blocks = list(_function_blocks(contained(lambda: gdb.block_for_pc(site_pc))))
+        frames, file, line = [], row.file, row.line
         for block in blocks:
             function = block.function
             assert function
             size = row.file_size if file == row.file else 0
-            found.append(StackFrame(function.name, file, line, levels.get(_function_block(block)), size))
+            frames.append(StackFrame(function.name, file, line, levels.get(_function_key(block)), size))
             file, line = contained(function.symtab.fullname), function.line  # of the call, for an inlined function
-        if not found:
+        if not frames:
             return [row], 0
-        return found, 0 if found[-1].level is None else found[-1].level + 1
+        return frames, 0 if frames[-1].level is None else frames[-1].level + 1
     return [], 0
 
 
 def _function_blocks(block: gdb.Block | None) -> Iterator[gdb.Block]:
-    """Each inlined function around a place, then the real one."""
+    """Yield the block of each inlined function around a place, then the real function's."""
     while block:
         if block.function:
             yield block
         block = block.superblock
 
 
-def _function_block(block: gdb.Block) -> tuple[int, int, str] | None:
-    """What tells one copy of a function from all others."""
-    return next(((one.start, one.end, str(one.function)) for one in _function_blocks(block)), None)
+def _function_key(block: gdb.Block) -> tuple[int, int, str] | None:
+    """Return a key that tells one inlined copy of a function from all others."""
+    return next(((function.start, function.end, str(function.function)) for function in _function_blocks(block)), None)
 
 
 def from_line_table(process: Process, pc: int) -> tuple[list[StackFrame], str]:

@@ -1,4 +1,4 @@
-"""Registers, memory and variables of one lane, read only while the focus is known to be on it."""
+"""Reads the registers, memory and variables of one lane, only while the focus is known to be on it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _INTEGERS = (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_CHAR, gdb.TYPE_CODE_BOOL, gdb.TYPE
 
 
 class Warp:
-    """What a warp's lanes share, including which of them has the focus."""
+    """Holds what a warp's lanes share, including which of them has the focus."""
 
     def __init__(self, at: focus.Focus) -> None:
         self.slot = at.slot
@@ -38,7 +38,7 @@ class Warp:
         self.architecture = 0
 
     def with_grid(self, expression: str) -> str:
-        """The expression, with the grid's size written out if cuda-gdb has it wrong."""
+        """Return the expression, with the grid's size written out if cuda-gdb has it wrong."""
         if "gridDim" not in expression or dimensions("gridDim") == self.grid:
             return expression
         for axis, size in zip("xyz", self.grid):
@@ -60,13 +60,13 @@ def constant_pointer(offset: int) -> int:
 
 
 def grid_size() -> Coords:
-    """cuda-gdb gives a cooperative launch a grid of one block. The kernel's constants have the true size."""
-    said = dimensions("gridDim")
-    if said == (1, 1, 1):
+    """Return the grid's size. For a cooperative launch cuda-gdb says one block, so the kernel's constants are read."""
+    reported = dimensions("gridDim")
+    if reported == (1, 1, 1):
         with tolerated(DebuggerError):
             block = dimensions("blockDim")
-            return next((_constants(grid_at) for at, grid_at in _SIZES_AT if _constants(at) == block), said)
-    return said
+            return next((_constants(grid_at) for at, grid_at in _SIZES_AT if _constants(at) == block), reported)
+    return reported
 
 
 class GdbLane:
@@ -109,7 +109,7 @@ class GdbLane:
         return False
 
     def constant(self, address: int) -> int:
-        """A word of constant bank 0: the launch's sizes, then the kernel's parameters."""
+        """Return a word of constant bank 0, which holds the launch's sizes and then the kernel's parameters."""
         warp = self.warp
         for at, sizes in zip(_SIZES_AT[warp.architecture >= 100], (warp.block_size, warp.grid)):
             if 0 <= address - at < 12:
@@ -123,14 +123,14 @@ class GdbLane:
         expressions = (
             f"*(@{space} unsigned {_WORD_TYPES[word]} *){(address + at) % (1 << 64)}UL" for at in range(0, size, word)
         )
-        return self.on_it(lambda: b"".join(integer(one).to_bytes(word, "little") for one in expressions))
+        return self.on_it(lambda: b"".join(integer(text).to_bytes(word, "little") for text in expressions))
 
     def variable(self, level: int, name: str) -> Value:
         return self.on_it(lambda: GdbValue(self, _look_up(level, name)))
 
 
 def _symbol(name: str, block: gdb.Block) -> tuple[gdb.Symbol | None, bool]:
-    """Where the class of `this` has no debug information, gdb finds nothing beyond the function's own variables."""
+    """Look up a name. Where the class of `this` has no debug information, gdb finds only the function's variables."""
     with tolerated(gdb.error):
         return gdb.lookup_symbol(name, block)
     return None, False
@@ -175,7 +175,7 @@ def _type(type: gdb.Type, depth: int = 0) -> Type:
 
 
 def _members(value: gdb.Value) -> Iterator[gdb.Value]:
-    """With its bases' and its members' own. A static member has no position."""
+    """Yield a struct's members, and those of its bases and members, except static ones, which have no position."""
     type = value.type.strip_typedefs()
     for field in type.fields() if type.code == gdb.TYPE_CODE_STRUCT else ():
         if hasattr(field, "bitpos"):
@@ -187,7 +187,7 @@ def _is_pointer(value: gdb.Value) -> bool:
     return value.type.strip_typedefs().code == gdb.TYPE_CODE_PTR
 
 
-def _first(array: gdb.Value) -> gdb.Value:
+def _decayed(array: gdb.Value) -> gdb.Value:
     pointer = array[0].address
     assert pointer is not None
     return pointer
@@ -218,11 +218,11 @@ class GdbValue(Value):
 
     def pointers(self) -> list[Value]:
         members = itertools.islice(_members(self._value), _MAX_MEMBERS)
-        return self._lane.on_it(lambda: [GdbValue(self._lane, one) for one in members if _is_pointer(one)])
+        return self._lane.on_it(lambda: [GdbValue(self._lane, field) for field in members if _is_pointer(field)])
 
     def item(self, index: int) -> Value:
         if not self.points:
             return super().item(index)
         if self.type.kind == values.ARRAY and self.address is not None:  # gdb would refuse an index out of range
-            return self._lane.on_it(lambda: GdbValue(self._lane, _first(self._value)[index], self.space))
+            return self._lane.on_it(lambda: GdbValue(self._lane, _decayed(self._value)[index], self.space))
         return self._lane.on_it(lambda: GdbValue(self._lane, self._value[index], self.space))

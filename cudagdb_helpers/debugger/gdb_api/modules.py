@@ -1,4 +1,4 @@
-"""The GPU modules that cuda-gdb has loaded. It keeps each as a cubin in a temporary file."""
+"""Reads the GPU modules that cuda-gdb has loaded, each of which it keeps as a cubin in a temporary file."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Iterator, Mapping
 import gdb
 
 from ...binary.cubin import Cubin
+from ...diagnosis.stop.target import Patch
 from ...diagnosis.variables.snapshot import Code
 from ...model.errors import UnavailableError, tolerated
 from ...sass.flow import Flow
 from ...sass.listing import disassemble
-from ..stop.module_patcher import Patch
 
 
 def is_module(objfile: gdb.Objfile) -> bool:
@@ -21,7 +21,7 @@ def is_module(objfile: gdb.Objfile) -> bool:
 
 
 class Modules:
-    """Each is read when it is first needed, and kept for as long as its objfile."""
+    """Reads each module when it is first needed, and keeps it for as long as its objfile."""
 
     def __init__(self, patches: Mapping[str, Patch]) -> None:
         self._patches = patches
@@ -29,14 +29,14 @@ class Modules:
         self._codes: dict[tuple[Cubin, int], Code] = {}
 
     def cubin_of(self, objfile: gdb.Objfile) -> Cubin | None:
-        """With lazy loading, a function has address 0 until it is loaded; then cuda-gdb makes a new objfile."""
+        """Return an objfile's cubin. A lazily loaded function has address 0 here, and later gets a new objfile."""
         if objfile not in self._cubins and is_module(objfile):
             with tolerated(OSError, UnavailableError):
                 self._cubins[objfile] = Cubin(Path(objfile.filename or "").read_bytes())
         return self._cubins.get(objfile)
 
     def known(self) -> list[Cubin]:
-        """Those that have been read, the newest first."""
+        """Return the modules that have been read, the newest first."""
         self._cubins = {objfile: cubin for objfile, cubin in self._cubins.items() if objfile.is_valid()}
         return list(self._cubins.values())[::-1]
 
@@ -46,21 +46,21 @@ class Modules:
         yield from filter(None, map(self.cubin_of, unread))
 
     def patch_of(self, cubin: Cubin) -> Patch | None:
-        """A gate's table is its module's last symbol, with a name that no other has."""
+        """Return a gated module's patch. It is recognised by its last symbol, the table, whose name is unique."""
         return self._patches.get(cubin.symbols[-1].name) if cubin.symbols else None
 
     def tables(self) -> list[int]:
         return [cubin.symbols[-1].value for cubin in self.known() if self.patch_of(cubin) and cubin.symbols[-1].value]
 
     def place(self, pc: int) -> tuple[Cubin, int, int]:
-        """The module, section and offset of an address."""
+        """Return the module, section and offset of an address."""
         for cubin in self._all():
             if (section := cubin.section_at(pc)) is not None:
                 return cubin, section, pc - cubin.base(section)
         raise UnavailableError(f"no loaded GPU module holds {pc:#x}")
 
     def outside_gate(self, pc: int) -> int | None:
-        """An address as the unpatched program has it. None for the gate's own instructions."""
+        """Return the address as the unpatched program has it, or None for one of a gate's own instructions."""
         try:
             cubin, section, offset = self.place(pc)
         except UnavailableError:

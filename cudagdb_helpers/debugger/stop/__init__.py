@@ -1,1 +1,1 @@
-"""Arms a fault, so that the program stops on the guilty thread just before the access."""
+"""Arms a fault, so that the program stops on the faulting thread just before the access."""

@@ -1,27 +1,40 @@
-"""An armed fault. It lasts through reruns, and passes gdb's events and the recorder's questions to its parts."""
+"""Keeps a fault armed through reruns, and passes gdb's events and the recorder's questions to its parts."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable, Protocol
 
 import gdb
 
 from ...diagnosis.stop.decide import plan_for
-from ...diagnosis.stop.target import Target
+from ...diagnosis.stop.target import Patch, Target
 from ...model.stops import Caveat, CaveatKind, Element
 from ...recorder.link import Offer, in_background
 from ...render.session import stops
+from ...source.locate import Sources
 from ..gdb_api.calls import program_path, progress
+from ..process import Process
 from .breakpoints import stand_in
 from .callers import Callers
 from .gate_table import Gates
 from .hit_filter import HitFilter
 from .module_patcher import Patcher
+from .recorder_setup import Recording
 from .sites import Sites
 
-if TYPE_CHECKING:
-    from ..session import Session
+
+class Session(Protocol):
+    """Lists what an armed fault needs of the plugin's session."""
+
+    patches: dict[str, Patch]
+    process: Process
+    driving: bool
+
+    @property
+    def recording(self) -> Recording: ...
+    def sources(self) -> Sources: ...
+    def guilty_launch_number(self) -> int: ...
 
 
 class ArmedFault:
@@ -29,7 +42,7 @@ class ArmedFault:
         self._session, self.target, self.wants_gate, self.armed = session, target, wants_gate, True
         self.patcher, self.callers = Patcher(target, session.patches, wants_gate), Callers()
         self.handle, self.is_deleted = stand_in(target), False
-        self.probed: Element | None = None  #: to be followed in the next run
+        self.probed: Element | None = None  #: the element whose changes the next run records
         self._start_run()
         self._events: tuple[tuple[Any, Callable[..., None]], ...] = (
             (gdb.events.new_objfile, self._loaded), (gdb.events.exited, self._ended),
@@ -83,12 +96,12 @@ class ArmedFault:
 
     def break_in_loaded_modules(self) -> None:
         for objfile in gdb.objfiles():
-            self._consider(objfile, loading=False)
+            self._break_in(objfile, loading=False)
 
     def _loaded(self, event: gdb.NewObjFileEvent) -> None:
-        self._consider(event.new_objfile, loading=True)
+        self._break_in(event.new_objfile, loading=True)
 
-    def _consider(self, objfile: gdb.Objfile, loading: bool) -> None:
+    def _break_in(self, objfile: gdb.Objfile, loading: bool) -> None:
         process = self._session.process
         if not self.sites.consider(objfile, process.modules, loading):
             return

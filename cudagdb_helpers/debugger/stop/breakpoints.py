@@ -1,8 +1,8 @@
-"""The gdb breakpoints for a fault, set in the one way that cuda-gdb honours.
+"""Sets the gdb breakpoints for a fault, in the one way that cuda-gdb honours.
 
 It refuses a condition on `blockIdx` before the module is loaded, so a pending breakpoint stands in until then.
 It calls a Python `stop` method for one lane only, but tries a condition string on every lane, so the test
-is a string, whose last term asks the plugin whether this pass is the faulting one.
+is a string, whose last term asks the plugin whether this hit is the faulting one.
 """
 
 from __future__ import annotations
@@ -28,13 +28,13 @@ _numbers = itertools.count(1)
 
 
 class Site(NamedTuple):
-    """An instruction to stop at, in a loaded module."""
+    """A site is an instruction to stop at, in a loaded module."""
 
     address: int
-    module: str  #: its file
+    module: str  #: the path of the module's file
     suspect: int | None  #: the register in which its gate flags a lane
-    fallback: str | None
-    may_have_this: bool = False  #: it is in a scope's function, in a build with variables
+    fallback: str | None  #: as in Location
+    may_have_this: bool = False  #: whether it may be in a member function of a -G build
 
 
 class SiteBreakpoint(gdb.Breakpoint):
@@ -47,13 +47,14 @@ class SiteBreakpoint(gdb.Breakpoint):
 
 
 def stand_in(target: Target) -> gdb.Breakpoint:
+    """Set a pending breakpoint, named after the fault, that represents it in `info breakpoints`."""
     record, frame = target.record, target.record.frame
     where = f"{file_name(frame.file)}_{frame.line}" if frame.file else identifier(frame.function)
     words = ["fault_at", where]
-    words += (
-        ["block", *map(str, record.block), "thread", *map(str, record.thread)] if record.block and record.thread else []
-    )
-    words += [target.index[0], "is", str(target.index[1])] if target.index else []
+    if record.block and record.thread:
+        words += ["block", *map(str, record.block), "thread", *map(str, record.thread)]
+    if target.index:
+        words += [target.index[0], "is", str(target.index[1])]
     with settings({"set breakpoint pending": "on"}):
         execute("break " + re.sub(r"\W+", "_", "_".join(words), flags=re.ASCII))
     return gdb.breakpoints()[-1]
@@ -61,20 +62,19 @@ def stand_in(target: Target) -> gdb.Breakpoint:
 
 def _entry_point() -> int:
     try:
-        return int(
-            dict(struct.iter_unpack("<QQ", Path(f"/proc/{gdb.selected_inferior().pid}/auxv").read_bytes()))[_AT_ENTRY]
-        )
+        vector = Path(f"/proc/{gdb.selected_inferior().pid}/auxv").read_bytes()
     except OSError:
         raise UnavailableError("the program is not on this machine") from None
+    return int(dict(struct.iter_unpack("<QQ", vector))[_AT_ENTRY])
 
 
 def _literal(number: int) -> str:
-    """gdb reads a condition again as each module loads, in whatever radix the user has set."""
+    """Write a number so that it reads the same in any radix, since gdb parses a condition again as modules load."""
     return str(number) if number < 8 else hex(number)
 
 
 def place(site: Site, target: Target, hit: Callable[[], bool], loading: bool) -> SiteBreakpoint:
-    """Break at a device address. `loading`: this is the event for the module's arrival.
+    """Set a breakpoint at a device address. `loading` says that gdb is handling the event for the module's arrival.
 
     During that event cuda-gdb takes the address for the host's, and the breakpoint would never fire. So it is
     made at the program's entry, through a variable. cuda-gdb re-reads all locations once the module is in.

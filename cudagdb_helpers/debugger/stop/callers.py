@@ -1,4 +1,4 @@
-"""The job's other processes, which call for the debugger when they are about to fault.
+"""Queues the job's other processes, which call for the debugger when they are about to fault.
 
 Each waits, with its warp held in the gate, until it is answered. Calls come in on the link's threads.
 """
@@ -31,8 +31,8 @@ class Callers:
                 self._interrupt_if_due()
 
     def follow(self, pid: int, was_called: bool) -> None:
-        """This is the process to interrupt when another calls; 0 while none is running."""
-        self._turn_ends = time.monotonic() + _FAIR_TURN * was_called
+        """Note the process to interrupt when another calls, or 0 while none is running."""
+        self._turn_ends = time.monotonic() + (_FAIR_TURN if was_called else 0)
         self._followed = pid
 
     def _interrupt_if_due(self) -> None:

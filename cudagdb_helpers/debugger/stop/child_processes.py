@@ -1,4 +1,4 @@
-"""Following a fault into a child process: a worker, a rank, or a program that a script starts.
+"""Follows a fault into a child process: a worker, a rank, or a program that a script starts.
 
 cuda-gdb holds one process at a time. It starts with the job's first, and moves to whichever calls for it.
 """
@@ -23,15 +23,15 @@ from .armed_fault import ArmedFault
 
 Outcome = Tuple[str, Optional[DebuggerError]]
 _POLL = 0.05
-_ORPHAN_SECONDS = 5  # for which processes that outlive the first may launch nothing before they are given up on
+_ORPHAN_SECONDS = 5  # how long to wait for a call from processes that outlive the first
 
 
 class _Job:
-    """What `fault run` has started."""
+    """Holds the state of the job that `fault run` has started."""
 
     program: str | None = None  #: the first process's file, while cuda-gdb has another's
-    adopted = 0
-    is_let_go = False  #: the first process runs on by itself
+    adopted = 0  #: the child process that cuda-gdb has attached to
+    is_detached = False  #: the first process runs on by itself
 
 
 def is_adopted() -> bool:
@@ -46,7 +46,7 @@ def end_job() -> None:
         session.armed_fault.callers.dismiss()
     if _Job.program and not gdb.selected_inferior().pid:
         _load(_Job.program)
-    _Job.program, _Job.adopted, _Job.is_let_go, session.has_started = None, 0, False, False
+    _Job.program, _Job.adopted, _Job.is_detached, session.has_started = None, 0, False, False
 
 
 def _load(program: str) -> None:
@@ -72,7 +72,7 @@ def run_following(armed_fault: ArmedFault, drive: Callable[[str], Outcome]) -> O
         callers.follow(gdb.selected_inferior().pid, is_adopted())
 
     def follow(command: str) -> Outcome:
-        """Attaching and detaching also resume the process, for calls that must not be interrupted."""
+        """Run a command, and note the process only meanwhile: attaching and detaching must not be interrupted."""
         gdb.events.cont.connect(started)
         try:
             return drive(command)
@@ -83,7 +83,7 @@ def run_following(armed_fault: ArmedFault, drive: Callable[[str], Outcome]) -> O
     callers.wanted = lambda pid, at_fault: _is_wanted(armed_fault, pid, at_fault)
     armed_fault.gates.change(hold_for_debugger=True)
     try:
-        outcome = _start_alone(drive) if _faulted_in_child() else follow("run")
+        outcome = _start_detached(drive) if _faulted_in_child() else follow("run")
         while (pid := _next_caller(armed_fault, outcome)) is not None:
             outcome = follow("continue") if _move_to(pid, armed_fault) else ("", None)
         return outcome
@@ -92,36 +92,36 @@ def run_following(armed_fault: ArmedFault, drive: Callable[[str], Outcome]) -> O
 
 
 def _faulted_in_child() -> bool:
-    """By the loaded journal: a rank whose arguments are not the program's own."""
-    known = first_to_fail(session.journals).process if session.journals else None
+    """Return whether the loaded journal is of a rank whose arguments are not the program's own."""
+    faulted = first_to_fail(session.journals).process if session.journals else None
     with tolerated(ValueError):  # only the shell understands them
         own = hidden_in_command(shlex.split(str(gdb.parameter("args") or "")))
-        return bool(known and known.rank and list(known.command[1:]) != own)
+        return bool(faulted and faulted.rank and list(faulted.command[1:]) != own)
     return False
 
 
-def _start_alone(drive: Callable[[str], Outcome]) -> Outcome:
-    """A launcher runs faster with no debugger on it."""
+def _start_detached(drive: Callable[[str], Outcome]) -> Outcome:
+    """Start the program and detach from it, since a launcher runs faster with no debugger on it."""
     outcome = drive("starti")
-    _Job.is_let_go = outcome[1] is None
-    return drive("detach") if _Job.is_let_go else outcome
+    _Job.is_detached = outcome[1] is None
+    return drive("detach") if _Job.is_detached else outcome
 
 
 def _is_wanted(armed_fault: ArmedFault, pid: int, at_fault: bool) -> bool:
-    """A gate calls only at a fault, so any process will do. Otherwise it must look like the one that faulted."""
+    """Return whether to attach to a process that calls: if a gate found a fault, or it is like the one that faulted."""
     if at_fault and armed_fault.patcher.has_gated:
         return True
     timeline = session.recording.timeline(pid)
-    known = first_to_fail(session.journals).process if session.journals else None
-    rank = armed_fault.target.record.rank or (known and known.rank)
+    faulted = first_to_fail(session.journals).process if session.journals else None
+    rank = armed_fault.target.record.rank or (faulted and faulted.rank)
     if timeline and timeline.process.rank and rank:
         return timeline.process.rank == rank
-    is_alike = timeline and known and not rank and timeline.process.command == known.command
+    is_alike = timeline and faulted and not rank and timeline.process.command == faulted.command
     return bool(at_fault or is_alike) and not _Job.adopted and not armed_fault.callers.next()
 
 
 def _next_caller(armed_fault: ArmedFault, outcome: Outcome) -> int | None:
-    """None once the run has come to its real end."""
+    """Return the process to go on with, or None once the run has really ended."""
     callers, last_stop = armed_fault.callers, session.last_stop
     if outcome[1] or is_running():
         return None
@@ -132,7 +132,7 @@ def _next_caller(armed_fault: ArmedFault, outcome: Outcome) -> int | None:
         execute("queue-signal 0")
         return callers.next() or gdb.selected_inferior().pid
     deadline = time.monotonic() + _ORPHAN_SECONDS
-    while callers.next() is None and (_Job.is_let_go or time.monotonic() < deadline) and session.recording.job():
+    while callers.next() is None and (_Job.is_detached or time.monotonic() < deadline) and session.recording.job():
         time.sleep(_POLL)
     return callers.next()
 
@@ -146,7 +146,7 @@ def _move_to(pid: int, armed_fault: ArmedFault) -> bool:
             if gdb.selected_inferior().pid:
                 armed_fault.sites.clear()
                 execute("detach")
-                _Job.is_let_go = True
+                _Job.is_detached = True
             _load(os.path.realpath(f"/proc/{pid}/exe"))
             attach(pid)
         armed_fault.break_in_loaded_modules()

@@ -1,4 +1,4 @@
-"""Telling the gates what is harmless: through the plan for later launches, and in their tables for this one."""
+"""Tells the gates what is harmless: through the plan for later launches, and in their tables for this one."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Gates:
                 _write(table + layout.GateTable.all_threads.offset, 0)  # which clears `head_start` too
 
     def open(self, tables: list[int]) -> None:
-        """Send every pass of the reported thread in this launch to the real instruction, which it can be stepped to."""
+        """Send the reported thread to the real site every time in this launch, so that the user can step to it."""
         self.watch_one_thread(tables)
         for table in tables:
             with tolerated(DebuggerError):

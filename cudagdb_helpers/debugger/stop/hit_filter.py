@@ -1,4 +1,4 @@
-"""Judging each pass that reaches a site's breakpoint, and reporting progress meanwhile."""
+"""Decides whether to stop at each hit of a site's breakpoint, and reports progress meanwhile."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ from ..process import Process
 from ..read import warp_snapshot
 from .gate_table import Gates
 
-_PATIENCE = 3  # device stops for other threads' harmless passes before the gate watches the reported thread alone
+_MAX_OTHER_STOPS = 3  # after this many for other threads' harmless hits, the gate watches only the reported thread
 _LANES_PER_STOP = 256
 _PROGRESS_SECONDS = 3
 
 
 class HitFilter:
-    """One run's verdicts. Its methods are called from a breakpoint's condition, with the lane in focus."""
+    """Judges the hits of one run. Its methods are called from a breakpoint's condition, with the lane in focus."""
 
     def __init__(
         self, target: Target, gates: Gates, sources: Callable[[], Sources], note: Callable[[Caveat], None]
@@ -38,7 +38,7 @@ class HitFilter:
         self._target, self._gates, self._sources, self._note = target, gates, sources, note
         self.decision: Decision | None = None
         self.written_at: int | None = None  #: the address of the target's element, at the stop on its store
-        self.passes = 0  #: of the reported thread, that were harmless
+        self.passes = 0  #: how many of the reported thread's hits were harmless
         self._other_lanes = self._other_stops = 0
         self._first_stop: tuple[float, int] | None = None
         self._last_progress = time.monotonic()
@@ -46,13 +46,13 @@ class HitFilter:
     def device_stopped(self, process: Process) -> None:
         self._other_stops += bool(self._other_lanes)
         self._other_lanes = 0
-        if self._other_stops == _PATIENCE and self._gates.plan.all_threads and self._target.record.thread:
+        if self._other_stops == _MAX_OTHER_STOPS and self._gates.plan.all_threads and self._target.record.thread:
             self._gates.watch_one_thread(process.modules.tables())
         with tolerated(FaultError):
             self._report_progress()
 
     def is_suspect(self, register: int) -> bool:
-        """Whether the gate has flagged this lane, though it is not the reported thread."""
+        """Return whether the gate has flagged this lane, though it is not the reported thread."""
         if self._gates.plan.all_threads and self._other_lanes < _LANES_PER_STOP:
             with tolerated(DebuggerError):
                 return contained(lambda: int(gdb.newest_frame().read_register(f"R{register}"))) == 1
@@ -86,30 +86,30 @@ class HitFilter:
             index = integer(target.index[0]) if target.index else None
         if target.index and index not in (None, target.index[1]):
             return Decision(False)
-        taken = warp_snapshot.take(process, whole_warp=False)
+        snapshot = warp_snapshot.take(process, whole_warp=False)
         if target.write:
-            return Decision(self._reaches(process, taken, target.write))
-        reading = measure_pass(taken, self._sources(), target.record)
-        if target.record.space == "shared" and taken.code and taken.kernel and (launches := process.launches()):
-            limit = decide.static_shared(taken.code.cubin, [taken.kernel]) + max(one.shared for one in launches)
-            reading = replace(reading, shared_limit=limit)
+            return Decision(self._reaches(process, snapshot, target.write))
+        hit = measure_pass(snapshot, self._sources(), target.record)
+        if target.record.space == "shared" and snapshot.code and snapshot.kernel and (launches := process.launches()):
+            static = decide.static_shared(snapshot.code.cubin, [snapshot.kernel])
+            hit = replace(hit, shared_limit=static + max(launch.shared for launch in launches))
         if not target.by_hand:
-            return decide.decide(reading, target.fault, taken.memory)
-        if target.index and index is None and not self._has_index(reading, *target.index):
+            return decide.decide(hit, target.fault, snapshot.memory)
+        if target.index and index is None and not self._has_index(hit, *target.index):
             return Decision(False)
-        return Decision(not reading.skipped, None if reading.is_bad else Unconfirmed.FIRST_MATCH)
+        return Decision(not hit.skipped, None if hit.is_bad else Unconfirmed.FIRST_MATCH)
 
-    def _reaches(self, process: Process, taken: WarpSnapshot, write: Write) -> bool:
+    def _reaches(self, process: Process, snapshot: WarpSnapshot, write: Write) -> bool:
         timeline, launches = process.timeline(), process.launches()
         addresses = stores.addresses_of(write.element, timeline, launches[0]) if timeline and launches else set()
-        self.written_at = stores.reached(taken, self._sources(), write, addresses)
+        self.written_at = stores.reached(snapshot, self._sources(), write, addresses)
         return self.written_at is not None
 
-    def _has_index(self, reading: Hit, expression: str, wanted: int) -> bool:
+    def _has_index(self, hit: Hit, expression: str, wanted: int) -> bool:
         self._note(Caveat(CaveatKind.INDEX_UNREADABLE, expression))
-        if reading.index is None:
+        if hit.index is None:
             raise UnavailableError("the index is not known either")
-        return reading.index == wanted
+        return hit.index == wanted
 
     def _report_progress(self) -> None:
         now, at, block = time.monotonic(), focus.current(), self._target.record.block

@@ -1,32 +1,21 @@
-"""The gated copies that are loaded in place of the modules that hold the fault. No gdb is called from here."""
+"""Makes the gated copies that are loaded in place of the modules that hold the fault. It never calls gdb."""
 
 from __future__ import annotations
-
-from typing import NamedTuple
 
 from ...binary.cubin import Cubin
 from ...binary.names import stem
 from ...diagnosis.stop.decide import key_mask, static_shared
-from ...diagnosis.stop.target import Location, Target
+from ...diagnosis.stop.target import Patch as Patch
+from ...diagnosis.stop.target import Target
 from ...model.errors import UnavailableError
-from ...model.reports import Record
 from ...recorder.link import Offer
 from ...recorder.offers import ModuleSearch
 from ...sass.gate.address import AddressTest
-from ...sass.gate.module import Gated, add_gates
+from ...sass.gate.module import add_gates
 from ...sass.gate.trampoline import Thread
 from ...source.python import cupy_strings
 
 _NOBODY = (0xFFFFFFFF,) * 3
-
-
-class Patch(NamedTuple):
-    """A gated module, and what it was before. Analysis uses the original, so the gate never shows."""
-
-    original: Cubin
-    record: Record
-    location: Location
-    gated: Gated
 
 
 class Patcher(ModuleSearch):

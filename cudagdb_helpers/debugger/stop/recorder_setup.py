@@ -1,4 +1,4 @@
-"""Putting the recorder into the programs that cuda-gdb starts, and finding their journals."""
+"""Puts the recorder into the programs that cuda-gdb starts, and finds their journals."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _PROGRESS_SECONDS = 5
 
 
 class Recording:
-    """It lasts as long as cuda-gdb, since a journal stays useful after its fault is disarmed."""
+    """Owns the link and the journals for as long as cuda-gdb runs, since a journal is useful after a disarm too."""
 
     def __init__(self) -> None:
         self.link = Link()
@@ -37,7 +37,7 @@ class Recording:
         self._environment = contextlib.ExitStack()
 
     def apply(self, settings: Settings) -> None:
-        """For every start of the program until `restore`."""
+        """Load the recorder, with these settings, into every start of the program until `restore`."""
         self.restore()
         chosen = str(gdb.parameter("cudafault journals") or "")
         self.journals = Path(os.path.abspath(os.path.expanduser(chosen))) if chosen else self.link.folder
@@ -64,15 +64,15 @@ class Recording:
 
     @contextlib.contextmanager
     def reporting_progress(self) -> Iterator[None]:
-        """A run whose launches go on is not a hung one."""
+        """Print the number of launches while it grows, to show that a long run has not hung."""
         finished, since = threading.Event(), time.time_ns()
 
         def report() -> None:
-            told = 0
+            printed = 0
             while not finished.wait(_PROGRESS_SECONDS):
                 job = listing_of(self.journals).processes.values()
-                if (launches := sum(one.launches for one in job if one.started > since)) > told:
-                    progress(stops.launches_so_far(told := launches))
+                if (launches := sum(process.launches for process in job if process.started > since)) > printed:
+                    progress(stops.launches_so_far(printed := launches))
 
         in_background(report)
         try:
@@ -85,7 +85,7 @@ class Recording:
             journal.unlink()
 
     def job(self) -> set[int]:
-        """The processes that were started with the recorder, and their children."""
+        """Return the processes that were started with the recorder, and their children."""
         return processes.marked(os.fsencode("{}={}\0".format(*next(iter(self.link.variables.items())))))
 
     def end_job(self) -> None:

@@ -1,4 +1,4 @@
-"""Setting a breakpoint on each of the fault's sites as its module is loaded."""
+"""Sets a breakpoint on each of the fault's sites as its module is loaded."""
 
 from __future__ import annotations
 
@@ -17,22 +17,22 @@ from .breakpoints import Site, SiteBreakpoint, place
 
 
 class Sites:
-    """The breakpoints in the process that cuda-gdb holds, and what the whole run has shown."""
+    """Keeps the breakpoints in the process that cuda-gdb holds, and notes whether the run found and gated any site."""
 
     def __init__(self, target: Target, hit: Callable[[], bool], note: Callable[[Caveat], None]) -> None:
-        self._target, self._needles, self._hit, self._note = target, target.name_patterns(), hit, note
+        self._target, self._name_patterns, self._hit, self._note = target, target.name_patterns(), hit, note
         self._locations: dict[str, Location] = {}  # by the module's file
         self.breakpoints: list[SiteBreakpoint] = []
         self.located = self.failed = self.gated = False
 
     def clear(self, keep: Callable[[Site], bool] = lambda _: False) -> None:
-        old, self.breakpoints = self.breakpoints, [one for one in self.breakpoints if keep(one.site)]
+        old, self.breakpoints = self.breakpoints, [point for point in self.breakpoints if keep(point.site)]
         for breakpoint in old:
             if breakpoint not in self.breakpoints and breakpoint.is_valid():
                 breakpoint.delete()
 
     def consider(self, objfile: gdb.Objfile, modules: Modules, loading: bool) -> bool:
-        """Says whether the module has a site and no gate."""
+        """Set the breakpoints in a module, and return whether it has a site but no gate."""
         try:
             return is_module(objfile) and self._break_in(objfile, modules, loading)
         except FaultError as error:
@@ -51,17 +51,17 @@ class Sites:
         patch = modules.patch_of(cubin)
         self.located, self.gated = True, self.gated or patch is not None
         self.clear(keep=lambda site: os.path.exists(site.module))
-        taken = {one.site.address for one in self.breakpoints if one.is_valid()}
+        addresses = {point.site.address for point in self.breakpoints if point.is_valid()}
         for section, offset in sites if patch or self._target.record.thread else ():  # else every lane would be asked
             suspect, function = patch.gated.suspect if patch else None, cubin.function_at(section, offset)
             may_have_this = cubin.build == Build.DEBUG and bool(function and function.name.startswith("_ZN"))
             site = Site(cubin.base(section) + offset, path, suspect, fallback, may_have_this)
-            if cubin.base(section) and site.address not in taken:
+            if cubin.base(section) and site.address not in addresses:
                 self.breakpoints.append(place(site, self._target, self._hit, loading))
         return patch is None
 
     def _locate(self, objfile: gdb.Objfile, modules: Modules) -> Location:
-        cubin = modules.cubin_of(objfile) if file_holds(objfile.filename or "", self._needles) else None
+        cubin = modules.cubin_of(objfile) if file_holds(objfile.filename or "", self._name_patterns) else None
         patch = cubin and modules.patch_of(cubin)
         if patch and patch.record is not self._target.record:
             self._note(Caveat(CaveatKind.GATED_FOR_OTHER))

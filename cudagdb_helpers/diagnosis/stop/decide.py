@@ -1,4 +1,4 @@
-"""Is this pass through the instruction the one that the report is about?
+"""Decides whether a hit of the site's breakpoint is the execution that the report is about.
 
 Addresses differ between runs, so the test is memcheck's own, repeated against this run's allocations.
 """
@@ -24,13 +24,14 @@ _STABLE_BITS = 256  # allocations are aligned to this, so an address modulo it i
 
 
 def key_mask(record: Record) -> int:
+    """Return the bits of an address that the gate compares with its table."""
     if record.problem == "misaligned" and record.size:
         return record.size - 1
     return WINDOW_MASK if record.space in ("shared", "local") else FULL_MASK
 
 
 def plan_for(target: Target) -> Plan:
-    """What the gate may let through unasked. Where that is known well, it watches every thread."""
+    """Return what the gate may let through without a stop. Where that is known well, it watches every thread."""
     record, plan = target.record, Plan(tuple(target.name_patterns()), access_size=target.record.size or 1)
     if target.write:
         return replace(plan, all_threads=True, write=target.write)
@@ -48,23 +49,20 @@ def plan_for(target: Target) -> Plan:
 
 
 def static_shared(cubin: Cubin, kernels: Iterable[Function]) -> int:
-    """Where dynamic shared memory starts, at the latest."""
+    """Return the highest offset at which dynamic shared memory may start in these kernels."""
     return max(_SHARED_RESERVED, *map(cubin.static_shared_size, kernels))
 
 
 def _offset_from_allocation(record: Record) -> int | None:
-    """None for an address inside it, where it is not the place that is wrong."""
-    if (
-        record.allocation is None
-        or record.location is None
-        or record.allocation.holds(record.location, record.size or 1)
-    ):
+    """Return the reported address's offset from its allocation, or None if it lies inside it."""
+    allocation, address = record.allocation, record.location
+    if allocation is None or address is None or allocation.holds(address, record.size or 1):
         return None
-    return record.location - record.allocation.start
+    return address - allocation.start
 
 
 def _is_overrun(record: Record) -> bool:
-    """Whether the address lies so near the report's allocation that its size matters."""
+    """Return whether the address lies so near the report's allocation that the allocation's size matters."""
     offset = _offset_from_allocation(record)
     if record.allocation is None or offset is None:
         return False
@@ -77,62 +75,63 @@ def _reported_offsets(fault: Fault) -> set[int]:
 
 
 def _harmless_offsets(fault: Fault) -> tuple[int, int]:
-    """The part of the shared window between the reported offsets below the arrays and those above them."""
+    """Return the part of the shared window between the reported offsets below the arrays and those above them."""
     offsets = _reported_offsets(fault)
     start = max((offset + 1 for offset in offsets if offset < _SHARED_RESERVED), default=0)
     return start, min((offset for offset in offsets if offset >= start), default=WINDOW_MASK + 1)
 
 
-def counterparts(record: Record, memory: Memory) -> list[int]:
-    """Where the reported address would be in this run: as far from each allocation of the same size."""
+def _expected_addresses(record: Record, memory: Memory) -> list[int]:
+    """Return where the reported address would be in this run: as far from each allocation of the same size."""
     offset = _offset_from_allocation(record)
     if record.allocation is None or offset is None:
         return []
     return [allocation.start + offset for allocation in memory.allocations if allocation.size == record.allocation.size]
 
 
-def decide(reading: Hit, fault: Fault, memory: Memory) -> Decision:
-    record, address = fault.first, reading.address
-    if reading.skipped:
+def decide(hit: Hit, fault: Fault, memory: Memory) -> Decision:
+    record, address = fault.first, hit.address
+    if hit.skipped:
         return Decision(False)
     if address is None:
-        return Decision(True, Unconfirmed.NO_ADDRESS, reading.missing)
-    alike = record.location is not None and not (address - record.location) % _STABLE_BITS
+        return Decision(True, Unconfirmed.NO_ADDRESS, hit.missing)
+    same_low_bits = record.location is not None and not (address - record.location) % _STABLE_BITS
     if record.kind != "memcheck" and not record.trapped:
-        return Decision(alike, Unconfirmed.LOW_BITS_ONLY)
+        return Decision(same_low_bits, Unconfirmed.LOW_BITS_ONLY)
     if record.problem == "misaligned":
-        return Decision(bool(address % (reading.size or 1)))
+        return Decision(bool(address % (hit.size or 1)))
     offset = address & WINDOW_MASK
-    if record.space == "shared" or record.space == reading.space == "remote_shared":
-        roomy = _SHARED_RESERVED <= offset <= (reading.shared_size or 0) - SHARED_ROUNDING
-        if reading.shared_limit and offset >= reading.shared_limit:
+    if record.space == "shared" or record.space == hit.space == "remote_shared":
+        in_bounds = _SHARED_RESERVED <= offset <= (hit.shared_size or 0) - SHARED_ROUNDING
+        if hit.shared_limit and offset >= hit.shared_limit:
             return Decision(True)
-        if roomy:
-            inside = Allocation(_SHARED_RESERVED, (reading.shared_size or 0) - SHARED_ROUNDING - _SHARED_RESERVED + 1)
-            return Decision(reading.is_bad and offset not in range(*_harmless_offsets(fault)), harmless=inside)
-        return Decision(reading.is_bad or offset in _reported_offsets(fault), harmless=Allocation(offset, 1))
+        if in_bounds:
+            inside = Allocation(_SHARED_RESERVED, (hit.shared_size or 0) - SHARED_ROUNDING - _SHARED_RESERVED + 1)
+            return Decision(hit.is_bad and offset not in range(*_harmless_offsets(fault)), harmless=inside)
+        return Decision(hit.is_bad or offset in _reported_offsets(fault), harmless=Allocation(offset, 1))
     if record.space == "local":
-        bottom = reading.stack_pointer or 0
+        bottom = hit.stack_pointer or 0
         stack = Allocation(bottom, max(0, STACK_TOP - bottom))
         return Decision(not stack.holds(offset), harmless=stack, lasting=True)
-    return _decide_global(memory, reading, record, alike)
+    return _decide_global(memory, hit, record, same_low_bits)
 
 
-def _decide_global(memory: Memory, reading: Hit, record: Record, alike: bool) -> Decision:
-    address, size, is_bad = reading.address or 0, reading.size or 1, reading.is_bad
-    like = counterparts(record, memory)
-    home = next((allocation for allocation in memory.allocations if allocation.holds(address, size)), None)
-    if home:  # with --padding, memcheck saw a gap where this run has a neighbour
-        if address in like and (is_bad or reading.pointer is None):
+def _decide_global(memory: Memory, hit: Hit, record: Record, same_low_bits: bool) -> Decision:
+    address, size, is_bad = hit.address or 0, hit.size or 1, hit.is_bad
+    expected = _expected_addresses(record, memory)
+    containing = next((allocation for allocation in memory.allocations if allocation.holds(address, size)), None)
+    if containing:  # with --padding, memcheck saw a gap where this run has a neighbour
+        if address in expected and (is_bad or hit.pointer is None):
             return Decision(True, None if is_bad else Unconfirmed.INSIDE_NEIGHBOUR)
-        return Decision(False, harmless=Allocation(home.start, home.size - size + 1))
-    if reading.space in ("shared", "local"):
+        return Decision(False, harmless=Allocation(containing.start, containing.size - size + 1))
+    if hit.space in ("shared", "local"):
         return Decision(is_bad, harmless=Allocation(address & ~WINDOW_MASK, WINDOW_MASK + 1), lasting=True)
     if any(pending.holds(address) for pending in memory.freed_in_stream):
-        return Decision(alike, Unconfirmed.FREED_IN_STREAM)
-    is_freed = any(gone.holds(address) for gone in memory.freed)
+        return Decision(same_low_bits, Unconfirmed.FREED_IN_STREAM)
+    is_freed = any(freed.holds(address) for freed in memory.freed)
     beside_known = any(address // _PAGE == edge // _PAGE for a in memory.allocations for edge in (a.start, a.end - 1))
-    if is_bad or address in like or not memory.readable(address) or (memory.complete and (beside_known or is_freed)):
-        other_sizes = memory.complete and _is_overrun(record) and not like and not is_freed
+    is_known_invalid = memory.complete and (beside_known or is_freed)
+    if is_bad or address in expected or not memory.readable(address) or is_known_invalid:
+        other_sizes = memory.complete and _is_overrun(record) and not expected and not is_freed
         return Decision(True, Unconfirmed.OTHER_SIZES if other_sizes else None)
-    return Decision(alike, Unconfirmed.UNSEEN_MEMORY, harmless=Allocation(address, 1))
+    return Decision(same_low_bits, Unconfirmed.UNSEEN_MEMORY, harmless=Allocation(address, 1))

@@ -1,4 +1,4 @@
-"""The thread to stop, and the instructions in a module to stop it at."""
+"""Says which thread to stop, and finds the instructions in a module to stop it at."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ...binary.cubin import Cubin, Function
 from ...binary.names import demangle, identifier, stem
 from ...model.reports import Fault, Frame, Record
 from ...model.stops import Write
+from ...sass.gate.module import Gated
 from ...sass.instruction import SIZE, Instruction
 from ...sass.listing import disassemble
 from ...source.locate import file_name
@@ -23,6 +24,15 @@ _NOISE = frozenset({"const", "volatile", "void", "restrict", "__restrict__", "ab
 class Location(NamedTuple):
     sites: list[tuple[int, int]]  #: (section, offset)
     fallback: str | None = None  #: where the sites are instead, if the report's offset doesn't fit this module
+
+
+class Patch(NamedTuple):
+    """Pairs a gated module with its original, which analysis uses so that the gate never shows."""
+
+    original: Cubin
+    record: Record
+    location: Location
+    gated: Gated
 
 
 @dataclass
@@ -38,19 +48,19 @@ class Target:
 
     @property
     def by_hand(self) -> bool:
-        """Whether the user, not the report's address, says which pass to stop at."""
+        """Return whether the user, and not the report's address, says which hit to stop at."""
         return bool(self.index or self.condition) or (self.record.address is None and not self.record.trapped)
 
     def name_patterns(self) -> list[bytes]:
-        """A module or library that holds the site holds one of these."""
+        """Return byte strings, one of which is in any module or library that holds the site."""
         names = [stem(frame.function) for frame in self.record.frames if frame.function]
         spelled = [form for name in names for form in (f"{len(name)}{name}", f"\0{name}\0")]
-        return [needle.encode() for needle in spelled or [file_name(self.record.frame.file or "\0\0")]]
+        return [pattern.encode() for pattern in spelled or [file_name(self.record.frame.file or "\0\0")]]
 
     def locate(self, cubin: Cubin) -> Location:
-        """The reported instruction if this build has it; otherwise the like accesses on its line."""
+        """Return the reported instruction if this build has it, and otherwise the similar accesses on its line."""
         frame = self.record.frame
-        named = [function for caller in self.record.frames for function in _called(cubin, caller)]
+        named = [function for caller in self.record.frames for function in _functions_named(cubin, caller)]
         if frame.offset is not None:
             for function in named:
                 exact = [
@@ -63,7 +73,7 @@ class Target:
         has_lines = bool(frame.file and frame.line and cubin.lines.rows)
         functions = named or (cubin.functions if has_lines and not frame.function else [])
         places = [site for site in _instructions(functions) if not has_lines or _is_on_line(cubin, frame, *site)]
-        sites = self._like_accesses(cubin, places)
+        sites = self._similar_accesses(cubin, places)
         if not sites and self.record.access is None and not self.record.trapped:
             sites = list({section: (section, offset) for section, offset in reversed(places)}.values())
         if frame.offset is None or not sites:
@@ -72,15 +82,15 @@ class Target:
         return Location(sites, place)
 
     def _with_unrolled(self, cubin: Cubin, exact: list[tuple[int, int]]) -> list[tuple[int, int]]:
-        """The hardware traps a bad shared access, so a loop's other copies of it could end the kernel first."""
+        """Add an unrolled loop's other copies of a shared access, since a trap in one could end the kernel first."""
         if self.record.space != "shared" or self.by_hand:
             return exact
         copies = [
-            (section, one.offset)
+            (section, instruction.offset)
             for section, offset in exact
-            for one in _listing(cubin, section)
-            if self._fits(one, same_size=True)
-            and _lines(cubin, section, one.offset) == _lines(cubin, section, offset) != []
+            for instruction in _listing(cubin, section)
+            if self._fits(instruction, same_size=True)
+            and _lines(cubin, section, instruction.offset) == _lines(cubin, section, offset) != []
         ]
         return list(dict.fromkeys(exact + copies))[:_MAX_SITES]
 
@@ -92,23 +102,21 @@ class Target:
             return False
         return self.record.access is None or self._fits(_listing(cubin, section)[offset // SIZE], same_size=True)
 
-    def _fits(self, one: Instruction, same_size: bool) -> bool:
+    def _fits(self, instruction: Instruction, same_size: bool) -> bool:
         record = self.record
         return any(
             access.direction == (record.access or access.direction)
             and not (self.write and access.direction == "read")
             and access.space in ("generic", record.space or access.space)
             and (not same_size or access.size == record.size or record.access == "atomic")
-            for access in one.accesses
+            for access in instruction.accesses
         )
 
-    def _like_accesses(self, cubin: Cubin, places: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    def _similar_accesses(self, cubin: Cubin, places: list[tuple[int, int]]) -> list[tuple[int, int]]:
         sections = list(dict.fromkeys(section for section, _ in places))[:_MAX_FUNCTIONS]
         listings = {section: _listing(cubin, section) for section in sections}
-        found = [
-            site for site in places if site[0] in listings and self._fits(listings[site[0]][site[1] // SIZE], False)
-        ]
-        return found[: _MAX_TRAPPED_SITES if self.record.trapped else _MAX_SITES]
+        sites = [(n, at) for n, at in places if n in listings and self._fits(listings[n][at // SIZE], same_size=False)]
+        return sites[: _MAX_TRAPPED_SITES if self.record.trapped else _MAX_SITES]
 
 
 def _listing(cubin: Cubin, section: int) -> tuple[Instruction, ...]:
@@ -136,8 +144,8 @@ def _words(name: str) -> Counter[str]:
     return Counter(word for word in re.findall(r"\w+|\*", name) if word not in _NOISE)
 
 
-def _called(cubin: Cubin, frame: Frame) -> list[Function]:
-    """The functions that a frame may name. Of a template's instances and overloads, the likest."""
+def _functions_named(cubin: Cubin, frame: Frame) -> list[Function]:
+    """Return the functions that a frame may name. Of a template's instances and overloads, only the closest count."""
     if not frame.function:
         return []
     name, spelled = identifier(frame.function), stem(frame.function)

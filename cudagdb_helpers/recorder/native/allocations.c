@@ -1,4 +1,4 @@
-/* The list of live allocations. */
+/* Keeps the list of live allocations. */
 #include "recorder.h"
 
 static Allocation *live; /* by address */
@@ -21,17 +21,17 @@ Allocation *allocation_at(Word address) {
 
 Allocation allocation_of(Word address) {
   lock();
-  const Allocation *found = allocation_at(address);
-  Allocation copy = found ? *found : (Allocation){0};
+  const Allocation *allocation = allocation_at(address);
+  Allocation copy = allocation ? *allocation : (Allocation){0};
   unlock();
   return copy;
 }
 
 const Allocation *live_allocations(size_t *count) { return *count = live_count, live; }
 
-Allocation record_allocation(Event *event, Word start, Word size, Origin origin) {
+Allocation record_allocation(Event *event, Word start, Word size, MemoryKind kind) {
   event->kind = ALLOCATE;
-  event->block = (Block){.address = start, .size = size, .origin = origin};
+  event->block = (Block){.address = start, .size = size, .kind = kind};
   append(event, NULL, 0);
   return (Allocation){.start = start,
                       .size = size,
@@ -39,16 +39,16 @@ Allocation record_allocation(Event *event, Word start, Word size, Origin origin)
                       .stream = event->stream,
                       .context = event->context,
                       .stack = event->stack,
-                      .origin = origin,
+                      .kind = kind,
                       .slot = keep_live(event)};
 }
 
-void record_free(Event *event, const Allocation *gone) {
-  event->kind = FREE, event->flags |= gone->flags;
-  event->block = (Block){gone->start, gone->size, gone->born, gone->stream, gone->stack, gone->origin};
+void record_free(Event *event, const Allocation *freed) {
+  event->kind = FREE, event->flags |= freed->flags;
+  event->block = (Block){freed->start, freed->size, freed->born, freed->stream, freed->stack, freed->kind};
   append(event, NULL, 0);
-  event->flags &= ~gone->flags;
-  drop_live(gone->slot);
+  event->flags &= ~freed->flags;
+  drop_live(freed->slot);
 }
 
 static void remove_at(size_t at, Event *event) {
@@ -63,7 +63,7 @@ static bool make_room(void) {
   return larger;
 }
 
-static void add(Word start, Word size, Origin origin, Word stream, bool is_guarded) {
+static void add(Word start, Word size, MemoryKind kind, Word stream, bool is_guarded) {
   if (!size) return;
   Event event = event_here(ALLOCATE, stream), unseen = {.thread = event.thread, .time = event.time};
   bool in_graph = any_capture();
@@ -73,16 +73,16 @@ static void add(Word start, Word size, Origin origin, Word stream, bool is_guard
   while (at < live_count && live[at].start < start + size) remove_at(at, &unseen);
   if (make_room()) {
     memmove(live + at + 1, live + at, (live_count++ - at) * sizeof *live);
-    live[at] = record_allocation(&event, start, size, event.flags & CAPTURED ? GRAPH : origin);
+    live[at] = record_allocation(&event, start, size, event.flags & CAPTURED ? GRAPH : kind);
     live[at].in_graph = in_graph, live[at].is_guarded = is_guarded;
   }
   unlock();
 }
 
-void add_allocation(Word start, Word size, Origin origin, Word stream) { add(start, size, origin, stream, false); }
-void add_guarded(Word start, Word size, Origin origin, Word stream) { add(start, size, origin, stream, true); }
+void add_allocation(Word start, Word size, MemoryKind kind, Word stream) { add(start, size, kind, stream, false); }
+void add_guarded(Word start, Word size, MemoryKind kind, Word stream) { add(start, size, kind, stream, true); }
 
-/* Only what was born before the call: by now another thread may have been given the same address. */
+/* Removes only what was allocated before the free began, since another thread may have the address by now. */
 void remove_allocations(Word start, Word size, Word before, Event *event) {
   lock();
   for (size_t at = first_ending_after(start); at < live_count && live[at].start < start + size;)
@@ -106,8 +106,8 @@ void free_context(Word context) {
   Event event = event_here(FREE, 0);
   lock();
   for (size_t at = live_count; at--;) {
-    Origin origin = live[at].origin;
-    if (live[at].context != context || origin == STREAM_ORDERED || origin == MAPPED) continue;
+    MemoryKind kind = live[at].kind;
+    if (live[at].context != context || kind == STREAM_ORDERED || kind == MAPPED) continue;
     forget_graph_buffer(live[at].start);
     remove_at(at, &event);
   }

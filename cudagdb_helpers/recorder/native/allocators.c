@@ -1,4 +1,4 @@
-/* The calls that hand out memory and take it back. */
+/* Handles the calls that allocate and free memory. */
 #include "recorder.h"
 
 enum { TEXTURE_ALIGNMENT = 14, XLA_ALIGNMENT = 256 };
@@ -24,28 +24,28 @@ static Status free_guarded_buffer(Word pointer, const Event *event) {
   return free_guarded(pointer, 0, !(settings.unpooled && is_python()));
 }
 
-static Status freeing(Call *call, Word size, Event event) {
+static Status free_and_record(Call *call, Word size, Event event) {
   lock();
   Word pointer = call->arguments[0], before = next_sequence() ?: ~0ul;
   unlock();
   if (graphs_own_for(pointer)) return free_in_graph(call, &event);
-  Allocation found = allocation_of(pointer);
-  bool is_ours = size == 1 && found.is_guarded && found.origin != IMPORTED;
+  Allocation allocation = allocation_of(pointer);
+  bool is_ours = size == 1 && allocation.is_guarded && allocation.kind != IMPORTED;
   Status status = is_ours ? free_guarded_buffer(pointer, &event) : forward(call);
   if (!status && !(event.flags & CAPTURED)) remove_allocations(pointer, size, before, &event);
   return status;
 }
 
-static Status making_room(Call *call) {
+static Status forward_making_room(Call *call) {
   Status status = forward(call);
-  return status == OUT_OF_MEMORY && cudafault_release_spare_memory() ? forward(call) : status;
+  return status == OUT_OF_MEMORY && cudafault_release_unused_memory() ? forward(call) : status;
 }
 
 /* With its pool off, a framework allocates even during a capture, where the driver would refuse. */
 static Status allocate_normally(Call *call) {
   bool stands_in_for_pool = settings.unpooled && any_capture();
   int mode = stands_in_for_pool ? relax_capture() : 0;
-  Status status = making_room(call);
+  Status status = forward_making_room(call);
   if (stands_in_for_pool) restore_capture(mode);
   if (!status) count_unguarded();
   return status;
@@ -58,20 +58,20 @@ static size_t pad(Call *call) {
   return size;
 }
 
-static Request request_for(const Call *call, Origin origin, Word stream) {
+static Request request_for(const Call *call, MemoryKind kind, Word stream) {
   Request request = {call->arguments[1], is_from_xla(call) ? XLA_ALIGNMENT : MINIMUM_ALIGNMENT, 0, UNTIL_FREED};
-  if (origin == STREAM_ORDERED) request.queue = queue_of(current_context(), stream), request.lifetime = BEYOND_CONTEXT;
+  if (kind == STREAM_ORDERED) request.queue = queue_of(current_context(), stream), request.lifetime = BEYOND_CONTEXT;
   else if (settings.unpooled && any_capture()) request.lifetime = FOR_GRAPH;
   return request;
 }
 
-static Status allocate(Call *call, Origin origin, Word stream, bool may_guard) {
+static Status allocate(Call *call, MemoryKind kind, Word stream, bool may_guard) {
   Word *result = (Word *)call->arguments[0];
-  Word guarded = result && may_guard ? allocate_guarded(request_for(call, origin, stream)) : 0, size = pad(call);
+  Word guarded = result && may_guard ? allocate_guarded(request_for(call, kind, stream)) : 0, size = pad(call);
   if (!size) return forward(call);
-  if (guarded) return add_guarded(*result = guarded, size, origin, stream), SUCCESS;
+  if (guarded) return add_guarded(*result = guarded, size, kind, stream), SUCCESS;
   Status status = allocate_normally(call);
-  if (!status) add_allocation(*result, size, origin, stream);
+  if (!status) add_allocation(*result, size, kind, stream);
   return status;
 }
 
@@ -103,15 +103,16 @@ Word allocate_alone(Request request) {
 static Status free_in_context(Word pointer, Word context) { return DRIVER_IN(context, cuMemFree_v2, pointer); }
 
 void free_alone(Word pointer, Word queue) {
-  Allocation found = allocation_of(pointer);
-  if (!found.start) return; /* this is a forked child, or the context has ended */
+  Allocation allocation = allocation_of(pointer);
+  if (!allocation.start) return; /* this is a forked child, or the context has ended */
   Event event = event_here(FREE, 0);
-  Status status = found.is_guarded ? free_guarded(pointer, queue, false) : free_in_context(pointer, found.context);
-  if (!status) remove_allocations(pointer, 1, found.born + 1, &event);
+  Status status =
+      allocation.is_guarded ? free_guarded(pointer, queue, false) : free_in_context(pointer, allocation.context);
+  if (!status) remove_allocations(pointer, 1, allocation.born + 1, &event);
   note_status(status);
 }
 
-/* 0 for a request that is left to the driver. */
+/* Returns the pitch that the driver would choose, or 0 for a request that is left to the driver. */
 static size_t pitch_for(Word width, Word rows, unsigned element) {
   int device, unit = 0;
   bool is_sound = width && rows && !(width >> 31) && !(rows >> 31) && (element == 4 || element == 8 || element == 16);
@@ -119,19 +120,19 @@ static size_t pitch_for(Word width, Word rows, unsigned element) {
   return unit ? round_up(width, unit) : 0;
 }
 
-/* Where gaps are wanted it is made as an ordinary allocation, since memcheck pads no pitched one. */
+/* With guard pages or padding this makes an ordinary allocation, since memcheck pads no pitched one. */
 Status on_allocate_pitch(Call *call) {
   Word *a = call->arguments;
-  bool wants_gaps = settings.guard || settings.padding || settings.sanitizer_padding;
-  size_t pitch = wants_gaps && a[1] ? pitch_for(a[2], a[3], a[4]) : 0;
+  bool wants_space = settings.guard || settings.padding || settings.sanitizer_padding;
+  size_t pitch = wants_space && a[1] ? pitch_for(a[2], a[3], a[4]) : 0;
   if (pitch) return *(Word *)a[1] = pitch, allocate_plainly(a[0], pitch * a[3]);
   Status status = allocate_normally(call);
   if (!status) add_allocation(*(Word *)a[0], *(Word *)a[1] * a[3], DEVICE, 0);
   return status;
 }
 
-static void add_unguarded(Word start, Word size, Origin origin) {
-  add_allocation(start, size, origin, 0), count_unguarded();
+static void add_unguarded(Word start, Word size, MemoryKind kind) {
+  add_allocation(start, size, kind, 0), count_unguarded();
 }
 
 Status on_allocate_other(Call *call) {
@@ -155,7 +156,7 @@ Status on_register(Call *call) {
 }
 
 Status on_create_memory(Call *call) {
-  Status status = making_room(call);
+  Status status = forward_making_room(call);
   lock();
   if (!status) map_set(&mapped, *(Word *)call->arguments[0], false);
   unlock();
@@ -184,7 +185,7 @@ Status on_import(Call *call) {
     return note_gap(UNLISTED_MEMORY), status;
   lock();
   Allocation *known = allocation_at(start);
-  bool is_open = known && known->origin == IMPORTED && known->start == start && known->size == size;
+  bool is_open = known && known->kind == IMPORTED && known->start == start && known->size == size;
   if (is_open) known->reopened++;
   unlock();
   if (!is_open) add_unguarded(start, size, IMPORTED);
@@ -194,21 +195,21 @@ Status on_import(Call *call) {
 /* A framework's pool would keep whatever a graph may use, so with the pool off that falls to the recorder. */
 static bool kept_for_graph(Word address) {
   Allocation allocation = allocation_of(address);
-  return allocation.start && allocation.origin == DEVICE && (allocation.in_graph || any_capture());
+  return allocation.start && allocation.kind == DEVICE && (allocation.in_graph || any_capture());
 }
 
 Status on_free(Call *call) {
   if (!call->arguments[0]) return forward(call);
   if (settings.unpooled && kept_for_graph(call->arguments[0])) return SUCCESS;
-  return freeing(call, 1, event_here(FREE, 0));
+  return free_and_record(call, 1, event_here(FREE, 0));
 }
 
 Status on_free_async(Call *call) {
-  if (allocation_of(call->arguments[0]).origin == DEVICE && needs_plain_memory(call))
+  if (allocation_of(call->arguments[0]).kind == DEVICE && needs_plain_memory(call))
     return free_alone(call->arguments[0], 0), SUCCESS;
   Event event = event_here(FREE, stream_of(call, call->arguments[1]));
   event.flags |= IN_STREAM;
-  return freeing(call, 1, event);
+  return free_and_record(call, 1, event);
 }
 
-Status on_unmap(Call *call) { return freeing(call, call->arguments[1], event_here(FREE, 0)); }
+Status on_unmap(Call *call) { return free_and_record(call, call->arguments[1], event_here(FREE, 0)); }

@@ -1,4 +1,4 @@
-/* The part of the CUDA driver's interface that the recorder calls, so that it builds without CUDA's headers. */
+/* Declares the part of the CUDA driver's interface that the recorder calls, so that it needs no CUDA headers. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
@@ -81,7 +81,7 @@ typedef struct {
   Location location;
   void *windows;
   unsigned char compression, rdma_capable, rest[6];
-} MemoryKind;
+} MemoryProperties;
 
 typedef struct {
   Location location;
@@ -112,7 +112,7 @@ typedef Status cuLibraryGetGlobal_t(Word *address, size_t *size, Word library, c
 typedef Status cuMemAddressFree_t(Word start, size_t size);
 typedef Status cuMemAddressReserve_t(Word *start, size_t size, size_t alignment, Word wanted, Word flags);
 typedef Status cuMemAlloc_v2_t(Word *start, size_t size);
-typedef Status cuMemCreate_t(Word *memory, size_t size, const MemoryKind *kind, Word flags);
+typedef Status cuMemCreate_t(Word *memory, size_t size, const MemoryProperties *kind, Word flags);
 typedef Status cuMemExportToShareableHandle_t(void *handle, Word memory, int type, Word flags);
 typedef Status cuMemFree_v2_t(Word start);
 typedef Status cuMemGetInfo_v2_t(size_t *available, size_t *total);
@@ -137,7 +137,7 @@ typedef Status cuStreamIsCapturing_t(Word stream, int *state);
 typedef Status cuStreamWriteValue32_v2_t(Word stream, Word address, uint32_t value, unsigned flags);
 typedef Status cuThreadExchangeStreamCaptureMode_t(int *mode);
 
-/* The driver's own function of this name. NULL if the program has not loaded the driver, or it has none. */
+/* Returns the driver's own function of this name, or NULL if the program has not loaded the driver, or it has none. */
 void *driver_function(void **cache, const char *name);
 
 #define DRIVER(name, ...)                                 \

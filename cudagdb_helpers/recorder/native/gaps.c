@@ -1,7 +1,7 @@
-/* Calls whose effects the recorder doesn't follow. Each leaves a gap, so that the journal claims nothing across it. */
+/* Handles calls whose effects the recorder doesn't follow. It marks each, so that nothing is concluded across it. */
 #include "recorder.h"
 
-void note_gap(Gap gap) {
+void note_gap(JournalGap gap) {
   lock();
   if (journal_header()) journal_header()->gaps |= gap;
   unlock();

@@ -1,4 +1,4 @@
-/* Serving the gates: before each launch of a watched kernel, their tables are written in that launch's stream. */
+/* Writes the gates' tables before each launch of a watched kernel, in that launch's stream. */
 #include "recorder.h"
 
 enum { MAX_WATCHED = 64, WIDEST_STORE = 32 };
@@ -58,8 +58,8 @@ static void add_row(Table *table, const Plan *plan, Word start, Word end) {
     table->gate.harmless[table->count++] = (Range){start, end - plan->access_size + 1};
 }
 
-static bool are_joined(const Allocation *one, const Allocation *next) {
-  return one->origin == MAPPED && next->origin == MAPPED && one->start + one->size == next->start;
+static bool are_joined(const Allocation *buffer, const Allocation *next) {
+  return buffer->kind == MAPPED && next->kind == MAPPED && buffer->start + buffer->size == next->start;
 }
 
 /* Adds the buffer that this allocation is part of, and returns the allocation after it. */
@@ -68,50 +68,49 @@ static const Allocation *add_buffer(Table *table, const Plan *plan, const Alloca
   const Allocation *all = live_allocations(&count), *last = first;
   while (first > all && are_joined(first - 1, first)) first--;
   while (last + 1 < all + count && are_joined(last, last + 1)) last++;
-  bool distrusted = plan->distrust_other_streams && first->origin == STREAM_ORDERED && first->stream != stream;
+  bool distrusted = plan->distrust_other_streams && first->kind == STREAM_ORDERED && first->stream != stream;
   if (!distrusted) add_row(table, plan, first->start, last->start + last->size);
   return last + 1;
 }
 
-/* Where the reported address would be in this run, even if a neighbour lies there now. */
-static void cut_hole(Table *table, Word hole) {
+/* Makes the address where the fault would be in this run suspect, even if a neighbouring buffer lies there now. */
+static void exclude_address(Table *table, Word address) {
   for (size_t n = 0, count = table->count; n < count; n++) {
     Range *row = &table->gate.harmless[n];
-    if (hole < row->start || hole >= row->end) continue;
-    if (table->count < MAX_ROWS) table->gate.harmless[table->count++] = (Range){hole + 1, row->end};
-    row->end = hole;
+    if (address < row->start || address >= row->end) continue;
+    if (table->count < MAX_ROWS) table->gate.harmless[table->count++] = (Range){address + 1, row->end};
+    row->end = address;
   }
 }
 
 /* The gate searches from the top, so the buffers that the arguments point into come first. */
 static void add_allocations(Table *table, const Plan *plan, Word stream, const char *arguments, size_t size) {
   size_t count;
-  const Allocation *all = live_allocations(&count), *one;
+  const Allocation *all = live_allocations(&count), *buffer;
   for (Word at = 0, pointer; at + sizeof pointer <= size && table->count < MAX_ROWS / 2; at += sizeof pointer) {
     memcpy(&pointer, arguments + at, sizeof pointer);
-    if ((one = allocation_at(pointer))) add_buffer(table, plan, one, stream);
+    if ((buffer = allocation_at(pointer))) add_buffer(table, plan, buffer, stream);
   }
-  for (one = all; one < all + count && table->count < MAX_ROWS;) one = add_buffer(table, plan, one, stream);
-  for (one = all; one < all + count; one++) {
+  for (buffer = all; buffer < all + count && table->count < MAX_ROWS;) buffer = add_buffer(table, plan, buffer, stream);
+  for (buffer = all; buffer < all + count; buffer++) {
     const Allocation *neighbour =
-        one->size == plan->overrun_size ? allocation_at(one->start + plan->overrun_offset) : NULL;
-    if (neighbour && neighbour != one && neighbour->origin != MAPPED)
-      cut_hole(table, one->start + plan->overrun_offset);
+        buffer->size == plan->overrun_size ? allocation_at(buffer->start + plan->overrun_offset) : NULL;
+    if (neighbour && neighbour != buffer && neighbour->kind != MAPPED)
+      exclude_address(table, buffer->start + plan->overrun_offset);
   }
 }
 
-static int by_value(const void *one, const void *other) {
-  return (*(Word *)one > *(Word *)other) - (*(Word *)one < *(Word *)other);
-}
+static int by_value(const void *a, const void *b) { return (*(Word *)a > *(Word *)b) - (*(Word *)a < *(Word *)b); }
 
 /* Everything is harmless but a store that may reach the element, in the launch that is known to write it. */
 static void add_all_but_element(Table *table, const Plan *plan, const Event *event, const char *arguments,
                                 size_t size) {
-  Word found[MAX_PER_LAUNCH], number = event->kind == LAUNCH ? event->launch.number : event->replay.number, from = 0;
-  size_t count = number == plan->writing_launch ? find_element(&plan->written, arguments, size, found) : 0;
-  qsort(found, count, sizeof *found, by_value);
-  for (size_t n = 0; n < count; from = found[n++] + plan->written.size)
-    table->gate.harmless[table->count++] = (Range){from, found[n] - WIDEST_STORE + 1};
+  Word addresses[MAX_PER_LAUNCH], from = 0;
+  Word number = event->kind == LAUNCH ? event->launch.number : event->replay.number;
+  size_t count = number == plan->writing_launch ? find_element(&plan->written, arguments, size, addresses) : 0;
+  qsort(addresses, count, sizeof *addresses, by_value);
+  for (size_t n = 0; n < count; from = addresses[n++] + plan->written.size)
+    table->gate.harmless[table->count++] = (Range){from, addresses[n] - WIDEST_STORE + 1};
   table->gate.harmless[table->count++] = (Range){from, ~0ul};
 }
 
@@ -122,14 +121,14 @@ static bool find_global(const Watched *module, const char *name, Word *address, 
 
 /* Adds the module's own variables, and returns where its table lies. */
 static Word add_variables(Table *table, const Plan *plan, const Watched *module) {
-  Word home = 0, address;
+  Word on_device = 0, address;
   size_t size;
   EACH_NAME (name, module->names) {
-    if (*name == TABLE_NAME && !home && find_global(module, name + 1, &address, &size)) home = address;
+    if (*name == TABLE_NAME && !on_device && find_global(module, name + 1, &address, &size)) on_device = address;
     if (*name == VARIABLE_NAME && plan->use_allocations && find_global(module, name + 1, &address, &size))
       add_row(table, plan, address, address + size);
   }
-  return home;
+  return on_device;
 }
 
 static void write_table(const Watched *module, const Event *event, Word signals, const char *arguments, size_t size) {
@@ -144,14 +143,14 @@ static void write_table(const Watched *module, const Event *event, Word signals,
   Word shared = plan->static_shared + event->launch.geometry.shared;
   if (plan->static_shared && table->count && event->kind == LAUNCH && table->gate.harmless->end > shared)
     table->gate.harmless->end = shared;
-  Word home = add_variables(table, plan, module);
+  Word on_device = add_variables(table, plan, module);
   lock();
   if (plan->use_allocations) add_allocations(table, plan, event->stream, arguments, size);
   if (plan->written.size) add_all_but_element(table, plan, event, arguments, size);
   unlock();
   table->gate.harmless[table->count] = (Range){0, 0};
-  if (home)
-    DRIVER(cuMemcpyHtoDAsync_v2, home, &table->gate,
+  if (on_device)
+    DRIVER(cuMemcpyHtoDAsync_v2, on_device, &table->gate,
            (char *)&table->gate.harmless[table->count + 1] - (char *)&table->gate, event->stream);
   free(table); /* so small a copy from ordinary memory is taken before the call returns */
 }

@@ -1,5 +1,5 @@
-/* Allocations that are made during a capture. The program is given a guarded buffer. The graph still makes and frees
-   memory of its own, unused, so that guards change none of its nodes, and the driver knows only that address. */
+/* Guards allocations that are made during a capture. The program is given a guarded buffer. The graph still makes and
+   frees memory of its own, unused, so that guards change none of its nodes, and the driver knows only that address. */
 #include "recorder.h"
 
 static Map graphs_own; /* from a guarded buffer to the allocation that it stands in for */

@@ -1,4 +1,4 @@
-/* CUDA graphs. A graph's kernels are described once, when it is instantiated, and counted at each replay. */
+/* Records CUDA graphs. A graph's kernels are described once, when it is instantiated, and counted at each replay. */
 #include "recorder.h"
 
 enum { MAX_KERNELS = 512, MAX_WRITES = 64, MAX_GRAPH_ARGUMENTS = 8192, CAPTURED_NODES = 1 << 16 };
@@ -182,7 +182,7 @@ static void record_writes(Event event, const Graph *graph) {
   if (graph->unseen & WRITES) event.transfer = (Transfer){0}, append(&event, NULL, 0);
 }
 
-/* After the event come each kernel's name and how often it had been launched before. Says if any is watched. */
+/* Records the replay with each kernel's name and earlier launch count, and returns whether any kernel is watched. */
 static bool record_replay(Event *event, Graph *graph) {
   Word counts[MAX_KERNELS][2];
   Header *header = journal_header();

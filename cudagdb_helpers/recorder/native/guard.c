@@ -1,4 +1,4 @@
-/* Guarded memory: each buffer lies at one end of a mapping of its own, so the GPU traps an access that leaves it.
+/* Puts each buffer at one end of its own mapping (a slot), so that the GPU traps an access to the guard pages beyond.
  *
  * Mapping is slow, so slots are used again. A freed one goes at once to an allocation in the stream that had its last
  * use, as in any pool. Otherwise it waits until one wait for the GPU clears many.
@@ -12,14 +12,14 @@
 #define ALLOWANCE (960 * MIB)
 #define BESIDE_GRAPHS (ALLOWANCE / 2) /* a program may capture graphs without end */
 enum { QUARANTINED_SLOTS = 4096, READ_WRITE = 3 };
-enum { SHARE_OF_SPARE = 4, EXPORTS_FILES = 103, RDMA_WITH_MAPPINGS = 110 };
+enum { SHARE_OF_FREE = 4, EXPORTS_FILES = 103, RDMA_WITH_MAPPINGS = 110 };
 
-typedef enum { VACANT, READY, WAITING, LIVE } State; /* a vacant slot has addresses, but no memory */
+typedef enum { UNMAPPED, READY, WAITING, LIVE } State; /* UNMAPPED keeps only its addresses */
 
 typedef struct {
-  Word start, bytes, pointer, size, context, vacated;
+  Word start, bytes, pointer, size, context, unmapped_at;
   Word queue, freed; /* the stream that had its last use, if one did, and the number of its free */
-  Word below;        /* the place of the next on its shelf */
+  Word next_free;    /* the place of the next slot in its free list */
   State state;
   Lifetime lifetime;
   int device;
@@ -33,10 +33,10 @@ typedef struct {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static Slot *slots;
 static size_t slot_count;
-static Map live;    /* from a pointer to its slot's place, counted from 1 */
-static Map shelves; /* from a size and a device to a stack of the slots that aren't live */
+static Map live;       /* from a pointer to its slot's place, counted from 1 */
+static Map free_lists; /* from a size and a device to a stack of the slots that aren't live */
 static Usage usages[MAX_DEVICES];
-static Word arena, arena_end, frees, vacancies, peers;
+static Word arena, arena_end, frees, unmaps, peers;
 
 #define EACH_SLOT(slot) for (Slot *slot = slots; slot < slots + slot_count; slot++)
 
@@ -45,23 +45,25 @@ static void unlock_guards(void) { pthread_mutex_unlock(&mutex); }
 
 static Slot *slot_at(Word place) { return place ? &slots[place - 1] : NULL; }
 static Word place_of(const Slot *slot) { return slot - slots + 1; }
-static Word shelf_of(size_t bytes, int device) { return bytes + device; } /* sizes are whole pages */
+static Word list_key(size_t bytes, int device) { return bytes + device; } /* sizes are whole pages */
 
-#define EACH_SHELVED(slot, bytes, device) \
-  for (Slot *slot = slot_at(map_get(&shelves, shelf_of(bytes, device))); slot; slot = slot_at(slot->below))
+#define EACH_FREE(slot, bytes, device) \
+  for (Slot *slot = slot_at(map_get(&free_lists, list_key(bytes, device))); slot; slot = slot_at(slot->next_free))
 
-static void shelve(Slot *slot) { slot->below = map_set(&shelves, shelf_of(slot->bytes, slot->device), place_of(slot)); }
+static void add_to_free_list(Slot *slot) {
+  slot->next_free = map_set(&free_lists, list_key(slot->bytes, slot->device), place_of(slot));
+}
 
-static void unshelve(const Slot *slot) {
-  Word shelf = shelf_of(slot->bytes, slot->device);
-  Slot *above = slot_at(map_get(&shelves, shelf));
-  while (above && above != slot && above->below != place_of(slot)) above = slot_at(above->below);
-  if (above == slot) map_set(&shelves, shelf, slot->below);
-  else if (above) above->below = slot->below;
+static void take_from_free_list(const Slot *slot) {
+  Word key = list_key(slot->bytes, slot->device);
+  Slot *previous = slot_at(map_get(&free_lists, key));
+  while (previous && previous != slot && previous->next_free != place_of(slot)) previous = slot_at(previous->next_free);
+  if (previous == slot) map_set(&free_lists, key, slot->next_free);
+  else if (previous) previous->next_free = slot->next_free;
 }
 
 static Slot *mapped_slot(size_t bytes, int device, Word queue) {
-  EACH_SHELVED (slot, bytes, device)
+  EACH_FREE (slot, bytes, device)
     if (slot->state == READY || (slot->state == WAITING && queue && slot->queue == queue)) return slot;
   return NULL;
 }
@@ -82,54 +84,54 @@ static bool supports(int attribute, int device) {
   return !DRIVER(cuDeviceGetAttribute, &value, attribute, device) && value;
 }
 
-static void vacate(Slot *slot) {
+static void unmap_slot(Slot *slot) {
   DRIVER(cuMemUnmap, slot->start, slot->bytes);
   usages[slot->device].mapped -= slot->bytes;
-  slot->state = VACANT, slot->vacated = ++vacancies, slot->is_shared = false;
+  slot->state = UNMAPPED, slot->unmapped_at = ++unmaps, slot->is_shared = false;
 }
 
 static Slot *add_slot(size_t bytes, int device) {
-  if (arena + bytes + 2 * GAP > arena_end) {
-    size_t size = bytes + 2 * GAP > ARENA ? bytes + 2 * GAP : ARENA;
+  if (arena + bytes + 2 * GUARD_BYTES > arena_end) {
+    size_t size = bytes + 2 * GUARD_BYTES > ARENA ? bytes + 2 * GUARD_BYTES : ARENA;
     Word start;
     if (DRIVER(cuMemAddressReserve, &start, size, 0, 0, 0)) return NULL;
     arena = start, arena_end = start + size;
   }
   Slot *more = realloc(slots, (slot_count + 1) * sizeof *slots);
   if (!more) return NULL;
-  (slots = more)[slot_count] = (Slot){.start = arena + GAP, .bytes = bytes, .device = device};
-  arena += GAP + bytes;
-  shelve(&slots[slot_count]);
+  (slots = more)[slot_count] = (Slot){.start = arena + GUARD_BYTES, .bytes = bytes, .device = device};
+  arena += GUARD_BYTES + bytes;
+  add_to_free_list(&slots[slot_count]);
   return &slots[slot_count++];
 }
 
-static Slot *vacant_slot(size_t bytes, int device) {
-  EACH_SHELVED (slot, bytes, device) {
-    bool has_served = !settings.quarantine || !slot->vacated || slot->vacated + QUARANTINED_SLOTS <= vacancies;
-    if (slot->state == VACANT && has_served) return slot;
+static Slot *unmapped_slot(size_t bytes, int device) {
+  EACH_FREE (slot, bytes, device) {
+    bool may_reuse = !settings.quarantine || !slot->unmapped_at || slot->unmapped_at + QUARANTINED_SLOTS <= unmaps;
+    if (slot->state == UNMAPPED && may_reuse) return slot;
   }
   return add_slot(bytes, device);
 }
 
 static Slot *map_slot(size_t bytes, int device) {
-  Slot *slot = vacant_slot(bytes, device);
-  MemoryKind kind = {.type = PINNED,
-                     .handle_types = supports(EXPORTS_FILES, device) ? FILE_DESCRIPTOR : 0,
-                     .location = {ON_DEVICE, device},
-                     .rdma_capable = supports(RDMA_WITH_MAPPINGS, device)};
+  Slot *slot = unmapped_slot(bytes, device);
+  MemoryProperties properties = {.type = PINNED,
+                                 .handle_types = supports(EXPORTS_FILES, device) ? FILE_DESCRIPTOR : 0,
+                                 .location = {ON_DEVICE, device},
+                                 .rdma_capable = supports(RDMA_WITH_MAPPINGS, device)};
   Word memory;
-  if (!slot || DRIVER(cuMemCreate, &memory, bytes, &kind, 0)) return NULL;
+  if (!slot || DRIVER(cuMemCreate, &memory, bytes, &properties, 0)) return NULL;
   Status status = DRIVER(cuMemMap, slot->start, bytes, 0, memory, 0);
   DRIVER(cuMemRelease, memory); /* it lasts until it is unmapped */
   if (status) return NULL;
   usages[device].mapped += bytes;
-  return grant_access(slot->start, bytes, device) ? (vacate(slot), NULL) : slot;
+  return grant_access(slot->start, bytes, device) ? (unmap_slot(slot), NULL) : slot;
 }
 
-static void retire(Word context, Word last_free) {
+static void release_waiting(Word context, Word last_free) {
   EACH_SLOT (slot) {
     if (slot->state != WAITING || slot->context != context || slot->freed > last_free) continue;
-    if (settings.quarantine || slot->is_shared) vacate(slot);
+    if (settings.quarantine || slot->is_shared) unmap_slot(slot);
     else slot->state = READY;
   }
 }
@@ -140,31 +142,31 @@ static bool clear_waiting(Word context) {
   unlock_guards();
   bool has_finished = wait_for_gpu(context);
   lock_guards();
-  if (has_finished) retire(context, last_free);
+  if (has_finished) release_waiting(context, last_free);
   return has_finished;
 }
 
 static void trim(int device, size_t keep) {
   EACH_SLOT (slot)
-    if (slot->state == READY && slot->device == device && usages[device].mapped > keep) vacate(slot);
+    if (slot->state == READY && slot->device == device && usages[device].mapped > keep) unmap_slot(slot);
 }
 
-/* What may be mapped: twice the program's own peak and a little, but only a part of what the GPU has to spare. */
+/* Returns how much may be mapped: a little over twice the program's own peak, but only part of the free memory. */
 static size_t mapping_limit(const Usage *usage, size_t wanted) {
   size_t available = 0, total = 0;
   DRIVER(cuMemGetInfo_v2, &available, &total);
   size_t ours = usage->mapped + available, needed = usage->asked_for + wanted;
   size_t budget = 2 * (needed > usage->peak ? needed : usage->peak) + ALLOWANCE + usage->for_graphs;
-  size_t affordable = ours < needed ? 0 : needed + (ours - needed) / SHARE_OF_SPARE;
+  size_t affordable = ours < needed ? 0 : needed + (ours - needed) / SHARE_OF_FREE;
   return budget < affordable ? budget : affordable;
 }
 
-/* What is kept for graphs never comes back, so it counts as the guards' own use of memory, and gets a part of that. */
+/* Memory that is kept for graphs never comes back, so it counts as overhead, and gets only a part of that allowance. */
 static bool may_keep(const Usage *usage, size_t bytes, Lifetime lifetime) {
   size_t available = 0, total = 0;
   DRIVER(cuMemGetInfo_v2, &available, &total);
   if (lifetime == BESIDE_GRAPH && usage->beside_graphs + bytes > BESIDE_GRAPHS) return false;
-  return usage->for_graphs + usage->beside_graphs + bytes <= available / (SHARE_OF_SPARE + 1);
+  return usage->for_graphs + usage->beside_graphs + bytes <= available / (SHARE_OF_FREE + 1);
 }
 
 static Slot *take_slot(Request request, size_t bytes, int device) {
@@ -191,9 +193,9 @@ static void count_slot(const Slot *slot, int sign) {
   if (usage->asked_for > usage->peak) usage->peak = usage->asked_for;
 }
 
-static bool is_spared(size_t size) {
-  for (size_t n = 0; n < COUNT(settings.spared); n++)
-    if (settings.spared[n] == size) return true;
+static bool is_left_unguarded(size_t size) {
+  for (size_t n = 0; n < COUNT(settings.unguarded_sizes); n++)
+    if (settings.unguarded_sizes[n] == size) return true;
   return false;
 }
 
@@ -206,7 +208,7 @@ static void note_peak(size_t mapped) {
 
 Word allocate_guarded(Request request) {
   int device;
-  if (!settings.guard || !request.size || request.size >> 48 || is_spared(request.size)) return 0;
+  if (!settings.guard || !request.size || request.size >> 48 || is_left_unguarded(request.size)) return 0;
   if (DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES) return 0;
   size_t bytes = round_up(request.size, PAGE), aligned = round_up(request.size, request.alignment);
   int mode = relax_capture();
@@ -214,7 +216,7 @@ Word allocate_guarded(Request request) {
   Slot *slot = take_slot(request, bytes, device);
   Word pointer = !slot ? 0 : slot->start + (settings.guard == GUARD_AFTER ? bytes - aligned : 0);
   if (slot) {
-    unshelve(slot);
+    take_from_free_list(slot);
     slot->state = LIVE, slot->pointer = pointer, slot->size = request.size, slot->lifetime = request.lifetime;
     slot->context = current_context();
     count_slot(slot, 1), map_set(&live, pointer, place_of(slot));
@@ -225,11 +227,11 @@ Word allocate_guarded(Request request) {
   return pointer;
 }
 
-static void give_up(Slot *slot, Word queue) {
+static void free_slot(Slot *slot, Word queue) {
   map_set(&live, slot->pointer, 0);
   slot->state = WAITING, slot->freed = ++frees;
   slot->queue = settings.quarantine || slot->is_shared ? 0 : queue;
-  shelve(slot), count_slot(slot, -1);
+  add_to_free_list(slot), count_slot(slot, -1);
 }
 
 /* This is the wait that cudaFree makes, which a program may count on. */
@@ -239,20 +241,20 @@ Status free_guarded(Word pointer, Word queue, bool waits) {
   lock_guards();
   Slot *slot = slot_at(map_get(&live, pointer));
   if (!slot) return unlock_guards(), INVALID_VALUE;
-  give_up(slot, queue);
+  free_slot(slot, queue);
   Word context = slot->context, last_free = frees;
   if (settings.quarantine && !waits) clear_waiting(context);
   unlock_guards();
   if (!waits || any_capture()) return SUCCESS;
   Status status = synchronise(context);
   lock_guards();
-  if (!status) retire(context, last_free);
+  if (!status) release_waiting(context, last_free);
   unlock_guards();
   return status;
 }
 
 /* startup/pool.py calls this too, for a program that empties PyTorch's cache. */
-EXPORT bool cudafault_release_spare_memory(void) {
+EXPORT bool cudafault_release_unused_memory(void) {
   int device;
   if (!settings.guard || DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES) return false;
   int mode = relax_capture();
@@ -263,7 +265,7 @@ EXPORT bool cudafault_release_spare_memory(void) {
   return true;
 }
 
-/* A program that sizes itself by the free memory may have what the spare slots hold. */
+/* A program that sizes itself by the free memory may have what the unused slots hold. */
 Status on_get_free_memory(Call *call) {
   int device;
   Status status = forward(call);
@@ -287,8 +289,8 @@ void forget_queue(Word queue) {
 void free_guarded_context(Word context) {
   lock_guards();
   EACH_SLOT (slot)
-    if (slot->state == LIVE && slot->context == context && slot->lifetime != BEYOND_CONTEXT) give_up(slot, 0);
-  retire(context, frees);
+    if (slot->state == LIVE && slot->context == context && slot->lifetime != BEYOND_CONTEXT) free_slot(slot, 0);
+  release_waiting(context, frees);
   unlock_guards();
 }
 
@@ -300,20 +302,20 @@ void count_unguarded(void) {
 }
 
 /* Peer access doesn't reach mapped memory, which is opened to each device by itself. */
-void admit_peer(int device) {
+void grant_peer_access(int device) {
   if (!settings.guard || device >= MAX_DEVICES) return;
   lock_guards();
   STORE(peers, peers | 1ul << device);
   EACH_SLOT (slot)
-    if (slot->state != VACANT && slot->device != device) grant(slot->start, slot->bytes, device);
+    if (slot->state != UNMAPPED && slot->device != device) grant(slot->start, slot->bytes, device);
   unlock_guards();
-  admit_to_opened(device);
+  grant_access_to_opened(device);
 }
 
 Status on_enable_peer(Call *call) {
   int device;
   Status status = forward(call);
-  if (!status && !DRIVER(cuCtxGetDevice, &device)) admit_peer(device);
+  if (!status && !DRIVER(cuCtxGetDevice, &device)) grant_peer_access(device);
   return status;
 }
 
@@ -330,5 +332,5 @@ void forget_guards(void) {
   mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   slot_count = arena = arena_end = peers = 0;
   memset(usages, 0, sizeof usages);
-  memset(&live, 0, sizeof live), memset(&shelves, 0, sizeof shelves);
+  memset(&live, 0, sizeof live), memset(&free_lists, 0, sizeof free_lists);
 }

@@ -1,4 +1,4 @@
-/* Getting between the program and the driver, which it reaches by linking, by dlsym and by cuGetProcAddress. */
+/* Intercepts the program's calls to the driver, which it reaches by linking, by dlsym and by cuGetProcAddress. */
 #include "recorder.h"
 
 #include <dlfcn.h>
@@ -23,30 +23,30 @@ static unsigned closed;
 
 typedef void *Lookup(void *, const char *);
 BARE static Lookup *system_dlsym(void) {
-  static Lookup *found;
-  if (!LOAD(found)) {
+  static Lookup *function;
+  if (!LOAD(function)) {
     Lookup *oldest = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
-    STORE(found, oldest ? oldest : (Lookup *)dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17"));
+    STORE(function, oldest ? oldest : (Lookup *)dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17"));
   }
-  return LOAD(found);
+  return LOAD(function);
 }
 
 void *real_dlsym(void *handle, const char *name) {
-  void *volatile found = system_dlsym()(handle, name); /* no tail call: RTLD_NEXT must count from this library */
-  if (!found) dlerror();
-  return found;
+  void *volatile function = system_dlsym()(handle, name); /* no tail call: RTLD_NEXT must count from this library */
+  if (!function) dlerror();
+  return function;
 }
 
 static char absent;
 
 void *driver_function(void **cache, const char *name) {
-  void *found = LOAD(*cache);
-  if (found) return found == &absent ? NULL : found;
+  void *function = LOAD(*cache);
+  if (function) return function == &absent ? NULL : function;
   if (!LOAD(driver)) STORE(driver, dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
   if (!LOAD(driver)) return dlerror(), NULL;
-  found = real_dlsym(LOAD(driver), name);
-  STORE(*cache, found ? found : (void *)&absent);
-  return found;
+  function = real_dlsym(LOAD(driver), name);
+  STORE(*cache, function ? function : (void *)&absent);
+  return function;
 }
 
 Status forward(Call *call) {
@@ -104,11 +104,11 @@ static Hook hooks[HOOKS] = {
 /* Matching on the address, not the name, leaves the choice among a function's versions to the driver. */
 static Status on_get_address(Call *call) {
   const char *name = (const char *)call->arguments[0];
-  void **found = (void **)call->arguments[1];
+  void **function = (void **)call->arguments[1];
   Status status = forward(call);
-  for (Hook *hook = hooks; !status && *found && hook < hooks + HOOKS; hook++) {
+  for (Hook *hook = hooks; !status && *function && hook < hooks + HOOKS; hook++) {
     bool is_version = !strncmp(hook->name, name, strlen(name));
-    if (is_version && *found == driver_function(&hook->drivers, hook->name)) return *found = hook->ours, status;
+    if (is_version && *function == driver_function(&hook->drivers, hook->name)) return *function = hook->ours, status;
   }
   return status;
 }
@@ -120,10 +120,10 @@ static Hook *hook_named(const char *name) {
 }
 
 __attribute__((noinline)) static void *find_hooked(void *handle, Hook *hook) {
-  void *drivers = driver_function(&hook->drivers, hook->name), *found = real_dlsym(handle, hook->name);
-  if (found == hook->ours && !drivers) return system_dlsym()(RTLD_NEXT, "no CUDA driver has this function");
-  if (!found) return system_dlsym()(handle, hook->name); /* again, for dlerror to tell */
-  return found == drivers && !inside ? hook->ours : found;
+  void *drivers = driver_function(&hook->drivers, hook->name), *function = real_dlsym(handle, hook->name);
+  if (function == hook->ours && !drivers) return system_dlsym()(RTLD_NEXT, "no CUDA driver has this function");
+  if (!function) return system_dlsym()(handle, hook->name); /* again, for dlerror to tell */
+  return function == drivers && !inside ? hook->ours : function;
 }
 
 BARE EXPORT void *dlsym(void *handle, const char *name) {

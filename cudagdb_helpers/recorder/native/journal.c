@@ -1,4 +1,4 @@
-/* Writing the journal. It is a shared mapping of a file, so it outlives any kind of death. */
+/* Writes the journal. It is a shared mapping of a file, so it outlives any kind of death. */
 #include "recorder.h"
 
 #include <errno.h>
@@ -40,7 +40,7 @@ static bool claim(size_t at, size_t size) {
     int error = file < 0 ? errno : posix_fallocate(file, chunk * CHUNK, left < CHUNK ? left : CHUNK);
     if (file >= 0) close(file);
     if (error) return stop(strerror(error));
-    madvise(journal.file + chunk * CHUNK, left < CHUNK ? left : CHUNK, POPULATE_FOR_WRITING); /* spares page faults */
+    madvise(journal.file + chunk * CHUNK, left < CHUNK ? left : CHUNK, POPULATE_FOR_WRITING); /* saves page faults */
     journal.on_disk[chunk] = true;
   }
   return true;
@@ -88,14 +88,14 @@ Header *journal_header(void) {
 
 Word next_sequence(void) { return journal_header() ? journal_header()->next : 0; }
 
-/* Adler-32, which Python's zlib has. */
+/* Computes Adler-32, which Python's zlib has. */
 static uint32_t checksum(const void *data, size_t size) {
   Word low = 1, high = 0;
   for (const unsigned char *byte = data; size--;) high += low += *byte++;
   return high % 65521 << 16 | low % 65521;
 }
 
-/* The same for one slot, in a form that the compiler turns into vector code. */
+/* Computes the same for one slot, in a form that the compiler turns into vector code. */
 static uint32_t slot_checksum(const Event *event) {
   const unsigned char *bytes = (const unsigned char *)event;
   uint32_t low = 1, high = sizeof *event;

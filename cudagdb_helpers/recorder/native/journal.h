@@ -1,4 +1,4 @@
-/* The journal's format. docs/recorder.md describes it, and recorder/journal.py reads it. */
+/* Defines the journal's format. docs/recorder.md describes it, and recorder/journal.py reads it. */
 #pragma once
 #include <stdbool.h>
 
@@ -47,7 +47,7 @@ typedef enum {
   SHARED = 64,
   ADDRESS_SENT = 128
 } EventFlag;
-typedef enum { DEVICE = 1, MANAGED, HOST, STREAM_ORDERED, GRAPH, MAPPED, IMPORTED, TENSOR, ROUNDED_TENSOR } Origin;
+typedef enum { DEVICE = 1, MANAGED, HOST, STREAM_ORDERED, GRAPH, MAPPED, IMPORTED, TENSOR, ROUNDED_TENSOR } MemoryKind;
 typedef enum {
   DISK_FULL = 1,
   HEAP_FULL = 2,
@@ -58,7 +58,7 @@ typedef enum {
   SHARED_EVENTS = 64,
   UNSEARCHED_COPIES = 128,
   UNMARKED_LAUNCHES = 256
-} Gap;
+} JournalGap;
 typedef enum { EXITED = 1, ABORTED, ABORTED_BY_DRIVER } Ending;
 
 typedef struct {
@@ -78,7 +78,7 @@ typedef struct {
 typedef struct {
   Word address, size, born, born_stream;
   Blob born_stack;
-  uint32_t origin;
+  uint32_t kind;
 } Block;
 
 typedef struct {

@@ -1,4 +1,4 @@
-/* Kernel launches: each one's name, its number among those of that name, and its arguments. */
+/* Records each kernel launch: its name, its number among those of that name, and its arguments. */
 #include "recorder.h"
 
 enum { MAX_PARAMETERS = 256, EXTRA_BUFFER = 1, EXTRA_SIZE = 2 };
@@ -135,7 +135,7 @@ static bool may_start_early(const LaunchConfig *config) {
   return attribute && attribute->value[0];
 }
 
-/* It is recorded first, because a debugger can stop in the kernel before the call has returned.
+/* A launch is recorded first, because a debugger can stop in the kernel before the call has returned.
  *
  * A launch that may start before the last has ended gets no mark, since any work between the two keeps them apart. A
  * watched kernel's table is written there in any case.

@@ -1,4 +1,4 @@
-/* Module loads. One that may hold the armed fault is shown to the plugin, which can answer with a gated copy. */
+/* Shows each module that may hold the armed fault to the plugin, which can answer with a gated copy to load. */
 #include "recorder.h"
 
 #include <elf.h>
@@ -61,16 +61,16 @@ static Image read_file(const char *path) {
   return (Image){bytes, bytes ? status.st_size : 0};
 }
 
-static bool has_needle(const Plan *plan, Image image) {
+static bool has_name_pattern(const Plan *plan, Image image) {
   const uint8_t *end = plan->name_patterns + sizeof plan->name_patterns;
-  for (const uint8_t *needle = plan->name_patterns; *needle && needle + *needle + 1 < end; needle += *needle + 1)
-    if (memmem(image.bytes, image.size, needle + 1, *needle)) return true;
+  for (const uint8_t *pattern = plan->name_patterns; *pattern && pattern + *pattern + 1 < end; pattern += *pattern + 1)
+    if (memmem(image.bytes, image.size, pattern + 1, *pattern)) return true;
   return false;
 }
 
 /* A fat binary may be compressed, but the library that it lies in names its kernels. */
 static bool may_hold_fault(const Plan *plan, Image image) {
-  if (magic_of(image.bytes) != FATBIN_MAGIC) return has_needle(plan, image);
+  if (magic_of(image.bytes) != FATBIN_MAGIC) return has_name_pattern(plan, image);
   Word base;
   size_t size;
   const char *library = library_at((Word)image.bytes, &base);
@@ -81,7 +81,7 @@ static bool may_hold_fault(const Plan *plan, Image image) {
   return may;
 }
 
-/* The answer: the length of the names, the names for watch_module, then the gated copy if there is one. */
+/* Returns the plugin's answer: the length of the names, the names for watch_module, then any gated copy. */
 static char *ask_about(Image image, size_t *size) {
   uint32_t architectures[ASKED_DEVICES] = {0};
   int count = 0, major = 0, minor = 0;

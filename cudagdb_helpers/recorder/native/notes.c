@@ -1,4 +1,4 @@
-/* What only the program can tell: its tensors' names and shapes, and what its descriptors describe. */
+/* Records what only the program can tell: its tensors' names and shapes, and what its TMA descriptors describe. */
 #include "recorder.h"
 
 enum { MAX_NOTE = 1 << 16, MAX_RANK = 5, FREE_NANOSECONDS = 500000000, SHARE_OF_TIME = 50 };
@@ -18,7 +18,7 @@ EXPORT void cudafault_note(Word launch, const char *text, size_t size) {
   unlock();
 }
 
-/* This takes the GIL, so it is only for an armed fault's kernel: its guilty launch, or any while there is time. */
+/* This takes the GIL, so it is only for an armed fault's kernel: its faulting launch, or any while there is time. */
 void inspect_launch(const Event *event, const char *arguments) {
   static Word first, spent;
   const Plan *plan = current_plan();

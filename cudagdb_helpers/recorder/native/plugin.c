@@ -1,4 +1,4 @@
-/* The line to the plugin: a plan that it keeps in a shared file, and a socket for questions. See recorder/link.py. */
+/* Reads the plugin's plan from a shared file, and asks it questions on a socket. recorder/link.py is the other end. */
 #include "recorder.h"
 
 #include <errno.h>
@@ -42,34 +42,34 @@ const Plan *current_plan(void) {
 /* The socket is named through its folder's descriptor, because its own path may be too long for an address. */
 static int connect_to_plugin(void) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
-  int folder = open_folder(), line = folder < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), failed;
+  int folder = open_folder(), connection = folder < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), failed;
   snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", folder);
-  do failed = line >= 0 && connect(line, (struct sockaddr *)&address, sizeof address);
+  do failed = connection >= 0 && connect(connection, (struct sockaddr *)&address, sizeof address);
   while (failed && errno == EINTR);
-  if (failed) close(line);
+  if (failed) close(connection);
   if (folder >= 0) close(folder);
-  return failed ? -1 : line;
+  return failed ? -1 : connection;
 }
 
-static bool move_all(int line, const void *data, size_t size, bool sending) {
+static bool transfer_all(int connection, const void *data, size_t size, bool sending) {
   for (char *at = (char *)data; size;) {
-    ssize_t moved = sending ? send(line, at, size, MSG_NOSIGNAL) : recv(line, at, size, 0);
+    ssize_t moved = sending ? send(connection, at, size, MSG_NOSIGNAL) : recv(connection, at, size, 0);
     if (moved > 0) at += moved, size -= moved;
     else if (!moved || errno != EINTR) return false;
   }
   return true;
 }
 
-/* The answer, which the caller frees. NULL if it is empty, or the plugin has gone. */
+/* Returns the answer, which the caller frees, or NULL if it is empty or the plugin has gone. */
 char *ask_plugin(Question question, const void *head, size_t head_size, const void *body, size_t body_size,
                  size_t *size) {
-  int line = connect_to_plugin();
-  if (line < 0) return NULL;
+  int connection = connect_to_plugin();
+  if (connection < 0) return NULL;
   Word opening[] = {question, getpid(), head_size + body_size};
-  bool asked = move_all(line, opening, sizeof opening, true) && move_all(line, head, head_size, true) &&
-               move_all(line, body, body_size, true);
-  char *answer = asked && move_all(line, size, sizeof *size, false) && *size ? malloc(*size) : NULL;
-  if (answer && !move_all(line, answer, *size, false)) free(answer), answer = NULL;
-  close(line);
+  bool asked = transfer_all(connection, opening, sizeof opening, true) &&
+               transfer_all(connection, head, head_size, true) && transfer_all(connection, body, body_size, true);
+  char *answer = asked && transfer_all(connection, size, sizeof *size, false) && *size ? malloc(*size) : NULL;
+  if (answer && !transfer_all(connection, answer, *size, false)) free(answer), answer = NULL;
+  close(connection);
   return answer;
 }

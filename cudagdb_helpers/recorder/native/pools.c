@@ -1,4 +1,4 @@
-/* The driver's pools of stream-ordered memory. A guarded buffer can stand in only for plain memory of this device. */
+/* Tracks the driver's stream-ordered pools. A guarded buffer can stand in only for plain memory of this device. */
 #include "recorder.h"
 
 static Map devices; /* from a pool that the program made to its device, counted from 1, if its memory is plain */
@@ -6,10 +6,11 @@ static Map devices; /* from a pool that the program made to its device, counted 
 Status on_create_pool(Call *call) {
   Status status = forward(call);
   if (status) return status;
-  const MemoryKind *kind = (const MemoryKind *)call->arguments[1]; /* a pool's properties start alike */
-  bool is_plain = kind->type == PINNED && kind->location.type == ON_DEVICE && !kind->handle_types;
+  const MemoryProperties *properties =
+      (const MemoryProperties *)call->arguments[1]; /* a pool's properties start alike */
+  bool is_plain = properties->type == PINNED && properties->location.type == ON_DEVICE && !properties->handle_types;
   lock();
-  map_set(&devices, *(Word *)call->arguments[0], is_plain ? kind->location.id + 1 : 0);
+  map_set(&devices, *(Word *)call->arguments[0], is_plain ? properties->location.id + 1 : 0);
   unlock();
   return status;
 }
@@ -18,7 +19,7 @@ Status on_open_pool(Call *call) {
   Status status = forward(call);
   const Access *access = (const Access *)call->arguments[1];
   for (Word n = 0; !status && n < call->arguments[2]; n++)
-    if (access[n].flags && access[n].location.type == ON_DEVICE) admit_peer(access[n].location.id);
+    if (access[n].flags && access[n].location.type == ON_DEVICE) grant_peer_access(access[n].location.id);
   return status;
 }
 

@@ -1,4 +1,4 @@
-/* The process as a whole: its settings, who it is, forks, and what every event says about its caller. */
+/* Reads the process's settings, follows its rank and its forks, and fills in what every event says about its caller. */
 #include "recorder.h"
 
 #include <dlfcn.h>
@@ -137,7 +137,7 @@ static void start_afresh(void) {
   forget_launches(), forget_graphs(), forget_gates(), forget_signals(), forget_sharing();
   forget_guards(), forget_waits();
   thread_id = test = 0, is_described = false;
-  allow_looks();
+  allow_attach();
   unlock();
 }
 
@@ -156,8 +156,8 @@ static void describe_settings(void) {
   char *at = recorded_settings;
   at += sprintf(at, "padding=%zu unpooled=%d guard=%d marks=%d quarantine=%d", padding, settings.unpooled,
                 settings.guard, settings.marks, settings.quarantine);
-  for (size_t n = 0; n < COUNT(settings.spared) && settings.spared[n]; n++)
-    at += sprintf(at, " spared%zu=%zu", n, settings.spared[n]);
+  for (size_t n = 0; n < COUNT(settings.unguarded_sizes) && settings.unguarded_sizes[n]; n++)
+    at += sprintf(at, " spared%zu=%zu", n, settings.unguarded_sizes[n]);
 }
 
 __attribute__((constructor)) static void start(void) {
@@ -174,11 +174,12 @@ __attribute__((constructor)) static void start(void) {
       .quarantine = number_in("CUDAFAULT_QUARANTINE"),
       .silent = number_in("CUDAFAULT_SILENT"),
   };
-  char *spared = getenv("CUDAFAULT_SPARED");
-  for (size_t n = 0; spared && n < COUNT(settings.spared); n++) settings.spared[n] = strtoul(spared, &spared, 10);
+  char *unguarded_sizes = getenv("CUDAFAULT_SPARED");
+  for (size_t n = 0; unguarded_sizes && n < COUNT(settings.unguarded_sizes); n++)
+    settings.unguarded_sizes[n] = strtoul(unguarded_sizes, &unguarded_sizes, 10);
   describe_settings();
   for (size_t n = 0; n < COUNT(ranks); n++) note_variable(RANK_VARIABLES[n], getenv(RANK_VARIABLES[n]));
   note_variable(TEST_VARIABLE, getenv(TEST_VARIABLE));
-  allow_looks(), read_kept_variables();
+  allow_attach(), read_kept_variables();
   pthread_atfork(lock, unlock, start_afresh);
 }

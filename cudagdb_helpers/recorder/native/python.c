@@ -1,4 +1,4 @@
-/* The calling thread's Python frames, read without the GIL.
+/* Reads the calling thread's Python frames without the GIL.
  *
  * A thread's own frames don't change while it is in a call to C, and they keep their code objects alive. So nothing
  * here takes a lock of Python's or a reference, and it can't deadlock.
@@ -46,14 +46,14 @@ static struct {
 } cache[CACHED];
 static bool cache_used;
 
-/* The next code object may get a freed one's address, as may its names. So each address counts its deaths. */
-static uint32_t *deaths_at(const void *code) {
-  static uint32_t deaths[CACHED];
-  return &deaths[mix(0, (Word)code) % CACHED];
+/* The next code object may get a freed one's address, as may its names. So the frees at each address are counted. */
+static uint32_t *frees_at(const void *code) {
+  static uint32_t frees[CACHED];
+  return &frees[mix(0, (Word)code) % CACHED];
 }
 
 static void free_code(void *code) {
-  __atomic_add_fetch(deaths_at(code), 1, __ATOMIC_RELEASE);
+  __atomic_add_fetch(frees_at(code), 1, __ATOMIC_RELEASE);
   python.free_code(code);
 }
 
@@ -78,7 +78,7 @@ static void find_python(void) {
   if (python.layout) follow_deaths(code_type);
 }
 
-/* The width of a character, then the characters: Latin-1, UCS-2 or UCS-4, as Python holds them. */
+/* Stores the width of a character, then the characters: Latin-1, UCS-2 or UCS-4, as Python holds them. */
 static Blob intern_string(void *string) {
   unsigned state = FIELD(unsigned, string, 32), width = state >> 2 & 7, is_compact = state >> 5 & 1;
   size_t size = FIELD(size_t, string, 16) * width;
@@ -107,7 +107,7 @@ static size_t walk(void *thread, Frame *frames) {
   return count;
 }
 
-/* A file, a function and a line for each frame. */
+/* Stores a file, a function and a line for each frame. */
 static Blob intern_frames(const Frame *frames, size_t count) {
   uint32_t words[MAX_FRAMES][3];
   for (size_t n = 0; n < count; n++) {
@@ -133,7 +133,7 @@ Blob python_stack(void) {
   if (!count) return 0;
   Word key = 0;
   for (Frame *frame = frames; frame < frames + count; frame++)
-    key = mix(mix(key, (Word)frame->code), (Word)frame->offset << 32 | LOAD(*deaths_at(frame->code)));
+    key = mix(mix(key, (Word)frame->code), (Word)frame->offset << 32 | LOAD(*frees_at(frame->code)));
   lock();
   if (cache[key % CACHED].key != key) {
     cache[key % CACHED].key = key, cache[key % CACHED].frames = intern_frames(frames, count);

@@ -1,4 +1,5 @@
-/* What the recorder's files share. One lock guards all state, and is never held across a call to the driver. */
+/* Declares what the recorder's files share. One lock guards all state, and is never held across a call to the driver.
+ */
 #pragma once
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -16,16 +17,16 @@
 enum { MAX_DEVICES = 64 };
 
 /* process.c */
-typedef enum { GUARD_AFTER = 1, GUARD_BEFORE } Guard;
+typedef enum { GUARD_AFTER = 1, GUARD_BEFORE } GuardSide;
 typedef struct {
   const char *journal_folder, *plugin_folder;
   size_t padding, sanitizer_padding, watcher;
   bool unpooled;  /* a framework's pool was switched off, so it calls the driver even during a capture */
   bool sanitized; /* compute-sanitizer would report a query of ours that fails as the program's error */
-  Guard guard;
+  GuardSide guard;
   bool marks, quarantine;
-  bool silent;       /* standard error is the job's alone, and the watcher tells of a journal that can't be written */
-  size_t spared[16]; /* sizes that are not to be guarded */
+  bool silent; /* standard error is the job's alone, and the watcher tells of a journal that can't be written */
+  size_t unguarded_sizes[16]; /* allocations of these sizes get no guard pages */
 } Settings;
 extern Settings settings;
 void lock(void);
@@ -42,8 +43,8 @@ uint32_t this_thread(void);
 /* children.c */
 void read_kept_variables(void);
 
-/* looks.c */
-void allow_looks(void);
+/* attach.c */
+void allow_attach(void);
 int tracer(void); /* 0 if there is none, and -1 if that is unknown */
 
 /* map.c: from a handle to a word. 0 stands for no entry. */
@@ -81,8 +82,8 @@ void forget_python_stacks(void);
 
 /* guard.c */
 #define MIB (1ul << 20)
-#define PAGE (2 * MIB) /* the unit of a mapping */
-#define GAP (32 * MIB) /* the unmapped addresses on either side of one */
+#define PAGE (2 * MIB)         /* the unit of a mapping */
+#define GUARD_BYTES (32 * MIB) /* the unmapped addresses on either side of a mapping */
 enum { MINIMUM_ALIGNMENT = 16 };
 typedef enum {
   UNTIL_FREED,    /* or until its context ends */
@@ -92,18 +93,18 @@ typedef enum {
 } Lifetime;
 typedef struct {
   size_t size, alignment;
-  Word queue; /* whose order its first use follows; 0 if any stream may use it at once */
+  Word queue; /* the stream whose order its first use follows; 0 if any stream may use it at once */
   Lifetime lifetime;
 } Request;
 static inline size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 Status grant_access(Word start, size_t bytes, int device); /* to that device, and to every peer */
 Word allocate_guarded(Request request);                    /* 0 if it has to be served normally */
 Status free_guarded(Word pointer, Word queue, bool waits); /* `queue` has all its last uses, or is 0 */
-bool cudafault_release_spare_memory(void);
+bool cudafault_release_unused_memory(void);
 void forget_queue(Word queue);
 void free_guarded_context(Word context);
 void count_unguarded(void);
-void admit_peer(int device);
+void grant_peer_access(int device);
 bool allow_export(Word pointer);
 void forget_guards(void);
 Handler on_enable_peer, on_get_free_memory;
@@ -112,20 +113,20 @@ Handler on_enable_peer, on_get_free_memory;
 typedef struct {
   Word start, size, born, stream, context;
   Blob stack;
-  Origin origin;
+  MemoryKind kind;
   int slot;
   uint16_t flags;    /* SHARED and ADDRESS_SENT */
   unsigned reopened; /* each further open of an imported buffer needs a close of its own */
   bool in_graph;     /* a captured graph may use it, whatever the program does with it later */
   bool is_guarded;
 } Allocation;
-Allocation record_allocation(Event *event, Word start, Word size, Origin origin); /* with the lock */
-void record_free(Event *event, const Allocation *allocation);                     /* with the lock */
-const Allocation *live_allocations(size_t *count);                                /* by address; with the lock */
-Allocation *allocation_at(Word address);                                          /* with the lock */
-Allocation allocation_of(Word address);                                           /* without it; all 0 if none */
-void add_allocation(Word start, Word size, Origin origin, Word stream);
-void add_guarded(Word start, Word size, Origin origin, Word stream);
+Allocation record_allocation(Event *event, Word start, Word size, MemoryKind kind); /* with the lock */
+void record_free(Event *event, const Allocation *allocation);                       /* with the lock */
+const Allocation *live_allocations(size_t *count);                                  /* by address; with the lock */
+Allocation *allocation_at(Word address);                                            /* with the lock */
+Allocation allocation_of(Word address);                                             /* without it; all 0 if none */
+void add_allocation(Word start, Word size, MemoryKind kind, Word stream);
+void add_guarded(Word start, Word size, MemoryKind kind, Word stream);
 void remove_allocations(Word start, Word size, Word born_before, Event *event);
 bool flag_buffer(Word address, EventFlag flag); /* returns whether there is one */
 void free_context(Word context);
@@ -139,7 +140,7 @@ Handler on_allocate, on_allocate_pitch, on_allocate_other, on_allocate_async, on
 
 /* gaps.c */
 typedef enum { WRITES = 1, ORDERS = 2, LAUNCHES = 4 } Effects;
-void note_gap(Gap gap);
+void note_gap(JournalGap gap);
 void note_unfollowed(Word stream, Effects effects);
 Handler on_unfollowed, on_lasting_gap, on_write_value, on_expose;
 
@@ -159,12 +160,12 @@ Handler on_create_pool, on_open_pool;
 bool start_thread(pthread_t *thread, void *(*work)(void *),
                   void *argument); /* it takes none of the program's signals */
 bool wait_for_gpu(Word context);   /* returns whether all its work so far has ended */
-void outlast_waits(void);
-void settle(Word context);
+void finish_own_waits(void);
+void wait_for_faults(Word context);
 void forget_waits(void);
 
 /* sharing.c */
-void admit_to_opened(int device);
+void grant_access_to_opened(int device);
 void close_opened_in(Word context);
 void forget_sharing(void);
 Handler on_share, on_open_shared, on_close_shared, on_get_range, on_get_attribute, on_get_attributes, on_retain_mapping;
@@ -196,7 +197,7 @@ Handler on_copy, on_copy_with_attributes, on_copy_peer, on_copy_2d, on_copy_3d, 
   })
 Word current_context(void);                   /* 0 if there is none */
 Word stream_of(const Call *call, Word given); /* for a call that puts work into it */
-Word queue_of(Word context, Word stream);     /* tells it from other streams, though default ones share a handle */
+Word queue_of(Word context, Word stream);     /* a key that is unique even for default streams */
 void note_work(Word queue);                   /* 0 is an unknown one */
 Word work_so_far(void);                       /* these two with the lock */
 bool is_only_queue_since(Word queue, Word work);
@@ -204,7 +205,7 @@ uint16_t stream_flags(Word stream);
 bool any_capture(void);
 int relax_capture(void); /* lets this thread make calls that a capture forbids; returns what to restore */
 void restore_capture(int mode);
-void settle_contexts(void);
+void wait_for_faults_everywhere(void);
 Handler on_init, on_create_stream, on_destroy_stream, on_begin_capture, on_end_capture, on_record_event, on_wait_event,
     on_sync_stream, on_sync_event, on_sync_context, on_retain_context, on_release_context, on_destroy_context;
 

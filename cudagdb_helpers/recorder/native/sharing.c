@@ -1,4 +1,4 @@
-/* CUDA IPC for guarded buffers, which the driver refuses because they are mapped memory.
+/* Implements CUDA IPC for guarded buffers, which the driver refuses because they are mapped memory.
  *
  * The owner hands out a ticket in place of the driver's handle. Another process shows it at the owner's socket, gets
  * a file descriptor for the memory, and maps that between guards of its own.
@@ -20,13 +20,13 @@ typedef struct {
 } Ticket;
 _Static_assert(sizeof(Ticket) == 64, "a ticket stands in for a CUipcMemHandle");
 
-/* One byte, and a file descriptor beside it. */
+/* A message carries one byte and a file descriptor. */
 typedef struct {
   struct msghdr message;
   struct iovec body;
   _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
   char byte;
-} Envelope;
+} FileMessage;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static int listener = -1;
@@ -38,26 +38,26 @@ static struct sockaddr_un address_of(Word name) {
   return address;
 }
 
-static struct msghdr *message_in(Envelope *envelope) {
-  *envelope = (Envelope){.body = {&envelope->byte, 1}};
-  envelope->message.msg_iov = &envelope->body, envelope->message.msg_iovlen = 1;
-  envelope->message.msg_control = envelope->control, envelope->message.msg_controllen = sizeof envelope->control;
-  return &envelope->message;
+static struct msghdr *message_in(FileMessage *storage) {
+  *storage = (FileMessage){.body = {&storage->byte, 1}};
+  storage->message.msg_iov = &storage->body, storage->message.msg_iovlen = 1;
+  storage->message.msg_control = storage->control, storage->message.msg_controllen = sizeof storage->control;
+  return &storage->message;
 }
 
 static void send_file(int peer, int file) {
-  Envelope envelope;
-  struct cmsghdr *part = CMSG_FIRSTHDR(message_in(&envelope));
+  FileMessage storage;
+  struct cmsghdr *part = CMSG_FIRSTHDR(message_in(&storage));
   part->cmsg_level = SOL_SOCKET, part->cmsg_type = SCM_RIGHTS, part->cmsg_len = CMSG_LEN(sizeof file);
   memcpy(CMSG_DATA(part), &file, sizeof file);
-  sendmsg(peer, &envelope.message, MSG_NOSIGNAL);
+  sendmsg(peer, &storage.message, MSG_NOSIGNAL);
 }
 
 static int receive_file(int peer) {
-  Envelope envelope;
+  FileMessage storage;
   int file = -1;
-  if (TEMP_FAILURE_RETRY(recvmsg(peer, message_in(&envelope), MSG_CMSG_CLOEXEC)) != 1) return file;
-  struct cmsghdr *part = CMSG_FIRSTHDR(&envelope.message);
+  if (TEMP_FAILURE_RETRY(recvmsg(peer, message_in(&storage), MSG_CMSG_CLOEXEC)) != 1) return file;
+  struct cmsghdr *part = CMSG_FIRSTHDR(&storage.message);
   if (part && part->cmsg_type == SCM_RIGHTS) memcpy(&file, CMSG_DATA(part), sizeof file);
   return file;
 }
@@ -97,7 +97,7 @@ static bool start_serving(int socket) {
   return start_thread(&thread, serve, (void *)(intptr_t)socket) && !pthread_detach(thread);
 }
 
-/* The name of this process's socket, which is opened when first needed. 0 if it can't be. */
+/* Returns the name of this process's socket, which is opened when first needed, or 0 if it can't be. */
 static Word own_name(void) {
   pthread_mutex_lock(&mutex);
   if (!owner && (listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)) >= 0) {
@@ -112,7 +112,7 @@ static Word own_name(void) {
   return name;
 }
 
-static Status issue(Ticket *to, const Allocation *shared) {
+static Status write_ticket(Ticket *to, const Allocation *shared) {
   Ticket ticket = {TICKET_MAGIC, own_name(), shared->start, shared->size, shared->born, {0}};
   if (!ticket.owner || !allow_export(shared->start))
     return complain("a buffer can't be opened by another process", "it is guarded"), INVALID_VALUE;
@@ -123,10 +123,10 @@ Status on_share(Call *call) {
   Ticket *handle = (Ticket *)call->arguments[0];
   Allocation shared = allocation_of(call->arguments[1]);
   if (flag_buffer(shared.start, SHARED)) record_other(SHARE, 0, shared.start, shared.size);
-  return handle && shared.is_guarded && shared.origin != IMPORTED ? issue(handle, &shared) : forward(call);
+  return handle && shared.is_guarded && shared.kind != IMPORTED ? write_ticket(handle, &shared) : forward(call);
 }
 
-static int redeem(const Ticket *ticket) {
+static int fetch_file(const Ticket *ticket) {
   struct sockaddr_un address = address_of(ticket->owner);
   int peer = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), file = -1;
   if (peer < 0) return file;
@@ -139,20 +139,20 @@ static int redeem(const Ticket *ticket) {
 
 static void unmap(Word start, size_t bytes) {
   DRIVER(cuMemUnmap, start, bytes);
-  DRIVER(cuMemAddressFree, start - GAP, bytes + 2 * GAP);
+  DRIVER(cuMemAddressFree, start - GUARD_BYTES, bytes + 2 * GUARD_BYTES);
 }
 
 static Status map_between_guards(Word memory, size_t bytes, Word *start) {
   int device;
   Status status = DRIVER(cuCtxGetDevice, &device);
-  if (status || (status = DRIVER(cuMemAddressReserve, start, bytes + 2 * GAP, 0, 0, 0))) return status;
-  status = DRIVER(cuMemMap, *start += GAP, bytes, 0, memory, 0);
+  if (status || (status = DRIVER(cuMemAddressReserve, start, bytes + 2 * GUARD_BYTES, 0, 0, 0))) return status;
+  status = DRIVER(cuMemMap, *start += GUARD_BYTES, bytes, 0, memory, 0);
   if (status || (status = grant_access(*start, bytes, device))) unmap(*start, bytes);
   return status;
 }
 
 static Status open_guarded(const Ticket *ticket, Word *pointer) {
-  int file = redeem(ticket);
+  int file = fetch_file(ticket);
   if (file < 0) {
     complain("another process's guarded buffer can't be opened", "it was freed, or its owner is out of reach");
     return INVALID_VALUE;
@@ -184,7 +184,7 @@ Status on_open_shared(Call *call) {
   return status;
 }
 
-static bool is_opened(const Allocation *buffer) { return buffer->is_guarded && buffer->origin == IMPORTED; }
+static bool is_opened(const Allocation *buffer) { return buffer->is_guarded && buffer->kind == IMPORTED; }
 static void unmap_opened(Allocation buffer) { unmap(buffer.start - buffer.start % PAGE, round_up(buffer.size, PAGE)); }
 
 static Status close_guarded(Word pointer) {
@@ -207,22 +207,22 @@ Status on_close_shared(Call *call) {
 static Allocation opened_after(Word address) {
   size_t count;
   lock();
-  const Allocation *one = live_allocations(&count), *end = one + count;
-  while (one < end && !(one->start > address && is_opened(one))) one++;
-  Allocation found = one < end ? *one : (Allocation){0};
+  const Allocation *buffer = live_allocations(&count), *end = buffer + count;
+  while (buffer < end && !(buffer->start > address && is_opened(buffer))) buffer++;
+  Allocation copy = buffer < end ? *buffer : (Allocation){0};
   unlock();
-  return found;
+  return copy;
 }
 
-#define EACH_OPENED(one) for (Allocation one = {0}; (one = opened_after(one.start)).start;)
+#define EACH_OPENED(buffer) for (Allocation buffer = {0}; (buffer = opened_after(buffer.start)).start;)
 
-void admit_to_opened(int device) {
-  EACH_OPENED (one) grant_access(one.start - one.start % PAGE, round_up(one.size, PAGE), device);
+void grant_access_to_opened(int device) {
+  EACH_OPENED (buffer) grant_access(buffer.start - buffer.start % PAGE, round_up(buffer.size, PAGE), device);
 }
 
 void close_opened_in(Word context) {
-  EACH_OPENED (one)
-    if (one.context == context) unmap_opened(one);
+  EACH_OPENED (buffer)
+    if (buffer.context == context) unmap_opened(buffer);
 }
 
 /* A library shares a buffer's start and sends the offset separately. So it must be told of the buffer, as it would be
@@ -231,7 +231,7 @@ static void describe(const Allocation *buffer, int attribute, void *value) {
   if (!buffer->is_guarded || !value) return;
   if (attribute == RANGE_START) *(Word *)value = buffer->start;
   if (attribute == RANGE_SIZE) *(size_t *)value = buffer->size;
-  if (attribute == CAN_BE_SHARED) *(bool *)value = buffer->origin == DEVICE;
+  if (attribute == CAN_BE_SHARED) *(bool *)value = buffer->kind == DEVICE;
 }
 
 Status on_get_range(Call *call) {

@@ -1,4 +1,4 @@
-/* A page that the GPU can write: which launch each stream has reached, and a gate's call for a debugger.
+/* Shares a page with the GPU, which writes there the launch that each stream has reached and a gate's call for help.
  *
  * In a process that no debugger follows, a warp that is about to fault waits in its gate while `hold` is set. A thread
  * here passes its call on to the plugin, which attaches. So the fault itself picks the process, whichever that is.
@@ -29,7 +29,7 @@ Word share_signals(Word context) {
     if (!DRIVER(cuMemHostRegister_v2, &page, sizeof page, PORTABLE_AND_MAPPED))
       DRIVER(cuMemHostGetDevicePointer_v2, &address, &page, 0);
     STORE(on_device, address), STORE(shared_by, context);
-    atexit(settle_contexts); /* registered this late, it runs before the CUDA runtime's own handler */
+    atexit(wait_for_faults_everywhere); /* registered this late, it runs before the CUDA runtime's own handler */
   }
   pthread_mutex_unlock(&sharing);
   return LOAD(on_device);

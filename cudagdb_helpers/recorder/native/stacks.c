@@ -1,4 +1,4 @@
-/* The calling thread's stack, interned.
+/* Stores the calling thread's stack in the journal, once for each different stack.
  *
  * Unwinding takes tens of microseconds, so a stack is unwound once. It is known again by finding each of its
  * return addresses in the same place.
@@ -44,7 +44,7 @@ static int holds_address(struct dl_phdr_info *library, size_t size, void *data) 
   return false;
 }
 
-/* The path is empty for the program itself, and NULL outside any library. */
+/* Returns the path of the library at an address: empty for the program itself, and NULL outside any library. */
 const char *library_at(Word address, Word *base) {
   Search search = {.address = address};
   dl_iterate_phdr(holds_address, &search);
@@ -79,7 +79,7 @@ static Blob intern_library(const char *path) {
   return blob;
 }
 
-/* The Python frames' blob, then a library and an offset for each native frame but the recorder's own. */
+/* Stores the Python frames' blob, then a library and an offset for each native frame but the recorder's own. */
 static Blob intern_stack(const Known *known, Blob python) {
   uint32_t words[1 + 2 * MAX_FRAMES] = {python}, count = 1;
   Word ours, base;

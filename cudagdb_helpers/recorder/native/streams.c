@@ -1,4 +1,4 @@
-/* Contexts, streams, captures, and the waits that put work in order. */
+/* Tracks contexts, streams, captures, and the waits that put work in order. */
 #include "recorder.h"
 
 enum { STREAM_NON_BLOCKING = 1, RELAXED_CAPTURE = 2, WRONG_THREAD = 908 };
@@ -100,7 +100,7 @@ static void count_capture(Word stream, int change) {
 Status on_begin_capture(Call *call) {
   Word stream = stream_of(call, call->arguments[0]);
   count_capture(stream, 1); /* first, so that no other thread starts a wait of ours */
-  outlast_waits();
+  finish_own_waits();
   Status status = forward(call);
   if (status) count_capture(stream, -1);
   else record_other(BEGIN_CAPTURE, stream, 0, 0);
@@ -128,7 +128,7 @@ Status on_wait_event(Call *call) {
 }
 
 /* A wait vouches only for the work that came before it began, so it notes where the journal stood then. */
-static Status waiting(Call *call, Kind kind, Word stream, Word handle) {
+static Status forward_wait(Call *call, Kind kind, Word stream, Word handle) {
   lock();
   Word began = next_sequence();
   unlock();
@@ -137,18 +137,20 @@ static Status waiting(Call *call, Kind kind, Word stream, Word handle) {
   return status;
 }
 
-Status on_sync_stream(Call *call) { return waiting(call, SYNC_STREAM, named_stream(call, call->arguments[0]), 0); }
-Status on_sync_event(Call *call) { return waiting(call, SYNC_EVENT, 0, call->arguments[call->variant]); }
-Status on_sync_context(Call *call) { return waiting(call, SYNC_CONTEXT, 0, call->variant ? call->arguments[0] : 0); }
+Status on_sync_stream(Call *call) { return forward_wait(call, SYNC_STREAM, named_stream(call, call->arguments[0]), 0); }
+Status on_sync_event(Call *call) { return forward_wait(call, SYNC_EVENT, 0, call->arguments[call->variant]); }
+Status on_sync_context(Call *call) {
+  return forward_wait(call, SYNC_CONTEXT, 0, call->variant ? call->arguments[0] : 0);
+}
 
-void settle_contexts(void) {
+void wait_for_faults_everywhere(void) {
   Word current = current_context();
   unsigned flags;
-  settle(current);
+  wait_for_faults(current);
   for (int device = 0, active; device < MAX_DEVICES; device++) {
     Word context = LOAD(primary_contexts[device]);
     if (context && context != current && !DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &active) && active)
-      settle(context);
+      wait_for_faults(context);
   }
 }
 
@@ -173,7 +175,7 @@ Status on_retain_context(Call *call) {
 /* A release ends the context only if it was the last. */
 Status on_release_context(Call *call) {
   unsigned device = call->arguments[0], flags;
-  if (call->variant && device < MAX_DEVICES) settle(LOAD(primary_contexts[device]));
+  if (call->variant && device < MAX_DEVICES) wait_for_faults(LOAD(primary_contexts[device]));
   Status status = forward(call);
   int active = !call->variant;
   if (status || device >= MAX_DEVICES || !LOAD(primary_contexts[device])) return status;
@@ -183,7 +185,7 @@ Status on_release_context(Call *call) {
 }
 
 Status on_destroy_context(Call *call) {
-  settle(call->arguments[0]);
+  wait_for_faults(call->arguments[0]);
   Status status = forward(call);
   if (!status) end_context(call->arguments[0]);
   return status;

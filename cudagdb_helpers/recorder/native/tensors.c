@@ -1,4 +1,4 @@
-/* PyTorch's caching allocator: the bounds of the tensors in its pool, and the way around that pool.
+/* Hooks PyTorch's caching allocator, to record the bounds of the tensors in its pool or to bypass that pool.
  *
  * The pool reports each block that it hands out or takes back to its profiler, through a function that can be
  * interposed. Those sizes are rounded up, so the size that was asked for is taken from the allocator's virtual
@@ -60,7 +60,7 @@ static bool is_current(int device) {
 }
 
 /* An empty allocation names the device, and shows that a data pointer is laid out as we think. */
-static DataPointer around_pool(void *allocator, size_t size) {
+static DataPointer allocate_outside_pool(void *allocator, size_t size) {
   DataPointer pointer = torch.allocate(allocator, 0);
   if (pointer.data || pointer.context || pointer.deleter != torch.deleter(allocator)) return (DataPointer){0};
   if (!is_current(pointer.device) && (torch.set_device(pointer.device) || !is_current(pointer.device))) return pointer;
@@ -71,7 +71,7 @@ static DataPointer around_pool(void *allocator, size_t size) {
 }
 
 static DataPointer allocate(void *allocator, size_t size) {
-  DataPointer pointer = size && LOAD(torch.deleter) ? around_pool(allocator, size) : (DataPointer){0};
+  DataPointer pointer = size && LOAD(torch.deleter) ? allocate_outside_pool(allocator, size) : (DataPointer){0};
   if (pointer.data) return pointer;
   asked_for = size;
   pointer = LOAD(torch.allocate)(allocator, size);
@@ -90,7 +90,7 @@ static bool make_writable(void **slot) {
 }
 
 /* Returns the slot of `raw_deleter`, or NULL. PyTorch's other allocators make an allocation for each tensor anyway. */
-static void **prepare_way_around(void **table) {
+static void **prepare_pool_bypass(void **table) {
   const char *type = ((const char **)table[-1])[1];
   torch.current_stream = symbol_in("libc10_cuda.so", CURRENT_STREAM);
   torch.handle_of = symbol_in("libc10_cuda.so", STREAM_HANDLE);
@@ -109,7 +109,7 @@ EXPORT void cudafault_follow_pytorch(void) {
   void **table = **allocator;
   if (__atomic_exchange_n(&is_followed, true, __ATOMIC_ACQ_REL) || !make_writable(table + ALLOCATE_SLOT)) return;
   torch.allocator = *allocator, torch.allocate = table[ALLOCATE_SLOT];
-  void **deleter = settings.unpooled ? prepare_way_around(table) : NULL;
+  void **deleter = settings.unpooled ? prepare_pool_bypass(table) : NULL;
   if (deleter) STORE(torch.deleter, (GetDeleter *)*deleter), STORE(*deleter, (void *)get_deleter);
   STORE(table[ALLOCATE_SLOT], (void *)allocate);
 }
@@ -119,14 +119,14 @@ static void note_tensor(Word address, int64_t size) {
   bool is_exact = size > 0 && asked_for && asked_for <= (size_t)size;
   Allocation *tensor = size > 0 ? malloc(sizeof *tensor) : NULL;
   lock();
-  Allocation *gone = (Allocation *)map_set(&tensors, address, (Word)tensor), *segment = allocation_at(address);
-  if (gone) record_free(&event, gone);
+  Allocation *freed = (Allocation *)map_set(&tensors, address, (Word)tensor), *segment = allocation_at(address);
+  if (freed) record_free(&event, freed);
   if (tensor)
     *tensor =
         record_allocation(&event, address, is_exact ? asked_for : (size_t)size, is_exact ? TENSOR : ROUNDED_TENSOR);
   if (segment) segment->in_graph = false; /* the pool knows how long its graphs need it */
   unlock();
-  free(gone);
+  free(freed);
   if (size > 0) asked_for = 0, count_unguarded();
 }
 

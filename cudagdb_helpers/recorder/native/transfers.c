@@ -1,4 +1,4 @@
-/* Copies and memsets. Each is `rows` runs of `size` bytes, `pitch` apart where they are written. */
+/* Records copies and memsets. Each is `rows` runs of `size` bytes, `pitch` apart where they are written. */
 #include "recorder.h"
 
 #include <errno.h>
@@ -16,7 +16,7 @@ typedef struct {
 /* Memory that the recorder doesn't know may be a module's variable, which the host can't read. */
 static bool is_on_host(Word address) {
   Allocation known = allocation_of(address);
-  if (known.start) return known.origin == HOST;
+  if (known.start) return known.kind == HOST;
   char byte;
   ssize_t count = process_vm_readv(getpid(), &(struct iovec){&byte, 1}, 1, &(struct iovec){(void *)address, 1}, 1, 0);
   if (count != 1 && errno != EFAULT) note_gap(UNSEARCHED_COPIES);
@@ -44,7 +44,7 @@ static void record_transfer(Event *event) {
 }
 
 static bool is_on_device(const Allocation *buffer) {
-  return buffer->start && buffer->origin != HOST && buffer->origin != MANAGED;
+  return buffer->start && buffer->kind != HOST && buffer->kind != MANAGED;
 }
 
 /* Between GPUs with no peer access, the driver copies mapped memory only if it is told both contexts. */

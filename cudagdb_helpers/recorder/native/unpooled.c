@@ -1,4 +1,4 @@
-/* PyTorch's tensors while pools are off: each is an allocation of its own, and lives as it would have in the pool.
+/* Serves PyTorch's tensors while pools are off. Each is an allocation of its own, and lives as it would in the pool.
  *
  * - Its memory goes at once to the next tensor of the same stream, unless another stream may have used it.
  * - What a graph may use is never given back. Within one capture it serves again where the same call asks for the same
@@ -13,12 +13,12 @@ enum { POOL_UNIT = 512 };
 
 typedef struct Tensor {
   Word start, size, queue, born;
-  Word kind; /* for one that a graph may use: what another must have in common with it to take its place */
+  Word reuse_key; /* for one that a graph may use: what another must have in common with it to take its place */
   int device;
-  struct Tensor *next_spare;
+  struct Tensor *next_reusable;
 } Tensor;
 
-/* As startup/pool.py reads it. `peak` counts the pool's share too. */
+/* startup/pool.py reads these. `peak` counts the pool's share too. */
 typedef struct {
   int64_t current, peak, added, removed, in_pool;
 } Tally;
@@ -26,7 +26,7 @@ typedef struct {
   Tally allocated, reserved, tensors;
 } Statistics;
 
-static Map live, spare, for_graphs;
+static Map live, reusable, for_graphs;
 static Statistics statistics[MAX_DEVICES];
 static int chosen_pools;
 static __thread Word graph_scope;
@@ -68,7 +68,7 @@ void note_pool_usage(unsigned device, size_t allocated, size_t reserved) {
 }
 
 /* Returns 0 for a tensor that no graph will use. */
-static Word kind_of(size_t size, Word stream, Word queue) {
+static Word reuse_key_of(size_t size, Word stream, Word queue) {
   Word capture = 0;
   int state;
   if (stream_flags(stream) & CAPTURED)
@@ -77,21 +77,21 @@ static Word kind_of(size_t size, Word stream, Word queue) {
   return scope ? mix(mix(mix(mix(0, scope), queue), size), current_stack()) | 1 : 0;
 }
 
-static Tensor *take_spare(Word kind) {
+static Tensor *take_reusable(Word reuse_key) {
   lock();
-  Tensor *tensor = (Tensor *)map_get(&spare, kind);
-  if (tensor) map_set(&spare, kind, (Word)tensor->next_spare);
+  Tensor *tensor = (Tensor *)map_get(&reusable, reuse_key);
+  if (tensor) map_set(&reusable, reuse_key, (Word)tensor->next_reusable);
   unlock();
   return tensor;
 }
 
 static Tensor *make_tensor(Tensor wanted) {
   Tensor *tensor = malloc(sizeof *tensor);
-  Request request = {wanted.size, MINIMUM_ALIGNMENT, wanted.queue, wanted.kind ? FOR_GRAPH : UNTIL_FREED};
+  Request request = {wanted.size, MINIMUM_ALIGNMENT, wanted.queue, wanted.reuse_key ? FOR_GRAPH : UNTIL_FREED};
   if (!tensor || !(wanted.start = allocate_alone(request))) return free(tensor), NULL;
   *tensor = wanted;
   lock();
-  count_memory(tensor, 1), map_set(&for_graphs, tensor->start, tensor->kind);
+  count_memory(tensor, 1), map_set(&for_graphs, tensor->start, tensor->reuse_key);
   unlock();
   return tensor;
 }
@@ -99,9 +99,9 @@ static Tensor *make_tensor(Tensor wanted) {
 Word allocate_unpooled(size_t size, int device, Word stream) {
   if (device < 0 || device >= MAX_DEVICES || (LOAD(chosen_pools) > 0 && !graph_scope)) return 0;
   stream = stream ? stream : LEGACY_STREAM;
-  Word queue = queue_of(current_context(), stream), kind = kind_of(size, stream, queue);
-  Tensor *tensor = kind ? take_spare(kind) : NULL;
-  if (!tensor) tensor = make_tensor((Tensor){.size = size, .queue = queue, .kind = kind, .device = device});
+  Word queue = queue_of(current_context(), stream), reuse_key = reuse_key_of(size, stream, queue);
+  Tensor *tensor = reuse_key ? take_reusable(reuse_key) : NULL;
+  if (!tensor) tensor = make_tensor((Tensor){.size = size, .queue = queue, .reuse_key = reuse_key, .device = device});
   if (!tensor) return 0;
   lock();
   tensor->born = work_so_far();
@@ -115,12 +115,12 @@ bool free_unpooled(Word start) {
   Tensor *tensor = (Tensor *)map_set(&live, start, 0);
   if (!tensor) return unlock(), false;
   Word queue = is_only_queue_since(tensor->queue, tensor->born) ? tensor->queue : 0;
-  bool is_kept = tensor->kind || any_capture(), is_spare = tensor->kind && queue;
+  bool is_kept = tensor->reuse_key || any_capture(), is_reusable = tensor->reuse_key && queue;
   count_use(tensor, -1);
-  if (is_spare) tensor->next_spare = (Tensor *)map_set(&spare, tensor->kind, (Word)tensor);
+  if (is_reusable) tensor->next_reusable = (Tensor *)map_set(&reusable, tensor->reuse_key, (Word)tensor);
   if (!is_kept) count_memory(tensor, -1);
   unlock();
   if (!is_kept) free_alone(start, queue);
-  if (!is_spare) free(tensor);
+  if (!is_reusable) free(tensor);
   return true;
 }

@@ -1,4 +1,4 @@
-/* Waits for the GPU that the program didn't ask for.
+/* Makes the recorder's own waits for the GPU, which the program didn't ask for.
  *
  * A running kernel may itself be waiting for the thread that we are in, so such a wait must be able to give up. A
  * thread of our own makes the driver's call, which holds up no other call. The caller stays for as long as the GPU gets
@@ -9,7 +9,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-enum { TICK_MILLISECONDS = 10, PATIENCE_MILLISECONDS = 1000, SETTLE_MILLISECONDS = 10000 };
+enum { TICK_MILLISECONDS = 10, STALL_MILLISECONDS = 1000, FAULT_MILLISECONDS = 10000 };
 
 typedef struct {
   Word context;
@@ -39,10 +39,10 @@ static void *synchronise(void *data) {
   return NULL;
 }
 
-/* Patience is counted in ticks, not read off a clock, since a debugger may pause the process. */
-static bool join_while_moving(pthread_t thread, Word began, unsigned patience) {
+/* The time limit is counted in ticks, not read off a clock, since a debugger may pause the process. */
+static bool join_while_moving(pthread_t thread, Word began, unsigned time_limit) {
   Word reached = marks_before(began);
-  for (unsigned still = 0; still < patience; still += TICK_MILLISECONDS) {
+  for (unsigned still = 0; still < time_limit; still += TICK_MILLISECONDS) {
     Word until = now() + TICK_MILLISECONDS * 1000000ul;
     if (!pthread_timedjoin_np(thread, NULL, &(struct timespec){until / 1000000000, until % 1000000000})) return true;
     if (reached != marks_before(began)) reached = marks_before(began), still = 0;
@@ -50,12 +50,12 @@ static bool join_while_moving(pthread_t thread, Word began, unsigned patience) {
   return false;
 }
 
-static bool wait_in_thread(Word context, Word began, unsigned patience) {
+static bool wait_in_thread(Word context, Word began, unsigned time_limit) {
   pthread_t thread;
   Wait *wait = malloc(sizeof *wait);
   if (wait) *wait = (Wait){.context = context};
   if (!wait || !start_thread(&thread, synchronise, wait)) return free(wait), false;
-  if (!join_while_moving(thread, began, patience)) pthread_detach(thread);
+  if (!join_while_moving(thread, began, time_limit)) pthread_detach(thread);
   lock();
   bool has_finished = wait->has_ended && !wait->status;
   if (wait->has_ended) free(wait);
@@ -64,30 +64,30 @@ static bool wait_in_thread(Word context, Word began, unsigned patience) {
   return has_finished;
 }
 
-static bool wait_for(Word context, unsigned patience, bool despite_abandoned) {
+static bool wait_for(Word context, unsigned time_limit, bool despite_abandoned) {
   lock();
   bool may_wait = context && !any_capture() && (despite_abandoned || !map_get(&abandoned, context));
   Word began = next_sequence();
   STORE(waiting, waiting + may_wait);
   unlock();
   if (!may_wait) return false;
-  bool has_finished = wait_in_thread(context, began, patience);
+  bool has_finished = wait_in_thread(context, began, time_limit);
   lock();
   STORE(waiting, waiting - 1);
   unlock();
   return has_finished;
 }
 
-bool wait_for_gpu(Word context) { return wait_for(context, PATIENCE_MILLISECONDS, false); }
+bool wait_for_gpu(Word context) { return wait_for(context, STALL_MILLISECONDS, false); }
 
 /* A wait that reached the driver after a capture had begun would spoil the capture. */
-void outlast_waits(void) {
+void finish_own_waits(void) {
   while (LOAD(waiting)) usleep(1000);
 }
 
 /* A kernel's fault is seen only by a call that waits, which a program may never make. */
-void settle(Word context) {
-  if (settings.marks) wait_for(context, SETTLE_MILLISECONDS, true);
+void wait_for_faults(Word context) {
+  if (settings.marks) wait_for(context, FAULT_MILLISECONDS, true);
 }
 
 void forget_waits(void) { map_clear(&abandoned, false), waiting = 0; }

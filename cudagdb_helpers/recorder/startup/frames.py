@@ -1,6 +1,6 @@
-"""Runs in the program's own Python: tells the recorder what the frames of one launch know about its arguments.
+"""Tells the recorder what a launch's Python frames know about its arguments. It runs in the program's own Python.
 
-It reads variables and calls nothing of the user's. diagnosis/notes.py reads what it writes.
+It reads variables and calls nothing of the user's. diagnosis/launch/python_notes.py reads what it writes.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def note(launch: int, facts: dict[str, Any]) -> None:
 
 
 def stack() -> Iterator[tuple[FrameType, dict[str, Any]]]:
-    """Each frame with its variables. Before 3.13 these are a copy in the frame, which would keep tensors alive."""
+    """Yield each frame with its variables. Before 3.13 the frame's copy is cleared, or it would keep tensors alive."""
     frame: FrameType | None = sys._getframe(1)
     for _ in range(_MAX_FRAMES):
         if frame is None:
@@ -40,7 +40,7 @@ def stack() -> Iterator[tuple[FrameType, dict[str, Any]]]:
 
 
 def named(variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The variables, then what their lists and modules hold."""
+    """Yield the variables with their names, and then what their lists and modules hold."""
     yield from variables.items()
     for name, value in variables.items():
         if type(value) in (list, tuple):
@@ -54,7 +54,7 @@ def _members(name: str, owner: Any, depth: int) -> Iterator[tuple[str, Any]]:
         own = object.__getattribute__(owner, "__dict__")
         for group in (own, own.get("_parameters", {}), own.get("_buffers", {})):
             yield from ((f"{name}.{key}", value) for key, value in list(group.items()))
-        for key, child in list(own.get("_modules", {}).items())[: _MAX_MEMBERS * (depth > 1)]:
+        for key, child in list(own.get("_modules", {}).items())[:_MAX_MEMBERS] if depth > 1 else ():
             yield from _members(f"{name}.{key}", child, depth - 1)
 
 
@@ -63,7 +63,7 @@ def _is_a(value: Any, module: str, name: str) -> bool:
 
 
 def _layout(value: Any) -> tuple[int, str, int, Any, Any] | None:
-    """The address, type, element size, shape and strides in bytes of a PyTorch, CuPy or Numba array."""
+    """Return the address, type, element size, shape and strides in bytes of a PyTorch, CuPy or Numba array."""
     if _is_a(value, "torch", "Tensor"):
         with sys.modules["torch"]._C.DisableTorchFunction():
             size = value.element_size()
@@ -87,13 +87,13 @@ def _tensors(frame: FrameType, variables: dict[str, Any]) -> Iterator[dict[str, 
 
 
 def loop_counters(frame: FrameType, variables: dict[str, Any]) -> list[dict[str, Any]]:
-    """The integers that the `for` loops around the frame's line are at."""
+    """Return the integer variables of the `for` loops around the frame's line."""
     if frame.f_code.co_filename.count("-packages"):
         return []
-    code = [one for one in dis.get_instructions(frame.f_code) if one.opname != "EXTENDED_ARG"]
-    starts = [n for n, one in enumerate(code) if one.opname == "FOR_ITER" and one.offset < frame.f_lasti < one.argval]
+    code = [op for op in dis.get_instructions(frame.f_code) if op.opname != "EXTENDED_ARG"]
+    starts = [n for n, op in enumerate(code) if op.opname == "FOR_ITER" and op.offset < frame.f_lasti < op.argval]
     stores = (code[n + 1 + (code[n + 1].opname == "UNPACK_SEQUENCE")] for n in starts)
-    names = (one.argval[0] if type(one.argval) is tuple else one.argval for one in stores if "STORE_" in one.opname)
+    names = (op.argval[0] if type(op.argval) is tuple else op.argval for op in stores if "STORE_" in op.opname)
     file = frame.f_code.co_filename
     return [
         {"name": name, "file": file, "value": variables[name]} for name in names if type(variables.get(name)) is int
@@ -101,11 +101,12 @@ def loop_counters(frame: FrameType, variables: dict[str, Any]) -> list[dict[str,
 
 
 def _triton_signature(variables: dict[str, Any]) -> dict[str, Any]:
-    """In the frame that launches a compiled kernel. Constants, and integers that equal 1, are not passed."""
+    """Return a Triton kernel's parameters and constants, if these are the variables of the frame that launches it."""
     kernel, given = variables.get("kernel"), variables.get("bound_args")
     if not _is_a(kernel, "triton.compiler.compiler", "CompiledKernel") or type(given) is not dict:
         return {}
     types = getattr(kernel, "src").signature  # noqa: B009
+    # Constants, and integers that equal 1, are not passed to the kernel.
     constants = {name: given[name] for name in types if types[name] == "constexpr"}
     return {
         "parameters": [[name, str(type)] for name, type in types.items() if type != "constexpr"],
@@ -114,7 +115,7 @@ def _triton_signature(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_timing_repeat() -> bool:
-    """Triton's autotuner launches a kernel once and waits for it, then hundreds of times from later lines."""
+    """Return whether Triton's autotuner is repeating a launch, which it does from later lines of `do_bench`."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_name != "do_bench":
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""Runs in the program's own Python: tests the indices of PyTorch's indexing operators before their kernels assert.
+"""Tests the indices of PyTorch's indexing operators before their kernels assert. It runs in the program's own Python.
 
 Only these operators pay, with one wait for the GPU each. The first bad index is noted, and the operator goes ahead.
 """
@@ -57,16 +57,16 @@ class _Checker:
                 self._wrap(name, uses)
 
     def _wrap(self, name: str, uses: Callable[..., Iterator[Use]]) -> None:
-        """Every call passes BackendSelect on its way to the device, and these operators have nothing there."""
+        """Register the check under BackendSelect, which every call passes and where these operators have nothing."""
         family, _, overload = name.partition(".")
         operator = getattr(getattr(self._torch.ops.aten, family), overload or "default")
 
         def checked(keys: Any, *arguments: Any, **options: Any) -> Any:
             if not self._is_busy:
-                self._is_busy, found = True, False
+                self._is_busy, has_bad_index = True, False
                 with contextlib.suppress(Exception):  # the program must not notice
-                    found = any(self._check(family, use) for use in uses(*arguments))
-                self._is_busy = found
+                    has_bad_index = any(self._check(family, use) for use in uses(*arguments))
+                self._is_busy = has_bad_index
             return operator.redispatch(keys & self._later, *arguments, **options)
 
         self._library.impl(name, checked, "BackendSelect", with_keyset=True)
@@ -76,7 +76,7 @@ class _Checker:
         if indices.is_cuda and torch.cuda.is_current_stream_capturing():
             return False
         bound = use.indexed.shape[use.dimension]
-        bad = (indices >= bound) | (indices < -bound * use.allows_negative)
+        bad = (indices >= bound) | (indices < (-bound if use.allows_negative else 0))
         bad = bad if use.ignored is None else bad & (indices != use.ignored)
         if not bad.any():
             return False
@@ -90,19 +90,19 @@ class _Checker:
         return True
 
     def _names(self, use: Use, place: list[int]) -> dict[str, Any]:
-        found: dict[str, Any] = {"indices": [], "indexed": [], "counters": []}
+        names: dict[str, Any] = {"indices": [], "indexed": [], "counters": []}
         for frame, variables in self._frames.stack():
             file = frame.f_code.co_filename
-            found["counters"] += self._frames.loop_counters(frame, variables)
+            names["counters"] += self._frames.loop_counters(frame, variables)
             for name, value in self._frames.named(variables):
                 if value is use.indexed:
-                    found["indexed"].append({"name": name, "file": file})
-                if (at := self.place_in(value, use.indices, place)) is not None:
-                    found["indices"].append({"name": name, "file": file, "place": at})
-        return found
+                    names["indexed"].append({"name": name, "file": file})
+                if (at := self._place_in(value, use.indices, place)) is not None:
+                    names["indices"].append({"name": name, "file": file, "place": at})
+        return names
 
-    def place_in(self, value: Any, indices: Any, place: list[int]) -> list[int] | None:
-        """Where the bad index is in a variable that is the same tensor, or one that it was reshaped from."""
+    def _place_in(self, value: Any, indices: Any, place: list[int]) -> list[int] | None:
+        """Return where the bad index is in a variable that is the same tensor, or that it was reshaped from."""
         if value is indices:
             return place
         if type(value) is not self._torch.Tensor or value.layout != indices.layout or value.dtype != indices.dtype:

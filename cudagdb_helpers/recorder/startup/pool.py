@@ -1,4 +1,4 @@
-"""Runs in the program's own Python: keeps PyTorch's use of its pool working while the recorder serves its tensors.
+"""Keeps PyTorch's pool working while the recorder serves its tensors. It runs in the program's own Python.
 
 The pool knows nothing of those tensors. So they are added to its statistics, left out of its checks on a graph's
 memory, and not served at all while the program has chosen a pool of its own. native/unpooled.c is the other half.
@@ -65,7 +65,7 @@ def _reset_totals(reset: Any, device: int) -> None:
 
 def _empty_cache(empty: Any) -> None:
     empty()
-    _recorder.cudafault_release_spare_memory()
+    _recorder.cudafault_release_unused_memory()
 
 
 def _choose_pool(change: int, call: Any, *arguments: Any) -> None:

@@ -1,4 +1,4 @@
-"""Runs in the program's own Python: lets PyTorch send a CUDA tensor to another process while its pool is off.
+"""Lets PyTorch send a CUDA tensor to another process while its pool is off. It runs in the program's own Python.
 
 PyTorch looks a storage up in its pool to share it. This does the sender's half without that; the receiver's is as ever.
 """
@@ -21,7 +21,7 @@ def _handle_of(address: int) -> bytes | None:
 
 
 def _keep_until_released(torch: Any, storage: Any) -> bytes:
-    """Returns the name of the counter's file."""
+    """Keep the storage alive until the receiver lowers a shared counter, and return the name of the counter's file."""
     for entry in [entry for entry in _sent if entry[0].value <= 0]:
         _sent.remove(entry)
     file = torch.UntypedStorage._new_using_filename_cpu(_COUNTER_FILE_BYTES)

@@ -1,4 +1,4 @@
-"""Run by the program's own Python at start-up, through PYTHONPATH, for what no environment variable can do."""
+"""Sets up what no environment variable can. The program's own Python imports it at start-up, through PYTHONPATH."""
 
 # ruff: noqa: E402
 
@@ -21,14 +21,14 @@ def _unpool_cupy(cupy: Any) -> None:
 
 
 def _unpool_jax(client: Any) -> None:
-    """A script may choose an allocator itself, after the environment has been set."""
+    """Turn JAX's pool off even if the script chooses an allocator after the environment has been set."""
     choose = getattr(client, "generate_pjrt_gpu_plugin_options", None)
     if choose:
         client.generate_pjrt_gpu_plugin_options = lambda: {**choose(), "allocator": "cuda_async", "preallocate": False}
 
 
 def _tell_spawned_rank(spawn: Any) -> None:
-    """mp.spawn passes a worker its rank only as an argument."""
+    """Put an mp.spawn worker's rank, which it gets only as an argument, into its environment."""
     start = getattr(spawn, "_wrap", None)
     if start is None:
         return
@@ -42,7 +42,7 @@ def _tell_spawned_rank(spawn: Any) -> None:
 
 
 def _sibling(name: str) -> Any:
-    """A module of this folder, which is no longer on the program's path."""
+    """Import a module of this folder, which is no longer on the program's path."""
     if f"_cudafault_{name}" in sys.modules:
         return sys.modules[f"_cudafault_{name}"]
     spec: Any = importlib.util.spec_from_file_location(f"_cudafault_{name}", os.path.join(_HERE, f"{name}.py"))
@@ -52,7 +52,7 @@ def _sibling(name: str) -> Any:
 
 
 def _adapt(sibling: str, function: str, module: Any) -> None:
-    """A PyTorch that is built differently is left as it is, and so is one with no recorder in its process."""
+    """Call a sibling module's function on a PyTorch module, unless that is built differently or has no recorder."""
     with contextlib.suppress(AttributeError, ImportError):
         getattr(_sibling(sibling), function)(module)
 
@@ -89,7 +89,7 @@ class _AfterImport:
 
 
 def _answer_with_stacks() -> None:
-    """runner/python_stacks.py sends this signal to a process that hangs. faulthandler needs no lock to answer."""
+    """Write every thread's stack on the signal that runner/hang/python_stacks.py sends, with no need of the GIL."""
     folder = os.environ.get("CUDAFAULT_JOURNALS")
     if folder:
         with contextlib.suppress(ImportError, OSError, RuntimeError):

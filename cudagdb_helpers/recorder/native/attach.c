@@ -1,4 +1,4 @@
-/* Lets cuda-gdb look at the process, and keeps the program from noticing.
+/* Lets cuda-gdb attach to the process, and keeps the program from noticing.
  *
  * The kernel restarts most system calls after a debugger's stop, but these few return EINTR. cuda-gdb stops and resumes
  * a CUDA process many times as it attaches, so they are called again here.
@@ -15,7 +15,7 @@
 enum { DETACH_SECONDS = 10 };
 
 /* Where only ancestors may attach, this admits whatever started the job, and the cuda-gdb that it runs. */
-void allow_looks(void) {
+void allow_attach(void) {
   if (settings.watcher) prctl(PR_SET_PTRACER, settings.watcher, 0, 0, 0);
 }
 
@@ -43,7 +43,7 @@ static bool is_traced_by_cuda_gdb(void) {
 
 /* cuda-gdb has gone by the time that its last stop is felt, so one more interruption is put down to it.
    The plugin's own runs have it on them from start to end, and must get their signals' interruptions. */
-static bool was_interrupted_by_look(void) {
+static bool was_interrupted_by_attach(void) {
   static __thread Word last_seen;
   if (errno != EINTR || !settings.watcher || settings.plugin_folder) return false;
   bool is_traced = is_traced_by_cuda_gdb(), has_just_gone = now() - last_seen < DETACH_SECONDS * 1000000000ul;
@@ -58,7 +58,7 @@ static bool was_interrupted_by_look(void) {
     if (!LOAD(next)) STORE(next, (typeof(next))real_dlsym(RTLD_NEXT, #name)); \
     int result;                                                               \
     do result = LOAD(next)(a, b, c, d, e);                                    \
-    while (result < 0 && was_interrupted_by_look());                          \
+    while (result < 0 && was_interrupted_by_attach());                        \
     return result;                                                            \
   }
 RESTARTED(epoll_wait)
