@@ -192,8 +192,6 @@ class Array:
     base: int | None = None
     item_size: int | None = None
     item_name: str = ""
-    shape: tuple[int, ...] = ()
-    strides: tuple[int, ...] = ()  #: in bytes
     view: View | None = None
 
 

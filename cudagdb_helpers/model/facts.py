@@ -32,7 +32,6 @@ class Assumption(Enum):
     PARAMETER_OF_LANES = auto()
     COUNTED_FROM_PARAMETER = auto()
     COUNTED_FROM_BASE = auto()
-    HOLDER_BY_ORDER = auto()
     SHARED_START_FROM_CODE = auto()
     ITEM_SIZE_FROM_CODE = auto()
     REPORT_ALONE = auto()

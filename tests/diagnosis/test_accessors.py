@@ -69,7 +69,7 @@ def test_inherited_members_are_placed_only_where_that_is_certain(classes, offset
 
 
 def test_an_expression_is_read_in_the_frame_that_gives_it_a_meaning(views):
-    scope = AccessSite(faulted(views, "through_helper", [OUT, TABLE, 40, IDS], floats(32), nth=0), Sources()).scope
+    scope = AccessSite.of(faulted(views, "through_helper", [OUT, TABLE, 40, IDS], floats(32), nth=0), Sources()).scope
     assert scope.frame.function.startswith("doubled")
     assert [user_expression.worked_out(scope, text) for text in ("at", "n", "in", "nothing")] == [40, 40, TABLE, None]
     assert not user_expression.is_harmless(scope, "bumped(counter)")

@@ -209,5 +209,5 @@ def test_a_harmless_pass_is_not_put_in_the_window_that_the_report_names(compiled
 )
 def test_the_low_word_of_wide_arithmetic_is_no_wrap(cubin_of, flag, opcode, kernel, a, b, wrap):
     snapshot = faulted(cubin_of(PROGRAMS / "views.cu", flag), kernel, [OUT, TABLE, a, b], floats(8), opcode=opcode)
-    executed = AccessSite(snapshot, Sources()).executed_by(snapshot.focus)
+    executed = AccessSite.of(snapshot, Sources()).executed_by(snapshot.focus)
     assert executed.registers.overflow(executed.instruction, executed.access) == wrap

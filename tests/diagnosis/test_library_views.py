@@ -102,7 +102,7 @@ def test_a_slice_still_names_the_views_pointer(cubin):
 
 
 def test_warp_print_reads_a_views_sizes_and_addresses(cubin):
-    scope = AccessSite(faulted(cubin, "packed", [OUT, PACKED, 7], floats(256)), Sources()).scope
+    scope = AccessSite.of(faulted(cubin, "packed", [OUT, PACKED, 7], floats(256)), Sources()).scope
     asked = ("image.size(0)", "image.stride(0)", "&image[y][3]", "image.size(2)", "image[y]")
     assert [user_expression.worked_out(scope, text) for text in asked] == [8, 32, TABLE + 4 * 227, None, None]
 

@@ -9,7 +9,7 @@ import pytest
 
 from cudagdb_helpers.binary.cubin import Parameter
 from cudagdb_helpers.diagnosis import advice
-from cudagdb_helpers.diagnosis.access.site import AccessSite, LaneAccess
+from cudagdb_helpers.diagnosis.access.site import AccessSite, LaneAccess, Match
 from cudagdb_helpers.diagnosis.triton import tile_values
 from cudagdb_helpers.diagnosis.variables.snapshot import StackFrame, WarpSnapshot
 from cudagdb_helpers.model.access import AccessFinding, Overrun
@@ -44,9 +44,9 @@ def examined(path, line, address, block=(0, 0, 0), data=None, **given):
     snapshot.parameters = [Parameter(n, 8 * n, 8) for n in range(len(passed))]
     types = tuple((name, TYPES.get(value, "i32")) for name, value in passed.items())
     snapshot.inspection = Inspection((), types, tuple(constants.items()))
-    subject = AccessSite(snapshot, Sources())
-    subject.chosen = next(one for one in subject.accesses if one.is_intrinsic)
-    return tile_values.with_values(AccessFinding(Fact(address)), subject, LaneAccess(subject.scope, Fact(address)))
+    site = AccessSite.of(snapshot, Sources())
+    site = replace(site, match=Match(next(access for access in site.on_line if access.is_intrinsic)))
+    return tile_values.with_values(AccessFinding(Fact(address)), site, LaneAccess(site.scope, Fact(address)))
 
 
 def told(*place, **given):

@@ -13,7 +13,6 @@ from ...diagnosis.location import device_frames
 from ...diagnosis.variables import user_expression
 from ...diagnosis.variables.evaluator import Scope
 from ...diagnosis.variables.snapshot import READABLE, WarpSnapshot
-from ...model.access import Array
 from ...model.errors import InputError, UnavailableError, lowered, tolerated
 from ...model.facts import Missing, WhyMissing
 from ...model.kinds import LaneState
@@ -38,33 +37,34 @@ class Evaluated(NamedTuple):
     is_unknown: bool = False  #: neither of them knows it
 
 
-def position(subject: AccessSite) -> Json:
-    source, frame = subject.scope.source, subject.scope.frame
-    marked = subject.chosen.node if subject.chosen else None
+def position(site: AccessSite) -> Json:
+    source, frame = site.scope.source, site.scope.frame
+    marked = site.expression.node if site.expression else None
     return wording.position(
         frame.plain, device_frames.excerpt(source, frame.line, marked) if source and frame.line else None
     )
 
 
 def examine_here() -> WarpAnalysis:
-    taken = warp_snapshot.take(session.process)
-    if taken.access():
-        return examine_warp(taken, fault_at(taken), session.process.launches())
-    return without_access(taken, session.sources())
+    snapshot = warp_snapshot.take(session.process)
+    if snapshot.access():
+        return examine_warp(snapshot, fault_at(snapshot), session.process.launches())
+    return without_access(snapshot, session.sources())
 
 
 def indices() -> Json:
     with focus.kept():
-        found = examine_here()
-        subject, address, view = found.subject, found.reading.address, found.reading.view
-        if subject.access:
-            array = Array(view.name, item_size=view.item_size)
-            notes = certainty.inferences((*address.assumptions, *view.assumptions), array, address.gap)
+        analysis = examine_here()
+        site, address, written = analysis.site, analysis.access.address, analysis.access.element.written
+        if site.operand:
+            notes = certainty.inferences(
+                address.assumptions + written.candidate.assumptions, written.array, address.gap
+            )
         else:
-            notes = [wording.no_addresses(subject.instruction, found.snapshot.no_code)]
-        instruction = subject.instruction and str(subject.instruction)
-        shown = table(lane_table.indices(found, whole_line=True))
-        return {**shown, **position(subject), "instruction": instruction, "notes": notes}
+            notes = [wording.no_addresses(site.snapshot.instruction, site.snapshot.no_code)]
+        instruction = site.snapshot.instruction and str(site.snapshot.instruction)
+        shown = table(lane_table.indices(analysis, whole_line=True))
+        return {**shown, **position(site), "instruction": instruction, "notes": notes}
 
 
 def value_in(scope: Scope, expression: str, level: int = 0) -> Evaluated:
@@ -84,11 +84,11 @@ def value_in(scope: Scope, expression: str, level: int = 0) -> Evaluated:
     return Evaluated(cell if lane.state is LaneState.ACTIVE else Missing(WhyMissing.LANE_ELSEWHERE), is_worked_out=True)
 
 
-def _from_indices(taken: WarpSnapshot, wanted: list[str], values: list[list[Evaluated]]) -> None:
+def _from_indices(snapshot: WarpSnapshot, wanted: list[str], values: list[list[Evaluated]]) -> None:
     """Fill the gaps in `values` from the columns of `warp indices`, which can go by the instruction's address."""
-    if not taken.access() or not any(isinstance(value.cell, Missing) for row in values for value in row):
+    if not snapshot.access() or not any(isinstance(value.cell, Missing) for row in values for value in row):
         return
-    shown = lane_table.indices(examine_warp(taken, fault_at(taken), session.process.launches()), whole_line=True)
+    shown = lane_table.indices(examine_warp(snapshot, fault_at(snapshot), session.process.launches()), whole_line=True)
     columns = [
         user_expression.spelling(heading if isinstance(heading, str) else heading.name.lower())
         for heading in shown.columns
@@ -126,26 +126,25 @@ def selected_level() -> int:
 
 
 def tabulate(
-    taken: WarpSnapshot, wanted: list[str], level: int = 0, thorough: bool = False
+    snapshot: WarpSnapshot, wanted: list[str], level: int = 0, thorough: bool = False
 ) -> tuple[Json, list[Evaluated]]:
     """The table, and every value that is in it. `thorough` also examines the access, for what is still missing."""
-    subject = AccessSite(taken, session.sources())
-    selected = [depth for depth, frame in enumerate(taken.frames) if level and frame.level == level]
-    subject.scope = subject.scope.like(depth=selected[0]) if selected else subject.scope
+    depth = next((depth for depth, frame in enumerate(snapshot.frames) if level and frame.level == level), None)
+    site = AccessSite.of(snapshot, session.sources(), depth=depth)
     for text in filter(user_expression.has_call, wanted):
-        if not user_expression.is_harmless(subject.scope, text):
+        if not user_expression.is_harmless(site.scope, text):
             raise InputError(f"{text!r} could have side effects, so it is not evaluated.")
     values = [
-        [value_in(subject.scope.like(lane), expression, level) for expression in wanted if lane.state in READABLE]
-        for lane in taken.lanes
+        [value_in(site.scope.like(lane), expression, level) for expression in wanted if lane.state in READABLE]
+        for lane in snapshot.lanes
     ]
     if thorough:
-        _from_indices(taken, wanted, values)
-    rows = tuple(lane_table.row(lane, (value.cell for value in row)) for lane, row in zip(taken.lanes, values))
-    own = taken.focus
-    shown = table(LaneTable(own.block, taken.block_size, own.number, own.thread, tuple(wanted), rows))
+        _from_indices(snapshot, wanted, values)
+    rows = tuple(lane_table.row(lane, (value.cell for value in row)) for lane, row in zip(snapshot.lanes, values))
+    own = snapshot.focus
+    shown = table(LaneTable(own.block, snapshot.block_size, own.number, own.thread, tuple(wanted), rows))
     notes = wording.worked_out({text for row in values for text, value in zip(wanted, row) if value.is_worked_out})
-    return {**shown, **position(subject), "notes": notes}, [value for row in values for value in row]
+    return {**shown, **position(site), "notes": notes}, [value for row in values for value in row]
 
 
 def show(wanted: list[str]) -> Json:

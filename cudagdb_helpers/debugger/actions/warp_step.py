@@ -72,13 +72,13 @@ class _Stepper:
 
     def _is_safe(self) -> bool:
         with focus.kept():
-            subject = warp_print.examine_here().subject
-            if subject.snapshot.exception:
+            site = warp_print.examine_here().site
+            if site.snapshot.exception:
                 raise FaultError(wording.ENDED_CANT_STEP)
-            found = danger(subject) if subject.access else None
+            found = danger(site) if site.operand else None
         if found is None:
             return True
-        here, self.fatal = (gdb.selected_inferior().pid, self.chosen, subject.snapshot.pc), found.is_fatal
+        here, self.fatal = (gdb.selected_inferior().pid, self.chosen, site.snapshot.pc), found.is_fatal
         if self.fatal and not self.force and session.warned_at != here:
             session.warned_at = here
             self.messages += wording.refused(found)
@@ -119,15 +119,15 @@ def step(command: str, times: int, force: bool) -> Json:
     }
     if not stepper.gone:
         with focus.kept():
-            taken = warp_snapshot.take(session.process)
-            same_function = taken.frames[0].function == start.frames[0].function
+            snapshot = warp_snapshot.take(session.process)
+            same_function = snapshot.frames[0].function == start.frames[0].function
             changed = [name for name, value in _locals().items() if same_function and before.get(name) != value]
             if command == "stepi" and stepper.moved == 1 and start.instruction and not changed:
                 changed = ["$" + register for register in start.instruction.results]
-            result.update(changed=changed, warp=warp_print.tabulate(taken, changed[:_MAX_CHANGED])[0])
+            result.update(changed=changed, warp=warp_print.tabulate(snapshot, changed[:_MAX_CHANGED])[0])
         was_active = {lane.number for lane in start.lanes if lane.state is LaneState.ACTIVE}
         result["diverged"] = [
-            lane.number for lane in taken.lanes if lane.state is LaneState.DIVERGED and lane.number in was_active
+            lane.number for lane in snapshot.lanes if lane.state is LaneState.DIVERGED and lane.number in was_active
         ]
     return result
 
@@ -137,12 +137,12 @@ def trace(wanted: list[str], until: str | None, force: bool) -> Json:
     going = True
     while not stepper.gone:
         with focus.kept():
-            subject = AccessSite(warp_snapshot.take(session.process), session.sources())
-            cells = [warp_print.value_in(subject.scope, expression).cell for expression in wanted]
+            site = AccessSite.of(warp_snapshot.take(session.process), session.sources())
+            cells = [warp_print.value_in(site.scope, expression).cell for expression in wanted]
         values = [
             str(value_of(Missing(WhyMissing.NOT_EVALUATED) if isinstance(cell, Missing) else cell)) for cell in cells
         ]
-        steps.append({"location": warp_print.position(subject)["location"], "values": values})
+        steps.append({"location": warp_print.position(site)["location"], "values": values})
         if until and _holds(until):
             stepper.messages.append(wording.trace_reached(until))
         elif len(steps) > MAX_TRACE:

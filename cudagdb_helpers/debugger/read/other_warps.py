@@ -21,31 +21,39 @@ from . import warp_snapshot
 _SURVEY_WARPS = 24
 
 
-def _survey(found: WarpAnalysis) -> Threads:
+def _survey(analysis: WarpAnalysis) -> Threads:
     """The threads of every warp at the same instruction with a bad address."""
-    taken, own = found.snapshot, found.reading.lane.block
-    rows = [row for row in focus.warps() if (taken.was_passed_at(row.pc) if taken.exception else row.pc == taken.pc)]
+    snapshot, own = analysis.snapshot, analysis.access.lane.block
+    rows = [
+        row
+        for row in focus.warps()
+        if (snapshot.was_passed_at(row.pc) if snapshot.exception else row.pc == snapshot.pc)
+    ]
     rows.sort(key=lambda row: (row.block[::-1] < own[::-1], row.block[::-1]))
     guilty: set[tuple[Coords, Coords]] = set()
     for row in rows[:_SURVEY_WARPS]:
         with tolerated(UnavailableError):
             at = focus.to_slot(row.slot, any_lane=True)
             warp = Warp(at)
-            warp.architecture = taken.code.cubin.architecture if taken.code else 0
+            warp.architecture = snapshot.code.cubin.architecture if snapshot.code else 0
             lanes, _ = warp_snapshot.read_lanes(session.process, warp, at, LaneState.EXITED)
-            guilty.update((lane.block, lane.thread) for lane in lanes if found.would_convict(lane))
-    blocks = taken.grid[0] * taken.grid[1] * taken.grid[2]
-    is_everyone = len(guilty) == blocks * taken.threads_per_block  # or else more may be on their way to it
-    return Threads(frozenset(guilty), taken.threads_per_block, is_everyone)
+            guilty.update((lane.block, lane.thread) for lane in lanes if analysis.faults_in(lane))
+    blocks = snapshot.grid[0] * snapshot.grid[1] * snapshot.grid[2]
+    is_everyone = len(guilty) == blocks * snapshot.threads_per_block  # or else more may be on their way to it
+    return Threads(frozenset(guilty), snapshot.threads_per_block, is_everyone)
 
 
-def with_threads(finding: Finding, found: WarpAnalysis) -> Finding:
-    taken, report, fault = found.snapshot, session.report, found.fault
+def with_threads(finding: Finding, analysis: WarpAnalysis) -> Finding:
+    snapshot, report, fault = analysis.snapshot, session.report, analysis.fault
     all_in_log = fault and report.errors and not report.unprinted and fault.first.allocation
-    if all_in_log or (taken.evidence is Evidence.LIVE and not taken.exception) or not found.holds_for_other_warps:
+    if (
+        all_in_log
+        or (snapshot.evidence is Evidence.LIVE and not snapshot.exception)
+        or not analysis.holds_for_other_warps
+    ):
         return finding
     with tolerated(UnavailableError):
-        threads = _survey(found)
+        threads = _survey(analysis)
         guilty = len(threads.members)
         if guilty > max(1, len(fault.samples) if fault else 0):
             # Blocks that had not started are in no dump, but a log's total can vouch for the count.
@@ -55,14 +63,14 @@ def with_threads(finding: Finding, found: WarpAnalysis) -> Finding:
     return finding
 
 
-def doubts_about_sizes(found: WarpAnalysis) -> list[Notice]:
+def doubts_about_sizes(analysis: WarpAnalysis) -> list[Notice]:
     """Where only the log says that an access in a dump is bad, it should say so of the other warps' worse ones."""
-    taken, fault = found.snapshot, found.fault
-    is_on_logs_word = Assumption.LOGS_SIZES in found.borrowed.assumptions and not (
-        taken.exception or taken.instrumented
+    snapshot, fault = analysis.snapshot, analysis.fault
+    is_on_logs_word = Assumption.LOGS_SIZES in analysis.log_bounds.assumptions and not (
+        snapshot.exception or snapshot.instrumented
     )
     if is_on_logs_word and is_dump() and fault and lists_every_thread(fault, session.report):
         with tolerated(UnavailableError):
-            omitted = _survey(found).members.difference(fault.samples) if found.holds_for_other_warps else ()
+            omitted = _survey(analysis).members.difference(fault.samples) if analysis.holds_for_other_warps else ()
             return [notices.doubtful_sizes(len(omitted))] if omitted else []
     return []

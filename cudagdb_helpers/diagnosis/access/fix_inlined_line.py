@@ -7,26 +7,31 @@ either may be listed under the other. The instruction's pointer tells them apart
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ...model.kinds import Build
 from ..location.device_frames import own_depths
 from ..variables.evaluator import Scope
-from ..variables.snapshot import StackFrame
 from .call_arguments import inward_calls, line_uses, parameter_name, uses
+from .site import AccessSite
 
 _REACH = 12  # lines, either way
 
 
-def corrected(scope: Scope, parameter: int) -> list[StackFrame] | None:
-    """The frames, if one's line can't have used the kernel parameter at this address, and a line like it does."""
-    frames = list(scope.snapshot.frames)
-    name = parameter_name(scope, parameter)
-    if not name or scope.snapshot.build is Build.DEBUG:
-        return None
-    for depth in reversed([depth for depth in own_depths(frames, scope.sources) if depth]):
-        if line := _true_line(scope.like(depth=depth), name):
+def on_true_line(site: AccessSite) -> AccessSite:
+    """Return the site with a frame moved to a nearby line, if only that one can use the instruction's pointer."""
+    snapshot, scope, frames = site.snapshot, site.scope, list(site.snapshot.frames)
+    if len(frames) == 1 or snapshot.build is Build.DEBUG:
+        return site
+    executed = site.executed_by(snapshot.focus)
+    pointer = executed.base_pointer(snapshot.memory) if executed else None
+    name = parameter_name(scope, snapshot.descriptor_address or (pointer and pointer.parameter) or 0)
+    for depth in reversed(own_depths(frames, scope.sources)):
+        if depth and name and (line := _true_line(scope.like(depth=depth), name)):
             frames[depth] = frames[depth]._replace(line=line, listed_line=frames[depth].line)
-            return frames
-    return None
+            moved = replace(snapshot, frames=frames)
+            return AccessSite.of(moved, scope.sources, site.reported_space, disabled=site.disabled)
+    return site
 
 
 def _true_line(scope: Scope, parameter: str) -> int | None:

@@ -1,100 +1,107 @@
-"""The kernel parameter that an address counts from, where it reached the instruction through calls, as with -G."""
+"""Guesses the kernel parameter that an address was computed from, where calls hide that, as they do with -G."""
 
 from __future__ import annotations
 
-from typing import Callable, Iterable, Iterator, Sequence
+from typing import Callable, Iterator, NamedTuple
 
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Assumption
 from ...model.kinds import WINDOWS
-from ...model.memory import Memory
+from ...model.memory import ALIGNMENT, is_device_pointer
 from ...model.reports import Allocation
 from ...sass.values import BasePointer
 from ..variables.snapshot import Lane, WarpSnapshot
 from ..variables.values import FLOAT, INT, Type
+from .base_pointer import Guess
 from .call_arguments import line_uses, parameter_name
 from .pointer_chain import declared_base
-from .site import AccessSite, AssumedBase, LaneAccess
+from .ranker import Candidate, Measurement, rank
+from .site import AccessSite, LaneAccess
 
-_NEXT_TO = 256
-_TIMES_NEARER = 16
-_REACH_OF_INDEX = 1 << 35
+_REACH_OF_INDEX = 1 << 35  # in bytes: a 32-bit index into elements of 16
 
 
-def is_lost(snapshot: WarpSnapshot, reading: LaneAccess) -> bool:
-    """Whether there is no pointer, or only one that is in no allocation and was offset from something out of sight."""
-    origin = reading.view.origin
-    if origin is None or not origin.may_be_offset(snapshot.build):
-        return reading.view.base is None
-    return not any(known.holds(origin.value) for known in (*snapshot.memory.allocations, *snapshot.memory.freed))
+class _Clues(NamedTuple):
+    site: AccessSite
+    address: int
+    passed: dict[Allocation, BasePointer]  #: the buffers that the kernel was given, and the lowest pointer into each
+
+
+def is_lost(access: LaneAccess) -> bool:
+    """Return whether the access has no base pointer, or only one in no allocation that may itself be an offset."""
+    pointer, snapshot = access.pointer, access.scope.snapshot
+    if pointer is None or not pointer.may_be_offset(snapshot.build):
+        return access.base_pointer is None
+    return not snapshot.memory.is_allocated(pointer.value) and not snapshot.memory.freed_at(pointer.value)
 
 
 def passed_words(snapshot: WarpSnapshot, lane: Lane) -> Iterator[BasePointer]:
-    """Each 8 bytes of the kernel's parameters, any of which may be a pointer."""
+    """Yield each 8 bytes of the kernel's parameters, any of which may be a pointer."""
     for parameter in snapshot.parameters:
         for at in range(parameter.address, parameter.address + parameter.size - 7, 8):
             with tolerated(UnavailableError):
                 yield BasePointer(lane.constant(at) | lane.constant(at + 4) << 32, at)
 
 
-def assume(subject: AccessSite, reading: LaneAccess) -> AssumedBase | None:
-    """By the best evidence that singles out one buffer."""
-    snapshot, address = subject.snapshot, reading.address.value
-    if not address or reading.space in WINDOWS:
+def guess(site: AccessSite, access: LaneAccess) -> Guess | None:
+    """Return the parameter of the first rule that singles out one buffer, and has the address within its reach."""
+    address = access.address.value
+    if not address or access.space in WINDOWS:
         return None
     passed: dict[Allocation, BasePointer] = {}
-    for root in sorted(passed_words(snapshot, reading.lane), key=lambda root: root.value or 0):
-        passed.setdefault(snapshot.memory.allocation_of(root.value or 0) or Allocation(root.value or 0, 0), root)
-    near = [home for home in passed if _distance(home, address) < _NEXT_TO]
-    others = (*snapshot.memory.allocations, *snapshot.memory.freed)
-    is_offset = address >> 32 and not any(_distance(other, address) < _NEXT_TO for other in others)
-    known = [home for home in passed if is_offset and home.size and _distance(home, address) < _REACH_OF_INDEX]
-    ways: tuple[tuple[Assumption, Callable[[], list[Allocation]]], ...] = (
-        (Assumption.NEAREST_PARAMETER, lambda: sorted(near, key=lambda home: _distance(home, address))[:1]),
-        (Assumption.PARAMETER_OF_LINE, lambda: _used_by_line(subject, {home: passed[home] for home in known})),
-        (Assumption.PARAMETER_OF_LINE, lambda: _held_on_line(subject, known, address)),
-        (Assumption.PARAMETER_OF_LANES, lambda: _holding(known, (at for _, at in subject.addresses()))),
-        (Assumption.NEAREST_PARAMETER, lambda: _far_nearer(snapshot.memory, known, address)),
+    for word in sorted(passed_words(site.snapshot, access.lane), key=lambda word: word.value or 0):
+        passed.setdefault(site.snapshot.memory.allocation_of(word.value or 0) or Allocation(word.value or 0, 0), word)
+    offers = [
+        (name, Candidate(base=passed[buffers[0]].value, assumptions=(assumption,), reach=_widened(buffers[0], reach)))
+        for name, (rule, assumption, reach) in RULES.items()
+        if name not in site.disabled and len(buffers := rule(_Clues(site, address, passed))) == 1
+    ]
+    accepted = rank(offers, Measurement(address)).candidate
+    return next((Guess(word, accepted.assumptions) for word in passed.values() if word.value == accepted.base), None)
+
+
+def _widened(buffer: Allocation, margin: int) -> Allocation:
+    return Allocation(buffer.start - margin, buffer.size + 2 * margin)
+
+
+def _nearest(clues: _Clues) -> list[Allocation]:
+    address = clues.address
+    return sorted(clues.passed, key=lambda buffer: max(buffer.start - address, address - buffer.end, 0))[:1]
+
+
+def _distant(clues: _Clues) -> list[Allocation]:
+    """Return the allocations that the kernel was given, unless the address is null or beside some allocation."""
+    memory = clues.site.snapshot.memory
+    is_beside = any(_widened(other, ALIGNMENT).holds(clues.address) for other in (*memory.allocations, *memory.freed))
+    return (
+        [] if is_beside or not is_device_pointer(clues.address) else [buffer for buffer in clues.passed if buffer.size]
     )
-    for assumption, way in ways if near or known else ():
-        if len(homes := way()) == 1:
-            return AssumedBase(passed[homes[0]], assumption)
-    return None
 
 
-def _distance(home: Allocation, address: int) -> int:
-    return max(home.start - address, address - home.end, 0)
-
-
-def _holding(homes: Sequence[Allocation], addresses: Iterable[int]) -> list[Allocation]:
-    return list({home for address in addresses for home in homes if home.holds(address)})
-
-
-def _used_by_line(subject: AccessSite, passed: dict[Allocation, BasePointer]) -> list[Allocation]:
-    """By the definitions of what the user's line hands to a library."""
-    scope = subject.scope
-    answers = {home: line_uses(scope, parameter_name(scope, root.parameter or 0)) for home, root in passed.items()}
-    used = [home for home, is_used in answers.items() if is_used]
-    is_direct = all(_holds_no_pointers(declared_base(scope, passed[home]).item) for home in used)
-    return used if is_direct and None not in answers.values() else []
+def _used_by_line(clues: _Clues) -> list[Allocation]:
+    """Return the buffers of plain numbers that go into what the user's line hands to a library."""
+    scope, passed = clues.site.scope, clues.passed
+    uses = {
+        buffer: line_uses(scope, parameter_name(scope, passed[buffer].parameter or 0)) for buffer in _distant(clues)
+    }
+    used = [buffer for buffer, is_used in uses.items() if is_used]
+    is_direct = all(_holds_no_pointers(declared_base(scope, passed[buffer]).item) for buffer in used)
+    return used if is_direct and None not in uses.values() else []
 
 
 def _holds_no_pointers(item: Type | None) -> bool:
     return item is not None and (item.kind in (INT, FLOAT) or (item.size or 8) < 8)
 
 
-def _held_on_line(subject: AccessSite, homes: Sequence[Allocation], address: int) -> list[Allocation]:
-    """By the pointers in those objects, of which one may be astray already."""
-    held = subject.holders.pointers if subject.scope.depth else []
-    nearest = sorted(held, key=lambda pointer: abs(pointer - address))[:1]
-    return _holding(homes, held) if _holding(homes, nearest) else []
+def _used_by_lanes(clues: _Clues) -> list[Allocation]:
+    buffers = _distant(clues)
+    addresses = [address for _, address in clues.site.addresses()] if buffers else []
+    return [buffer for buffer in buffers if any(map(buffer.holds, addresses))]
 
 
-def _far_nearer(memory: Memory, homes: Sequence[Allocation], address: int) -> list[Allocation]:
-    """The buffer that the address is within its own length of, and far nearer to than to any other, live or freed."""
-    if not memory.complete:
-        return []
-    close = [home for home in homes if _distance(home, address) < home.size]
-    reach = _TIMES_NEARER * min((_distance(home, address) for home in close), default=0)
-    rivals = {one for one in (*memory.allocations, *memory.freed) if _distance(one, address) <= reach}
-    return close if rivals == set(close) else []
+#: In the order of their rank, with the bytes on each side of its buffer that a guess can account for.
+RULES: dict[str, tuple[Callable[[_Clues], list[Allocation]], Assumption, int]] = {
+    "nearest parameter": (_nearest, Assumption.NEAREST_PARAMETER, ALIGNMENT),
+    "parameter of the line": (_used_by_line, Assumption.PARAMETER_OF_LINE, _REACH_OF_INDEX),
+    "parameter of the other lanes": (_used_by_lanes, Assumption.PARAMETER_OF_LANES, _REACH_OF_INDEX),
+}

@@ -31,14 +31,14 @@ class Lineage(NamedTuple):
     scope: Scope
     first: Node  #: where the trail ends
     offsets: tuple[tuple[Scope, Node], ...]  #: what was added on the way
-    is_whole: bool  #: nothing else can have been added
+    is_complete: bool  #: nothing else can have been added
     earliest: Value | None  #: the pointer furthest back that could be read
     earliest_name: PointerName | None
 
     @property
     def is_plain(self) -> bool:
         """Whether the pointer is just another name for the first."""
-        return self.is_whole and not self.offsets and self.first.kind in ("name", "member")
+        return self.is_complete and not self.offsets and self.first.kind in ("name", "member")
 
 
 class DeclaredBase(NamedTuple):
@@ -93,7 +93,7 @@ def leftmost_name(node: Node) -> Node:
 def trace(scope: Scope, node: Node) -> Lineage:
     offsets: list[tuple[Scope, Node]] = []
     earliest = name = None
-    is_whole = True
+    is_complete = True
     for _ in range(_MAX_HOPS):
         if value := pointer_value(scope, node):
             earliest, name = value, source_name(scope, node)
@@ -104,9 +104,9 @@ def trace(scope: Scope, node: Node) -> Lineage:
         else:
             earlier = _given(scope, node)
             is_lost = earlier is None and scope.is_parameter(node.label) and not scope.is_kernel
-            is_whole = is_whole and not is_lost and not scope.variable(node).changes
+            is_complete = is_complete and not is_lost and not scope.variable(node).changes
         if earlier is None:
-            return Lineage(scope, node, tuple(offsets), is_whole, earliest, name)
+            return Lineage(scope, node, tuple(offsets), is_complete, earliest, name)
         scope, node = earlier
     return Lineage(scope, node, tuple(offsets), False, earliest, name)
 

@@ -1,41 +1,45 @@
-"""The instruction that a snapshot is about, and what address, pointer and index each lane brings to it."""
+"""Reads each lane's access at a memory instruction: its address, its base pointer and the element that it is."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Collection, NamedTuple
 
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Assumption, Fact, Missing, WhyMissing, unavailable
 from ...model.kinds import WINDOWS, Space, Violation
-from ...sass.values import BasePointer, RegisterHistory
+from ...model.memory import is_device_pointer
+from ...model.reports import Allocation
+from ...sass.instruction import WINDOW_MASK, Access
+from ...sass.values import RegisterHistory
 from ...source.locate import Sources
 from ..location.device_frames import user_depth
 from ..variables import inline_calls
 from ..variables.evaluator import Scope
 from ..variables.snapshot import Lane, WarpSnapshot
-from . import providers
+from . import base_pointer, languages, providers
+from .base_pointer import Guess, NamedPointer, Owners
+from .executed import Executed
+from .languages.source_array import Query, SourceArray, axes_of
 from .on_line import SourceAccess, find_accesses
-from .owner_object import Holders
-from .providers import machine
-from .providers.machine import Executed
-from .providers.view import ArrayView, Query, axes_of, distance
+from .ranker import NO_ELEMENT, Axis, Element, Measurement, rank
 from .references import References
-
-_WINDOW_BITS = 24
 
 
 @dataclass(frozen=True)
 class LaneAccess:
-    """One lane at one access."""
+    """Describes what one lane does at a memory instruction."""
 
     scope: Scope
     address: Fact[int] = Fact()
     size: int | None = None
     space: Space | None = None
     skipped: bool = False  #: the instruction is predicated off for this lane
-    view: ArrayView = ArrayView()
-    strays_into: Space | None = None  #: the window that an address built on a global pointer landed in
+    pointer: NamedPointer | None = None
+    element: Element = NO_ELEMENT  #: the ranker's answer
+    is_dynamic: bool = False  #: the source declares the array as shared memory whose size the launch gives
+    strays_into: Space | None = None  #: the window that an address computed from a global pointer landed in
 
     @property
     def lane(self) -> Lane:
@@ -43,143 +47,162 @@ class LaneAccess:
 
     @property
     def base_pointer(self) -> int | None:
-        """The pointer whose allocation the access belongs in."""
-        return self.view.origin.value if self.view.origin else self.view.base
-
-    def distance(self, address: int, start: int) -> int:
-        return distance(address, start, self.space)
+        """Return the pointer whose allocation the access belongs in."""
+        return self.pointer.value if self.pointer else self.element.written.candidate.base
 
 
-class AssumedBase(NamedTuple):
-    """Stands in for a pointer that can't be traced."""
+class Match(NamedTuple):
+    """Says which of the line's expressions an instruction is."""
 
-    root: BasePointer
-    assumption: Assumption
+    expression: SourceAccess | None = None
+    candidates: tuple[SourceAccess, ...] = ()  #: those that fit equally well
+    is_exact: bool = False  #: the expression gives the instruction's very address
+    passed: SourceAccess | None = None  #: the argument that a callee is known to have accessed
 
 
+NO_MATCH = Match()
+
+
+@dataclass(frozen=True)
 class AccessSite:
-    """An instruction, tied by `matching.choose` to its expression in the source."""
+    """Ties a snapshot's instruction to a line of source. `which_expression` returns a copy that has a match."""
 
-    def __init__(
-        self, snapshot: WarpSnapshot, sources: Sources, reported_space: str | None = None, depth: int | None = None
-    ) -> None:
-        """`depth` is the frame whose line to read. By default, the innermost of the user's own."""
-        self.snapshot, self.reported_space = snapshot, Space.of(reported_space)
-        self.instruction, self.access = snapshot.instruction, snapshot.access(reported_space)
+    scope: Scope
+    reported_space: Space | None
+    on_line: tuple[SourceAccess, ...]
+    owners: Owners
+    disabled: Collection[str]  #: the names of the providers, language readers and guesses that are switched off
+    match: Match = NO_MATCH
+    guess: Guess | None = None
+    is_first_iteration: bool = False  #: work out addresses as they were in the first iteration of each loop
+
+    @classmethod
+    def of(
+        cls,
+        snapshot: WarpSnapshot,
+        sources: Sources,
+        reported_space: str | None = None,
+        depth: int | None = None,
+        disabled: Collection[str] = (),
+    ) -> AccessSite:
+        """Return the site on the line of the frame at `depth`, which by default is the user's innermost."""
         depth = user_depth(snapshot.frames, sources) if depth is None else depth
-        self.scope = Scope(snapshot, snapshot.focus, depth, sources)
-        source, line = self.scope.source, self.scope.frame.line
-        self.accesses: list[SourceAccess] = []
-        if source and line:
-            references = References(source, snapshot.frames[depth:], sources)
-            self.accesses = find_accesses(source, line, self.scope.element, references.may_be_element)
-        self.holders = Holders(self.scope, self.accesses)
-        self.chosen: SourceAccess | None = None
-        self.passed: SourceAccess | None = None  #: the argument that a callee is known to have accessed
-        self.candidates: list[SourceAccess] = []
-        self.is_exact = False  #: `chosen` has the instruction's very address
-        self.first_pass = False  #: read loops as at their first iteration
-        self.assumed_base: AssumedBase | None = None
+        scope, on_line = Scope(snapshot, snapshot.focus, depth, sources), []
+        if scope.source and scope.frame.line:
+            references = References(scope.source, snapshot.frames[depth:], sources)
+            on_line = find_accesses(scope.source, scope.frame.line, scope.element, references.may_be_element)
+        return cls(scope, Space.of(reported_space), tuple(on_line), Owners(scope, on_line), disabled)
+
+    @property
+    def snapshot(self) -> WarpSnapshot:
+        return self.scope.snapshot
+
+    @property
+    def expression(self) -> SourceAccess | None:
+        return self.match.expression
+
+    @cached_property
+    def operand(self) -> Access | None:
+        """Return the instruction's memory operand, if it has one."""
+        return self.snapshot.access(self.reported_space)
 
     def executed_by(self, lane: Lane) -> Executed | None:
-        code = self.snapshot.code
-        if not (code and self.instruction and self.access):
+        code, kernel, instruction = self.snapshot.code, self.snapshot.kernel, self.snapshot.instruction
+        if not (code and instruction and self.operand):
             return None
         now = None if self.snapshot.in_patch else code.offset(lane.pc)
-        shared_start = code.cubin.shared_start(self.snapshot.kernel) if self.snapshot.kernel else None
-        registers = RegisterHistory(code.flow, lane, now, self.first_pass, shared_start)
-        return Executed(registers, self.instruction, self.access)
+        shared_start = code.cubin.shared_start(kernel) if kernel else None
+        registers = RegisterHistory(code.flow, lane, now, self.is_first_iteration, shared_start)
+        return Executed(registers, instruction, self.operand)
 
     def read_address(self, lane: Lane) -> LaneAccess:
-        """Only what the instruction's operands give, which is quick."""
-        return self._operands(lane, self.executed_by(lane))
+        """Return only the lane's address, size and space, which is quick."""
+        return self._from_operand(lane, self.executed_by(lane))
 
     def addresses(self) -> list[tuple[Lane, int]]:
-        """Each lane that is at the instruction, with its address if that can be had."""
-        readings = map(self.read_address, filter(self.snapshot.is_at_instruction, self.snapshot.lanes))
-        return [(one.lane, one.address.value) for one in readings if one.address.value is not None]
+        """Return each lane that is at the instruction and has a readable address, with that address."""
+        accesses = map(self.read_address, filter(self.snapshot.is_at_instruction, self.snapshot.lanes))
+        return [(access.lane, access.address.value) for access in accesses if access.address.value is not None]
 
     def read(self, lane: Lane) -> LaneAccess:
+        """Return the lane's access with its base pointer and its element."""
         executed = self.executed_by(lane)
-        plain = self._operands(lane, executed)
-        if plain.skipped:
-            return plain
-        reading = self._with_view(plain, executed)
-        if self._has_strayed(reading, executed):
-            strayed = self._with_view(replace(plain, space=Space.GLOBAL, strays_into=plain.space), executed)
-            return strayed if strayed.space is Space.GLOBAL else reading
-        return reading
+        bare = self._from_operand(lane, executed)
+        if bare.skipped:
+            return bare
+        access = self._ranked(bare, executed)
+        if self._has_strayed(access, executed):
+            strayed = self._ranked(replace(bare, space=Space.GLOBAL, strays_into=bare.space), executed)
+            return strayed if strayed.space is Space.GLOBAL else access
+        return access
 
-    def _operands(self, lane: Lane, executed: Executed | None) -> LaneAccess:
+    def _from_operand(self, lane: Lane, executed: Executed | None) -> LaneAccess:
         scope = self.scope if lane is self.scope.lane else self.scope.like(lane)
         if executed is None:
             no_code = self.snapshot.no_code
             missing: Fact[int] = unavailable(WhyMissing.FAILED if no_code else WhyMissing.NOT_AN_ACCESS, no_code)
             return LaneAccess(scope, missing, space=self.reported_space)
-        registers, instruction, access = executed
-        reading = LaneAccess(scope, size=access.size, space=Space.of(access.space) or self._generic_space())
+        registers, instruction, operand = executed
+        generic = Space.SHARED if self.snapshot.violation is Violation.OUTSIDE_WINDOW else None
+        access = LaneAccess(scope, size=operand.size, space=Space.of(operand.space) or self.reported_space or generic)
         with tolerated(UnavailableError):
-            if not registers.enabled(instruction, access):
-                return replace(reading, skipped=True)
+            if not registers.enabled(instruction, operand):
+                return replace(access, skipped=True)
         registers.recomputed = False
         try:
-            address = registers.address(instruction, access)
+            address = executed.address()
         except UnavailableError as error:
-            return replace(reading, address=Fact(gap=Missing.after(error)))
-        if reading.space in WINDOWS and any(known.holds(address) for known in self.snapshot.memory.allocations):
-            reading = replace(reading, space=Space.GLOBAL)  # only another pass landed in the report's window
-        unread = address % access.size if access.partial else 0
+            return replace(access, address=Fact(gap=Missing.after(error)))
+        if access.space in WINDOWS and self.snapshot.memory.is_allocated(address):
+            access = replace(access, space=Space.GLOBAL)  # it was another execution that landed in the window
+        unread = address % operand.size if operand.partial else 0
         assumptions = (Assumption.RECOMPUTED,) if registers.recomputed else ()
-        return replace(reading, address=Fact(address - unread, assumptions), size=access.size - unread)
+        return replace(access, address=Fact(address - unread, assumptions), size=operand.size - unread)
 
-    def _generic_space(self) -> Space | None:
-        outside_window = self.snapshot.violation is Violation.OUTSIDE_WINDOW
-        return self.reported_space or (Space.SHARED if outside_window else None)
+    def _ranked(self, access: LaneAccess, executed: Executed | None) -> LaneAccess:
+        """Gather the clues for one lane, and have the ranker choose among the providers' candidates."""
+        scope, source = access.scope, self._source_array(access, executed)
+        space, pointer = source.space or access.space, source.pointer
+        if space not in WINDOWS:
+            in_code = executed.base_pointer(self.snapshot.memory) if executed else None
+            pointer = base_pointer.find(scope, in_code, pointer, self.guess)
+        pointer = pointer and self.owners.named(pointer)
+        if access.address.value is None and source.span and not self.is_first_iteration:
+            address = Fact(source.span.start, (Assumption.FROM_VARIABLES,), access.address.gap)
+            access = replace(access, address=address, size=access.size or source.span.size)
+        start = pointer.value if pointer else source.array.base
+        buffer = self._buffer(space, access.address.value if start is None else start)
+        measured = Measurement(access.address.value, access.size or 1, space, start, buffer)
+        clues = providers.Clues(scope, measured, executed, source, pointer, self._owner_axes(scope, pointer))
+        element = rank(providers.offers(clues, self.disabled), measured)
+        return replace(access, space=space, pointer=pointer, element=element, is_dynamic=source.is_dynamic)
 
-    def _with_view(self, reading: LaneAccess, executed: Executed | None) -> LaneAccess:
-        scope, view = reading.scope, ArrayView()
-        if self.chosen and not self.chosen.is_opaque:
-            start = executed.shared_start() if executed and executed.access.space == Space.SHARED else None
-            view = providers.resolve(Query(scope, self.chosen, reading.address.value, reading.space, start))
-        view = self._with_origin(replace(view, space=view.space or reading.space), scope, executed)
-        view = self.holders.naming(view)
-        if reading.address.value is None and view.span and not self.first_pass:
-            address = Fact(view.span.start, (Assumption.FROM_VARIABLES,), reading.address.gap)
-            reading = replace(reading, address=address, size=reading.size or view.span.size)
-        view = machine.complete(view, scope, executed, reading.address.value)
-        if self.assumed_base and self.assumed_base.assumption in view.assumptions:  # the instructions did not show it
-            view = replace(
-                view, assumptions=tuple(one for one in view.assumptions if one is not Assumption.COUNTED_FROM_BASE)
-            )
-        return replace(reading, space=view.space, view=self._with_coordinates(view, scope))
+    def _source_array(self, access: LaneAccess, executed: Executed | None) -> SourceArray:
+        if self.expression is None or self.expression.is_opaque:
+            return SourceArray()
+        start = executed.shared_start() if executed and executed.access.space == Space.SHARED else None
+        return languages.read(Query(access.scope, self.expression, access.space, start), self.disabled)
 
-    def _with_coordinates(self, view: ArrayView, scope: Scope) -> ArrayView:
-        """An opaque call's arguments can't be checked against the address, so the warp must not have run on."""
-        has_run_on = self.snapshot.exception and not self.snapshot.instrumented
-        if not (view.holder and self.chosen and self.chosen.is_opaque and self.chosen.call) or has_run_on:
-            return view
-        return replace(view, axes=axes_of(scope, inline_calls.arguments(self.chosen.call)))
+    def _buffer(self, space: Space | None, pointer: int | None) -> Allocation | None:
+        if space is Space.LOCAL:
+            return None
+        if space in WINDOWS:
+            return None if self.snapshot.shared_size is None else Allocation(0, self.snapshot.shared_size)
+        return None if pointer is None else self.snapshot.memory.allocation_of(pointer)
 
-    def _with_origin(self, view: ArrayView, scope: Scope, executed: Executed | None) -> ArrayView:
-        if view.space in WINDOWS:
-            return view
-        root = executed.root() if executed else None
-        view = machine.with_base_pointer(view, scope, root) if root and root.value is not None else view
-        if self.assumed_base and (view.origin is None or view.origin.may_be_offset(self.snapshot.build)):
-            return machine.with_base_pointer(view, scope, self.assumed_base.root).inferring(
-                self.assumed_base.assumption
-            )
-        return view
+    def _owner_axes(self, scope: Scope, pointer: NamedPointer | None) -> tuple[Axis, ...]:
+        """Return an opaque call's arguments. They can't be tested against the address, so the warp must be at it."""
+        call = self.expression.call if self.expression and self.expression.is_opaque else None
+        is_usable = pointer and pointer.owner and not self.snapshot.has_run_on
+        return axes_of(scope, inline_calls.arguments(call)) if call and is_usable else ()
 
-    def _has_strayed(self, reading: LaneAccess, executed: Executed | None) -> bool:
-        """Whether a generic address is in a window only because a wild index took it there from global memory."""
-        address = reading.address.value
-        is_generic = executed and Space.of(executed.access.space) is None
-        if not (executed and is_generic and self.reported_space and reading.space in WINDOWS) or address is None:
+    def _has_strayed(self, access: LaneAccess, executed: Executed | None) -> bool:
+        """Return whether a generic address is in a window only because a wild index took it out of global memory."""
+        address, is_generic = access.address.value, executed and Space.of(executed.access.space) is None
+        if not (executed and is_generic and self.reported_space and access.space in WINDOWS) or address is None:
             return False
-        root = executed.root()
-        if root and root.parameter is not None and not self.snapshot.parameter_at(root.parameter):
+        in_code = executed.base_pointer(self.snapshot.memory)
+        if in_code and in_code.parameter is not None and not self.snapshot.parameter_at(in_code.parameter):
             return False  # the window's own base is a constant too
-        pointer = root.value if root and root.value is not None else reading.base_pointer
-        is_offset = pointer is None or not pointer >> 32
-        return not is_offset and (pointer or 0) >> _WINDOW_BITS != address >> _WINDOW_BITS
+        pointer = (in_code.value if in_code else access.base_pointer) or 0
+        return is_device_pointer(pointer) and pointer | WINDOW_MASK != address | WINDOW_MASK

@@ -29,14 +29,14 @@ class _Ordering(NamedTuple):
     allows_equal: bool
 
 
-def on_index(access: SourceAccess | None, reading: LaneAccess) -> Fact[tuple[ConditionCheck, ...]]:
+def on_index(expression: SourceAccess | None, access: LaneAccess) -> Fact[tuple[ConditionCheck, ...]]:
     """The innermost conditions on the way that test the index, or something that it shares a variable with."""
-    scope, source, subscript = reading.scope, reading.scope.source, reading.view.subscript
-    if not source or not access or not subscript:
+    scope, source, subscript = access.scope, access.scope.source, access.element.written.candidate.subscript
+    if not source or not expression or not subscript:
         return Fact()
-    route = source.route(access.node.start)
-    conditions = [_spelled_out(scope, Condition(*guard)) for guard in (*route.conditions, *access.conditions)]
-    seen = [guard for guard in conditions if not _uses_hidden(scope, guard, access)]
+    route = source.route(expression.node.start)
+    conditions = [_spelled_out(scope, Condition(*guard)) for guard in (*route.conditions, *expression.conditions)]
+    seen = [guard for guard in conditions if not _uses_hidden(scope, guard, expression)]
     is_complete, conditions = route.is_complete and len(seen) == len(conditions), seen
     related = _ingredients(scope, subscript)
     testing = [guard for guard in conditions if related & set(map(_essence, operands(guard.condition)))]
@@ -48,13 +48,15 @@ def on_index(access: SourceAccess | None, reading: LaneAccess) -> Fact[tuple[Con
             scope, subscript
         )
         return Fact(()) if is_complete and not is_tested else unavailable(WhyMissing.NOT_UNDERSTOOD)
-    index = reading.view.index
+    index = access.element.written.index
     known = {} if index is None or subscript.kind == "tuple" else {scope.show(subscript): Value(INT64, index)}
-    return Fact(tuple(_check(scope, guard, access, subscript, known) for guard in testing[-_MAX_GUARDS:]))
+    return Fact(tuple(_check(scope, guard, expression, subscript, known) for guard in testing[-_MAX_GUARDS:]))
 
 
-def of_mask(scope: Scope, mask: Node, access: SourceAccess) -> ConditionCheck:
-    return _check(scope, _spelled_out(scope, Condition(mask, True)), access, access.subscript or access.base, {})
+def of_mask(scope: Scope, mask: Node, expression: SourceAccess) -> ConditionCheck:
+    return _check(
+        scope, _spelled_out(scope, Condition(mask, True)), expression, expression.subscript or expression.base, {}
+    )
 
 
 def operand_values(scope: Scope, condition: Node, known: dict[str, Value] | None = None) -> tuple[Operand, ...]:
@@ -85,11 +87,11 @@ def _spelled_out(scope: Scope, guard: Condition) -> Condition:
     return Condition(variable.value, guard.outcome) if variable and variable.value and not variable.changes else guard
 
 
-def _uses_hidden(scope: Scope, guard: Condition, access: SourceAccess) -> bool:
+def _uses_hidden(scope: Scope, guard: Condition, expression: SourceAccess) -> bool:
     """Whether it tests a variable whose name means another at the access."""
     assert scope.source
     names = (node for node in guard.condition.walk() if node.kind == "name")
-    return any(scope.source.is_hidden(name.label, name.start, access.node.start) for name in names)
+    return any(scope.source.is_hidden(name.label, name.start, expression.node.start) for name in names)
 
 
 def _behind(scope: Scope, expression: Node) -> Iterator[Node | None]:
@@ -149,7 +151,7 @@ def _ingredients(scope: Scope, expression: Node, sizes: bool = True) -> set[_Ess
 
 
 def _check(
-    scope: Scope, guard: Condition, access: SourceAccess, subscript: Node, known: dict[str, Value]
+    scope: Scope, guard: Condition, expression: SourceAccess, subscript: Node, known: dict[str, Value]
 ) -> ConditionCheck:
     assert scope.source
     condition, outcome = guard
@@ -157,7 +159,9 @@ def _check(
         scope.source.line_of(condition.start),
         (node.label for node in condition.walk() if node.kind == "name"),
     )
-    changed = [name for name in dict.fromkeys(names) if scope.source.may_change(name, condition.start, access.node.end)]
+    changed = [
+        name for name in dict.fromkeys(names) if scope.source.may_change(name, condition.start, expression.node.end)
+    ]
     if changed:  # their values now are not the ones that it saw
         return ConditionCheck(line, scope.show(condition), outcome, changed=tuple(changed))
     now, parts = scope.attempt(condition), {scope.show(node) for node in (subscript, *operands(subscript))}

@@ -1,4 +1,4 @@
-"""Which lanes are guilty, when an exception flags the whole warp."""
+"""Decides which lanes faulted, when an exception flags the whole warp."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Callable, NamedTuple, Sequence
 from ...model.facts import Assumption
 from ...model.kinds import BAD_INDICES, WINDOWS, Violation
 from ..access.site import AccessSite, LaneAccess
-from .classify import Classification, judge
+from .classify import Classification, classify
 from .int_overflow import find_wrap
 
 _FAR = 64 << 20  # from the other lanes, in bytes
@@ -16,56 +16,55 @@ _TIMES_FURTHER = 64  # than they are from each other
 
 
 class Suspects(NamedTuple):
-    readings: Sequence[LaneAccess] = ()
-    assumption: Assumption | None = None  #: None if their guilt is measured
+    accesses: Sequence[LaneAccess] = ()
+    assumption: Assumption | None = None  #: None if it is measured that they fault
 
 
-def single_out(subject: AccessSite, readings: Sequence[LaneAccess]) -> Suspects:
-    """The lanes that the bounds convict or that have no rival; else those that look wrong, as an inference."""
-    if convicted := next((reading for reading in readings if _is_convicted(judge(subject, reading))), None):
-        return Suspects([convicted])
-    addresses = {reading.address.value for reading in readings}
-    if len(readings) == 1 or (len(addresses) == 1 and None not in addresses):
-        return Suspects(readings)
-    known = [reading for reading in readings if reading.address.value is not None]
-    is_about_place = subject.snapshot.violation is not Violation.MISALIGNED
-    for assumption, sign in _SIGNS if is_about_place else ():
-        if found := sign(subject, known):
-            return Suspects(found, assumption)
+def single_out(site: AccessSite, accesses: Sequence[LaneAccess]) -> Suspects:
+    """Return a lane that is out of bounds, or all if they have one address, or else those that look wrong."""
+    if bad := next((access for access in accesses if _is_surely_bad(classify(site, access))), None):
+        return Suspects([bad])
+    addresses = {access.address.value for access in accesses}
+    if len(accesses) == 1 or (len(addresses) == 1 and None not in addresses):
+        return Suspects(accesses)
+    known = [access for access in accesses if access.address.value is not None]
+    for assumption, sign in () if site.snapshot.violation is Violation.MISALIGNED else _SIGNS:
+        if suspects := sign(site, known):
+            return Suspects(suspects, assumption)
     return Suspects()
 
 
-def _is_convicted(verdict: Classification) -> bool:
-    """Unmapped memory is only a sign, which `_unmapped` weighs."""
-    return verdict.is_bad and not (verdict.inferred and verdict.cause in BAD_INDICES)
+def _is_surely_bad(classification: Classification) -> bool:
+    """Return whether the access is bad on better evidence than unmapped memory, which `_unmapped` weighs."""
+    return classification.is_bad and not (classification.inferred and classification.cause in BAD_INDICES)
 
 
-def _unmapped(subject: AccessSite, readings: Sequence[LaneAccess]) -> list[LaneAccess]:
-    """Only the sanitizer's dump has all memory. In another, this counts only if some lane's address is in it."""
-    readable = subject.snapshot.memory.readable
-    found = [one for one in readings if one.space not in WINDOWS and not readable(one.address.value or 0)]
-    return found if len(found) < len(readings) or subject.snapshot.in_patch else []
+def _unmapped(site: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAccess]:
+    """Return the lanes at unmapped addresses. If that is all of them, the dump may just have left memory out."""
+    readable = site.snapshot.memory.readable
+    lanes = [access for access in accesses if access.space not in WINDOWS and not readable(access.address.value or 0)]
+    return lanes if len(lanes) < len(accesses) or site.snapshot.in_patch else []
 
 
-def _wrapped(subject: AccessSite, readings: Sequence[LaneAccess]) -> list[LaneAccess]:
-    return [reading for reading in readings if find_wrap(subject, reading)]
+def _wrapped(site: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAccess]:
+    return [access for access in accesses if find_wrap(site, access)]
 
 
-def _far(subject: AccessSite, readings: Sequence[LaneAccess]) -> list[LaneAccess]:
-    """A few lanes that are much further from the rest than those are from each other."""
-    if len(readings) < 3:
+def _far(_: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAccess]:
+    """Return the few lanes that are much further from the rest than those are from each other."""
+    if len(accesses) < 3:
         return []
-    middle = statistics.median_low(reading.address.value or 0 for reading in readings)
-    distances = [abs((reading.address.value or 0) - middle) for reading in readings]
+    middle = statistics.median_low(access.address.value or 0 for access in accesses)
+    distances = [abs((access.address.value or 0) - middle) for access in accesses]
     limit = max(_FAR, _TIMES_FURTHER * statistics.median_high(distances))
-    return [reading for reading, distance in zip(readings, distances) if distance > limit]
+    return [access for access, distance in zip(accesses, distances) if distance > limit]
 
 
-def _negative(subject: AccessSite, readings: Sequence[LaneAccess]) -> list[LaneAccess]:
-    return [reading for reading in readings if (reading.view.index or 0) < 0]
+def _negative(_: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAccess]:
+    return [access for access in accesses if (access.element.index or 0) < 0]
 
 
-#: The strongest first.
+#: The signs that a lane faulted, strongest first.
 _SIGNS: tuple[tuple[Assumption, Callable[[AccessSite, Sequence[LaneAccess]], list[LaneAccess]]], ...] = (
     (Assumption.LANE_UNMAPPED, _unmapped),
     (Assumption.LANE_WRAPPED, _wrapped),

@@ -13,27 +13,23 @@ from ..variables.values import INT
 _MAX_HOPS = 16
 
 
-def find_wrap(subject: AccessSite, reading: LaneAccess) -> Wrap | None:
+def find_wrap(site: AccessSite, access: LaneAccess) -> Wrap | None:
     """Redo in 64 bits the subscript and every offset that the pointer was given, here or by a caller.
 
     Where the source doesn't allow that, redo the instructions.
     """
-    scope, access = reading.scope, subject.chosen
-    subscripts = dict.fromkeys((reading.view.subscript, access.subscript if access else None))
+    scope, expression, written = access.scope, site.expression, access.element.written
+    subscripts = dict.fromkeys((written.candidate.subscript, expression.subscript if expression else None))
     terms = [(scope, subscript) for subscript in subscripts if subscript]
-    terms += trace(scope, access.base).offsets if access else ()
+    terms += trace(scope, expression.base).offsets if expression else ()
     if wrap := next(filter(None, (_redone(*term) for term in terms)), None):
-        is_in_accessor = access and access.call and wrap.expression == scope.show(access.call)
+        is_in_accessor = expression and expression.call and wrap.expression == scope.show(expression.call)
         return Wrap(wrap.got, wrap.exact) if is_in_accessor else wrap
-    if (
-        len(terms) == 1
-        and _arithmetic_of(*terms[0])[1].kind == "index"
-        and scope.integer(terms[0][1]) == reading.view.index
-    ):
+    if len(terms) == 1 and _arithmetic_of(*terms[0])[1].kind == "index" and scope.integer(terms[0][1]) == written.index:
         return None  # the index is as it was in memory
-    executed = subject.executed_by(reading.lane)
-    found = executed.registers.overflow(executed.instruction, executed.access) if executed else None
-    return Wrap(*found) if found else None
+    executed = site.executed_by(access.lane)
+    overflow = executed.registers.overflow(executed.instruction, executed.access) if executed else None
+    return Wrap(*overflow) if overflow else None
 
 
 def _redone(scope: Scope, node: Node) -> Wrap | None:

@@ -1,8 +1,9 @@
-"""Examine a stopped warp: tie the instruction to the source and the log to this run, and pick the guilty lane."""
+"""Examines a stopped warp: ties the instruction to the source and the log to this run, and picks the faulting lane."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Collection
 
 from ...model.access import CauseEvidence
 from ...model.facts import Assumption, Fact, Missing, WhyMissing
@@ -11,169 +12,158 @@ from ...model.reports import Coords, Fault, Record, Report
 from ...source.locate import Sources
 from ..access import fix_inlined_line, guess_base
 from ..access.site import AccessSite, LaneAccess
-from ..access.which_expression import choose, where_formed
-from ..bounds.classify import Classification, judge
+from ..access.which_expression import matched, where_formed
+from ..bounds.classify import Classification, classify
 from ..bounds.faulting_lane import single_out
+from ..variables.evaluator import Scope
 from ..variables.snapshot import Lane, WarpSnapshot
-from .sizes_from_log import LogBounds, borrow
+from .sizes_from_log import LogBounds, with_log_bounds
 
 
 @dataclass(frozen=True)
 class WarpAnalysis:
-    subject: AccessSite
+    site: AccessSite
     fault: Fault | None
-    reading: LaneAccess  #: of the guilty lane, or of the lane in focus if that is unknown
-    verdict: Classification
+    access: LaneAccess  #: the faulting lane's, or that of the lane in focus if the faulting one is unknown
+    classification: Classification
     thread: Fact[Coords]
-    borrowed: LogBounds = LogBounds()
-    invalid: frozenset[Coords] = frozenset()  #: the threads of this warp that the hardware is taken to object to
+    log_bounds: LogBounds = LogBounds()
+    invalid: frozenset[Coords] = frozenset()  #: the threads of this warp that are taken to have raised the exception
+
+    @property
+    def reading(self) -> LaneAccess:
+        return self.access
+
+    @property
+    def borrowed(self) -> LogBounds:
+        return self.log_bounds
 
     @property
     def snapshot(self) -> WarpSnapshot:
-        return self.subject.snapshot
+        return self.site.snapshot
 
     @property
-    def tools_cause(self) -> Cause | None:
-        """The cause, if the tool that reported the fault names it."""
+    def reported_cause(self) -> Cause | None:
+        """Return the cause, if the tool that reported the fault names it."""
         return CAUSE_OF_KIND.get(self.fault.first.kind) if self.fault else None
 
-    def is_named(self, lane: Lane) -> bool:
-        return bool(self.fault and (lane.block, lane.thread) in self.fault.samples and not self.borrowed.is_misfit)
+    def is_in_log(self, lane: Lane) -> bool:
+        return bool(self.fault and (lane.block, lane.thread) in self.fault.samples and not self.log_bounds.is_misfit)
 
     def is_invalid(self, lane: Lane) -> bool:
-        return lane.thread in self.invalid or (self.snapshot.instrumented and not self.tools_cause)
+        """Return whether the hardware or memcheck objected to this lane's access."""
+        return lane.thread in self.invalid or (self.snapshot.instrumented and not self.reported_cause)
 
     @property
     def shows_fault(self) -> bool:
-        snapshot = self.snapshot
-        return bool(snapshot.exception or snapshot.instrumented or self.verdict.is_bad or self.is_named(snapshot.focus))
+        is_flagged = self.snapshot.exception or self.snapshot.instrumented
+        return bool(is_flagged or self.classification.is_bad or self.is_in_log(self.snapshot.focus))
 
     @property
     def holds_for_other_warps(self) -> bool:
-        """Whether the pointer is the same in every thread, so that an address is enough to judge one."""
-        reading, origin = self.reading, self.reading.view.origin
-        is_common = reading.space is Space.SHARED or bool(origin and origin.parameter is not None)
-        return (
-            self.verdict.is_bad
-            and is_common
-            and (reading.view.base == reading.base_pointer or self.snapshot.instrumented)
-        )
+        """Return whether every thread has the same array, so that its address is enough to classify it."""
+        access, array = self.access, self.access.element.written.candidate
+        is_common = access.space is Space.SHARED or bool(access.pointer and access.pointer.parameter is not None)
+        is_whole_array = array.base == access.base_pointer and 0 <= array.offset < (array.item_size or 1)
+        return self.classification.is_bad and is_common and (is_whole_array or self.snapshot.instrumented)
 
-    def would_convict(self, lane: Lane) -> bool:
-        """For a lane of another warp."""
-        reading, view = self.reading, self.reading.view
-        address = self.subject.read_address(lane).address if self.snapshot.is_at_instruction(lane) else Fact()
+    def faults_in(self, lane: Lane) -> bool:
+        """Return whether the same access faults in a lane of another warp."""
+        address = self.site.read_address(lane).address if self.snapshot.is_at_instruction(lane) else Fact()
         if address.value is None:
             return False
-        index = reading.distance(address.value, view.base or 0) // (view.item_size or 1)
-        moved = replace(reading, address=address, view=replace(view, index=index))
-        return self.snapshot.instrumented or judge(self.subject, moved).is_bad
+        other = replace(self.access, address=address, element=self.access.element.at(address.value))
+        return self.snapshot.instrumented or classify(self.site, other).is_bad
 
 
-def examine(snapshot: WarpSnapshot, sources: Sources, fault: Fault | None, report: Report) -> WarpAnalysis:
+def examine(
+    snapshot: WarpSnapshot, sources: Sources, fault: Fault | None, report: Report, disabled: Collection[str] = ()
+) -> WarpAnalysis:
+    """Analyse the warp's access. `disabled` names providers, language readers and guesses to do without."""
     record, lane = fault.first if fault else Record(), snapshot.focus
     sample = fault.samples.get((lane.block, lane.thread)) if fault else None
-    subject, logged = _subject(snapshot, sources, record.space), sample.address if sample else None
-    choose(subject, lane, record.access, logged)
-    subject = where_formed(subject, record.access, logged)
-    reading = subject.read(lane)
-    borrowed = borrow(subject, reading, fault, report) if fault else LogBounds()
-    reading = _with_assumed_pointer(subject, reading, record.access, logged)
+    logged = sample.address if sample else None
+    site = fix_inlined_line.on_true_line(AccessSite.of(snapshot, sources, record.space, disabled=disabled))
+    site = where_formed(matched(site, lane, record.access, logged), record.access, logged)
+    snapshot, log_bounds = with_log_bounds(site, fault, report) if fault else (site.snapshot, LogBounds())
+    site = replace(site, scope=Scope(snapshot, lane, site.scope.depth, sources, site.scope.redo))
+    site = _with_guess(site, [site.read(lane)], record.access, logged)
+    access = site.read(lane)
 
-    is_named = sample is not None and not borrowed.is_misfit and record.kind != Kind.EXCEPTION
-    # At a live stop, the named thread may be on a harmless pass.
-    known_bad = record.kind == Kind.MEMCHECK and snapshot.evidence is Evidence.DUMP
-    known_bad = known_bad and (is_named or snapshot.instrumented)
-    found = WarpAnalysis(subject, fault, reading, judge(subject, reading, known_bad), Fact(lane.thread), borrowed)
-    if snapshot.exception and snapshot.violation is not Violation.ASSERT and not _is_exact(record, is_named, snapshot):
-        found = _on_guilty_lane(found, record)
-    return _at_first_fault(_with_logs_free(found, report))
+    is_in_log = sample is not None and not log_bounds.is_misfit and record.kind != Kind.EXCEPTION
+    # At a live stop, the log's thread may be at a harmless execution of the instruction.
+    is_memcheck_dump = record.kind == Kind.MEMCHECK and snapshot.evidence is Evidence.DUMP
+    classification = classify(site, access, known_bad=is_memcheck_dump and (is_in_log or snapshot.instrumented))
+    analysis = WarpAnalysis(site, fault, access, classification, Fact(lane.thread), log_bounds)
+    # For an exception, memcheck names the whole warp and gives no address.
+    is_lane_known = is_in_log and (record.kind != Kind.MEMCHECK or record.address is not None or snapshot.instrumented)
+    if snapshot.exception and snapshot.violation is not Violation.ASSERT and not is_lane_known:
+        analysis = _on_faulting_lane(analysis, record.access)
+    return _at_first_fault(_with_logged_free(analysis, report))
 
 
 def without_access(snapshot: WarpSnapshot, sources: Sources) -> WarpAnalysis:
-    """For a warp whose instruction touches no memory, so that there is nothing to judge."""
-    subject = AccessSite(snapshot, sources)
-    return WarpAnalysis(
-        subject, None, subject.read(snapshot.focus), Classification(Cause.UNKNOWN), Fact(snapshot.focus.thread)
-    )
+    """Return the analysis of a warp whose instruction touches no memory."""
+    site, lane = AccessSite.of(snapshot, sources), snapshot.focus
+    return WarpAnalysis(site, None, site.read(lane), Classification(Cause.UNKNOWN), Fact(lane.thread))
 
 
-def _is_exact(record: Record, is_named: bool, snapshot: WarpSnapshot) -> bool:
-    """Whether a tool has picked the lane in focus. The sanitizer names a whole warp for an exception."""
-    is_exception = record.kind == Kind.MEMCHECK and record.address is None and not snapshot.instrumented
-    return is_named and not is_exception
+def _with_guess(site: AccessSite, accesses: list[LaneAccess], direction: str | None, logged: int | None) -> AccessSite:
+    """Return the site with a guessed base pointer, if one of these lanes has none. Its owner may settle the match."""
+    lost = None if site.guess else next(filter(guess_base.is_lost, accesses), None)
+    if lost is None or not (guess := guess_base.guess(site, lost)):
+        return site
+    site = replace(site, guess=guess)
+    pointer = None if site.match.is_exact else site.read(lost.lane).pointer
+    return matched(site, lost.lane, direction, logged) if pointer and pointer.owner else site
 
 
-def _subject(snapshot: WarpSnapshot, sources: Sources, space: str | None) -> AccessSite:
-    """With the snapshot's frames put right, if the line table has a call under its neighbour's line."""
-    subject = AccessSite(snapshot, sources, space)
-    executed = subject.executed_by(snapshot.focus) if len(snapshot.frames) > 1 else None
-    root = executed.root() if executed else None
-    parameter = snapshot.descriptor_address or (root and root.parameter)
-    if parameter and (frames := fix_inlined_line.corrected(subject.scope, parameter)):
-        snapshot.frames = frames
-        return AccessSite(snapshot, sources, space)
-    return subject
-
-
-def _with_assumed_pointer(
-    subject: AccessSite, reading: LaneAccess, access: str | None, logged: int | None
-) -> LaneAccess:
-    if not guess_base.is_lost(subject.snapshot, reading):
-        return reading
-    subject.assumed_base = guess_base.assume(subject, reading)
-    if subject.assumed_base and not subject.is_exact and subject.read(reading.lane).view.holder:
-        choose(subject, reading.lane, access, logged)
-    return subject.read(reading.lane) if subject.assumed_base else reading
-
-
-def _on_guilty_lane(found: WarpAnalysis, record: Record) -> WarpAnalysis:
-    subject, snapshot = found.subject, found.snapshot
-    lanes = [lane for lane in snapshot.lanes if snapshot.is_at_instruction(lane)]
-    readings = [subject.read(lane) for lane in lanes]
-    if subject.assumed_base is None and (lost := [one for one in readings if guess_base.is_lost(snapshot, one)]):
-        _with_assumed_pointer(subject, lost[0], record.access, None)
-        readings = [subject.read(lane) for lane in lanes] if subject.assumed_base else readings
-    suspects = single_out(subject, [reading for reading in readings if not reading.skipped] or [found.reading])
-    if not suspects.readings:
-        address = found.reading.address
+def _on_faulting_lane(analysis: WarpAnalysis, direction: str | None) -> WarpAnalysis:
+    site, snapshot = analysis.site, analysis.snapshot
+    lanes = list(filter(snapshot.is_at_instruction, snapshot.lanes))
+    accesses = list(map(site.read, lanes))
+    site = _with_guess(site, accesses, direction, None)
+    accesses = accesses if site is analysis.site else list(map(site.read, lanes))
+    suspects = single_out(site, [access for access in accesses if not access.skipped] or [analysis.access])
+    if not suspects.accesses:
+        address = analysis.access.address
         gap = address.gap if address.value is None and address.gap else Missing(WhyMissing.NO_BOUNDS)
-        return replace(found, verdict=judge(subject, found.reading), thread=Fact(gap=gap))
-    lane = suspects.readings[0].lane
-    choose(subject, lane, record.access)
-    reading = subject.read(lane)
+        return replace(analysis, site=site, classification=classify(site, analysis.access), thread=Fact(gap=gap))
+    lane = suspects.accesses[0].lane
+    site = matched(site, lane, direction)
+    access = site.read(lane)
     return replace(
-        found,
-        reading=reading,
-        verdict=judge(subject, reading, known_bad=True),
+        analysis,
+        site=site,
+        access=access,
+        classification=classify(site, access, known_bad=True),
         thread=Fact(lane.thread, (suspects.assumption,) if suspects.assumption else ()),
-        invalid=frozenset(suspect.lane.thread for suspect in suspects.readings),
+        invalid=frozenset(suspect.lane.thread for suspect in suspects.accesses),
     )
 
 
-def _with_logs_free(found: WarpAnalysis, report: Report) -> WarpAnalysis:
-    """A pointer that is itself invalid, in a program whose log has a use after free."""
-    saw_free = any(Violation.named_in(fault.first.problem) is Violation.USE_AFTER_FREE for fault in report.faults)
-    if saw_free and found.verdict.cause_evidence is CauseEvidence.POINTER_INVALID:
-        return replace(
-            found, verdict=Classification(Cause.STALE_POINTER, cause_evidence=CauseEvidence.FREED_IN_LOG, inferred=True)
-        )
-    return found
+def _with_logged_free(analysis: WarpAnalysis, report: Report) -> WarpAnalysis:
+    """Take a pointer that is itself invalid for a stale one, if the log has a use after free."""
+    has_free = any(Violation.named_in(fault.first.problem) is Violation.USE_AFTER_FREE for fault in report.faults)
+    if has_free and analysis.classification.cause_evidence is CauseEvidence.POINTER_INVALID:
+        stale = Classification(Cause.STALE_POINTER, cause_evidence=CauseEvidence.FREED_IN_LOG, inferred=True)
+        return replace(analysis, classification=stale)
+    return analysis
 
 
-def _at_first_fault(found: WarpAnalysis) -> WarpAnalysis:
-    """An exception lets a loop run on. With a bad pointer, though, the first pass was already the fault."""
-    subject, snapshot, reading = found.subject, found.snapshot, found.reading
-    has_run_on = snapshot.exception and not snapshot.instrumented
-    if not (has_run_on and snapshot.code and subject.instruction and subject.access):
-        return found
-    if not snapshot.code.flow.in_loop(subject.instruction.offset):
-        return found
-    if found.verdict.cause in BAD_POINTERS:
-        subject.first_pass = True
-        reading = subject.read(reading.lane)
-        assumptions: tuple[Assumption, ...] = (Assumption.FIRST_PASS,)
-    else:
-        is_unawaited = subject.access.direction != "read" or subject.instruction.opcode == "LDGSTS"
-        assumptions = reading.address.assumptions + (Assumption.LOOP_RAN_ON,) * is_unawaited
-    return replace(found, reading=replace(reading, address=replace(reading.address, assumptions=assumptions)))
+def _at_first_fault(analysis: WarpAnalysis) -> WarpAnalysis:
+    """Allow for a loop that ran on after the exception. With a bad pointer, its first iteration was the fault."""
+    site, access, snapshot = analysis.site, analysis.access, analysis.snapshot
+    instruction, operand = snapshot.instruction, site.operand
+    if not (snapshot.has_run_on and snapshot.code and instruction and operand):
+        return analysis
+    if not snapshot.code.flow.in_loop(instruction.offset):
+        return analysis
+    assumptions = access.address.assumptions
+    if analysis.classification.cause in BAD_POINTERS:
+        site = replace(site, is_first_iteration=True)
+        access, assumptions = site.read(access.lane), (Assumption.FIRST_PASS,)
+    elif operand.direction != "read" or instruction.opcode == "LDGSTS":  # nothing waits for these to finish
+        assumptions += (Assumption.LOOP_RAN_ON,)
+    access = replace(access, address=replace(access.address, assumptions=assumptions))
+    return replace(analysis, site=site, access=access)

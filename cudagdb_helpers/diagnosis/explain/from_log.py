@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 from ...binary.names import stem
 from ...model.access import Placement, ReportedAccess, Wrap
 from ...model.facts import Assumption, Fact, WhyMissing, unavailable
 from ...model.findings import Difference, Finding, OddRecord, SourceDoubt, Threads
 from ...model.kinds import CAUSE_OF_KIND, Cause, Evidence, Kind, Space, Violation
-from ...model.reports import Fault, Record, Report
+from ...model.memory import ALIGNMENT, NULL_PAGE, is_device_pointer, looks_like_host
+from ...model.reports import Allocation, Fault, Record, Report
 from ...source.locate import Sources
 from ...source.tree import Declared, Node, Source
 from ..access.on_line import SourceAccess, find_accesses
 from ..access.pointer_chain import leftmost_name
+from ..access.ranker import Candidate, Element, Measurement, rank
 from ..access.references import References
-from ..bounds.classify import ALIGNMENT, NULL_PAGE, looks_like_host
+from ..bounds.classify import CAUSE_OF_SIDE
 from ..location import cupy_script, device_frames, library_call
 from ..variables.evaluator import is_shared
 from ..variables.struct_layout import Layouts
@@ -27,6 +29,7 @@ _LOAD_SIZES = (1, 2, 4, 8, 16, 32)
 _FIRST_SHARED_BYTE = 0x400  # from sm_80, the bytes before it are the system's
 _ABOUT_ACCESSES = (Kind.MEMCHECK, Kind.INITCHECK, Kind.RACECHECK)
 _ASSERT = "Assertion failed"  # the headline of a record whose problem is the condition
+_WRAPPED = "wrapped index"
 _UNKNOWN = Fact(Cause.UNKNOWN)
 _IN_STREAM_ORDER = ("cudaMallocAsync", "cudaMallocFromPoolAsync", "cuMemAllocAsync", "cuMemAllocFromPoolAsync")
 _BUILT_IN_COPIES = ("memcpy", "memmove", "memset")
@@ -232,40 +235,39 @@ def _in_global(fault: Fault, address: int, array: _Array | None) -> tuple[Fact[C
         return Fact(Cause.NULL_POINTER), ReportedAccess(Placement.NULL_PAGE)
     if allocation is None:
         return _UNKNOWN, ReportedAccess(Placement.NO_ALLOCATION)
-    if address < 1 << 32 < allocation.start:
+    if address < allocation.start and is_device_pointer(allocation.start) and not is_device_pointer(address):
         return _UNKNOWN, ReportedAccess(Placement.LOW)
     if looks_like_host(address, allocation.start):
         return Fact(Cause.HOST_POINTER, (Assumption.WHERE_IT_LIES,)), ReportedAccess(Placement.HOST)
     if allocation.holds(address, record.size or 1):
         return _UNKNOWN, ReportedAccess(Placement.INSIDE, address - allocation.start)
-    item = array.item if array else None
-    return _beside_allocation(fault, address - allocation.start, allocation.size, item.size if item else None)
+    # A load or a store may move one element. A bulk copy moves many, so its bytes are counted.
+    likely_size = record.size if record.size in _LOAD_SIZES else 1
+    item_size = (array and array.item and array.item.size) or likely_size
+    measured = Measurement(address, record.size or 1, buffer=allocation)
+    return _reported(rank(_offers(fault, allocation, item_size), measured), item_size)
 
 
-def _beside_allocation(
-    fault: Fault, offset: int, size: int, declared_size: int | None
-) -> tuple[Fact[Cause], ReportedAccess]:
-    item_size = declared_size or _likely_item_size(fault.first)
-    wrap = _wrap(offset, size, item_size)
-    if not wrap:
-        # A vector access is wider than the elements that its index counts.
-        narrower = next(filter(None, (_wrap(offset, size, less) for less in (8, 4, 2, 1) if less < item_size)), None)
-        if narrower or _may_be_unrelated(fault, offset, item_size):
-            return _UNKNOWN, ReportedAccess(Placement.FAR, wrap=narrower)
-    cause = Cause.INT32_OVERFLOW if wrap else Cause.PAST_END if offset >= 0 else Cause.BEFORE_START
-    index, length = (Fact(number // item_size, (Assumption.REPORT_ALONE,)) for number in (offset, size))
-    return Fact(cause, index.assumptions), ReportedAccess(Placement.BESIDE, offset, item_size, index, length, wrap)
+def _offers(fault: Fault, allocation: Allocation, item_size: int) -> Iterator[tuple[str, Candidate]]:
+    """Offer the start of the log's allocation, for an index that wrapped and then for one that didn't."""
+    array = Candidate(None, allocation.start, item_size, assumptions=(Assumption.REPORT_ALONE,))
+    # A vector access is wider than the elements that its index counts.
+    for size in (item_size, *(size for size in (8, 4, 2, 1) if size < item_size)):
+        # An index that would be in bounds in 64 bits lands here if it wraps to far below zero.
+        lowest, end = -size << 31, min(-_FAR, allocation.size - (size << 32))
+        yield _WRAPPED, replace(array, item_size=size, reach=Allocation(allocation.start + lowest, end - lowest))
+    if not _may_be_unrelated(fault, (fault.first.location or 0) - allocation.start, item_size):
+        yield "nearest allocation", array
 
 
-def _likely_item_size(record: Record) -> int:
-    """A load or store may move one element. A bulk copy moves many, so its bytes are counted."""
-    return record.size if record.size in _LOAD_SIZES else 1
-
-
-def _wrap(offset: int, size: int, item_size: int) -> Wrap | None:
-    """An index far below zero that would be in bounds had it not wrapped."""
-    fits = _FAR < -offset <= item_size << 31 and offset + (item_size << 32) < size
-    return Wrap(offset // item_size, offset // item_size + (1 << 32)) if fits else None
+def _reported(element: Element, item_size: int) -> tuple[Fact[Cause], ReportedAccess]:
+    index, assumptions = element.index, element.candidate.assumptions
+    wrap = Wrap(index, index + (1 << 32)) if index and element.provider == _WRAPPED else None
+    if element.candidate.item_size != item_size:
+        return _UNKNOWN, ReportedAccess(Placement.FAR, wrap=wrap)
+    figures = Fact(index, assumptions), Fact(element.length, assumptions)
+    cause = Cause.INT32_OVERFLOW if wrap else CAUSE_OF_SIDE[element.side]
+    return Fact(cause, assumptions), ReportedAccess(Placement.BESIDE, element.byte_offset, item_size, *figures, wrap)
 
 
 def _may_be_unrelated(fault: Fault, offset: int, item_size: int) -> bool:

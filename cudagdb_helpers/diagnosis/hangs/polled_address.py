@@ -6,14 +6,19 @@ import re
 from dataclasses import replace
 from typing import Iterator, NoReturn
 
+from ...binary.cubin import Parameter
+from ...model.access import PointerName
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Fact, Missing, MissingError, WhyMissing
 from ...model.hangs import Absent, Fate, Polled, Wait, Writer
+from ...model.memory import is_device_pointer
 from ...model.reports import Coords
 from ...sass.arithmetic import signed
 from ...sass.instruction import Access, Instruction, Term
 from ...sass.values import RegisterHistory
 from ...source.locate import Sources
+from ..access.executed import Executed
+from ..access.ranker import Candidate, Measurement, rank
 from ..variables.snapshot import Code, Lane
 from .kernel_snapshot import KernelSnapshot, number_of, own_frame
 from .thread_groups import exits_before
@@ -123,23 +128,34 @@ def _fate(scene: KernelSnapshot, everyone: list[Waiter], block: Coords) -> Fate:
 
 
 def _named(scene: KernelSnapshot, waiter: Waiter, polled: Polled, sources: Sources) -> Polled:
-    code, one = waiter.point.code, waiter.point.instruction
-    access = _access(waiter)
-    assert code and one and access and polled.address.value is not None
-    roots = registers_of(scene, waiter).roots(one, access)
+    """Add the kernel parameter that the polled address was computed from, and the index in it."""
+    code, instruction, access = waiter.point.code, waiter.point.instruction, _access(waiter)
+    assert code and instruction and access
+    pointer = Executed(registers_of(scene, waiter), instruction, access).base_pointer()
     kernels = code.cubin.kernels_reaching(code.section)
-    parameters = {p.address: p.ordinal for p in code.cubin.parameters(kernels[0]) if p.size == 8 and len(kernels) == 1}
-    pointers = {(root.value, parameters[root.parameter]) for root in roots if root.parameter in parameters}
-    starts = [(start, ordinal) for start, ordinal in pointers if start and start >> 32]
-    if len(starts) != 1 or (polled.address.value - starts[0][0]) % access.size:
-        return polled
-    (start, ordinal), kernel = starts[0], waiter.point.frames[-1]
+    parameters = code.cubin.parameters(kernels[0]) if len(kernels) == 1 else []
+    offers = [
+        (
+            "base pointer",
+            Candidate(_name_of(parameter, parameters, waiter, sources), pointer.value, access.size, width=1),
+        )
+        for parameter in parameters
+        if pointer
+        and (parameter.address, parameter.size) == (pointer.parameter, 8)
+        and is_device_pointer(pointer.value or 0)
+    ]
+    element = rank(offers, Measurement(polled.address.value, access.size))
+    name = element.candidate.name
+    return replace(polled, array=name.text, parameter=name.parameter, index=element.index) if name else polled
+
+
+def _name_of(parameter: Parameter, parameters: list[Parameter], waiter: Waiter, sources: Sources) -> PointerName:
+    kernel = waiter.point.frames[-1]
     source = sources.get(kernel.file, kernel.file_size)
     signature = source.function(source.start_of(kernel.line + 1) - 2) if source and kernel.line else None
     declared = signature.parameters if signature and source and not source.changed else []
-    is_same = len(declared) == len(code.cubin.parameters(kernels[0])) and _is_scalar_pointer(declared[ordinal].type)
-    index = (polled.address.value - start) // access.size
-    return replace(polled, array=declared[ordinal].name if is_same else None, parameter=ordinal, index=index)
+    is_same = len(declared) == len(parameters) and _is_scalar_pointer(declared[parameter.ordinal].type)
+    return PointerName(declared[parameter.ordinal].name if is_same else None, parameter.ordinal)
 
 
 def _is_scalar_pointer(declared: str) -> bool:

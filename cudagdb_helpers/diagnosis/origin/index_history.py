@@ -12,13 +12,13 @@ from ...model.errors import UnavailableError
 from ...model.facts import Missing
 from ...model.kinds import Build
 from ...model.lanes import Address
+from ...model.memory import NULL_PAGE
 from ...model.reports import Frame
 from ...sass.instruction import WINDOW_MASK, Instruction
 from ...source.tree import Declared, Node
+from ..access.executed import Executed
 from ..access.pointer_chain import leftmost_name, source_name
-from ..access.providers.machine import Executed
 from ..access.site import AccessSite, LaneAccess
-from ..bounds.classify import NULL_PAGE
 from ..location.device_frames import own_depths
 from ..variables.evaluator import Scope, is_builtin, operands
 from ..variables.values import INT, Value
@@ -37,34 +37,34 @@ class _Use(NamedTuple):
     is_of_pointer: bool = False  #: it went into the subscripted pointer, not the index
 
 
-def of_index(subject: AccessSite, reading: LaneAccess) -> tuple[Step, ...]:
+def of_index(site: AccessSite, access: LaneAccess) -> tuple[Step, ...]:
     """A step for the subscript, then one for each variable behind it, nearest first."""
-    scope, view = reading.scope, reading.view
-    subscript = view.subscript
-    steps = list(_computed(scope, subscript, view.index)) if subscript and view.index is not None else []
+    scope, written, index = access.scope, access.element.written.candidate, access.element.written.index
+    subscript = written.subscript
+    steps = list(_computed(scope, subscript, index)) if subscript and index is not None else []
     if subscript and subscript.kind == "tuple":
-        steps = [step for axis in view.axes for step in _computed(scope, axis.node, axis.value)]
-    uses = [_Use(scope, name, view.index if name is subscript else None) for name in _names(subscript)]
-    array = view.array
-    if subject.chosen and subject.chosen.is_reference:  # binding it read nothing, but its subscript is the index
-        bound = scope.variable(subject.chosen.base)
+        steps = [step for axis in written.axes for step in _computed(scope, axis.node, axis.value)]
+    uses = [_Use(scope, name, index if name is subscript else None) for name in _names(subscript)]
+    array = written.pointer
+    if site.expression and site.expression.is_reference:  # binding it read nothing, but its subscript is the index
+        bound = scope.variable(site.expression.base)
         uses += [] if bound.changes else [_Use(scope, name) for name in _names(bound.value)]
-    elif array is None and subject.chosen:  # the index counts from another pointer, but these went into it
-        array = leftmost_name(subject.chosen.base)
-        subscripts = [node.children[1] for node in subject.chosen.node.walk() if node.kind == "index"]
+    elif array is None and site.expression:  # the index counts from another pointer, but these went into it
+        array = leftmost_name(site.expression.base)
+        subscripts = [node.children[1] for node in site.expression.node.walk() if node.kind == "index"]
         uses += [_Use(scope, name) for inner in reversed(subscripts) for name in _names(inner)]
     if array and array.kind == "name" and scope.variable(array).value:
-        uses.append(_Use(scope, array, is_of_pointer=array is view.array))
+        uses.append(_Use(scope, array, is_of_pointer=array is written.pointer))
     steps = [*steps, *_follow(uses, _MAX_STEPS - len(steps)), *_loads_among(scope, subscript)]
-    shown = with_code(steps, subject, reading)
-    return loads_debug_build.completed(shown, subject, reading) if subject.snapshot.build is Build.DEBUG else shown
+    shown = with_code(steps, site, access)
+    return loads_debug_build.completed(shown, site, access) if site.snapshot.build is Build.DEBUG else shown
 
 
-def with_code(steps: list[Step], subject: AccessSite, reading: LaneAccess) -> tuple[Step, ...]:
+def with_code(steps: list[Step], site: AccessSite, access: LaneAccess) -> tuple[Step, ...]:
     """Add what the instructions show: the loads, if the source gave none, and how far each moves the address."""
     if not any(step.load for step in steps):
-        steps = [*steps, *dict.fromkeys(_loads_in_code(subject, reading))]
-    executed = subject.executed_by(reading.lane)
+        steps = [*steps, *dict.fromkeys(_loads_in_code(site, access))]
+    executed = site.executed_by(access.lane)
     return tuple(replace(one, load=with_step(one.load, executed)) if one.load and executed else one for one in steps)
 
 
@@ -207,25 +207,25 @@ def _load(scope: Scope, element: Node, number: int | None) -> Load | None:
     )
 
 
-def _loads_in_code(subject: AccessSite, reading: LaneAccess) -> Iterator[Step]:
-    executed = subject.executed_by(reading.lane)
-    if executed is None or reading.address.value is None:
+def _loads_in_code(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
+    executed = site.executed_by(access.lane)
+    if executed is None or access.address.value is None:
         return
     registers = executed.registers
     for instruction in registers.index_loads(executed.instruction, executed.access)[:_MAX_LOADS]:
         try:
-            load = load_by(Executed(registers, instruction, instruction.accesses[0]), reading.scope, subject.holders)
+            load = load_by(Executed(registers, instruction, instruction.accesses[0]), access.scope, site.owners)
         except UnavailableError as error:
             yield Step(Derivation.FED, gap=Missing.after(error))
             continue
-        if load and load.value != reading.base_pointer:
-            yield Step(Derivation.FED, load=replace(load, frame=_frame_of(subject, instruction)))
+        if load and load.value != access.base_pointer:
+            yield Step(Derivation.FED, load=replace(load, frame=_frame_of(site, instruction)))
 
 
-def _frame_of(subject: AccessSite, instruction: Instruction) -> Frame | None:
-    code = subject.snapshot.code
+def _frame_of(site: AccessSite, instruction: Instruction) -> Frame | None:
+    code = site.snapshot.code
     frames = [
-        Frame(demangle(row.function) if row.function else subject.snapshot.frames[-1].function, row.file.path, row.line)
+        Frame(demangle(row.function) if row.function else site.snapshot.frames[-1].function, row.file.path, row.line)
         for row in (code.cubin.lines.chain(code.section, instruction.offset) if code else ())
     ]
     return next((frame._replace(function=short_name(frame.function)) for frame in own_frames(frames)), None)

@@ -22,10 +22,10 @@ _FEWEST_VALUES = 4
 _MOST_PER_THREAD = 64
 
 
-def completed(history: tuple[Step, ...], subject: AccessSite, reading: LaneAccess) -> tuple[Step, ...]:
+def completed(history: tuple[Step, ...], site: AccessSite, access: LaneAccess) -> tuple[Step, ...]:
     if any(step.load or step.gap for step in history):
-        return tuple(_with_step(step, subject, reading) for step in history)
-    return (*history, *_gathered(subject, reading))
+        return tuple(_with_step(step, site, access) for step in history)
+    return (*history, *_gathered(site, access))
 
 
 class _Supposition(NamedTuple):
@@ -55,17 +55,17 @@ class _Supposing(Scope):
         return Value(value.type, self._supposed.own) if value.type.kind == INT else value
 
 
-def _with_step(step: Step, subject: AccessSite, reading: LaneAccess) -> Step:
+def _with_step(step: Step, site: AccessSite, access: LaneAccess) -> Step:
     """Add how far the address moves for each unit of a loaded variable, if the source makes that one fixed amount."""
-    view, load = reading.view, step.load
-    array = view.array or (subject.chosen and leftmost_name(subject.chosen.base))
+    written, load = access.element.written.candidate, step.load
+    array = written.pointer or (site.expression and leftmost_name(site.expression.base))
     if not (load and load.value and load.step is None and step.name and array):
         return step
 
     def address(value: int, own: int) -> int:
-        scope = _Supposing(reading.scope, _Supposition(step.name, value, own))
-        index = scope.evaluate(view.subscript).integer() if view.subscript else 0
-        return scope.evaluate(array).integer() + index * (view.item_size or 0)
+        scope = _Supposing(access.scope, _Supposition(step.name, value, own))
+        index = scope.evaluate(written.subscript).integer() if written.subscript else 0
+        return scope.evaluate(array).integer() + index * (written.item_size or 0)
 
     with tolerated(UnavailableError):
         moved = address(1, 0) - address(0, 0)
@@ -75,30 +75,30 @@ def _with_step(step: Step, subject: AccessSite, reading: LaneAccess) -> Step:
     return step
 
 
-def _gathered(subject: AccessSite, reading: LaneAccess) -> Iterator[Step]:
+def _gathered(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
     """The buffer whose element for each of the warp's threads is that thread's index, if the indices are irregular."""
-    snapshot, indices = subject.snapshot, _indices(subject, reading)
+    snapshot, indices = site.snapshot, _indices(site, access)
     values = list(indices.values())
     is_regular = len({after - before for before, after in zip(values, values[1:])}) == 1
-    if len(set(values)) < _FEWEST_VALUES or is_regular or reading.lane.thread[0] not in indices:
+    if len(set(values)) < _FEWEST_VALUES or is_regular or access.lane.thread[0] not in indices:
         return
     loads = (
-        _load(reading, indices, root, size, *dealt)
-        for root in passed_words(snapshot, reading.lane)
-        if (home := snapshot.memory.allocation_of(root.value or 0)) and root.value != reading.base_pointer
+        _load(access, indices, root, size, *dealt)
+        for root in passed_words(snapshot, access.lane)
+        if (home := snapshot.memory.allocation_of(root.value or 0)) and root.value != access.base_pointer
         for size in _INDEX_SIZES
-        for dealt in _dealings(snapshot, reading.lane, (home.end - (root.value or 0)) // size)
+        for dealt in _dealings(snapshot, access.lane, (home.end - (root.value or 0)) // size)
     )
     if load := next(filter(None, loads), None):
         yield Step(Derivation.GATHERED, load=load)
 
 
-def _indices(subject: AccessSite, reading: LaneAccess) -> dict[int, int]:
+def _indices(site: AccessSite, access: LaneAccess) -> dict[int, int]:
     """By `threadIdx.x`."""
-    start, item_size = reading.base_pointer, reading.view.item_size
-    if start is None or not item_size or reading.space in WINDOWS:
+    start, item_size = access.base_pointer, access.element.written.candidate.item_size
+    if start is None or not item_size or access.space in WINDOWS:
         return {}
-    return {lane.thread[0]: (at - start) // item_size for lane, at in subject.addresses()}
+    return {lane.thread[0]: (at - start) // item_size for lane, at in site.addresses()}
 
 
 def _dealings(snapshot: WarpSnapshot, lane: Lane, length: int) -> Iterator[tuple[int, int]]:
@@ -112,14 +112,14 @@ def _dealings(snapshot: WarpSnapshot, lane: Lane, length: int) -> Iterator[tuple
 
 
 def _load(
-    reading: LaneAccess, indices: dict[int, int], root: BasePointer, size: int, first: int, step: int
+    access: LaneAccess, indices: dict[int, int], root: BasePointer, size: int, first: int, step: int
 ) -> Load | None:
-    start, position = root.value or 0, first + reading.lane.thread[0] * step
+    start, position = root.value or 0, first + access.lane.thread[0] * step
     with tolerated(UnavailableError):
         for thread, index in indices.items():
-            data = reading.lane.read(start + (first + thread * step) * size, size, "global")
+            data = access.lane.read(start + (first + thread * step) * size, size, "global")
             if index not in (int.from_bytes(data, "little", signed=signed) for signed in (True, False)):
                 return None
-        name, index = declared_base(reading.scope, root).name, indices[reading.lane.thread[0]]
+        name, index = declared_base(access.scope, root).name, indices[access.lane.thread[0]]
         return Load(name, position, index, start + position * size, size, "global")
     return None

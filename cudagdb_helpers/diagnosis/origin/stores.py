@@ -13,7 +13,7 @@ from ...sass.effects import REGISTER, following
 from ...source.locate import Sources
 from ...source.tree import Node
 from ..access.site import AccessSite
-from ..access.which_expression import choose
+from ..access.which_expression import matched
 from ..variables.snapshot import WarpSnapshot
 from . import index_history
 
@@ -26,8 +26,8 @@ def addresses_of(element: Element, timeline: Timeline, launch: Launch) -> set[in
 
 def reached(snapshot: WarpSnapshot, sources: Sources, write: Write, addresses: set[int]) -> int | None:
     """The element's address, if the lane in focus is about to put the value there, or a value that can't be read."""
-    reading = AccessSite(snapshot, sources, "global").read_address(snapshot.focus)
-    start, size = reading.address.value, reading.size or 0
+    access = AccessSite.of(snapshot, sources, "global").read_address(snapshot.focus)
+    start, size = access.address.value, access.size or 0
     for address in addresses if start is not None else ():
         at, stored = address - (start or 0), _stored(snapshot, size)
         if -write.element.size < at < size:
@@ -53,27 +53,26 @@ def _stored(snapshot: WarpSnapshot, size: int) -> bytes | None:
 
 def describe(snapshot: WarpSnapshot, sources: Sources, load: Load, address: int) -> Store:
     """`load` is the faulting launch's, and `address` its element's place in this run."""
-    subject, lane = AccessSite(snapshot, sources, "global"), snapshot.focus
-    choose(subject, lane, subject.access.direction if subject.access else None)
-    reading, scope = subject.read(lane), subject.scope
-    statement = _assignment(subject)
-    view, read_from = reading.view, address - load.offset
-    is_whole = view.origin is not None and view.origin.is_whole and view.origin.value == view.base
-    before = read_from - view.base if is_whole and view.base is not None else 0
+    lane = snapshot.focus
+    site = matched(AccessSite.of(snapshot, sources, "global"), lane)
+    access, scope, statement = site.read(lane), site.scope, _assignment(site)
+    pointer, written = access.pointer, access.element.written
+    is_from_base = pointer and pointer.is_complete and pointer.value == written.candidate.base
+    before = address - load.offset - pointer.value if pointer and is_from_base else 0
     steps = index_history.of_value(scope, statement.children[1]) if statement else ()
     return Store(
         Frame(scope.frame.function, scope.frame.file, scope.frame.line),
         lane.block,
         lane.thread,
         scope.show(statement) if statement else None,
-        view.name,
-        view.index,
+        written.candidate.name,
+        written.index,
         before if before > 0 else None,
         steps,
     )
 
 
-def _assignment(subject: AccessSite) -> Node | None:
-    target = subject.chosen.node if subject.chosen else None
-    nodes = (node for top in subject.scope.expressions() for node in top.walk())
+def _assignment(site: AccessSite) -> Node | None:
+    target = site.expression.node if site.expression else None
+    nodes = (node for top in site.scope.expressions() for node in top.walk())
     return next((node for node in nodes if node.kind == "assign" and node.children[0] == target), None)

@@ -1,59 +1,65 @@
-"""Whether a wild value from memory reads as something else, and whether its whole array does."""
+"""Decides whether a wild value from memory makes sense as another type, and whether its whole array does."""
 
 from __future__ import annotations
 
 import struct
+from typing import NamedTuple
 
 from ...model.access import Load, Lookalike, Misreading, RootCause
 from ...model.errors import UnavailableError, tolerated
 from ...model.kinds import RootKind
+from ...model.memory import Memory, is_device_pointer, is_near
 from ...sass.arithmetic import signed
 from ..variables.snapshot import Lane
 
 _NEIGHBOURS = 16  # on each side
 _ENOUGH_FLOATS = 8
-_SMALL = 1 << 24  # an index, a count or a size
-_NEAR = 1 << 36  # two device pointers
+_SMALL = 1 << 24  # an index, a count or a size is below this
 _PLAIN_FLOATS = (2.0**-20, 2.0**20)
 
 
-def misreading(load: Load, lane: Lane, pointer: int | None) -> Misreading | None:
-    """`pointer` is one that is known to be in device memory."""
-    if load.value is None or not (looks := _looks_like(load.value, load.size, pointer)):
+class _Likeness(NamedTuple):
+    kind: Lookalike | None
+    parts: tuple[float, ...] = ()
+
+
+def misreading(load: Load, lane: Lane, memory: Memory, pointer: int | None) -> Misreading | None:
+    """Return what the loaded value looks like, and how many of its neighbours do. `pointer` is any device pointer."""
+    kind, parts = _Likeness(None) if load.value is None else _likeness(load.value, load.size, memory, pointer)
+    if kind is None:
         return None
-    others = [value for value in _neighbours(load, lane) if value]
-    alike = [value for value in others if (_looks_like(value, load.size, pointer) or (None,))[0] is looks[0]]
-    return Misreading(load, *looks, len(alike), len(others) - len(alike))
+    others = [_likeness(value, load.size, memory, pointer).kind for value in _neighbours(load, lane) if value]
+    return Misreading(load, kind, parts, others.count(kind), len(others) - others.count(kind))
 
 
-def root(found: Misreading | None) -> RootCause | None:
-    """An array of another type has no element that makes sense as this one."""
-    if found is None or found.unlike:
+def root_cause(misread: Misreading | None) -> RootCause | None:
+    """Return that the array has the wrong type, if none of the elements nearby makes sense as it was read."""
+    if misread is None or misread.unlike:
         return None
-    is_typed = found.kind is Lookalike.HALVES or (found.kind is Lookalike.FLOAT and found.alike >= _ENOUGH_FLOATS)
-    return RootCause(RootKind.WRONG_TYPE, found.load.frame, found) if is_typed else None
+    is_typed = misread.kind is Lookalike.HALVES or (misread.kind is Lookalike.FLOAT and misread.alike >= _ENOUGH_FLOATS)
+    return RootCause(RootKind.WRONG_TYPE, misread.load.frame, misread) if is_typed else None
 
 
-def _looks_like(value: int, size: int | None, pointer: int | None) -> tuple[Lookalike, tuple[float, ...]] | None:
+def _likeness(value: int, size: int | None, memory: Memory, pointer: int | None) -> _Likeness:
     if size not in (4, 8):
-        return None
+        return _Likeness(None)
     if signed(value, 8 * size) == -1:
-        return Lookalike.PADDING, ()
-    if size == 8 and pointer and pointer >> 40 and abs(value - pointer) < _NEAR:
-        return Lookalike.POINTER, ()
+        return _Likeness(Lookalike.PADDING)
+    if size == 8 and is_device_pointer(value, memory) and (memory.is_allocated(value) or is_near(value, pointer or 0)):
+        return _Likeness(Lookalike.POINTER)
     low, high = signed(value), signed(value >> 32)
     if size == 8 and high not in (0, -1) and max(abs(low), abs(high)) < _SMALL:
-        return Lookalike.HALVES, (low, high)
+        return _Likeness(Lookalike.HALVES, (low, high))
     (number,) = struct.unpack("<f" if size == 4 else "<d", (value % (1 << 8 * size)).to_bytes(size, "little"))
-    return (Lookalike.FLOAT, (number,)) if _PLAIN_FLOATS[0] <= abs(number) <= _PLAIN_FLOATS[1] else None
+    return _Likeness(Lookalike.FLOAT if _PLAIN_FLOATS[0] <= abs(number) <= _PLAIN_FLOATS[1] else None, (number,))
 
 
 def _neighbours(load: Load, lane: Lane) -> list[int]:
-    found: list[int] = []
+    values: list[int] = []
     if load.address is None or load.size is None:
-        return found
+        return values
     for step in filter(None, range(-min(load.position, _NEIGHBOURS), _NEIGHBOURS + 1)):
         with tolerated(UnavailableError):
             data = lane.read(load.address + step * load.stride, load.size, load.space)
-            found.append(int.from_bytes(data, "little", signed=True))
-    return found
+            values.append(int.from_bytes(data, "little", signed=True))
+    return values

@@ -8,8 +8,8 @@ from ...model.kinds import Space
 from ...model.reports import Record
 from ...source.locate import Sources
 from ..access.site import AccessSite
-from ..access.which_expression import choose
-from ..bounds.classify import judge
+from ..access.which_expression import matched
+from ..bounds.classify import classify
 from ..variables.snapshot import WarpSnapshot
 
 
@@ -30,28 +30,28 @@ class Hit:
 
 def measure_pass(snapshot: WarpSnapshot, sources: Sources, record: Record) -> Hit:
     """Only the lane in focus is read, so this is safe inside a breakpoint's condition."""
-    subject = AccessSite(snapshot, sources, record.space)
-    if record.space == Space.GLOBAL and (elsewhere := _through_window(subject)):
+    site = AccessSite.of(snapshot, sources, record.space)
+    if record.space == Space.GLOBAL and (elsewhere := _through_window(site)):
         return elsewhere
-    choose(subject, snapshot.focus, record.access)
-    reading = subject.read(snapshot.focus)
-    if reading.skipped:
+    site = matched(site, snapshot.focus, record.access)
+    access = site.read(snapshot.focus)
+    if access.skipped:
         return Hit(None, skipped=True)
     return Hit(
-        reading.address.value,
-        reading.size or 1,
-        reading.space,
-        judge(subject, reading).is_bad,
-        pointer=reading.base_pointer,
-        index=reading.view.index,
+        access.address.value,
+        access.size or 1,
+        access.space,
+        classify(site, access).is_bad,
+        pointer=access.base_pointer,
+        index=access.element.written.index,
         stack_pointer=snapshot.focus.register("R1") if record.space == Space.LOCAL else None,
         shared_size=snapshot.shared_size,
-        missing=reading.address.gap.detail if reading.address.gap else "",
+        missing=access.address.gap.detail if access.address.gap else "",
     )
 
 
-def _through_window(subject: AccessSite) -> Hit | None:
+def _through_window(site: AccessSite) -> Hit | None:
     """Debug code reaches its own stack and shared memory with the instructions that it uses for global memory."""
-    windows = subject.snapshot.windows
-    address = subject.read_address(subject.snapshot.focus).address.value if windows else None
+    windows = site.snapshot.windows
+    address = site.read_address(site.snapshot.focus).address.value if windows else None
     return next((Hit(address, space=space) for space, one in windows.items() if address and one.holds(address)), None)

@@ -24,21 +24,21 @@ from .terms import Term
 _MAX_STEPS, _MAX_LOADS = 5, 2
 
 
-def with_values(access: AccessFinding, subject: AccessSite, reading: LaneAccess) -> AccessFinding:
-    chosen, address, scope = subject.chosen, reading.address.value, reading.scope
-    if chosen is None or address is None:
-        return access
+def with_values(described: AccessFinding, site: AccessSite, access: LaneAccess) -> AccessFinding:
+    expression, address, scope = site.expression, access.address.value, access.scope
+    if expression is None or address is None:
+        return described
     with tolerated(UnavailableError, RecursionError):
-        elements = [_Element(scope, where, chosen.node, address) for where in activations(scope)]
+        elements = [_Element(scope, where, expression.node, address) for where in activations(scope)]
         if len(fitting := [element for element in elements if element.points]) == 1:
             element, mask = fitting[0], fitting[0].mask
-            steps = element.steps(chosen.subscript if chosen.base.kind == "name" else None)
-            access = replace(access, history=index_history.with_code(steps, subject, reading))
-            if mask and not access.wrap:
-                check = conditions.of_mask(element.scope_for(mask), mask.node, chosen)
-                outer = (one for one in access.conditions.value or () if one.condition != check.condition)
-                access = replace(access, conditions=Fact((*outer, check)))
-    return access
+            steps = element.steps(expression.subscript if expression.base.kind == "name" else None)
+            described = replace(described, history=index_history.with_code(steps, site, access))
+            if mask and not described.wrap:
+                check = conditions.of_mask(element.scope_for(mask), mask.node, expression)
+                outer = (one for one in described.conditions.value or () if one.condition != check.condition)
+                described = replace(described, conditions=Fact((*outer, check)))
+    return described
 
 
 class _Element:

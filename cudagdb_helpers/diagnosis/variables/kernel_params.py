@@ -6,16 +6,17 @@ from typing import Sequence, TypeVar
 
 from ...binary.cubin import Parameter
 from ...model.errors import UnavailableError, tolerated
+from ...model.memory import is_device_pointer
 from ...source.tree import Declared, Source
 from .snapshot import Lane
 
 T = TypeVar("T")
 _TRITONS_OWN = 2  #: the pointers to scratch memory that it adds at the end
-_LOWEST_HIGH_WORD = 2  #: guarded memory has been seen as low as 0x3_0000_0000
 
 
 def is_address(lane: Lane, address: int, size: int) -> bool:
-    return size == 8 and lane.constant(address + 4) >= _LOWEST_HIGH_WORD and not lane.constant(address + 4) >> 25
+    """Return whether the kernel parameter at this address holds a device pointer, which its high word shows."""
+    return size == 8 and is_device_pointer(lane.constant(address + 4) << 32)
 
 
 def lined_up(source: Source, position: int, actual: list[Parameter], lane: Lane) -> list[tuple[Declared, Parameter]]:

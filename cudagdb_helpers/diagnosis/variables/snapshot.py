@@ -91,6 +91,11 @@ class WarpSnapshot:
     def violation(self) -> Violation | None:
         return Violation.named_in(self.exception)
 
+    @property
+    def has_run_on(self) -> bool:
+        """Return whether the warp may have run past the instruction, as it does before an exception stops it."""
+        return bool(self.exception) and not self.instrumented
+
     def is_at_instruction(self, lane: Lane) -> bool:
         """Whether the lane is at the instruction, or was when it raised the exception."""
         if self.exception:
@@ -124,7 +129,7 @@ class WarpSnapshot:
     def parameter_at(self, address: int) -> Parameter | None:
         return next((one for one in self.parameters if 0 <= address - one.address < one.size), None)
 
-    def spared_before(self, lane: Lane) -> bool:
+    def omits_earlier_lane(self, lane: Lane) -> bool:
         """Whether the sanitizer left an earlier lane out of its dump, having found nothing wrong with it."""
         return any(earlier.state is LaneState.ABSENT for earlier in self.lanes[: lane.number])
 

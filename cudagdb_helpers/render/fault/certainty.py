@@ -27,9 +27,6 @@ _BASES = {
         "{array} may have been moved. The index counts from it as the kernel was passed it."
     ),
     Assumption.COUNTED_FROM_BASE: "The index is counted from {array}, as the instructions show it.",
-    Assumption.HOLDER_BY_ORDER: (
-        "That the pointer belongs to {array} is inferred from its place in the kernel's parameter."
-    ),
     Assumption.SHARED_START_FROM_CODE: "Where the shared array starts is inferred from the instructions.",
     Assumption.ITEM_SIZE_FROM_CODE: "The element size, {item_bytes}, is inferred from the instructions.",
     Assumption.REPORT_ALONE: (
