@@ -1,4 +1,4 @@
-"""The one thing in a finding that is most worth following up."""
+"""Picks the one thing in a finding that is most worth following up."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from ..model.kinds import BAD_INDICES, BAD_POINTERS, Cause
 
 
 def find(finding: Finding) -> Clue | None:
-    """None if the evidence points at nothing in particular."""
+    """Return the best clue, or None if the evidence points at nothing in particular."""
     cause, access = finding.cause.value, finding.access
     if access and access.root_cause:
         return Clue(ClueKind.WRONG_TYPE)
     if isinstance(finding.payload, Assertion):
-        return _only(finding.loads)
+        return _if_only_load(finding.loads)
     if cause is Cause.RACE:
         return _between_lines(finding)
     if cause is Cause.INT32_OVERFLOW or (access and access.wrap):
@@ -43,16 +43,16 @@ def _loads(history: Iterable[Step]) -> list[Load]:
     return [step.load for step in history if step.load]
 
 
-def _only(loads: list[Load]) -> Clue | None:
+def _if_only_load(loads: list[Load]) -> Clue | None:
     return Clue(ClueKind.LOADED, load=loads[0]) if len(loads) == 1 and loads[0].value is not None else None
 
 
 def _shared_size(access: AccessFinding) -> Clue | None:
-    """An index from memory may be what is wrong, not the size."""
+    """Blame the launch's size, unless the index came from memory and so may be what is wrong."""
     if access.length.value is None or not access.array.item_size or access.byte_offset is None:
         return None
     if loads := _loads(access.history):
-        return _only(loads)
+        return _if_only_load(loads)
     counts_elements = access.length.value * access.array.item_size == access.threads_per_block
     return Clue(ClueKind.SHARED_IN_ELEMENTS if counts_elements and access.array.item_size > 1 else ClueKind.SHARED)
 
@@ -65,7 +65,7 @@ def _bad_index(access: AccessFinding) -> Clue | None:
         return Clue(ClueKind.VIEW_TOO_LARGE)
     comparisons = [comparison for check in access.conditions.value or () for comparison in check.comparisons]
     if length is not None and index >= length:
-        flaws = [Clue(kind, one) for one in reversed(comparisons) if (kind := _flaw(one, access, index, length))]
+        flaws = [Clue(kind, test) for test in reversed(comparisons) if (kind := _flaw(test, access, index, length))]
         if flaws:  # a bound that is the length was meant for this array, where a larger one may be another's
             return min(flaws, key=lambda clue: clue.kind is ClueKind.BOUND_TOO_LARGE)
     if load := guilty_load(access):
@@ -85,38 +85,40 @@ def _bad_index(access: AccessFinding) -> Clue | None:
 
 
 def _left_out_of_mask(access: AccessFinding) -> Step | None:
-    """The coordinate that is out of range, or else a pointer that a loop has moved."""
+    """Return the unmasked coordinate that is out of range, or else a pointer that a loop has moved."""
     steps = [step for step in access.history if step.escapes_mask and not step.load]
     outside = (step for step in steps if access.overrun and step.value == access.overrun.value)
     return next(outside, next((step for step in steps if step.passes), None))
 
 
 def guilty_load(access: AccessFinding) -> Load | None:
-    """The only value from memory that can be what put the index out of range."""
+    """Return the load, if only one can be what put the index out of range."""
     index, length = access.index.value, access.length.value
     if index is not None and index >= 0 and any(step.is_reduced and step.value == index for step in access.history):
         return None
     is_in_row = not access.derived and length is not None  # then the pointer is good, whatever went into it
     steps = [step for step in access.history if not (step.is_of_pointer and is_in_row)]
     loads = [load for load in _loads(steps) if load.value is not None]
-    guilty = [load for load in loads if index is not None and _accounts_for(load.value or 0, index, length)]
-    if not guilty and (axis := access.dimension):
-        guilty = [step.load for step in steps if step.load and (step.name, step.load.value) == (axis.text, axis.value)]
-    if not guilty and (overrun := access.overrun):
-        guilty = [load for load in loads if load.value == overrun.value and load.step in (None, overrun.stride)]
-    guilty = guilty or [load for load in loads if _is_beyond_the_rows(load, access)]
-    return guilty[0] if len(guilty) == 1 else None
+    suspects = [load for load in loads if index is not None and _accounts_for(load.value or 0, index, length)]
+    if not suspects and (axis := access.dimension):
+        suspects = [
+            step.load for step in steps if step.load and (step.name, step.load.value) == (axis.text, axis.value)
+        ]
+    if not suspects and (overrun := access.overrun):
+        suspects = [load for load in loads if load.value == overrun.value and load.step in (None, overrun.stride)]
+    suspects = suspects or [load for load in loads if _is_beyond_the_rows(load, access)]
+    return suspects[0] if len(suspects) == 1 else None
 
 
 def _accounts_for(value: int, index: int, length: int | None) -> bool:
-    """Whether it is the index, or is out of range itself and was not cut down to the length by a clamp."""
+    """Return whether a value is the index, or is out of range itself and was not clamped to the length."""
     if index == length and value > index:
         return False
     return value == index or value < 0 or (value >= length if length is not None else 2 * value >= index > 0)
 
 
 def _is_beyond_the_rows(load: Load, access: AccessFinding) -> bool:
-    """Whether the value picks one of the equal rows that the array divides into, and the rest stays within a row."""
+    """Return whether the loaded value is the number of a row, and the array has fewer rows than that."""
     index, length, item_size = access.index.value, access.length.value, access.array.item_size
     if not (load.step and item_size and length) or index is None or load.step % item_size:
         return False
@@ -125,7 +127,7 @@ def _is_beyond_the_rows(load: Load, access: AccessFinding) -> bool:
 
 
 def _flaw(comparison: Comparison, access: AccessFinding, index: int, length: int) -> ClueKind | None:
-    """What is wrong with a comparison that was meant to keep the index below the length."""
+    """Return what is wrong with a comparison that was meant to keep the index below the length."""
     if comparison.low == access.subscript and not access.derived:
         if comparison.allows_equal and comparison.high_value == length:
             return ClueKind.INCLUSIVE_BOUND

@@ -12,28 +12,28 @@ from .reports import Allocation, Frame
 
 @dataclass(frozen=True)
 class PointerName:
-    """A pointer, as far as it can be named."""
+    """Names a pointer, as far as that is possible."""
 
-    text: str | None = None  #: in the source
+    text: str | None = None  #: how the source spells it
     parameter: int | None = None  #: the kernel parameter that it is or lies in, from 0
     byte: int | None = None  #: its place in a parameter that is a struct
-    is_cast: bool = False
+    is_cast: bool = False  #: the index is not one that could be written as `text[index]`
     is_hosts: bool = False  #: `text` is the host variable that it was allocated as
     address: int | None = None  #: its value, where that is all that would mean anything to the user
 
 
 @dataclass(frozen=True)
 class Member:
-    """A part of an array's element."""
+    """Describes a part of an array's element."""
 
     path: str  #: what follows the subscript, such as `.to`
     byte: int
-    item_size: int  #: the whole element's
+    item_size: int  #: the size of the whole element
 
 
 @dataclass(frozen=True)
 class Load:
-    """A value that was read from `array[position]`."""
+    """Describes a value that was read from `array[position]`."""
 
     array: PointerName
     position: int
@@ -51,7 +51,7 @@ class Load:
 
     @property
     def offset(self) -> int:
-        """In bytes, from the array's start."""
+        """Return the bytes from the array's start to the value."""
         return self.position * self.stride + (self.member.byte if self.member else 0)
 
 
@@ -64,7 +64,7 @@ class Lookalike(Enum):
 
 @dataclass(frozen=True)
 class Misreading:
-    """A wild value that makes sense as something else."""
+    """Describes a wild value that makes sense as another type."""
 
     load: Load
     kind: Lookalike
@@ -75,7 +75,7 @@ class Misreading:
 
 @dataclass(frozen=True)
 class RootCause:
-    """The mistake behind a fault, where that is elsewhere than the access."""
+    """Describes the mistake behind a fault, where that is not at the access itself."""
 
     kind: RootKind
     frame: Frame | None
@@ -83,17 +83,17 @@ class RootCause:
 
 
 class Derivation(Enum):
-    """How a step's name got its value."""
+    """Says how a step's variable got its value."""
 
     COMPUTED = auto()  #: it is the subscript, an expression
     DEFINED = auto()  #: by its only assignment, or by the caller
-    OUTDATED = auto()  #: the same, but the definition would now give another value
+    OUTDATED = auto()  #: by its only assignment, which would now give another value
     NARROWED = auto()  #: by its only assignment, whose value the variable's type can't hold
     STARTED = auto()  #: the definition ran, and other writes may have followed
-    MATCHED = auto()  #: the same, but it is a load whose element holds the value
+    MATCHED = auto()  #: like STARTED, but the definition is a load whose element holds the value
     ELEMENT = auto()  #: it is one of a range's, in a tile or a loop
     UPDATED = auto()  #: by the definition, a statement such as `p += n`
-    STEPPED = auto()  #: no value: such a statement has run in each earlier pass of a loop
+    STEPPED = auto()  #: no value: such a statement has run in each earlier iteration of a loop
     INITIAL = auto()  #: no value: the definition is what it was before that loop
     FED = auto()  #: no name: the instructions show a load going into the address
     GATHERED = auto()  #: no name: each lane's index is that lane's element of a buffer
@@ -101,6 +101,8 @@ class Derivation(Enum):
 
 @dataclass(frozen=True)
 class Step:
+    """Explains one variable or load that went into an index."""
+
     link: Derivation
     name: str = ""
     value: int | None = None  #: an `Address` if it is a pointer
@@ -108,13 +110,13 @@ class Step:
     filled_in: str | None = None  #: the definition with its operands' values in their places
     line: int | None = None
     load: Load | None = None
-    file: str | None = None  #: if it is not the access's
+    file: str | None = None  #: set if it is not the file of the access
     is_of_pointer: bool = False  #: it went into the subscripted pointer, not the index
-    wide_value: int | None = None  #: the definition's, if it was narrowed
+    wide_value: int | None = None  #: the definition's value, if the variable's type narrowed it
     readers: int = 1  #: how many elements of a tile loaded this value for this address. `load` is the first's
     escapes_mask: bool = False  #: it varies in a tile or a loop, and the access's mask doesn't vary with it
     passes: int = 0  #: how often it was stepped
-    is_reduced: bool = False  #: by `%` or a mask, which sets its range whatever went in
+    is_reduced: bool = False  #: it is the result of `%` or `&`, which sets its range whatever went in
     gap: Missing | None = None  #: why a load that the instructions show can't be read
 
 
@@ -126,7 +128,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`low < high`, or `low <= high`, as it held on the way to the access."""
+    """Holds `low < high`, or `low <= high`, as it was on the way to the access."""
 
     low: str
     low_value: int
@@ -149,7 +151,7 @@ class ConditionCheck:
 
 @dataclass(frozen=True)
 class Wrap:
-    """Arithmetic that gave `got` in 32 bits, where the true result is `exact`."""
+    """Describes arithmetic that gave `got` in 32 bits, where the true result is `exact`."""
 
     got: int
     exact: int
@@ -158,7 +160,7 @@ class Wrap:
 
 
 class CauseEvidence(Enum):
-    """The evidence for a cause, where the numbers don't speak for themselves."""
+    """Names the evidence for a cause, where the index and the length don't show it."""
 
     FREED = auto()
     FREED_IN_STREAM = auto()
@@ -176,7 +178,7 @@ class CauseEvidence(Enum):
 
 @dataclass(frozen=True)
 class View:
-    """An object, such as an `mdspan`, that says what shape the elements at its pointer have."""
+    """Describes an object, such as an `mdspan`, that gives a shape to the elements at its pointer."""
 
     name: str
     item_name: str
@@ -186,7 +188,7 @@ class View:
 
 @dataclass(frozen=True)
 class Array:
-    """What an index counts from."""
+    """Describes what an index counts from."""
 
     name: PointerName | None = None
     base: int | None = None
@@ -197,7 +199,7 @@ class Array:
 
 @dataclass(frozen=True)
 class Derived:
-    """The pointer that the source subscripts, where the figures count from the one that it came from."""
+    """Describes the pointer that the source subscripts, where the index counts from the one it was derived from."""
 
     name: PointerName | None
     index: int | None
@@ -206,7 +208,7 @@ class Derived:
 
 @dataclass(frozen=True)
 class Dimension:
-    """A coordinate that is outside its range: a view's own, or else as inferred from the strides and the length."""
+    """Describes a coordinate that is outside its range, which a view gives or the strides and the length imply."""
 
     text: str
     value: int
@@ -216,7 +218,7 @@ class Dimension:
 
 @dataclass(frozen=True)
 class Overrun:
-    """A coordinate that is outside the shape of the host's tensor."""
+    """Describes a coordinate that is outside the shape of the host's tensor."""
 
     value: int
     stride: int  #: in bytes
@@ -224,7 +226,7 @@ class Overrun:
 
 @dataclass(frozen=True)
 class AccessFinding:
-    """One lane's access, as a debugger saw it."""
+    """Describes one lane's access, as a debugger saw it."""
 
     address: Fact[int]
     size: int | None = None
@@ -240,7 +242,7 @@ class AccessFinding:
     misreading: Misreading | None = None
     root_cause: RootCause | None = None
     base_pointer: int | None = None  #: the pointer that the address was built on
-    allocation: Allocation | None = None  #: the pointer's, live or freed
+    allocation: Allocation | None = None  #: the base pointer's, live or freed
     cause_evidence: CauseEvidence | None = None
     is_bad: bool = False
     is_in_bounds: bool = False
@@ -249,23 +251,23 @@ class AccessFinding:
     conditions: Fact[tuple[ConditionCheck, ...]] = Fact()
     wrap: Wrap | None = None
     lacks_mask: bool = False  #: a Triton access with no `mask=`
-    threads_started: int | None = None  #: if the index is just the thread's number in the grid
+    threads_started: int | None = None  #: set if the index is just the thread's number in the grid
     threads_per_block: int = 0
 
     @property
     def has_view_too_large(self) -> bool:
-        """Whether the element is one of its view's, and yet beyond the buffer."""
+        """Return whether the element is within its view, and yet beyond the buffer."""
         view, index, length = self.array.view, self.index.value, self.length.value
         return bool(view and index is not None and length is not None and length <= index < view.reach)
 
     @property
     def has_spare_threads(self) -> bool:
-        """Whether the launch starts more threads than there are elements, and nothing holds the rest back."""
+        """Return whether the launch starts more threads than there are elements, and no condition stops them."""
         return self.conditions.value == () and 0 < (self.length.value or 0) < (self.threads_started or 0)
 
 
 class Placement(Enum):
-    """Where a report's address lies."""
+    """Says where a log's address lies."""
 
     MISALIGNED = auto()
     MISALIGNED_AND_FAR = auto()
@@ -283,7 +285,7 @@ class Placement(Enum):
 
 @dataclass(frozen=True)
 class ReportedAccess:
-    """What a report's own arithmetic shows."""
+    """Describes an access from a log alone."""
 
     placement: Placement
     byte_offset: int | None = None  #: from the start of the report's allocation

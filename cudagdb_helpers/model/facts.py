@@ -1,4 +1,4 @@
-"""How well something is known: measured, inferred on a stated basis, or unavailable for a stated reason."""
+"""Says how well a value is known: measured, inferred on stated assumptions, or unavailable for a stated reason."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Certainty(Enum):
 
 
 class Assumption(Enum):
-    """What an inferred value rests on."""
+    """Names what an inferred value rests on."""
 
     # An address
     RECOMPUTED = auto()
@@ -43,7 +43,7 @@ class Assumption(Enum):
     # A cause
     NO_ALLOCATIONS = auto()
     WHERE_IT_LIES = auto()
-    # Which lane is guilty
+    # Which lane faulted
     LANE_UNMAPPED = auto()
     LANE_WRAPPED = auto()
     LANE_FAR = auto()
@@ -51,7 +51,7 @@ class Assumption(Enum):
 
 
 class WhyMissing(Enum):
-    """Why a value is unavailable."""
+    """Says why a value is unavailable."""
 
     FAILED = auto()  #: the debugger or the disassembly could not give it; `Missing.detail` has their account
     NOT_AN_ACCESS = auto()
@@ -92,7 +92,7 @@ class Missing:
 
 
 class MissingError(UnavailableError):
-    """A value can't be had, for a reason that `render/` has the words for."""
+    """Signals that a value is unavailable, for a reason that `render/` has the words for."""
 
     def __init__(self, reason: WhyMissing, detail: str = "") -> None:
         super().__init__(reason.name, detail)
@@ -103,7 +103,7 @@ class MissingError(UnavailableError):
 class Fact(Generic[T]):
     value: T | None = None
     assumptions: tuple[Assumption, ...] = ()
-    gap: Missing | None = None  #: why it was not measured. With no value and no gap, the question doesn't arise
+    gap: Missing | None = None  #: why it was not measured. With neither this nor a value, it doesn't apply
 
     @property
     def certainty(self) -> Certainty:

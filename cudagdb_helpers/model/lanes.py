@@ -1,4 +1,4 @@
-"""A warp's lanes side by side."""
+"""Describes a table of a warp's lanes."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from .reports import Coords
 
 
 class Address(int):
-    """An integer that is shown in hexadecimal."""
+    """Marks an integer that is shown in hexadecimal."""
 
 
 class Standing(Enum):
-    """Where an access is, relative to its array."""
+    """Says where an access is, relative to its array."""
 
     IN_BOUNDS = auto()
     PAST_END = auto()
@@ -25,7 +25,7 @@ class Standing(Enum):
 
 
 class Heading(Enum):
-    """A column that no expression in the source names."""
+    """Names a column that no expression in the source does."""
 
     INDEX = auto()
     ADDRESS = auto()
@@ -56,5 +56,5 @@ class LaneTable:
 
 
 def thread_columns(block_size: Coords) -> dict[str, int]:
-    """The columns that every table starts with, and the axis of each."""
+    """Return the columns that every table starts with, and the axis of each."""
     return {f"threadIdx.{'xyz'[axis]}": axis for axis, size in enumerate(block_size) if not axis or size > 1}

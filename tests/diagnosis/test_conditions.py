@@ -1,11 +1,11 @@
-"""What is said of the conditions on the way to an access, and of the variables behind its index."""
+"""Tests what is said of the conditions on the way to an access, and of the variables behind its index."""
 
 import pytest
 
 from cudagdb_helpers.source.cpp.reader import CppSource
 from cudagdb_helpers.source.python.reader import PythonSource
 from cudagdb_helpers.source.tree import Node, substituted
-from helpers.diagnosis import IDS, OUT, TABLE, diagnose, floats, said
+from helpers.diagnosis import IDS, OUT, TABLE, diagnose, floats, text_of
 from helpers.warps import faulted, integers
 
 PRELUDE = """
@@ -57,7 +57,7 @@ BODIES = [*UNSEEN, *UNGUARDED, *GUARDED, *OTHERS.values()]
 
 @pytest.fixture(scope="module")
 def explained(cubin_of, tmp_path_factory):
-    """The text for a kernel's body, whose second block reads past 32 floats. n is 32, and ids holds `loaded`."""
+    """Return a function that explains a kernel body whose second block reads past 32 floats. n is 32."""
     path = tmp_path_factory.mktemp("guards") / "guards.cu"
     head = "__global__ void k{}(float *out, const float *in, const int *ids, int n) {{\n int i = GLOBAL_ID;\n {}\n}}\n"
     path.write_text(PRELUDE + "".join(head.format(*numbered) for numbered in enumerate(BODIES)))
@@ -65,7 +65,7 @@ def explained(cubin_of, tmp_path_factory):
     def explain(body, loaded=32):
         kernel, data = f"k{BODIES.index(body)}", integers(IDS, [loaded] * 64)
         snapshot = faulted(cubin_of(path), kernel, [OUT, TABLE, IDS, 32], floats(32), data=data, block=1, blocks=2)
-        text = said(diagnose(snapshot))
+        text = text_of(diagnose(snapshot))
         assert "Out-of-bounds read" in text
         return text + " "
 
@@ -73,18 +73,18 @@ def explained(cubin_of, tmp_path_factory):
 
 
 @pytest.mark.parametrize("body", UNSEEN)
-def test_a_guard_that_was_not_followed_is_not_denied(body, explained):
+def test_a_condition_that_was_not_followed_is_not_denied(body, explained):
     text = explained(body)
     assert "Whether a guard tests the index is unavailable" in text and "Next:" not in text
 
 
 @pytest.mark.parametrize("body", UNGUARDED)
-def test_conditions_on_other_values_are_no_guard(body, explained):
+def test_conditions_on_other_values_do_not_test_the_index(body, explained):
     assert "No guard in this function tests the index" in explained(body)
 
 
 @pytest.mark.parametrize(("body", "wanted"), GUARDED.items())
-def test_a_guard_is_shown_only_with_the_values_that_it_saw(body, wanted, explained):
+def test_a_condition_is_shown_only_with_the_values_that_it_saw(body, wanted, explained):
     text = explained(body)
     assert wanted in text
     assert "changed since" not in wanted or "Next:" not in text
@@ -113,7 +113,7 @@ def test_next_does_not_point_away_from_the_mistake(explained):
         ("if i < n:\n        for _ in range(4):\n            x[i] = 0\n            i += 1", True),
     ],
 )
-def test_writes_between_a_guard_and_an_access_in_python(body, changes):
+def test_writes_between_a_condition_and_an_access_in_python(body, changes):
     text = f"def kernel(x, i, n):\n    {body}\n"
     assert PythonSource("k.py", text).may_change("i", text.index("i < n"), text.index("x[i]") + 4) is changes
 
@@ -129,7 +129,7 @@ def test_writes_between_a_guard_and_an_access_in_python(body, changes):
         ("i = 3; if (i < n) { int j = i; x[i] = j; }", False),
     ],
 )
-def test_writes_between_a_guard_and_an_access_in_cpp(body, changes):
+def test_writes_between_a_condition_and_an_access_in_cpp(body, changes):
     text = f"void kernel(float *x, int i, int n) {{ {body} }}\n"
     assert CppSource("k.cu", text).may_change("i", text.index("i < n"), text.index("x[i]") + 4) is changes
 

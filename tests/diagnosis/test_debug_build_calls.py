@@ -1,4 +1,4 @@
-"""Accesses that lie several calls deep. A build with -G must say as much as an optimised one, and both the truth."""
+"""Tests accesses that lie several calls deep, where a build with -G must give the same answer as an optimised one."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import pytest
 from cudagdb_helpers import api
 from cudagdb_helpers.model.memory import Memory
 from cudagdb_helpers.model.reports import Allocation
-from helpers.diagnosis import OUT, TABLE, diagnose, said
+from helpers.diagnosis import OUT, TABLE, diagnose, text_of
 from helpers.paths import DATA, PROGRAMS
 from helpers.running import as_json
 from helpers.warps import faulted
@@ -26,7 +26,7 @@ def origin(fault):
 
 @pytest.fixture
 def copied(cubin_of):
-    """The findings for each of the kernel's four copies."""
+    """Return the findings for each of the kernel's four copies."""
     cubin = cubin_of(SOURCE, "-lineinfo", "-DTWO_COPIES")
     memory = Memory([Allocation(LEFT, 4), Allocation(TABLE, 4), Allocation(OUT, 4096)], complete=True)
     arguments = [LEFT, TABLE, OUT, 200]
@@ -36,21 +36,21 @@ def copied(cubin_of):
 
 
 def test_a_call_that_the_line_table_has_under_its_neighbour_gets_its_own_line(copied):
-    places = [(one.access.array.name.text, one.where.own.line, one.where.listed_line) for one in copied]
+    places = [(finding.access.array.name.text, finding.where.own.line, finding.where.listed_line) for finding in copied]
     assert places == [("left", 14, None), ("right", 15, None), ("left", 14, 15), ("right", 15, None)]
-    assert all(("The line is inferred" in said(one)) == bool(one.where.listed_line) for one in copied)
+    assert all(("The line is inferred" in text_of(finding)) == bool(finding.where.listed_line) for finding in copied)
 
 
 @pytest.mark.parametrize(("kernel", "opcode", "line"), [("bound_later", "LDG", 114), ("kept_as_number", "LD", 120)])
 def test_a_line_that_has_its_pointer_in_a_roundabout_way_is_not_moved(kernel, opcode, line, cubin_of):
     cubin = cubin_of(SOURCE, "-lineinfo", "-DROUNDABOUT")
     memory = Memory([Allocation(TABLE, 512), Allocation(OUT, 4096)], complete=True)
-    found = diagnose(faulted(cubin, kernel, [TABLE, OUT, 200], memory, opcode=opcode))
-    assert (found.where.own.line, found.access.index.value) == (line, 200)
+    finding = diagnose(faulted(cubin, kernel, [TABLE, OUT, 200], memory, opcode=opcode))
+    assert (finding.where.own.line, finding.access.index.value) == (line, 200)
 
 
 def test_a_templates_pointer_has_the_elements_that_the_kernel_was_built_for(copied):
-    assert {(one.access.array.item_name, one.access.array.item_size) for one in copied} == {("float", 4)}
+    assert {(finding.access.array.item_name, finding.access.array.item_size) for finding in copied} == {("float", 4)}
 
 
 @pytest.mark.parametrize(

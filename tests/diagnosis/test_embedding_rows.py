@@ -1,4 +1,4 @@
-"""A value from memory that picks a row of a table, as a token does in an embedding."""
+"""Tests a value from memory that picks a row of a table, as a token does in an embedding."""
 
 import math
 
@@ -10,7 +10,7 @@ from cudagdb_helpers.model.context import Inspection, Tensor
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.sass import supposing
 from cudagdb_helpers.sass.values import RegisterHistory
-from helpers.diagnosis import IDS, OUT, TABLE, diagnose, floats, said
+from helpers.diagnosis import IDS, OUT, TABLE, diagnose, floats, text_of
 from helpers.warps import faulted, integers
 
 WIDTH, ROWS = 8, 100
@@ -33,7 +33,7 @@ INNOCENT = {
 
 @pytest.fixture(scope="module")
 def explained(cubin_of, tmp_path_factory):
-    """Thread 3 reads `token`, and the others a good one. The width follows their 32 elements."""
+    """Return a function that explains a kernel in which thread 3 reads `token`, and the others a good one."""
     path = tmp_path_factory.mktemp("rows") / "rows.cu"
     kernel = "__global__ void {}(float *out, const float *table, const int *ids, int width) {{\n{}\n {}\n}}\n"
     kernels = (PICKING | INNOCENT).items()
@@ -52,27 +52,27 @@ def explained(cubin_of, tmp_path_factory):
 def test_a_token_beyond_the_last_row_is_followed(explained, kernel, architecture):
     finding = explained(kernel, 107, architecture)
     assert last_writer.guilty_load(finding).address == IDS + 3 * 4
-    assert "At 8 elements a row, table holds 100 rows: find what wrote 107 to ids[3]," in said(finding)
+    assert "At 8 elements a row, table holds 100 rows: find what wrote 107 to ids[3]," in text_of(finding)
 
 
 def test_the_first_row_beyond_is_one_too(explained):
-    assert "table holds 100 rows: find what wrote 100 to ids[3]," in said(explained("named", ROWS))
+    assert "table holds 100 rows: find what wrote 100 to ids[3]," in text_of(explained("named", ROWS))
 
 
 def test_a_wild_token_does_not_call_for_more_rows(explained):
-    assert "Next: The value comes from memory: find what wrote 5000 to ids[3]." in said(explained("named", 5000))
+    assert "Next: The value comes from memory: find what wrote 5000 to ids[3]." in text_of(explained("named", 5000))
 
 
 def test_an_array_that_does_not_divide_into_rows_is_not_said_to(explained):
     finding = explained("named", 107, length=ROWS * WIDTH + 3)
-    assert finding.access.index.value == 107 * WIDTH + 3 and "Next:" not in said(finding)
+    assert finding.access.index.value == 107 * WIDTH + 3 and "Next:" not in text_of(finding)
 
 
 @pytest.mark.parametrize("kernel", INNOCENT)
 def test_a_value_that_is_not_the_row_is_not_blamed(explained, kernel):
     finding = explained(kernel, 107)
     assert finding.loads and finding.access.is_bad
-    assert last_writer.guilty_load(finding) is None and "Next:" not in said(finding)
+    assert last_writer.guilty_load(finding) is None and "Next:" not in text_of(finding)
 
 
 def test_a_long_hash_has_no_step(cubin_of, tmp_path):
@@ -96,4 +96,4 @@ def test_a_value_that_is_the_coordinate_outside_the_hosts_tensor(explained, shap
         finding, Inspection((Tensor("cache", TABLE, "float32", 4, shape, strides),))
     )
     assert last_writer.guilty_load(finding) is None
-    assert ("find what wrote 25 to ids[3]" in said(shaped)) == is_blamed
+    assert ("find what wrote 25 to ids[3]" in text_of(shaped)) == is_blamed

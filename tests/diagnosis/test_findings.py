@@ -1,4 +1,4 @@
-"""The diagnosis with no debugger: its findings are data, and are tested as data."""
+"""Tests the findings of a diagnosis that has no debugger, as data."""
 
 import dataclasses
 import struct
@@ -18,7 +18,7 @@ from cudagdb_helpers.model.reports import Allocation, Record
 from cudagdb_helpers.render.fault import certainty
 from cudagdb_helpers.render.fault.fault_json import fault_result
 from cudagdb_helpers.source.locate import Sources
-from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, said
+from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, text_of
 from helpers.paths import PROGRAMS
 from helpers.running import run
 from helpers.warps import faulted, integers, replayed
@@ -42,9 +42,10 @@ def test_a_wrapped_index_singles_out_a_lane_with_no_bounds():
     assert finding.access.length.gap == Missing(WhyMissing.NO_ALLOCATION)
 
 
-def test_a_carved_shared_pointer_keeps_its_own_index():
+def test_a_misaligned_shared_pointer_counts_from_the_array_that_it_came_from():
     access = diagnose(replayed("norm_residual")).access
-    assert (access.index.value, access.byte_offset, access.array.name.text) == (0, 28, "smem")
+    assert (access.index.value, access.byte_offset, access.array.name.text) == (7, 28, "smem")
+    assert (access.derived.name.text, access.derived.index) == ("staged", 0)
     assert (access.history[0].name, access.history[0].value) == ("i", 0)
 
 
@@ -58,8 +59,8 @@ def test_a_missing_source_is_not_blamed_on_the_build():
     finding = diagnose(replayed("wide_flux"), folders=())
     assert finding.excerpt.gap.reason is WhyMissing.FILE_NOT_FOUND
     assert finding.access.index.value == 731
-    assert "-lineinfo" not in said(finding)
-    assert "no variables" not in said(finding)
+    assert "-lineinfo" not in text_of(finding)
+    assert "no variables" not in text_of(finding)
 
 
 def test_every_assumption_and_missing_reason_has_words():
@@ -72,7 +73,7 @@ def test_every_assumption_and_missing_reason_has_words():
 
 @pytest.fixture(scope="module")
 def compiled(nvcc, debugger, tmp_path_factory):
-    """`debugger` is only for the nvdisasm that comes with it."""
+    """Return a function that compiles mistakes.cu. It needs `debugger` only for the nvdisasm that comes with it."""
 
     def compile_it(flag):
         path = tmp_path_factory.mktemp("mistakes") / "mistakes.cubin"
@@ -105,7 +106,7 @@ def with_one(value, lane=9):
         (600_000, 2 << 20, Assumption.LANE_UNMAPPED),
     ],
 )
-def test_with_no_bounds_an_odd_lane_is_inferred_guilty(cubin, value, mapped, assumption):
+def test_with_no_bounds_an_odd_lane_is_inferred_to_fault(cubin, value, mapped, assumption):
     finding = gathered(cubin, with_one(value), Memory(readable=Allocation(TABLE, mapped).holds))
     assert (finding.thread.value, finding.thread.assumptions, finding.access.index.value) == (
         (9, 0, 0),
@@ -113,7 +114,7 @@ def test_with_no_bounds_an_odd_lane_is_inferred_guilty(cubin, value, mapped, ass
         value,
     )
     assert [row.number for row in finding.lanes.rows if row.faults] == [9]
-    assert "inferred to be the guilty one" in said(finding)
+    assert "inferred to be the guilty one" in text_of(finding)
 
 
 def test_with_no_bounds_and_no_odd_lane_none_is_blamed(cubin):
@@ -140,7 +141,7 @@ def test_a_pointer_that_is_already_outside_counts_from_the_one_it_came_from(cubi
 def test_a_bound_beyond_the_buffer_is_the_clue(cubin):
     finding = diagnose(faulted(cubin, "bounded", [OUT, TABLE, 128], floats(100), block=3, blocks=4))
     assert advice.find(finding).kind is ClueKind.BOUND_TOO_LARGE
-    assert "Next: n is 128, but in holds 100" in said(finding)
+    assert "Next: n is 128, but in holds 100" in text_of(finding)
 
 
 @pytest.mark.parametrize(
@@ -165,10 +166,10 @@ def test_a_wild_value_is_read_as_what_it_looks_like(cubin, ids, code, kind, is_w
     assert (load.value, load.address) == (ids[load.position], IDS + load.position * struct.calcsize(code))
 
 
-def test_the_guilty_call_to_an_accessor_is_shown_on_the_callers_line(cubin):
+def test_the_faulting_call_to_an_accessor_is_shown_on_the_callers_line(cubin):
     arguments = [OUT, struct.pack("<3q", TABLE, 32, 1), 7]
-    found = [diagnose(faulted(cubin, "two_views", arguments, floats(256), nth=nth)) for nth in (0, 1)]
-    (finding,) = [one for one in found if one.cause.value is Cause.PAST_END]
+    findings = [diagnose(faulted(cubin, "two_views", arguments, floats(256), nth=nth)) for nth in (0, 1)]
+    (finding,) = [finding for finding in findings if finding.cause.value is Cause.PAST_END]
     assert figures(finding) == ("image.at(row + 1, col)", 256, 256, Cause.PAST_END)
     assert (finding.where.own.function, finding.access.coordinates) == ("two_views", (8, 0))
     assert finding.access.dimension == Dimension("row + 1", 8, 0, 7)

@@ -1,4 +1,4 @@
-"""PyTorch's packed accessors, `mdspan` and `span`: read from their types, and checked against the machine code."""
+"""Tests PyTorch's packed accessors, `mdspan` and `span`, which are read from their types."""
 
 import random
 import struct
@@ -12,7 +12,7 @@ from cudagdb_helpers.diagnosis.variables.library_views import Family, Order, Vie
 from cudagdb_helpers.model.kinds import Cause
 from cudagdb_helpers.model.memory import Memory
 from cudagdb_helpers.source.locate import Sources
-from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, said
+from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, text_of
 from helpers.paths import PROGRAMS
 from helpers.warps import faulted, integers
 
@@ -46,7 +46,7 @@ def cubin(cubin_of):
 def test_an_element_is_given_by_its_coordinates_and_the_views_shape(cubin, kernel, view, row, expression, label):
     finding = diagnose(faulted(cubin, kernel, [OUT, view, row], floats(256)))
     assert figures(finding) == (expression, 256, 256, Cause.PAST_END)
-    assert label in said(finding) and "going by the strides" not in said(finding)
+    assert label in text_of(finding) and "going by the strides" not in text_of(finding)
 
 
 def test_a_debug_build_needs_no_registers_for_it(cubin_of):
@@ -55,20 +55,20 @@ def test_a_debug_build_needs_no_registers_for_it(cubin_of):
     assert figures(finding) == ("image[y + 1][x]", 256, 256, Cause.PAST_END)
 
 
-def test_the_guilty_one_of_two_on_a_line_is_picked(cubin):
-    found = [diagnose(faulted(cubin, "by_rows", [OUT, GRID, 7], floats(256), nth=nth)) for nth in (0, 1)]
-    causes = {finding.expression: finding.cause.value for finding in found}
+def test_the_faulting_one_of_two_on_a_line_is_picked(cubin):
+    findings = [diagnose(faulted(cubin, "by_rows", [OUT, GRID, 7], floats(256), nth=nth)) for nth in (0, 1)]
+    causes = {finding.expression: finding.cause.value for finding in findings}
     assert causes == {"image(y, x)": Cause.UNKNOWN, "image(y + 1, x)": Cause.PAST_END}
 
 
 def test_a_views_own_shape_is_a_bound_where_no_allocation_is_known(cubin):
     finding = diagnose(faulted(cubin, "packed", [OUT, PACKED, 7], Memory()))
     assert figures(finding) == ("image[y + 1][x]", 256, 256, Cause.PAST_END)
-    assert "passed: x = 0, image.size(1) = 32" in said(finding)
+    assert "passed: x = 0, image.size(1) = 32" in text_of(finding)
 
 
 def test_a_view_that_is_larger_than_its_buffer_is_blamed(cubin):
-    text = said(diagnose(faulted(cubin, "tiled", [OUT, struct.pack("<2q", TABLE, 9), 7], floats(256))))
+    text = text_of(diagnose(faulted(cubin, "tiled", [OUT, struct.pack("<2q", TABLE, 9), 7], floats(256))))
     assert "image.data_handle()[256], but image.data_handle() holds 256 floats" in text
     assert "is at (8, 0), and image is float[9, 32]" in text
     assert "Next: image spans 288 elements, but its buffer holds 256" in text
@@ -76,19 +76,19 @@ def test_a_view_that_is_larger_than_its_buffer_is_blamed(cubin):
 
 def test_a_coordinate_from_memory_is_followed_up(cubin):
     finding = diagnose(faulted(cubin, "looked_up", [OUT, PACKED, IDS], floats(256), data=integers(IDS, [8])))
-    assert "Next: The value comes from memory: find what wrote 8 to ids[0]." in said(finding)
+    assert "Next: The value comes from memory: find what wrote 8 to ids[0]." in text_of(finding)
 
 
 def test_an_overflow_inside_a_view_is_blamed_on_its_index_type(cubin):
     view = struct.pack("<q4i", TABLE, 70000, 65536, 65536, 1)
-    text = said(diagnose(faulted(cubin, "packed", [OUT, view, 39999], floats(70000 * 65536))))
+    text = text_of(diagnose(faulted(cubin, "packed", [OUT, view, 39999], floats(70000 * 65536))))
     assert "The index arithmetic is 2621440000 in 64 bits" in text and "Next: Give image a 64-bit index type." in text
 
 
-def test_a_guard_on_a_spans_size_is_understood(cubin):
+def test_a_condition_on_a_spans_size_is_understood(cubin):
     finding = diagnose(faulted(cubin, "spanned", [OUT, struct.pack("<2q", TABLE, 256), 240], floats(256)))
     assert (finding.thread.value, figures(finding)) == ((16, 0, 0), ("values[i]", 256, 256, Cause.PAST_END))
-    assert "require i < values.size()" in said(finding)
+    assert "require i < values.size()" in text_of(finding)
 
 
 def test_a_view_that_was_assigned_is_not_taken_for_the_parameter(cubin):
@@ -98,7 +98,7 @@ def test_a_view_that_was_assigned_is_not_taken_for_the_parameter(cubin):
 
 
 def test_a_slice_still_names_the_views_pointer(cubin):
-    assert "image.data()[256]" in said(diagnose(faulted(cubin, "sliced", [OUT, PACKED, 7], floats(256))))
+    assert "image.data()[256]" in text_of(diagnose(faulted(cubin, "sliced", [OUT, PACKED, 7], floats(256))))
 
 
 def test_warp_print_reads_a_views_sizes_and_addresses(cubin):

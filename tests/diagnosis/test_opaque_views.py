@@ -1,4 +1,4 @@
-"""Views whose class isn't at hand: a call on one may be the access, and it lends its name to its pointer."""
+"""Tests views whose class is not in the source: a call on one may be the access, and may name its pointer."""
 
 import struct
 
@@ -7,10 +7,9 @@ import pytest
 from cudagdb_helpers import api
 from cudagdb_helpers.binary.ownership import Overrides, overridden
 from cudagdb_helpers.diagnosis.access.on_line import find_accesses
-from cudagdb_helpers.model.facts import Assumption
 from cudagdb_helpers.model.kinds import Cause
 from cudagdb_helpers.source.cpp.reader import CppSource
-from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, said
+from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, text_of
 from helpers.paths import DATA, PROGRAMS, REALISTIC
 from helpers.warps import faulted, integers
 
@@ -32,62 +31,22 @@ def explained(cubin_of):
     return explain
 
 
-def test_a_functors_members_are_named_in_their_order(explained):
+def test_a_view_is_not_named_by_its_place_among_a_functors_members(explained):
     finding = explained("GATHER", view(OUT), view(TABLE), view(IDS))
-    assert figures(finding) == ("table(ids(i))", 256, 256, Cause.PAST_END)
-    assert Assumption.HOLDER_BY_ORDER in finding.access.index.assumptions
-    assert "element 256 of table" in said(finding) and "element 0 of ids" in said(finding)
-
-
-def test_a_lambdas_captures_are_named_in_order_of_first_use(explained):
-    found = [explained("CAPTURED", view(TABLE), view(OUT), view(IDS), nth=nth) for nth in (0, 1)]
-    names = {finding.expression: finding.access and finding.access.array.name.text for finding in found}
-    assert names["second(8, i)"] == "second" and set(names) == {"second(8, i)", "first(i)"}
+    assert (figures(finding), finding.candidates) == ((None, 256, 256, Cause.PAST_END), ("table(ids(i))", "ids(i)"))
+    assert "element 256 of the pointer at byte 32 of body" in text_of(finding)
+    assert "Which member holds that pointer is unavailable" in text_of(finding)
 
 
 def test_a_pointer_beside_a_view_is_not_blamed_for_it(explained):
-    found = [explained("MIXED", view(OUT), view(TABLE), struct.pack("<q", IDS), nth=nth) for nth in (0, 1)]
-    causes = {finding.expression: finding.cause.value for finding in found}
-    assert causes == {"table.at(256 + i)": Cause.PAST_END, "weights[i]": Cause.UNKNOWN}
+    findings = [explained("MIXED", view(OUT), view(TABLE), struct.pack("<q", IDS), nth=nth) for nth in (0, 1)]
+    (finding,) = [finding for finding in findings if finding.cause.value is Cause.PAST_END]
+    assert (finding.expression, finding.candidates) == (None, ("table.at(256 + i)", "weights[i]"))
 
 
-def test_an_atomic_through_a_view_is_named(explained):
+def test_an_atomic_through_a_view_is_the_lines_only_one(explained):
     finding = explained("COUNTED", view(TABLE), view(IDS), opcode="REDG")
-    assert figures(finding) == ("bins(ids(i))", 256, 256, Cause.PAST_END)
-    assert finding.access.array.name.text == "bins"
-
-
-def test_a_copy_of_this_carries_its_members(explained):
-    finding = explained("MEMBERS", view(TABLE), view(OUT))
-    assert (finding.expression, finding.access.array.name.text) == ("table(256 + i)", "table")
-
-
-def test_nothing_is_named_where_objects_and_pointers_do_not_pair_up(explained):
-    pointers = struct.pack("<2q", IDS, TABLE)
-    found = [explained("TWO_POINTERS", view(OUT), pointers, view(OUT), nth=nth) for nth in range(3)]
-    (guilty,) = [finding for finding in found if finding.cause.value is Cause.PAST_END]
-    assert (guilty.expression, guilty.candidates) == (None, ("lookup(i)", "bias(i)"))
-    assert guilty.access.array.name.byte == 32
-
-
-def test_a_local_copy_of_a_view_is_not_taken_for_a_capture(explained):
-    finding = explained("RENAMED", view(TABLE), view(OUT))
-    assert (finding.expression, finding.access.array.name.byte) == ("other(256 + i)", 8)
-
-
-def test_a_functor_is_not_taken_for_the_view_that_is_handed_on(explained):
-    finding = explained("HANDED_ON", view(OUT), bytes(8), view(TABLE))
-    assert (finding.access.index.value, finding.access.array.name.byte) == (256, 40)
-
-
-def test_asking_for_a_type_captures_nothing(explained):
-    found = [explained("UNEVALUATED", view(IDS), view(TABLE), view(OUT), nth=nth) for nth in (0, 1)]
-    assert [one.expression for one in found if one.cause.value is Cause.PAST_END] == ["second(256 + i)"]
-
-
-def test_a_mutable_lambdas_views_are_not_named(explained):
-    found = [explained("EXCHANGED", view(IDS), view(TABLE), view(OUT), nth=nth) for nth in (0, 1)]
-    assert [one.expression for one in found if one.cause.value is Cause.PAST_END] == [None]
+    assert (figures(finding), finding.access.array.name.byte) == (("bins(ids(i))", 256, 256, Cause.PAST_END), 8)
 
 
 def test_a_log_alone_does_not_choose_between_a_view_and_a_pointer(tmp_path):
@@ -105,18 +64,18 @@ def test_a_log_alone_does_not_choose_between_a_view_and_a_pointer(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "elements", "is_inferred"), [("debug", "doubles", False), ("lineinfo", "elements", True)]
+    ("kind", "owner", "elements"),
+    [("debug", "flux", "doubles"), ("lineinfo", "the pointer at byte 48 of body", "elements")],
 )
-def test_a_real_dump_names_a_view_whose_class_is_missing(kind, elements, is_inferred, debugger, tmp_path):
+def test_only_debug_information_names_a_view_whose_class_is_missing(kind, owner, elements, debugger, tmp_path):
     text = (REALISTIC / "wide_flux.cu").read_text()
     first, end = text.index("template <typename T> struct FieldView"), text.index("FieldView<double> make_field")
     blank = "".join(letter if letter == "\n" else " " for letter in text[first:end])
     (tmp_path / "wide_flux.cu").write_text(text[:first] + blank + text[end:])
     evidence = [str(path) for path in (DATA / "realistic").glob(f"wide_flux.{kind}.*")]
     diagnosis = api.explain(*evidence, options=api.Options(sources=[str(tmp_path)]))["faults"][0]["diagnosis"]
-    assert diagnosis["label"] == f"element 731 of flux, but it holds 720 {elements} (0..719)"
+    assert diagnosis["label"] == f"element 731 of {owner}, but it holds 720 {elements} (0..719)"
     assert diagnosis["expression"] is None  # the line has four reads of it
-    assert any("belongs to flux" in line for line in diagnosis["inferred"]) == is_inferred
 
 
 @pytest.mark.parametrize(
@@ -130,7 +89,7 @@ def test_a_real_dump_names_a_view_whose_class_is_missing(kind, elements, is_infe
 )
 def test_only_a_call_on_an_object_may_return_an_element(statement, opaque):
     source = CppSource("k.cu", f"void k(V v, S s, T tile, int i, float y) {{\n{statement}\n}}")
-    assert [source.show(one.node) for one in find_accesses(source, 2) if one.is_opaque] == opaque
+    assert [source.show(access.node) for access in find_accesses(source, 2) if access.is_opaque] == opaque
 
 
 def test_a_files_own_definition_of_a_librarys_macro_comes_first():

@@ -16,7 +16,7 @@ from cudagdb_helpers.model.kinds import Cause
 from cudagdb_helpers.model.memory import Memory
 from cudagdb_helpers.source.cpp.reader import CppSource
 from cudagdb_helpers.source.locate import Sources
-from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, said
+from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, text_of
 from helpers.paths import PROGRAMS, WORKLOADS
 from helpers.warps import Launch, RecordedLane, faulted, integers
 
@@ -26,7 +26,7 @@ def test_a_structs_pointers_are_named_without_the_expression(cubin_of):
     data = integers(IDS, [8] * 16 + [1] * 16)
     snapshot = faulted(cubin_of(WORKLOADS / "paged.cu"), "append_kv", [cache, OUT, OUT], floats(32768), data=data,
                        opcode="STG", nth=0)  # fmt: skip
-    words = said(diagnose(snapshot, [WORKLOADS]))
+    words = text_of(diagnose(snapshot, [WORKLOADS]))
     assert ("c.k[65536]" in words, "read from c.block_table[0]" in words, "at byte" in words) == (True, True, False)
 
 
@@ -35,7 +35,7 @@ def triton_names(values):
     source = Sources().get(str(WORKLOADS / "kernels.py"))
     sizes = [8 if value >> 32 else 4 for value in values] + [8, 8]
     actual = [Parameter(n, 0x210 + 8 * n, size) for n, size in enumerate(sizes)]
-    words = {one.address + 4: value >> 32 for one, value in zip(actual, values, strict=False)}
+    words = {parameter.address + 4: value >> 32 for parameter, value in zip(actual, values, strict=False)}
     lane = RecordedLane(Launch((1, 1, 1), (32, 1, 1), words, {}), (0, 0, 0), 0, (0, 0, 0))
     pairs = kernel_params.lined_up(source, source.text.index("b = tl.load(b_ptrs"), actual, lane)
     return {declared.name: real.ordinal for declared, real in pairs}
@@ -72,18 +72,18 @@ def helpers(cubin_of):
 def test_a_pointer_that_cannot_be_evaluated_is_still_followed_out_of_a_helper(helpers):
     finding = diagnose(faulted(helpers, "vectors", [OUT, TABLE, 128], floats(128)))
     assert (finding.where.own.function, figures(finding)) == ("vectors", ("mine", 128, 128, Cause.PAST_END))
-    assert "mine = table + row + threadIdx.x * Wide<real>::lanes" in said(finding)
+    assert "mine = table + row + threadIdx.x * Wide<real>::lanes" in text_of(finding)
     assert Assumption.ITEM_SIZE_FROM_CODE not in finding.access.index.assumptions
 
 
 def test_a_member_array_behind_typedefs_and_a_function_pointer(helpers):
     finding = diagnose(faulted(helpers, "unpack", [OUT, TABLE, 32], floats(256)))
     assert (finding.expression, finding.candidates, finding.cause.value) == ("all[which].codes[3]", (), Cause.PAST_END)
-    assert "all[32], but all holds 32 elements" in said(finding)
-    assert "which = 32 = threadIdx.x + skip * Wide<int4>::lanes" in said(finding)
+    assert "all[32], but all holds 32 elements" in text_of(finding)
+    assert "which = 32 = threadIdx.x + skip * Wide<int4>::lanes" in text_of(finding)
 
 
-def test_a_pointer_with_no_subscript_has_its_origins_index_in_every_lane(cubin_of, tmp_path):
+def test_a_pointer_with_no_subscript_has_its_base_pointers_index_in_every_lane(cubin_of, tmp_path):
     (tmp_path / "bare.cu").write_text(
         "__global__ void bare(float *out, const float *in, int shift) {\n"
         "  const float *mine = in + shift + threadIdx.x;\n"
@@ -96,7 +96,7 @@ def test_a_pointer_with_no_subscript_has_its_origins_index_in_every_lane(cubin_o
 def test_a_load_behind_a_good_row_pointer_is_shown_and_not_blamed(helpers):
     finding = diagnose(faulted(helpers, "row_of", [OUT, TABLE, IDS, 2], floats(256), data=integers(IDS, [31])))
     assert figures(finding) == ("mine[column]", 8, 8, Cause.PAST_END)
-    assert ("row = 31, read from rows[0]" in said(finding), "Next:" in said(finding)) == (True, False)
+    assert ("row = 31, read from rows[0]" in text_of(finding), "Next:" in text_of(finding)) == (True, False)
 
 
 def test_a_librarys_pointers_take_the_names_that_the_host_allocated(cubin_of, cc, recorded, stand_in, tmp_path):
@@ -110,7 +110,7 @@ def test_a_librarys_pointers_take_the_names_that_the_host_allocated(cubin_of, cc
     launches, sources = list(timeline.events([EventKind.LAUNCH])), Sources()
     with overridden(Overrides(libraries=["mistakes.cu"])):
         named = library_call.with_buffers_named(diagnose(snapshot), sources, timeline, launches)
-        words = said(library_call.lead(named, sources, timeline, launches))
+        words = text_of(library_call.lead(named, sources, timeline, launches))
     assert words.startswith("Out-of-bounds read in main, named_buffers.c:12")
     assert ("prices[64], but prices holds 64" in words, "read from order[0]" in words) == (True, True)
 
@@ -129,4 +129,4 @@ def test_an_address_nearer_to_a_stranger_than_to_its_own_buffer_gets_no_index():
 def test_a_launch_that_was_inspected_gives_a_pointers_name_and_type(cubin_of):
     snapshot = faulted(cubin_of(PROGRAMS / "helpers.cu"), "staged", [OUT, TABLE, 32], floats(32), opcode="LDGSTS")
     snapshot.inspection = Inspection(parameters=(("y_ptr", "*fp32"), ("x_ptr", "*fp16"), ("n", "i32")))
-    assert "x_ptr[64], but x_ptr holds 64 elements" in said(diagnose(snapshot))
+    assert "x_ptr[64], but x_ptr holds 64 elements" in text_of(diagnose(snapshot))

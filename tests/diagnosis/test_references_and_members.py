@@ -1,4 +1,4 @@
-"""Accesses and indices that the line doesn't spell out: references, members, narrowed loads and hidden names."""
+"""Tests accesses that the line doesn't spell out: references, members, narrowed loads and hidden names."""
 
 import pytest
 
@@ -10,7 +10,7 @@ from cudagdb_helpers.model.findings import ClueKind
 from cudagdb_helpers.model.kinds import Cause
 from cudagdb_helpers.render.fault.fault_json import fault_result
 from cudagdb_helpers.source.cpp.reader import CppSource
-from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, said
+from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, text_of
 from helpers.paths import PROGRAMS
 from helpers.warps import faulted, integers
 
@@ -46,7 +46,7 @@ def test_a_loaded_value_is_given_with_its_own_element(explained, kernel, place, 
     (loaded,) = fault_result(finding)["diagnosis"]["loaded"]
     assert loaded == {"expression": expression, "value": value, "address": hex(IDS + 4 * place)}
     assert (finding.loads[0].offset, finding.access.wrap) == (4 * place, None)
-    assert f"find what wrote {value} to {expression}." in said(finding)
+    assert f"find what wrote {value} to {expression}." in text_of(finding)
 
 
 def test_a_key_is_not_blamed_for_a_mask_that_is_too_wide(explained):
@@ -73,14 +73,16 @@ def test_a_reference_parameter_counts_from_the_kernels_pointer(explained):
 
 
 def test_an_unknown_structs_size_is_the_one_that_agrees_with_the_subscript(explained):
-    assert "triples[31], but triples holds 31" in said(explained("unknown_member", [OUT, TABLE], 3 * 31, opcode="STG"))
+    assert "triples[31], but triples holds 31" in text_of(
+        explained("unknown_member", [OUT, TABLE], 3 * 31, opcode="STG")
+    )
 
 
 def test_a_count_of_scalars_is_not_written_as_a_rows_subscript(explained):
-    assert "element 249 of rows, but" in said(explained("column", [OUT, TABLE], 8 * 31, opcode="STG"))
+    assert "element 249 of rows, but" in text_of(explained("column", [OUT, TABLE], 8 * 31, opcode="STG"))
 
 
-def test_a_guard_on_a_hidden_variable_is_not_given_the_inner_ones_value(explained):
+def test_a_condition_on_a_hidden_variable_is_not_given_the_inner_ones_value(explained):
     conditions = explained("hidden", [OUT, TABLE, 32], 32).access.conditions
     assert (conditions.value, conditions.gap.reason) == (None, WhyMissing.NOT_UNDERSTOOD)
 
@@ -105,7 +107,7 @@ def test_the_advice_is_about_the_bound_that_is_wrong(explained, kernel, bounds, 
 
 
 def from_log(*stack, access="__global__ read of size 4", address=TABLE + 384):
-    """`stack` is each function with the comment that marks its line, innermost first."""
+    """Explain a log whose `stack` has each function with the comment that marks its line, innermost first."""
     lines = SOURCE.read_text().splitlines()
     places = [
         f"{function}()+0x70 in {SOURCE}:{next(n for n, text in enumerate(lines, 1) if text.endswith('// ' + mark))}"

@@ -1,4 +1,4 @@
-"""The values behind a Triton access, from its source, its launch and its address."""
+"""Tests the values behind a Triton access, which come from its source, its launch and its address."""
 
 import random
 import re
@@ -31,13 +31,13 @@ TYPES = {TABLE: "*fp32", IDS: "*i32", OUT: "*fp16"}
 
 
 def examined(path, line, address, block=(0, 0, 0), data=None, **given):
-    """Names in capitals, and integers that equal 1, are constants."""
+    """Describe the access on a line. Arguments in capitals, and integers that equal 1, are constants."""
     constants = {name: value for name, value in given.items() if name.startswith(("B", "D", "H")) or value == 1}
     passed = {name: value for name, value in given.items() if name not in constants}
     words = {8 * n + at: value >> 8 * at & 0xFFFFFFFF for n, value in enumerate(passed.values()) for at in (0, 4)}
     lane = RecordedLane(Launch((999, 9, 1), (32, 1, 1), words, data or {}), block, 0, (0, 0, 0))
-    kernels = [(path.read_text()[: found.start()].count("\n"), found[1]) for found in KERNEL.finditer(path.read_text())]
-    name = max((one for one in kernels if one[0] < line), default=kernels[0])[1]
+    kernels = [(path.read_text()[: match.start()].count("\n"), match[1]) for match in KERNEL.finditer(path.read_text())]
+    name = max((item for item in kernels if item[0] < line), default=kernels[0])[1]
     snapshot = WarpSnapshot(
         Evidence.LIVE, (999, 9, 1), (32, 1, 1), [lane], lane, [StackFrame(name, str(path), line)], 0
     )
@@ -49,7 +49,7 @@ def examined(path, line, address, block=(0, 0, 0), data=None, **given):
     return tile_values.with_values(AccessFinding(Fact(address)), site, LaneAccess(site.scope, Fact(address)))
 
 
-def told(*place, **given):
+def sentences(*place, **given):
     access = examined(*place, **given)
     return [
         line.split("   (")[0]
@@ -59,21 +59,21 @@ def told(*place, **given):
 
 @pytest.fixture
 def kernel(tmp_path):
-    """The access is on the last line."""
+    """Return a function that explains the access on the last line of a kernel body."""
 
     def explain(body, index, helpers="", **given):
         text = f"{textwrap.dedent(helpers)}\ndef kernel(x, ids, n, BLOCK: tl.constexpr):\n"
         text += textwrap.indent(textwrap.dedent(body).strip("\n"), "    ") + "\n"
         (tmp_path / "k.py").write_text(text)
         given = {"x": TABLE, "ids": IDS, "n": 100, "BLOCK": 16, **given}
-        return told(tmp_path / "k.py", text.count("\n"), TABLE + 4 * index, **given)
+        return sentences(tmp_path / "k.py", text.count("\n"), TABLE + 4 * index, **given)
 
     return explain
 
 
 def test_a_row_beyond_a_table():
-    said = told(KERNELS, 13, TABLE + 4 * 4100, (128, 0, 0), cos_ptr=TABLE, seq_len=136, HALF=32)
-    assert said == [
+    lines = sentences(KERNELS, 13, TABLE + 4 * 4100, (128, 0, 0), cos_ptr=TABLE, seq_len=136, HALF=32)
+    assert lines == [
         "pos * HALF + d = 128 * 32 + 4 = 4100",
         "pos = 128 = token % seq_len = 128 % 136",
         "d = 4, from tl.arange(0, HALF)",
@@ -83,7 +83,7 @@ def test_a_row_beyond_a_table():
 
 def test_a_pointer_that_a_loop_steps():
     sizes = {"N": 512, "K": 1040, "stride_bk": 512, "stride_bn": 1, "BN": 64, "BK": 32}
-    assert told(KERNELS, 56, OUT + 2 * (1040 * 512 + 72), (0, 1, 0), b_ptr=OUT, **sizes) == [
+    assert sentences(KERNELS, 56, OUT + 2 * (1040 * 512 + 72), (0, 1, 0), b_ptr=OUT, **sizes) == [
         "b_ptrs += BK * stride_bk ran 32 times before this pass, by 16384 each time",
         "b_ptrs began as b_ptr + offs_k[:, None] * stride_bk + offs_n[None, :] * stride_bn = b_ptr + 16 * 512 + 72 * 1",
         "offs_k = 16, from tl.arange(0, BK)",
@@ -96,13 +96,13 @@ def test_a_pointer_that_a_loop_steps():
 
 def test_a_loaded_position():
     given = {"cache_ptr": TABLE, "pos_ptr": IDS, "max_len": 64, "D": 256}
-    said = told(KERNELS, 40, TABLE + 4 * 65536, (3, 0, 0), integers(IDS, [64] * 4), **given)
-    assert said[0] == "(b * max_len + pos) * D + d = (3 * 64 + 64) * 256 + 0 = 65536"
-    assert "pos = 64, read from pos_ptr[3]" in said
+    lines = sentences(KERNELS, 40, TABLE + 4 * 65536, (3, 0, 0), integers(IDS, [64] * 4), **given)
+    assert lines[0] == "(b * max_len + pos) * D + d = (3 * 64 + 64) * 256 + 0 = 65536"
+    assert "pos = 64, read from pos_ptr[3]" in lines
 
 
 def test_a_load_inside_a_conversion_is_an_access():
-    assert told(KERNELS, 30, TABLE + 4 * 768, w_ptr=TABLE, BLOCK=1024) == ["cols = 768, from tl.arange(0, BLOCK)"]
+    assert sentences(KERNELS, 30, TABLE + 4 * 768, w_ptr=TABLE, BLOCK=1024) == ["cols = 768, from tl.arange(0, BLOCK)"]
 
 
 @pytest.mark.parametrize(
@@ -157,9 +157,9 @@ def test_only_what_every_element_with_that_address_agrees_on(kernel):
 
 
 def test_one_range_on_two_axes(kernel):
-    said = kernel("r = tl.arange(0, BLOCK)\ntl.load(x + r[:, None] * n + r[None, :], r[:, None] < r[None, :])", 207)
-    assert said[0] == "r[:, None] * n + r[None, :] = 2 * 100 + 7 = 207"
-    assert said[-1].endswith("passed.")
+    lines = kernel("r = tl.arange(0, BLOCK)\ntl.load(x + r[:, None] * n + r[None, :], r[:, None] < r[None, :])", 207)
+    assert lines[0] == "r[:, None] * n + r[None, :] = 2 * 100 + 7 = 207"
+    assert lines[-1].endswith("passed.")
 
 
 def test_a_masked_gather(kernel):
@@ -173,14 +173,14 @@ def test_a_value_that_the_kernel_overwrites_is_not_read_again(kernel):
 
 
 def test_a_load_that_was_not_chosen_is_not_listed(kernel):
-    said = kernel("i = tl.where(n > 0, n, tl.load(ids))\ntl.load(x + i)", 100, data=integers(IDS, [999]))
-    assert said == ["i = 100 = tl.where(n > 0, n, tl.load(ids))"]
+    lines = kernel("i = tl.where(n > 0, n, tl.load(ids))\ntl.load(x + i)", 100, data=integers(IDS, [999]))
+    assert lines == ["i = 100 = tl.where(n > 0, n, tl.load(ids))"]
 
 
 def test_several_elements_that_loaded_the_same_value(kernel):
     body = "row = tl.load(ids + tl.arange(0, 4))\ntl.load(x + row[:, None] * n + tl.arange(0, BLOCK)[None, :])"
-    said = kernel(body, 900, data=integers(IDS, [1, 9, 2, 9]))
-    assert "row = 9 in 2 elements of this tile, the first read from ids[1]" in said
+    lines = kernel(body, 900, data=integers(IDS, [1, 9, 2, 9]))
+    assert "row = 9 in 2 elements of this tile, the first read from ids[1]" in lines
 
 
 @pytest.mark.parametrize(
@@ -220,8 +220,8 @@ def test_helpers(kernel, tmp_path):
         "def get(p, B: tl.constexpr, at):\n    return tl.load(p + at * B)\n"
         "def kernel(x, n):\n    get(x, 4, n - 101)\n    get(x, 4, n)\n"
     )
-    said = told(tmp_path / "h.py", 2, TABLE - 16, x=TABLE, n=100)
-    assert said == ["at * B = -1 * 4 = -4", "p = x", "at = -1 = n - 101 = 100 - 101"]
+    lines = sentences(tmp_path / "h.py", 2, TABLE - 16, x=TABLE, n=100)
+    assert lines == ["at * B = -1 * 4 = -4", "p = x", "at = -1 = n - 101 = 100 - 101"]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -235,6 +235,6 @@ def test_the_element_is_the_one_that_made_the_address(kernel, seed):
             p += 2 * BLOCK
             tl.load(p)
     """
-    said = kernel(body.rstrip(), ((block * 16 + row) * 128 + column + 16 * (step + 1)) * 2, block=(block, 0, 0))
-    assert any(line.endswith(f"= x + ({block * 16 + row} * 128 + {column}) * 2") for line in said)
-    assert any(f"ran {step} time" in line for line in said)
+    lines = kernel(body.rstrip(), ((block * 16 + row) * 128 + column + 16 * (step + 1)) * 2, block=(block, 0, 0))
+    assert any(line.endswith(f"= x + ({block * 16 + row} * 128 + {column}) * 2") for line in lines)
+    assert any(f"ran {step} time" in line for line in lines)

@@ -1,4 +1,4 @@
-"""Telling the user's code from a library's, and leading with the host call when a kernel has none of theirs."""
+"""Tests telling the user's code from a library's, and leading with the host call if a kernel has none of it."""
 
 import re
 import subprocess

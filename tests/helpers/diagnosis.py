@@ -13,14 +13,14 @@ from helpers.paths import FAULTS, PROGRAMS, REALISTIC
 OUT, TABLE, IDS = 0x7F00_0000_0000, 0x7F10_0000_0000, 0x7F20_0000_0000
 
 
-def diagnose(snapshot, folders=(FAULTS, REALISTIC, PROGRAMS)):
-    finding = from_warp.diagnose(examine(snapshot, Sources(map(str, folders)), None, Report()), Report())
-    print(said(finding))
+def diagnose(snapshot, folders=(FAULTS, REALISTIC, PROGRAMS), disabled=()):
+    finding = from_warp.diagnose(examine(snapshot, Sources(map(str, folders)), None, Report(), disabled), Report())
+    print(text_of(finding))
     assert not any(row.faults and Standing.IN_BOUNDS in row.cells for row in finding.lanes.rows)
     return finding
 
 
-def said(finding):
+def text_of(finding):
     return " ".join(" ".join(text.fault_lines(fault_result(finding))).split())
 
 
@@ -29,5 +29,5 @@ def figures(finding):
 
 
 def floats(count):
-    """Every allocation is known, and the one at TABLE holds this many floats."""
+    """Return memory in which every allocation is known, and the one at TABLE holds this many floats."""
     return Memory([Allocation(OUT, 4096), Allocation(TABLE, 4 * count), Allocation(IDS, 4096)], complete=True)

@@ -1,4 +1,4 @@
-"""Warps for the diagnosis with no debugger: replayed from a recording, or placed in a freshly compiled kernel."""
+"""Builds warps for a diagnosis with no debugger, from a recording or in a freshly compiled kernel."""
 
 import json
 import lzma
@@ -19,7 +19,7 @@ from helpers.paths import DATA
 
 @dataclass
 class Launch:
-    """What a warp's lanes share."""
+    """Holds what a warp's lanes share."""
 
     grid: tuple
     block_size: tuple
@@ -88,12 +88,12 @@ def replayed(name):
 
 
 def integers(address, values, code="i"):
-    """Memory that holds an array."""
+    """Return the bytes of an array, by their addresses."""
     return dict(enumerate(struct.pack(f"<{len(values)}{code}", *values), address))
 
 
 def _constants(parameters, arguments):
-    """An argument is an integer, or the bytes of a struct."""
+    """Return the words of constant bank 0. An argument is an integer, or the bytes of a struct."""
     words = {}
     for parameter, argument in zip(parameters, arguments, strict=True):
         data = argument if isinstance(argument, bytes) else argument.to_bytes(parameter.size, "little", signed=True)
@@ -102,13 +102,13 @@ def _constants(parameters, arguments):
 
 
 def faulted(cubin, kernel, arguments, memory, *, data=None, opcode="LDG", nth=-1, block=0, blocks=1):
-    """A warp of 32 threads after an exception at one of a kernel's accesses.
+    """Return a warp of 32 threads after an exception at one of a kernel's accesses.
 
     It has no registers, so every address is worked out from the real machine code and the arguments.
     """
-    function = next(one for one in cubin.functions if identifier(demangle(one.name)) == kernel)
+    function = next(function for function in cubin.functions if identifier(demangle(function.name)) == kernel)
     listing = disassemble(cubin.elf.data(function.section), cubin.architecture)
-    offset = [one.offset for one in listing if one.opcode == opcode][nth]
+    offset = [instruction.offset for instruction in listing if instruction.opcode == opcode][nth]
     sizes = dict(zip(range(0, 24, 4), (32, 1, 1, blocks, 1, 1), strict=True))
     launch = Launch((blocks, 1, 1), (32, 1, 1), sizes | _constants(cubin.parameters(function), arguments), data or {})
     lanes = [RecordedLane(launch, (block, 0, 0), n, (n, 0, 0)) for n in range(32)]

@@ -1,4 +1,4 @@
-"""Read a warp across its lanes."""
+"""Implements `warp print` and `warp indices`, which read a warp across its lanes."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _MAX_VALUE = 60
 class Evaluated(NamedTuple):
     cell: Cell
     is_worked_out: bool = False  #: from the source or the instructions, since cuda-gdb has no value for it
-    is_unknown: bool = False  #: neither of them knows it
+    is_unknown: bool = False  #: cuda-gdb knows no such name, and it could not be worked out
 
 
 def position(site: AccessSite) -> Json:
@@ -68,7 +68,7 @@ def indices() -> Json:
 
 
 def value_in(scope: Scope, expression: str, level: int = 0) -> Evaluated:
-    """A call is never given to cuda-gdb, which would run it."""
+    """Evaluate an expression in the scope's lane. A call is never given to cuda-gdb, which would run it."""
     lane, failure = scope.lane, Evaluated(Missing(WhyMissing.NOT_EVALUATED))
     assert isinstance(lane, GdbLane)
     try:
@@ -84,8 +84,8 @@ def value_in(scope: Scope, expression: str, level: int = 0) -> Evaluated:
     return Evaluated(cell if lane.state is LaneState.ACTIVE else Missing(WhyMissing.LANE_ELSEWHERE), is_worked_out=True)
 
 
-def _from_indices(snapshot: WarpSnapshot, wanted: list[str], values: list[list[Evaluated]]) -> None:
-    """Fill the gaps in `values` from the columns of `warp indices`, which can go by the instruction's address."""
+def _from_indices(snapshot: WarpSnapshot, expressions: list[str], values: list[list[Evaluated]]) -> None:
+    """Fill in missing values from the columns of `warp indices`, which can go by the instruction's address."""
     if not snapshot.access() or not any(isinstance(value.cell, Missing) for row in values for value in row):
         return
     shown = lane_table.indices(examine_warp(snapshot, fault_at(snapshot), session.process.launches()), whole_line=True)
@@ -94,7 +94,7 @@ def _from_indices(snapshot: WarpSnapshot, wanted: list[str], values: list[list[E
         for heading in shown.columns
     ]
     for row, measured in zip(values, shown.rows):
-        for n, (text, value) in enumerate(zip(wanted, row)):
+        for n, (text, value) in enumerate(zip(expressions, row)):
             cells = (cell for column, cell in zip(columns, measured.cells) if column == user_expression.spelling(text))
             cell = next((cell for cell in cells if isinstance(cell, int)), None)
             if isinstance(value.cell, Missing) and cell is not None:
@@ -126,32 +126,32 @@ def selected_level() -> int:
 
 
 def tabulate(
-    snapshot: WarpSnapshot, wanted: list[str], level: int = 0, thorough: bool = False
+    snapshot: WarpSnapshot, expressions: list[str], level: int = 0, thorough: bool = False
 ) -> tuple[Json, list[Evaluated]]:
-    """The table, and every value that is in it. `thorough` also examines the access, for what is still missing."""
+    """Return the table and every value in it. `thorough` also examines the access, for values that are missing."""
     depth = next((depth for depth, frame in enumerate(snapshot.frames) if level and frame.level == level), None)
     site = AccessSite.of(snapshot, session.sources(), depth=depth)
-    for text in filter(user_expression.has_call, wanted):
+    for text in filter(user_expression.has_call, expressions):
         if not user_expression.is_harmless(site.scope, text):
             raise InputError(f"{text!r} could have side effects, so it is not evaluated.")
     values = [
-        [value_in(site.scope.like(lane), expression, level) for expression in wanted if lane.state in READABLE]
+        [value_in(site.scope.like(lane), expression, level) for expression in expressions if lane.state in READABLE]
         for lane in snapshot.lanes
     ]
     if thorough:
-        _from_indices(snapshot, wanted, values)
+        _from_indices(snapshot, expressions, values)
     rows = tuple(lane_table.row(lane, (value.cell for value in row)) for lane, row in zip(snapshot.lanes, values))
     own = snapshot.focus
-    shown = table(LaneTable(own.block, snapshot.block_size, own.number, own.thread, tuple(wanted), rows))
-    notes = wording.worked_out({text for row in values for text, value in zip(wanted, row) if value.is_worked_out})
+    shown = table(LaneTable(own.block, snapshot.block_size, own.number, own.thread, tuple(expressions), rows))
+    notes = wording.worked_out({text for row in values for text, value in zip(expressions, row) if value.is_worked_out})
     return {**shown, **position(site), "notes": notes}, [value for row in values for value in row]
 
 
-def show(wanted: list[str]) -> Json:
+def show(expressions: list[str]) -> Json:
     level = selected_level()
     with focus.kept():
-        shown, values = tabulate(warp_snapshot.take(session.process), wanted, level, thorough=not level)
+        shown, values = tabulate(warp_snapshot.take(session.process), expressions, level, thorough=not level)
     if values and all(value.is_unknown for value in values):
-        said = str(value_of(values[0].cell))
-        raise InputError(f"{said[0].upper()}{said[1:]}.")
+        reason = str(value_of(values[0].cell))
+        raise InputError(f"{reason[0].upper()}{reason[1:]}.")
     return shown

@@ -1,4 +1,4 @@
-"""Move one warp, keeping the focus on the chosen thread."""
+"""Implements the commands that step one warp, keeping the focus on the chosen thread."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class _Stepper:
         self.moved, self.gone, self.fatal = 0, False, False
 
     def step(self, command: str) -> bool:
-        """One step. False if there should be no more."""
+        """Take one step, and return whether another may follow."""
         if not self._is_safe():
             return False
         self.moved += 1
@@ -75,20 +75,20 @@ class _Stepper:
             site = warp_print.examine_here().site
             if site.snapshot.exception:
                 raise FaultError(wording.ENDED_CANT_STEP)
-            found = danger(site) if site.operand else None
-        if found is None:
+            worst = danger(site) if site.operand else None
+        if worst is None:
             return True
-        here, self.fatal = (gdb.selected_inferior().pid, self.chosen, site.snapshot.pc), found.is_fatal
+        here, self.fatal = (gdb.selected_inferior().pid, self.chosen, site.snapshot.pc), worst.is_fatal
         if self.fatal and not self.force and session.warned_at != here:
             session.warned_at = here
-            self.messages += wording.refused(found)
+            self.messages += wording.refused(worst)
             return False
-        self.messages.append(wording.stepped_over(found))
+        self.messages.append(wording.stepped_over(worst))
         return True
 
 
 def _locals() -> dict[str, str]:
-    found: dict[str, str] = {}
+    values: dict[str, str] = {}
     with tolerated(DebuggerError):
         frame = contained(gdb.newest_frame)
         block: gdb.Block | None = contained(frame.block)
@@ -98,9 +98,9 @@ def _locals() -> dict[str, str]:
                     with tolerated(DebuggerError):
                         value = contained(lambda: symbol.value(frame))  # noqa: B023
                         if not contained(lambda: value.is_optimized_out):  # noqa: B023
-                            found.setdefault(symbol.name, contained(lambda: value.format_string(max_elements=4)))  # noqa: B023
+                            values.setdefault(symbol.name, contained(lambda: value.format_string(max_elements=4)))  # noqa: B023
             block = None if block.function else block.superblock
-    return found
+    return values
 
 
 def step(command: str, times: int, force: bool) -> Json:
@@ -132,13 +132,13 @@ def step(command: str, times: int, force: bool) -> Json:
     return result
 
 
-def trace(wanted: list[str], until: str | None, force: bool) -> Json:
+def trace(expressions: list[str], until: str | None, force: bool) -> Json:
     stepper, steps = _Stepper(force), []
     going = True
     while not stepper.gone:
         with focus.kept():
             site = AccessSite.of(warp_snapshot.take(session.process), session.sources())
-            cells = [warp_print.value_in(site.scope, expression).cell for expression in wanted]
+            cells = [warp_print.value_in(site.scope, expression).cell for expression in expressions]
         values = [
             str(value_of(Missing(WhyMissing.NOT_EVALUATED) if isinstance(cell, Missing) else cell)) for cell in cells
         ]
@@ -152,7 +152,7 @@ def trace(wanted: list[str], until: str | None, force: bool) -> Json:
             if stepper.moved > moved:
                 continue
         break
-    return {"columns": wanted, "steps": steps, "messages": stepper.messages, "exited": stepper.gone}
+    return {"columns": expressions, "steps": steps, "messages": stepper.messages, "exited": stepper.gone}
 
 
 def _holds(condition: str) -> bool:

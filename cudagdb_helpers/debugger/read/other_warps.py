@@ -1,4 +1,4 @@
-"""Which threads of the other warps fault too, and whether that is all of them."""
+"""Finds which threads of the other warps fault too, and whether that is all of them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SURVEY_WARPS = 24
 
 
 def _survey(analysis: WarpAnalysis) -> Threads:
-    """The threads of every warp at the same instruction with a bad address."""
+    """Return the threads that have a bad address, in the warps that are at the same instruction."""
     snapshot, own = analysis.snapshot, analysis.access.lane.block
     rows = [
         row
@@ -30,20 +30,21 @@ def _survey(analysis: WarpAnalysis) -> Threads:
         if (snapshot.was_passed_at(row.pc) if snapshot.exception else row.pc == snapshot.pc)
     ]
     rows.sort(key=lambda row: (row.block[::-1] < own[::-1], row.block[::-1]))
-    guilty: set[tuple[Coords, Coords]] = set()
+    faulting: set[tuple[Coords, Coords]] = set()
     for row in rows[:_SURVEY_WARPS]:
         with tolerated(UnavailableError):
             at = focus.to_slot(row.slot, any_lane=True)
             warp = Warp(at)
             warp.architecture = snapshot.code.cubin.architecture if snapshot.code else 0
             lanes, _ = warp_snapshot.read_lanes(session.process, warp, at, LaneState.EXITED)
-            guilty.update((lane.block, lane.thread) for lane in lanes if analysis.faults_in(lane))
+            faulting.update((lane.block, lane.thread) for lane in lanes if analysis.faults_in(lane))
     blocks = snapshot.grid[0] * snapshot.grid[1] * snapshot.grid[2]
-    is_everyone = len(guilty) == blocks * snapshot.threads_per_block  # or else more may be on their way to it
-    return Threads(frozenset(guilty), snapshot.threads_per_block, is_everyone)
+    is_everyone = len(faulting) == blocks * snapshot.threads_per_block  # or else more may be on their way to it
+    return Threads(frozenset(faulting), snapshot.threads_per_block, is_everyone)
 
 
 def with_threads(finding: Finding, analysis: WarpAnalysis) -> Finding:
+    """Add the faulting threads of the other warps, if that is more than the log lists."""
     snapshot, report, fault = analysis.snapshot, session.report, analysis.fault
     all_in_log = fault and report.errors and not report.unprinted and fault.first.allocation
     if (
@@ -54,17 +55,17 @@ def with_threads(finding: Finding, analysis: WarpAnalysis) -> Finding:
         return finding
     with tolerated(UnavailableError):
         threads = _survey(analysis)
-        guilty = len(threads.members)
-        if guilty > max(1, len(fault.samples) if fault else 0):
+        faulting = len(threads.members)
+        if faulting > max(1, len(fault.samples) if fault else 0):
             # Blocks that had not started are in no dump, but a log's total can vouch for the count.
-            is_vouched = fault is not None and 0 <= (report.errors or -1) - guilty <= 2
+            is_vouched = fault is not None and 0 <= (report.errors or -1) - faulting <= 2
             threads = replace(threads, is_complete=threads.is_complete or is_vouched)
-            return replace(finding, threads=threads, count=fault.count if fault else guilty)
+            return replace(finding, threads=threads, count=fault.count if fault else faulting)
     return finding
 
 
 def doubts_about_sizes(analysis: WarpAnalysis) -> list[Notice]:
-    """Where only the log says that an access in a dump is bad, it should say so of the other warps' worse ones."""
+    """Return a notice if the log's sizes would make threads fault in the dump that the log doesn't list."""
     snapshot, fault = analysis.snapshot, analysis.fault
     is_on_logs_word = Assumption.LOGS_SIZES in analysis.log_bounds.assumptions and not (
         snapshot.exception or snapshot.instrumented

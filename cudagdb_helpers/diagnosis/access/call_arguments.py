@@ -1,4 +1,4 @@
-"""Which of a kernel's parameters go into the call that leads to an instruction, by the source."""
+"""Works out from the source which of a kernel's parameters go into the call that leads to an instruction."""
 
 from __future__ import annotations
 
@@ -13,11 +13,14 @@ _MAX_NAMES = 200
 
 
 def parameter_name(scope: Scope, address: int) -> str | None:
-    return next((one.name for one, at, size in scope.kernel().kernel_parameters() if 0 <= address - at < size), None)
+    """Return the name of the kernel parameter at this address in constant bank 0."""
+    return next(
+        (declared.name for declared, at, size in scope.kernel().kernel_parameters() if 0 <= address - at < size), None
+    )
 
 
 def line_uses(scope: Scope, parameter: str | None) -> bool | None:
-    """For the frame's own line. None if that is unknown."""
+    """Return whether the frame's line passes the kernel parameter to its callee, or None if that is unknown."""
     source, line = scope.source, scope.frame.line
     is_readable = source and not source.python and not source.changed
     calls = inward_calls(scope, line) if line and is_readable and scope.depth else []
@@ -26,7 +29,7 @@ def line_uses(scope: Scope, parameter: str | None) -> bool | None:
 
 
 def inward_calls(scope: Scope, line: int) -> list[Node]:
-    """Those on a line that may be to the function of the next frame in."""
+    """Return the calls on this line that may lead to the callee frame."""
     assert scope.source
     callee, expressions = scope.snapshot.frames[scope.depth - 1], scope.source.expressions(line)
     if not identifier(callee.function).startswith("operator"):
@@ -42,19 +45,19 @@ def _is_on_object(scope: Scope, call: Node) -> bool:
 
 
 def uses(scope: Scope, call: Node, parameter: str) -> bool | None:
-    """Whether the kernel's parameter goes into any pointer or object that the call is given. None if it may."""
-    queue, seen, is_whole = [(scope, call)], set(), True
+    """Return whether the kernel parameter goes into any pointer or object that the call is given, or None if unsure."""
+    queue, visited, is_complete = [(scope, call)], set(), True
     for where, expression in queue:  # grows as definitions bring in more names
         for name in (node for node in expression.walk() if node.kind in ("name", "call")):
-            if (where.depth, name.label) in seen or not _may_hold_pointer(where, name):
+            if (where.depth, name.label) in visited or not _may_hold_pointer(where, name):
                 continue
-            seen.add((where.depth, name.label))
+            visited.add((where.depth, name.label))
             if where.is_kernel and name.label == parameter and where.is_parameter(parameter):
                 return True
-            inputs = _inputs(where, name) if len(seen) < _MAX_NAMES else None
-            is_whole = is_whole and inputs is not None
+            inputs = _inputs(where, name) if len(visited) < _MAX_NAMES else None
+            is_complete = is_complete and inputs is not None
             queue += inputs or []
-    return False if is_whole else None
+    return False if is_complete else None
 
 
 def _may_hold_pointer(scope: Scope, name: Node) -> bool:
@@ -66,6 +69,7 @@ def _may_hold_pointer(scope: Scope, name: Node) -> bool:
 
 
 def _inputs(scope: Scope, name: Node) -> list[tuple[Scope, Node]] | None:
+    """Return every expression that is assigned or passed to a variable, or None if some are out of sight."""
     assert scope.source
     assigned = scope.source.assigned(name.label, name.start)
     if assigned is None:

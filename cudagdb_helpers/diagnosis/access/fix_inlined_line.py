@@ -1,4 +1,4 @@
-"""The line of an inlined call, where the line table gives a neighbour's.
+"""Corrects the line of an inlined call, where the line table gives a neighbour's.
 
 The compiler says which line a nested helper was called from only the first time. When it comes back to that call, as
 in an unrolled loop, the instructions fall to whichever call came last. So of `copy(a)` and `copy(b)` on two lines,
@@ -35,6 +35,7 @@ def on_true_line(site: AccessSite) -> AccessSite:
 
 
 def _true_line(scope: Scope, parameter: str) -> int | None:
+    """Return the nearest line whose call uses the parameter, if the listed line surely doesn't."""
     source, listed = scope.source, scope.frame.line
     if not source or not listed or line_uses(scope, parameter) is not False:
         return None

@@ -1,4 +1,4 @@
-"""The memory accesses that a line of source makes."""
+"""Finds the memory accesses that a line of source makes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _POINTER_CALLS = (
 # Members that take arguments but give no element: a view's sizes, and what threads exchange.
 _NO_ELEMENT = re.compile(r"\.(?:extent\w*|size|stride|length|dim|shfl\w*|match_\w+|any|all|ballot|Sum|Reduce)$")
 Conditions = Tuple[Tuple[Node, bool], ...]
-ElementOf = Callable[[Node], Optional[Node]]  #: the `p[i]` that a call to an accessor stands for
+ElementOf = Callable[[Node], Optional[Node]]  #: returns the `p[i]` that a call to an accessor stands for
 _READ, _WRITE = frozenset({"read"}), frozenset({"write"})
 _ANY = frozenset({"read", "write", "atomic"})
 
@@ -38,7 +38,7 @@ class SourceAccess(NamedTuple):
 
 
 def _split(pointer: Node) -> tuple[Node, Node | None]:
-    """`(T *)(p + i + j)` as `p` and `i + j`. The index node borrows its span from the operands."""
+    """Split `(T *)(p + i + j)` into `p` and `i + j`. The index's node takes its span from its operands."""
     while pointer.kind == "cast" and pointer.children[0].kind in ("binary", "unary", "cast"):
         pointer = pointer.children[0]
     if pointer.kind == "unary" and pointer.label == "&":
@@ -65,15 +65,16 @@ def find_accesses(
     element_of: ElementOf = lambda call: None,
     may_be_element: Callable[[Node], bool] = lambda name: False,
 ) -> list[SourceAccess]:
+    """Return the line's accesses. `may_be_element` says whether a name is a reference to an array's element."""
     finder = _Finder(source, element_of, may_be_element)
     return [access for node in source.expressions(line) for access in finder.visit(node, _READ, ())]
 
 
 def _called_object(source: Source, call: Node) -> Node | None:
-    """The `view` of `view(i)` or `view.at(i)`."""
+    """Return the `view` of `view(i)` or `view.at(i)`, if the call may return an element."""
     if source.python or call.kind != "call" or not call.children or _known_direction(call):
         return None
-    if any(argument.is_lambda for argument in call.children):  # no coordinate is one
+    if any(argument.is_lambda for argument in call.children):  # a lambda is no coordinate
         return None
     if call.label.startswith("."):
         *given, receiver = call.children
@@ -98,7 +99,7 @@ def _parts(element: Node) -> tuple[Node, Node | None]:
 
 
 def _given_to(call: Node, element: Node) -> tuple[Node, ...]:
-    """The `view`, `i` and `j` of `view[i][j]`. Its `view[i]` is no access, unless the element is reached through it."""
+    """Return the `view`, `i` and `j` of `view[i][j]`, and the `view[i]` only if the element is reached through it."""
     given, inside = call.children, set(element.walk())
     while call.kind == "index" and (call := call.children[0]).kind == "index" and call not in inside:
         given = (*call.children, *given[1:])
@@ -152,28 +153,30 @@ class _Finder:
     def _read(
         self, nodes: Iterable[Node], conditions: Conditions, through: Node | None = None
     ) -> Iterator[SourceAccess]:
-        """A reference that another access goes `through` is a part of that one."""
+        """Yield the reads in these nodes. A name that another access goes `through` is part of that access."""
         for node in nodes:
             if node is not through or without_members(node).kind != "name":
                 yield from self.visit(node, _READ, conditions)
 
     def _call(self, node: Node, conditions: Conditions) -> Iterator[SourceAccess]:
-        known = _known_direction(node)
-        masks = ((mask, True),) if known and self._source.python and (mask := mask_of(node)) else ()
+        direction = _known_direction(node)
+        masks = ((mask, True),) if direction and self._source.python and (mask := mask_of(node)) else ()
         for n, argument in enumerate(node.children):
             target = argument.children[0] if argument.kind == "unary" and argument.label == "&" else None
             inner = self._element_of(without_members(target)) if target else None
             call = without_members(target) if target and inner else None
             base, index = _parts(inner) if inner else _split(argument)
             owner = _called_object(self._source, without_members(target)) if target and not inner else None
-            if known and target and owner:
+            if direction and target and owner:
                 yield SourceAccess(
-                    target, owner, None, _READ | {known}, conditions, False, without_members(target), True, True
+                    target, owner, None, _READ | {direction}, conditions, False, without_members(target), True, True
                 )
-            elif known and n == ("matrix_sync" in node.label and known == "read"):
+            elif direction and n == ("matrix_sync" in node.label and direction == "read"):
                 if node.label.startswith("cuda.atomic") and len(node.children) > 2:  # Numba: array, index, value
                     index = node.children[1]
-                yield SourceAccess(target or node, base, index, _READ | {known}, conditions + masks, False, call, True)
+                yield SourceAccess(
+                    target or node, base, index, _READ | {direction}, conditions + masks, False, call, True
+                )
             elif base.kind in ("name", "member"):
                 yield SourceAccess(target or argument, base, index, _ANY, conditions, True, call)
             yield from self._read([argument], conditions, through=_receiver(node))

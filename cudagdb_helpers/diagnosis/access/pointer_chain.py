@@ -1,4 +1,4 @@
-"""Pointers in the source: their values, where an access through one lands, and what they were made from."""
+"""Reads pointers in the source: their values, where an access through one lands, and what they were derived from."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MAX_HOPS = 16
 
 
 class Span(NamedTuple):
-    """The bytes that the source says an access covers."""
+    """Holds the bytes that the source says an access covers."""
 
     start: int
     size: int
@@ -26,10 +26,10 @@ class Span(NamedTuple):
 
 
 class Lineage(NamedTuple):
-    """A pointer followed back through `q = p + n`, casts and helpers' arguments."""
+    """Records how a pointer was derived, through `q = p + n`, casts and helpers' arguments."""
 
     scope: Scope
-    first: Node  #: where the trail ends
+    first: Node  #: the earliest expression that it can be followed back to
     offsets: tuple[tuple[Scope, Node], ...]  #: what was added on the way
     is_complete: bool  #: nothing else can have been added
     earliest: Value | None  #: the pointer furthest back that could be read
@@ -37,7 +37,7 @@ class Lineage(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether the pointer is just another name for the first."""
+        """Return whether the pointer is just another name for the first one."""
         return self.is_complete and not self.offsets and self.first.kind in ("name", "member")
 
 
@@ -47,6 +47,7 @@ class DeclaredBase(NamedTuple):
 
 
 def pointer_value(scope: Scope, node: Node) -> Value | None:
+    """Return the value of an expression, if it is a readable pointer or array."""
     with tolerated(UnavailableError):
         value = scope.evaluate(node)
         if value.type.kind == STRUCT and scope.source and scope.source.python:
@@ -57,7 +58,7 @@ def pointer_value(scope: Scope, node: Node) -> Value | None:
 
 
 def type_of(scope: Scope, node: Node) -> Type | None:
-    """That of a pointer, an array or a part of one. The declarations give it where the value can't be had."""
+    """Return the type of a pointer, an array or a part of one, from its value or else from the declarations."""
     if value := pointer_value(scope, node):
         return value.type
     if node.kind == "name":
@@ -72,6 +73,7 @@ def type_of(scope: Scope, node: Node) -> Type | None:
 
 
 def span_of(scope: Scope, access: SourceAccess) -> Span | None:
+    """Return where the source's variables put the access, if they can all be read."""
     base = pointer_value(scope, access.base)
     index = scope.attempt(access.subscript) if access.subscript else None
     if base is None or not base.item_size or (access.subscript and index is None):
@@ -91,6 +93,7 @@ def leftmost_name(node: Node) -> Node:
 
 
 def trace(scope: Scope, node: Node) -> Lineage:
+    """Follow a pointer back to the earliest one that it was derived from."""
     offsets: list[tuple[Scope, Node]] = []
     earliest = name = None
     is_complete = True
@@ -112,7 +115,7 @@ def trace(scope: Scope, node: Node) -> Lineage:
 
 
 def _unwrapped(scope: Scope, node: Node) -> tuple[Node | None, Node | None]:
-    """The pointer inside `(T *)p`, `p + n` or `&p[n]`, and the `n`."""
+    """Return the `p` and the `n` of `(T *)p`, `p + n` or `&p[n]`."""
     if node.kind == "cast":
         return node.children[0], None
     if node.kind == "binary" and node.label in ("+", "-"):
@@ -124,7 +127,7 @@ def _unwrapped(scope: Scope, node: Node) -> tuple[Node | None, Node | None]:
 
 
 def _given(scope: Scope, node: Node) -> tuple[Scope, Node] | None:
-    """What a name was given, unless it may have been given something else."""
+    """Return the expression that was assigned or passed to a name, unless another may have been."""
     variable = scope.variable(node)
     if variable.changes and not (scope.source and scope.source.is_only_stepped(node.label, node.start)):
         return None
@@ -136,22 +139,22 @@ def source_name(scope: Scope, node: Node) -> PointerName:
 
 
 def triton_item(type: str) -> Type | None:
-    """What a `*fp16` points to."""
-    found = re.fullmatch(r"\*k?(([a-z]+)(\d+)\w*)", type)
-    if found is None:
+    """Return the type that a Triton pointer type such as `*fp16` points to."""
+    match = re.fullmatch(r"\*k?(([a-z]+)(\d+)\w*)", type)
+    if match is None:
         return None
-    return Type(INT if found[2] in ("i", "u") else STRUCT, found[1], max(1, int(found[3]) // 8), found[2] != "u")
+    return Type(INT if match[2] in ("i", "u") else STRUCT, match[1], max(1, int(match[3]) // 8), match[2] != "u")
 
 
-def declared_base(scope: Scope, root: BasePointer) -> DeclaredBase:
-    """What the source says of a pointer that the instructions show, if it is in a kernel parameter."""
-    parameter = None if root.parameter is None else scope.snapshot.parameter_at(root.parameter)
-    if parameter is None or root.parameter is None:
+def declared_base(scope: Scope, pointer: BasePointer) -> DeclaredBase:
+    """Return the name and the element type of a pointer that the instructions take from a kernel parameter."""
+    parameter = None if pointer.parameter is None else scope.snapshot.parameter_at(pointer.parameter)
+    if parameter is None or pointer.parameter is None:
         return DeclaredBase(PointerName())
     if typed := scope.snapshot.typed_parameters().get(parameter):
         return DeclaredBase(PointerName(typed[0], parameter.ordinal), triton_item(typed[1]))
-    kernel, byte = scope.kernel(), root.parameter - parameter.address
-    declared = next((one for one, at, _ in kernel.kernel_parameters() if at == parameter.address), None)
+    kernel, byte = scope.kernel(), pointer.parameter - parameter.address
+    declared = next((named for named, at, _ in kernel.kernel_parameters() if at == parameter.address), None)
     closure = scope.closure()
     if closure and closure.address == parameter.address and (part := scope.layouts.member_at(closure.fields, byte)):
         return DeclaredBase(PointerName(part.path, parameter.ordinal), part.type.item)
@@ -167,7 +170,7 @@ def declared_base(scope: Scope, root: BasePointer) -> DeclaredBase:
 
 
 def _instantiated(scope: Scope, ordinal: int) -> Type | None:
-    """What a template's `T *` points to, by the kernel's mangled name, if the size of that is known."""
+    """Return what a template's `T *` parameter points to, going by the kernel's mangled name."""
     snapshot = scope.snapshot
     types = parameter_types(snapshot.kernel.name) if snapshot.kernel else []
     item = named_type(types[ordinal]).item if len(types) == len(snapshot.parameters) else None

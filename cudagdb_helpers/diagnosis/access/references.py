@@ -1,4 +1,4 @@
-"""C++ references. One that is bound to an element makes its accesses where it is used, with no subscript in sight."""
+"""Finds C++ references that are bound to an element, whose use is then an access with no subscript in sight."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ _MAY_BE_ELEMENTS = ("index", "call", "cast", "ternary", "other")
 
 
 class References(NamedTuple):
-    """Those of one frame's function."""
+    """Follows the references of one frame's function to what they are bound to."""
 
     source: Source
     frames: Sequence[Frame | StackFrame]  #: that frame, then its callers
     sources: Sources
 
     def may_be_element(self, node: Node, hops: int = 0) -> bool:
-        """For a name: whether it is a reference, and not known to be bound to a plain variable."""
+        """Return whether an expression may be an array's element. A name may if it is a reference to one."""
         node = without_members(node)
         if node.kind != "name":
             return node.kind in _MAY_BE_ELEMENTS or (node.kind, node.label) == ("unary", "*")
@@ -38,6 +38,7 @@ class References(NamedTuple):
         return bound is None or hops > _MAX_HOPS or bound[0].may_be_element(bound[1], hops + 1)
 
     def _argument(self, name: Node) -> tuple[References, Node] | None:
+        """Return what the caller passed for a parameter, with the caller's own references."""
         function, callers = self.source.function(name.start), self.frames[1:]
         names = [parameter.name for parameter in function.parameters] if function else []
         if (

@@ -1,4 +1,4 @@
-"""The conditions that let an index through."""
+"""Finds the conditions on the way to an access that test its index."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from ..access.site import LaneAccess
 from ..variables.evaluator import Scope, is_builtin, operands
 from ..variables.values import INT, INT64, Value
 
-_Essence = Tuple[str, ...]
-_MAX_GUARDS = 2
-_MAX_INGREDIENTS = 50
+_Key = Tuple[str, ...]
+_MAX_CONDITIONS = 2
+_MAX_INPUTS = 50
 _MAX_PARTS = 1000
 _LIMITS = re.compile(r"(?:[\w.: ]*[.:] ?)?(?:u?l{0,2}(?:min|max)|minimum|maximum|clamp|where)")
 _SEEN_THROUGH = re.compile(rf"{_LIMITS.pattern}|sizeof.*|abs|__ldg|__builtin_expect")  # they use only their arguments
@@ -30,30 +30,31 @@ class _Ordering(NamedTuple):
 
 
 def on_index(expression: SourceAccess | None, access: LaneAccess) -> Fact[tuple[ConditionCheck, ...]]:
-    """The innermost conditions on the way that test the index, or something that it shares a variable with."""
+    """Return the innermost conditions on the way that test the index, or a variable that goes into it."""
     scope, source, subscript = access.scope, access.scope.source, access.element.written.candidate.subscript
     if not source or not expression or not subscript:
         return Fact()
     route = source.route(expression.node.start)
-    conditions = [_spelled_out(scope, Condition(*guard)) for guard in (*route.conditions, *expression.conditions)]
-    seen = [guard for guard in conditions if not _uses_hidden(scope, guard, expression)]
-    is_complete, conditions = route.is_complete and len(seen) == len(conditions), seen
-    related = _ingredients(scope, subscript)
-    testing = [guard for guard in conditions if related & set(map(_essence, operands(guard.condition)))]
-    testing = testing or [guard for guard in conditions if related & _ingredients(scope, guard.condition, sizes=False)]
+    conditions = [_spelled_out(scope, Condition(*branch)) for branch in (*route.conditions, *expression.conditions)]
+    visible = [branch for branch in conditions if not _uses_hidden(scope, branch, expression)]
+    is_complete, conditions = route.is_complete and len(visible) == len(conditions), visible
+    related = _inputs(scope, subscript)
+    testing = [branch for branch in conditions if related & set(map(_key, operands(branch.condition)))]
+    testing = testing or [branch for branch in conditions if related & _inputs(scope, branch.condition, sizes=False)]
     if not testing and source.changed:
         return unavailable(WhyMissing.SOURCE_CHANGED)
     if not testing:
-        is_tested = any(_may_test(scope, guard.condition, related) for guard in conditions) or _is_limited(
+        is_tested = any(_may_test(scope, branch.condition, related) for branch in conditions) or _is_limited(
             scope, subscript
         )
         return Fact(()) if is_complete and not is_tested else unavailable(WhyMissing.NOT_UNDERSTOOD)
     index = access.element.written.index
     known = {} if index is None or subscript.kind == "tuple" else {scope.show(subscript): Value(INT64, index)}
-    return Fact(tuple(_check(scope, guard, expression, subscript, known) for guard in testing[-_MAX_GUARDS:]))
+    return Fact(tuple(_check(scope, branch, expression, subscript, known) for branch in testing[-_MAX_CONDITIONS:]))
 
 
 def of_mask(scope: Scope, mask: Node, expression: SourceAccess) -> ConditionCheck:
+    """Return a Triton access's mask as a condition that held."""
     return _check(
         scope, _spelled_out(scope, Condition(mask, True)), expression, expression.subscript or expression.base, {}
     )
@@ -66,7 +67,7 @@ def operand_values(scope: Scope, condition: Node, known: dict[str, Value] | None
 
 
 def is_thread_number(scope: Scope, node: Node | None) -> bool:
-    """Whether an index is just the thread's number in the grid."""
+    """Return whether an index is just the thread's number in the grid."""
     if node is not None and node.kind == "name" and not scope.variable(node).changes:
         node = scope.variable(node).value
     if node is None or node.kind == "call":
@@ -81,56 +82,57 @@ def _value(scope: Scope, node: Node, known: dict[str, Value]) -> Value | None:
     return known.get(scope.show(node)) or scope.attempt(node)
 
 
-def _spelled_out(scope: Scope, guard: Condition) -> Condition:
-    """`if (inside)` as the condition that `inside` holds."""
-    variable = scope.variable(guard.condition) if guard.condition.kind == "name" else None
-    return Condition(variable.value, guard.outcome) if variable and variable.value and not variable.changes else guard
+def _spelled_out(scope: Scope, branch: Condition) -> Condition:
+    """Replace the `inside` of `if (inside)` with the condition that was assigned to it."""
+    variable = scope.variable(branch.condition) if branch.condition.kind == "name" else None
+    return Condition(variable.value, branch.outcome) if variable and variable.value and not variable.changes else branch
 
 
-def _uses_hidden(scope: Scope, guard: Condition, expression: SourceAccess) -> bool:
-    """Whether it tests a variable whose name means another at the access."""
+def _uses_hidden(scope: Scope, branch: Condition, expression: SourceAccess) -> bool:
+    """Return whether the condition tests a variable that another of the same name hides at the access."""
     assert scope.source
-    names = (node for node in guard.condition.walk() if node.kind == "name")
+    names = (node for node in branch.condition.walk() if node.kind == "name")
     return any(scope.source.is_hidden(name.label, name.start, expression.node.start) for name in names)
 
 
-def _behind(scope: Scope, expression: Node) -> Iterator[Node | None]:
-    """Every part of an expression and of its variables' inputs, but for subscripts. None stands for what is unknown."""
+def _parts_of(scope: Scope, expression: Node) -> Iterator[Node | None]:
+    """Yield each part of an expression and of its variables' definitions, except subscripts, and None if unknown."""
     assert scope.source
-    queue, seen = [expression], set()
+    queue, visited = [expression], set()
     for node in queue:
         yield node if len(queue) < _MAX_PARTS else None
         if len(queue) >= _MAX_PARTS:
             return
-        if node.kind == "name" and node.label not in seen:
-            seen.add(node.label)
+        if node.kind == "name" and node.label not in visited:
+            visited.add(node.label)
             inputs = scope.source.inputs(node.label, node.start)
-            yield from [None] * (inputs is None)
+            if inputs is None:
+                yield None
             queue += inputs or ()
         elif not is_builtin(node):
             queue += node.children[:1] if node.kind == "index" else node.children
 
 
-def _may_test(scope: Scope, condition: Node, related: set[_Essence]) -> bool:
-    """False only if all that the condition rests on is in sight, and none of it goes into the index."""
-    for node in _behind(scope, condition):
+def _may_test(scope: Scope, condition: Node, related: set[_Key]) -> bool:
+    """Return False only if everything that goes into the condition is in sight, and none goes into the index."""
+    for node in _parts_of(scope, condition):
         if node is None or node.kind == "other" or (node.kind, node.label) == ("unary", "&"):
             return True
         if node.kind == "call" and not _SEEN_THROUGH.fullmatch(node.label):
             return True
-        if _essence(node) in related and not _is_size(node):
+        if _key(node) in related and not _is_size(node):
             return True
     return False
 
 
 def _is_limited(scope: Scope, subscript: Node) -> bool:
-    """Whether the index is made by a test, as in `i < n ? i : n` or `min(i, n)`."""
-    parts = filter(None, _behind(scope, subscript))
+    """Return whether the index is clamped or chosen by a test, as in `min(i, n)` or `i < n ? i : n`."""
+    parts = filter(None, _parts_of(scope, subscript))
     return any(node.kind == "ternary" or (node.kind == "call" and _LIMITS.fullmatch(node.label)) for node in parts)
 
 
-def _essence(node: Node) -> _Essence:
-    """What an operand is, whatever macro spelled it."""
+def _key(node: Node) -> _Key:
+    """Return a key that is equal for two uses of an operand, whichever macro spelled them."""
     return tuple(inner.label for inner in node.walk())
 
 
@@ -138,23 +140,23 @@ def _is_size(node: Node) -> bool:
     return is_builtin(node) and node.children[0].label.endswith("Dim")
 
 
-def _ingredients(scope: Scope, expression: Node, sizes: bool = True) -> set[_Essence]:
-    """The operands of an expression and of their definitions; `sizes` includes blockDim and gridDim."""
-    found: set[_Essence] = set()
+def _inputs(scope: Scope, expression: Node, sizes: bool = True) -> set[_Key]:
+    """Return the operands of an expression and of their definitions. `sizes` includes blockDim and gridDim."""
+    keys: set[_Key] = set()
     queue = list(operands(expression))
     for node in queue:
-        if _essence(node) not in found and len(found) < _MAX_INGREDIENTS and (sizes or not _is_size(node)):
-            found.add(_essence(node))
+        if _key(node) not in keys and len(keys) < _MAX_INPUTS and (sizes or not _is_size(node)):
+            keys.add(_key(node))
             definition = scope.variable(node).value if node.kind == "name" else None
             queue += operands(definition) if definition else ()
-    return found
+    return keys
 
 
 def _check(
-    scope: Scope, guard: Condition, expression: SourceAccess, subscript: Node, known: dict[str, Value]
+    scope: Scope, branch: Condition, expression: SourceAccess, subscript: Node, known: dict[str, Value]
 ) -> ConditionCheck:
     assert scope.source
-    condition, outcome = guard
+    condition, outcome = branch
     line, names = (
         scope.source.line_of(condition.start),
         (node.label for node in condition.walk() if node.kind == "name"),
@@ -164,8 +166,8 @@ def _check(
     ]
     if changed:  # their values now are not the ones that it saw
         return ConditionCheck(line, scope.show(condition), outcome, changed=tuple(changed))
-    now, parts = scope.attempt(condition), {scope.show(node) for node in (subscript, *operands(subscript))}
-    is_contradicted = now is not None and bool(now.number()) != outcome
+    current, parts = scope.attempt(condition), {scope.show(node) for node in (subscript, *operands(subscript))}
+    is_contradicted = current is not None and bool(current.number()) != outcome
     held = _orderings(condition, outcome)
     return ConditionCheck(
         line,
@@ -173,12 +175,12 @@ def _check(
         outcome,
         is_contradicted,
         operand_values(scope, condition, known),
-        () if is_contradicted else tuple(filter(None, (_compared(scope, one, parts, known) for one in held))),
+        () if is_contradicted else tuple(filter(None, (_compared(scope, ordering, parts, known) for ordering in held))),
     )
 
 
 def _orderings(node: Node, outcome: bool) -> Iterator[_Ordering]:
-    """Those that must each have held for the condition to come out this way."""
+    """Yield the comparisons that must each have held for the condition to have this outcome."""
     if node.kind == "unary" and node.label == "!":
         yield from _orderings(node.children[0], not outcome)
     elif node.kind == "binary" and node.label in (("&&", "&") if outcome else ("||", "|")):

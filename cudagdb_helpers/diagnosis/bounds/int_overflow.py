@@ -1,4 +1,4 @@
-"""Whether the arithmetic behind an address wrapped in 32 bits."""
+"""Finds whether the arithmetic behind an address wrapped in 32 bits."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _MAX_HOPS = 16
 
 
 def find_wrap(site: AccessSite, access: LaneAccess) -> Wrap | None:
-    """Redo in 64 bits the subscript and every offset that the pointer was given, here or by a caller.
+    """Redo the subscript and every offset of the pointer in 64 bits, and return the first that differs.
 
     Where the source doesn't allow that, redo the instructions.
     """
@@ -45,7 +45,7 @@ def _redone(scope: Scope, node: Node) -> Wrap | None:
 
 
 def _arithmetic_of(scope: Scope, node: Node) -> tuple[Scope, Node]:
-    """The expression that a name stands for, in this function or a caller."""
+    """Return the expression that a name stands for, in this function or a caller."""
     for _ in range(_MAX_HOPS):
         if node.kind != "name":
             break

@@ -1,4 +1,4 @@
-"""What a report's own arithmetic supports, with no debugger."""
+"""Diagnoses a fault from its log alone, with no debugger."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _BUILT_IN_COPIES = ("memcpy", "memmove", "memset")
 
 
 class _Array(NamedTuple):
-    """The one that the line's only fitting access subscripts."""
+    """Describes the array that the line's only fitting access subscripts."""
 
     declared: Declared
     item: Type | None
@@ -63,12 +63,12 @@ def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:
     finding, array = _with_source(finding, sources)
     if record.kind not in CAUSE_OF_KIND:
         cause, reported = _by_address(fault if finding.candidates else _with_overrun_allocation(fault, report), array)
-        return replace(finding, cause=cause, payload=reported and _doubted(reported, report))
+        return replace(finding, cause=cause, payload=reported and _with_stream_doubt(reported, report))
     return replace(finding, expression=record.problem) if record.headline == _ASSERT else finding
 
 
-def _doubted(reported: ReportedAccess, report: Report) -> ReportedAccess:
-    """memcheck describes the allocations as they are when it prints, and a stream-ordered free doesn't wait."""
+def _with_stream_doubt(reported: ReportedAccess, report: Report) -> ReportedAccess:
+    """Mark the length as unsure if the program allocates in stream order, since memcheck may print after a free."""
     length = reported.length
     if length.value is None or not any(call.function in _IN_STREAM_ORDER for call in report.late_errors):
         return reported
@@ -76,29 +76,34 @@ def _doubted(reported: ReportedAccess, report: Report) -> ReportedAccess:
 
 
 def _with_overrun_allocation(fault: Fault, report: Report) -> Fault:
-    """An overrun that gets more than halfway to the next allocation is reported as lying before that one.
+    """Return the fault with the allocation that it overran, if the log names the next one.
 
-    If the same access overruns the previous allocation in another thread, and gets about as far, that is the one.
+    An overrun that gets more than halfway to the next allocation is reported as lying before that. It is recognised if
+    the same access overruns the previous allocation in another thread, and gets about as far.
     """
     first, address = fault.first, fault.first.location
     if not (first.allocation and first.frame.line and address and address < first.allocation.start - ALIGNMENT):
         return fault
-    alike = (one for one in report.faults if _in_source(one.first) == _in_source(first))
-    for other in (sample for one in alike for sample in one.samples.values()):
-        home, reached = other.allocation, other.address or 0
-        if home and home.end <= min(address, reached) and address - home.end <= 2 * (reached - home.end):
-            return replace(fault, first=replace(first, allocation=home))
+    alike = (similar for similar in report.faults if _in_source(similar.first) == _in_source(first))
+    for other in (sample for similar in alike for sample in similar.samples.values()):
+        allocation, reached = other.allocation, other.address or 0
+        if (
+            allocation
+            and allocation.end <= min(address, reached)
+            and address - allocation.end <= 2 * (reached - allocation.end)
+        ):
+            return replace(fault, first=replace(first, allocation=allocation))
     return fault
 
 
 def _in_source(record: Record) -> object:
-    """What the copies of one access share."""
+    """Return a key that is equal for the compiler's copies of one access."""
     kernel = [frame.function for frame in record.frames[-1:]]
     return record.frame.file, record.frame.line, record.access, record.size, kernel, record.rank
 
 
 def without_length(finding: Finding) -> Finding:
-    """For a log that a dump shows to be from a run with other sizes."""
+    """Remove the length, for a log that a dump shows to be from a run with other sizes."""
     if not isinstance(finding.payload, ReportedAccess):
         return finding
     return replace(finding, payload=replace(finding.payload, length=unavailable(WhyMissing.OTHER_SIZES)))
@@ -111,7 +116,7 @@ def logged_threads(fault: Fault, report: Report, per_block: int | None = None) -
 
 
 def odd_record(fault: Fault) -> OddRecord | None:
-    """One instruction can fail in two ways, and only its first record is explained."""
+    """Return a record that fails in another way than the first, which is the only one that is explained."""
     first, address = fault.first, fault.first.location
     if address is None or first.space != Space.GLOBAL:
         return None
@@ -127,7 +132,7 @@ def odd_record(fault: Fault) -> OddRecord | None:
 
 
 def _with_source(finding: Finding, sources: Sources) -> tuple[Finding, _Array | None]:
-    """Add the line. If only one access on it can be meant, name it and return its array's declaration."""
+    """Add the line. If only one access on it can be meant, name that, and return its array's declaration too."""
     record = finding.record
     depth = device_frames.user_depth(record.frames, sources)
     frame = record.frames[depth] if record.frames else None
@@ -159,18 +164,18 @@ def _with_source(finding: Finding, sources: Sources) -> tuple[Finding, _Array | 
 
 
 def _calls_built_in_copy(source: Source, line: int) -> bool:
-    """The compiler puts such a function's accesses on its caller's line."""
+    """Return whether the line calls `memcpy` or its like, whose accesses the compiler puts on that line."""
     nodes = (node for top in source.expressions(line) for node in top.walk())
     return any(node.kind == "call" and node.label.endswith(_BUILT_IN_COPIES) for node in nodes)
 
 
 def _fitting(record: Record, source: Source, accesses: list[SourceAccess], is_in_callee: bool) -> list[SourceAccess]:
-    """A pointer that the line hands to a callee is never named by itself, but keeps another from being blamed."""
+    """Return the accesses that can be the record's. A pointer that is handed to a callee counts only as a rival."""
     possible = [access for access in accesses if _can_be(record, source, access)]
     direct = [access for access in possible if not access.is_argument]
     if not is_in_callee or not direct or any(access.is_intrinsic for access in direct):
         return direct
-    return [one for one in possible if not one.is_argument or _is_pointer(_declaration(source, one.base))]
+    return [access for access in possible if not access.is_argument or _is_pointer(_declaration(source, access.base))]
 
 
 def _is_pointer(declared: Declared | None) -> bool:
@@ -215,7 +220,7 @@ def _by_address(fault: Fault, array: _Array | None) -> tuple[Fact[Cause], Report
 
 
 def _ends_where_shared_starts(fault: Fault) -> bool:
-    """As the addresses of negative indices do."""
+    """Return whether the addresses stop just below shared memory, as those of negative indices do."""
     highest = max((sample.address or 0 for sample in fault.samples.values()), default=0)
     return highest + (fault.first.size or 1) == _FIRST_SHARED_BYTE
 
@@ -271,13 +276,15 @@ def _reported(element: Element, item_size: int) -> tuple[Fact[Cause], ReportedAc
 
 
 def _may_be_unrelated(fault: Fault, offset: int, item_size: int) -> bool:
-    """Whether the addresses are far from the allocation, or begin where another one would."""
+    """Return whether the addresses are far from the allocation, or begin where another one would."""
     allocation = fault.first.allocation
     assert allocation
-    neighbours = [s for s in fault.samples.values() if s.address is not None and s.allocation == allocation]
+    neighbours = [
+        sample for sample in fault.samples.values() if sample.address is not None and sample.allocation == allocation
+    ]
     offsets = [(sample.address or 0) - allocation.start for sample in neighbours] or [offset]
-    gap = min(offsets) - allocation.size if offset >= 0 else -max(offsets)
+    margin = min(offsets) - allocation.size if offset >= 0 else -max(offsets)
     lowest = min(neighbours, key=lambda sample: sample.address or 0, default=None)
     starts_buffer = lowest is not None and not any(lowest.thread) and not (lowest.address or 0) % ALIGNMENT
     names_another = any(sample.allocation not in (None, allocation) for sample in fault.samples.values())
-    return gap > max(allocation.size, 0 if names_another else _FAR) or (gap > item_size and starts_buffer)
+    return margin > max(allocation.size, 0 if names_another else _FAR) or (margin > item_size and starts_buffer)

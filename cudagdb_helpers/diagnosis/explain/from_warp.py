@@ -1,4 +1,4 @@
-"""The finding for a warp that has been examined: at a live stop, after an exception or in a dump."""
+"""Builds the finding for a warp that has been examined, at a live stop, after an exception or in a dump."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _BARRIERS = ("WARPSYNC", "BAR", "SHFL", "VOTE", "MATCH")
 
 def diagnose(analysis: WarpAnalysis, report: Report) -> Finding:
     site, snapshot = analysis.site, analysis.snapshot
-    finding = _begun(analysis, report)
+    finding = _common_parts(analysis, report)
     cause, marked = finding.cause.value, site.expression.node if site.expression else None
     if cause is Cause.ASSERT:
         marked = _asserted(analysis.access.scope)
@@ -43,8 +43,8 @@ def diagnose(analysis: WarpAnalysis, report: Report) -> Finding:
     return replace(finding, excerpt=_excerpt(analysis, marked or call_inward(analysis.access.scope)))
 
 
-def _begun(analysis: WarpAnalysis, report: Report) -> Finding:
-    """What every fault has, whatever its cause."""
+def _common_parts(analysis: WarpAnalysis, report: Report) -> Finding:
+    """Return the parts of a finding that every fault has, whatever its cause."""
     snapshot, fault, lane = analysis.snapshot, analysis.fault, analysis.access.lane
     logged = fault.first if fault else Record(_kind(analysis))
     record = replace(logged, block=lane.block, thread=analysis.thread.value)
@@ -92,7 +92,7 @@ def _asserted(scope: Scope) -> Node | None:
 
 
 def _with_assertion(finding: Finding, scope: Scope, condition: Node) -> Finding:
-    """The call that reports the assert reuses registers, so only values that make it fail are believed."""
+    """Add the assert's operands. Its call reuses registers, so only values that make it fail are believed."""
     assertion = Assertion(unavailable(WhyMissing.REGISTERS_REUSED))
     for candidate in (scope.like(redo=True), scope):
         outcome = candidate.attempt(condition)
@@ -110,7 +110,7 @@ def _with_access(finding: Finding, analysis: WarpAnalysis) -> Finding:
         finding,
         record=_as_measured(finding.record, analysis),
         expression=scope.show(site.expression.node) if site.expression else None,
-        candidates=tuple(scope.show(one.node) for one in site.match.candidates) if is_ambiguous else (),
+        candidates=tuple(scope.show(candidate.node) for candidate in site.match.candidates) if is_ambiguous else (),
         lanes=lane_table.indices(analysis, whole_line=False),
     )
     if analysis.thread.value is None:
@@ -120,7 +120,7 @@ def _with_access(finding: Finding, analysis: WarpAnalysis) -> Finding:
     access = _access(analysis, cause.value, wrap)
     if _is_triton(analysis) and cause.value not in BAD_POINTERS:
         access = tiles.with_values(access, site, analysis.access)
-    return _with_accident(replace(finding, cause=cause, payload=access), analysis)
+    return _with_wrong_type(replace(finding, cause=cause, payload=access), analysis)
 
 
 def _is_triton(analysis: WarpAnalysis) -> bool:
@@ -128,7 +128,7 @@ def _is_triton(analysis: WarpAnalysis) -> bool:
     return bool(expression and source and source.python and triton_calls.is_call(expression.node))
 
 
-def _with_accident(finding: Finding, analysis: WarpAnalysis) -> Finding:
+def _with_wrong_type(finding: Finding, analysis: WarpAnalysis) -> Finding:
     access = finding.access
     load = advice.guilty_load(access) if access and finding.cause.value in (*BAD_INDICES, Cause.SHARED_SIZE) else None
     if access is None or load is None:
@@ -156,7 +156,7 @@ def _as_measured(record: Record, analysis: WarpAnalysis) -> Record:
 
 
 def _cause(analysis: WarpAnalysis) -> tuple[Fact[Cause], Wrap | None]:
-    """The verdict, unless the tool names the cause or arithmetic that wrapped lies behind it."""
+    """Return the classification's cause, unless the tool names another or 32-bit arithmetic wrapped."""
     classification, length = analysis.classification, analysis.access.element.length
     if analysis.reported_cause:
         return Fact(analysis.reported_cause), None

@@ -1,4 +1,4 @@
-"""Turns an address into coordinates of the host's tensor."""
+"""Turns an access's place in its array into coordinates of the host's tensor."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from ...model.findings import Finding
 
 
 def place_in(tensor: Tensor, finding: Finding) -> tuple[int, ...] | None:
-    """A loaded position that runs off an inner dimension lands in the next row, but it is that dimension's."""
+    """Return the access's coordinates, which always add up to its address.
+
+    A loaded position that runs off an inner dimension lands in the next row, but it is counted in its own dimension.
+    """
     address = finding.access.address.value if finding.access else None
     plain = _coordinates(tensor, address)
     if address is None or plain is None or _is_inside(tensor, plain):
@@ -31,11 +34,11 @@ def _is_inside(tensor: Tensor, coordinates: tuple[int, ...]) -> bool:
     return all(0 <= at < size for at, size in zip(coordinates, tensor.shape))
 
 
-def with_overrun(finding: Finding, seen: Inspection) -> Finding:
-    """Add the coordinate that is outside the host's tensor, if just one is."""
+def with_overrun(finding: Finding, inspection: Inspection) -> Finding:
+    """Add the coordinate that is outside the host's tensor, if exactly one is."""
     access = finding.access
     pointer = access and (access.array.base or access.base_pointer)
-    tensor = next((tensor for tensor in seen.tensors if tensor.address == pointer), None)
+    tensor = next((tensor for tensor in inspection.tensors if tensor.address == pointer), None)
     if not access or not tensor:
         return finding
     axes = zip(place_in(tensor, finding) or (), tensor.shape, tensor.strides)
@@ -44,12 +47,12 @@ def with_overrun(finding: Finding, seen: Inspection) -> Finding:
 
 
 def _coordinates(tensor: Tensor, address: int | None) -> tuple[int, ...] | None:
-    """The dimension with the longest stride takes up the excess. None if the address is no element's."""
+    """Return an address's coordinates, if it is an element's. The longest stride takes up any excess."""
     if address is None or not tensor.shape:
         return None
     order = sorted((n for n, size in enumerate(tensor.shape) if size > 1), key=lambda n: -tensor.strides[n]) or [0]
-    rest, found = address - tensor.address, [0] * len(tensor.shape)
+    rest, coordinates = address - tensor.address, [0] * len(tensor.shape)
     for n in order:
         if tensor.strides[n] > 0:
-            found[n], rest = divmod(rest, tensor.strides[n])
-    return None if rest else tuple(found)
+            coordinates[n], rest = divmod(rest, tensor.strides[n])
+    return None if rest else tuple(coordinates)

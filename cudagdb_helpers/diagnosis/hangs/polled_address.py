@@ -1,4 +1,4 @@
-"""The element that a loop polls, and the block that was to write it."""
+"""Finds the element that a loop polls, and the block that was to write it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _LOCKING_CALL = re.compile(r"atomic(?:CAS|Exch)\w*\((?:unsigned )?int\*")
 
 
 class Imagined:
-    """A thread like this one in another block, which has no registers: only what follows from the launch is known."""
+    """Stands for the same thread of another block. It has no registers, only what follows from the launch."""
 
     def __init__(self, like: Lane, block: Coords) -> None:
         self._like, self._block = like, block
@@ -47,30 +47,31 @@ class Imagined:
         raise MissingError(WhyMissing.NEEDS_EARLIER_MEMORY)
 
 
-def registers_of(scene: KernelSnapshot, waiter: Waiter) -> RegisterHistory:
-    """For the instruction that the thread waits on."""
+def registers_of(snapshot: KernelSnapshot, waiter: Waiter) -> RegisterHistory:
+    """Return the registers as of the instruction that the thread waits on."""
     code = waiter.point.code
     if code is None or waiter.point.instruction is None:
         raise MissingError(WhyMissing.READ_IN_LIBRARY)
     now = None if waiter.point.is_in_callee else code.offset(waiter.strand.stack[0])
-    return RegisterHistory(code.flow, scene.lane(waiter.strand), now)
+    return RegisterHistory(code.flow, snapshot.lane(waiter.strand), now)
 
 
 def _access(waiter: Waiter) -> Access | None:
-    """In unoptimised code an atomic is a call, whose first argument is the address."""
-    one, loop = waiter.point.instruction, waiter.point.loop
+    """Return the polling access. In unoptimised code an atomic is a call, whose first argument is the address."""
+    instruction, loop = waiter.point.instruction, waiter.point.loop
     if loop and _LOCKING_CALL.search(loop.callee):
         return Access("generic", "atomic", 4, (Term("R4", True, 1),), 0)
-    return one.access() if one else None
+    return instruction.access() if instruction else None
 
 
-def read(scene: KernelSnapshot, waiter: Waiter) -> Polled:
-    one = waiter.point.instruction
+def read(snapshot: KernelSnapshot, waiter: Waiter) -> Polled:
+    """Return the polled address and its value."""
+    instruction = waiter.point.instruction
     try:
-        registers, access = registers_of(scene, waiter), _access(waiter)
-        if one is None or access is None:
+        registers, access = registers_of(snapshot, waiter), _access(waiter)
+        if instruction is None or access is None:
             raise MissingError(WhyMissing.READ_IN_LIBRARY)
-        address = registers.address(one, access)
+        address = registers.address(instruction, access)
     except UnavailableError as error:
         return Polled(Fact(gap=Missing.after(error)))
     try:
@@ -78,60 +79,69 @@ def read(scene: KernelSnapshot, waiter: Waiter) -> Polled:
     except UnavailableError as error:
         value = _last_read(waiter, registers) or Fact(gap=Missing.after(error))
     is_lock = access.direction == "atomic" and (
-        one.opcode == "CALL" or bool({"CAS", "CAST", "EXCH"} & {*one.modifiers})
+        instruction.opcode == "CALL" or bool({"CAS", "CAST", "EXCH"} & {*instruction.modifiers})
     )
     return Polled(Fact(address), value, access.space == "shared", is_lock=is_lock)
 
 
 def _last_read(waiter: Waiter, registers: RegisterHistory) -> Fact[int] | None:
-    """What the loop's latest pass found, if its register still has it."""
-    one, now, flow = waiter.point.instruction, registers.now, registers.flow
-    if one is None or now is None or now == one.offset or len(one.results) != 1 or one.guard:
+    """Return what the loop's latest iteration read, if its register still has it."""
+    instruction, now, flow = waiter.point.instruction, registers.now, registers.flow
+    if (
+        instruction is None
+        or now is None
+        or now == instruction.offset
+        or len(instruction.results) != 1
+        or instruction.guard
+    ):
         return None
     with tolerated(UnavailableError):
-        if flow.definitions(now, one.results[0]) == {one.offset}:
-            return Fact(signed(registers.machine.register(one.results[0])))
+        if flow.definitions(now, instruction.results[0]) == {instruction.offset}:
+            return Fact(signed(registers.machine.register(instruction.results[0])))
     return None
 
 
-def explain(scene: KernelSnapshot, waiter: Waiter, everyone: list[Waiter], polled: Polled, sources: Sources) -> Polled:
+def explain(
+    snapshot: KernelSnapshot, waiter: Waiter, everyone: list[Waiter], polled: Polled, sources: Sources
+) -> Polled:
     """Add the element's name and its writer."""
     address = polled.address.value
     if address is None or polled.is_shared:
         return polled
     with tolerated(UnavailableError):
-        polled = _named(scene, waiter, polled, sources)
+        polled = _named(snapshot, waiter, polled, sources)
     with tolerated(UnavailableError):
-        code = scene.code_at(waiter.strand.stack[-1])
-        found = list(_stores_to(scene, code, waiter, address))
-        if len({block for _, block in found}) == 1:
-            store, block = found[-1]
-            writer = Writer(own_frame(code, store.offset), block, block and _fate(scene, everyone, block))
-            return replace(polled, writer=writer, exits=exits_before(scene, waiter, store.offset))
+        code = snapshot.code_at(waiter.strand.stack[-1])
+        stores = list(_stores_to(snapshot, code, waiter, address))
+        if len({block for _, block in stores}) == 1:
+            store, block = stores[-1]
+            writer = Writer(own_frame(code, store.offset), block, block and _fate(snapshot, everyone, block))
+            return replace(polled, writer=writer, exits=exits_before(snapshot, waiter, store.offset))
     return polled
 
 
-def absent(scene: KernelSnapshot) -> Absent | None:
-    resident = {number_of(strand.block, scene.grid) for strand in scene.strands}
-    is_first_wave = scene.fills_gpu and max(resident) == len(resident) - 1
-    missing = scene.blocks - len(resident)
+def absent(snapshot: KernelSnapshot) -> Absent | None:
+    """Return how many blocks are not on the GPU, and whether they have exited or have yet to start."""
+    resident = {number_of(strand.block, snapshot.grid) for strand in snapshot.strands}
+    is_first_wave = snapshot.fills_gpu and max(resident) == len(resident) - 1
+    missing = snapshot.blocks - len(resident)
     return Absent(missing, Fate.NOT_STARTED if is_first_wave else Fate.EXITED) if missing else None
 
 
-def _fate(scene: KernelSnapshot, everyone: list[Waiter], block: Coords) -> Fate:
-    """Blocks start in order, and for as long as there is room."""
+def _fate(snapshot: KernelSnapshot, everyone: list[Waiter], block: Coords) -> Fate:
+    """Return what has become of a block. Blocks start in order, for as long as there is room."""
     waits = {point.wait for strand, point in everyone if strand.block == block}
     if waits:
         return Fate.RUNNING if waits & {Wait.NOTHING, Wait.UNKNOWN} else Fate.WAITING
-    is_later = number_of(block, scene.grid) > number_of(scene.strands[-1].block, scene.grid)
-    return Fate.NOT_STARTED if is_later and scene.fills_gpu else Fate.EXITED
+    is_later = number_of(block, snapshot.grid) > number_of(snapshot.strands[-1].block, snapshot.grid)
+    return Fate.NOT_STARTED if is_later and snapshot.fills_gpu else Fate.EXITED
 
 
-def _named(scene: KernelSnapshot, waiter: Waiter, polled: Polled, sources: Sources) -> Polled:
+def _named(snapshot: KernelSnapshot, waiter: Waiter, polled: Polled, sources: Sources) -> Polled:
     """Add the kernel parameter that the polled address was computed from, and the index in it."""
     code, instruction, access = waiter.point.code, waiter.point.instruction, _access(waiter)
     assert code and instruction and access
-    pointer = Executed(registers_of(scene, waiter), instruction, access).base_pointer()
+    pointer = Executed(registers_of(snapshot, waiter), instruction, access).base_pointer()
     kernels = code.cubin.kernels_reaching(code.section)
     parameters = code.cubin.parameters(kernels[0]) if len(kernels) == 1 else []
     offers = [
@@ -159,37 +169,45 @@ def _name_of(parameter: Parameter, parameters: list[Parameter], waiter: Waiter, 
 
 
 def _is_scalar_pointer(declared: str) -> bool:
-    """A subscript of a pointer to a struct would count in other units than the access does."""
+    """Return whether a type points to numbers. A struct's subscript counts in other units than the access."""
     scalars = ("int", "unsigned", "long", "short", "char", "bool", "float", "double", "size_t")
     return any(word in scalars or word.startswith(("int", "uint")) for word in declared.replace("*", " ").split())
 
 
 def _stores_to(
-    scene: KernelSnapshot, code: Code, waiter: Waiter, address: int
+    snapshot: KernelSnapshot, code: Code, waiter: Waiter, address: int
 ) -> Iterator[tuple[Instruction, Coords | None]]:
-    """Each store whose address is this one in some block, with that block. None stands for every block."""
-    lane = scene.lane(waiter.strand)
-    stores = [(one, a) for one in code.flow.listing for a in one.accesses if a.direction != "read"]
+    """Yield each store that writes this address in some block, with that block, or None for every block."""
+    lane = snapshot.lane(waiter.strand)
+    stores = [
+        (instruction, operand)
+        for instruction in code.flow.listing
+        for operand in instruction.accesses
+        if operand.direction != "read"
+    ]
     for store, access in [pair for pair in stores if pair[1].space in ("global", "generic")][:_MAX_STORES]:
         if store is not waiter.point.instruction:
             with tolerated(UnavailableError):
-                yield from ((store, block) for block in _blocks_writing(scene, code, lane, store, access, address))
+                yield from ((store, block) for block in _blocks_writing(snapshot, code, lane, store, access, address))
 
 
 def _blocks_writing(
-    scene: KernelSnapshot, code: Code, lane: Lane, store: Instruction, access: Access, address: int
+    snapshot: KernelSnapshot, code: Code, lane: Lane, store: Instruction, access: Access, address: int
 ) -> Iterator[Coords | None]:
+    """Solve the store's address, which is taken to be linear in `blockIdx`, for the block that writes here."""
+
     def written_by(block: Coords) -> int:
         return RegisterHistory(code.flow, Imagined(lane, block), None).address(store, access)
 
-    origin = written_by((0, 0, 0))
-    steps = [written_by(unit) - origin for unit in ((1, 0, 0), (0, 1, 0), (0, 0, 1))]
+    first = written_by((0, 0, 0))
+    steps = [written_by(unit) - first for unit in ((1, 0, 0), (0, 1, 0), (0, 0, 1))]
     if not any(steps):
-        yield from [None] * (origin == address)
+        if first == address:
+            yield None
         return
-    left, block = address - origin, list(lane.block)
+    left, block = address - first, list(lane.block)
     for axis in sorted((axis for axis in range(3) if steps[axis]), key=lambda axis: (-abs(steps[axis]), -axis)):
         block[axis], left = divmod(left, steps[axis])
-    found = block[0], block[1], block[2]
-    if all(0 <= at < size for at, size in zip(found, scene.grid)) and written_by(found) == address:
-        yield found
+    solution = block[0], block[1], block[2]
+    if all(0 <= at < size for at, size in zip(solution, snapshot.grid)) and written_by(solution) == address:
+        yield solution

@@ -1,4 +1,4 @@
-"""A fault in the terms of the host code, where the device code has none of the user's to offer."""
+"""Restates a fault in the terms of the host code, where none of the device code is the user's."""
 
 from __future__ import annotations
 
@@ -23,14 +23,18 @@ from .host_frames import is_built_in, own_frame, user_frames
 def lead(
     finding: Finding, sources: Sources, timeline: Timeline | None = None, launches: Sequence[Launch] = ()
 ) -> Finding:
-    """If every device frame is a library's, put the user's call to that library first."""
-    stacks = {tuple(user_frames(timeline.stack(one.stack), one.kernel)) for one in launches} if timeline else set()
+    """Put the user's call to a library first, if every device frame is that library's."""
+    stacks = (
+        {tuple(user_frames(timeline.stack(launch.stack), launch.kernel)) for launch in launches} if timeline else set()
+    )
     named = list(stacks.pop()) if len(stacks) == 1 else []
     recorded = [frame for frame in named if frame.file and frame.line]
     callers, frames = recorded or device_frames.callers(finding.record, sources) or named, finding.where.frames
     if not callers or not frames or finding.cause.value is Cause.ASSERT:
         return finding
-    is_frameworks = timeline and recorded and not any(f.file for f in frames) and is_built_in(timeline, launches[0])
+    is_frameworks = (
+        timeline and recorded and not any(frame.file for frame in frames) and is_built_in(timeline, launches[0])
+    )
     if not (is_frameworks or device_frames.is_all_library(frames, sources, callers)):
         return finding
     call, source = callers[0], sources.get(callers[0].file, line=callers[0].line)
@@ -49,7 +53,7 @@ def lead(
 
 
 def python_callers(fault: Fault | None, timeline: Timeline | None, launches: Sequence[Launch]) -> list[Frame]:
-    """By the journal, or else by the log."""
+    """Return the Python frames that made the launch, from the journal or else from the log."""
     stacks = [timeline.stack(launch.stack) for launch in launches] if timeline else []
     recorded = [Frame(frame.function, frame.file, frame.line) for stack in stacks for frame in stack.python]
     return recorded or [
@@ -58,27 +62,27 @@ def python_callers(fault: Fault | None, timeline: Timeline | None, launches: Seq
 
 
 def _main_call(source: Source, line: int) -> Node | None:
-    """The call with the most arguments, as opposed to a check around it or an iterator inside it."""
+    """Return the line's call with the most arguments, as opposed to a check around it or an iterator inside it."""
     calls = [node for top in source.expressions(line) for node in top.walk() if node.kind == "call"]
     most = [call for call in calls if len(call.children) == max(len(other.children) for other in calls)]
     return most[0] if len(most) == 1 else None
 
 
 def _plain_headings(columns: tuple[str | Heading, ...]) -> tuple[str | Heading, ...]:
-    """The last is the access's, and any other text is its index."""
+    """Replace the library's source text in the headings with "index" and, for the last, "access"."""
     indices = (Heading.INDEX if isinstance(column, str) else column for column in columns[:-1])
     return (*indices, Heading.ACCESS) if columns else ()
 
 
 def _without_library_names(access: AccessFinding) -> AccessFinding:
-    """Its variables and guards mean nothing at the user's line. What it loaded still does."""
+    """Drop the library's variables and conditions, which mean nothing at the user's line. Keep its loads."""
     loads = tuple(Step(Derivation.FED, load=step.load) if step.name else step for step in access.history if step.load)
     bare = replace(
         access, history=loads, conditions=Fact(), subscript=None, derived=None, coordinates=(), dimension=None
     )
     assumptions = (
-        Assumption.COUNTED_FROM_BASE if one is Assumption.COUNTED_FROM_PARAMETER else one
-        for one in access.index.assumptions
+        Assumption.COUNTED_FROM_BASE if assumption is Assumption.COUNTED_FROM_PARAMETER else assumption
+        for assumption in access.index.assumptions
     )
     bare = replace(
         bare, array=replace(access.array, view=None), index=replace(access.index, assumptions=tuple(assumptions))
@@ -87,7 +91,7 @@ def _without_library_names(access: AccessFinding) -> AccessFinding:
 
 
 def with_buffers_named(finding: Finding, sources: Sources, timeline: Timeline, launches: Sequence[Launch]) -> Finding:
-    """A pointer that the user's device code doesn't name takes the name that the host allocated it under."""
+    """Give each pointer that the user's device code doesn't name the host variable it was allocated as."""
     if finding.access is None or len(launches) != 1:
         return finding
     callers = user_frames(timeline.stack(launches[0].stack), launches[0].kernel)
@@ -105,7 +109,7 @@ def with_buffers_named(finding: Finding, sources: Sources, timeline: Timeline, l
 
 
 def _renamed(access: AccessFinding, named: Callable[[PointerName | None, int], PointerName | None]) -> AccessFinding:
-    """`named` is given the name and the value of the array's pointer, and of each that the index was loaded through."""
+    """Rename the array's pointer and each load's. `named` takes a pointer's name and value, and returns a name."""
     array, steps = access.array, []
     for step in access.history:
         if (load := step.load) and load.address is not None and load.size:
@@ -117,7 +121,7 @@ def _renamed(access: AccessFinding, named: Callable[[PointerName | None, int], P
 
 
 def _allocated_as(pointer: int, sources: Sources, timeline: Timeline, launch: Launch) -> str | None:
-    home = timeline.allocation_of(pointer, launch)
-    frame = own_frame(timeline, home.born_stack) if home and home.block.start == pointer else None
+    allocation = timeline.allocation_of(pointer, launch)
+    frame = own_frame(timeline, allocation.born_stack) if allocation and allocation.block.start == pointer else None
     source = sources.get(frame.file, line=frame.line) if frame else None
     return source.allocated(frame.line) if source and frame and frame.line and not source.changed else None

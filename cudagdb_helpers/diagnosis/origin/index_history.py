@@ -1,4 +1,4 @@
-"""Where an index came from: the variables behind it, and the loads behind those."""
+"""Traces where an index came from: the variables behind it, and the loads behind those."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class _Use(NamedTuple):
 
 
 def of_index(site: AccessSite, access: LaneAccess) -> tuple[Step, ...]:
-    """A step for the subscript, then one for each variable behind it, nearest first."""
+    """Return a step for the subscript, then one for each variable behind it, nearest first."""
     scope, written, index = access.scope, access.element.written.candidate, access.element.written.index
     subscript = written.subscript
     steps = list(_computed(scope, subscript, index)) if subscript and index is not None else []
@@ -65,7 +65,9 @@ def with_code(steps: list[Step], site: AccessSite, access: LaneAccess) -> tuple[
     if not any(step.load for step in steps):
         steps = [*steps, *dict.fromkeys(_loads_in_code(site, access))]
     executed = site.executed_by(access.lane)
-    return tuple(replace(one, load=with_step(one.load, executed)) if one.load and executed else one for one in steps)
+    return tuple(
+        replace(step, load=with_step(step.load, executed)) if step.load and executed else step for step in steps
+    )
 
 
 def of_condition(scope: Scope, condition: Node) -> tuple[Step, ...]:
@@ -73,7 +75,7 @@ def of_condition(scope: Scope, condition: Node) -> tuple[Step, ...]:
 
 
 def of_value(scope: Scope, node: Node) -> tuple[Step, ...]:
-    """For what a statement stores: the value itself, and the variables behind it."""
+    """Return steps for the value that a statement stores, and for the variables behind it."""
     value = scope.attempt(node)
     is_whole_number = value is not None and value.number() == value.integer()
     return (*(_computed(scope, node, value.integer()) if value and is_whole_number else ()), *of_condition(scope, node))
@@ -95,25 +97,25 @@ def _is_reduced(node: Node) -> bool:
 
 
 def _loads_among(scope: Scope, subscript: Node | None) -> Iterator[Step]:
-    """The elements that are operands of a subscript, as `rows[i]` is in `rows[i] * width`."""
+    """Yield the elements that are operands of a subscript, as `rows[i]` is in `rows[i] * width`."""
     for operand in operands(subscript) if subscript and subscript.kind != "index" else ():
         if operand.kind == "index" and (value := scope.integer(operand)) is not None:
             yield from (step for step in _computed(scope, operand, value) if step.load and step.load.address)
 
 
 def _follow(uses: list[_Use], most: int) -> list[Step]:
-    """The nearest `most`, and after those only a first load."""
+    """Return steps for the nearest `most` variables, and beyond those only for a first load."""
     steps: list[Step] = []
-    seen: set[tuple[int, str]] = set()
+    visited: set[tuple[int, str]] = set()
     for use in uses:  # grows as definitions bring in more names
         key = (use.scope.depth, use.name.label)
         has_room = len(steps) < most
-        if key not in seen and (has_room or (len(seen) < _MAX_NAMES and not any(step.load for step in steps))):
-            seen.add(key)
+        if key not in visited and (has_room or (len(visited) < _MAX_NAMES and not any(step.load for step in steps))):
+            visited.add(key)
             step, further = _explain(use)
             step = replace(step, is_of_pointer=use.is_of_pointer) if step and (has_room or step.load) else None
             steps += [replace(step, file=None) if step.file == uses[0].scope.frame.file else step] if step else []
-            uses += [one._replace(is_of_pointer=use.is_of_pointer) for one in further]
+            uses += [inner._replace(is_of_pointer=use.is_of_pointer) for inner in further]
     return steps
 
 
@@ -127,7 +129,7 @@ def _names(node: Node | None) -> list[Node]:
 
 
 def _gives(scope: Scope, node: Node, number: int) -> bool:
-    """Signed or not; and a pointer into a window, generic or not."""
+    """Return whether an expression has this value, ignoring signedness and the base of a window."""
     value = scope.attempt(node)
     if value is None:
         return False
@@ -136,7 +138,7 @@ def _gives(scope: Scope, node: Node, number: int) -> bool:
 
 
 def _explain(use: _Use) -> tuple[Step | None, list[_Use]]:
-    """The step for a variable, and the names to go on with."""
+    """Return the step for a variable, and the variables to explain next."""
     scope, name, number = use.scope, use.name, use.value
     if value := scope.attempt(name):
         number = value.integer() if number is None else number
@@ -179,7 +181,7 @@ def _assigned(link: Derivation, name: Node, number: int | None, scope: Scope, de
 
 
 def _changing(scope: Scope, name: Node, number: int, definition: Node) -> Step:
-    """`definition` surely ran, but other writes may have followed. A load is named only if it gives the value."""
+    """Return the step for a variable that may have been written since. A load counts if it gives the value."""
     step = _assigned(Derivation.STARTED, name, number, scope, definition)
     return (
         replace(step, link=Derivation.MATCHED)
@@ -189,7 +191,7 @@ def _changing(scope: Scope, name: Node, number: int, definition: Node) -> Step:
 
 
 def _load(scope: Scope, element: Node, number: int | None) -> Load | None:
-    """Where an element was read from, unless the subscript has moved on to one that holds something else."""
+    """Return where an element was read from, unless its subscript has since moved to one with another value."""
     position, value = scope.attempt(element.children[1]), scope.attempt(element)
     is_whole_number = value is not None and value.number() == value.integer()
     if position is None or (is_whole_number and number is not None and not _gives(scope, element, number)):

@@ -1,4 +1,4 @@
-"""The load behind an index where the instructions can't show it, because calls lie in between, as with -G."""
+"""Finds the load behind an index where calls hide it from the instructions, as they do with -G."""
 
 from __future__ import annotations
 
@@ -18,11 +18,12 @@ from ..variables.snapshot import Lane, WarpSnapshot
 from ..variables.values import INT, INT64, Value
 
 _INDEX_SIZES = (4, 8, 2)
-_FEWEST_VALUES = 4
+_FEWEST_DISTINCT = 4
 _MOST_PER_THREAD = 64
 
 
 def completed(history: tuple[Step, ...], site: AccessSite, access: LaneAccess) -> tuple[Step, ...]:
+    """Return the history with each load's effect on the address, or with a gather's load if it had none."""
     if any(step.load or step.gap for step in history):
         return tuple(_with_step(step, site, access) for step in history)
     return (*history, *_gathered(site, access))
@@ -35,7 +36,7 @@ class _Supposition(NamedTuple):
 
 
 class _Supposing(Scope):
-    """As if a variable had another value."""
+    """Evaluates expressions as if one variable had another value."""
 
     def __init__(self, scope: Scope, supposed: _Supposition) -> None:
         super().__init__(scope.snapshot, scope.lane, scope.depth, scope.sources, redo=True)
@@ -56,7 +57,7 @@ class _Supposing(Scope):
 
 
 def _with_step(step: Step, site: AccessSite, access: LaneAccess) -> Step:
-    """Add how far the address moves for each unit of a loaded variable, if the source makes that one fixed amount."""
+    """Add how far the address moves for each unit of a loaded variable, if that is one fixed amount."""
     written, load = access.element.written.candidate, step.load
     array = written.pointer or (site.expression and leftmost_name(site.expression.base))
     if not (load and load.value and load.step is None and step.name and array):
@@ -76,33 +77,33 @@ def _with_step(step: Step, site: AccessSite, access: LaneAccess) -> Step:
 
 
 def _gathered(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
-    """The buffer whose element for each of the warp's threads is that thread's index, if the indices are irregular."""
+    """Yield the load from a buffer that holds every lane's index, if the indices are too irregular for chance."""
     snapshot, indices = site.snapshot, _indices(site, access)
     values = list(indices.values())
     is_regular = len({after - before for before, after in zip(values, values[1:])}) == 1
-    if len(set(values)) < _FEWEST_VALUES or is_regular or access.lane.thread[0] not in indices:
+    if len(set(values)) < _FEWEST_DISTINCT or is_regular or access.lane.thread[0] not in indices:
         return
     loads = (
-        _load(access, indices, root, size, *dealt)
-        for root in passed_words(snapshot, access.lane)
-        if (home := snapshot.memory.allocation_of(root.value or 0)) and root.value != access.base_pointer
+        _load(access, indices, pointer, size, *layout)
+        for pointer in passed_words(snapshot, access.lane)
+        if (allocation := snapshot.memory.allocation_of(pointer.value or 0)) and pointer.value != access.base_pointer
         for size in _INDEX_SIZES
-        for dealt in _dealings(snapshot, access.lane, (home.end - (root.value or 0)) // size)
+        for layout in _thread_layouts(snapshot, access.lane, (allocation.end - (pointer.value or 0)) // size)
     )
     if load := next(filter(None, loads), None):
         yield Step(Derivation.GATHERED, load=load)
 
 
 def _indices(site: AccessSite, access: LaneAccess) -> dict[int, int]:
-    """By `threadIdx.x`."""
+    """Return each lane's index from the base pointer, by its `threadIdx.x`."""
     start, item_size = access.base_pointer, access.element.written.candidate.item_size
     if start is None or not item_size or access.space in WINDOWS:
         return {}
     return {lane.thread[0]: (at - start) // item_size for lane, at in site.addresses()}
 
 
-def _dealings(snapshot: WarpSnapshot, lane: Lane, length: int) -> Iterator[tuple[int, int]]:
-    """The ways in which elements are dealt out to threads: the one for the block's first, and the step to the next."""
+def _thread_layouts(snapshot: WarpSnapshot, lane: Lane, length: int) -> Iterator[tuple[int, int]]:
+    """Yield the usual ways to share elements among threads, as thread 0's position and the step to the next."""
     block, threads, blocks = lane.block[0], snapshot.block_size[0], snapshot.grid[0]
     each = -(-length // (threads * blocks))
     for turn in range(min(each, _MOST_PER_THREAD)):
@@ -112,14 +113,15 @@ def _dealings(snapshot: WarpSnapshot, lane: Lane, length: int) -> Iterator[tuple
 
 
 def _load(
-    access: LaneAccess, indices: dict[int, int], root: BasePointer, size: int, first: int, step: int
+    access: LaneAccess, indices: dict[int, int], pointer: BasePointer, size: int, first: int, step: int
 ) -> Load | None:
-    start, position = root.value or 0, first + access.lane.thread[0] * step
+    """Return the lane's load, if each thread's element of this buffer is that thread's index."""
+    start, position = pointer.value or 0, first + access.lane.thread[0] * step
     with tolerated(UnavailableError):
         for thread, index in indices.items():
             data = access.lane.read(start + (first + thread * step) * size, size, "global")
             if index not in (int.from_bytes(data, "little", signed=signed) for signed in (True, False)):
                 return None
-        name, index = declared_base(access.scope, root).name, indices[access.lane.thread[0]]
+        name, index = declared_base(access.scope, pointer).name, indices[access.lane.thread[0]]
         return Load(name, position, index, start + position * size, size, "global")
     return None

@@ -1,4 +1,4 @@
-"""A lane that is about to store: whether it is the write that is looked for, and what the source says of it."""
+"""Decides whether a lane is about to make the write that `fault origin` looks for, and describes that write."""
 
 from __future__ import annotations
 
@@ -19,13 +19,15 @@ from . import index_history
 
 
 def addresses_of(element: Element, timeline: Timeline, launch: Launch) -> set[int]:
-    """Where it lies in this run: in an allocation of its size that the launch was given."""
-    homes = (timeline.allocation_of(word, launch, pooled=False) for word in launch.words.values() if word)
-    return {home.block.start + element.offset for home in homes if home and home.block.size == element.allocation_size}
+    """Return where the element may lie in this run: in each allocation of its size that the launch was given."""
+    events = (timeline.allocation_of(word, launch, pooled=False) for word in launch.words.values() if word)
+    return {
+        event.block.start + element.offset for event in events if event and event.block.size == element.allocation_size
+    }
 
 
 def reached(snapshot: WarpSnapshot, sources: Sources, write: Write, addresses: set[int]) -> int | None:
-    """The element's address, if the lane in focus is about to put the value there, or a value that can't be read."""
+    """Return the element's address, if the lane in focus is about to store the value there, or an unknown value."""
     access = AccessSite.of(snapshot, sources, "global").read_address(snapshot.focus)
     start, size = access.address.value, access.size or 0
     for address in addresses if start is not None else ():
@@ -38,7 +40,7 @@ def reached(snapshot: WarpSnapshot, sources: Sources, write: Write, addresses: s
 
 
 def _stored(snapshot: WarpSnapshot, size: int) -> bytes | None:
-    """What an atomic leaves depends on what was there."""
+    """Return the bytes that the instruction stores. An atomic's are unknown, since they depend on the old ones."""
     instruction, access = snapshot.instruction, snapshot.access("global")
     if not instruction or not access or access.direction != "write" or size > 16:
         return None
@@ -52,7 +54,7 @@ def _stored(snapshot: WarpSnapshot, size: int) -> bytes | None:
 
 
 def describe(snapshot: WarpSnapshot, sources: Sources, load: Load, address: int) -> Store:
-    """`load` is the faulting launch's, and `address` its element's place in this run."""
+    """Describe the write. `load` is the faulting launch's, and `address` is its element's place in this run."""
     lane = snapshot.focus
     site = matched(AccessSite.of(snapshot, sources, "global"), lane)
     access, scope, statement = site.read(lane), site.scope, _assignment(site)

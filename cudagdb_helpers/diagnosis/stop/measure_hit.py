@@ -1,4 +1,4 @@
-"""One thread's pass through an instruction, measured for the decision whether to stop there."""
+"""Measures one thread's execution of an instruction, for the decision whether to stop there."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Hit:
 
 
 def measure_pass(snapshot: WarpSnapshot, sources: Sources, record: Record) -> Hit:
-    """Only the lane in focus is read, so this is safe inside a breakpoint's condition."""
+    """Measure the hit. Only the lane in focus is read, so this is safe inside a breakpoint's condition."""
     site = AccessSite.of(snapshot, sources, record.space)
     if record.space == Space.GLOBAL and (elsewhere := _through_window(site)):
         return elsewhere
@@ -51,7 +51,9 @@ def measure_pass(snapshot: WarpSnapshot, sources: Sources, record: Record) -> Hi
 
 
 def _through_window(site: AccessSite) -> Hit | None:
-    """Debug code reaches its own stack and shared memory with the instructions that it uses for global memory."""
+    """Return the hit if it is in local or shared memory, which debug code reaches with generic instructions."""
     windows = site.snapshot.windows
     address = site.read_address(site.snapshot.focus).address.value if windows else None
-    return next((Hit(address, space=space) for space, one in windows.items() if address and one.holds(address)), None)
+    return next(
+        (Hit(address, space=space) for space, window in windows.items() if address and window.holds(address)), None
+    )

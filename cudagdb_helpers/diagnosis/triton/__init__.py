@@ -1,1 +1,1 @@
-"""Triton has no variables, and a thread holds many elements: find the element of the tile that an address is."""
+"""Finds which element of a Triton tile an address is, since Triton has no variables and a thread holds many."""

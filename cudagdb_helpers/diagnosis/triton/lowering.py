@@ -1,4 +1,4 @@
-"""From a Triton kernel's source to terms, with the constants and types of one launch."""
+"""Translates a Triton kernel's source into terms, with the constants and types of one launch."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ Axes = Tuple[int, ...]
 
 
 class Activation(NamedTuple):
-    """One call of a function."""
+    """Stands for one call of a function."""
 
     source: PythonSource
     header: Header
@@ -41,54 +41,54 @@ class Activation(NamedTuple):
     caller: Activation | None = None
 
     def written(self) -> set[str]:
-        """The pointers that it or its callers store through. What they hold now may not be what was loaded."""
+        """Return the pointers that it or its callers store through, whose memory may have changed since a load."""
         return self.header.written | (self.caller.written() if self.caller else set())
 
 
 @dataclass
 class Use:
-    """One part of an expression, as it goes into the address or the mask."""
+    """Holds one part of an expression, as it goes into the address or the mask."""
 
     node: Node
     source: PythonSource
-    inputs: list[Use] = field(default_factory=list)  #: its operands; for a name, what its origin is made of
+    inputs: list[Use] = field(default_factory=list)  #: its operands; for a name, what its definition is made of
     term: Term = field(init=False)
-    origin: Origin | None = None
+    definition: Origin | None = None  #: how it got its value, if it is a name
     is_initial: bool = False  #: it is a variable as it was before the loop that steps it
-    passes: Term | None = None  #: of the loop, if it is stepped
-    pointer: Term | None = None  #: if it is a load
+    passes: Term | None = None  #: the loop's earlier iterations, if the loop steps it
+    pointer: Term | None = None  #: the address, if it is a load
 
     def walk(self) -> list[Use]:
-        return [self, *(one for use in self.inputs for one in use.walk())]
+        return [self, *(part for use in self.inputs for part in use.walk())]
 
 
 def builtin(call: Node) -> str | None:
-    """The name of a function of Triton's or Python's."""
-    found = _LANGUAGE.fullmatch(call.label) if call.kind == "call" else None
-    return found[1] if found else None
+    """Return the name of the called function, if it is Triton's or Python's own."""
+    match = _LANGUAGE.fullmatch(call.label) if call.kind == "call" else None
+    return match[1] if match else None
 
 
 def activations(scope: Scope) -> list[Activation]:
-    """Each way in which the kernel calls the access's function. Triton's line table doesn't say which it was."""
+    """Return each way in which the kernel calls the access's function. Triton's line table doesn't say which."""
     source = scope.source
     if not isinstance(source, PythonSource) or source.changed or not (header := source.header(scope.position)):
         return []
     name = identifier(scope.snapshot.frames[-1].function)
     kernel = header if header.name == name else source.header_named(name)
-    found = [Activation(source, kernel)] if kernel else []
-    for caller in found:
-        if len(found) > _MAX_CALLS:
+    calls = [Activation(source, kernel)] if kernel else []
+    for caller in calls:
+        if len(calls) > _MAX_CALLS:
             return []
         callees = ((call, source.header_named(call.label)) for call in caller.header.calls)
-        found += [Activation(source, callee, call, caller) for call, callee in callees if callee]
-    return [one for one in found if one.header.name == header.name]
+        calls += [Activation(source, callee, call, caller) for call, callee in callees if callee]
+    return [activation for activation in calls if activation.header.name == header.name]
 
 
 def _converted(term: Term, type: str) -> Term:
-    found = re.fullmatch(r"(?:\w+\.)+int(8|16|32|64)", type)
-    if found is None:
+    match = re.fullmatch(r"(?:\w+\.)+int(8|16|32|64)", type)
+    if match is None:
         raise NoValueError(Obstacle.UNKNOWN_TYPE)
-    return terms.converted(term, int(found[1]))
+    return terms.converted(term, int(match[1]))
 
 
 class Lowering:
@@ -97,11 +97,11 @@ class Lowering:
         typed = scope.snapshot.typed_parameters()
         self._parameters = {name: (type, real.address) for real, (name, type) in typed.items()}
         self._read = functools.lru_cache(None)(self._lane.read)
-        self._made = 0
+        self._terms_made = 0
 
     def use(self, node: Node, where: Activation, axes: Axes = tuple(range(_MAX_AXES))) -> Use:
-        self._made += 1
-        if self._made > _MAX_TERMS:
+        self._terms_made += 1
+        if self._terms_made > _MAX_TERMS:
             raise NoValueError(Obstacle.TOO_LONG)
         use = Use(node, where.source)
         use.term = self._term(use, where, axes)
@@ -120,7 +120,7 @@ class Lowering:
         if kind == "other" and (truth := where.source.show(use.node)) in ("True", "False"):
             return terms.constant(truth == "True")
         if kind == "name":
-            return self._from(where.source.origin(label, use.node.start), use, where, axes)
+            return self._defined_by(where.source.origin(label, use.node.start), use, where, axes)
         if kind == "call":
             return self._call(use, where, axes)
         if kind == "axes" and len(label) <= len(axes):
@@ -140,23 +140,23 @@ class Lowering:
 
     # Names
 
-    def _from(self, origin: Origin | None, use: Use, where: Activation, axes: Axes) -> Term:
-        use.origin = origin
-        if isinstance(origin, Given):
-            return self._given(origin.name, use, where, axes)
-        if isinstance(origin, Assigned):
-            return self._input(use, origin.value, where, axes)
-        if isinstance(origin, Updated):
-            operands = [self._input(use, node, where, axes) for node in (origin.target, origin.amount)]
-            return terms.binary(origin.operator, *operands)
-        if isinstance(origin, Chosen):
-            is_taken = self.use(origin.test, where).term.fixed()
-            return self._from(origin.then if is_taken else origin.otherwise, use, where, axes)
-        if isinstance(origin, Counted):
-            span, passes = self._loop(origin.over, where)
+    def _defined_by(self, definition: Origin | None, use: Use, where: Activation, axes: Axes) -> Term:
+        use.definition = definition
+        if isinstance(definition, Given):
+            return self._given(definition.name, use, where, axes)
+        if isinstance(definition, Assigned):
+            return self._input(use, definition.value, where, axes)
+        if isinstance(definition, Updated):
+            operands = [self._input(use, node, where, axes) for node in (definition.target, definition.amount)]
+            return terms.binary(definition.operator, *operands)
+        if isinstance(definition, Chosen):
+            is_taken = self.use(definition.test, where).term.fixed()
+            return self._defined_by(definition.then if is_taken else definition.otherwise, use, where, axes)
+        if isinstance(definition, Counted):
+            span, passes = self._loop(definition.over, where)
             return terms.applied(lambda n: span[n], 32 if span.stop < 1 << 31 else 64, passes)
-        if isinstance(origin, Stepped):
-            return self._stepped(origin, use, where, axes)
+        if isinstance(definition, Stepped):
+            return self._stepped(definition, use, where, axes)
         raise NoValueError(Obstacle.CHANGES)
 
     def _given(self, name: str, use: Use, where: Activation, axes: Axes) -> Term:
@@ -178,7 +178,7 @@ class Lowering:
         return sum(self._lane.constant(address + shift // 8) << shift for shift in range(0, bits, 32))
 
     def _loop(self, over: Node, where: Activation) -> tuple[range, Term]:
-        """Its values, and how many passes came before this one."""
+        """Return a loop's values, and a term for how many iterations came before this one."""
         given = (argument(over, n, keyword) for n, keyword in enumerate(("arg1", "arg2", "step")))
         first, second, step = (self.use(node, where).term.fixed() if node else None for node in given)
         if builtin(over) not in _RANGES or first is None or step == 0:
@@ -188,15 +188,18 @@ class Lowering:
             raise NoValueError(Obstacle.TOO_LONG)
         return span, terms.unknown((over, where.call), len(span))
 
-    def _stepped(self, origin: Stepped, use: Use, where: Activation, axes: Axes) -> Term:
+    def _stepped(self, definition: Stepped, use: Use, where: Activation, axes: Axes) -> Term:
         start = Use(use.node, use.source, is_initial=True)
-        start.term = self._from(origin.start, start, where, axes)
+        start.term = self._defined_by(definition.start, start, where, axes)
         use.inputs.append(start)
-        amount, use.passes = self._input(use, origin.update.amount, where, axes), self._loop(origin.over, where)[1]
+        amount, use.passes = (
+            self._input(use, definition.update.amount, where, axes),
+            self._loop(definition.over, where)[1],
+        )
         if amount.unknowns & use.passes.unknowns:
             raise NoValueError(Obstacle.CHANGES)
         passes = terms.converted(use.passes, max(32, start.term.bits))
-        return terms.binary(origin.update.operator, start.term, terms.binary("*", amount, passes))
+        return terms.binary(definition.update.operator, start.term, terms.binary("*", amount, passes))
 
     # Calls
 
@@ -223,7 +226,7 @@ class Lowering:
         raise NoValueError(Obstacle.SIDE_EFFECTS)
 
     def _load(self, use: Use, where: Activation, axes: Axes) -> Term:
-        """What a masked-off element holds is undefined without `other`; in practice it is 0."""
+        """Return the loaded value. A masked-off element is undefined without `other`, but in practice it is 0."""
         use.pointer = pointer = self._input(use, argument(use.node, 0, "pointer"), where, axes)
         base = pointer.base
         if base is None or not re.fullmatch(r"i\d+|u1", base.item_type):

@@ -1,4 +1,4 @@
-"""The points at which a term has a given value."""
+"""Finds the points at which a term has a given value."""
 
 from __future__ import annotations
 
@@ -10,25 +10,25 @@ from ..variables.values import NoValueError, Obstacle
 from .terms import Point, Term, Unknown
 
 _MAX_TRIED = 1 << 15
-_MAX_FOUND = 2048
+_MAX_SOLUTIONS = 2048
 _MODULUS = 1 << 32
 
 
 def solutions(term: Term, value: int, mask: Term | None) -> list[Point]:
-    """All of them that the mask lets through. Addends that share no unknown are tabulated apart."""
+    """Return every such point that the mask lets through. Addends that share no unknown are tabulated apart."""
     groups = _independent(term.parts)
     free = mask.unknowns - term.unknowns if mask else frozenset()
     *others, largest = sorted((_table(unknowns, addends) for unknowns, addends in groups), key=len)
     _limit(math.prod(map(len, others)), _MAX_TRIED)
-    found: list[Point] = []
+    matches: list[Point] = []
     for rows in itertools.product(*(table.items() for table in others)):
         rest = largest.get((value - sum(total for total, _ in rows)) % _MODULUS)
         choices = [rest, *(points for _, points in rows), list(_points(free))] if rest else [[]]
         _limit(math.prod(map(len, choices)), _MAX_TRIED)
-        merged = (dict(pair for one in points for pair in one.items()) for points in itertools.product(*choices))
-        found += [point for point in merged if term.at(point) == value and (mask is None or mask.at(point))]
-        _limit(len(found), _MAX_FOUND)
-    return found
+        merged = (dict(pair for part in points for pair in part.items()) for points in itertools.product(*choices))
+        matches += [point for point in merged if term.at(point) == value and (mask is None or mask.at(point))]
+        _limit(len(matches), _MAX_SOLUTIONS)
+    return matches
 
 
 def _limit(number: int, most: int) -> None:
@@ -37,6 +37,7 @@ def _limit(number: int, most: int) -> None:
 
 
 def _independent(addends: tuple[Term, ...]) -> list[tuple[frozenset[Unknown], list[Term]]]:
+    """Group the addends so that no two groups share an unknown."""
     groups: list[tuple[frozenset[Unknown], list[Term]]] = []
     for addend in addends:
         joined = [group for group in groups if group[0] & addend.unknowns]
@@ -47,11 +48,14 @@ def _independent(addends: tuple[Term, ...]) -> list[tuple[frozenset[Unknown], li
 
 
 def _points(unknowns: frozenset[Unknown]) -> Iterator[Point]:
-    _limit(math.prod(one.count for one in unknowns), _MAX_TRIED)
-    return (dict(zip(unknowns, values)) for values in itertools.product(*(range(one.count) for one in unknowns)))
+    _limit(math.prod(unknown.count for unknown in unknowns), _MAX_TRIED)
+    return (
+        dict(zip(unknowns, values)) for values in itertools.product(*(range(unknown.count) for unknown in unknowns))
+    )
 
 
 def _table(unknowns: frozenset[Unknown], addends: list[Term]) -> dict[int, list[Point]]:
+    """Return the points of these unknowns, by the sum that the addends have there."""
     table: dict[int, list[Point]] = {}
     for point in _points(unknowns):
         table.setdefault(sum(addend.at(point) for addend in addends) % _MODULUS, []).append(point)

@@ -1,4 +1,4 @@
-"""A Triton expression as a function of the element's place in its tile, and of the passes of its loops."""
+"""Represents a Triton expression as a function of the element's place in its tile and of its loops' iterations."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _LONGEST_SHIFT = 63
 
 
 class Unknown(NamedTuple):
-    """A number from 0 to below `count`."""
+    """Stands for a number from 0 to below `count`."""
 
     key: Hashable  #: an axis of the tile, or a loop
     count: int  # type: ignore[assignment]
@@ -24,7 +24,7 @@ Point = Dict[Unknown, int]
 
 
 class Base(NamedTuple):
-    """The kernel's parameter that a pointer was made from."""
+    """Describes the kernel parameter that a pointer was derived from."""
 
     name: str
     address: int
@@ -36,9 +36,9 @@ class Base(NamedTuple):
 class Term:
     at: Callable[[Point], int]
     unknowns: frozenset[Unknown] = frozenset()
-    bits: int = 0  #: 0 for a constant of the compiler's, which has no limit
-    base: Base | None = None  #: if it is a pointer
-    addends: tuple[Term, ...] = ()  #: add up to it, modulo 2^32
+    bits: int = 0  #: 0 for a compile-time constant, which has no width
+    base: Base | None = None  #: set if it is a pointer
+    addends: tuple[Term, ...] = ()  #: these add up to it, modulo 2^32
 
     @property
     def parts(self) -> tuple[Term, ...]:
@@ -55,8 +55,8 @@ def constant(number: int, bits: int = 0, base: Base | None = None) -> Term:
 
 
 def unknown(key: Hashable, count: int) -> Term:
-    one = Unknown(key, count)
-    return Term(lambda point: point[one], frozenset({one}), 32) if count > 1 else constant(0, 32)
+    variable = Unknown(key, count)
+    return Term(lambda point: point[variable], frozenset({variable}), 32) if count > 1 else constant(0, 32)
 
 
 def applied(function: Callable[..., int], bits: int, *operands: Term) -> Term:
@@ -67,7 +67,7 @@ def applied(function: Callable[..., int], bits: int, *operands: Term) -> Term:
             raise NoValueError(Obstacle.NOT_A_NUMBER) from None
         return number & 1 if bits == 1 else signed(number, bits) if bits else number
 
-    unknowns = frozenset(one for operand in operands for one in operand.unknowns)
+    unknowns = frozenset(variable for operand in operands for variable in operand.unknowns)
     return Term(at, unknowns, bits) if unknowns else constant(at({}), bits)
 
 
@@ -76,7 +76,7 @@ def widest(*operands: Term) -> int:
 
 
 def _quotient(a: int, b: int) -> int:
-    """Towards zero, unlike Python's."""
+    """Divide and round towards zero, unlike Python."""
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
@@ -107,7 +107,7 @@ def _result_bits(label: str, left: Term, right: Term) -> int:
         raise NoValueError(Obstacle.NOT_A_NUMBER)  # it rounds down or towards zero, by how the constants were declared
     if bits != 1:
         return bits
-    numbers = [one.fixed() for one in (left, right) if not one.bits]
+    numbers = [operand.fixed() for operand in (left, right) if not operand.bits]
     if label in _LOGICAL and set(numbers) <= {0, 1}:
         return 1
     if not numbers:
@@ -126,7 +126,7 @@ def _addends(label: str, left: Term, right: Term) -> tuple[Term, ...]:
 
 
 def _scaled(term: Term, factor: int) -> tuple[Term, ...]:
-    return term.parts if factor == 1 else tuple(applied(operator.mul, 0, one, constant(factor)) for one in term.parts)
+    return term.parts if factor == 1 else tuple(applied(operator.mul, 0, part, constant(factor)) for part in term.parts)
 
 
 def converted(term: Term, bits: int) -> Term:
@@ -134,7 +134,7 @@ def converted(term: Term, bits: int) -> Term:
 
 
 def selected(test: Term, then: Term, otherwise: Term) -> Term:
-    """Only the side that is taken is evaluated, since the other may load from anywhere."""
+    """Return a term that evaluates only the side that is taken, since the other may load from anywhere."""
     if then.base != otherwise.base:
         raise NoValueError(Obstacle.NOT_A_NUMBER)
     unknowns = test.unknowns | then.unknowns | otherwise.unknowns

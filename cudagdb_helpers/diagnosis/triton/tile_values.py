@@ -1,4 +1,4 @@
-"""The values behind a Triton access. Nothing is said unless the source arrives at the instruction's very address."""
+"""Works out the values behind a Triton access, but only if the source arrives at the instruction's very address."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ _MAX_STEPS, _MAX_LOADS = 5, 2
 
 
 def with_values(described: AccessFinding, site: AccessSite, access: LaneAccess) -> AccessFinding:
+    """Add the index's history and the mask to the description of an access."""
     expression, address, scope = site.expression, access.address.value, access.scope
     if expression is None or address is None:
         return described
@@ -36,13 +37,13 @@ def with_values(described: AccessFinding, site: AccessSite, access: LaneAccess) 
             described = replace(described, history=index_history.with_code(steps, site, access))
             if mask and not described.wrap:
                 check = conditions.of_mask(element.scope_for(mask), mask.node, expression)
-                outer = (one for one in described.conditions.value or () if one.condition != check.condition)
+                outer = (other for other in described.conditions.value or () if other.condition != check.condition)
                 described = replace(described, conditions=Fact((*outer, check)))
     return described
 
 
 class _Element:
-    """Several elements of a tile may have one address. A value is known if they all agree on it."""
+    """Holds the elements of a tile that have one address. A value is known only if they all agree on it."""
 
     def __init__(self, scope: Scope, where: Activation, call: Node, address: int) -> None:
         lowering, pointer, mask = Lowering(scope), argument(call, 0, "pointer"), mask_of(call)
@@ -62,7 +63,7 @@ class _Element:
         return values.pop() if len(values) == 1 else None
 
     def scope_for(self, expression: Use) -> Scope:
-        """One in which its parts have their values. A name that stands for two elements has none."""
+        """Return a scope in which the expression's parts have their values, except a name used for two elements."""
         scope, uses = self._scope.like(), expression.walk()
         meanings: dict[Node | str, list[Term]] = {}
         for use in uses:
@@ -73,23 +74,23 @@ class _Element:
         return scope
 
     def steps(self, subscript: Node | None) -> list[Step]:
-        """The subscript, then the nearest variables, and loads however far they are."""
-        found = list(self._subscript(self._address, subscript))
+        """Return steps for the subscript, the nearest variables, and loads however far back they are."""
+        steps = list(self._subscript(self._address, subscript))
         queue = list(self._named_parts(self._address))
         for use in queue:
             step = self._step(use)
-            found += [step] if step and step not in found else []
+            steps += [step] if step and step not in steps else []
             if not (use.pointer or (step and step.load)):
                 queue += [part for inner in use.inputs for part in self._named_parts(inner)]
-        telling = sorted(
-            found, key=lambda step: (step.load is None, step.link is Derivation.ELEMENT and not step.value)
+        by_interest = sorted(
+            steps, key=lambda step: (step.load is None, step.link is Derivation.ELEMENT and not step.value)
         )
-        kept = telling[: min(_MAX_LOADS, sum(bool(step.load) for step in found))]
-        kept += [step for step in telling if not step.load][: _MAX_STEPS - len(kept)]
-        return [step for step in found if step in kept]
+        kept = by_interest[: min(_MAX_LOADS, sum(bool(step.load) for step in steps))]
+        kept += [step for step in by_interest if not step.load][: _MAX_STEPS - len(kept)]
+        return [step for step in steps if step in kept]
 
     def _named_parts(self, use: Use) -> Iterator[Use]:
-        """The variables and loads that an expression is made of, but for the side of a `tl.where` that is not taken."""
+        """Yield the variables and loads in an expression, except on the side of a `tl.where` that is not taken."""
         if use.node.kind == "name" or use.pointer:
             yield use
             return
@@ -98,7 +99,7 @@ class _Element:
             yield from self._named_parts(inner)
 
     def _subscript(self, address: Use, subscript: Node | None) -> Iterator[Step]:
-        """The `i + j` of `p + i + j`."""
+        """Yield the step for the `i + j` of `p + i + j`."""
         base = address
         while base.node.kind == "binary":
             base = base.inputs[0]
@@ -109,19 +110,21 @@ class _Element:
                 yield Step(Derivation.COMPUTED, text, (end - start) // base.term.base.item_size, filled_in=filled_in)
 
     def _step(self, use: Use) -> Step | None:
-        source, origin, name = use.source, use.origin, use.source.show(use.node)
+        source, definition, name = use.source, use.definition, use.source.show(use.node)
         value = None if use.term.base else self._agreed(use.term)
-        if isinstance(origin, Stepped):
-            return self._stepped(use, origin)
+        if isinstance(definition, Stepped):
+            return self._stepped(use, definition)
         if value is None and not use.term.base:
             return None
         if use.pointer:
             step = self._with_load(Step(Derivation.COMPUTED, name, value), use)
             return step if step.load else None
-        if isinstance(origin, Counted):
-            return self._placed(Step(Derivation.ELEMENT, name, value, source.show(origin.over)), use, origin.over)
-        if isinstance(origin, Updated):
-            return self._updated(use, origin, value)
+        if isinstance(definition, Counted):
+            return self._placed(
+                Step(Derivation.ELEMENT, name, value, source.show(definition.over)), use, definition.over
+            )
+        if isinstance(definition, Updated):
+            return self._updated(use, definition, value)
         if not use.inputs or (given := use.inputs[0]).node.kind == "number" or given.source.show(given.node) == name:
             return None
         link = Derivation.ELEMENT if builtin(given.node) == "arange" else Derivation.DEFINED
@@ -131,27 +134,27 @@ class _Element:
         step = self._with_load(step, _unconverted(given))
         return self._placed(replace(step, link=Derivation.INITIAL) if use.is_initial else step, given, given.node)
 
-    def _stepped(self, use: Use, origin: Stepped) -> Step | None:
+    def _stepped(self, use: Use, definition: Stepped) -> Step | None:
         passes, amount = self._agreed(use.passes), self._agreed(use.inputs[1].term)
         if passes is None or amount is None:
             return None
-        name, update = use.node.label, origin.update
+        name, update = use.node.label, definition.update
         statement = f"{name} {update.operator}= {use.source.show(update.amount)}"
         step = Step(Derivation.STEPPED, name, definition=statement, filled_in=str(amount), passes=passes)
         step = replace(step, escapes_mask=self._escapes_mask(use.passes))
         return self._placed(step, use, update.amount)
 
-    def _updated(self, use: Use, origin: Updated, value: int | None) -> Step:
+    def _updated(self, use: Use, definition: Updated, value: int | None) -> Step:
         name, amount = use.node.label, self._agreed(use.inputs[1].term)
-        definition = f"{name} {origin.operator}= {use.source.show(origin.amount)}"
-        step = Step(Derivation.UPDATED, name, value, definition, None if amount is None else str(amount))
-        return self._placed(step, use, origin.amount)
+        statement = f"{name} {definition.operator}= {use.source.show(definition.amount)}"
+        step = Step(Derivation.UPDATED, name, value, statement, None if amount is None else str(amount))
+        return self._placed(step, use, definition.amount)
 
     def _placed(self, step: Step, use: Use, node: Node) -> Step:
         return replace(step, line=use.source.line_of(node.start))
 
     def _with_load(self, step: Step, use: Use) -> Step:
-        """A masked-off element has no address."""
+        """Add the load that a part is, unless the element is masked off and so has no address."""
         addresses = {use.pointer.at(point) for point in self.points} if use.pointer else {0}
         address, value, base = min(addresses), self._agreed(use.term), use.pointer and use.pointer.base
         if not address or value is None or not base:
@@ -163,7 +166,7 @@ class _Element:
         return replace(step, load=load, readers=len(addresses))
 
     def _filled_in(self, use: Use, span: Node) -> str | None:
-        """A part of the expression, with its operands' values in their places. Pointers keep their names."""
+        """Return a part of the expression with values in place of its operands. Pointers keep their names."""
         shown = []
         for operand in _operands(use):
             if operand.term.base or not span.start <= operand.node.start < span.end:

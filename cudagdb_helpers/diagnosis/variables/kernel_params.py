@@ -1,4 +1,4 @@
-"""Which of a kernel's compiled parameters each declared one is."""
+"""Pairs a kernel's declared parameters with its compiled ones."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ def is_address(lane: Lane, address: int, size: int) -> bool:
 
 
 def lined_up(source: Source, position: int, actual: list[Parameter], lane: Lane) -> list[tuple[Declared, Parameter]]:
-    """For the function around a place. Those that may be one of several are left out."""
+    """Return the pairs for the function around a position, leaving out parameters that can't be placed."""
     function = source.function(position)
     declared = function.parameters if function else []
     if source.python:
-        if len(actual) < _TRITONS_OWN or any(one.size != 8 for one in actual[-_TRITONS_OWN:]):
+        if len(actual) < _TRITONS_OWN or any(parameter.size != 8 for parameter in actual[-_TRITONS_OWN:]):
             return []
         actual = actual[:-_TRITONS_OWN]
         if len(actual) < len(declared):
@@ -35,17 +35,17 @@ def lined_up(source: Source, position: int, actual: list[Parameter], lane: Lane)
 def _around_pointers(
     declared: list[Declared], pointers: set[str], actual: list[Parameter], lane: Lane
 ) -> list[tuple[Declared, Parameter]]:
-    """Triton drops integers that equal 1. Pointers keep their order, and so does a run between two that lost none."""
+    """Pair them where Triton has dropped integers that equal 1: the pointers, and whole runs between those."""
     with tolerated(UnavailableError):
-        named = _runs(declared, [one.name in pointers for one in declared])
-        real = _runs(actual, [is_address(lane, one.address, one.size) for one in actual])
+        named = _runs(declared, [parameter.name in pointers for parameter in declared])
+        real = _runs(actual, [is_address(lane, parameter.address, parameter.size) for parameter in actual])
         if len(named) == len(real) and all(len(kept) <= len(run) for run, kept in zip(named, real)):
             return [pair for run, kept in zip(named, real) if len(run) == len(kept) for pair in zip(run, kept)]
     return []
 
 
 def _runs(items: Sequence[T], is_pointer: Sequence[bool]) -> list[list[T]]:
-    """Each pointer by itself, with what lies before, between and after them."""
+    """Split the items into each pointer by itself, and the runs before, between and after the pointers."""
     runs: list[list[T]] = [[]]
     for item, alone in zip(items, is_pointer):
         if alone:

@@ -1,4 +1,4 @@
-"""What a diagnosis may know about a stopped warp. The debugger fills it in; lanes are read on demand."""
+"""Holds what a diagnosis may know about a stopped warp. The debugger fills it in, and lanes are read on demand."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class WarpSnapshot:
     lanes: list[Lane]
     focus: Lane
     frames: list[StackFrame]
-    pc: int  #: of the instruction in question, which an exception leaves behind the lanes
+    pc: int  #: of the instruction in question; after an exception the lanes are further on
     exception: str | None = None
     code: Code | None = None
     no_code: str = ""  #: why `code` is missing
@@ -75,7 +75,7 @@ class WarpSnapshot:
     kernel: Function | None = None
     parameters: list[Parameter] = field(default_factory=list)
     shared_size: int | None = None
-    instrumented: bool = False  #: the state is the sanitizer's, so every lane in it is a guilty one
+    instrumented: bool = False  #: the state is the sanitizer's, so every lane in it faulted
     in_patch: bool = False  #: the exception came from the sanitizer's copy of the instruction, with its own registers
     memory: Memory = field(default_factory=Memory)
     windows: dict[Space, Allocation] = field(default_factory=dict)  #: known only if the access is a generic one
@@ -97,7 +97,7 @@ class WarpSnapshot:
         return bool(self.exception) and not self.instrumented
 
     def is_at_instruction(self, lane: Lane) -> bool:
-        """Whether the lane is at the instruction, or was when it raised the exception."""
+        """Return whether the lane is at the instruction, or was when it raised the exception."""
         if self.exception:
             return lane.state is LaneState.ACTIVE
         return lane.state in READABLE and lane.pc == self.pc
@@ -106,7 +106,7 @@ class WarpSnapshot:
         return self.instruction.access(space) if self.instruction else None
 
     def was_passed_at(self, pc: int) -> bool:
-        """Whether a lane at `pc` is at the instruction or must have run it."""
+        """Return whether a lane at `pc` is at the instruction or must have run it."""
         now = self.code.offset(pc) if self.code else None
         return bool(
             self.code
@@ -117,20 +117,22 @@ class WarpSnapshot:
 
     @property
     def library_views(self) -> dict[int, ViewType]:
-        """The parameters that are a library's views, by their addresses."""
+        """Return the parameters that are a library's views, by their addresses."""
         types = [view_type(spelling) for spelling in parameter_types(self.kernel.name)] if self.kernel else []
         pairs = zip(self.parameters, types) if len(types) == len(self.parameters) else ()
         return {parameter.address: type for parameter, type in pairs if type and type.size == parameter.size}
 
     def typed_parameters(self) -> dict[Parameter, tuple[str, str]]:
-        """A Triton kernel's names and types, if its launch was inspected."""
+        """Return the name and type of each parameter of a Triton kernel, if its launch was inspected."""
         return dict(zip(self.parameters, self.inspection.passed))
 
     def parameter_at(self, address: int) -> Parameter | None:
-        return next((one for one in self.parameters if 0 <= address - one.address < one.size), None)
+        return next(
+            (parameter for parameter in self.parameters if 0 <= address - parameter.address < parameter.size), None
+        )
 
     def omits_earlier_lane(self, lane: Lane) -> bool:
-        """Whether the sanitizer left an earlier lane out of its dump, having found nothing wrong with it."""
+        """Return whether the sanitizer left an earlier lane out of its dump, because that one did not fault."""
         return any(earlier.state is LaneState.ABSENT for earlier in self.lanes[: lane.number])
 
     @property

@@ -1,4 +1,4 @@
-"""The sentences for an access that a debugger saw."""
+"""Words an access that a debugger saw."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .certainty import missing
 _NOUNS = ("char", "short", "int", "long", "float", "double", "bool")
 _POINTERS = {Cause.NULL_POINTER: "null", Cause.HOST_POINTER: "a host pointer", Cause.STALE_POINTER: "stale"}
 _WINDOWS = {Space.SHARED: "shared", Space.LOCAL: "local", Space.REMOTE_SHARED: "other blocks' shared"}
-_GROUNDS = {
+_EVIDENCE = {
     CauseEvidence.FREED: "its allocation of {size:,} bytes at {start:#x} has been freed",
     CauseEvidence.FREED_IN_STREAM: "its allocation of {size:,} bytes at {start:#x} has been freed in stream order",
     CauseEvidence.FREED_IN_LOG: "it is invalid itself, and the log reports a use after free",
@@ -31,7 +31,7 @@ _GROUNDS = {
 
 
 def label(access: AccessFinding, cause: Cause | None) -> str | None:
-    """What goes beside the carets."""
+    """Return the text that goes beside the carets."""
     name, address, index, length = access.array.name, access.address.value, access.index.value, access.length.value
     if cause in _POINTERS:
         value = f" ({access.base_pointer:#x})" if access.base_pointer else ""
@@ -46,9 +46,9 @@ def label(access: AccessFinding, cause: Cause | None) -> str | None:
     if length is None:
         return element(name, index)
     noun = access.array.item_name if access.array.item_name in _NOUNS else "element"
-    held = f"{length} {noun}{'s' * (length != 1)}" + (f" (0..{length - 1})" if length else "")
-    holder = pointer(name) if is_spelled(name) else "it"
-    return f"{element(name, index)}, {'but' if access.is_bad else 'and'} {holder} holds {held}"
+    held = f"{length} {noun if length == 1 else noun + 's'}" + (f" (0..{length - 1})" if length else "")
+    owner = pointer(name) if is_spelled(name) else "it"
+    return f"{element(name, index)}, {'but' if access.is_bad else 'and'} {owner} holds {held}"
 
 
 def _shaped(view: View) -> str:
@@ -59,7 +59,7 @@ def details(finding: Finding, access: AccessFinding) -> list[str]:
     cause = finding.cause.value
     lines = missing("The address is", access.address.gap if access.address.value is None else None)
     if cause in BAD_POINTERS:
-        cause_evidence = f": {_grounds(access)}" if access.cause_evidence else ""
+        cause_evidence = f": {_evidence(access)}" if access.cause_evidence else ""
         return [*lines, f"The pointer is at fault, not the index{cause_evidence}."]
     lines += _coordinates(finding, access) + index_history.steps(access.history)
     lines += [wrong_type.misreading(access.misreading)] if access.misreading else []
@@ -69,7 +69,7 @@ def details(finding: Finding, access: AccessFinding) -> list[str]:
         else conditions.on_index(access.conditions)
     )
     if access.cause_evidence and cause is Cause.UNKNOWN:
-        lines.append(f"{_grounds(access).capitalize()}.")
+        lines.append(f"{_evidence(access).capitalize()}.")
     if access.is_in_bounds and cause is Cause.UNKNOWN:
         lines.append("This pass is within its bounds. The reported fault is on another, or depends on timing.")
     if cause is not Cause.MISALIGNED:
@@ -85,16 +85,16 @@ def _coordinates(finding: Finding, access: AccessFinding) -> list[str]:
     return [f"{finding.expression} is at ({', '.join(map(str, access.coordinates))}){of_view}."]
 
 
-def dimension(found: Dimension) -> str:
+def dimension(axis: Dimension) -> str:
     return (
-        f"{found.text} is {found.value}, but that dimension runs {found.low}..{found.high}, "
+        f"{axis.text} is {axis.value}, but that dimension runs {axis.low}..{axis.high}, "
         "going by the strides and the length, and taking the other coordinates to be in range."
     )
 
 
-def _grounds(access: AccessFinding) -> str:
+def _evidence(access: AccessFinding) -> str:
     assert access.cause_evidence
-    return _GROUNDS[access.cause_evidence].format(**(access.allocation._asdict() if access.allocation else {}))
+    return _EVIDENCE[access.cause_evidence].format(**(access.allocation._asdict() if access.allocation else {}))
 
 
 def _figures(access: AccessFinding, cause: Cause | None) -> list[str]:
@@ -109,8 +109,10 @@ def _figures(access: AccessFinding, cause: Cause | None) -> list[str]:
 
 
 def _placing(access: AccessFinding) -> list[str]:
-    """Where the pointer lies, and where the address landed."""
+    """Return sentences on where the pointer lies, and where the address landed."""
     lines, array, derived, allocation = [], access.array, access.derived, access.allocation
+    if array.name and array.name.byte is not None:
+        lines.append("Which member holds that pointer is unavailable, because the parameter's layout is not known.")
     if derived:
         way = f"{count(abs(derived.offset), 'byte')} {'from' if derived.offset >= 0 else 'before'} the start of"
         own = "" if derived.index is None else f"; the access is {element(derived.name, derived.index)}"
@@ -127,7 +129,7 @@ def _placing(access: AccessFinding) -> list[str]:
 
 
 def _launch(finding: Finding, access: AccessFinding) -> list[str]:
-    """Say so when the mistake is in the launch, not in the kernel."""
+    """Return a sentence on the launch, if the mistake is there and not in the kernel."""
     launch, length, item_size = finding.where.launch, access.length.value, access.array.item_size
     which = f"The launch at {place(launch)}" if launch else "The launch"
     if finding.cause.value is Cause.SHARED_SIZE and length is not None and item_size:

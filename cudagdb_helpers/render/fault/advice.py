@@ -1,4 +1,4 @@
-"""`Next`: what this fault's own evidence suggests doing."""
+"""Words the `Next` line: what this fault's own evidence suggests doing."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def advise(clue: Clue, finding: Finding) -> str:
         arithmetic = (wrap and wrap.expression) or "the index"
         return f"Compute {arithmetic} in 64 bits: widen an operand first, since widening the result is too late."
     assert finding.access
-    return _guard(clue, finding.access) if clue.comparison else _FOR_ACCESS[clue.kind](finding, finding.access)
+    return _condition(clue, finding.access) if clue.comparison else _FOR_ACCESS[clue.kind](finding, finding.access)
 
 
 def _row(load: Load, access: AccessFinding) -> str:
@@ -49,7 +49,7 @@ def _unmasked(step: Step) -> str:
     return f"The mask doesn't test {step.name}, which is {step.value} here: add its bound to the mask."
 
 
-def _guard(clue: Clue, access: AccessFinding) -> str:
+def _condition(clue: Clue, access: AccessFinding) -> str:
     assert clue.comparison
     low, high, array = clue.comparison.low, clue.comparison.high, pointer(access.array.name)
     if clue.kind is ClueKind.INCLUSIVE_BOUND:

@@ -1,4 +1,4 @@
-"""What an inferred value rests on, and why one is unavailable."""
+"""Words what an inferred value rests on, and why one is unavailable."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..words import count, pointer
 
 _LANE = "The exception flags the whole warp. This lane is inferred to be the guilty one, because "
 _UNTRACED = "The pointer could not be traced; the parameter "
-_BASES = {
+_ASSUMPTIONS = {
     Assumption.RECOMPUTED: "The address registers were overwritten; the address is worked out again from the code.",
     Assumption.FROM_VARIABLES: "The address comes from the source's variables, because {why}.",
     Assumption.FIRST_PASS: (
@@ -83,12 +83,12 @@ def because(gap: Missing) -> str:
 
 
 def missing(what: str, gap: Missing | None) -> list[str]:
-    """`what` ends in its verb, as in "The length is"."""
+    """Return the sentence that a value is unavailable, if it is. `what` ends in its verb: "The length is"."""
     return [f"{what} unavailable, because {because(gap)}."] if gap else []
 
 
 def inferences(assumptions: Iterable[Assumption], array: Array, gap: Missing | None = None) -> list[str]:
-    """`gap` is why the address was not measured."""
+    """Return a sentence for each assumption. `gap` is why the address was not measured."""
     words = {"array": pointer(array.name), "item_size": array.item_size, "why": gap and because(gap)}
     words["item_bytes"] = count(array.item_size or 0, "byte")
-    return [_BASES[assumption].format(**words) for assumption in dict.fromkeys(assumptions)]
+    return [_ASSUMPTIONS[assumption].format(**words) for assumption in dict.fromkeys(assumptions)]

@@ -1,4 +1,4 @@
-"""The conditions that let an index through, or that there are none."""
+"""Words the conditions that let an index through, or that there are none."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ def operands(values: Iterable[Operand]) -> str:
     return ", ".join(f"{operand.text} = {operand.value}" for operand in values)
 
 
-def on_index(found: Fact[tuple[ConditionCheck, ...]]) -> list[str]:
-    if found.value is None:
-        return missing("Whether a guard tests the index is", found.gap)
-    return [_guard(check) for check in found.value] or ["No guard in this function tests the index."]
+def on_index(checks: Fact[tuple[ConditionCheck, ...]]) -> list[str]:
+    if checks.value is None:
+        return missing("Whether a guard tests the index is", checks.gap)
+    return [_condition(check) for check in checks.value] or ["No guard in this function tests the index."]
 
 
-def _guard(check: ConditionCheck) -> str:
+def _condition(check: ConditionCheck) -> str:
     which = f"The guard on line {check.line} ({check.condition})"
     values = f": {operands(check.operands)}" if check.operands else ""
     if check.is_contradicted:

@@ -1,4 +1,4 @@
-"""Where an index came from, and whether its arithmetic wrapped."""
+"""Words where an index came from, and whether its arithmetic wrapped."""
 
 from __future__ import annotations
 
@@ -52,9 +52,9 @@ def _step(step: Step) -> str:
     return equation(step.name, value, step.definition, step.filled_in) + at
 
 
-def wrap(found: Wrap, length: int | None) -> str:
-    arithmetic = equation(found.expression, found.filled_in) or "The index arithmetic"
-    if found.exact < 0 < found.got and not abs(found.exact) >> 31:
-        return f"{arithmetic} is {found.exact}, which unsigned arithmetic turns into {found.got}."
-    fits = " and in bounds" if length and 0 <= found.exact < length else ""
-    return f"{arithmetic} is {found.exact} in 64 bits{fits}; in 32 bits it wraps to {found.got}."
+def wrap(wrapped: Wrap, length: int | None) -> str:
+    arithmetic = equation(wrapped.expression, wrapped.filled_in) or "The index arithmetic"
+    if wrapped.exact < 0 < wrapped.got and not abs(wrapped.exact) >> 31:
+        return f"{arithmetic} is {wrapped.exact}, which unsigned arithmetic turns into {wrapped.got}."
+    fits = " and in bounds" if length and 0 <= wrapped.exact < length else ""
+    return f"{arithmetic} is {wrapped.exact} in 64 bits{fits}; in 32 bits it wraps to {wrapped.got}."

@@ -1,4 +1,4 @@
-"""Tables with a row for each run of lanes that behave alike."""
+"""Formats a table of lanes, with a row for each run of lanes that behave alike."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _WORDS: dict[object, str] = {
 
 
 def value_of(cell: Cell) -> int | str | None:
-    """A cell as JSON holds it."""
+    """Return a cell as JSON holds it."""
     if isinstance(cell, Missing):
         return "unavailable" if cell.reason is WhyMissing.NOT_EVALUATED else f"unavailable, because {because(cell)}"
     if isinstance(cell, (Standing, Cause)):
@@ -38,15 +38,16 @@ def _state(row: LaneRow) -> str:
     return f"{row.state}, because {because(row.gap)}" if row.gap else str(row.state)
 
 
-def _step(one: Cell, other: Cell) -> int | None:
-    return other - one if isinstance(one, int) and isinstance(other, int) else 0 if one == other else None
+def _step(first: Cell, other: Cell) -> int | None:
+    return other - first if isinstance(first, int) and isinstance(other, int) else 0 if first == other else None
 
 
-def _steps(one: LaneRow, other: LaneRow) -> list[int | None]:
-    return [_step(a, b) for a, b in zip(one.cells, other.cells)]
+def _steps(first: LaneRow, other: LaneRow) -> list[int | None]:
+    return [_step(a, b) for a, b in zip(first.cells, other.cells)]
 
 
 def _continues(run: list[LaneRow], row: LaneRow) -> bool:
+    """Return whether the row's cells go on from the run's by the same steps."""
     last, steps = run[-1], _steps(run[-1], row)
     is_alike = (_state(last), last.faults, last.number + 1) == (_state(row), row.faults, row.number)
     return is_alike and None not in steps and (len(run) == 1 or steps == _steps(run[0], run[1]))
@@ -78,7 +79,7 @@ def _span(cells: Sequence[Cell]) -> str:
 
 
 def table(lanes: LaneTable) -> Json:
-    """`lanes` has every value; `runs` has them folded for display."""
+    """Return the table as JSON. Its `lanes` has every value, and its `runs` has them folded for display."""
     axes = thread_columns(lanes.block_size)
     columns = [name.name.lower() if isinstance(name, Heading) else name for name in lanes.columns]
     rows = [replace(row, cells=(*row.cells, *[None] * (len(columns) - len(row.cells)))) for row in lanes.rows]

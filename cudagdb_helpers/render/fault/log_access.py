@@ -1,4 +1,4 @@
-"""The sentences for what a log says by itself."""
+"""Words what a log says by itself."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def label(reported: ReportedAccess, record: Record) -> str | None:
     if placement in (Placement.MISALIGNED, Placement.MISALIGNED_AND_FAR) and record.size:
         return f"{address:#x} is {count(address % record.size, 'byte')} off a {record.size}-byte boundary"
     if placement is Placement.NULL_PAGE:
-        return f"address {address:#x}: a null pointer{' plus an offset' * bool(address)}"
+        return f"address {address:#x}: a null pointer plus an offset" if address else "address 0x0: a null pointer"
     if index is None:
         return _LABELS.get(placement, "").format(address=address, space=record.space) or None
     if length is None:
@@ -76,7 +76,9 @@ def _far(record: Record) -> str:
 
 
 def source_doubts(doubt: SourceDoubt) -> list[str]:
-    lines = [f"Several files have this name. This is {doubt.path}; narrow --source if wrong."] * doubt.has_namesake
+    lines = []
+    if doubt.has_namesake:
+        lines.append(f"Several files have this name. This is {doubt.path}; narrow --source if wrong.")
     if line := doubt.line_without_access:
         lines.append(
             f"No access is in sight on line {line} of {doubt.path}, so it may not be the file that was compiled."
@@ -85,7 +87,7 @@ def source_doubts(doubt: SourceDoubt) -> list[str]:
 
 
 def records(finding: Finding) -> list[str]:
-    """What the log's records add to any explanation."""
+    """Return the sentences that the log's records add to any explanation."""
     record, odd = finding.record, finding.odd_record
     lines = [f"It races with the {access} at {place(frame)}." for access, frame in record.partners[:_MAX_PARTNERS]]
     if record.kind == Kind.EXCEPTION and record.thread and finding.evidence is Evidence.REPORT:
