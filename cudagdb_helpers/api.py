@@ -6,10 +6,11 @@ import os
 from collections.abc import Sequence
 
 from .binary.ownership import overridden
+from .diagnosis.explain import pipeline
 from .model.errors import FaultError, InputError
 from .model.results import Diagnosis, FaultResult, Result
-from .render.fault.fault_json import explain_report
 from .render.formats.for_tools import FORMATS
+from .render.result import result_of
 from .reports.reading import read_text
 from .runner.options import Options
 from .runner.run import investigation
@@ -43,7 +44,7 @@ def read_report(text: str, options: Options | None = None) -> Result:
         raise InputError("give the log as a string; `explain` reads a file")
     options = options or Options()
     with overridden(options.overrides):
-        return explain_report(read_text(text), Sources(options.sources))
+        return result_of(pipeline.explain(pipeline.Evidence(Sources(options.sources), read_text(text))))
 
 
 def explain(*paths: str | os.PathLike[str], options: Options | None = None) -> Result:
@@ -61,7 +62,7 @@ def run(program: Sequence[str | os.PathLike[str]], options: Options | None = Non
         raise InputError("give the program and its arguments as a list")
     options = options or Options()
     with overridden(options.overrides):
-        return investigation.run(_words(program), options)
+        return result_of(investigation.run(_words(program), options))
 
 
 def render(result: Result, format: str = "text") -> str:

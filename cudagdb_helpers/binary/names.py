@@ -109,3 +109,7 @@ def _last_list(text: str, closing: str) -> tuple[str, ...]:
         else:
             types[-1] = character + types[-1]
     return ()
+
+
+def file_name(path: str) -> str:
+    return re.split(r"[\\/]", path)[-1]

@@ -8,8 +8,9 @@ import tempfile
 from pathlib import Path
 
 from ..model.errors import FaultError
-from ..model.results import Result, is_examined
+from ..model.explanation import Explanation
 from ..render.formats.text import render
+from ..render.result import result_of
 from ..runner.explain import inputs
 from ..runner.options import Options
 from ..runner.run import investigation
@@ -19,7 +20,7 @@ from ..toolchain.programs import find_tool
 BUNDLE = Path(__file__).resolve().parents[1] / "demo"
 
 
-def _live(options: Options, compiler: str) -> Result:
+def _live(options: Options, compiler: str) -> Explanation:
     with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
         program = str(Path(folder, "off_by_one"))
         command = [compiler, "-arch=native", "-g", "-G", str(BUNDLE / "off_by_one.cu"), "-o", program]
@@ -38,13 +39,13 @@ def demo(options: Options) -> int:
     has_gpu = tools.versions(None)["GPU"] is not None
     if has_gpu and compiler and tools.sanitizer():
         print("Live, on this machine's GPU: cudafault run -- ./off_by_one\n", flush=True)
-        result = _live(options, compiler)
+        explanation = _live(options, compiler)
     else:
         lacking = "nvcc or compute-sanitizer" if has_gpu else "GPU"
         print(f"No {lacking} here, so this is a real dump from an H100: cudafault explain LOG DUMP\n", flush=True)
         bundled = [str(BUNDLE / f"off_by_one.debug.{name}") for name in ("memcheck.log", "stopped.core.xz")]
-        result = inputs.explain(bundled, dataclasses.replace(options, commands=["warp indices"]))
-    print(render(result))
-    if not result["faults"] or not is_examined(result["faults"][0]):
+        explanation = inputs.explain_evidence(bundled, dataclasses.replace(options, commands=["warp indices"]))
+    print(render(result_of(explanation)))
+    if not explanation.examined:
         raise FaultError("the demo did not reach the thread; `cudafault doctor` says why")
     return 0

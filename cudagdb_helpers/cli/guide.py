@@ -13,18 +13,21 @@ from pathlib import Path
 from prompt_toolkit import PromptSession, print_formatted_text
 from prompt_toolkit.formatted_text import FormattedText
 
+from ..model.context import Candidates
 from ..model.errors import FaultError, InputError, internal, tolerated
-from ..model.results import EXIT_STATUS, Json, Result, is_examined
+from ..model.explanation import Explanation, Reply
+from ..model.results import EXIT_STATUS, Json, Result
 from ..model.secrets import hidden_in_command
 from ..recorder.watched_folder import failures_under
 from ..render.formats import text
+from ..render.result import notice_result, result_of
 from ..render.session.watching import failed_first
 from ..render.words import count
 from ..runner.explain import inputs
-from ..runner.gdb import mi
+from ..runner.gdb import mi, session
 from ..runner.options import Options
 from ..runner.output_folder import tail
-from ..runner.run.fault_evidence import FaultEvidence
+from ..runner.run.evidence_steps import LocatedFault
 from ..runner.run.investigation import Investigation
 from ..runner.watch import explain_folder
 from ..toolchain import tools
@@ -43,7 +46,7 @@ class Guide:
         self.options = dataclasses.replace(options, progress=self._progress, offer_look=self._offer_look)
         self.prompts = prompting.session(lambda: self.debugger)
         self.investigation: Investigation | None = None
-        self.lead: FaultEvidence | None = None
+        self.fault: LocatedFault | None = None
         self.debugger: mi.Debugger | None = None
         self.status: Json | None = None
         self.result: Result | None = None
@@ -174,17 +177,17 @@ class Guide:
             return
         logs, dumps, problems = inputs.sort_files(self.paths)
         for problem in problems:
-            self.say("\n".join(text.notice_lines(problem)))
+            self.say("\n".join(text.notice_lines(notice_result(problem))))
         if self.program and not dumps:
             self.investigation = Investigation(
                 self.program, dataclasses.replace(self.options, report=next(iter(logs), None))
             )
             self.investigation.prepare = self._adopt
             found = self.investigation.find()
-            if not isinstance(found, FaultEvidence):
-                self._present(found)
+            if not isinstance(found, LocatedFault):
+                self._present(result_of(found))
                 return
-            self.lead, listed = found, self.investigation.from_report(found)
+            self.fault, listed = found, result_of(self.investigation.examiner(found).without_debugger())
         elif logs or dumps:
             listed = inputs.explain(logs, self.options) if logs else None  # type: ignore[assignment]
         else:
@@ -199,7 +202,7 @@ class Guide:
             self._present(explain_folder.explain_paths(self.paths, self.options))
             return False
         if len(failures) > 1:
-            self.say("\n".join(text.notice_lines(failed_first(failures))))
+            self.say("\n".join(text.notice_lines(notice_result(failed_first(failures)))))
         self.paths = failures[0].files
         return True
 
@@ -222,19 +225,31 @@ class Guide:
         if self.investigation or dumps:
             self.heading("Stop on it")
             self.say("(cuda-gdb) fault run")
-        if self.investigation and self.lead:
-            result = self.investigation.examine(self.lead, self.number)
+        if self.investigation and self.fault:
+            explanation = self.investigation.examine(self.fault, self.number)
             self.debugger = self.investigation.debugger
         elif dumps:
-            debugger, result = inputs.open_dump(dumps[0], logs, self.options, self.number)
+            debugger, explanation = session.open_dump(dumps[0], logs, self.options, self.number)
             self._adopt(debugger)
         else:
-            result = inputs.explain(logs, self.options)
+            result = inputs.explain(logs, self.options)  # which may be a saved one
+            return self._present({**result, "faults": result["faults"][self.number - 1 : self.number]})
+        chosen = (
+            (explanation.examined,) if explanation.examined else explanation.findings[self.number - 1 : self.number]
+        )
+        self._present(result_of(dataclasses.replace(explanation, findings=chosen)))
         if self.debugger:
             self.debugger.timeout = _NEVER
             self.debugger.console(prompting.NO_PYTHON_INPUT)
-        examined = [fault for fault in result["faults"] if is_examined(fault)]
-        self._present({**result, "faults": examined or result["faults"][self.number - 1 :][:1]})
+            self._plan_offers(explanation)
+
+    def _plan_offers(self, explanation: Explanation) -> None:
+        """Watch the variables of the lanes' table, and choose what Enter does next."""
+        finding, self.offers = explanation.examined, ["look", "warp indices"]
+        if finding and finding.lanes and not self.watched:
+            self.watched = [name for name in finding.lanes.columns if isinstance(name, str) and name.isidentifier()]
+        if finding and explanation.stop and isinstance(finding.context.origin, Candidates):
+            self.offers.append("fault origin")
 
     def _adopt(self, debugger: mi.Debugger) -> None:
         self.debugger, debugger.waiting = debugger, self._waiting
@@ -243,18 +258,7 @@ class Guide:
         self.result = result
         self.heading("What went wrong" if result["faults"] else "The outcome")
         self.say(text.render(result))
-        if self.debugger:
-            subscript = [
-                column
-                for fault in result["faults"][:1]
-                for column in (fault["diagnosis"]["warp"] or {}).get("columns", [])
-            ]
-            self.watched = self.watched or [
-                name for name in subscript if name.isidentifier() and name not in ("index", "address", "access")
-            ]
-            has_candidates = "stop" in result and any(f["diagnosis"].get("candidates") for f in result["faults"])
-            self.offers = ["look", "warp indices", *["fault origin"] * has_candidates]
-        elif result["faults"] and not self.program:
+        if result["faults"] and not (self.debugger or self.program):
             self.say("\nTo stop on that thread and look around: cudafault guide LOG -- PROGRAM ARGS...")
 
     # At the stop
@@ -308,7 +312,7 @@ class Guide:
             raise FaultError("there is no stop or dump to run commands at; `help` lists what can be done")
         return self.debugger
 
-    def _execute(self, command: str) -> mi.Reply:
+    def _execute(self, command: str) -> Reply:
         """cuda-gdb doesn't always say that a command was interrupted, so that is noted here."""
         debugger = self._connected()
         try:

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from ..binary.ownership import Overrides, overridden, spellings
-from ..model.errors import FaultError, InputError, internal
+from ..model.errors import FaultError, InputError, internal, start_debug_log
 from ..model.results import BAD_INPUT, EXIT_STATUS, Result
 from ..model.runs import Dump
 from ..render.formats import text
@@ -98,12 +98,13 @@ def _show(result: Result, arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from ..render.result import result_of
     from ..runner.execute import find_program
     from ..runner.run import investigation
 
     find_program.resolve(arguments.program)
     with _replayable_stdin(arguments) as stdin:
-        return _show(investigation.run(arguments.program, _options(arguments, stdin)), arguments)
+        return _show(result_of(investigation.run(arguments.program, _options(arguments, stdin))), arguments)
 
 
 def _watch(arguments: argparse.Namespace) -> int:
@@ -238,6 +239,7 @@ def _given_up(status: int, why: str | None = None) -> int:
 def main(words: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if words is None else words) or ["--help"]
     closed_streams = open_closed_streams()
+    start_debug_log()
     with contextlib.suppress(AttributeError):
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

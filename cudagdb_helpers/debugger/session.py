@@ -14,6 +14,7 @@ from ..diagnosis.launch.which_launch import number_in_any_run
 from ..diagnosis.stop.target import Target
 from ..model.errors import FaultError, InputError, tolerated
 from ..model.events import Settings
+from ..model.explanation import Explanation
 from ..model.kinds import Kind
 from ..model.reports import Fault, Report
 from ..model.stops import Decision
@@ -52,6 +53,7 @@ class Session:
         self.patches: dict[str, Patch] = {}  #: by the name of the gate's table
         self.process = Process(self._timeline, self.patches)
         self.last_stop: object = None
+        self.explanation = Explanation()  #: the latest command's, which `cudafault` fetches
         self.driving = False  #: a plugin command is running the program, and will report the stop itself
         self.warned_at: object = None
         self.saw_gpu_code = False

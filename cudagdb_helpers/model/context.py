@@ -8,8 +8,8 @@ from enum import Enum, auto
 from typing import Union
 
 from .access import Load, PointerName, Step
-from .events import JournalGap, Launch, ProcessFacts
-from .findings import Excerpt
+from .events import Launch, ProcessFacts
+from .location import Excerpt
 from .reports import Coords, Frame
 
 
@@ -109,7 +109,7 @@ class LaunchFacts:
 
 @dataclass(frozen=True)
 class Descriptor:
-    """A tensor map that reaches beyond its buffer. Each tuple starts with the outermost dimension."""
+    """Describes a TMA tensor map that reaches beyond its buffer. Each tuple starts with the outermost dimension."""
 
     parameter: int
     base: int
@@ -201,12 +201,16 @@ ValueOrigin = Union[Freed, Copied, NeverWritten, Written, Candidates, Passed]
 
 @dataclass(frozen=True)
 class JournalContext:
-    process: ProcessFacts
-    gaps: frozenset[JournalGap]
-    test: str | None = None
+    """Holds what a process's journal adds to a fault."""
+
+    process: ProcessFacts | None = None
+    test: str | None = None  #: the pytest test that was running
     launch: LaunchFacts | None = None
     buffer: Buffer | None = None
-    coordinates: tuple[int, ...] | None = None
-    bad_index: BadIndex | None = None
-    descriptor: Descriptor | None = None
-    root: ValueOrigin | None = None
+    coordinates: tuple[int, ...] | None = None  #: of the access, in the buffer's tensor
+    origins: tuple[ValueOrigin, ...] = ()  #: what wrote the bad value, then what wrote that one's input, and so on
+
+    @property
+    def origin(self) -> ValueOrigin | None:
+        """Return the furthest that the bad value has been followed."""
+        return self.origins[-1] if self.origins else None

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
+import sys
 import traceback
 from typing import Iterator
 
 DEBUG_PREFIX = "debug: "
+_log = logging.getLogger(__name__)
 
 
 class FaultError(Exception):
@@ -28,19 +31,28 @@ def lowered(sentence: str) -> str:
 
 
 def internal(error: Exception) -> str:
-    """Words for an error that nothing expected. With CUDAFAULT_DEBUG set, its traceback goes to stderr."""
-    if os.environ.get("CUDAFAULT_DEBUG"):
-        traceback.print_exception(type(error), error, error.__traceback__)
+    """Return words for an error that nothing expected, and log its traceback."""
+    for line in "".join(traceback.format_exception(type(error), error, error.__traceback__)).splitlines():
+        _log.debug("%s", line)
     return f"internal error ({type(error).__name__}: {str(error)[:200]}); CUDAFAULT_DEBUG=1 shows where"
 
 
 @contextlib.contextmanager
 def tolerated(*error_types: type[BaseException]) -> Iterator[None]:
-    """Carry on after these errors. With CUDAFAULT_DEBUG set, each is logged to stderr with where it was caught."""
+    """Carry on after these errors, logging each with the line that it came from."""
     try:
         yield
     except error_types as error:
-        if os.environ.get("CUDAFAULT_DEBUG"):
+        if _log.isEnabledFor(logging.DEBUG):
             caught = traceback.extract_tb(error.__traceback__, limit=2)[-1]
-            where = f"{os.path.basename(caught.filename)}:{caught.lineno}"
-            os.write(2, f"{DEBUG_PREFIX}{where} tolerated {type(error).__name__}: {str(error)!a}\n".encode())
+            _log.debug("%s:%s tolerated %r", os.path.basename(caught.filename), caught.lineno, error)
+
+
+def start_debug_log() -> None:
+    """Send the package's log to the process's own stderr, which is not cuda-gdb's, if CUDAFAULT_DEBUG is set."""
+    package = logging.getLogger(__name__.partition(".")[0])
+    if os.environ.get("CUDAFAULT_DEBUG") and not package.handlers:
+        handler = logging.StreamHandler(sys.__stderr__)
+        handler.setFormatter(logging.Formatter(DEBUG_PREFIX + "%(message)a"))  # so that quoted text stays text
+        package.addHandler(handler)
+        package.setLevel(logging.DEBUG)

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Union
+from typing import NamedTuple, Union
 
-from .access import (
-    AccessFinding,
-    Comparison,
-    Load,
-    Operand,
-    ReportedAccess,
-    Step,
-)
+from .access import AccessFinding, Comparison, Load, Operand, ReportedAccess, RootCause, Step
+from .context import BadIndex, Descriptor, Freed, JournalContext, Written
 from .facts import Fact
+from .hangs import Hang
 from .kinds import Cause, Evidence
 from .lanes import LaneTable
+from .location import Excerpt, FaultLocation
 from .reports import Coords, Frame, Record, Sample
 
 
@@ -33,8 +29,27 @@ class BarrierError:
     opcode: str
 
 
+class RaceAccess(NamedTuple):
+    direction: str | None
+    frame: Frame
+
+
+@dataclass(frozen=True)
+class Race:
+    """Holds accesses to one place that nothing orders. The first is the one that the finding is located at."""
+
+    accesses: tuple[RaceAccess, ...]
+
+
+@dataclass(frozen=True)
+class HostCrash:
+    signal: str
+    backtrace: Fact[tuple[Frame, ...]]
+    is_in_driver: bool = False
+
+
 #: What is particular to a finding's kind of fault.
-Payload = Union[AccessFinding, ReportedAccess, Assertion, BarrierError]
+Payload = Union[AccessFinding, ReportedAccess, Descriptor, BadIndex, Assertion, BarrierError, Race, Hang, HostCrash]
 
 
 # What to do next
@@ -74,31 +89,6 @@ class Clue:
 
 
 # The fault
-
-
-@dataclass(frozen=True)
-class Mark:
-    line: int
-    start: int
-    end: int
-
-
-@dataclass(frozen=True)
-class Excerpt:
-    path: str
-    lines: tuple[tuple[int, str], ...]
-    mark: Mark | None
-    changed: bool
-
-
-@dataclass(frozen=True)
-class FaultLocation:
-    innermost: Frame
-    own: Frame | None  #: the innermost frame in the user's own code
-    frames: tuple[Frame, ...]
-    launch: Frame | None
-    is_host_call: bool = False  #: every device frame is a library's, so `own` is on the host
-    listed_line: int | None = None  #: of a call that the line table has on another line than the one that is given
 
 
 @dataclass(frozen=True)
@@ -155,6 +145,23 @@ class Finding:
     logs_first_thread: tuple[Coords, Coords] | None = None  #: if the log doesn't name the examined one
     odd_record: OddRecord | None = None
     source_doubt: SourceDoubt | None = None
+    context: JournalContext = JournalContext()
+    clue: Clue | None = None
+    ranks: tuple[str, ...] = ()  #: of all the processes that had this fault, if several did
+
+    @property
+    def is_examined(self) -> bool:
+        """Return whether a debugger looked at the thread, live or in a dump."""
+        return self.evidence is not Evidence.REPORT
+
+    @property
+    def rank(self) -> str | None:
+        return (self.context.process and self.context.process.rank) or self.record.rank
+
+    @property
+    def site(self) -> object:
+        """Return a key that is equal for two findings of the same fault."""
+        return self.record.kind, self.rank, self.where.innermost.file, self.where.innermost.line, self.record.access
 
     @property
     def access(self) -> AccessFinding | None:
@@ -166,3 +173,9 @@ class Finding:
         """The values from memory that the index or the asserted condition was computed from."""
         history = self.payload.history if isinstance(self.payload, (AccessFinding, Assertion)) else ()
         return [step.load for step in history if step.load]
+
+    @property
+    def misread_type(self) -> RootCause | None:
+        """Return the wrong element type that is the root cause, unless a kernel's write or a free explains more."""
+        is_outranked = len(self.context.origins) > 1 or isinstance(self.context.origin, (Written, Freed))
+        return self.access.root_cause if self.access and not is_outranked else None

@@ -7,8 +7,8 @@ from enum import Enum, auto
 from typing import NamedTuple, Union
 
 from .facts import Fact, Missing
-from .findings import Excerpt, FaultLocation
 from .kinds import Evidence, Spelled
+from .location import Excerpt, FaultLocation
 from .reports import Coords, Frame
 
 
@@ -37,6 +37,11 @@ class ThreadGroup(NamedTuple):
     @property
     def size(self) -> int:
         return sum(bin(mask).count("1") for _, mask in self.masks)
+
+
+def point_at(number: int, size: Coords) -> Coords:
+    """Return the coordinates of the thread or block with this linear number."""
+    return number % size[0], number // size[0] % size[1], number // (size[0] * size[1])
 
 
 class Group(NamedTuple):
@@ -220,3 +225,31 @@ class JobFinding:
         """Whether it can't go on, or a kernel stands still. A host that merely waits is no sign of a hang."""
         has_kernel = any(member.sample.kernels for member in self.members)
         return self.progress is Progress.NEVER or (self.progress is Progress.NONE and has_kernel)
+
+    @property
+    def peer_ahead(self) -> Member | None:
+        """Return the waiting peer that has launched its kernel more often than the process that holds it up."""
+        waiting = (member for member in self.members if member.role is Role.AWAITS_PEERS)
+        peer, launched = max(waiting, key=lambda member: member.launched or 0, default=None), self.members[0].launched
+        return peer if peer and launched is not None and launched < (peer.launched or 0) else None
+
+
+class HangKind(Enum):
+    DEADLOCK = auto()
+    HANG = auto()  #: a kernel can't end, though not all of its threads wait
+    POSSIBLE_HANG = auto()
+    HOST_DEADLOCK = auto()
+    MISSED_COLLECTIVE = auto()
+    HOST_HANG = auto()
+
+
+@dataclass(frozen=True)
+class Hang:
+    """Describes the process that holds up a job: its running kernels, or else its host threads."""
+
+    kind: HangKind
+    job: JobFinding | None  #: None if there is only one sample, as in a dump
+    kernels: tuple[KernelWaits, ...] = ()
+    is_collective: bool = False  #: the first kernel is a communication library's
+    host_threads: tuple[HostThread, ...] = ()  #: the likeliest to be guilty first
+    lock_cycle: int = 0  #: how many of them wait for each other's mutexes

@@ -17,6 +17,13 @@ class Spelled(str, Enum):
         return next((member for member in cls if member.value == spelling), None)
 
 
+class Verdict(Spelled):
+    CLEAN = "clean"
+    FAULT = "fault"
+    TOOL_INDUCED = "tool-induced"
+    INCONCLUSIVE = "inconclusive"
+
+
 class Cause(Spelled):
     PAST_END = "past-end"
     BEFORE_START = "before-start"
@@ -48,6 +55,7 @@ class Kind(Spelled):
     SYNCCHECK = "synccheck"
     EXCEPTION = "cuda-gdb-exception"
     HANG = "hang"
+    HOST_CRASH = "host-crash"
     ASSERT = "assert"
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
-from typing import Dict, NamedTuple, Optional, Tuple, Union
+from typing import NamedTuple, Tuple, Union
 
 from .errors import InputError
+from .kinds import Verdict
 from .remarks import FAILED_LAUNCHES, CallProblem, Failure, Remark, RemarkKind, Xid
 
 Coords = Tuple[int, int, int]
-Notice = Dict[str, Optional[str]]
 
 MAX_SITES = 10_000
 MAX_SAMPLES = 4096
@@ -147,10 +147,6 @@ class JobEnding(IntEnum):
     DOUBTFUL = auto()  #: a line has words of failure, but in no form that is known
 
 
-def notice(category: str, message: str, next_step: str | None = None) -> Notice:
-    return {"category": category, "message": message, "next": next_step}
-
-
 #: A record is among them for its host stacks.
 LogMessage = Union[Remark, Xid, Failure, Record]
 
@@ -164,7 +160,7 @@ class Report:
     ending: tuple[JobEnding, str] | None = None  #: with the line that shows it
     messages: list[LogMessage] = field(default_factory=list)  #: what else its lines say, in order
     logs: int = 0  #: how many were read into it
-    carried: list[Notice] = field(default_factory=list)  #: what is to be said with it, that none of its logs says
+    refused: list[str] = field(default_factory=list)  #: why each file that was given with its logs could not be read
 
     # The sanitizer's bookkeeping
     starts: int = 0  #: each that runs to its end prints a summary
@@ -198,11 +194,20 @@ class Report:
         return max((self.errors or 0) - self.understood, self.unknown_records + self.unreadable)
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         if self.sites:
-            return "fault"
+            return Verdict.FAULT
         is_troubled = self.unexplained or self.ending or self.failed_calls or self.messages
-        return "clean" if self.errors == 0 and self.starts <= self.summaries and not is_troubled else "inconclusive"
+        is_clean = self.errors == 0 and self.starts <= self.summaries and not is_troubled
+        return Verdict.CLEAN if is_clean else Verdict.INCONCLUSIVE
+
+    @property
+    def hints_at_fault(self) -> bool:
+        """Return whether the log has signs of a fault that it doesn't locate, such as a failed call or an Xid."""
+        exceptions = (RemarkKind.DEBUGGERS_EXCEPTION, RemarkKind.DRIVERS_EXCEPTION, RemarkKind.DUMPS_FRAME)
+        has_exception = any(map(self.remarks, (*exceptions, RemarkKind.DUMP_WRITTEN)))
+        has_crashed = self.ending is not None and self.ending[0] is JobEnding.SEGFAULT
+        return bool(self.failed_calls) or has_exception or has_crashed or any(isinstance(m, Xid) for m in self.messages)
 
     def add(self, record: Record) -> Fault:
         key = (record.kind, record.rank, record.headline, record.problem, *record.frames)

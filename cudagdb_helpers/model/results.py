@@ -1,16 +1,20 @@
-"""The shape of a result: what `--json` prints and the Python API returns."""
+"""Declares the JSON that `--json` prints and the Python API returns. `render/result.py` makes it, last of all."""
 
 from __future__ import annotations
 
-from typing import Any, Dict, Iterable, TypedDict
-
-from .reports import Notice
+from typing import Any, Dict, TypedDict
 
 SCHEMA = 1
 EXIT_STATUS = {"clean": 0, "fault": 1, "tool-induced": 3, "inconclusive": 3}
 BAD_INPUT = 2
 
 Json = Dict[str, Any]
+
+
+class NoticeResult(TypedDict):
+    category: str
+    message: str
+    next: str | None
 
 
 class FrameResult(TypedDict):
@@ -112,7 +116,7 @@ class _Always(TypedDict):
     schema: int
     verdict: str
     faults: list[FaultResult]
-    notices: list[Notice]
+    notices: list[NoticeResult]
 
 
 class Result(_Always, total=False):
@@ -127,13 +131,8 @@ def is_examined(fault: FaultResult) -> bool:
     return fault["diagnosis"]["evidence"] != "report"
 
 
-def result(verdict: str, faults: Iterable[FaultResult] = (), notices: Iterable[Notice] = ()) -> Result:
-    return {"schema": SCHEMA, "verdict": verdict, "faults": list(faults), "notices": list(notices)}
-
-
-def diagnosis(evidence: str, summary: str, cause: str = "unknown") -> Diagnosis:
-    return {
-        "cause": cause, "expression": None, "index": None, "length": None, "evidence": evidence, "summary": summary,
-        "label": None, "details": [], "inferred": [], "next": None, "byte_offset": None, "values": {}, "source": None,
-        "warp": None, "coordinates": None, "loaded": [], "root": None, "buffer": None, "candidates": [],
-    }  # fmt: skip
+def joined(first: Result, *others: Result) -> Result:
+    """Return finished results as one, such as a new one and those that other processes have saved."""
+    faults = [fault for result in (first, *others) for fault in result["faults"]]
+    notices = [notice for result in (first, *others) for notice in result["notices"]]
+    return {**first, "verdict": "fault" if faults else first["verdict"], "faults": faults, "notices": notices}

@@ -6,10 +6,11 @@ import enum
 import signal
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from .events import ProcessFacts, Settings
+from .events import Launch, ProcessFacts, Settings
 from .hangs import JobFinding
-from .reports import Report
+from .reports import Record, Report
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
@@ -24,7 +25,6 @@ class Purpose(enum.Enum):
     OVERRUN = enum.auto()
     UNDERRUN = enum.auto()
     LOST_EXCEPTION = enum.auto()
-    SHARED_BUFFERS = enum.auto()
     AS_IT_IS = enum.auto()
     HANG = enum.auto()
     RATE = enum.auto()
@@ -37,10 +37,16 @@ class Purpose(enum.Enum):
     THREADS = enum.auto()
     BAD_INDEX = enum.auto()
     DUMP = enum.auto()
-    SMALLER_DUMP = enum.auto()
-    STALL = enum.auto()
     STOP = enum.auto()
     HOST_BACKTRACE = enum.auto()
+
+
+class Retry(enum.Enum):
+    """Says why a run is made again, in place of the one before it."""
+
+    SHARED_BUFFERS = enum.auto()
+    SMALLER_DUMP = enum.auto()
+    STALL = enum.auto()
 
 
 class Cutoff(enum.Enum):
@@ -53,8 +59,16 @@ class Cutoff(enum.Enum):
     HUNG_WITH_GUARDS = enum.auto()  #: only a run without them can show that the hang is the program's
 
 
+class Program(NamedTuple):
+    """Is what a run executes."""
+
+    command: tuple[str, ...]
+    stdin: str | None = None  #: a file that it reads as its standard input
+
+
 @dataclass(frozen=True)
 class RunSpec:
+    program: Program
     purpose: Purpose
     settings: Settings = field(default_factory=Settings)
     tool: str | None = None  #: compute-sanitizer's
@@ -62,20 +76,47 @@ class RunSpec:
     dump: Dump = Dump.NONE
     kernels: tuple[str, ...] = ()  #: the suspects: a sanitizer checks only these, and for a dump their warps linger
     skip: int = 0  #: launches of them that a sanitizer passes over
+    retry: Retry | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Return whether the program runs as it is, with only the recorder in it."""
+        return not (self.tool or self.wrapper or self.settings.guard)
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """Holds what the journal of the first process to fail says about its fault."""
+
+    journal: str | None = None
+    trap: Record | None = None  #: the fault, as far as the journal shows it by itself
+    launches: tuple[Launch, ...] = ()  #: those that the streams had reached
+    total_launches: int = 0
+    are_from_python: bool = False
+    have_oversized_tensor_map: bool = False
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(launch.kernel for launch in self.launches if launch.kernel))
 
 
 @dataclass
 class Outcome:
+    """Holds all that is known of a finished run, so that a policy can judge it without opening a file."""
+
     spec: RunSpec
     seconds: float
     status: int
-    cutoff: Cutoff | None
-    output: Path
+    cutoff: Cutoff | None = None
+    last_line: str = ""  #: of its output
     report: Report = field(default_factory=Report)
     logs: list[str] = field(default_factory=list)  #: the files that hold its faults
     dumps: list[Path] = field(default_factory=list)
     journals: dict[str, ProcessFacts] = field(default_factory=dict)  #: by path
-    printed_gpu_error: bool = False
+    suspects: Suspects = field(default_factory=Suspects)
+    has_dumped_bad_address: bool = False  #: as opposed to an assert or a misaligned access
+    has_left_kernel_running: bool = False
+    shared_sizes: frozenset[int] = frozenset()  #: of the buffers that it shared between processes before it failed
     last_seen: JobFinding | None = None  #: when it was ended
     unrecorded: int = 0  #: processes that used the driver, and have no whole journal
 
@@ -96,7 +137,7 @@ class Outcome:
 
     @property
     def saw_gpu_error(self) -> bool:
-        return self.found_fault or self.printed_gpu_error
+        return self.found_fault or bool(self.report.late_errors)
 
     @property
     def failed(self) -> bool:
@@ -117,3 +158,31 @@ class Outcome:
     @property
     def launches(self) -> int:
         return sum(process.launches for process in self.journals.values())
+
+
+@dataclass
+class FailedProcess:
+    """Holds the files of one process whose kernel faulted."""
+
+    pid: str
+    journal: str | None
+    process: ProcessFacts | None
+    dump: Path | None
+
+    @property
+    def time(self) -> int:
+        """Return when it failed: when its dump was written, or when the program was told if a copied dump is newer."""
+        failed_at = self.process.failed_at if self.process else None
+        return min(filter(None, (failed_at, self.dump.stat().st_mtime_ns if self.dump else None)), default=0)
+
+    @property
+    def rank(self) -> str | None:
+        return self.process.rank if self.process else None
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.process and self.process.settings.guard)
+
+    @property
+    def files(self) -> list[str]:
+        return [str(path) for path in (self.dump, self.journal) if path]

@@ -95,6 +95,7 @@ class StopEnding(enum.Enum):
     """Says how a run under the debugger came to rest."""
 
     AT_FAULT = enum.auto()
+    AT_STORE = enum.auto()  #: the store that wrote the bad value
     EXCEPTION = enum.auto()
     EARLY_EXCEPTION = enum.auto()
     STUCK = enum.auto()

@@ -8,38 +8,11 @@ from pathlib import Path
 from typing import Sequence
 
 from ..model.events import Ending, ProcessFacts
+from ..model.runs import FailedProcess
 from .folder import journals_in, listing_of
 
 PREFIX, DUMP = "watch-", "driver.core"
 _DUMP_NAME = re.compile(rf"{re.escape(DUMP)}\.(\d+)(?:\.gz|\.xz)?")
-
-
-@dataclass
-class FailedProcess:
-    """Holds the files of one process whose kernel faulted."""
-
-    pid: str
-    journal: str | None
-    process: ProcessFacts | None
-    dump: Path | None
-
-    @property
-    def time(self) -> int:
-        """Return when it failed: when its dump was written, or when the program was told if a copied dump is newer."""
-        failed_at = self.process.failed_at if self.process else None
-        return min(filter(None, (failed_at, self.dump.stat().st_mtime_ns if self.dump else None)), default=0)
-
-    @property
-    def rank(self) -> str | None:
-        return self.process.rank if self.process else None
-
-    @property
-    def is_guarded(self) -> bool:
-        return bool(self.process and self.process.settings.guard)
-
-    @property
-    def files(self) -> list[str]:
-        return [str(path) for path in (self.dump, self.journal) if path]
 
 
 @dataclass

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Iterable
 
+from ..binary.names import file_name
 from ..model.access import Load, PointerName
 from ..model.lanes import Address
 from ..model.reports import Frame
 from ..model.results import FrameResult
-from ..source.locate import file_name
 
 
 def count(number: int, noun: str) -> str:
@@ -17,6 +17,10 @@ def count(number: int, noun: str) -> str:
 
 def coords(point: Iterable[int]) -> str:
     return f"({','.join(map(str, point))})"
+
+
+def tensor_type(dtype: str, shape: Iterable[int]) -> str:
+    return f"{dtype}{list(shape)}"
 
 
 def thread_name(block: Iterable[int], thread: Iterable[int]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,9 @@ class Options:
     @property
     def overrides(self) -> Overrides:
         return Overrides(spellings(self.libraries), spellings(self.own))
+
+    def runs_left(self, made: int) -> float:
+        return math.inf if self.max_runs is None else self.max_runs - made
 
     def __post_init__(self) -> None:
         for name in ("sources", "commands", "under", "libraries", "own"):

@@ -15,10 +15,11 @@ from typing import IO, Any, cast
 
 from ..binary.decoding import unpacked
 from ..model.errors import InputError, tolerated
-from ..model.results import EXIT_STATUS, SCHEMA, Result
+from ..model.results import EXIT_STATUS, SCHEMA, Result, joined
 from ..model.secrets import hidden_in_command
 from ..recorder.folder import hide_secrets
 from ..render.formats.text import render, to_json
+from ..render.result import notice_result
 from ..render.session.runs import shared_out
 
 RESULT = "result.json"
@@ -93,11 +94,8 @@ class EvidenceFolder:
             with tolerated(InputError, OSError):
                 is_simultaneous = path.parent != self.folder and path.stat().st_mtime_ns > self._started
                 if is_simultaneous and (other := load_result(path)) and other["faults"]:
-                    faults, told = (
-                        result["faults"] + other["faults"],
-                        [*result["notices"], shared_out(path.parent.name)],
-                    )
-                    result = {**result, "verdict": "fault", "faults": faults, "notices": told}
+                    notices = [notice_result(shared_out(path.parent.name))]
+                    result = joined(result, {**other, "notices": notices})
         return result
 
     def free_bytes(self) -> int:

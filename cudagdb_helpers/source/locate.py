@@ -10,6 +10,7 @@ from typing import Iterable, Iterator
 from urllib.parse import quote, unquote
 
 from ..binary.decoding import encoding_of
+from ..binary.names import file_name
 from ..model.errors import UnavailableError
 from .cpp.reader import CppSource
 from .python.reader import PythonSource
@@ -20,10 +21,6 @@ _MAX_FOLDERS = 20_000
 _MAX_NAMESAKES = 32
 # A log may name any path. Only what looks like source is opened, so a log can't get other files shown.
 _SUFFIXES = re.compile(r"\.(cu|cuh|c|cc|cpp|cxx|h|hh|hpp|hxx|inl|inc|tcc|ipp|py|f|f90|f95|cuf|jl|rs)$", re.IGNORECASE)
-
-
-def file_name(path: str) -> str:
-    return re.split(r"[\\/]", path)[-1]
 
 
 def join_folders(folders: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ from cudagdb_helpers.model.kinds import Cause, RootKind
 from cudagdb_helpers.model.memory import Memory
 from cudagdb_helpers.model.reports import Allocation, Record
 from cudagdb_helpers.render.fault import certainty
-from cudagdb_helpers.render.fault.fault_json import fault_result
+from cudagdb_helpers.render.result import fault_result
 from cudagdb_helpers.source.locate import Sources
 from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, text_of
 from helpers.paths import PROGRAMS

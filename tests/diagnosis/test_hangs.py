@@ -13,6 +13,7 @@ import pytest
 from cudagdb_helpers import api
 from cudagdb_helpers.binary import elf
 from cudagdb_helpers.binary.cubin import Cubin
+from cudagdb_helpers.diagnosis.explain import pipeline
 from cudagdb_helpers.diagnosis.hangs import stuck_job, stuck_kernel
 from cudagdb_helpers.diagnosis.hangs.kernel_snapshot import KernelSnapshot, Strand
 from cudagdb_helpers.diagnosis.hangs.spin_loops import Loops
@@ -22,7 +23,7 @@ from cudagdb_helpers.model.events import JournalGap
 from cudagdb_helpers.model.hangs import HostThread, HostWait, ProcessSample, Progress, Role
 from cudagdb_helpers.model.kinds import Evidence
 from cudagdb_helpers.model.reports import Frame
-from cudagdb_helpers.render.hang import hang_json
+from cudagdb_helpers.render.result import result_of
 from cudagdb_helpers.sass.effects import following
 from cudagdb_helpers.sass.flow import Flow
 from cudagdb_helpers.sass.listing import disassemble
@@ -189,7 +190,7 @@ def full_gpu(compiled):
 
 def test_full_gpu_at_a_hand_made_barrier(full_gpu):
     started = time.process_time()
-    result = hang_json.one_look([full_gpu()], None)
+    result = result_of(pipeline.explain(pipeline.Evidence(Sources(), kernels=[full_gpu()])))
     assert time.process_time() - started < 2
     assert rows(result["faults"][0]["waiting"]) == [(10, "poll", 528), (12, "syncthreads", 528 * 511)]
     assert result["faults"][0]["diagnosis"]["cause"] == "deadlock"
@@ -286,7 +287,7 @@ def test_stuck_process_is_named_before_its_peers(full_gpu):
     still = full_gpu(4, 4)
     collective = replace(still, names=frozenset({"ncclDevKernel_AllReduce"}))
     job = [observed(pid, *[still if pid == 2 else collective] * 2) for pid in (1, 2, 3)]
-    result = hang_json.job_result(stuck_job.judge(job, True, 2), None, Sources())
+    result = result_of(pipeline.explain(pipeline.Evidence(Sources(), job=stuck_job.judge(job, True, 2))))
     jsonschema.validate(result, SCHEMA)
     assert "Process 2 is stuck in its own kernel, relax" in flowing(result)
     assert "Each of process 1, process 3 waits for its peers" in flowing(result)

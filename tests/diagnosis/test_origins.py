@@ -3,10 +3,12 @@
 import contextlib
 import json
 import struct
+from dataclasses import replace
 
 import jsonschema
 import pytest
 
+from cudagdb_helpers.diagnosis import advice
 from cudagdb_helpers.diagnosis.explain import from_journal
 from cudagdb_helpers.diagnosis.launch import tma
 from cudagdb_helpers.diagnosis.launch.which_launch import Running, candidates
@@ -15,14 +17,14 @@ from cudagdb_helpers.model.access import AccessFinding, Array, Derivation, Load,
 from cudagdb_helpers.model.context import Candidates, Copied, Lifetime, NeverWritten, Written
 from cudagdb_helpers.model.events import EventKind, Probe, Settings
 from cudagdb_helpers.model.facts import Fact
-from cudagdb_helpers.model.findings import FaultLocation, Finding
+from cudagdb_helpers.model.findings import Finding
 from cudagdb_helpers.model.kinds import Cause, Evidence
+from cudagdb_helpers.model.location import FaultLocation
 from cudagdb_helpers.model.reports import Frame, Record
 from cudagdb_helpers.model.stops import Element, Plan
 from cudagdb_helpers.recorder import link
-from cudagdb_helpers.render.fault import context as rendering
-from cudagdb_helpers.render.fault.fault_json import fault_result
 from cudagdb_helpers.render.formats import text
+from cudagdb_helpers.render.result import fault_result
 from helpers.paths import DATA, ROOT, WORKLOADS
 from helpers.running import as_json
 
@@ -50,8 +52,8 @@ def finding(cause, **access):
 
 
 def explained(timeline, found, launches=None):
-    fault = fault_result(found)
-    rendering.add_context(fault, from_journal.of_fault(timeline, launches or [last(timeline)], found))
+    found = from_journal.with_context(found, timeline, launches or [last(timeline)])
+    fault = fault_result(replace(found, clue=advice.find(found)))
     fault["said"] = " ".join(" ".join(text.fault_lines(fault)).split())
     return fault
 
@@ -139,7 +141,7 @@ def test_who_freed_it(code, how, line, recorded):
         f"ids, side = allocate(64), stream(); print(ids)\nrun = lambda: launch({READ!r}, ids, 2, stream=side)\n{code}"
     )
     stale = finding(Cause.STALE_POINTER, base_pointer=done.numbers[0], array=Array(PointerName("ids")))
-    assert from_journal.of_fault(done.timeline, [last(done.timeline)], stale).root.how is how
+    assert from_journal.with_context(stale, done.timeline, [last(done.timeline)]).context.origin.how is how
     diagnosis = explained(done.timeline, stale)["diagnosis"]
     assert (diagnosis["root"]["kind"], diagnosis["root"]["line"]) == ("freed", line)
     assert (diagnosis["buffer"]["allocated"]["line"], diagnosis["buffer"]["freed"]["line"]) == (2, line)

@@ -8,7 +8,7 @@ from cudagdb_helpers.diagnosis.origin import last_writer
 from cudagdb_helpers.model.facts import WhyMissing
 from cudagdb_helpers.model.findings import ClueKind
 from cudagdb_helpers.model.kinds import Cause
-from cudagdb_helpers.render.fault.fault_json import fault_result
+from cudagdb_helpers.render.result import fault_result
 from cudagdb_helpers.source.cpp.reader import CppSource
 from helpers.diagnosis import IDS, OUT, TABLE, diagnose, figures, floats, text_of
 from helpers.paths import PROGRAMS

@@ -1,12 +1,15 @@
 """Diagnoses a warp with no debugger, and words the finding."""
 
+from dataclasses import replace
+
+from cudagdb_helpers.diagnosis import advice
 from cudagdb_helpers.diagnosis.explain import from_warp
 from cudagdb_helpers.diagnosis.explain.examine_warp import examine
 from cudagdb_helpers.model.lanes import Standing
 from cudagdb_helpers.model.memory import Memory
 from cudagdb_helpers.model.reports import Allocation, Report
-from cudagdb_helpers.render.fault.fault_json import fault_result
 from cudagdb_helpers.render.formats import text
+from cudagdb_helpers.render.result import fault_result
 from cudagdb_helpers.source.locate import Sources
 from helpers.paths import FAULTS, PROGRAMS, REALISTIC
 
@@ -21,6 +24,7 @@ def diagnose(snapshot, folders=(FAULTS, REALISTIC, PROGRAMS), disabled=()):
 
 
 def text_of(finding):
+    finding = replace(finding, clue=advice.find(finding))
     return " ".join(" ".join(text.fault_lines(fault_result(finding))).split())
 
 

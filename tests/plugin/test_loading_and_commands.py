@@ -58,11 +58,12 @@ def test_plugin_code_runs_on_python_38_with_the_standard_library_alone(python38,
     script = f"""
 import {", ".join(pure)}
 for file in {[*files, str(PLUGIN)]}: compile(open(file).read(), file, "exec")
-from cudagdb_helpers.render.fault.fault_json import explain_report
+from cudagdb_helpers.diagnosis.explain.pipeline import Evidence, explain
+from cudagdb_helpers.render.result import result_of
 from cudagdb_helpers.reports.reading import read_file
-from cudagdb_helpers.source.files import Sources
+from cudagdb_helpers.source.locate import Sources
 for name in ("triton_unmasked", "numba_guard", "late_gather.debug"):
-    result = explain_report(read_file("{LOGS}/%s.memcheck.log" % name), Sources(["{ROOT}/examples"]))
+    result = result_of(explain(Evidence(Sources(["{ROOT}/examples"]), read_file("{LOGS}/%s.memcheck.log" % name))))
     print(result["faults"][0]["diagnosis"]["expression"])
 """
     done = run([python38, "-S", "-B", "-c", script])
@@ -112,7 +113,7 @@ def test_paste_is_only_text(debugger, tmp_path):
 
 
 def test_paste_at_a_terminal_is_not_ended_by_the_logs_own_line(debugger):
-    from terminal import Terminal
+    from helpers.terminal import Terminal
 
     with Terminal("-nx", "-q", "-ix", PLUGIN, command=[debugger]) as terminal:
         terminal.expect("(cuda-gdb)")
@@ -190,7 +191,7 @@ def test_warp_print_is_in_the_selected_frame_and_leaves_an_odd_lane_alone(debugg
 
 
 def test_fault_run_asks_before_it_ends_a_program(debugger, host_program):
-    from terminal import Terminal
+    from helpers.terminal import Terminal
 
     with Terminal("-nx", "-q", "-ix", PLUGIN, "-ex", "start", host_program("int main() {}"), command=[debugger]) as t:
         t.expect("(cuda-gdb)")

@@ -6,8 +6,8 @@ import shutil
 
 from cudagdb_helpers import api
 from cudagdb_helpers.model.errors import FaultError
-from cudagdb_helpers.runner.explain import inputs
 from cudagdb_helpers.runner.gdb import mi
+from cudagdb_helpers.runner.gdb.session import configure
 from helpers.answers import categories
 from helpers.paths import FAULTS, log_for
 from helpers.running import cudafault, in_gdb
@@ -40,7 +40,7 @@ def test_no_name_runs_as_a_command(debugger, tmp_path, monkeypatch):
             folder.mkdir()
             log = shutil.copy(log_for("off_by_one.debug"), folder / folder.name)
             try:
-                inputs.configure(session, [str(log)], api.Options(sources=[str(folder)]), 1)
+                configure(session, [str(log)], api.Options(sources=[str(folder)]), 1)
                 loaded += 1
             except FaultError as error:
                 assert "line break" in str(error)

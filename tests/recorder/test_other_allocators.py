@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
+from cudagdb_helpers.diagnosis.explain.pipeline import Evidence, explain
 from cudagdb_helpers.model.events import EventKind, GuardSide, Settings
 from cudagdb_helpers.model.reports import Allocation, Frame, Record
 from cudagdb_helpers.render.session.runs import trapped_earlier
-from cudagdb_helpers.render.session.warpless import explain_without_warp
 from cudagdb_helpers.source.locate import Sources
 from helpers.paths import DATA
 from helpers.running import GUARDED, as_json, cudafault, in_gdb
@@ -174,14 +174,14 @@ def trapped_after(launches, recorded):
 def test_a_dump_of_a_later_launch_says_so(first, second, is_told, recorded):
     launches = list(trapped_after(7, recorded).events([EventKind.LAUNCH]))
     told = trapped_earlier([launches[first - 1]], [launches[second - 1]])
-    assert ["was trapped in launch 6" in one["message"] for one in told] == [True] * is_told
+    assert ["was trapped in launch 6" in one.message for one in told] == [True] * is_told
 
 
 @pytest.mark.parametrize(("launches", "number"), [(1, 1), (5, None)])
 def test_a_warp_that_is_gone_has_a_launch_only_if_no_other_is_unfinished(launches, number, recorded):
     raised = Record("cuda-gdb-exception", "Warp Illegal Address", frames=[Frame("spread")])
-    (found,) = explain_without_warp(raised, trapped_after(launches, recorded), Sources([]))["faults"]
-    assert found["launch"]["number"] == number
+    (found,) = explain(Evidence(Sources(), timeline=trapped_after(launches, recorded), exception=raised)).findings
+    assert found.context.launch.number == number
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import textwrap
 import pytest
 
 from cudagdb_helpers import api
+from cudagdb_helpers.binary.names import file_name
 from cudagdb_helpers.model.remarks import Blame, Xid
 from cudagdb_helpers.render.log import log_notices, xids
 from cudagdb_helpers.reports.reading import read_text
-from cudagdb_helpers.source.locate import file_name
 from helpers.answers import categories
 from helpers.paths import DATA, LOGS, REPORTS
 from helpers.running import run
@@ -245,7 +245,7 @@ def test_every_counted_error_is_understood_or_unexplained(seed):
     lines = [line for kind in kinds if kind != "lost" for line in (*RECORDS[kind], *backtrace("error", 5), "")]
     report = read_text(marked("COMPUTE-SANITIZER", *lines, f"ERROR SUMMARY: {len(kinds)} errors"))
     assert (report.unexplained, report.verdict) == (kinds.count("unknown") + kinds.count("lost"), "inconclusive")
-    told = {notice["category"] for notice in log_notices.of_report(report)}
+    told = {notice.category for notice in log_notices.of_report(report)}
     assert ("unexplained" in told, "unreadable" in told) == ("unknown" in kinds, "lost" in kinds)
 
 

@@ -114,7 +114,7 @@ def test_arguments_of_the_wrong_type_are_bad_input(call):
 def test_any_error_from_a_launch_means_that_its_kernel_went_unchecked(call, is_launch):
     error = 'cudaErrorInvalidValue (error 1) due to "invalid argument"'
     report = read_text(f"========= Program hit {error} on CUDA API call to {call}.")
-    assert (report.launch_failed, "did not run" in log_notices.of_report(report)[0]["message"]) == (
+    assert (report.launch_failed, "did not run" in log_notices.of_report(report)[0].message) == (
         is_launch,
         is_launch,
     )

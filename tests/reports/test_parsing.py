@@ -11,10 +11,10 @@ import textwrap
 import pytest
 
 from cudagdb_helpers import api
+from cudagdb_helpers.binary.names import file_name
 from cudagdb_helpers.model import reports as model
 from cudagdb_helpers.model.errors import InputError
 from cudagdb_helpers.reports import reading
-from cudagdb_helpers.source.locate import file_name
 from helpers.answers import ANSWERS, categories
 from helpers.paths import FAULTS, LOGS, REPORTS
 

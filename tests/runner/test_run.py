@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from cudagdb_helpers.model.runs import Purpose, RunSpec
+from cudagdb_helpers.model.runs import Program, Purpose, RunSpec
 from cudagdb_helpers.runner.execute import sanitizer_flags
 from helpers.answers import categories
 from helpers.running import as_json, cudafault, run
@@ -176,7 +176,7 @@ def test_initcheck_runs_with_pools_off(job, tmp_path):
     ("pattern", "filters"), [("saxpy|scale", ["kns=saxpy", "kns=scale"]), ("^sax.*", []), (None, [])]
 )
 def test_an_old_sanitizer_is_given_filters_that_it_takes(pattern, filters, old_sanitizer, tmp_path):
-    spec = RunSpec(Purpose.ASKED, tool="memcheck")
+    spec = RunSpec(Program(("true",)), Purpose.ASKED, tool="memcheck")
     command = sanitizer_flags.command(old_sanitizer, spec, pattern, tmp_path / "log", None)
     done = run([*command, "true"])
     assert ([word for word in command if "=" in word], "Usage:" in done.stdout) == (filters, False)

@@ -16,104 +16,106 @@ from ...model.access import Load
 from ...model.context import Candidates, ValueOrigin, Written
 from ...model.errors import FaultError, UnavailableError
 from ...model.events import Launch
+from ...model.explanation import Explanation, RunSummary
+from ...model.findings import Finding
 from ...model.kinds import Kind
-from ...model.reports import Fault, Frame, Record, notice
-from ...model.results import Json, Result
-from ...model.stops import Element, StopEnding, Write
+from ...model.notices import Category, Notice
+from ...model.reports import Fault, Frame, Record, Report
+from ...model.results import Json
+from ...model.stops import Element, Stop, StopEnding, Write
 from ...recorder.timeline import Timeline
 from ...render.fault import origin as wording
+from ...render.result import launch_report
 from ...render.session import runs, stops
 from ..gdb_api import focus
 from ..process import probes
 from ..read import warp_snapshot
 from ..session import session
 from ..stop.armed_fault import ArmedFault
-from .fault_explain import examined, look_and_explain
+from .fault_explain import explain_stop
 from .fault_run import end_program, run_again
 
 
 class _Trail(NamedTuple):
-    """What the stop on a store leaves for the next question."""
+    """Holds what a stop on a store leaves for the next `fault origin`."""
 
     armed_fault: ArmedFault
-    result: Result
-    fault: int
-    load: Load | None  #: that the stored value came from
+    explanation: Explanation
+    finding: Finding
+    load: Load | None  #: the load that the stored value came from
 
 
 _trail: list[_Trail] = []
 
 
+def _current_finding(explanation: Explanation) -> Finding | None:
+    """Return the finding for the warp in focus, or else for the selected fault."""
+    return explanation.examined or next(iter(explanation.findings[max(session.selected - 1, 0) :]), None)
+
+
 def describe_launch() -> Json:
-    result, seen = look_and_explain()
-    if not result["faults"] or not (fault := examined(result, seen))["launch"]:
+    finding = _current_finding(explain_stop())
+    if finding is None or not (finding.context.launch or finding.where.launch):
         raise FaultError(wording.NO_LAUNCH)
-    kernel = seen.launches[0].kernel if seen.launches else next(reversed(fault["frames"]), fault)["function"]
-    return {"kernel": kernel, "launch": fault["launch"], "process": fault["process"], "rank": fault["rank"]}
+    return launch_report(finding)
 
 
-def find_origin(most_runs: int) -> Result:
+def find_origin(most_runs: int) -> Explanation:
+    """Follow the bad value one step further back: from the fault, or from the store that the last call stopped on."""
+    finding: Finding | None
     if _trail and _trail[-1].armed_fault is session.armed_fault and session.at_armed_fault():
-        _, result, number, load = _trail[-1]
+        _, explanation, finding, load = _trail[-1]
         timeline, launches = session.process.timeline(), session.process.launches()
-        root = last_writer.trace(timeline, launches[0], load) if timeline and load and len(launches) == 1 else None
-        result, is_further = {**result, "notices": [], "runs": []}, True
+        origin = last_writer.trace(timeline, launches[0], load) if timeline and load and len(launches) == 1 else None
+        explanation, earlier = replace(explanation, notices=(), report=Report(), runs=()), finding.context.origins
     else:
-        result, seen = look_and_explain(move_focus=True)
-        if not result["faults"]:
-            return result
-        number, root, is_further = (
-            result["faults"].index(examined(result, seen)),
-            seen.context.root if seen.context else None,
-            False,
-        )
-    search = _Search(result, most_runs)
-    if isinstance(root, Candidates):
-        root = search.narrow(root)
-    diagnosis = result["faults"][number]["diagnosis"]
-    if root:
-        diagnosis["root"] = None if is_further else diagnosis.get("root")
-        wording.add_root(diagnosis, root)
-    elif is_further or not diagnosis.get("root"):
-        result["notices"].append(
-            notice("origin", wording.NO_LOAD if session.process.timeline() else wording.NO_JOURNAL)
-        )
-    if isinstance(root, Written) and root.store and session.armed_fault:
-        loads = (step.load for step in root.store.history if step.load and step.load.address is not None)
-        _trail[:] = [_Trail(session.armed_fault, result, number, next(loads, None))]
-        result["stop"] = {**search.stop, "state": "at-store", "message": stops.AT_STORE}
-    return result
+        explanation = explain_stop(move_focus=True)
+        if (finding := _current_finding(explanation)) is None:
+            return explanation
+        origin, earlier = finding.context.origin, ()
+    if origin is None:
+        why = Notice(Category.ORIGIN, wording.NO_LOAD if session.process.timeline() else wording.NO_JOURNAL)
+        return explanation if finding.misread_type else explanation.with_notices(why)
+    search = _Search(most_runs)
+    origin = search.narrow(origin) if isinstance(origin, Candidates) else origin
+    traced = replace(finding, context=replace(finding.context, origins=(*earlier, origin)))
+    explanation = replace(explanation.replacing(finding, traced), runs=tuple(search.runs)).with_notices(*search.notices)
+    if isinstance(origin, Written) and origin.store and session.armed_fault and search.stop:
+        explanation = replace(explanation, stop=replace(search.stop, ending=StopEnding.AT_STORE))
+        loads = (step.load for step in origin.store.history if step.load and step.load.address is not None)
+        _trail[:] = [_Trail(session.armed_fault, explanation, traced, next(loads, None))]
+    return explanation
 
 
 class _Search:
-    def __init__(self, result: Result, most_runs: int) -> None:
-        self._result, self._runs_left = result, most_runs
-        self.stop: Json = {}
+    """Reruns the program to find which of several launches wrote a value, and then which store."""
 
-    def narrow(self, found: Candidates) -> ValueOrigin:
-        """What was learned before a run that failed is kept."""
-        root: ValueOrigin = found
+    def __init__(self, most_runs: int) -> None:
+        self._runs_left = most_runs
+        self.runs: list[RunSummary] = []
+        self.notices: list[Notice] = []
+        self.stop: Stop | None = None
+
+    def narrow(self, candidates: Candidates) -> ValueOrigin:
+        """Return the most that the runs show, even if a later one fails."""
+        origin: ValueOrigin = candidates
         try:
             timeline, launch = _here()
-            element = _element(timeline, launch, found.load)
-            root, writer = self._follow(found, launch, element)
-            if isinstance(root, Written) and writer and not root.is_frameworks:
-                return self._stop_on_store(root, writer, element)
+            element = _element(timeline, launch, candidates.load)
+            origin, writer = self._follow(candidates, launch, element)
+            if isinstance(origin, Written) and writer and not origin.is_frameworks:
+                return self._stop_on_store(origin, writer, element)
         except UnavailableError as error:
-            self._result["notices"].append(notice("origin", wording.unknown(isinstance(root, Written), str(error))))
-        return root
+            self.notices.append(Notice(Category.ORIGIN, wording.unknown(isinstance(origin, Written), str(error))))
+        return origin
 
     def _run(self, armed_fault: ArmedFault, why: str) -> bool:
         if self._runs_left < 1:
             raise UnavailableError(wording.NO_RUNS)
         self._runs_left -= 1
-        started, stop = time.monotonic(), run_again(armed_fault)
-        self.stop = stops.stop_result(stop)
-        seconds, outcome = round(time.monotonic() - started, 2), self.stop["state"].replace("-", " ")
-        self._result.setdefault("runs", []).append(
-            {"name": f"{runs.DEBUGGER}, {why}", "seconds": seconds, "outcome": outcome}
-        )
-        return stop.ending in (StopEnding.AT_FAULT, StopEnding.EARLY_EXCEPTION)
+        started, self.stop = time.monotonic(), run_again(armed_fault)
+        self.runs.append(stops.run_summary(f"{runs.DEBUGGER}, {why}", time.monotonic() - started, self.stop))
+        return self.stop.ending in (StopEnding.AT_FAULT, StopEnding.EARLY_EXCEPTION)
 
     def _follow(self, found: Candidates, launch: Launch, element: Element) -> tuple[ValueOrigin, Launch | None]:
         armed_fault = session.armed_fault

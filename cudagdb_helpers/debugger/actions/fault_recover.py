@@ -9,7 +9,9 @@ import gdb
 
 from ...model.errors import UnavailableError, tolerated
 from ...model.results import Json
+from ...model.stops import StopEnding
 from ...render.session import status as wording
+from ...render.session import stops
 from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, execute, is_dump, is_live, is_running
 from ..read import warp_snapshot
@@ -83,10 +85,9 @@ def recover(from_tty: bool) -> Json:
         return {**found, "messages": [told, *found["messages"]], "restarted": False}
     end_program(ask=from_tty)
     messages, next_step = [wording.ENDED], "run"
-    if session.fault:
-        stop = run_to_fault(use_gate=True)["stop"]
-        messages.append(stop["message"])
-        next_step = wording.TRY_A_DUMP if stop["state"] == "stuck" else stop["next"] or "fault explain"
+    if session.fault and (stop := run_to_fault(use_gate=True).stop):
+        messages.append(stops.stop_message(stop))
+        next_step = wording.TRY_A_DUMP if stop.ending is StopEnding.STUCK else stops.stop_next(stop) or "fault explain"
     return {**status(), "messages": messages, "next": next_step, "restarted": True}
 
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import subprocess
 import time
+from dataclasses import replace
 
 import gdb
 
 from ...binary.names import short_name
 from ...diagnosis.stop.target import Target
-from ...model import results
 from ...model.errors import FaultError, tolerated
-from ...model.reports import notice
-from ...model.results import Result
+from ...model.explanation import Explanation
 from ...model.stops import Caveat, CaveatKind, Stop, StopEnding
 from ...render.log import gdb_failures
 from ...render.session import stops
@@ -77,7 +76,7 @@ def _forget_running() -> None:
             raise FaultError(f"This cuda-gdb can't start the program again ({error}); quit and restart it.") from None
 
 
-def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Result:
+def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Explanation:
     if is_dump():
         return explain_stop(move_focus=True)
     if not program_path():
@@ -97,19 +96,14 @@ def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Resul
             earlier.append(missed_gate(time.monotonic() - started))
             armed_fault.use_gate(False)
             stop = _attempt(armed_fault, Caveat(CaveatKind.GATE_MISSED))
-    told = stops.stop_result(stop)
-    if stop.ending in _ON_DEVICE:
-        result = explain_stop(move_focus=True)
-    else:
-        result = results.result("inconclusive", notices=[notice("no-stop", told["message"], told["next"])])
-    result["notices"] += map(stops.note_notice, _notes(armed_fault))
-    result["notices"] += [trapped_by(guard)] if (guard := session.settings().guard) else []
-    result["stop"] = told
-    if earlier:
-        result["runs"] = earlier
+    is_on_device = stop.ending in _ON_DEVICE
+    explanation = explain_stop(move_focus=True) if is_on_device else Explanation(notices=(stops.no_stop(stop),))
+    explanation = explanation.with_notices(*map(stops.note_notice, _notes(armed_fault)))
+    if guard := session.settings().guard:
+        explanation = explanation.with_notices(trapped_by(guard))
     if armed_fault and not gdb.selected_inferior().pid:
         armed_fault.restart()
-    return result
+    return replace(explanation, stop=stop, runs=tuple(earlier))
 
 
 def _arm(use_gate: bool) -> ArmedFault | None:

@@ -8,13 +8,12 @@ from typing import Iterator, NamedTuple
 import gdb
 
 from ...diagnosis.hangs import stuck_job, stuck_kernel
-from ...diagnosis.hangs.kernel_snapshot import LANES, KernelSnapshot, Strand, number_of, point_at
+from ...diagnosis.hangs.kernel_snapshot import LANES, KernelSnapshot, Strand, number_of
 from ...model.errors import FaultError, UnavailableError, tolerated
-from ...model.hangs import KernelWaits
+from ...model.hangs import KernelWaits, point_at
 from ...model.kinds import Evidence, LaneState
 from ...model.reports import Coords
-from ...model.results import Json, Result
-from ...render.hang import hang_json as wording
+from ...model.results import Json
 from ...render.hang.wait_table import waiting
 from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, contained, execute, is_dump, is_live, is_running
@@ -199,12 +198,9 @@ def _is_known_to_be_calm() -> bool:
     return not contained(lambda: any(cuda.warp(*row.slot[:3]).is_broken for rows in _rows().values() for row in rows))
 
 
-def explain_if_interrupted(move_focus: bool) -> Result | None:
-    """None if the stop has another reason, or no kernel is running."""
+def if_interrupted() -> tuple[KernelWaits, ...]:
+    """Return the running kernels if the GPU was stopped from outside, and no fault is loaded that could be meant."""
     with tolerated(UnavailableError):
-        if not session.report.sites and (is_dump() or is_live()) and _was_interrupted() and (found := look()):
-            with tolerated(UnavailableError):
-                if move_focus:
-                    focus.to_thread(found[0].block, found[0].thread)
-            return wording.one_look(found, session.process.timeline())
-    return None
+        if not session.report.sites and _was_interrupted():
+            return look()
+    return ()

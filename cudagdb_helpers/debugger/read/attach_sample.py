@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import pickle
 import re
 from typing import Iterator, NamedTuple, Sequence
 
@@ -139,7 +138,7 @@ def _undo_interruptions() -> None:
                 execute(f"set var $rax = -{_RESTART_UNLESS_HANDLED}")
 
 
-def _visit(pid: int, may_run_kernel: bool) -> ProcessSample:
+def take(pid: int, may_run_kernel: bool) -> ProcessSample:
     try:
         attach(pid)
         with settings(READING):
@@ -150,9 +149,3 @@ def _visit(pid: int, may_run_kernel: bool) -> ProcessSample:
         if gdb.selected_inferior().pid:
             _undo_interruptions()
             execute("detach")
-
-
-def save(pid: int, may_run_kernel: bool, path: str) -> None:
-    """For the shell command, which compares it with others."""
-    with settings(), open(path, "wb") as file:
-        pickle.dump(_visit(pid, may_run_kernel), file, protocol=4)

@@ -10,7 +10,8 @@ from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Assumption
 from ...model.findings import Finding, Threads
 from ...model.kinds import Evidence, LaneState
-from ...model.reports import Coords, Notice
+from ...model.notices import Notice
+from ...model.reports import Coords
 from ...render.session import notices
 from ..gdb_api import focus
 from ..gdb_api.calls import is_dump

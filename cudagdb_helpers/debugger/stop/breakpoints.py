@@ -16,10 +16,9 @@ from typing import Callable, NamedTuple
 
 import gdb
 
-from ...binary.names import identifier
+from ...binary.names import file_name, identifier
 from ...diagnosis.stop.target import Target
 from ...model.errors import UnavailableError
-from ...source.locate import file_name
 from ..gdb_api.calls import execute, in_either_language, settings, silently
 
 HERE, PC, SUSPECT = "_cudafault_here", "_cudafault_pc", "_cudafault_suspect"

@@ -2,18 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ...model.kinds import WINDOWS, Cause
-from ...model.lanes import Standing
+from ...model.lanes import Danger
 from ..access.site import AccessSite
 from .classify import classify, standing
-
-
-class Danger(NamedTuple):
-    lane: int
-    standing: Standing | Cause
-    is_fatal: bool  #: the hardware would raise an exception, where otherwise only memcheck would object
 
 
 def danger(site: AccessSite) -> Danger | None:

@@ -1,48 +1,89 @@
-"""Put a fault in its context: everything that its process's journal adds."""
+"""Adds to a finding what its process's journal knows: the launch, the buffer and the origin of the bad value."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from typing import Sequence
 
+from ...binary.names import identifier, short_name
 from ...model.access import AccessFinding
-from ...model.context import Buffer, Inspection, JournalContext
-from ...model.events import EventKind, Launch
+from ...model.context import BadIndex, Buffer, Inspection, JournalContext, LaunchFacts
+from ...model.events import EventKind, JournalGap, Launch
+from ...model.facts import Fact
 from ...model.findings import Finding
 from ...model.kinds import Cause
+from ...model.notices import Caveat, CaveatKind
 from ...recorder.timeline import Timeline
-from ..launch import arguments, python_notes, tma
+from ..launch import arguments, python_notes, tma, which_launch
 from ..location.host_frames import own_frame
 from ..origin import last_writer
 from .examine_warp import WarpAnalysis
 from .tensor_coordinates import place_in
 
+_MAX_KERNELS_NAMED = 8
 
-def of_fault(
-    timeline: Timeline, launches: Sequence[Launch], finding: Finding | None = None, seen: WarpAnalysis | None = None
-) -> JournalContext:
-    """`launches` are those that the fault may be in. Without a finding, only they and the process are described."""
+
+def with_launch(
+    finding: Finding, timeline: Timeline, launches: Sequence[Launch], analysis: WarpAnalysis | None = None
+) -> Finding:
+    """Add the process, and whatever the launches that the fault may be in have in common."""
     tests = {timeline.text(launch.test) for launch in launches}
-    context = JournalContext(timeline.process, frozenset(timeline.gaps), tests.pop() if len(tests) == 1 else None)
-    if finding and finding.cause.value is Cause.ASSERT:
-        context = replace(context, bad_index=python_notes.bad_index_in(timeline))
-    if not launches:
-        return context
-    access = finding.access if finding else None
-    facts = arguments.describe(timeline, launches, _parameter_names(seen), access.length.value if access else None)
-    context = replace(context, launch=facts)
-    if finding is None or len(launches) > 1:
-        return context
-    launch = launches[0]
-    if seen and tma.is_tile_copy(seen.snapshot):
-        return replace(context, descriptor=tma.overreaching(timeline, launch, seen.snapshot))
-    buffer = _buffer(timeline, launch, access, finding.cause.value) if access else None
-    return replace(
-        context,
-        buffer=buffer,
-        coordinates=place_in(buffer.tensor, finding) if buffer and buffer.tensor else None,
-        root=last_writer.find(timeline, launch, finding, facts),
-    )
+    length = finding.access.length.value if finding.access else None
+    facts = arguments.describe(timeline, launches, _parameter_names(analysis), length) if launches else None
+    return replace(finding, context=JournalContext(timeline.process, tests.pop() if len(tests) == 1 else None, facts))
+
+
+def with_context(
+    finding: Finding, timeline: Timeline, launches: Sequence[Launch], analysis: WarpAnalysis | None = None
+) -> Finding:
+    """Add the launch and, if it is known which one that is, the buffer and the origin of the bad value."""
+    finding = with_launch(finding, timeline, launches, analysis)
+    if len(launches) != 1 or finding.context.launch is None:
+        return finding
+    if analysis and tma.is_tile_copy(analysis.snapshot):
+        descriptor = tma.overreaching(timeline, launches[0], analysis.snapshot)
+        return replace(finding, cause=Fact(Cause.PAST_END), payload=descriptor, lanes=None) if descriptor else finding
+    buffer = _buffer(timeline, launches[0], finding.access, finding.cause.value) if finding.access else None
+    coordinates = place_in(buffer.tensor, finding) if buffer and buffer.tensor else None
+    origin = last_writer.find(timeline, launches[0], finding, finding.context.launch)
+    context = replace(finding.context, buffer=buffer, coordinates=coordinates, origins=(origin,) if origin else ())
+    return replace(finding, context=context)
+
+
+def with_suspect_launch(finding: Finding, timeline: Timeline, is_dumped: bool) -> tuple[Finding, list[Caveat]]:
+    """Add the launch of a fault that has no warp, going by how far the streams had got, and say how sure that is."""
+    names = {identifier(frame.function) for frame in finding.record.frames}
+    suspects, doubts = which_launch.suspects(timeline), caveats(timeline)
+    reached = max((launch.sequence for launch in suspects), default=timeline.end)
+    begun = timeline.unfinished_launches(lambda one: identifier(one.kernel) in names and one.sequence <= reached)
+    launches = [launch for launch in suspects if identifier(launch.kernel) in names] or begun
+    if suspects and not names:
+        kernels = sorted({short_name(launch.kernel) for launch in suspects})
+        doubts.append(Caveat(CaveatKind.ONE_OF_SEVERAL_KERNELS, ", ".join(kernels[:_MAX_KERNELS_NAMED])))
+    if is_dumped and len(begun) > len(launches):  # the streams may have gone on after the warp's exit
+        doubts.append(Caveat(CaveatKind.PERHAPS_EARLIER_LAUNCH))
+    return with_launch(finding, timeline, sorted(launches, key=lambda launch: launch.sequence)), doubts
+
+
+def caveats(timeline: Timeline | None) -> list[Caveat]:
+    """Return a caveat for each way in which the journal is incomplete."""
+    gaps = timeline.gaps if timeline else ()
+    return [Caveat(CaveatKind.JOURNAL_INCOMPLETE, journal_gap=gap) for gap in JournalGap if gap in gaps]
+
+
+def bad_index_behind(finding: Finding, timeline: Timeline) -> BadIndex | None:
+    """Return the index that failed an assert in PyTorch, if this run checked the indices on their way in."""
+    return python_notes.bad_index_in(timeline) if finding.cause.value is Cause.ASSERT else None
+
+
+def with_bad_index(finding: Finding, bad_index: BadIndex) -> Finding:
+    """Move an assert in one of PyTorch's kernels to the Python line that passed the bad index."""
+    finding = replace(finding, payload=bad_index, excerpt=Fact(bad_index.excerpt))
+    if not bad_index.stack:
+        return finding
+    launch = replace(finding.context.launch or LaunchFacts(), stack=bad_index.stack, counters=bad_index.counters)
+    where = replace(finding.where, own=bad_index.stack[0])
+    return replace(finding, where=where, context=replace(finding.context, launch=launch))
 
 
 def _parameter_names(seen: WarpAnalysis | None) -> list[str | None]:

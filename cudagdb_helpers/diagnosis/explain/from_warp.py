@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from ...model.access import AccessFinding, Derived, Wrap
 from ...model.facts import Assumption, Fact, WhyMissing, unavailable
-from ...model.findings import Assertion, BarrierError, Excerpt, Finding
+from ...model.findings import Assertion, BarrierError, Finding
 from ...model.kinds import BAD_INDICES, BAD_POINTERS, CAUSE_OF_KIND, WINDOWS, Build, Cause, Kind, Space, Violation
+from ...model.location import Excerpt
 from ...model.reports import Record, Report
 from ...sass.instruction import WINDOW_MASK
 from ...source.python import triton_calls

@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...binary.names import identifier
+from ...binary.names import file_name, identifier
 from ...model.facts import Assumption
 from ...model.kinds import Evidence, Kind, Space, Violation
 from ...model.memory import ALIGNMENT
 from ...model.reports import Allocation, Fault, Report, Sample
-from ...source.locate import file_name
 from ..access.site import AccessSite, LaneAccess
 from ..stop.decide import SHARED_ROUNDING
 from ..variables.snapshot import Lane, WarpSnapshot

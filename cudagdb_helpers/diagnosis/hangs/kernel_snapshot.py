@@ -58,10 +58,6 @@ def number_of(point: Coords, size: Coords) -> int:
     return point[0] + size[0] * (point[1] + size[1] * point[2])
 
 
-def point_at(number: int, size: Coords) -> Coords:
-    return number % size[0], number // size[0] % size[1], number // (size[0] * size[1])
-
-
 def places_of(stack: tuple[int, ...]) -> list[int]:
     """A return address lies just after its call."""
     return [pc - SIZE * bool(depth) for depth, pc in enumerate(stack)]

@@ -8,15 +8,15 @@ from typing import Iterator, NamedTuple
 
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Fact, WhyMissing, unavailable
-from ...model.findings import Excerpt
-from ...model.hangs import Counted, Fate, KernelWaits, Obstacle, Polled, Wait
+from ...model.hangs import Counted, Fate, KernelWaits, Obstacle, Polled, Wait, point_at
+from ...model.location import Excerpt
 from ...model.reports import Coords, Record
 from ...source.locate import Sources
 from ..bounds.classify import STACK_TOP
 from ..location import device_frames
 from ..variables.snapshot import StackFrame
 from . import barriers, polled_address, thread_groups
-from .kernel_snapshot import KernelSnapshot, point_at
+from .kernel_snapshot import KernelSnapshot
 from .wait_kind import Waiter, WaitPoints
 
 _BLOCKS_TRIED, _GROUPS_COMPARED, _BLOCKS_COMPARED = 8, 12, 2

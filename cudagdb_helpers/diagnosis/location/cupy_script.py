@@ -8,7 +8,8 @@ from typing import Iterable, Sequence
 from ...binary.names import identifier
 from ...model.access import AccessFinding, Step
 from ...model.facts import Fact
-from ...model.findings import Assertion, Excerpt, Finding
+from ...model.findings import Assertion, Finding
+from ...model.location import Excerpt
 from ...model.reports import Frame
 from ...source.locate import Sources
 from ...source.python import cupy_strings

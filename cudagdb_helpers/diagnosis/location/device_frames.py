@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from ...binary.names import identifier, short_name
+from ...binary.names import file_name, identifier, short_name
 from ...binary.ownership import has_overrides, is_assigned, own_frames
-from ...model.findings import Excerpt, FaultLocation, Mark
 from ...model.kinds import Kind
+from ...model.location import Excerpt, FaultLocation, Mark
 from ...model.reports import Frame, Record
-from ...source.locate import Sources, file_name
+from ...source.locate import Sources
 from ...source.tree import Node, Source
 from ..variables.snapshot import StackFrame
 

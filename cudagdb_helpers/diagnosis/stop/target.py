@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Iterator, NamedTuple
 
 from ...binary.cubin import Cubin, Function
-from ...binary.names import demangle, identifier, stem
+from ...binary.names import demangle, file_name, identifier, stem
 from ...model.reports import Fault, Frame, Record
 from ...model.stops import Write
 from ...sass.gate.module import Gated
 from ...sass.instruction import SIZE, Instruction
 from ...sass.listing import disassemble
-from ...source.locate import file_name
 
 _MAX_FUNCTIONS = 8
 _MAX_SITES, _MAX_TRAPPED_SITES = 64, 256

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...binary.names import short_name
 from ...model.kinds import RootKind
 from ...model.results import FaultResult, FrameResult, Json, LaunchResult
-from ..words import coords, place
+from ..words import coords, place, tensor_type
 
 _FRAMES_SHOWN, _RANKS_SHOWN = 3, 16
 
@@ -29,10 +29,6 @@ def _launched(launch: LaunchResult, most: int) -> list[str]:
         replayed = f", from {host_place(graph['replayed'])}" if graph["replayed"] else ""
         return [f"in {replay} of a graph{replayed}", *[f"captured at {origin}"] * bool(origin), *which]
     return [origin] * bool(origin) + which
-
-
-def tensor_type(buffer: Json) -> str:
-    return f"{buffer['dtype']}[{', '.join(map(str, buffer['shape']))}]"
 
 
 def _oddities(launch: LaunchResult) -> list[str]:
@@ -85,7 +81,9 @@ def _argument(number: int, argument: Json) -> str:
     name, buffer = argument["name"] or f"argument {number}", argument["buffer"]
     text = f"{name}: {argument['size']} bytes" if argument["value"] is None else f"{name} = {argument['value']}"
     if buffer:
-        what = " ".join(filter(None, (buffer["name"], buffer["dtype"] and tensor_type(buffer))))
+        what = " ".join(
+            filter(None, (buffer["name"], buffer["dtype"] and tensor_type(buffer["dtype"], buffer["shape"])))
+        )
         text += f": {what}" if what else f": byte {argument['offset']:,} of {buffer['size']:,}"
         text += f", allocated at {host_place(buffer['allocated'])}" if buffer["allocated"] else ""
     return text

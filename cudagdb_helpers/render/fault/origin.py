@@ -7,6 +7,7 @@ from ...model.context import (
     Candidates,
     Copied,
     Freed,
+    JournalContext,
     LaunchFacts,
     Lifetime,
     NeverWritten,
@@ -15,12 +16,13 @@ from ...model.context import (
     ValueOrigin,
     Written,
 )
+from ...model.findings import Finding
 from ...model.kinds import RootKind
 from ...model.reports import Frame
-from ...model.results import Diagnosis, RootResult
+from ...model.results import RootResult
+from ..json_parts import frame_result
 from ..words import count, element, loaded_from, place, pointer, thread_name
-from . import index_history
-from .fault_json import frame_result
+from . import index_history, wrong_type
 from .launch import host_place
 
 _CANDIDATES_SHOWN = 4
@@ -76,8 +78,8 @@ def _result(kind: RootKind, frame: Frame | None, summary: str, *details: str) ->
     return RootResult(kind=kind.value, function=function, file=file, line=line, summary=summary, details=list(details))
 
 
-def root_result(root: ValueOrigin) -> RootResult | None:
-    """Candidates are no root."""
+def _of_origin(root: ValueOrigin | None) -> RootResult | None:
+    """Word an origin as a root cause. A list of candidates is none."""
     if isinstance(root, Freed):
         summary = _LIFETIMES[root.how][0].format(name=pointer(root.array), freed=_at(root.freed))
         reused = [
@@ -127,46 +129,55 @@ def _other_array(root: Written, store: Store) -> list[str]:
     ]
 
 
-def candidate_lines(found: Candidates) -> list[str]:
-    latest = "; ".join(map(_launch, found.latest[:_CANDIDATES_SHOWN]))
-    before = root_result(found.before) if isinstance(found.before, Copied) else None
-    return [
-        f"Candidates for what wrote {loaded_from(found.load)}, the latest of each kernel first: {latest}.",
-        *([f"Before those, {before['summary']}"] if before else []),
-        *(["Another process may have written it too: the buffer was shared."] if found.is_shared else []),
-        *(["So may a graph's copy, or a call that the journal doesn't follow."] if found.has_unseen_write else []),
-    ]
+def candidates(finding: Finding) -> list[str]:
+    """List the launches that may have written the bad value, if no one of them is known to have."""
+    origin = finding.context.origin
+    if not isinstance(origin, Candidates):
+        return []
+    latest = "; ".join(map(_launch, origin.latest[:_CANDIDATES_SHOWN]))
+    lines = [f"Candidates for what wrote {loaded_from(origin.load)}, the latest of each kernel first: {latest}."]
+    if isinstance(origin.before, Copied) and (before := _of_origin(origin.before)):
+        lines.append(f"Before those, {before['summary']}")
+    if origin.is_shared:
+        lines.append("Another process may have written it too: the buffer was shared.")
+    if origin.has_unseen_write:
+        lines.append("So may a graph's copy, or a call that the journal doesn't follow.")
+    return lines
 
 
-def add_root(diagnosis: Diagnosis, root: ValueOrigin) -> None:
-    """A misread type is a root that a writer only confirms, unless that was a kernel."""
-    known, found = diagnosis.get("root"), root_result(root)
-    diagnosis["candidates"] = candidate_lines(root) if isinstance(root, Candidates) else []
-    if found and known and not isinstance(root, (Written, Freed)):
-        known["details"] = [*known["details"], found["summary"]]
-    elif found:
-        diagnosis["root"], diagnosis["next"] = found, _advice(root, diagnosis)
+def root_cause(finding: Finding) -> RootResult | None:
+    origin = _of_origin(finding.context.origin)
+    if misread := finding.misread_type:
+        return {**wrong_type.root_result(misread), "details": [origin["summary"]] if origin else []}
+    return origin
 
 
-def _advice(root: ValueOrigin, diagnosis: Diagnosis) -> str | None:
-    if isinstance(root, Freed):
-        return _LIFETIMES[root.how][1].format(name=pointer(root.array))
-    if isinstance(root, Copied) and not root.is_memset:
-        return f"Find what put {root.load.value} into the source of that copy."
-    if isinstance(root, Passed) and root.argument.earlier:
-        name, value = root.argument.name, root.argument.value
-        if limit := _limit_passed(diagnosis, int(value or 0)):
+def next_step(finding: Finding, usual: str | None) -> str | None:
+    """Return the advice that follows from the value's origin. `usual` is the advice for the access by itself."""
+    origin = finding.context.origin
+    usual = usual if len(finding.context.origins) < 2 else None
+    if origin is None or isinstance(origin, Candidates) or finding.misread_type:
+        return usual
+    if isinstance(origin, Freed):
+        return _LIFETIMES[origin.how][1].format(name=pointer(origin.array))
+    if isinstance(origin, Copied) and not origin.is_memset:
+        return f"Find what put {origin.load.value} into the source of that copy."
+    if isinstance(origin, Passed) and origin.argument.earlier:
+        name, value = origin.argument.name, origin.argument.value
+        if limit := _limit_passed(finding.context, int(value or 0)):
             return f"{name} is {value} in this launch, but {limit}."
-        return diagnosis["next"] or f"Check that the buffers of this launch are meant for {name} = {value}."
-    return diagnosis["next"] if isinstance(root, Passed) else None
+        return usual or f"Check that the buffers of this launch are meant for {name} = {value}."
+    return usual if isinstance(origin, Passed) else None
 
 
-def _limit_passed(diagnosis: Diagnosis, size: int) -> str | None:
-    """The dimension of the host's tensor that the access has left, if this size would reach the access."""
-    buffer = diagnosis.get("buffer") or {}
-    axes, name = list(zip(diagnosis.get("coordinates") or (), buffer.get("shape") or ())), buffer.get("name")
-    for n, (at, length) in enumerate(axes):
-        if name and length <= at < size < 2 * length:
-            units = "element" if len(axes) == 1 else "row" if (n, len(axes)) == (0, 2) else None
-            return f"{name} has {count(length, units)}" if units else f"dimension {n} of {name} has size {length}"
+def _limit_passed(context: JournalContext, size: int) -> str | None:
+    """Name the dimension of the host's tensor that the access has left, if this size would reach the access."""
+    tensor = context.buffer and context.buffer.tensor
+    if not (tensor and tensor.name):
+        return None
+    for n, (at, length) in enumerate(zip(context.coordinates or (), tensor.shape)):
+        if length <= at < size < 2 * length:
+            unit = {(0, 1): "element", (0, 2): "row"}.get((n, len(tensor.shape)))
+            name = tensor.name
+            return f"{name} has {count(length, unit)}" if unit else f"dimension {n} of {name} has size {length}"
     return None

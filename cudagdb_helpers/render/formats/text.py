@@ -9,8 +9,7 @@ from typing import Any, Iterable, Sequence
 
 from ...binary.names import short_name
 from ...model.kinds import Cause, Evidence
-from ...model.reports import Notice
-from ...model.results import FaultResult, Json, Result, Waiting, is_examined
+from ...model.results import FaultResult, Json, NoticeResult, Result, Waiting, is_examined
 from ..fault.launch import context_rows
 from ..hang import wait_table
 from ..next_commands import FIND_IT
@@ -174,7 +173,7 @@ def _separated(blocks: Iterable[list[str]]) -> list[str]:
     return [line for block in blocks if block for line in ("", *block)][1:]
 
 
-def notice_lines(told: Notice) -> list[str]:
+def notice_lines(told: NoticeResult) -> list[str]:
     return wrap(f"{told['category']}: {told['message']}", "") + ([f"  Next: {told['next']}"] if told["next"] else [])
 
 
@@ -204,8 +203,6 @@ def _offer_of_a_run(result: Result) -> list[str]:
 
 def result_lines(result: Result) -> list[str]:
     faults, notices = result["faults"], result["notices"]
-    if "runs" in result:
-        notices = [{**told, "next": None} if told["next"] == FIND_IT else told for told in notices]
     if not faults and len(notices) == 1 and not result.get("runs") and not result.get("commands"):
         told = notices[0]
         return [

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Sequence
 
 from ...model.hangs import Absent, Counted, Fate, Group, KernelWaits, Polled, Split, Wait
 from ...model.reports import Coords, Frame
+from ..account import Account
 from ..fault.certainty import missing
 from ..words import coords, count, place
 from .wait_table import NAMES, at, pattern
 
 _MAX_OTHERS = 3
 _IN_ORDER = "Which blocks have exited, and which have not started, is inferred from the order in which blocks start."
-
-
-@dataclass
-class Account:
-    label: str | None = None
-    details: list[str] = field(default_factory=list)
-    inferred: list[str] = field(default_factory=list)
-    next: str | None = None
 
 
 def account(kernel: KernelWaits) -> Account:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from ...diagnosis.hangs.kernel_snapshot import point_at
-from ...model.hangs import Group, HostThread, HostWait, KernelWaits, ThreadGroup, Wait
+from ...model.hangs import Group, HostThread, HostWait, KernelWaits, ThreadGroup, Wait, point_at
 from ...model.reports import Frame
 from ...model.results import Waiting
 from ..fault.thread_ranges import region

@@ -6,8 +6,9 @@ from typing import Sequence
 
 from ...binary.ownership import is_library
 from ...model.kinds import Kind
+from ...model.notices import Category, Notice
 from ...model.remarks import CallProblem
-from ...model.reports import FailedCall, Frame, Notice, Record, Report, Witness, notice
+from ...model.reports import FailedCall, Frame, Record, Report, Witness
 from ..next_commands import FIND_IT, find_it
 
 _MAX_PROCESSES = 4
@@ -61,7 +62,7 @@ def of_calls(report: Report) -> list[Notice]:
     if not report.sites or not late:
         return [_of_call(call, report) for call in calls]
     best = min(late, key=lambda call: call.witness is not Witness.SANITIZER)
-    mention = notice("api-error", f"{_seen(best)}: an earlier kernel's fault, surfacing late.")
+    mention = Notice(Category.API_ERROR, f"{_seen(best)}: an earlier kernel's fault, surfacing late.")
     return [mention, *(_of_call(call, report) for call in calls if not call.is_late)]
 
 
@@ -71,7 +72,7 @@ def _of_call(call: FailedCall, report: Report) -> Notice:
     callers = ", from ".join(map(_place, call.callers))
     reporter = "The launch that reported it is at" if call.witness is Witness.LAUNCH else "It was called from"
     sentences = (seen + ".", meaning, callers and f"{reporter} {callers}.")
-    return notice("api-error", " ".join(filter(None, sentences)), next_step)
+    return Notice(Category.API_ERROR, " ".join(filter(None, sentences)), next_step)
 
 
 def _seen(call: FailedCall) -> str:
@@ -127,4 +128,4 @@ def of_host_stacks(record: Record) -> Notice:
     events = " and ".join(f"{event} {place}" for event, place in places if place)
     unlocated = "The log names no thread for it." * (record.thread is None)
     sentences = (meaning, buffer, events and f"It was {events}.", unlocated)
-    return notice(record.kind, " ".join(filter(None, sentences)), next_step)
+    return Notice(Category.of(record.kind) or Category.MEMCHECK, " ".join(filter(None, sentences)), next_step)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ...model.notices import Category, Notice
 from ...model.remarks import Failure, FailureKind
-from ...model.reports import Notice, notice
 
 _MEANINGS = {
     FailureKind.BAD_READ: (
@@ -30,4 +30,4 @@ def describe(failure: Failure) -> str:
 
 
 def of_failure(failure: Failure) -> Notice:
-    return notice("debugger-failure", describe(failure), _MEANINGS[failure.kind][1])
+    return Notice(Category.DEBUGGER_FAILURE, describe(failure), _MEANINGS[failure.kind][1])

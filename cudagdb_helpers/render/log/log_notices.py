@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import shlex
 
+from ...model.notices import Category, Notice
 from ...model.remarks import Failure, Remark, RemarkKind, Xid
-from ...model.reports import MAX_NOTICES, JobEnding, LogMessage, Notice, Report, notice
+from ...model.reports import MAX_NOTICES, JobEnding, LogMessage, Report
 from ..next_commands import FIND_IT, WATCH_FOR_A_STALL, WHOLE_LOG, find_it
 from ..words import count
 from .api_errors import of_calls, of_host_stacks
@@ -14,31 +15,43 @@ from .xids import of_xid
 
 #: For each kind of remark: its category, its sentence around the log's words, and the next step.
 _REMARKS = {
-    RemarkKind.LEAK: ("leak", "{text}: memory that was never freed.", "Free it before the context ends."),
+    RemarkKind.LEAK: (Category.LEAK, "{text}: memory that was never freed.", "Free it before the context ends."),
     RemarkKind.UNUSED_MEMORY: (
-        "initcheck",
+        Category.INITCHECK,
         "Some allocated memory was never written. That is waste, not a bad access.",
         "Allocate less, or run without --track-unused-memory.",
     ),
-    RemarkKind.TOOL_FAILURE: ("tool-failure", "The sanitizer did not check the program: {text}", "cudafault doctor"),
+    RemarkKind.TOOL_FAILURE: (
+        Category.TOOL_FAILURE,
+        "The sanitizer did not check the program: {text}",
+        "cudafault doctor",
+    ),
     RemarkKind.UNKNOWN_ERROR: (
-        "unexplained",
+        Category.UNEXPLAINED,
         "The sanitizer reported an error of a kind that cudafault doesn't know: {text}",
         "Read that record in the log itself.",
     ),
-    RemarkKind.CUT_RECORD: ("unreadable", "A record is cut off or mixed with another{ending}", WHOLE_LOG),
-    RemarkKind.CUT_ASSERT: ("unreadable", "An assert's line is cut off: {text}", WHOLE_LOG),
-    RemarkKind.CUT_XML: ("unreadable", "The XML could be read only in part: {text}.", WHOLE_LOG),
-    RemarkKind.UNLOCATED: ("memcheck", "A record names no thread, as in a suppression file: {text}", FIND_IT),
+    RemarkKind.CUT_RECORD: (Category.UNREADABLE, "A record is cut off or mixed with another{ending}", WHOLE_LOG),
+    RemarkKind.CUT_ASSERT: (Category.UNREADABLE, "An assert's line is cut off: {text}", WHOLE_LOG),
+    RemarkKind.CUT_XML: (Category.UNREADABLE, "The XML could be read only in part: {text}.", WHOLE_LOG),
+    RemarkKind.UNLOCATED: (Category.MEMCHECK, "A record names no thread, as in a suppression file: {text}", FIND_IT),
     RemarkKind.COMPILED_BOUNDS_CHECK: (
-        "assert",
+        Category.ASSERT,
         "This assert is a bounds check that torch.compile made: an index is outside a dimension {size}.",
         "Run without compilation (TORCHDYNAMO_DISABLE=1) to have the operator named.",
     ),
-    RemarkKind.DEBUGGERS_EXCEPTION: ("cuda-gdb-exception", "cuda-gdb caught {text}; no thread is named.", FIND_IT),
-    RemarkKind.DRIVERS_EXCEPTION: ("cuda-gdb-exception", "The driver caught {text}; it names no thread.", FIND_IT),
-    RemarkKind.DUMPS_FRAME: ("cuda-gdb-exception", "The faulting warp was in {text}.", ""),
-    RemarkKind.DUMP_WRITTEN: ("cuda-gdb-exception", "The driver wrote a dump.", "cudafault explain {quoted}"),
+    RemarkKind.DEBUGGERS_EXCEPTION: (
+        Category.CUDA_GDB_EXCEPTION,
+        "cuda-gdb caught {text}; no thread is named.",
+        FIND_IT,
+    ),
+    RemarkKind.DRIVERS_EXCEPTION: (
+        Category.CUDA_GDB_EXCEPTION,
+        "The driver caught {text}; it names no thread.",
+        FIND_IT,
+    ),
+    RemarkKind.DUMPS_FRAME: (Category.CUDA_GDB_EXCEPTION, "The faulting warp was in {text}.", ""),
+    RemarkKind.DUMP_WRITTEN: (Category.CUDA_GDB_EXCEPTION, "The driver wrote a dump.", "cudafault explain {quoted}"),
 }
 _ENDINGS = {
     JobEnding.TIME_LIMIT: ("ran out of time", WATCH_FOR_A_STALL),
@@ -51,11 +64,19 @@ _ENDINGS = {
 }
 
 
-def of_report(report: Report) -> list[Notice]:
-    told = {(one["category"], one["message"]): one for one in map(_of_told, report.messages)}
-    found = [*of_calls(report), *told.values(), *_of_ending(report), *_of_counts(report)]
-    cut = [notice("truncated", f"Only the first {MAX_NOTICES} notices are listed.")]
-    return found[:MAX_NOTICES] + cut * (len(found) > MAX_NOTICES or len(report.messages) > MAX_NOTICES) + report.carried
+def of_report(report: Report, has_fault: bool = False) -> list[Notice]:
+    """Return a log's notices. With `has_fault`, other evidence shows a fault, so a quiet log is not remarked on."""
+    messages = {notice[:2]: notice for notice in map(_of_told, report.messages)}
+    notices = [*of_calls(report), *messages.values(), *_of_ending(report), *([] if has_fault else _of_counts(report))]
+    if len(notices) > MAX_NOTICES or len(report.messages) > MAX_NOTICES:
+        notices[MAX_NOTICES:] = [Notice(Category.TRUNCATED, f"Only the first {MAX_NOTICES} notices are listed.")]
+    notices += [Notice(Category.BAD_INPUT, problem) for problem in report.refused]
+    if report.unprinted:
+        message = f"{count(report.unprinted, 'more error')} were not printed in the log."
+        notices.append(Notice(Category.TRUNCATED, message))
+    if report.unreadable > 1:
+        notices.append(Notice(Category.UNREADABLE, f"{report.unreadable:,} records could not be read in full."))
+    return notices
 
 
 def _of_told(told: LogMessage) -> Notice:
@@ -70,7 +91,7 @@ def of_remark(remark: Remark) -> Notice:
     text, (category, message, next_step) = remark.text, _REMARKS[remark.kind]
     size = f"of {text}" if text.isdigit() else "whose size is set at run time"
     words = {"text": text, "quoted": shlex.quote(text), "ending": f": {text}." if text else ".", "size": size}
-    return notice(remark.category or category, message.format(**words), next_step.format(**words) or None)
+    return Notice(Category.of(remark.category) or category, message.format(**words), next_step.format(**words) or None)
 
 
 def _of_ending(report: Report) -> list[Notice]:
@@ -80,14 +101,16 @@ def _of_ending(report: Report) -> list[Notice]:
     ending, line = report.ending
     if ending is JobEnding.SEGFAULT:
         message = "The program crashed on the host (a segmentation fault)."
-        return [notice("host-crash", message, "cudafault run --repeat 5 -- PROGRAM ARGS...")]
+        return [Notice(Category.HOST_CRASH, message, "cudafault run --repeat 5 -- PROGRAM ARGS...")]
     if report.sites or report.failed_calls or report.messages:
         return []
     if ending is JobEnding.DOUBTFUL:
-        return [notice("program-failed", f'A line may show a failure ("{line}").', FIND_IT)] * (report.errors == 0)
+        return [Notice(Category.PROGRAM_FAILED, f'A line may show a failure ("{line}").', FIND_IT)] * (
+            report.errors == 0
+        )
     what, next_step = _ENDINGS[ending]
     message = f'The program {what} ("{line}"), and no GPU fault was recognised: its kernels may not all have run.'
-    return [notice("program-failed", message, next_step or "Fix the program's own error, then: " + FIND_IT)]
+    return [Notice(Category.PROGRAM_FAILED, message, next_step or "Fix the program's own error, then: " + FIND_IT)]
 
 
 def _of_counts(report: Report) -> list[Notice]:
@@ -97,25 +120,27 @@ def _of_counts(report: Report) -> list[Notice]:
     is_all_told = bool(report.messages or report.failed_calls or _of_ending(report))
     if report.errors and report.unexplained == report.errors and not report.unknown_records and not report.unreadable:
         return [
-            notice(
-                "unreadable",
+            Notice(
+                Category.UNREADABLE,
                 f"The log counts {count(report.errors, 'error')}, but holds no record that could be read.",
                 WHOLE_LOG,
             )
         ]
     if report.unexplained > report.unknown_records + report.unreadable + report.unprinted:
         message = f"The log counts {report.errors:,} errors, and no record was found for {report.unexplained:,}."
-        return [notice("unreadable", message, WHOLE_LOG)]
+        return [Notice(Category.UNREADABLE, message, WHOLE_LOG)]
     return [] if is_all_told else [_of_quiet_log(report)]
 
 
 def _of_quiet_log(report: Report) -> Notice:
     if 0 < report.summaries < report.starts:
         message = f"The sanitizer started {report.starts} times, but only {report.summaries} of them reached a summary."
-        return notice("no-fault", message, WHOLE_LOG)
+        return Notice(Category.NO_FAULT, message, WHOLE_LOG)
     if report.errors == 0:
         message = "The log reports 0 errors. An overrun into a neighbouring allocation or a pool would not show in it."
-        return notice("coverage", message, FIND_IT)
+        return Notice(Category.COVERAGE, message, FIND_IT)
     if report.starts:
-        return notice("no-fault", "The log shows no fault, but it ends before the sanitizer's summary.", WHOLE_LOG)
-    return notice("no-fault", "No CUDA fault or sanitizer record was recognised in the log.", find_it(report))
+        return Notice(
+            Category.NO_FAULT, "The log shows no fault, but it ends before the sanitizer's summary.", WHOLE_LOG
+        )
+    return Notice(Category.NO_FAULT, "No CUDA fault or sanitizer record was recognised in the log.", find_it(report))

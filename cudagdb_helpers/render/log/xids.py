@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ...model.notices import Category, Notice
 from ...model.remarks import COPY_ENGINE_XIDS, Blame, Xid
-from ...model.reports import Notice, notice
 from ..next_commands import CHECK_THE_GPU, FIND_IT, WATCH_FOR_A_STALL
 
 MEANINGS = {
@@ -73,7 +73,7 @@ def of_xid(xid: Xid) -> Notice:
     process = xid.process and "in {}, pid {}".format(*xid.process)
     facts = "; ".join(filter(None, (xid.exception, access, process)))
     said = f"{'S' * xid.is_switch}Xid {xid.code} on {xid.gpu}: {_meaning(xid)}" + (f" ({facts})" if facts else "")
-    return notice("xid", f"{said}. {_VERDICTS.get(xid.blame, '')}".strip(), _STEPS.get(xid.blame))
+    return Notice(Category.XID, f"{said}. {_VERDICTS.get(xid.blame, '')}".strip(), _STEPS.get(xid.blame))
 
 
 def _meaning(xid: Xid) -> str:

@@ -1,63 +1,95 @@
-"""What was loaded, and what an explanation of the debugger's state could not do."""
+"""Words the caveats of a diagnosis, and the notices about what was loaded."""
 
 from __future__ import annotations
 
 from ...binary.names import short_name
 from ...model.errors import FaultError, InputError, internal, lowered
-from ...model.facts import Missing
-from ...model.reports import Coords, Frame, Notice, notice
+from ...model.events import JournalGap
+from ...model.notices import Category, Caveat, CaveatKind, Notice
 from ..fault.certainty import because
+from ..next_commands import FIND_IT
 from ..words import count, place, thread_name
 
 NOTHING_TO_EXPLAIN = "There is nothing to explain: load a report (`fault load FILE`) or open a dump."
-EARLIER_FAULTS_KEPT = notice("kept", "The faults that were loaded before are kept.", "fault list")
+EARLIER_FAULTS_KEPT = Notice(Category.KEPT, "The faults that were loaded before are kept.", "fault list")
 _SAME_RUN = "Check that both are from the same program and run."
+_NOT_AT_FAULT = "The thread in focus ({thread}) is at no fault that can be shown."
+#: Each kind's notice, with a place for each field of the caveat that it quotes.
+_CAVEATS = {
+    CaveatKind.NO_MACHINE_CODE: Notice(
+        Category.DEGRADED, "The machine code is unavailable, because {subject}.", "cudafault doctor"
+    ),
+    CaveatKind.NO_GPU_STATE: Notice(
+        Category.DEGRADED, "The GPU's state is unavailable, because {why}.", "fault status"
+    ),
+    CaveatKind.NO_REPORTED_THREAD: Notice(Category.DEGRADED, "The reported thread is unavailable, because {why}."),
+    CaveatKind.NOT_AT_FAULT: Notice(Category.NO_FAULT, _NOT_AT_FAULT),
+    CaveatKind.NOT_AT_FAULT_AND_NO_LOG: Notice(
+        Category.NO_FAULT, _NOT_AT_FAULT, "Add a sanitizer's log that names a thread."
+    ),
+    CaveatKind.SOURCE_CHANGED: Notice(
+        Category.SOURCE_CHANGED, "The source file is not the one that was compiled.", "Rebuild, or give --source DIR."
+    ),
+    CaveatKind.LOG_OF_OTHER_PLACE: Notice(
+        Category.MISMATCH,
+        "The log's fault, in {functions[0]}, is not where the GPU stopped: in {functions[1]} ({places[1]}), {thread}.",
+        _SAME_RUN,
+    ),
+    CaveatKind.LOG_OF_OTHER_FAULT: Notice(
+        Category.MISMATCH, "The log's faults are not at the place where the GPU stopped; both are shown."
+    ),
+    CaveatKind.LOG_OF_OTHER_SIZES: Notice(
+        Category.MISMATCH,
+        "The log doesn't fit the GPU's state: it is from a run with other sizes, so its length is not used.",
+        _SAME_RUN,
+    ),
+    CaveatKind.WARP_EXITED: Notice(
+        Category.DEGRADED,
+        "The warp had exited before the GPU reported its access, so the dump doesn't give the thread or the index.",
+        FIND_IT,
+    ),
+    CaveatKind.ONE_OF_SEVERAL_KERNELS: Notice(
+        Category.DEGRADED, "One of the kernels that were running made it: {subject}."
+    ),
+    CaveatKind.PERHAPS_EARLIER_LAUNCH: Notice(
+        Category.DEGRADED, "The GPU may have gone on before it was stopped, so the guilty launch may be an earlier one."
+    ),
+    CaveatKind.JOURNAL_INCOMPLETE: Notice(Category.DEGRADED, "The journal {journal_gap}."),
+}
+_GAPS = {
+    JournalGap.DISK_FULL: "ends early, because the disk was full",
+    JournalGap.HEAP_FULL: "lacks some names and stacks, because there were too many",
+    JournalGap.TOO_MANY_ALLOCATIONS: "lacks some allocations, because too many were live at once",
+    JournalGap.UNCOUNTED_LAUNCHES: "can't number launches, because kernels ran that it couldn't list",
+    JournalGap.UNLISTED_MEMORY: "lacks some allocations, because the driver didn't give their bounds",
+    JournalGap.CUT_SHORT: "is cut short, so only a part of it was read",
+    JournalGap.DAMAGED: "is damaged, so only a part of it was read",
+}
 
 
-def no_code(why: str) -> Notice:
-    return notice("degraded", f"The machine code is unavailable, because {why}.", "cudafault doctor")
-
-
-def no_state(gap: Missing) -> Notice:
-    why = lowered(because(gap).rstrip("."))
-    return notice("degraded", f"The GPU's state is unavailable, because {why}.", "fault status")
-
-
-def no_thread(gap: Missing) -> Notice:
-    return notice("degraded", f"The reported thread is unavailable, because {because(gap)}.")
-
-
-def no_fault(block: Coords, thread: Coords, has_log: bool) -> Notice:
-    message = f"The thread in focus ({thread_name(block, thread)}) is at no fault that can be shown."
-    return notice("no-fault", message, None if has_log else "Add a sanitizer's log that names a thread.")
+def of_caveat(caveat: Caveat) -> Notice:
+    notice = _CAVEATS[caveat.kind]
+    message = notice.message.format(
+        subject=caveat.subject,
+        why=caveat.missing and lowered(because(caveat.missing).rstrip(".")),
+        thread=caveat.thread and thread_name(*caveat.thread),
+        functions=[short_name(frame.function) for frame in caveat.frames],
+        places=[place(frame) for frame in caveat.frames],
+        journal_gap=None if caveat.journal_gap is None else _GAPS[caveat.journal_gap],
+    )
+    return notice._replace(message=message)
 
 
 def dump_not_read(error: Exception) -> Notice:
     if isinstance(error, InputError):
-        return notice("bad-input", str(error))
+        return Notice(Category.BAD_INPUT, str(error))
     if isinstance(error, (FaultError, OSError)):
-        return notice("degraded", f"The dump was not read, because {error}.", "cudafault doctor")
-    return notice("degraded", f"The dump was not read, and may be damaged: {internal(error)}.")
+        return Notice(Category.DEGRADED, f"The dump was not read, because {error}.", "cudafault doctor")
+    return Notice(Category.DEGRADED, f"The dump was not read, and may be damaged: {internal(error)}.")
 
 
 def journals_loaded(number: int) -> Notice:
-    return notice("journal", f"{number} journal(s) loaded.")
-
-
-def source_changed() -> Notice:
-    return notice(
-        "source-changed", "The source file is not the one that was compiled.", "Rebuild, or give --source DIR."
-    )
-
-
-def other_place(logged: Frame, here: Frame, block: Coords, thread: Coords) -> Notice:
-    stop = f"in {short_name(here.function)} ({place(here)}), {thread_name(block, thread)}"
-    message = f"The log's fault, in {short_name(logged.function)}, is not where the GPU stopped: {stop}."
-    return notice("mismatch", message, _SAME_RUN)
-
-
-def other_fault() -> Notice:
-    return notice("mismatch", "The log's faults are not at the place where the GPU stopped; both are shown.")
+    return Notice(Category.JOURNAL, f"{number} journal(s) loaded.")
 
 
 def doubtful_sizes(omitted: int) -> Notice:
@@ -65,9 +97,4 @@ def doubtful_sizes(omitted: int) -> Notice:
         f"By the log's length, {count(omitted, 'more thread')} here would be out of bounds too, and the log lists none "
         "of them. If it is from a run with other sizes, that length and the thread that it blames are wrong."
     )
-    return notice("mismatch", message, _SAME_RUN)
-
-
-def other_sizes() -> Notice:
-    message = "The log doesn't fit the GPU's state: it is from a run with other sizes, so its length is not used."
-    return notice("mismatch", message, _SAME_RUN)
+    return Notice(Category.MISMATCH, message, _SAME_RUN)

@@ -8,24 +8,23 @@ from pathlib import Path
 from typing import Sequence
 
 from ...model.events import GuardSide, Launch
+from ...model.explanation import RunSummary
 from ...model.hangs import JobFinding
+from ...model.notices import Category, Notice
 from ...model.remarks import RemarkKind
-from ...model.reports import Notice, notice
-from ...model.results import Json
-from ...model.runs import Cutoff, Dump, Outcome, Purpose, RunSpec
-from ..hang import hang_json
-from ..next_commands import FIND_IT
+from ...model.runs import Cutoff, Dump, Outcome, Purpose, Retry, RunSpec
+from ..hang import describe
 
 DEBUGGER = "under cuda-gdb"
 LOOKING = "The log locates no fault, so it is looked for."
 MAY_REPEAT = "The program may run several times; --max-runs bounds that."
-INTERRUPTED = notice("interrupted", "The investigation was interrupted; this is what it had found.")
+INTERRUPTED = Notice(Category.INTERRUPTED, "The investigation was interrupted; this is what it had found.")
 TRACING = "The bad value came from memory; looking for what wrote it."
-_PURPOSES = {
+_PURPOSES: dict[Purpose | Retry, str] = {
     Purpose.OVERRUN: "so that the GPU traps an overrun",
     Purpose.UNDERRUN: "for an access before a buffer's start",
     Purpose.LOST_EXCEPTION: "since a run that can write a dump may lose an exception",
-    Purpose.SHARED_BUFFERS: "sparing the buffers that it shares between processes",
+    Retry.SHARED_BUFFERS: "sparing the buffers that it shares between processes",
     Purpose.AS_IT_IS: "since guards can hide a use after free",
     Purpose.HANG: "to see whether it hangs without guards",
     Purpose.RATE: "to see how often it fails",
@@ -38,8 +37,8 @@ _PURPOSES = {
     Purpose.THREADS: "to learn which threads fault",
     Purpose.BAD_INDEX: "testing PyTorch's indices on their way in",
     Purpose.DUMP: "to see the faulting warp",
-    Purpose.SMALLER_DUMP: "with a smaller dump",
-    Purpose.STALL: "with no dump, which may be what kept cuda-gdb from looking at it",
+    Retry.SMALLER_DUMP: "with a smaller dump",
+    Retry.STALL: "with no dump, which may be what kept cuda-gdb from looking at it",
     Purpose.STOP: "to stop on the thread",
     Purpose.HOST_BACKTRACE: "for the host backtrace",
 }
@@ -56,12 +55,14 @@ _BEYOND_GUARDS = (
     "rounded to (256 in JAX and TensorFlow), and one that jumps into another buffer"
 )
 
-NO_SANITIZER = notice(
-    "degraded", "compute-sanitizer was not found, so only hardware exceptions can be caught.", "cudafault doctor"
+NO_SANITIZER = Notice(
+    Category.DEGRADED, "compute-sanitizer was not found, so only hardware exceptions can be caught.", "cudafault doctor"
 )
-SEEN_ONLY_UNPOOLED = notice("settings", "memcheck sees this only with --padding and the frameworks' memory pools off.")
-PERHAPS_NOT_FIRST = notice(
-    "coverage",
+SEEN_ONLY_UNPOOLED = Notice(
+    Category.SETTINGS, "memcheck sees this only with --padding and the frameworks' memory pools off."
+)
+PERHAPS_NOT_FIRST = Notice(
+    Category.COVERAGE,
     "This is from one run that wrote a dump, in which the GPU drops an overrun by a kernel's very last store. "
     "So an earlier one is not ruled out; without --quick it is.",
 )
@@ -77,7 +78,7 @@ def run_name(spec: RunSpec) -> str:
     return f"with {_GUARDS[spec.settings.guard]}" if spec.settings.guard else "the program alone"
 
 
-def announcement(number: int, name: str, purpose: Purpose) -> str:
+def announcement(number: int, name: str, purpose: Purpose | Retry) -> str:
     return f"Run {number}: {name}, {_PURPOSES[purpose]}."
 
 
@@ -94,14 +95,16 @@ def outcome(run: Outcome) -> str:
 
 
 def no_recorder(reason: str) -> Notice:
-    return notice("degraded", f"No recorder, because {reason}. So there are no guards, and no launch is known.")
+    return Notice(Category.DEGRADED, f"No recorder, because {reason}. So there are no guards, and no launch is known.")
 
 
-def guards_abandoned(run: Outcome, last_line: str) -> Notice:
+def guards_abandoned(run: Outcome) -> Notice:
     why = f"The run with {_GUARDS[run.spec.settings.guard]} proves nothing ({outcome(run)})"
     if run.device_error:
-        return notice("coverage", f"{why}: guards align a buffer to 16 bytes, and this program seems to need more.")
-    return notice("coverage", f"{why}; it may not work with memory pools off. It ends with: {last_line}")
+        return Notice(
+            Category.COVERAGE, f"{why}: guards align a buffer to 16 bytes, and this program seems to need more."
+        )
+    return Notice(Category.COVERAGE, f"{why}; it may not work with memory pools off. It ends with: {run.last_line}")
 
 
 def trapped_earlier(earlier: Sequence[Launch], with_dump: Sequence[Launch]) -> list[Notice]:
@@ -113,7 +116,7 @@ def trapped_earlier(earlier: Sequence[Launch], with_dump: Sequence[Launch]) -> l
         f"An earlier run was trapped in {first[0]} {first[2]:,}, so the fault may start before the one shown. "
         "A run that can write a dump may go on after a bad store."
     )
-    return [notice("coverage", message)]
+    return [Notice(Category.COVERAGE, message)]
 
 
 def _ordinal(launches: Sequence[Launch]) -> tuple[str, str | None, int] | None:
@@ -124,16 +127,16 @@ def _ordinal(launches: Sequence[Launch]) -> tuple[str, str | None, int] | None:
 
 
 def unguarded(count: int) -> Notice:
-    return notice(
-        "coverage",
+    return Notice(
+        Category.COVERAGE,
         f"{count:,} allocation(s) had no guard: they were managed, pinned, mapped by the program, shared between "
         "processes, from a special pool or a graph's own, or memory ran short.",
     )
 
 
 def unrecorded(count: int) -> Notice:
-    return notice(
-        "coverage",
+    return Notice(
+        Category.COVERAGE,
         f"{count:,} process(es) that used CUDA could not be recorded, so a fault in them may have been missed.",
         "Have each child keep LD_PRELOAD and the CUDAFAULT_ variables, and let it write to the evidence folder.",
     )
@@ -141,57 +144,65 @@ def unrecorded(count: int) -> Notice:
 
 def hung_with_guards(guard: GuardSide, job: JobFinding) -> Notice:
     message = f"It hung with {_GUARDS[guard]}, and is not known to hang without them, so they may be the cause."
-    return notice("stall", f"{message} {hang_json.state(job)}", "cudafault watch --stall SECONDS -- PROGRAM ARGS...")
+    return Notice(
+        Category.STALL, f"{message} {describe.state(job)}", "cudafault watch --stall SECONDS -- PROGRAM ARGS..."
+    )
 
 
 def trapped_by(guard: GuardSide) -> Notice:
-    return notice("settings", f"It was found with {_GUARDS[guard]} and the frameworks' memory pools off.")
-
-
-def one_of(kernels: Sequence[str]) -> Notice:
-    return notice("degraded", f"One of the kernels that were running made it: {', '.join(kernels[:8])}.")
+    return Notice(Category.SETTINGS, f"It was found with {_GUARDS[guard]} and the frameworks' memory pools off.")
 
 
 def sanitizer_stopped(run: Outcome) -> Notice:
     next_step = None if run.cutoff == Cutoff.STUCK_AFTER_FAULT else "Raise --timeout, or narrow it with --kernel."
-    return notice("degraded", f"The sanitizer {outcome(run)}.", next_step)
+    return Notice(Category.DEGRADED, f"The sanitizer {outcome(run)}.", next_step)
 
 
-def under_wrapper(wrapper: str, fails_alone: bool) -> Notice:
-    passes = "It passes without the wrapper, which changes timing and memory layout."
-    return notice(
-        "wrapper", f"A kernel faulted under {wrapper}. {'It fails without the wrapper too.' if fails_alone else passes}"
-    )
+def under_wrapper(wrapper: str, plain: Outcome | None) -> Notice:
+    if plain is None:
+        without = "No run was left to try it without the wrapper."
+    elif plain.failed:
+        without = "It fails without the wrapper too."
+    else:
+        without = "It passes without the wrapper, which changes timing and memory layout."
+    return Notice(Category.WRAPPER, f"A kernel faulted under {wrapper}. {without}")
 
 
-def out_of_runs(error: Exception) -> Notice:
-    return notice("degraded", f"No fault was found: {error}.", "Raise --max-runs.")
+def limit_reached(limit: int | None, name: str) -> str:
+    return f"the limit of {limit} run(s) was reached before: {name}"
+
+
+def out_of_runs(limit: int | None, wanted: RunSpec) -> Notice:
+    message = f"No fault was found: {limit_reached(limit, run_name(wanted))}."
+    return Notice(Category.DEGRADED, message, "Raise --max-runs.")
 
 
 def step_failed(step: str, error: Exception) -> Notice:
-    return notice("degraded", f"No {step}, because {str(error).rstrip('.')}.", "cudafault doctor")
+    return Notice(Category.DEGRADED, f"No {step}, because {str(error).rstrip('.')}.", "cudafault doctor")
 
 
 def dump_kept(dump: Path) -> Notice:
     next_step = f"cudafault explain {shlex.quote(str(dump))}"
-    return notice("degraded", "A kernel raised an exception, and its dump is kept.", next_step)
+    return Notice(Category.DEGRADED, "A kernel raised an exception, and its dump is kept.", next_step)
 
 
 def rate(failures: int, runs: int) -> Notice:
-    return notice("rate", f"It failed in {failures} of {runs} runs by itself.")
+    return Notice(Category.RATE, f"It failed in {failures} of {runs} runs by itself.")
 
 
-def fails_alone(run: Outcome, last_line: str) -> Notice:
+def fails_alone(run: Outcome) -> Notice:
     if run.cutoff == Cutoff.DISK_FULL:
-        return notice("degraded", "The run was ended, because the disk was nearly full.", "Free some, or move --out.")
+        return Notice(
+            Category.DEGRADED, "The run was ended, because the disk was nearly full.", "Free some, or move --out."
+        )
     why = "a CUDA error that left no dump" if run.saw_gpu_error else outcome(run)
     next_step = "Fix the program's own error first; --out DIR keeps all that it prints."
     if run.cutoff:
         next_step = "Raise --timeout, or give the program less work."
     elif run.saw_gpu_error:
         next_step = "cudafault run --tool racecheck -- PROGRAM ARGS..."
-    message = f"The program fails by itself ({why}), but no faulting GPU access was found. It ends with: {last_line}"
-    return notice("program-failed", message, next_step)
+    message = f"The program fails by itself ({why}), but no faulting GPU access was found."
+    return Notice(Category.PROGRAM_FAILED, f"{message} It ends with: {run.last_line}", next_step)
 
 
 def tool_induced(failed: Outcome, passes_memcheck: bool) -> Notice:
@@ -200,17 +211,17 @@ def tool_induced(failed: Outcome, passes_memcheck: bool) -> Notice:
         f"{' and under memcheck' * passes_memcheck}, so the tool is the likely cause. "
         "That is a likelihood, not a proof: a tool also changes timing and memory layout."
     )
-    return notice("tool-induced", message, "Try another version of the tool or the driver.")
+    return Notice(Category.TOOL_INDUCED, message, "Try another version of the tool or the driver.")
 
 
-UNFINISHED = notice("coverage", "No fault was seen, but not every check ran to its end.")
-KERNEL_LEFT_RUNNING = notice(
-    "coverage",
+UNFINISHED = Notice(Category.COVERAGE, "No fault was seen, but not every check ran to its end.")
+KERNEL_LEFT_RUNNING = Notice(
+    Category.COVERAGE,
     "No fault was seen, but a process ended abruptly without waiting for its last kernel, which was not checked.",
     "Have it synchronise before it ends, or run without --quick.",
 )
-LAUNCH_FAILED = notice("coverage", "No fault was seen, but a kernel failed to launch, so it was not checked.")
-NO_KERNEL = notice("coverage", "No fault was seen, but no kernel was seen to run.", "cudafault doctor")
+LAUNCH_FAILED = Notice(Category.COVERAGE, "No fault was seen, but a kernel failed to launch, so it was not checked.")
+NO_KERNEL = Notice(Category.COVERAGE, "No fault was seen, but no kernel was seen to run.", "cudafault doctor")
 
 
 def coverage(passed: Sequence[Outcome], kernel: str | None) -> Notice:
@@ -224,30 +235,21 @@ def coverage(passed: Sequence[Outcome], kernel: str | None) -> Notice:
         missing.insert(0, f"memcheck on kernels that don't match {kernel}")
     names = "; ".join(dict.fromkeys(run_name(run.spec) for run in passed))
     launches = max(run.launches for run in passed)
-    return notice(
-        "coverage", f"{launches:,} kernel launch(es) ran, and passed: {names}. Not checked: {'; '.join(missing)}."
+    return Notice(
+        Category.COVERAGE,
+        f"{launches:,} kernel launch(es) ran, and passed: {names}. Not checked: {'; '.join(missing)}.",
     )
 
 
-PERHAPS_EARLIER_LAUNCH = notice(
-    "degraded", "The GPU may have gone on before it was stopped, so the guilty launch may be an earlier one."
-)
-WARP_GONE = notice(
-    "degraded",
-    "The warp had exited before the GPU reported its access, so the dump doesn't give the thread or the index.",
-    FIND_IT,
-)
-
-
-def missed_gate(seconds: float) -> Json:
-    return {"name": DEBUGGER, "seconds": round(seconds, 2), "outcome": "the gate never fired"}
+def missed_gate(seconds: float) -> RunSummary:
+    return RunSummary(DEBUGGER, seconds, "the gate never fired")
 
 
 def shared_out(folder: str) -> Notice:
-    return notice(
-        "shared-out", f"Another run used this folder at the same time; its faults, from {folder}, are included."
+    return Notice(
+        Category.SHARED_OUT, f"Another run used this folder at the same time; its faults, from {folder}, are included."
     )
 
 
 def same_site(dump: str) -> Notice:
-    return notice("ranks", f"{dump} has a fault at the same place as an earlier dump, and is not shown again.")
+    return Notice(Category.RANKS, f"{dump} has a fault at the same place as an earlier dump, and is not shown again.")

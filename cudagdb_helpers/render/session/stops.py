@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Iterable
 
-from ...model.events import JournalGap
-from ...model.reports import Notice, Record, notice
+from ...model.explanation import RunSummary
+from ...model.notices import Category, Notice
+from ...model.reports import Record
 from ...model.results import Json
 from ...model.stops import Caveat, CaveatKind, Decision, Stop, StopEnding, Unconfirmed
 from ..words import count, thread_name
@@ -25,40 +25,48 @@ _DOUBTS = {
     Unconfirmed.NOT_EVALUATED: "the condition could not be evaluated, because {}",
 }
 _NOTES = {
-    CaveatKind.NO_RECORDER: ("degraded", "No recorder, because {}. " + _WITHOUT_RECORDER),
+    CaveatKind.NO_RECORDER: (Category.DEGRADED, "No recorder, because {}. " + _WITHOUT_RECORDER),
     CaveatKind.NO_JOURNAL: (
-        "degraded",
+        Category.DEGRADED,
         "This process has no recorder in it: it was already running, or LD_PRELOAD didn't reach it. "
         + _WITHOUT_RECORDER,
     ),
-    CaveatKind.NO_GATE: ("degraded", "No gate, because {}. " + _SLOW),
-    CaveatKind.NO_GATE_FOR_TRAP: ("degraded", "No gate, because {}. So the stop comes just after the access."),
-    CaveatKind.GATE_MISSED: ("degraded", "The gate never fired, so the program is run again without it. " + _SLOW),
+    CaveatKind.NO_GATE: (Category.DEGRADED, "No gate, because {}. " + _SLOW),
+    CaveatKind.NO_GATE_FOR_TRAP: (Category.DEGRADED, "No gate, because {}. So the stop comes just after the access."),
+    CaveatKind.GATE_MISSED: (
+        Category.DEGRADED,
+        "The gate never fired, so the program is run again without it. " + _SLOW,
+    ),
     CaveatKind.GATED_FOR_OTHER: (
-        "degraded",
+        Category.DEGRADED,
         "The loaded module is gated for another fault; this one takes effect from the next `fault run`.",
     ),
-    CaveatKind.NO_BREAKPOINT: ("degraded", "The breakpoint could not be set, because {}."),
+    CaveatKind.NO_BREAKPOINT: (Category.DEGRADED, "The breakpoint could not be set, because {}."),
     CaveatKind.OTHER_BUILD: (
-        "other-build",
+        Category.OTHER_BUILD,
         "The report's offset matches no such access in this binary; the stop is at a like access in {}.",
     ),
     CaveatKind.OTHER_THREAD: (
-        "other-thread",
+        Category.OTHER_THREAD,
         "The report names {}; in this run another thread got to the fault first.",
     ),
-    CaveatKind.INDEX_UNREADABLE: ("degraded", "{} can't be read here, so the access's own index is compared instead."),
-    CaveatKind.POOLS_OFF: ("settings", "The frameworks' memory pools were off, as they were for the report."),
+    CaveatKind.INDEX_UNREADABLE: (
+        Category.DEGRADED,
+        "{} can't be read here, so the access's own index is compared instead.",
+    ),
+    CaveatKind.POOLS_OFF: (Category.SETTINGS, "The frameworks' memory pools were off, as they were for the report."),
     CaveatKind.POOLS_OFF_INFERRED: (
-        "settings",
+        Category.SETTINGS,
         "The frameworks' memory pools were off, since no pool makes an allocation of the size in the report. "
         "`set cudafault pools on` keeps them.",
     ),
-    CaveatKind.IN_CHILD: ("child", "The stop is looked for in the child process {}."),
-    CaveatKind.NOT_ATTACHED: ("degraded", "cuda-gdb could not attach to the child process: {}."),
+    CaveatKind.IN_CHILD: (Category.CHILD, "The stop is looked for in the child process {}."),
+    CaveatKind.NOT_ATTACHED: (Category.DEGRADED, "cuda-gdb could not attach to the child process: {}."),
 }
 _UNREACHED = "the module was loaded where the gate could not reach it"
 _ENDINGS = {
+    StopEnding.AT_FAULT: ("at-fault", "", None),
+    StopEnding.AT_STORE: ("at-store", AT_STORE, None),
     StopEnding.EXCEPTION: ("exception", "Stopped by a hardware exception; the kernel can't go on.", None),
     StopEnding.EARLY_EXCEPTION: (
         "exception",
@@ -87,15 +95,6 @@ _ENDINGS = {
         "Check the arguments and environment against the report's run; or the fault is fixed.",
     ),
 }
-_GAPS = {
-    JournalGap.DISK_FULL: "ends early, because the disk was full",
-    JournalGap.HEAP_FULL: "lacks some names and stacks, because there were too many",
-    JournalGap.TOO_MANY_ALLOCATIONS: "lacks some allocations, because too many were live at once",
-    JournalGap.UNCOUNTED_LAUNCHES: "can't number launches, because kernels ran that it couldn't list",
-    JournalGap.UNLISTED_MEMORY: "lacks some allocations, because the driver didn't give their bounds",
-    JournalGap.CUT_SHORT: "is cut short, so only a part of it was read",
-    JournalGap.DAMAGED: "is damaged, so only a part of it was read",
-}
 
 
 def reported_thread(record: Record) -> str:
@@ -114,30 +113,45 @@ def note_message(note: Caveat) -> str:
 
 
 def note_notice(note: Caveat) -> Notice:
-    return notice(_NOTES[note.kind][0], note_message(note))
+    return Notice(_NOTES[note.kind][0], note_message(note))
 
 
-def journal_notices(gaps: Iterable[JournalGap]) -> list[Notice]:
-    return [notice("degraded", f"The journal {text}.") for gap, text in _GAPS.items() if gap in gaps]
+def stop_state(stop: Stop) -> str:
+    return _ENDINGS[stop.ending][0]
 
 
-def stop_result(stop: Stop) -> Json:
-    state, template, next_step = _ENDINGS.get(stop.ending, ("at-fault", "", None))
+def stop_next(stop: Stop) -> str | None:
+    return _ENDINGS[stop.ending][2]
+
+
+def stop_message(stop: Stop) -> str:
     how = "killed by a signal" if stop.exit_status is None else f"exit status {stop.exit_status}"
     passes = f"passed the site harmlessly whenever it was checked ({count(stop.harmless_passes, 'time')})"
-    message = template.format(
+    message = _ENDINGS[stop.ending][1].format(
         ended=f"The program ended ({how}) without the stop: ",
         subject=stop.subject,
         passes=passes if stop.harmless_passes else "was not seen at the site",
     )
+    return message.strip() or at_fault(stop.decision)
+
+
+def stop_result(stop: Stop) -> Json:
     return {
-        "state": state,
-        "message": message.strip() or at_fault(stop.decision),
-        "next": next_step,
+        "state": stop_state(stop),
+        "message": stop_message(stop),
+        "next": stop_next(stop),
         "confirmed": bool(stop.decision and not stop.decision.doubt),
         "gated": stop.gated,
         "harmless_passes": stop.harmless_passes,
     }
+
+
+def run_summary(name: str, seconds: float, stop: Stop) -> RunSummary:
+    return RunSummary(name, seconds, stop_state(stop).replace("-", " "))
+
+
+def no_stop(stop: Stop) -> Notice:
+    return Notice(Category.NO_STOP, stop_message(stop), stop_next(stop))
 
 
 def waiting_for_block(reached: int, wanted: int, passes: int, seconds_left: float | None) -> str:

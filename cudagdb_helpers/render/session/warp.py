@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Iterable
 
 from ...binary.names import short_name
-from ...diagnosis.bounds.step_check import Danger
-from ...model.findings import Excerpt
+from ...model.lanes import Danger
+from ...model.location import Excerpt
 from ...model.reports import Coords, Frame
 from ...model.results import Json
-from ..fault.fault_json import source_result
 from ..fault.lane_table import value_of
+from ..json_parts import source_result
 from ..words import coords, place
 
 DUMP_CANT_STEP = "A dump can't be stepped; `warp indices` and `warp print` read it."

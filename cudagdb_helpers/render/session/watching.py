@@ -8,8 +8,8 @@ from typing import Sequence
 
 from ...binary.names import short_name
 from ...model.events import Ending, Launch, ProcessFacts
-from ...model.reports import Notice, notice
-from ...recorder.watched_folder import FailedProcess
+from ...model.notices import Category, Notice
+from ...model.runs import FailedProcess
 from ..next_commands import FIND_IT
 from ..words import count, process_name
 
@@ -19,12 +19,12 @@ PASS_PROVES_NOTHING = (
     "No fault was seen. While it waits to write a dump, the GPU drops an overrun by a kernel's very last store; "
     "`cudafault run --quick` checks for those too."
 )
-NOTHING_WATCHED = notice(
-    "coverage",
+NOTHING_WATCHED = Notice(
+    Category.COVERAGE,
     "No journal in this folder shows a kernel's fault, and there is no dump. If the job left one, copy it here too.",
 )
-MISALIGNED_UNDER_GUARDS = notice(
-    "coverage",
+MISALIGNED_UNDER_GUARDS = Notice(
+    Category.COVERAGE,
     "A kernel made a misaligned access, which may be the guards' doing: they align a buffer to only 16 bytes.",
     "Watch the job without --guard.",
 )
@@ -49,25 +49,29 @@ def outlived(folder: Path) -> str:
 
 
 def failures_dropped(processes: int) -> Notice:
-    return notice("ranks", f"{processes:,} more process(es) failed later. Their files were deleted, to save space.")
+    return Notice(
+        Category.RANKS, f"{processes:,} more process(es) failed later. Their files were deleted, to save space."
+    )
 
 
 def dump_to_open(failure: FailedProcess) -> Notice:
     left, path = f"The fault in {process_name(failure.rank, failure.pid)} left a dump.", str(failure.dump)
     if unpacker := _UNPACKERS.get(Path(path).suffix):
-        return notice("dump", f"{left} Unpack it in a shell, and load again.", f"{unpacker} {shlex.quote(path)}")
-    return notice("dump", left, f"target cudacore {path}")
+        return Notice(Category.DUMP, f"{left} Unpack it in a shell, and load again.", f"{unpacker} {shlex.quote(path)}")
+    return Notice(Category.DUMP, left, f"target cudacore {path}")
 
 
 def failed_first(failures: Sequence[FailedProcess], left_out: int = 0) -> Notice:
     who = process_name(failures[0].rank, failures[0].pid)
     more = f" {left_out} later fault(s) are not shown." if left_out > 0 else ""
-    return notice("ranks", f"{len(failures)} processes failed; by their hosts' clocks, {who} was first.{more}")
+    return Notice(Category.RANKS, f"{len(failures)} processes failed; by their hosts' clocks, {who} was first.{more}")
 
 
 def unexplained(failure: FailedProcess) -> Notice:
     lacking = "its files don't show where" if failure.dump else "its dump is missing"
-    return notice("degraded", f"A kernel faulted in {process_name(failure.rank, failure.pid)}, but {lacking}.", FIND_IT)
+    return Notice(
+        Category.DEGRADED, f"A kernel faulted in {process_name(failure.rank, failure.pid)}, but {lacking}.", FIND_IT
+    )
 
 
 def aborted(processes: Sequence[ProcessFacts]) -> Notice:
@@ -78,4 +82,6 @@ def aborted(processes: Sequence[ProcessFacts]) -> Notice:
         message = f"{who} was aborted by the driver, as happens after a kernel's fault, but its dump is missing."
     else:
         message = f"{who} aborted. Whether a kernel had faulted is unknown, because it has no dump here."
-    return notice("degraded", message, "If the job left a dump, give it to `cudafault explain` with the journal.")
+    return Notice(
+        Category.DEGRADED, message, "If the job left a dump, give it to `cudafault explain` with the journal."
+    )

@@ -15,6 +15,7 @@ from ...binary import elf
 from ...binary.cubin import Cubin
 from ...binary.fatbin import extract_cubins
 from ...model.errors import FaultError, tolerated
+from ...model.kinds import Evidence, Verdict
 from ...model.results import Json
 from ...toolchain import tools
 from ...toolchain.programs import find_tool
@@ -167,13 +168,13 @@ def _self_test(options: Options) -> Iterator[Check]:
         )
         return
     remedy = "The tools are at fault, not your code; see the other checks and docs/troubleshooting.md."
-    good = investigation.run([*_PROBE, "good"], options)
-    yield Check("a good kernel passes", good["verdict"] == "clean", good["verdict"], remedy)
-    found = [fault["diagnosis"] for fault in investigation.run([*_PROBE, "bad"], options)["faults"]]
-    caught = bool(found) and (found[0]["index"], found[0]["evidence"]) == (gpu_probe.CELLS, "live")
+    verdict = investigation.run([*_PROBE, "good"], options).verdict
+    yield Check("a good kernel passes", verdict is Verdict.CLEAN, verdict.value, remedy)
+    finding = next(iter(investigation.run([*_PROBE, "bad"], options).findings), None)
+    index = finding.access.index.value if finding and finding.access else None
     yield Check(
         "a bad kernel is caught",
-        caught,
-        f"index {found[0]['index']}, evidence: {found[0]['evidence']}" if found else "missed",
+        finding is not None and (index, finding.evidence) == (gpu_probe.CELLS, Evidence.LIVE),
+        f"index {index}, evidence: {finding.evidence}" if finding else "missed",
         remedy,
     )

@@ -6,25 +6,23 @@ import os
 import shlex
 import subprocess
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 
 from ...model.errors import FaultError, InputError, UnavailableError, tolerated
+from ...model.explanation import RunSummary
 from ...model.hangs import JobFinding
-from ...model.results import Json
-from ...model.runs import Cutoff, Dump, Outcome, Purpose, RunSpec
+from ...model.runs import Cutoff, Dump, Outcome, Program, Purpose, Retry, RunSpec
 from ...recorder import environment
 from ...recorder.folder import listing_of
 from ...recorder.library import find_library
 from ...render.session import runs as wording
-from ...reports import reading
 from ...toolchain import processes, tools
 from ..gdb import mi
 from ..hang.detect import HangError, Lookout, is_stuck_after_fault, supervise
 from ..options import Options
 from ..output_folder import EvidenceFolder, reserve
-from . import sanitizer_flags
+from . import outcome, sanitizer_flags
 from .delay_exit import lingering
 from .find_program import started, through_interpreter
 from .unrecorded import unrecorded_among
@@ -57,46 +55,51 @@ def dump_variables(dump: Path, kind: Dump) -> dict[str, str]:
 
 
 class Runner:
-    def __init__(self, program: Sequence[str], options: Options, evidence: EvidenceFolder) -> None:
-        self.program, self.options, self.evidence = program, options, evidence
-        self.history: list[Json] = []
+    """Makes the runs that it is asked for, and counts them against `--max-runs`."""
+
+    def __init__(self, options: Options, evidence: EvidenceFolder) -> None:
+        self.options, self.evidence = options, evidence
+        self.history: list[RunSummary] = []
 
     @property
     def runs_left(self) -> float:
-        return float("inf") if self.options.max_runs is None else self.options.max_runs - len(self.history)
+        return self.options.runs_left(len(self.history))
 
-    def announce(self, name: str, purpose: Purpose) -> None:
+    def announce(self, name: str, purpose: Purpose | Retry) -> None:
         if self.runs_left < 1:
-            raise OutOfRunsError(f"the limit of {self.options.max_runs} run(s) was reached before: {name}")
+            raise OutOfRunsError(wording.limit_reached(self.options.max_runs, name))
         self.options.progress(wording.announcement(len(self.history) + 1, name, purpose))
 
-    def record(self, name: str, seconds: float, outcome: str) -> None:
-        self.history.append({"name": name, "seconds": round(seconds, 2), "outcome": outcome})
-        self.options.progress(f"  {outcome} ({seconds:.1f} s)")
+    def record(self, run: RunSummary) -> None:
+        self.history.append(run)
+        self.options.progress(f"  {run.outcome} ({run.seconds:.1f} s)")
 
     def run(self, spec: RunSpec) -> Outcome:
-        self.announce(wording.run_name(spec), spec.purpose)
+        self.announce(wording.run_name(spec), spec.retry or spec.purpose)
         journals = self.evidence.new_folder("journals")
         log = self.evidence.new(f"{spec.tool}.log") if spec.tool else None
         dump = None if spec.dump == Dump.NONE else self.evidence.new("sanitizer.core" if log else "driver.core")
         variables = _variables(spec, journals)
         variables.update(dump_variables(dump, spec.dump) if dump and not log else {})
         sanitizer = log and sanitizer_flags.command(tools.sanitizer() or "", spec, self.options.kernel, log, dump)
-        command = [*(sanitizer or spec.wrapper), *self.program]
+        command = [*(sanitizer or spec.wrapper), *spec.program.command]
+        output = self.evidence.new("output.txt")
         with lingering(() if log else spec.kernels) as link:
-            run = self._execute(spec, command, {**variables, **link}, journals, log)
-        _gather(run, log, dump, journals)
-        self.record(wording.run_name(spec), run.seconds, wording.outcome(run))
-        if run.cutoff == Cutoff.DISK_FULL and spec.dump == Dump.FULL and not log:
-            return self.run(replace(spec, purpose=Purpose.SMALLER_DUMP, dump=Dump.SMALL))
-        if run.cutoff == Cutoff.UNSEEN:
-            return self.run(replace(spec, purpose=Purpose.STALL, dump=Dump.NONE))
+            run = self._execute(spec, command, {**variables, **link}, journals, log, output)
+        outcome.fill_in(run, output, log, dump, journals)
+        self.record(RunSummary(wording.run_name(spec), run.seconds, wording.outcome(run)))
         return run
 
     def _execute(
-        self, spec: RunSpec, command: Sequence[str], variables: dict[str, str], journals: Path, log: Path | None
+        self,
+        spec: RunSpec,
+        command: list[str],
+        variables: dict[str, str],
+        journals: Path,
+        log: Path | None,
+        output: Path,
     ) -> Outcome:
-        output, began = self.evidence.new("output.txt"), time.monotonic()
+        began = time.monotonic()
         floor, unrecorded = reserve(self.evidence.free_bytes()), set[int]()
 
         def objection() -> Cutoff | None:
@@ -106,20 +109,20 @@ class Runner:
                 return Cutoff.STUCK_AFTER_FAULT
             return Cutoff.DISK_FULL if self.evidence.free_bytes() < floor else None
 
-        with output.open("ab") as sink, open(self.options.stdin or os.devnull, "rb") as source:
+        with output.open("ab") as sink, open(spec.program.stdin or os.devnull, "rb") as source:
             given = {"stdin": source, "stdout": sink, "stderr": subprocess.STDOUT, "env": {**os.environ, **variables}}
             process = started(command, lambda words: processes.start(words, **given))
             cutoff, seen = self._finish(spec, process, journals, objection)
         if process.returncode and not self.evidence.free_bytes():  # it filled the disk between two looks
             raise InputError(f"{self.evidence.out}: the disk is full; free some space, or give another --out")
         seconds = time.monotonic() - began
-        return Outcome(spec, seconds, process.returncode, cutoff, output, last_seen=seen, unrecorded=len(unrecorded))
+        return Outcome(spec, seconds, process.returncode, cutoff, last_seen=seen, unrecorded=len(unrecorded))
 
     def _finish(
         self, spec: RunSpec, process: subprocess.Popen[bytes], journals: Path, objection: Callable[[], Cutoff | None]
     ) -> tuple[Cutoff | None, JobFinding | None]:
         """cuda-gdb can't attach beside another tool, and a run for a dump is known to end in a fault."""
-        if spec.tool or spec.wrapper or spec.purpose in (Purpose.DUMP, Purpose.SMALLER_DUMP):
+        if spec.tool or spec.wrapper or spec.purpose is Purpose.DUMP:
             return processes.finish(process, self.options.timeout, objection), None
         lookout, began = Lookout(journals, lambda: processes.family_of(process), self.options), time.monotonic()
         may_rerun = spec.dump != Dump.NONE and self.runs_left > 1
@@ -130,22 +133,22 @@ class Runner:
         except HangError:
             if spec.settings.guard and listing_of(journals).processes:  # so the guards may be the cause
                 return Cutoff.HUNG_WITH_GUARDS, lookout.job
-            self.record(wording.run_name(spec), time.monotonic() - began, "it hangs")
+            self.record(RunSummary(wording.run_name(spec), time.monotonic() - began, "it hangs"))
             raise
         return cutoff, lookout.job if cutoff else None
 
-    def debugger(self) -> mi.Debugger:
+    def debugger(self, program: Program) -> mi.Debugger:
         """Ready to run the program, whose input and output are files, so that they never mix with MI's."""
         options, output = self.options, self.evidence.new("output.txt")
         log = self.evidence.new("cuda-gdb.mi")
-        redirect = f"<{shlex.quote(os.path.abspath(options.stdin or os.devnull))} >>{shlex.quote(str(output))} 2>&1"
+        redirect = f"<{shlex.quote(os.path.abspath(program.stdin or os.devnull))} >>{shlex.quote(str(output))} 2>&1"
         restore = "".join(
             f"export {name}={shlex.quote(os.environ[name])}\n" for name in ("SHELL",) if name in os.environ
         )
         wrapper = self.evidence.new("start.sh")
         wrapper.write_bytes(os.fsencode(f'{restore}exec "$@" {redirect}\n'))
-        program = through_interpreter(self.program)
-        debugger = mi.connect(options.cuda_gdb, options.timeout, options.progress, program=program, log=log)
+        command = through_interpreter(program.command)
+        debugger = mi.connect(options.cuda_gdb, options.timeout, options.progress, program=command, log=log)
         debugger.console(f"set exec-wrapper /bin/sh {shlex.quote(str(wrapper))}")
         debugger.console(f"handle {_HARMLESS_SIGNALS} nostop noprint pass")
         debugger.console(f"set cudafault journals {self.evidence.new_folder('journals')}")
@@ -161,22 +164,3 @@ def _variables(spec: RunSpec, journals: Path) -> dict[str, str]:
         recording = environment.recording(journals, spec.settings, os.environ.get, sanitized=bool(spec.tool))
         return environment.keeping({**variables, **recording})
     return {**variables, **environment.without_recorder(spec.settings)}
-
-
-def _gather(run: Outcome, log: Path | None, dump: Path | None, journals: Path) -> None:
-    for path in filter(None, (log, run.output)):
-        before = run.report.faults
-        with tolerated(InputError):  # the program may print nothing, or binary data
-            reading.read_file(str(path), run.report)
-            if run.report.faults != before:
-                run.logs.append(str(path))
-    run.printed_gpu_error = bool(run.report.late_errors)
-    listing = listing_of(journals)
-    run.journals = listing.processes
-    run.unrecorded += len(listing.unread) + len(listing.stopped)
-    for path in sorted(dump.parent.glob(dump.name + "*"), key=os.path.getmtime) if dump else ():
-        path.chmod(0o600)
-        if run.cutoff == Cutoff.DISK_FULL or not path.stat().st_size:
-            path.unlink()
-        else:
-            run.dumps.append(path)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import pickle
 import re
 import secrets
 import select
@@ -18,13 +19,13 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 from pygdbmi.gdbmiparser import parse_response
 
 from ...commands import catalog
 from ...model.errors import DEBUG_PREFIX, FaultError
-from ...model.results import Json
+from ...model.explanation import Explanation, Reply
 from ...render.formats.plugin_text import render_command
 from ...render.formats.text import PROGRESS
 from ...toolchain import processes, tools
@@ -39,13 +40,6 @@ _IGNORED = re.compile(r"\d*[=*+][a-z-]+(?:,|$)|\(gdb\)|\d*\^(?:running|exit|conn
 
 class DebuggerLostError(FaultError):
     """cuda-gdb hung, crashed or can't run the plugin. The session is over."""
-
-
-class Reply(NamedTuple):
-    command: str
-    output: str
-    error: str | None = None
-    result: Json | None = None  #: of a plugin command
 
 
 def _quoted(text: str) -> str:
@@ -240,6 +234,22 @@ class Debugger:
         if reply.error and reply.result is None:
             raise FaultError(" ".join(reply.error.split()))
         return reply
+
+    def explanation(self, command: str) -> Explanation:
+        """Run a plugin command that explains faults, and return its typed result."""
+        self.require(command)
+        return cast("Explanation", self.fetch("explanation"))
+
+    def fetch(self, function: str, *arguments: int) -> object:
+        """Return the value that a function of `commands/handover.py` hands over."""
+        with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
+            path = Path(folder, "value")
+            call = f"handover.{function}(*{(str(path), *arguments)!a})"
+            reply = self.console(f"python from cudagdb_helpers.commands import handover; {call}")
+            if reply.error:
+                words = " ".join(f"{reply.output} {reply.error}".split())
+                raise FaultError(f"cuda-gdb could not read it ({words[-200:]})")
+            return pickle.loads(path.read_bytes())
 
     def complete(self, text: str) -> list[str]:
         payload = self.request(f"-complete {_quoted(text)}", min(self.timeout, 10))[2]

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 
 from ...binary.decoding import text_blocks, unpacked
 from ...model.errors import InputError
-from ...model.results import Result
-from .mi import Debugger, DebuggerLostError, Reply
+from ...model.explanation import Reply
+from .mi import Debugger, DebuggerLostError
 
 OPENS_BLOCK = re.compile(r"(?:if|while|define|document|commands)\b|python$")
+_NO_DEBUGGER = "there is no stop or dump to run it at"
 
 
 def read_script(path: str) -> list[str]:
@@ -33,15 +34,14 @@ def read_script(path: str) -> list[str]:
     return commands
 
 
-def run_commands(debugger: Debugger | None, commands: Iterable[str], result: Result) -> None:
-    """Add each command's outcome to the result. As in cuda-gdb, the first failure ends the script."""
+def run_commands(debugger: Debugger | None, commands: Iterable[str]) -> tuple[Reply, ...]:
+    """Return each command's reply. As in cuda-gdb, the first failure ends the script."""
+    replies = []
     for command in commands:
         try:
-            reply = (
-                debugger.execute(command) if debugger else Reply(command, "", "there is no stop or dump to run it at")
-            )
+            replies.append(debugger.execute(command) if debugger else Reply(command, "", _NO_DEBUGGER))
         except DebuggerLostError as error:
-            reply = Reply(command, "", str(error))
-        result.setdefault("commands", []).append(reply._asdict())
-        if reply.error:
-            return
+            replies.append(Reply(command, "", str(error)))
+        if replies[-1].error:
+            break
+    return tuple(replies)

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import os
-import pickle
 import signal
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
+from ...diagnosis.explain.pipeline import Evidence, explain
 from ...diagnosis.hangs import stuck_job
 from ...diagnosis.hangs.stuck_job import Observed
 from ...model.errors import FaultError, tolerated
 from ...model.events import ProcessFacts
+from ...model.explanation import Explanation
 from ...model.hangs import HostWait, JobFinding, ProcessSample
-from ...model.results import Result
 from ...recorder.folder import listing_of, timelines_in
 from ...recorder.timeline import Timeline
-from ...render.hang import hang_json as wording
 from ...source.locate import Sources
 from ...toolchain import processes
-from ..explain import inputs
-from ..gdb import mi
+from ..gdb import mi, session
 from ..options import Options
 from . import python_stacks
 
@@ -39,24 +37,13 @@ _NEVER_AWAITED = {
 
 def sample(one: Observed, options: Options) -> ProcessSample:
     try:
-        with (
-            tempfile.TemporaryDirectory(prefix="cudafault-") as folder,
-            mi.connect(options.cuda_gdb, _PATIENCE, lambda _: None) as debugger,
-        ):
-            inputs.configure(debugger, (), options, 1)
-            return _read(debugger, one, Path(folder, "sample"))
+        with mi.connect(options.cuda_gdb, _PATIENCE, lambda _: None) as debugger:
+            session.configure(debugger, (), options, 1)
+            may_run_kernel = bool(one.timeline and one.timeline.outstanding_launch())
+            taken = cast("ProcessSample", debugger.fetch("sample", one.pid, may_run_kernel))
+            return replace(taken, signals=frozenset(processes.caught_signals(one.pid) - _NEVER_AWAITED))
     except (FaultError, OSError) as error:
         return ProcessSample(unseen=str(error))
-
-
-def _read(debugger: mi.Debugger, one: Observed, path: Path) -> ProcessSample:
-    may_run_kernel = bool(one.timeline and one.timeline.outstanding_launch())
-    call = f"attach_sample.save({one.pid}, {may_run_kernel}, {str(path)!a})"
-    reply = debugger.console(f"python from cudagdb_helpers.debugger.read import attach_sample; {call}")
-    if reply.error:
-        raise FaultError(f"cuda-gdb could not read it ({' '.join(f'{reply.output} {reply.error}'.split())[-200:]})")
-    taken: ProcessSample = pickle.loads(path.read_bytes())
-    return replace(taken, signals=frozenset(processes.caught_signals(one.pid) - _NEVER_AWAITED))
 
 
 def _world_size(pid: int) -> int:
@@ -123,10 +110,10 @@ def examine(alive: set[int], folders: Sequence[Path], options: Options) -> JobFi
     return part if part.progress != whole.progress and _has_work_elsewhere(job, alive - set(chosen), options) else whole
 
 
-def result_of(job: JobFinding, folders: Sequence[Path], options: Options) -> Result:
+def explain_job(job: JobFinding, folders: Sequence[Path], options: Options) -> Explanation:
     """Explain a job that stands still, and is still there."""
     pid, beside = job.members[0].pid, []
     with tolerated(OSError):
         beside.append(os.path.dirname(os.readlink(f"/proc/{pid}/exe")))
     timelines = [timeline for folder in folders for timeline in timelines_in(folder, pid)]
-    return wording.job_result(job, timelines[-1] if timelines else None, Sources(options.sources, beside))
+    return explain(Evidence(Sources(options.sources, beside), timeline=timelines[-1] if timelines else None, job=job))

@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ...model.errors import FaultError, UnavailableError, tolerated
+from ...model.explanation import Explanation
 from ...model.hangs import JobFinding, Progress, Role
-from ...model.results import Result
 from ...model.runs import Cutoff
 from ...recorder.folder import listing_of, running_in
 from ...recorder.library import find_library
 from ...recorder.timeline import Timeline
-from ...render.hang import hang_json as wording
+from ...render.hang import describe as wording
 from ...toolchain import processes
 from ..options import Options
 from . import attach
@@ -30,9 +30,9 @@ _BACK_OFF = 3  # times as long, before the next look at a job that was only slow
 class HangError(FaultError):
     """The program hangs, so there is no use in running it again."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, explanation: Explanation) -> None:
         super().__init__("the program hangs")
-        self.result = result
+        self.explanation = explanation
 
 
 class Lookout:
@@ -105,10 +105,10 @@ class Lookout:
     def is_blind(self) -> bool:
         return self.job is not None and any(member.role is Role.UNSEEN for member in self.job.members)
 
-    def result(self) -> Result:
+    def explanation(self) -> Explanation:
         """For a job that stands still and is about to be ended."""
         assert self.job
-        return attach.result_of(self.job, [self._folder], self._options)
+        return attach.explain_job(self.job, [self._folder], self._options)
 
 
 def is_stuck_after_fault(journals: Path, written: Sequence[Path]) -> bool:
@@ -133,14 +133,14 @@ def supervise(
                 if reason := objection():
                     return reason
                 if lookout.check():
-                    raise HangError(lookout.result())
+                    raise HangError(lookout.explanation())
             except KeyboardInterrupt:
                 if not options.offer_look():
                     raise
                 _look_on_request(lookout, options)
         lookout.look()
         if lookout.stands_still:
-            raise HangError(lookout.result())
+            raise HangError(lookout.explanation())
         return Cutoff.TIMEOUT if process.poll() is None else None
     finally:
         processes.end(process)
@@ -156,5 +156,5 @@ def _outlast_children(process: subprocess.Popen[bytes]) -> None:
 def _look_on_request(lookout: Lookout, options: Options) -> None:
     lookout.look()
     if lookout.stands_still:
-        raise HangError(lookout.result())
+        raise HangError(lookout.explanation())
     options.progress(wording.left_running(lookout.job) if lookout.job else wording.MOVED)

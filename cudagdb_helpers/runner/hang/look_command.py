@@ -13,12 +13,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...model import results
 from ...model.errors import FaultError, InputError, tolerated
-from ...model.results import Result
+from ...model.explanation import Explanation
+from ...model.results import Result, joined
 from ...recorder.watched_folder import folders_in
 from ...render.formats.text import to_json
-from ...render.hang import hang_json as wording
+from ...render.hang import describe as wording
+from ...render.result import result_of
 from ...toolchain import processes
 from ..options import Options
 from ..output_folder import load_result
@@ -35,14 +36,12 @@ def look(target: str, options: Options) -> Result:
     is_pid = target.isascii() and target.isdecimal() and not folders_in(Path(target))
     family, folders = _job_of_process(int(target)) if is_pid else _job_in_folder(Path(target))
     if family and _may_attach():
-        return _look_at(family, folders, options)
+        return result_of(_look_at(family, folders, options))
     answers = [answer for folder in folders if (answer := _ask_watcher(folder, options))]
     if answers:
-        faults = [fault for answer in answers for fault in answer["faults"]]
-        notices = [told for answer in answers for told in answer["notices"]]
-        return results.result("fault" if faults else "inconclusive", faults, notices)
+        return joined(*answers)
     if family:
-        return _look_at(family, folders, options)
+        return result_of(_look_at(family, folders, options))
     raise InputError(f"{target}: no job is running there; `cudafault explain` reads what a job has left")
 
 
@@ -83,12 +82,14 @@ def _may_attach() -> bool:
     return True
 
 
-def _look_at(family: set[int], folders: Sequence[Path], options: Options) -> Result:
+def _look_at(family: set[int], folders: Sequence[Path], options: Options) -> Explanation:
     options.progress(wording.ATTACHING)
     job = attach.examine(family, folders, options)
     if not job.members:
         raise FaultError("the job has ended")
-    return attach.result_of(job, folders, options) if job.is_suspect else wording.no_hang(job)
+    return (
+        attach.explain_job(job, folders, options) if job.is_suspect else Explanation(notices=(*wording.no_hang(job),))
+    )
 
 
 def _ask_watcher(folder: Path, options: Options) -> Result | None:
@@ -116,8 +117,8 @@ def answer_requests(folder: Path, options: Options) -> None:
     for request in folder.glob(f"look-*{_ASKED}"):
         taken, real = request.rename(request.with_suffix(_TAKEN)), [Path(os.path.realpath(folder))]
         try:
-            result = _look_at(_family_in(real), real, dataclasses.replace(options, progress=lambda _: None))
+            explanation = _look_at(_family_in(real), real, dataclasses.replace(options, progress=lambda _: None))
         except FaultError as error:
-            result = results.result("inconclusive", notices=[wording.not_looked_at(error)])
-        taken.write_text(to_json(result))
+            explanation = Explanation(notices=(wording.not_looked_at(error),))
+        taken.write_text(to_json(result_of(explanation)))
         taken.rename(taken.with_suffix(_ANSWERED))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import time
 
+from ...diagnosis.explain.pipeline import Evidence, explain
 from ...model.errors import FaultError
+from ...model.explanation import Explanation, RunSummary
 from ...model.facts import Fact, Missing
+from ...model.findings import HostCrash
 from ...model.reports import Frame
-from ...model.results import Result
-from ...model.runs import Purpose
-from ...render.fault.host_crash import crash_result
+from ...model.runs import Program, Purpose
 from ...render.session.runs import DEBUGGER
 from ...source.locate import Sources
 from ..execute.single_run import Runner
@@ -19,23 +20,25 @@ _CRASH_TRIES = 3
 _HOST_FRAME = re.compile(r"^#\d+ +(?:0x[0-9a-f]+ in )?(.+?) \(.*?\)(?: at (.+):(\d+)| from (.+))?$", re.MULTILINE)
 
 
-def explain_host_crash(runner: Runner, name: str) -> Result:
-    sources = Sources(runner.options.sources)
+def explain_host_crash(runner: Runner, program: Program, name: str) -> Explanation:
     try:
-        return crash_result(name, Fact(_backtrace(runner, name)), sources)
+        crash = HostCrash(name, Fact(tuple(_backtrace(runner, program, name))))
     except FaultError as error:
-        return crash_result(name, Fact(gap=Missing.after(error)), sources)
+        crash = HostCrash(name, Fact(gap=Missing.after(error)))
+    return explain(Evidence(Sources(runner.options.sources), crash=crash))
 
 
-def _backtrace(runner: Runner, name: str) -> list[Frame]:
-    with runner.debugger() as debugger:
+def _backtrace(runner: Runner, program: Program, name: str) -> list[Frame]:
+    with runner.debugger(program) as debugger:
         for setting in ("disable-randomization off", "print frame-arguments none", "filename-display absolute"):
             debugger.console("set " + setting)
         for _ in range(max(_CRASH_TRIES, runner.options.repeat)):
             runner.announce(DEBUGGER, Purpose.HOST_BACKTRACE)
             started = time.monotonic()
             crashed = name in debugger.console("run").output
-            runner.record(DEBUGGER, time.monotonic() - started, f"failed: {name}" if crashed else "no crash")
+            runner.record(
+                RunSummary(DEBUGGER, time.monotonic() - started, f"failed: {name}" if crashed else "no crash")
+            )
             if crashed:
                 rows = _HOST_FRAME.findall(debugger.console("backtrace 40").output)
                 return [

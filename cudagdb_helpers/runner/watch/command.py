@@ -13,17 +13,17 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...model import results
 from ...model.errors import FaultError, InputError, UnavailableError, internal, tolerated
 from ...model.events import GuardSide, Settings
-from ...model.results import EXIT_STATUS, Result
+from ...model.explanation import Explanation
+from ...model.results import EXIT_STATUS
 from ...model.runs import Dump
 from ...recorder import environment
 from ...recorder.folder import hide_secrets, listing_of, running_in
 from ...recorder.timeline import Timeline
 from ...recorder.watched_folder import DUMP, PREFIX, contents_of
 from ...render.formats import text
-from ...render.hang import hang_json
+from ...render.hang import describe
 from ...render.session import runs as wording
 from ...render.session import watching as watch_wording
 from ...toolchain import processes
@@ -51,7 +51,7 @@ class _Observer(threading.Thread):
         self._has_ended, self._has_told = threading.Event(), False
         self._quiet: dict[str, tuple[int, float]] = {}  # each journal's launches, and since when it has had so many
         self.pruner = Pruner(folder)
-        self.hang: Result | None = None  #: if it ended the job
+        self.hang: Explanation | None = None  #: if it ended the job
 
     def run(self) -> None:
         ticks = 0
@@ -85,7 +85,7 @@ class _Observer(threading.Thread):
         assert self._lookout.job
         is_guarded = self._guard and listing_of(self._folder).processes
         doubt = wording.hung_with_guards(self._guard, self._lookout.job) if is_guarded else None
-        self.hang = results.result("inconclusive", notices=[doubt]) if doubt else self._lookout.result()
+        self.hang = Explanation(notices=(doubt,)) if doubt else self._lookout.explanation()
         processes.terminate(self.family)
 
 
@@ -101,7 +101,7 @@ def watch(program: Sequence[str], options: Options, guard: GuardSide = GuardSide
         raise
     try:
         observer.finish()
-        status = EXIT_STATUS[observer.hang["verdict"]] if observer.hang else status
+        status = EXIT_STATUS[observer.hang.verdict] if observer.hang else status
         if own_dumps.are_set(given):
             own_dumps.link_into(folder, given)
         _conclude(folder, observer, bool(status), guard, options)
@@ -123,7 +123,7 @@ def _variables(folder: Path, given: dict[str, str], guard: GuardSide, dump: Dump
     try:
         variables.update(environment.recording(folder, settings, given.get), CUDAFAULT_SILENT="1")
     except UnavailableError as error:
-        options.progress(str(wording.no_recorder(str(error))["message"]))
+        options.progress(wording.no_recorder(str(error)).message)
     return variables
 
 
@@ -132,19 +132,18 @@ def _conclude(folder: Path, observer: _Observer, has_failed: bool, guard: GuardS
     contents = contents_of([folder])
     if observer.hang:
         explain_folder.keep_hang(folder, observer.hang)
-        options.progress(hang_json.ENDED)
+        options.progress(describe.ENDED)
     if observer.hang or contents.may_hold_fault:
-        result = explain_folder.explain([folder], options)
-        if dropped := observer.pruner.failures_dropped:
-            result["notices"].append(watch_wording.failures_dropped(dropped))
-        options.progress(text.render(result))
+        dropped = observer.pruner.failures_dropped
+        notices = [watch_wording.failures_dropped(dropped)] if dropped else []
+        options.progress(text.render(explain_folder.explain([folder], options, *notices)))
         return options.progress(watch_wording.evidence_kept(folder.parent))
     if unrecorded := len(contents.unread) + len(contents.stopped):
-        options.progress(str(wording.unrecorded(unrecorded)["message"]))
+        options.progress(wording.unrecorded(unrecorded).message)
     if guard:
         options.progress(watch_wording.PASS_PROVES_NOTHING)
     if observer.pruner.unguarded:
-        options.progress(str(wording.unguarded(observer.pruner.unguarded)["message"]))
+        options.progress(wording.unguarded(observer.pruner.unguarded).message)
     if running_in(folder):
         return options.progress(watch_wording.outlived(folder.parent))
     # A rank that another's fault took down is part of the story, and a child that lives on may yet have one.

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from ...model import results
 from ...model.errors import FaultError, InputError, tolerated
+from ...model.explanation import Explanation
+from ...model.findings import Finding
 from ...model.kinds import Cause
-from ...model.reports import notice
-from ...model.results import FaultResult, Result
-from ...recorder.watched_folder import FailedProcess, contents_of, folders_in
+from ...model.notices import Category, Notice
+from ...model.results import Result, joined
+from ...model.runs import FailedProcess
+from ...recorder.watched_folder import contents_of, folders_in
 from ...render.formats.text import to_json
+from ...render.result import result_of
 from ...render.session import watching as wording
 from ..explain import inputs
 from ..gdb import dumps
@@ -30,58 +34,52 @@ def _site(failure: FailedProcess) -> object:
     return id(failure)
 
 
-def keep_hang(folder: Path, result: Result) -> None:
+def keep_hang(folder: Path, explanation: Explanation) -> None:
     """A hang leaves no dump, so its explanation is what is kept."""
-    (folder / RESULT).write_text(to_json(result) + "\n")
+    (folder / RESULT).write_text(to_json(result_of(explanation)) + "\n")
 
 
 def _hangs_in(folders: Sequence[Path]) -> list[Result]:
     return list(filter(None, (load_result(folder / RESULT) for folder in folders if (folder / RESULT).is_file())))
 
 
-def _may_be_the_guards_doing(fault: FaultResult) -> bool:
-    """Guards keep the alignment that any plain load or store needs, but no more."""
-    is_misaligned = fault["diagnosis"]["cause"] == Cause.MISALIGNED.value
-    return is_misaligned and not (fault["size"] and fault["size"] <= _GUARDED_ALIGNMENT)
+def _may_be_the_guards_doing(finding: Finding) -> bool:
+    """Return whether an access needs more alignment than guards keep, which is that of any plain load or store."""
+    size = finding.record.size
+    return finding.cause.value is Cause.MISALIGNED and not (size and size <= _GUARDED_ALIGNMENT)
 
 
-def _explain_alike(group: Sequence[FailedProcess], options: Options) -> Result:
+def _explain_alike(group: Sequence[FailedProcess], options: Options) -> Explanation:
+    """Explain the first of several processes that had one fault."""
     first = group[0]
     try:
-        result = inputs.explain(first.files, options)
+        explanation = inputs.explain_evidence(first.files, options)
     except InputError as error:
-        result = results.result("inconclusive", notices=[notice("bad-input", str(error))])
-    if not result["faults"]:
-        result["notices"].insert(0, wording.unexplained(first))
-    if first.is_guarded and any(map(_may_be_the_guards_doing, result["faults"])):
-        result = results.result("inconclusive", notices=[wording.MISALIGNED_UNDER_GUARDS])
-    if len(group) > 1 and result["faults"]:
-        result["faults"][0]["ranks"] = [failure.rank or f"pid {failure.pid}" for failure in group]
-    return result
+        explanation = Explanation(notices=(Notice(Category.BAD_INPUT, str(error)),))
+    if not explanation.findings:
+        return Explanation(notices=(wording.unexplained(first),)).followed_by(explanation)
+    if first.is_guarded and any(map(_may_be_the_guards_doing, explanation.findings)):
+        return Explanation(notices=(wording.MISALIGNED_UNDER_GUARDS,))
+    ranks = tuple(failure.rank or f"pid {failure.pid}" for failure in group) if len(group) > 1 else ()
+    return explanation.replacing(explanation.findings[0], replace(explanation.findings[0], ranks=ranks))
 
 
-def explain(folders: Sequence[Path], options: Options) -> Result:
-    contents, alike = contents_of(folders), dict[object, list[FailedProcess]]()
+def explain(folders: Sequence[Path], options: Options, *more: Notice) -> Result:
+    """Explain the folders' faults, and add the results that were saved there for hangs."""
+    contents, hangs, alike = contents_of(folders), _hangs_in(folders), dict[object, list[FailedProcess]]()
     for failure in contents.failures:
         alike.setdefault(_site(failure), []).append(failure)
-    whole = results.result("inconclusive")
-    for result in (
-        *(_explain_alike(group, options) for group in list(alike.values())[:_MAX_SITES]),
-        *_hangs_in(folders),
-    ):
-        whole["faults"] += result["faults"]
-        whole["notices"] += [told for told in result["notices"] if told not in whole["notices"]]
-        if "commands" in result:
-            whole.setdefault("commands", []).extend(result["commands"])
+    whole, notices = Explanation(), []
+    for group in list(alike.values())[:_MAX_SITES]:
+        whole = whole.followed_by(_explain_alike(group, options))
     if len(contents.failures) > 1:
-        whole["notices"].append(wording.failed_first(contents.failures, len(alike) - _MAX_SITES))
-    if contents.aborted and (not whole["faults"] or contents.has_lost_dump):
-        whole["notices"].append(wording.aborted(contents.aborted))
-    whole["notices"] += [notice("bad-input", problem) for problem in list(contents.unread.values())[:_MAX_SITES]]
-    if not (whole["faults"] or whole["notices"]):
-        whole["notices"].append(wording.NOTHING_WATCHED)
-    whole["verdict"] = "fault" if whole["faults"] else whole["verdict"]
-    return whole
+        notices.append(wording.failed_first(contents.failures, len(alike) - _MAX_SITES))
+    if contents.aborted and (not (whole.findings or hangs) or contents.has_lost_dump):
+        notices.append(wording.aborted(contents.aborted))
+    notices += [Notice(Category.BAD_INPUT, problem) for problem in list(contents.unread.values())[:_MAX_SITES]]
+    if not (whole.findings or whole.notices or hangs or notices):
+        notices.append(wording.NOTHING_WATCHED)
+    return joined(result_of(whole.with_notices(*notices, *more)), *hangs)
 
 
 def explain_paths(paths: Sequence[str], options: Options) -> Result:

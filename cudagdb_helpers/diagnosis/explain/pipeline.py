@@ -1,0 +1,189 @@
+"""Turns evidence into a typed result. Every command comes through `explain`, which needs no debugger.
+
+A debugger's part is to fill in `Evidence` with snapshots, whose lanes are read on demand. The best evidence decides how
+a fault is explained: a stopped warp, or else the logs, or else a dump's tables and the journal. Each finding then gains
+what the journal knows about it, and last of all its advice.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Callable, Sequence
+
+from ...model.context import BadIndex
+from ...model.errors import FaultError
+from ...model.events import Launch
+from ...model.explanation import Explanation
+from ...model.facts import Missing
+from ...model.findings import Finding, HostCrash
+from ...model.hangs import JobFinding, KernelWaits
+from ...model.kinds import Kind
+from ...model.notices import Caveat, CaveatKind, Notice
+from ...model.remarks import RemarkKind
+from ...model.reports import Fault, Record, Report
+from ...recorder.timeline import Timeline
+from ...source.locate import Sources
+from .. import advice
+from ..launch import tma, which_launch
+from ..location import cupy_script, library_call
+from ..variables.snapshot import WarpSnapshot
+from . import from_host, from_journal, from_log, from_waits, from_warp, tensor_coordinates
+from .examine_warp import WarpAnalysis, examine
+
+
+@dataclass(frozen=True)
+class StoppedWarp:
+    """Holds a warp that a debugger has stopped, live or in a dump."""
+
+    snapshot: WarpSnapshot
+    fault: Fault | None = None  #: the logs' fault at the same instruction
+    launches: Sequence[Launch] = ()  #: the journal's launches that it may belong to
+    wanted: Fault | None = None  #: the logs' fault that the user selected
+    why_elsewhere: Missing | None = None  #: why this is not a warp that the log names
+    check_sizes: Callable[[WarpAnalysis], Sequence[Notice]] = lambda _: ()
+    count_threads: Callable[[Finding, WarpAnalysis], Finding] = lambda finding, _: finding
+
+
+@dataclass(frozen=True)
+class Evidence:
+    sources: Sources
+    report: Report = field(default_factory=Report)
+    timeline: Timeline | None = None
+    warp: StoppedWarp | None = None
+    exception: Record | None = None  #: by a dump's tables, for when its warp can't be read
+    bad_index: BadIndex | None = None  #: from another run, which checked PyTorch's indices
+    kernels: Sequence[KernelWaits] = ()  #: one sample of kernels that were interrupted as they ran
+    job: JobFinding | None = None  #: several samples of a job that stands still
+    crash: HostCrash | None = None
+    caveats: tuple[Caveat, ...] = ()  #: what could not be gathered
+
+
+def explain(evidence: Evidence) -> Explanation:
+    """Return everything that the evidence shows."""
+    try:
+        explanation = _diagnose(evidence)
+    except FaultError as error:
+        if evidence.warp is None:
+            raise
+        unread = Caveat(CaveatKind.NO_GPU_STATE, missing=Missing.after(error))
+        explanation = _of_logs(evidence).with_notices(unread)
+    findings = tuple(replace(finding, clue=advice.find(finding)) for finding in explanation.findings)
+    return replace(explanation, findings=findings).with_notices(*evidence.caveats)
+
+
+def _diagnose(evidence: Evidence) -> Explanation:
+    timeline, sources = evidence.timeline, evidence.sources
+    if evidence.crash:
+        return Explanation((from_host.diagnose_crash(evidence.crash, sources),))
+    if evidence.job or evidence.kernels:
+        return Explanation((from_waits.diagnose(evidence.kernels, evidence.job, timeline, sources),))
+    if evidence.warp:
+        return _of_warp(evidence, evidence.warp)
+    if all(fault.first.trapped for fault in evidence.report.faults) and (exception := _exception(evidence)):
+        return _of_exception(evidence, exception)
+    return _of_logs_and_journal(evidence, timeline) if timeline else _of_logs(evidence)
+
+
+def _of_logs(evidence: Evidence) -> Explanation:
+    report = evidence.report
+    findings = tuple(from_log.diagnose(fault, report, evidence.sources) for fault in report.faults)
+    return Explanation(findings, verdict_if_no_fault=report.verdict, report=report)
+
+
+def _of_logs_and_journal(evidence: Evidence, timeline: Timeline) -> Explanation:
+    """Explain a run's logs. An assert ends its launch at once, so only then does the journal name the launch."""
+    explanation = _of_logs(evidence)
+    if not explanation.findings:
+        return explanation
+    first, suspects = explanation.findings[0], which_launch.suspects(timeline)
+    is_named = first.record.kind == Kind.ASSERT and len({launch.kernel for launch in suspects if launch.kernel}) == 1
+    finding = from_journal.with_context(first, timeline, suspects if is_named else ())
+    if evidence.bad_index:
+        finding, report = from_journal.with_bad_index(finding, evidence.bad_index), evidence.report
+        outdated = report.remarks(RemarkKind.COMPILED_BOUNDS_CHECK)  # it advises the run that has now been made
+        messages = [message for message in report.messages if message not in outdated]
+        explanation = replace(explanation, report=replace(report, messages=messages))
+    return explanation.replacing(first, finding)
+
+
+def _exception(evidence: Evidence) -> Record | None:
+    """Return the exception as a dump's tables give it, or as the journal does if they name no kernel."""
+    if evidence.exception and evidence.exception.frames:
+        return evidence.exception
+    return (evidence.timeline and which_launch.trapped_record(evidence.timeline)) or evidence.exception
+
+
+def _of_exception(evidence: Evidence, exception: Record) -> Explanation:
+    report = Report()
+    finding = from_log.diagnose(report.add(exception), report, evidence.sources)
+    caveats: list[Caveat] = []
+    if evidence.timeline:
+        finding, caveats = from_journal.with_suspect_launch(finding, evidence.timeline, exception is evidence.exception)
+    return Explanation((finding,), tuple(caveats), report=evidence.report)
+
+
+def analyse_warp(evidence: Evidence, warp: StoppedWarp) -> WarpAnalysis:
+    """Tie a warp's instruction to the source and pick the guilty lane, with the journal's tensors to help."""
+    warp.snapshot.inspection = from_journal.inspection(evidence.timeline, warp.launches)
+    warp.snapshot.descriptor_address = tma.address_of(evidence.timeline, warp.launches, warp.snapshot)
+    return examine(warp.snapshot, evidence.sources, warp.fault, evidence.report)
+
+
+def _of_warp(evidence: Evidence, warp: StoppedWarp) -> Explanation:
+    """Explain the warp, and the logs' other faults beside it."""
+    callers = library_call.python_callers(warp.fault, evidence.timeline, warp.launches)
+    script = cupy_script.supply(evidence.sources, warp.snapshot.frames, callers)
+    analysis = analyse_warp(evidence, warp)
+    explanation = _of_logs(evidence).with_notices(*_warp_caveats(warp, analysis))
+    if analysis.borrowed.is_misfit:
+        explanation = replace(explanation, findings=tuple(map(from_log.without_length, explanation.findings)))
+    if not analysis.shows_fault:
+        return explanation
+    finding = _warp_finding(evidence, warp, analysis)
+    finding = cupy_script.in_script(finding, script) if script else finding
+    if evidence.timeline and (bad_index := from_journal.bad_index_behind(finding, evidence.timeline)):
+        finding = from_journal.with_bad_index(finding, bad_index)
+    explanation = _with_finding(explanation.with_notices(*warp.check_sizes(analysis)), finding, warp.fault)
+    return explanation.with_notices(*from_journal.caveats(evidence.timeline))
+
+
+def _warp_finding(evidence: Evidence, warp: StoppedWarp, analysis: WarpAnalysis) -> Finding:
+    timeline, sources = evidence.timeline, evidence.sources
+    finding = warp.count_threads(from_warp.diagnose(analysis, evidence.report), analysis)
+    finding = tensor_coordinates.with_overrun(finding, warp.snapshot.inspection)
+    if timeline:
+        finding = library_call.with_buffers_named(finding, sources, timeline, warp.launches)
+        finding = from_journal.with_context(finding, timeline, warp.launches, analysis)
+    return library_call.lead(finding, sources, timeline, warp.launches)
+
+
+def _with_finding(explanation: Explanation, finding: Finding, logged: Fault | None) -> Explanation:
+    """Put the warp's finding in the place of its log's, or else ahead of the logs' findings."""
+    if logged:
+        return explanation.replacing(explanation.findings[explanation.report.faults.index(logged)], finding)
+    if explanation.findings:
+        explanation = explanation.with_notices(Caveat(CaveatKind.LOG_OF_OTHER_FAULT))
+    return replace(explanation, findings=(finding, *explanation.findings))
+
+
+def _warp_caveats(warp: StoppedWarp, analysis: WarpAnalysis) -> list[Caveat]:
+    caveats, source = [], analysis.reading.scope.source
+    if warp.snapshot.no_code:
+        caveats.append(Caveat(CaveatKind.NO_MACHINE_CODE, warp.snapshot.no_code))
+    if source and source.changed:
+        caveats.append(Caveat(CaveatKind.SOURCE_CHANGED))
+    if analysis.borrowed.is_misfit:
+        caveats.append(Caveat(CaveatKind.LOG_OF_OTHER_SIZES))
+    elif not analysis.shows_fault:
+        caveats.append(_why_no_fault(warp, analysis))
+    return caveats
+
+
+def _why_no_fault(warp: StoppedWarp, analysis: WarpAnalysis) -> Caveat:
+    thread = warp.snapshot.focus.block, warp.snapshot.focus.thread
+    if warp.wanted and not warp.fault:
+        frames = warp.wanted.first.frame, analysis.snapshot.frames[0].plain
+        return Caveat(CaveatKind.LOG_OF_OTHER_PLACE, thread=thread, frames=frames)
+    if warp.why_elsewhere:
+        return Caveat(CaveatKind.NO_REPORTED_THREAD, missing=warp.why_elsewhere)
+    return Caveat(CaveatKind.NOT_AT_FAULT if warp.fault else CaveatKind.NOT_AT_FAULT_AND_NO_LOG, thread=thread)

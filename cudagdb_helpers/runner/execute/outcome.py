@@ -1,0 +1,86 @@
+"""Reads what a finished run has left, its logs, journals and dumps, into its `Outcome`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ...diagnosis.launch import tma, which_launch
+from ...model.errors import FaultError, InputError, tolerated
+from ...model.events import Ending
+from ...model.kinds import Violation
+from ...model.runs import Cutoff, Outcome, Suspects
+from ...model.secrets import hidden_in
+from ...recorder.folder import listing_of
+from ...recorder.timeline import Timeline, failing_order
+from ...reports import reading
+from ..gdb import dumps
+from ..output_folder import tail
+
+
+def fill_in(run: Outcome, output: Path, log: Path | None, dump: Path | None, journals: Path) -> None:
+    """Complete an outcome from its run's files. The name of each dump starts with `dump`."""
+    lines = tail(output, 2000).strip().splitlines()
+    run.last_line = hidden_in(lines[-1], run.spec.program.command)[-200:] if lines else "(no output)"
+    for path in filter(None, (log, output)):
+        _read_log(run, path)
+    listing = listing_of(journals)
+    run.journals = listing.processes
+    run.unrecorded += len(listing.unread) + len(listing.stopped)
+    run.dumps = _whole_dumps(dump, run.cutoff) if dump else []
+    if run.found_fault:
+        run.suspects = _suspects(run)
+        run.has_dumped_bad_address = bool(run.dumps) and _shows_bad_address(run.dumps[0])
+    elif run.failed:
+        run.shared_sizes = frozenset(share.value for path in run.journals for share in Timeline(path).shares())
+    elif run.passed:
+        run.has_left_kernel_running = _has_left_kernel_running(run)
+
+
+def _read_log(run: Outcome, path: Path) -> None:
+    before = run.report.faults
+    with tolerated(InputError):  # the program may print nothing, or binary data
+        reading.read_file(str(path), run.report)
+        if run.report.faults != before:
+            run.logs.append(str(path))
+
+
+def _whole_dumps(prefix: Path, cutoff: Cutoff | None) -> list[Path]:
+    """Return the dumps, oldest first and made private. Those that can't be whole are deleted."""
+    paths = sorted(prefix.parent.glob(prefix.name + "*"), key=os.path.getmtime)
+    for path in paths:
+        path.chmod(0o600)
+        if cutoff == Cutoff.DISK_FULL or not path.stat().st_size:
+            path.unlink()
+    return [path for path in paths if path.exists()]
+
+
+def _suspects(run: Outcome) -> Suspects:
+    paths = [
+        path for path, process in run.journals.items() if not run.dumps or run.dumps[0].suffix == f".{process.pid}"
+    ]
+    if not paths:
+        return Suspects()
+    timeline = Timeline(min(paths, key=lambda path: failing_order(run.journals[path])))
+    launches = tuple(which_launch.suspects(timeline))
+    return Suspects(
+        timeline.path,
+        which_launch.trapped_record(timeline),
+        launches,
+        timeline.process.launches,
+        are_from_python=any(timeline.stack(launch.stack).python for launch in launches),
+        have_oversized_tensor_map=any(tma.all_too_large(timeline, launch) for launch in launches),
+    )
+
+
+def _shows_bad_address(dump: Path) -> bool:
+    with tolerated(FaultError):
+        raised = dumps.raised_in(str(dump))
+        return not raised or Violation.named_in(raised[0].problem) not in (Violation.ASSERT, Violation.MISALIGNED)
+    return False
+
+
+def _has_left_kernel_running(run: Outcome) -> bool:
+    """Return whether a process ended with a kernel in flight. The recorder waits at `exit`, but not at `_exit`."""
+    cut_off = (path for path, process in run.journals.items() if process.launches and process.ending != Ending.EXITED)
+    return any(Timeline(path).outstanding_launch() for path in cut_off)

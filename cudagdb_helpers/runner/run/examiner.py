@@ -1,0 +1,154 @@
+"""Takes the steps that `evidence_steps` chooses: it reruns the program for a live stop, a dump or an index check."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from ...binary.names import identifier
+from ...diagnosis.explain.pipeline import Evidence, explain
+from ...diagnosis.launch.python_notes import bad_index_in
+from ...model.context import BadIndex, Descriptor
+from ...model.errors import FaultError, lowered
+from ...model.events import FAILED_ASSERT, EventKind, Launch
+from ...model.explanation import Explanation, RunSummary
+from ...model.kinds import Kind
+from ...model.reports import Record
+from ...model.runs import Cutoff, Dump, Program, Purpose, Retry, RunSpec
+from ...model.stops import StopEnding
+from ...recorder.timeline import Timeline
+from ...render.session import runs as wording
+from ...render.session import stops
+from ...source.locate import Sources
+from ...toolchain import tools
+from ..execute.single_run import Runner
+from ..gdb import dumps, mi, session
+from ..output_folder import RESERVE
+from .evidence_steps import LocatedFault, Step, steps
+
+_MAX_DUMPED_BYTES = 256 << 20  # of device memory
+
+
+class Examiner:
+    """Examines one fault. Each step returns its explanation, or raises a FaultError that completes "because"."""
+
+    def __init__(
+        self, runner: Runner, program: Program, fault: LocatedFault, number: int, adopt: Callable[[mi.Debugger], None]
+    ) -> None:
+        self._runner, self._options, self._program = runner, runner.options, program
+        self._fault, self._number, self._adopt = fault, number, adopt
+        self._record = next(iter(fault.records[number - 1 :]), Record())
+        self._timeline = Timeline(fault.suspects.journal) if fault.suspects.journal else None
+        self._exception: Record | None = None  # by the tables of the latest dump
+
+    def steps(self) -> list[Step]:
+        is_relaunched = self._record.kind == Kind.INITCHECK and self._is_relaunched()
+        return steps(self._fault, self._record, self._options, is_relaunched)
+
+    def take(self, step: Step) -> Explanation:
+        return {
+            Step.INDEX_CHECK: self._index_check,
+            Step.TILE_DUMP: self._tile_dump,
+            Step.LIVE_STOP: self._live_stop,
+            Step.SANITIZER_DUMP: self._sanitizer_dump,
+            Step.KEPT_DUMP: lambda: self._open(self._fault.dumps[0], self._fault.files),
+            Step.NEW_DUMP: self._new_dump,
+        }[step]()
+
+    def without_debugger(self, bad_index: BadIndex | None = None) -> Explanation:
+        """Explain the fault from its logs, its journal and the tables of any dump that could not be opened."""
+        sources = Sources(self._options.sources, [os.path.dirname(self._program.command[0])])
+        report, timeline = self._fault.report, self._timeline
+        return explain(Evidence(sources, report, timeline, exception=self._exception, bad_index=bad_index))
+
+    def _is_relaunched(self) -> bool:
+        names = {identifier(frame.function) for frame in self._record.frames}
+        events = self._timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY]) if self._timeline else ()
+        launches = (event for event in events if isinstance(event, Launch) and identifier(event.kernel) in names)
+        return next((launch.number for launch in launches), 1) != 1
+
+    def _index_check(self) -> Explanation:
+        settings = replace(self._fault.settings, check_indices=True)
+        run = self._runner.run(RunSpec(self._program, Purpose.BAD_INDEX, settings))
+        journal = run.suspects.journal if run.device_error == FAILED_ASSERT else None
+        if bad_index := journal and bad_index_in(Timeline(journal)):
+            return self.without_debugger(bad_index)
+        raise FaultError("no index was out of range")
+
+    def _tile_dump(self) -> Explanation:
+        explanation = self._new_dump()
+        if not any(isinstance(finding.payload, Descriptor) for finding in explanation.findings):
+            raise FaultError("the fault is not in a tile copy")
+        return explanation
+
+    def _live_stop(self) -> Explanation:
+        runner, started = self._runner, time.monotonic()
+        self._adopt(debugger := runner.debugger(self._program))
+        session.configure(debugger, self._fault.files, self._options, self._number)
+        runner.announce(wording.DEBUGGER, Purpose.STOP)
+        try:
+            explanation = session.run_to_fault(debugger, once=runner.runs_left < 2)
+        except BaseException:
+            runner.record(RunSummary(wording.DEBUGGER, time.monotonic() - started, "the debugger failed"))
+            raise
+        stop, seconds = explanation.stop, time.monotonic() - started - sum(run.seconds for run in explanation.runs)
+        assert stop
+        for run in (*explanation.runs, stops.run_summary(wording.DEBUGGER, seconds, stop)):
+            runner.record(run)
+        if explanation.examined:
+            return explanation
+        is_there = stop.ending is StopEnding.AT_FAULT
+        raise FaultError("the place where it stopped shows no fault" if is_there else lowered(stops.stop_message(stop)))
+
+    def _sanitizer_dump(self) -> Explanation:
+        kind = self._record.kind
+        if kind == Kind.ASSERT:
+            raise FaultError("an assert leaves no thread in one")
+        if tools.sanitizer() is None:
+            raise FaultError("compute-sanitizer was not found")
+        if not self._has_room_for_memory():
+            raise FaultError(f"it would hold all {self._device_bytes() >> 20:,} MiB of device memory")
+        tool = kind if kind in (Kind.INITCHECK, Kind.SYNCCHECK) else "memcheck"
+        return self._rerun_for_dump(RunSpec(self._program, Purpose.DUMP, self._fault.settings, tool, dump=Dump.FULL))
+
+    def _new_dump(self) -> Explanation:
+        dump = Dump.FULL if self._timeline and self._has_room_for_memory() else Dump.SMALL
+        settings, kernels = replace(self._fault.settings, marks=True), self._fault.suspects.kernels
+        return self._rerun_for_dump(RunSpec(self._program, Purpose.DUMP, settings, dump=dump, kernels=kernels))
+
+    def _device_bytes(self) -> int:
+        """Return about how much a dump with global memory would hold."""
+        live = self._timeline.live() if self._timeline else []
+        logged = [fault.first.allocation for fault in self._fault.report.faults[:1]]
+        recorded = sum(event.block.size for event in live if not event.origin.is_pooled)
+        return recorded or sum(allocation.size for allocation in logged if allocation)
+
+    def _has_room_for_memory(self) -> bool:
+        size = self._device_bytes()
+        return size <= _MAX_DUMPED_BYTES and self._runner.evidence.free_bytes() > 2 * (size + RESERVE)
+
+    def _rerun_for_dump(self, spec: RunSpec) -> Explanation:
+        run = self._runner.run(spec)
+        if run.cutoff == Cutoff.DISK_FULL and spec.dump is Dump.FULL and not spec.tool:
+            run = self._runner.run(replace(spec, dump=Dump.SMALL, retry=Retry.SMALLER_DUMP))
+        if not run.dumps:
+            raise FaultError(f"that run wrote none ({wording.outcome(run)})")
+        raised, expected = dumps.raised_in(str(run.dumps[0])), set(map(identifier, self._fault.suspects.kernels))
+        kernels = [*(frame.function for frame in (raised[0].frames if raised else ())), *run.suspects.kernels]
+        if not self._fault.logs and expected and kernels and expected.isdisjoint(map(identifier, kernels)):
+            raise FaultError("that run faulted in another kernel")
+        explanation = self._open(run.dumps[0], replace(self._fault, suspects=run.suspects).files)
+        return explanation.with_notices(*wording.trapped_earlier(self._fault.suspects.launches, run.suspects.launches))
+
+    def _open(self, dump: Path, files: list[str]) -> Explanation:
+        self._exception, has_warp = dumps.raised_in(str(dump)) or (None, True)
+        if not has_warp:
+            raise FaultError("its warp had exited")
+        debugger, explanation = session.open_dump(str(dump), files, self._options, self._number)
+        self._adopt(debugger)
+        if not explanation.examined:
+            raise FaultError("it shows no faulting thread")
+        return explanation
