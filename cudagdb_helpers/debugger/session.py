@@ -11,7 +11,7 @@ import gdb
 
 from ..binary.ownership import Overrides, spellings
 from ..diagnosis.launch.which_launch import number_in_any_run
-from ..diagnosis.stop.target import Target
+from ..diagnosis.stop.target import Patch, Target
 from ..model.errors import FaultError, InputError, tolerated
 from ..model.events import Settings
 from ..model.explanation import Explanation
@@ -27,7 +27,6 @@ from .gdb_api.modules import is_module
 from .process import Process
 from .stop.armed_fault import ArmedFault
 from .stop.breakpoints import HERE, PC, SUSPECT, Site
-from .stop.module_patcher import Patch
 from .stop.recorder_setup import Recording
 
 

@@ -75,6 +75,21 @@ class CaveatKind(Enum):
     ONE_OF_SEVERAL_KERNELS = auto()
     PERHAPS_EARLIER_LAUNCH = auto()
     JOURNAL_INCOMPLETE = auto()
+    # The rest are about how a live stop was reached.
+    NO_RECORDER = auto()
+    NO_JOURNAL = auto()
+    NO_GATE = auto()
+    NO_GATE_FOR_TRAP = auto()
+    GATE_MISSED = auto()
+    GATED_FOR_OTHER = auto()
+    NO_BREAKPOINT = auto()
+    OTHER_BUILD = auto()
+    OTHER_THREAD = auto()
+    INDEX_UNREADABLE = auto()
+    POOLS_OFF = auto()
+    POOLS_OFF_INFERRED = auto()
+    IN_CHILD = auto()
+    NOT_ATTACHED = auto()
 
 
 @dataclass(frozen=True)
@@ -82,7 +97,7 @@ class Caveat:
     """Is a notice that has no words yet, because the diagnosis writes none. Each kind uses only some fields."""
 
     kind: CaveatKind
-    subject: str = ""  #: a name, or a tool's own words
+    subject: str = ""  #: the name, place, thread or reason that it quotes
     missing: Missing | None = None
     thread: tuple[Coords, Coords] | None = None
     frames: tuple[Frame, ...] = ()

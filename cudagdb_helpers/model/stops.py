@@ -66,31 +66,6 @@ class Decision:
     lasting: bool = False  #: whether they are harmless in later launches too
 
 
-class CaveatKind(enum.Enum):
-    """Names something that the user should know about how a stop was reached."""
-
-    NO_RECORDER = enum.auto()
-    NO_JOURNAL = enum.auto()
-    NO_GATE = enum.auto()
-    NO_GATE_FOR_TRAP = enum.auto()
-    GATE_MISSED = enum.auto()
-    GATED_FOR_OTHER = enum.auto()
-    NO_BREAKPOINT = enum.auto()
-    OTHER_BUILD = enum.auto()
-    OTHER_THREAD = enum.auto()
-    INDEX_UNREADABLE = enum.auto()
-    POOLS_OFF = enum.auto()
-    POOLS_OFF_INFERRED = enum.auto()
-    IN_CHILD = enum.auto()
-    NOT_ATTACHED = enum.auto()
-
-
-@dataclass(frozen=True)
-class Caveat:
-    kind: CaveatKind
-    subject: str = ""  #: the reason, place, thread or expression that it is about
-
-
 class StopEnding(enum.Enum):
     """Says how a run under the debugger came to rest."""
 

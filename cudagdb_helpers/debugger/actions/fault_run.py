@@ -12,15 +12,16 @@ from ...binary.names import short_name
 from ...diagnosis.stop.target import Target
 from ...model.errors import FaultError, tolerated
 from ...model.explanation import Explanation
-from ...model.stops import Caveat, CaveatKind, Stop, StopEnding
+from ...model.notices import Caveat, CaveatKind
+from ...model.stops import Stop, StopEnding
 from ...render.log import gdb_failures
 from ...render.session import stops
 from ...render.session.runs import missed_gate, trapped_by
 from ...reports import failures
 from ..gdb_api.calls import DebuggerError, contained, execute, is_dump, is_running, program_path, settings
 from ..session import can_break_on, session
-from ..stop import child_processes
 from ..stop.armed_fault import ArmedFault
+from . import child_processes
 from .fault_explain import explain_stop
 
 _ON_DEVICE = (StopEnding.AT_FAULT, StopEnding.EXCEPTION, StopEnding.EARLY_EXCEPTION)
@@ -98,7 +99,7 @@ def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Expla
             stop = _attempt(armed_fault, Caveat(CaveatKind.GATE_MISSED))
     is_on_device = stop.ending in _ON_DEVICE
     explanation = explain_stop(move_focus=True) if is_on_device else Explanation(notices=(stops.no_stop(stop),))
-    explanation = explanation.with_notices(*map(stops.note_notice, _notes(armed_fault)))
+    explanation = explanation.with_notices(*_notes(armed_fault))
     if guard := session.settings().guard:
         explanation = explanation.with_notices(trapped_by(guard))
     if armed_fault and not gdb.selected_inferior().pid:

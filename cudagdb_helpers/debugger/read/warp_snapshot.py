@@ -17,9 +17,9 @@ from ...model.reports import Coords, Record
 from ...sass.windows import windows
 from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, contained, execute, integer, is_dump
-from ..gdb_api.frames import from_line_table, gdb_frames, leading_to
 from ..gdb_api.lanes import GdbLane, Warp, constant_pointer
 from ..process import Process
+from .frames import from_line_table, gdb_frames, leading_to
 
 _LANE_ROW = re.compile(r"[* ] *(\d+) +(\w+) +(0x[0-9a-f]+) +\((\d+),(\d+),(\d+)\) *(.*)")
 _STATES = {"active": LaneState.ACTIVE, "divergent": LaneState.DIVERGED}

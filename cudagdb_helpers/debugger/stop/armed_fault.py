@@ -9,9 +9,10 @@ import gdb
 
 from ...diagnosis.stop.decide import plan_for
 from ...diagnosis.stop.target import Patch, Target
-from ...model.stops import Caveat, CaveatKind, Element
+from ...model.notices import Caveat, CaveatKind
+from ...model.stops import Element
 from ...recorder.link import Offer, in_background
-from ...render.session import stops
+from ...render.session import notices
 from ...source.locate import Sources
 from ..gdb_api.calls import program_path, progress
 from ..process import Process
@@ -90,7 +91,7 @@ class ArmedFault:
     def note(self, note: Caveat) -> None:
         if note not in self.notes:
             self.notes.append(note)
-            progress(stops.note_message(note))
+            progress(notices.of_caveat(note).message)
 
     # gdb's events
 

@@ -14,7 +14,8 @@ from ...diagnosis.stop.measure_hit import Hit, measure_pass
 from ...diagnosis.stop.target import Target
 from ...diagnosis.variables.snapshot import WarpSnapshot
 from ...model.errors import FaultError, UnavailableError, tolerated
-from ...model.stops import Caveat, CaveatKind, Decision, Unconfirmed, Write
+from ...model.notices import Caveat, CaveatKind
+from ...model.stops import Decision, Unconfirmed, Write
 from ...render.session import stops
 from ...source.locate import Sources
 from ..gdb_api import focus

@@ -5,8 +5,7 @@ from __future__ import annotations
 from ...binary.cubin import Cubin
 from ...binary.names import stem
 from ...diagnosis.stop.decide import key_mask, static_shared
-from ...diagnosis.stop.target import Patch as Patch
-from ...diagnosis.stop.target import Target
+from ...diagnosis.stop.target import Patch, Target
 from ...model.errors import UnavailableError
 from ...recorder.link import Offer
 from ...recorder.offers import ModuleSearch

@@ -10,7 +10,7 @@ import gdb
 from ...diagnosis.stop.target import Location, Target
 from ...model.errors import FaultError
 from ...model.kinds import Build
-from ...model.stops import Caveat, CaveatKind
+from ...model.notices import Caveat, CaveatKind
 from ...recorder.offers import file_holds
 from ..gdb_api.modules import Modules, is_module
 from .breakpoints import Site, SiteBreakpoint, place

@@ -14,6 +14,9 @@ NOTHING_TO_EXPLAIN = "There is nothing to explain: load a report (`fault load FI
 EARLIER_FAULTS_KEPT = Notice(Category.KEPT, "The faults that were loaded before are kept.", "fault list")
 _SAME_RUN = "Check that both are from the same program and run."
 _NOT_AT_FAULT = "The thread in focus ({thread}) is at no fault that can be shown."
+_SLOW = "The condition runs on the host, which is slow on a large grid."
+_WITHOUT_RECORDER = "So there is no gate, and allocations, launches and child processes are not followed."
+_UNREACHED = "the module was loaded where the gate could not reach it"
 #: Each kind's notice, with a place for each field of the caveat that it quotes.
 _CAVEATS = {
     CaveatKind.NO_MACHINE_CODE: Notice(
@@ -55,6 +58,46 @@ _CAVEATS = {
         Category.DEGRADED, "The GPU may have gone on before it was stopped, so the guilty launch may be an earlier one."
     ),
     CaveatKind.JOURNAL_INCOMPLETE: Notice(Category.DEGRADED, "The journal {journal_gap}."),
+    CaveatKind.NO_RECORDER: Notice(Category.DEGRADED, "No recorder, because {subject}. " + _WITHOUT_RECORDER),
+    CaveatKind.NO_JOURNAL: Notice(
+        Category.DEGRADED,
+        "This process has no recorder in it: it was already running, or LD_PRELOAD didn't reach it. "
+        + _WITHOUT_RECORDER,
+    ),
+    CaveatKind.NO_GATE: Notice(Category.DEGRADED, "No gate, because {subject}. " + _SLOW),
+    CaveatKind.NO_GATE_FOR_TRAP: Notice(
+        Category.DEGRADED, "No gate, because {subject}. So the stop comes just after the access."
+    ),
+    CaveatKind.GATE_MISSED: Notice(
+        Category.DEGRADED, "The gate never fired, so the program is run again without it. " + _SLOW
+    ),
+    CaveatKind.GATED_FOR_OTHER: Notice(
+        Category.DEGRADED,
+        "The loaded module is gated for another fault; this one takes effect from the next `fault run`.",
+    ),
+    CaveatKind.NO_BREAKPOINT: Notice(Category.DEGRADED, "The breakpoint could not be set, because {subject}."),
+    CaveatKind.OTHER_BUILD: Notice(
+        Category.OTHER_BUILD,
+        "The report's offset matches no such access in this binary; the stop is at a like access in {subject}.",
+    ),
+    CaveatKind.OTHER_THREAD: Notice(
+        Category.OTHER_THREAD,
+        "The report names {subject}; in this run another thread got to the fault first.",
+    ),
+    CaveatKind.INDEX_UNREADABLE: Notice(
+        Category.DEGRADED,
+        "{subject} can't be read here, so the access's own index is compared instead.",
+    ),
+    CaveatKind.POOLS_OFF: Notice(
+        Category.SETTINGS, "The frameworks' memory pools were off, as they were for the report."
+    ),
+    CaveatKind.POOLS_OFF_INFERRED: Notice(
+        Category.SETTINGS,
+        "The frameworks' memory pools were off, since no pool makes an allocation of the size in the report. "
+        "`set cudafault pools on` keeps them.",
+    ),
+    CaveatKind.IN_CHILD: Notice(Category.CHILD, "The stop is looked for in the child process {subject}."),
+    CaveatKind.NOT_ATTACHED: Notice(Category.DEGRADED, "cuda-gdb could not attach to the child process: {subject}."),
 }
 _GAPS = {
     JournalGap.DISK_FULL: "ends early, because the disk was full",
@@ -70,7 +113,7 @@ _GAPS = {
 def of_caveat(caveat: Caveat) -> Notice:
     notice = _CAVEATS[caveat.kind]
     message = notice.message.format(
-        subject=caveat.subject,
+        subject=caveat.subject or _UNREACHED,  # only a missing gate can come without its reason
         why=caveat.missing and lowered(because(caveat.missing).rstrip(".")),
         thread=caveat.thread and thread_name(*caveat.thread),
         functions=[short_name(frame.function) for frame in caveat.frames],

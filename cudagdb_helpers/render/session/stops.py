@@ -8,11 +8,9 @@ from ...model.explanation import RunSummary
 from ...model.notices import Category, Notice
 from ...model.reports import Record
 from ...model.results import Json
-from ...model.stops import Caveat, CaveatKind, Decision, Stop, StopEnding, Unconfirmed
+from ...model.stops import Decision, Stop, StopEnding, Unconfirmed
 from ..words import count, thread_name
 
-_SLOW = "The condition runs on the host, which is slow on a large grid."
-_WITHOUT_RECORDER = "So there is no gate, and allocations, launches and child processes are not followed."
 AT_STORE = "Stopped just before the store that wrote the bad value. `fault origin` goes on from here."
 _DOUBTS = {
     Unconfirmed.NO_ADDRESS: "its address is unavailable, because {}",
@@ -24,46 +22,6 @@ _DOUBTS = {
     Unconfirmed.FIRST_MATCH: "it is this thread's first pass that meets the condition",
     Unconfirmed.NOT_EVALUATED: "the condition could not be evaluated, because {}",
 }
-_NOTES = {
-    CaveatKind.NO_RECORDER: (Category.DEGRADED, "No recorder, because {}. " + _WITHOUT_RECORDER),
-    CaveatKind.NO_JOURNAL: (
-        Category.DEGRADED,
-        "This process has no recorder in it: it was already running, or LD_PRELOAD didn't reach it. "
-        + _WITHOUT_RECORDER,
-    ),
-    CaveatKind.NO_GATE: (Category.DEGRADED, "No gate, because {}. " + _SLOW),
-    CaveatKind.NO_GATE_FOR_TRAP: (Category.DEGRADED, "No gate, because {}. So the stop comes just after the access."),
-    CaveatKind.GATE_MISSED: (
-        Category.DEGRADED,
-        "The gate never fired, so the program is run again without it. " + _SLOW,
-    ),
-    CaveatKind.GATED_FOR_OTHER: (
-        Category.DEGRADED,
-        "The loaded module is gated for another fault; this one takes effect from the next `fault run`.",
-    ),
-    CaveatKind.NO_BREAKPOINT: (Category.DEGRADED, "The breakpoint could not be set, because {}."),
-    CaveatKind.OTHER_BUILD: (
-        Category.OTHER_BUILD,
-        "The report's offset matches no such access in this binary; the stop is at a like access in {}.",
-    ),
-    CaveatKind.OTHER_THREAD: (
-        Category.OTHER_THREAD,
-        "The report names {}; in this run another thread got to the fault first.",
-    ),
-    CaveatKind.INDEX_UNREADABLE: (
-        Category.DEGRADED,
-        "{} can't be read here, so the access's own index is compared instead.",
-    ),
-    CaveatKind.POOLS_OFF: (Category.SETTINGS, "The frameworks' memory pools were off, as they were for the report."),
-    CaveatKind.POOLS_OFF_INFERRED: (
-        Category.SETTINGS,
-        "The frameworks' memory pools were off, since no pool makes an allocation of the size in the report. "
-        "`set cudafault pools on` keeps them.",
-    ),
-    CaveatKind.IN_CHILD: (Category.CHILD, "The stop is looked for in the child process {}."),
-    CaveatKind.NOT_ATTACHED: (Category.DEGRADED, "cuda-gdb could not attach to the child process: {}."),
-}
-_UNREACHED = "the module was loaded where the gate could not reach it"
 _ENDINGS = {
     StopEnding.AT_FAULT: ("at-fault", "", None),
     StopEnding.AT_STORE: ("at-store", AT_STORE, None),
@@ -106,14 +64,6 @@ def at_fault(decision: Decision | None) -> str:
         return "Stopped just before the faulting access."
     doubt = _DOUBTS[decision.doubt].format(decision.reason)
     return f"Stopped on the thread, but not confirmed as the faulting execution: {doubt}."
-
-
-def note_message(note: Caveat) -> str:
-    return _NOTES[note.kind][1].format(note.subject or _UNREACHED)
-
-
-def note_notice(note: Caveat) -> Notice:
-    return Notice(_NOTES[note.kind][0], note_message(note))
 
 
 def stop_state(stop: Stop) -> str:

@@ -12,8 +12,8 @@ from ...diagnosis.variables.snapshot import StackFrame
 from ...model.errors import UnavailableError, tolerated
 from ...model.kinds import Build
 from ...sass.instruction import SIZE
+from ..gdb_api.calls import DebuggerError, contained
 from ..process import Process
-from .calls import DebuggerError, contained
 
 _MAX_FRAMES = 32
 

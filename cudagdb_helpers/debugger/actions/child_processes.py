@@ -13,13 +13,13 @@ from typing import Callable, Optional, Tuple
 import gdb
 
 from ...model.errors import tolerated
+from ...model.notices import Caveat, CaveatKind
 from ...model.secrets import hidden_in_command
-from ...model.stops import Caveat, CaveatKind
 from ...recorder.timeline import first_to_fail
 from ...toolchain.quoting import quoted
 from ..gdb_api.calls import DebuggerError, attach, execute, is_running, program_path, settings
 from ..session import session
-from .armed_fault import ArmedFault
+from ..stop.armed_fault import ArmedFault
 
 Outcome = Tuple[str, Optional[DebuggerError]]
 _POLL = 0.05
