@@ -101,9 +101,8 @@ def guilty_load(access: AccessFinding) -> Load | None:
     loads = [load for load in _loads(steps) if load.value is not None]
     suspects = [load for load in loads if index is not None and _accounts_for(load.value or 0, index, length)]
     if not suspects and (axis := access.dimension):
-        suspects = [
-            step.load for step in steps if step.load and (step.name, step.load.value) == (axis.text, axis.value)
-        ]
+        named = _loads(step for step in steps if step.name == axis.text)
+        suspects = [load for load in named if load.value == axis.value]
     if not suspects and (overrun := access.overrun):
         suspects = [load for load in loads if load.value == overrun.value and load.step in (None, overrun.stride)]
     suspects = suspects or [load for load in loads if _is_beyond_the_rows(load, access)]

@@ -11,12 +11,6 @@ from .errors import UnavailableError
 T = TypeVar("T", covariant=True)
 
 
-class Certainty(Enum):
-    MEASURED = auto()
-    INFERRED = auto()
-    UNAVAILABLE = auto()
-
-
 class Assumption(Enum):
     """Names what an inferred value rests on."""
 
@@ -104,12 +98,6 @@ class Fact(Generic[T]):
     value: T | None = None
     assumptions: tuple[Assumption, ...] = ()
     gap: Missing | None = None  #: why it was not measured. With neither this nor a value, it doesn't apply
-
-    @property
-    def certainty(self) -> Certainty:
-        if self.value is None:
-            return Certainty.UNAVAILABLE
-        return Certainty.INFERRED if self.assumptions else Certainty.MEASURED
 
 
 def unavailable(reason: WhyMissing, detail: str = "") -> Fact[T]:

@@ -10,7 +10,7 @@ from cudagdb_helpers.diagnosis import advice
 from cudagdb_helpers.diagnosis.access.site import AccessSite
 from cudagdb_helpers.diagnosis.stop.measure_hit import measure_pass
 from cudagdb_helpers.model.access import Array, Dimension, Lookalike
-from cudagdb_helpers.model.facts import Assumption, Certainty, Missing, WhyMissing
+from cudagdb_helpers.model.facts import Assumption, Missing, WhyMissing
 from cudagdb_helpers.model.findings import ClueKind
 from cudagdb_helpers.model.kinds import Cause, RootKind
 from cudagdb_helpers.model.memory import Memory
@@ -29,7 +29,7 @@ from helpers.warps import faulted, integers, replayed
 def test_a_recorded_exception_is_pinned_on_the_misaligned_lanes():
     finding = diagnose(replayed("misaligned"))
     assert (finding.cause.value, finding.access.byte_offset) == (Cause.MISALIGNED, 120)
-    assert (finding.thread.value, finding.thread.certainty) == ((1, 0, 0), Certainty.MEASURED)
+    assert (finding.thread.value, finding.thread.assumptions) == ((1, 0, 0), ())
     assert [row.number for row in finding.lanes.rows if row.faults] == [1, 3, 5, 7]
     with pytest.raises(dataclasses.FrozenInstanceError):
         finding.count = 2
@@ -38,7 +38,7 @@ def test_a_recorded_exception_is_pinned_on_the_misaligned_lanes():
 def test_a_wrapped_index_singles_out_a_lane_with_no_bounds():
     finding = diagnose(replayed("int_overflow"))
     assert figures(finding) == ("buffer[offset]", -(1 << 31), None, Cause.INT32_OVERFLOW)
-    assert finding.thread.certainty is Certainty.INFERRED
+    assert finding.thread.assumptions == (Assumption.LANE_WRAPPED,)
     assert finding.access.length.gap == Missing(WhyMissing.NO_ALLOCATION)
 
 

@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from cudagdb_helpers.diagnosis.access.ranker import Candidate, Measurement, rank
+from cudagdb_helpers.diagnosis.access.ranker import Axis, Candidate, Measurement, rank
+from cudagdb_helpers.diagnosis.access.languages import python
 from cudagdb_helpers.diagnosis.explain import tensor_coordinates
 from cudagdb_helpers.model.access import PointerName, View
 from cudagdb_helpers.model.context import Tensor
@@ -144,3 +145,27 @@ def test_the_next_provider_answers_for_one_that_is_switched_off(disabled, name, 
     array = finding.access.array
     assert figures(finding) == ("row[col]", index, index, Cause.PAST_END)
     assert (array.name and array.name.text, finding.access.index.assumptions) == (name, assumptions)
+
+
+def test_a_column_beyond_a_declared_row_is_counted_in_that_row(cubin_of, tmp_path):
+    (tmp_path / "tile.cu").write_text(
+        "__global__ void tiled(float *out, int row, int column) {\n"
+        "  __shared__ float tile[8][16];\n"
+        "  tile[threadIdx.x / 16][threadIdx.x % 16] = row;\n"
+        "  __syncthreads();\n"
+        "  out[threadIdx.x] = tile[row][column];\n}\n"
+    )
+    snapshot = faulted(cubin_of(tmp_path / "tile.cu"), "tiled", [OUT, 3, 20], floats(1), opcode="LDS")
+    access = diagnose(snapshot, [tmp_path]).access
+    assert (access.array.name.text, access.index.value, access.length.value) == ("tile[row]", 20, 16)
+    assert (access.coordinates, access.byte_offset) == ((3, 20), 4 * (3 * 16 + 20))
+
+
+@pytest.mark.parametrize(
+    ("coordinates", "element", "expected"),
+    [((-1, 9), 3 * 8 + 9, ("a", 9, 8)), ((-6, 2), -2 * 8 + 2, ("a", -6, 4)), ((1, 9), 2 * 8 + 9, ("b", 25, 100))],
+)
+def test_a_numba_coordinate_is_believed_only_if_it_gives_the_address(coordinates, element, expected):
+    flat = floats_at(0, axes=tuple(Axis(None, value) for value in coordinates))
+    accepted = ranked([python.dimension_out_of_range(flat, (4, 8), (32, 4)), flat], at(4 * element))
+    assert (accepted.provider, accepted.index, accepted.length) == expected

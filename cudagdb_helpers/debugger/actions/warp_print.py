@@ -40,9 +40,8 @@ class Evaluated(NamedTuple):
 def position(site: AccessSite) -> Json:
     source, frame = site.scope.source, site.scope.frame
     marked = site.expression.node if site.expression else None
-    return wording.position(
-        frame.plain, device_frames.excerpt(source, frame.line, marked) if source and frame.line else None
-    )
+    excerpt = device_frames.excerpt(source, frame.line, marked) if source and frame.line else None
+    return wording.position(frame.plain, excerpt)
 
 
 def examine_here() -> WarpAnalysis:
@@ -57,9 +56,8 @@ def indices() -> Json:
         analysis = examine_here()
         site, address, written = analysis.site, analysis.access.address, analysis.access.element.written
         if site.operand:
-            notes = certainty.inferences(
-                address.assumptions + written.candidate.assumptions, written.array, address.gap
-            )
+            assumptions = address.assumptions + written.candidate.assumptions
+            notes = certainty.inferences(assumptions, written.array, address.gap)
         else:
             notes = [wording.no_addresses(site.snapshot.instruction, site.snapshot.no_code)]
         instruction = site.snapshot.instruction and str(site.snapshot.instruction)
@@ -89,10 +87,7 @@ def _from_indices(snapshot: WarpSnapshot, expressions: list[str], values: list[l
     if not snapshot.access() or not any(isinstance(value.cell, Missing) for row in values for value in row):
         return
     shown = lane_table.indices(examine_warp(snapshot, fault_at(snapshot), session.process.launches()), whole_line=True)
-    columns = [
-        user_expression.spelling(heading if isinstance(heading, str) else heading.name.lower())
-        for heading in shown.columns
-    ]
+    columns = [user_expression.spelling(name if isinstance(name, str) else name.name.lower()) for name in shown.columns]
     for row, measured in zip(values, shown.rows):
         for n, (text, value) in enumerate(zip(expressions, row)):
             cells = (cell for column, cell in zip(columns, measured.cells) if column == user_expression.spelling(text))

@@ -109,14 +109,8 @@ def step(command: str, times: int, force: bool) -> Json:
     for _ in range(times):
         if not stepper.step(command):
             break
-    result: Json = {
-        "moved": stepper.moved,
-        "exited": stepper.gone,
-        "messages": stepper.messages,
-        "changed": [],
-        "diverged": [],
-        "warp": None,
-    }
+    result: Json = {"moved": stepper.moved, "exited": stepper.gone, "messages": stepper.messages}
+    result.update(changed=[], diverged=[], warp=None)
     if not stepper.gone:
         with focus.kept():
             snapshot = warp_snapshot.take(session.process)
@@ -126,9 +120,8 @@ def step(command: str, times: int, force: bool) -> Json:
                 changed = ["$" + register for register in start.instruction.results]
             result.update(changed=changed, warp=warp_print.tabulate(snapshot, changed[:_MAX_CHANGED])[0])
         was_active = {lane.number for lane in start.lanes if lane.state is LaneState.ACTIVE}
-        result["diverged"] = [
-            lane.number for lane in snapshot.lanes if lane.state is LaneState.DIVERGED and lane.number in was_active
-        ]
+        diverged = (lane.number for lane in snapshot.lanes if lane.state is LaneState.DIVERGED)
+        result["diverged"] = [number for number in diverged if number in was_active]
     return result
 
 
@@ -139,9 +132,8 @@ def trace(expressions: list[str], until: str | None, force: bool) -> Json:
         with focus.kept():
             site = AccessSite.of(warp_snapshot.take(session.process), session.sources())
             cells = [warp_print.value_in(site.scope, expression).cell for expression in expressions]
-        values = [
-            str(value_of(Missing(WhyMissing.NOT_EVALUATED) if isinstance(cell, Missing) else cell)) for cell in cells
-        ]
+        cells = [Missing(WhyMissing.NOT_EVALUATED) if isinstance(cell, Missing) else cell for cell in cells]
+        values = [str(value_of(cell)) for cell in cells]
         steps.append({"location": warp_print.position(site)["location"], "values": values})
         if until and _holds(until):
             stepper.messages.append(wording.trace_reached(until))

@@ -25,11 +25,8 @@ _SURVEY_WARPS = 24
 def _survey(analysis: WarpAnalysis) -> Threads:
     """Return the threads that have a bad address, in the warps that are at the same instruction."""
     snapshot, own = analysis.snapshot, analysis.access.lane.block
-    rows = [
-        row
-        for row in focus.warps()
-        if (snapshot.was_passed_at(row.pc) if snapshot.exception else row.pc == snapshot.pc)
-    ]
+    is_there = snapshot.was_passed_at if snapshot.exception else lambda pc: pc == snapshot.pc
+    rows = [row for row in focus.warps() if is_there(row.pc)]
     rows.sort(key=lambda row: (row.block[::-1] < own[::-1], row.block[::-1]))
     faulting: set[tuple[Coords, Coords]] = set()
     for row in rows[:_SURVEY_WARPS]:
@@ -48,11 +45,8 @@ def with_threads(finding: Finding, analysis: WarpAnalysis) -> Finding:
     """Add the faulting threads of the other warps, if that is more than the log lists."""
     snapshot, report, fault = analysis.snapshot, session.report, analysis.fault
     all_in_log = fault and report.errors and not report.unprinted and fault.first.allocation
-    if (
-        all_in_log
-        or (snapshot.evidence is Evidence.LIVE and not snapshot.exception)
-        or not analysis.holds_for_other_warps
-    ):
+    is_at_breakpoint = snapshot.evidence is Evidence.LIVE and not snapshot.exception
+    if all_in_log or is_at_breakpoint or not analysis.holds_for_other_warps:
         return finding
     with tolerated(UnavailableError):
         threads = _survey(analysis)
@@ -68,9 +62,8 @@ def with_threads(finding: Finding, analysis: WarpAnalysis) -> Finding:
 def doubts_about_sizes(analysis: WarpAnalysis) -> list[Notice]:
     """Return a notice if the log's sizes would make threads fault in the dump that the log doesn't list."""
     snapshot, fault = analysis.snapshot, analysis.fault
-    is_on_logs_word = Assumption.LOGS_SIZES in analysis.log_bounds.assumptions and not (
-        snapshot.exception or snapshot.instrumented
-    )
+    is_flagged = snapshot.exception or snapshot.instrumented
+    is_on_logs_word = Assumption.LOGS_SIZES in analysis.log_bounds.assumptions and not is_flagged
     if is_on_logs_word and is_dump() and fault and lists_every_thread(fault, session.report):
         with tolerated(UnavailableError):
             omitted = _survey(analysis).members.difference(fault.samples) if analysis.holds_for_other_warps else ()

@@ -5,15 +5,16 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple, Sequence
 
+from ...binary.names import parameter_types
 from ...model.access import PointerName
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Assumption
 from ...model.kinds import Build
 from ...sass.values import BasePointer
 from ..variables.evaluator import Scope
-from ..variables.values import Type
+from ..variables.values import STRUCT, Type, named_type
 from .on_line import SourceAccess
-from .pointer_chain import declared_base
+from .pointer_chain import triton_item
 
 
 class NamedPointer(NamedTuple):
@@ -33,29 +34,46 @@ class NamedPointer(NamedTuple):
         return not self.is_complete or (is_anonymous and build is Build.DEBUG)
 
 
-class Guess(NamedTuple):
-    """Holds the kernel parameter that stands in for a base pointer that can't be traced."""
-
-    pointer: BasePointer
-    assumptions: tuple[Assumption, ...]
-
-
-def find(
-    scope: Scope, in_code: BasePointer | None, in_source: NamedPointer | None = None, guess: Guess | None = None
-) -> NamedPointer | None:
-    """Return the instructions' pointer, or else the source's. The guess replaces one that may be only an offset."""
-    pointer = _named(scope, in_code, in_source) if in_code else in_source
-    if guess and (pointer is None or pointer.may_be_offset(scope.snapshot.build)):
-        return _named(scope, guess.pointer, pointer)._replace(assumptions=guess.assumptions)
-    return pointer
+def best(scope: Scope, in_code: BasePointer | None, in_source: NamedPointer | None) -> NamedPointer | None:
+    """Return the instructions' pointer, or else the source's. If they have one value, the source's name is kept."""
+    if in_code and in_source and in_source.value == in_code.value:
+        return in_source._replace(parameter=in_code.parameter, is_complete=True)
+    return named(scope, in_code) if in_code else in_source
 
 
-def _named(scope: Scope, pointer: BasePointer, in_source: NamedPointer | None) -> NamedPointer:
-    """Name a pointer as the source does if that has the same value, or else after its kernel parameter."""
-    assert pointer.value is not None
-    if in_source and in_source.value == pointer.value:
-        return in_source._replace(parameter=pointer.parameter, is_complete=True)
-    return NamedPointer(pointer.value, *declared_base(scope, pointer), pointer.parameter)
+def named(scope: Scope, pointer: BasePointer) -> NamedPointer:
+    return NamedPointer(pointer.value or 0, *_declared(scope, pointer), pointer.parameter)
+
+
+def _declared(scope: Scope, pointer: BasePointer) -> tuple[PointerName, Type | None]:
+    """Return the name and the element type of a pointer that the instructions take from a kernel parameter."""
+    parameter = None if pointer.parameter is None else scope.snapshot.parameter_at(pointer.parameter)
+    if parameter is None or pointer.parameter is None:
+        return PointerName(), None
+    if typed := scope.snapshot.typed_parameters().get(parameter):
+        return PointerName(typed[0], parameter.ordinal), triton_item(typed[1])
+    kernel, byte = scope.kernel(), pointer.parameter - parameter.address
+    declared = next((named for named, at, _ in kernel.kernel_parameters() if at == parameter.address), None)
+    closure = scope.closure()
+    if closure and closure.address == parameter.address and (part := scope.layouts.member_at(closure.fields, byte)):
+        return PointerName(part.path, parameter.ordinal), part.type.item
+    if declared and not byte and (view := scope.snapshot.library_views.get(parameter.address)):
+        return PointerName(f"{declared.name}.{view.family.pointer_function}()", parameter.ordinal), None
+    type = kernel.type_of(declared) if declared else None
+    is_laid_out = type and type.kind == STRUCT and type.size == parameter.size
+    if declared and type and is_laid_out and (part := kernel.layouts.part_at(type, byte)):
+        return PointerName(declared.name + part.path, parameter.ordinal), part.type.item
+    name = PointerName(declared.name if declared else None, parameter.ordinal, None if parameter.size == 8 else byte)
+    item = type.item if type and parameter.size == 8 else None
+    return name, _instantiated(scope, parameter.ordinal) or item if item and not item.size else item
+
+
+def _instantiated(scope: Scope, ordinal: int) -> Type | None:
+    """Return what a template's `T *` parameter points to, going by the kernel's mangled name."""
+    snapshot = scope.snapshot
+    types = parameter_types(snapshot.kernel.name) if snapshot.kernel else []
+    item = named_type(types[ordinal]).item if len(types) == len(snapshot.parameters) else None
+    return item if item and item.size else None
 
 
 class Owners:

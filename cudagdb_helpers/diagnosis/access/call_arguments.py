@@ -14,9 +14,8 @@ _MAX_NAMES = 200
 
 def parameter_name(scope: Scope, address: int) -> str | None:
     """Return the name of the kernel parameter at this address in constant bank 0."""
-    return next(
-        (declared.name for declared, at, size in scope.kernel().kernel_parameters() if 0 <= address - at < size), None
-    )
+    placed = scope.kernel().kernel_parameters()
+    return next((declared.name for declared, at, size in placed if 0 <= address - at < size), None)
 
 
 def line_uses(scope: Scope, parameter: str | None) -> bool | None:

@@ -41,10 +41,7 @@ def _true_line(scope: Scope, parameter: str) -> int | None:
         return None
     function = source.function(scope.position)
     near = (call for line in range(max(1, listed - _REACH), listed + _REACH + 1) for call in inward_calls(scope, line))
-    lines = {
-        source.line_of(call.start)
-        for call in near
-        if source.function(call.start) == function and uses(scope, call, parameter)
-    }
+    in_function = (call for call in near if source.function(call.start) == function)
+    lines = {source.line_of(call.start) for call in in_function if uses(scope, call, parameter)}
     closest = [line for line in lines if abs(line - listed) == min(abs(other - listed) for other in lines)]
     return closest[0] if len(closest) == 1 else None

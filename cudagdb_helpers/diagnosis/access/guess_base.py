@@ -10,11 +10,10 @@ from ...model.kinds import WINDOWS
 from ...model.memory import ALIGNMENT, is_device_pointer
 from ...model.reports import Allocation
 from ...sass.values import BasePointer
-from ..variables.snapshot import Lane, WarpSnapshot
+from ..variables.evaluator import Scope
 from ..variables.values import FLOAT, INT, Type
-from .base_pointer import Guess
+from .base_pointer import NamedPointer, named
 from .call_arguments import line_uses, parameter_name
-from .pointer_chain import declared_base
 from .ranker import Candidate, Measurement, rank
 from .site import AccessSite, LaneAccess
 
@@ -24,7 +23,7 @@ _REACH_OF_INDEX = 1 << 35  # in bytes: a 32-bit index into elements of 16
 class _Clues(NamedTuple):
     site: AccessSite
     address: int
-    passed: dict[Allocation, BasePointer]  #: the buffers that the kernel was given, and the lowest pointer into each
+    passed: dict[Allocation, NamedPointer]  #: the buffers that the kernel was given, and the lowest pointer into each
 
 
 def is_lost(access: LaneAccess) -> bool:
@@ -35,29 +34,30 @@ def is_lost(access: LaneAccess) -> bool:
     return not snapshot.memory.is_allocated(pointer.value) and not snapshot.memory.freed_at(pointer.value)
 
 
-def passed_words(snapshot: WarpSnapshot, lane: Lane) -> Iterator[BasePointer]:
+def passed_words(scope: Scope) -> Iterator[NamedPointer]:
     """Yield each 8 bytes of the kernel's parameters, any of which may be a pointer."""
-    for parameter in snapshot.parameters:
+    for parameter in scope.snapshot.parameters:
         for at in range(parameter.address, parameter.address + parameter.size - 7, 8):
             with tolerated(UnavailableError):
-                yield BasePointer(lane.constant(at) | lane.constant(at + 4) << 32, at)
+                yield named(scope, BasePointer(scope.lane.constant(at) | scope.lane.constant(at + 4) << 32, at))
 
 
-def guess(site: AccessSite, access: LaneAccess) -> Guess | None:
+def guess(site: AccessSite, access: LaneAccess) -> NamedPointer | None:
     """Return the parameter of the first rule that singles out one buffer, and has the address within its reach."""
     address = access.address.value
     if not address or access.space in WINDOWS:
         return None
-    passed: dict[Allocation, BasePointer] = {}
-    for word in sorted(passed_words(site.snapshot, access.lane), key=lambda word: word.value or 0):
-        passed.setdefault(site.snapshot.memory.allocation_of(word.value or 0) or Allocation(word.value or 0, 0), word)
+    passed: dict[Allocation, NamedPointer] = {}
+    for word in sorted(passed_words(site.scope), key=lambda word: word.value):
+        passed.setdefault(site.snapshot.memory.allocation_of(word.value) or Allocation(word.value, 0), word)
     offers = [
         (name, Candidate(base=passed[buffers[0]].value, assumptions=(assumption,), reach=_widened(buffers[0], reach)))
         for name, (rule, assumption, reach) in RULES.items()
         if name not in site.disabled and len(buffers := rule(_Clues(site, address, passed))) == 1
     ]
     accepted = rank(offers, Measurement(address)).candidate
-    return next((Guess(word, accepted.assumptions) for word in passed.values() if word.value == accepted.base), None)
+    pointer = next((word for word in passed.values() if word.value == accepted.base), None)
+    return pointer and pointer._replace(assumptions=accepted.assumptions)
 
 
 def _widened(buffer: Allocation, margin: int) -> Allocation:
@@ -69,23 +69,20 @@ def _nearest(clues: _Clues) -> list[Allocation]:
     return sorted(clues.passed, key=lambda buffer: max(buffer.start - address, address - buffer.end, 0))[:1]
 
 
-def _distant(clues: _Clues) -> list[Allocation]:
+def _distant(clues: _Clues) -> dict[Allocation, NamedPointer]:
     """Return the allocations that the kernel was given, unless the address is null or beside some allocation."""
     memory = clues.site.snapshot.memory
     is_beside = any(_widened(other, ALIGNMENT).holds(clues.address) for other in (*memory.allocations, *memory.freed))
-    return (
-        [] if is_beside or not is_device_pointer(clues.address) else [buffer for buffer in clues.passed if buffer.size]
-    )
+    is_distant = is_device_pointer(clues.address) and not is_beside
+    return {buffer: pointer for buffer, pointer in clues.passed.items() if buffer.size and is_distant}
 
 
 def _used_by_line(clues: _Clues) -> list[Allocation]:
     """Return the buffers of plain numbers that go into what the user's line hands to a library."""
-    scope, passed = clues.site.scope, clues.passed
-    uses = {
-        buffer: line_uses(scope, parameter_name(scope, passed[buffer].parameter or 0)) for buffer in _distant(clues)
-    }
+    scope, passed = clues.site.scope, _distant(clues)
+    uses = {buffer: line_uses(scope, parameter_name(scope, passed[buffer].parameter or 0)) for buffer in passed}
     used = [buffer for buffer, is_used in uses.items() if is_used]
-    is_direct = all(_holds_no_pointers(declared_base(scope, passed[buffer]).item) for buffer in used)
+    is_direct = all(_holds_no_pointers(passed[buffer].item) for buffer in used)
     return used if is_direct and None not in uses.values() else []
 
 

@@ -106,12 +106,6 @@ def _given_to(call: Node, element: Node) -> tuple[Node, ...]:
     return given
 
 
-def _is_slice(index: Node | None) -> bool:
-    return (
-        index is not None and index.kind == "tuple" and any(child.kind in ("other", "none") for child in index.children)
-    )
-
-
 class _Finder:
     def __init__(self, source: Source, element_of: ElementOf, may_be_element: Callable[[Node], bool]) -> None:
         self._source, self._element_of, self._may_be_element = source, element_of, may_be_element
@@ -122,12 +116,12 @@ class _Finder:
             if directions:
                 yield SourceAccess(node, *_parts(inner), directions, conditions, call=element)
             given = _given_to(element, inner)
-            yield from self._read(
-                given, conditions, through=given[0] if element.kind == "index" else _receiver(element)
-            )
+            through = given[0] if element.kind == "index" else _receiver(element)
+            yield from self._read(given, conditions, through)
         elif element.kind == "index" or (element.kind == "unary" and element.label == "*"):
             base, index = _parts(element)
-            if directions and not (base.kind == "member" and base.label == "shape") and not _is_slice(index):
+            is_slice = index and index.kind == "tuple" and any(at.kind in ("other", "none") for at in index.children)
+            if directions and not is_slice and (base.kind, base.label) != ("member", "shape"):
                 yield SourceAccess(node, base, index, directions, conditions)
             yield from self._read(filter(None, (base, index)), conditions, through=base)
         elif element.kind == "name":
@@ -161,6 +155,7 @@ class _Finder:
     def _call(self, node: Node, conditions: Conditions) -> Iterator[SourceAccess]:
         direction = _known_direction(node)
         masks = ((mask, True),) if direction and self._source.python and (mask := mask_of(node)) else ()
+        intrinsic = SourceAccess(node, node, None, _READ | {direction or "read"}, conditions + masks, is_intrinsic=True)
         for n, argument in enumerate(node.children):
             target = argument.children[0] if argument.kind == "unary" and argument.label == "&" else None
             inner = self._element_of(without_members(target)) if target else None
@@ -168,15 +163,11 @@ class _Finder:
             base, index = _parts(inner) if inner else _split(argument)
             owner = _called_object(self._source, without_members(target)) if target and not inner else None
             if direction and target and owner:
-                yield SourceAccess(
-                    target, owner, None, _READ | {direction}, conditions, False, without_members(target), True, True
-                )
+                yield intrinsic._replace(node=target, base=owner, call=without_members(target), is_opaque=True)
             elif direction and n == ("matrix_sync" in node.label and direction == "read"):
                 if node.label.startswith("cuda.atomic") and len(node.children) > 2:  # Numba: array, index, value
                     index = node.children[1]
-                yield SourceAccess(
-                    target or node, base, index, _READ | {direction}, conditions + masks, False, call, True
-                )
+                yield intrinsic._replace(node=target or node, base=base, subscript=index, call=call)
             elif base.kind in ("name", "member"):
                 yield SourceAccess(target or argument, base, index, _ANY, conditions, True, call)
             yield from self._read([argument], conditions, through=_receiver(node))

@@ -5,13 +5,11 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ...binary.names import parameter_types
 from ...model.access import PointerName
 from ...model.errors import UnavailableError, tolerated
-from ...sass.values import BasePointer
 from ...source.tree import Node
 from ..variables.evaluator import Scope
-from ..variables.values import INT, STRUCT, Type, Value, named_type
+from ..variables.values import INT, STRUCT, Type, Value
 from .on_line import SourceAccess
 
 _MAX_HOPS = 16
@@ -39,11 +37,6 @@ class Lineage(NamedTuple):
     def is_plain(self) -> bool:
         """Return whether the pointer is just another name for the first one."""
         return self.is_complete and not self.offsets and self.first.kind in ("name", "member")
-
-
-class DeclaredBase(NamedTuple):
-    name: PointerName
-    item: Type | None = None  #: what it points to
 
 
 def pointer_value(scope: Scope, node: Node) -> Value | None:
@@ -144,34 +137,3 @@ def triton_item(type: str) -> Type | None:
     if match is None:
         return None
     return Type(INT if match[2] in ("i", "u") else STRUCT, match[1], max(1, int(match[3]) // 8), match[2] != "u")
-
-
-def declared_base(scope: Scope, pointer: BasePointer) -> DeclaredBase:
-    """Return the name and the element type of a pointer that the instructions take from a kernel parameter."""
-    parameter = None if pointer.parameter is None else scope.snapshot.parameter_at(pointer.parameter)
-    if parameter is None or pointer.parameter is None:
-        return DeclaredBase(PointerName())
-    if typed := scope.snapshot.typed_parameters().get(parameter):
-        return DeclaredBase(PointerName(typed[0], parameter.ordinal), triton_item(typed[1]))
-    kernel, byte = scope.kernel(), pointer.parameter - parameter.address
-    declared = next((named for named, at, _ in kernel.kernel_parameters() if at == parameter.address), None)
-    closure = scope.closure()
-    if closure and closure.address == parameter.address and (part := scope.layouts.member_at(closure.fields, byte)):
-        return DeclaredBase(PointerName(part.path, parameter.ordinal), part.type.item)
-    if declared and not byte and (view := scope.snapshot.library_views.get(parameter.address)):
-        return DeclaredBase(PointerName(f"{declared.name}.{view.family.pointer_function}()", parameter.ordinal))
-    type = kernel.type_of(declared) if declared else None
-    is_laid_out = type and type.kind == STRUCT and type.size == parameter.size
-    if declared and type and is_laid_out and (part := kernel.layouts.part_at(type, byte)):
-        return DeclaredBase(PointerName(declared.name + part.path, parameter.ordinal), part.type.item)
-    name = PointerName(declared.name if declared else None, parameter.ordinal, None if parameter.size == 8 else byte)
-    item = type.item if type and parameter.size == 8 else None
-    return DeclaredBase(name, _instantiated(scope, parameter.ordinal) or item if item and not item.size else item)
-
-
-def _instantiated(scope: Scope, ordinal: int) -> Type | None:
-    """Return what a template's `T *` parameter points to, going by the kernel's mangled name."""
-    snapshot = scope.snapshot
-    types = parameter_types(snapshot.kernel.name) if snapshot.kernel else []
-    item = named_type(types[ordinal]).item if len(types) == len(snapshot.parameters) else None
-    return item if item and item.size else None

@@ -24,7 +24,7 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Iterable, NamedTuple
 
-from ...model.access import Array, PointerName, View
+from ...model.access import Array, Derived, PointerName, View
 from ...model.facts import Assumption
 from ...model.kinds import WINDOWS, Space
 from ...model.lanes import Standing
@@ -105,6 +105,13 @@ class Element:
         return Array(array.name, array.base, array.item_size, array.item_name, array.view)
 
     @property
+    def derived(self) -> Derived | None:
+        """Return where the source's own pointer lies, if the index counts from another."""
+        own = self.written.candidate
+        offset = distance(own.base or 0, self.candidate.base or 0, self.measured.space)
+        return Derived(own.name, self.written.index, offset) if self.displaced else None
+
+    @property
     def byte_offset(self) -> int | None:
         address, base = self.measured.address, self.candidate.base
         return None if address is None or base is None else distance(address, base, self.measured.space)
@@ -129,9 +136,8 @@ class Element:
 
     @property
     def exceeds_extent(self) -> bool:
-        return (
-            self.candidate.extent is not None and self.index is not None and self.index not in range(self.length or 0)
-        )
+        index, extent = self.index, self.candidate.extent
+        return extent is not None and index is not None and not 0 <= index < extent
 
     @property
     def side(self) -> Standing | None:

@@ -41,12 +41,8 @@ class References(NamedTuple):
         """Return what the caller passed for a parameter, with the caller's own references."""
         function, callers = self.source.function(name.start), self.frames[1:]
         names = [parameter.name for parameter in function.parameters] if function else []
-        if (
-            not function
-            or not callers
-            or name.label not in names
-            or function.name != identifier(self.frames[0].function)
-        ):
+        is_own_parameter = function and function.name == identifier(self.frames[0].function) and name.label in names
+        if not (callers and is_own_parameter):
             return None
         source = self.sources.get(callers[0].file, line=callers[0].line)
         call = call_to(source.expressions(callers[0].line or 0), self.frames[0]) if source else None

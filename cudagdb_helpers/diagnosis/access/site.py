@@ -19,7 +19,7 @@ from ..variables import inline_calls
 from ..variables.evaluator import Scope
 from ..variables.snapshot import Lane, WarpSnapshot
 from . import base_pointer, languages, providers
-from .base_pointer import Guess, NamedPointer, Owners
+from .base_pointer import NamedPointer, Owners
 from .executed import Executed
 from .languages.source_array import Query, SourceArray, axes_of
 from .on_line import SourceAccess, find_accesses
@@ -73,7 +73,7 @@ class AccessSite:
     owners: Owners
     disabled: Collection[str]  #: the names of the providers, language readers and guesses that are switched off
     match: Match = NO_MATCH
-    guess: Guess | None = None
+    guess: NamedPointer | None = None  #: stands in for a base pointer that can't be traced
     is_first_iteration: bool = False  #: work out addresses as they were in the first iteration of each loop
 
     @classmethod
@@ -165,7 +165,9 @@ class AccessSite:
         space, pointer = source.space or access.space, source.pointer
         if space not in WINDOWS:
             in_code = executed.base_pointer(self.snapshot.memory) if executed else None
-            pointer = base_pointer.find(scope, in_code, pointer, self.guess)
+            pointer = base_pointer.best(scope, in_code, pointer)
+            if self.guess and (pointer is None or pointer.may_be_offset(self.snapshot.build)):
+                pointer = self.guess
         pointer = pointer and self.owners.named(pointer)
         if access.address.value is None and source.span and not self.is_first_iteration:
             address = Fact(source.span.start, (Assumption.FROM_VARIABLES,), access.address.gap)

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from ...binary.names import short_name
 from ...model.kinds import WINDOWS, Space
-from ...sass.instruction import WINDOW_MASK
 from ...source.tree import Node
 from ..location.device_frames import call_to, own_depths
 from ..variables.evaluator import Scope, is_shared
 from ..variables.snapshot import Lane
 from ..variables.values import ARRAY
 from .on_line import SourceAccess
-from .pointer_chain import Span, leftmost_name, pointer_value, span_of, type_of
+from .pointer_chain import leftmost_name, pointer_value, span_of, type_of
+from .ranker import distance
 from .site import NO_MATCH, AccessSite, LaneAccess, Match
 
 _SAME_IN_EVERY_RUN = 512  # an address modulo this doesn't change from run to run
@@ -72,13 +72,9 @@ def _given_to_callee(scope: Scope, winners: list[_Rated], best: Fit) -> list[_Ra
     if call is None:
         return winners
     given = {node for argument in call.children for node in _with_and_without_ampersand(argument)}
-    return [
-        rated
-        for rated in winners
-        if rated.access.is_intrinsic
-        or (rated.access.call and (rated.access.call is call or not rated.access.is_opaque))
-        or (rated.access.is_argument and rated.access.node in given)
-    ]
+    calls = [rated for rated in winners if (rated.access.call is call if rated.access.is_opaque else rated.access.call)]
+    arguments = [rated for rated in winners if rated.access.is_argument and rated.access.node in given]
+    return [rated for rated in winners if rated.access.is_intrinsic or rated in calls or rated in arguments]
 
 
 def _with_and_without_ampersand(argument: Node) -> tuple[Node, ...]:
@@ -160,17 +156,12 @@ def _is_handed_on(site: AccessSite) -> bool:
 def _fit(site: AccessSite, access: SourceAccess, scope: Scope, bare: LaneAccess, logged: int | None) -> Fit:
     span = None if access.is_opaque else span_of(scope, access)
     if span and bare.address.value is not None:
-        if _covers(span, bare):
+        if 0 <= distance(bare.address.value, span.start, Space.SHARED if span.in_window else bare.space) < span.size:
             return Fit.SAME_ADDRESS_HANDED_ON if access.is_argument else Fit.SAME_ADDRESS
         return Fit.PLAUSIBLE if access.is_argument and _has_pointer(access, scope, bare) else Fit.RULED_OUT
     if span and logged is not None:
         return Fit.RULED_OUT if (span.start - logged) % _SAME_IN_EVERY_RUN else Fit.LIKE_THE_LOG
     return _fit_by_pointer(site, access, scope, bare)
-
-
-def _covers(span: Span, bare: LaneAccess) -> bool:
-    offset = (bare.address.value or 0) - span.start
-    return 0 <= (offset & WINDOW_MASK if span.in_window or bare.space in WINDOWS else offset) < span.size
 
 
 def _has_pointer(access: SourceAccess, scope: Scope, bare: LaneAccess) -> bool | None:

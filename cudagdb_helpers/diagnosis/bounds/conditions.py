@@ -44,20 +44,20 @@ def on_index(expression: SourceAccess | None, access: LaneAccess) -> Fact[tuple[
     if not testing and source.changed:
         return unavailable(WhyMissing.SOURCE_CHANGED)
     if not testing:
-        is_tested = any(_may_test(scope, branch.condition, related) for branch in conditions) or _is_limited(
-            scope, subscript
-        )
+        may_test = any(_may_test(scope, branch.condition, related) for branch in conditions)
+        is_tested = may_test or _is_limited(scope, subscript)
         return Fact(()) if is_complete and not is_tested else unavailable(WhyMissing.NOT_UNDERSTOOD)
     index = access.element.written.index
     known = {} if index is None or subscript.kind == "tuple" else {scope.show(subscript): Value(INT64, index)}
-    return Fact(tuple(_check(scope, branch, expression, subscript, known) for branch in testing[-_MAX_CONDITIONS:]))
+    return Fact(
+        tuple(_check(scope, branch, expression.node, subscript, known) for branch in testing[-_MAX_CONDITIONS:])
+    )
 
 
 def of_mask(scope: Scope, mask: Node, expression: SourceAccess) -> ConditionCheck:
     """Return a Triton access's mask as a condition that held."""
-    return _check(
-        scope, _spelled_out(scope, Condition(mask, True)), expression, expression.subscript or expression.base, {}
-    )
+    subscript = expression.subscript or expression.base
+    return _check(scope, _spelled_out(scope, Condition(mask, True)), expression.node, subscript, {})
 
 
 def operand_values(scope: Scope, condition: Node, known: dict[str, Value] | None = None) -> tuple[Operand, ...]:
@@ -152,31 +152,18 @@ def _inputs(scope: Scope, expression: Node, sizes: bool = True) -> set[_Key]:
     return keys
 
 
-def _check(
-    scope: Scope, branch: Condition, expression: SourceAccess, subscript: Node, known: dict[str, Value]
-) -> ConditionCheck:
+def _check(scope: Scope, branch: Condition, access: Node, subscript: Node, known: dict[str, Value]) -> ConditionCheck:
     assert scope.source
     condition, outcome = branch
-    line, names = (
-        scope.source.line_of(condition.start),
-        (node.label for node in condition.walk() if node.kind == "name"),
-    )
-    changed = [
-        name for name in dict.fromkeys(names) if scope.source.may_change(name, condition.start, expression.node.end)
-    ]
-    if changed:  # their values now are not the ones that it saw
-        return ConditionCheck(line, scope.show(condition), outcome, changed=tuple(changed))
+    line, text = scope.source.line_of(condition.start), scope.show(condition)
+    names = dict.fromkeys(node.label for node in condition.walk() if node.kind == "name")
+    if changed := tuple(name for name in names if scope.source.may_change(name, condition.start, access.end)):
+        return ConditionCheck(line, text, outcome, changed=changed)  # their values now are not the ones that it saw
     current, parts = scope.attempt(condition), {scope.show(node) for node in (subscript, *operands(subscript))}
     is_contradicted = current is not None and bool(current.number()) != outcome
-    held = _orderings(condition, outcome)
-    return ConditionCheck(
-        line,
-        scope.show(condition),
-        outcome,
-        is_contradicted,
-        operand_values(scope, condition, known),
-        () if is_contradicted else tuple(filter(None, (_compared(scope, ordering, parts, known) for ordering in held))),
-    )
+    held = () if is_contradicted else _orderings(condition, outcome)
+    comparisons = tuple(filter(None, (_compared(scope, ordering, parts, known) for ordering in held)))
+    return ConditionCheck(line, text, outcome, is_contradicted, operand_values(scope, condition, known), comparisons)
 
 
 def _orderings(node: Node, outcome: bool) -> Iterator[_Ordering]:

@@ -24,11 +24,8 @@ def _by_strides(scope: Scope, element: Element) -> Dimension | None:
 
     Where coordinates don't start at 0, only the outermost can be tested, by taking the others to be in range.
     """
-    axes, index, length = (
-        sorted(element.candidate.axes, key=lambda axis: axis.stride or 0),
-        element.index,
-        element.length,
-    )
+    index, length = element.index, element.length
+    axes = sorted(element.candidate.axes, key=lambda axis: axis.stride or 0)
     strides = [axis.stride or 0 for axis in axes]
     if len(axes) < 2 or strides[0] < 1 or index is None or not length or 0 <= index < length:
         return None

@@ -132,14 +132,10 @@ def _on_faulting_lane(analysis: WarpAnalysis, direction: str | None) -> WarpAnal
     lane = suspects.accesses[0].lane
     site = matched(site, lane, direction)
     access = site.read(lane)
-    return replace(
-        analysis,
-        site=site,
-        access=access,
-        classification=classify(site, access, known_bad=True),
-        thread=Fact(lane.thread, (suspects.assumption,) if suspects.assumption else ()),
-        invalid=frozenset(suspect.lane.thread for suspect in suspects.accesses),
-    )
+    thread = Fact(lane.thread, (suspects.assumption,) if suspects.assumption else ())
+    invalid = frozenset(suspect.lane.thread for suspect in suspects.accesses)
+    classification = classify(site, access, known_bad=True)
+    return WarpAnalysis(site, analysis.fault, access, classification, thread, analysis.log_bounds, invalid)
 
 
 def _with_logged_free(analysis: WarpAnalysis, report: Report) -> WarpAnalysis:

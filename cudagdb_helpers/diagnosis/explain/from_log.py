@@ -86,13 +86,9 @@ def _with_overrun_allocation(fault: Fault, report: Report) -> Fault:
         return fault
     alike = (similar for similar in report.faults if _in_source(similar.first) == _in_source(first))
     for other in (sample for similar in alike for sample in similar.samples.values()):
-        allocation, reached = other.allocation, other.address or 0
-        if (
-            allocation
-            and allocation.end <= min(address, reached)
-            and address - allocation.end <= 2 * (reached - allocation.end)
-        ):
-            return replace(fault, first=replace(first, allocation=allocation))
+        buffer, reached = other.allocation, other.address or 0
+        if buffer and buffer.end <= min(address, reached) and address - buffer.end <= 2 * (reached - buffer.end):
+            return replace(fault, first=replace(first, allocation=buffer))
     return fault
 
 
@@ -279,9 +275,7 @@ def _may_be_unrelated(fault: Fault, offset: int, item_size: int) -> bool:
     """Return whether the addresses are far from the allocation, or begin where another one would."""
     allocation = fault.first.allocation
     assert allocation
-    neighbours = [
-        sample for sample in fault.samples.values() if sample.address is not None and sample.allocation == allocation
-    ]
+    neighbours = [sample for sample in fault.samples.values() if sample.address and sample.allocation == allocation]
     offsets = [(sample.address or 0) - allocation.start for sample in neighbours] or [offset]
     margin = min(offsets) - allocation.size if offset >= 0 else -max(offsets)
     lowest = min(neighbours, key=lambda sample: sample.address or 0, default=None)

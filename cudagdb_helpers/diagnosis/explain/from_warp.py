@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...model.access import AccessFinding, Derived, Wrap
+from ...model.access import AccessFinding, Wrap
 from ...model.facts import Assumption, Fact, WhyMissing, unavailable
 from ...model.findings import Assertion, BarrierError, Finding
 from ...model.kinds import BAD_INDICES, BAD_POINTERS, CAUSE_OF_KIND, WINDOWS, Build, Cause, Kind, Space, Violation
@@ -14,7 +14,6 @@ from ...sass.instruction import WINDOW_MASK
 from ...source.python import triton_calls
 from ...source.tree import Node
 from .. import advice
-from ..access.ranker import Element, distance
 from ..access.which_expression import call_inward
 from ..bounds import conditions, dimensions
 from ..bounds.int_overflow import find_wrap
@@ -121,25 +120,15 @@ def _with_access(finding: Finding, analysis: WarpAnalysis) -> Finding:
     access = _access(analysis, cause.value, wrap)
     if _is_triton(analysis) and cause.value not in BAD_POINTERS:
         access = tiles.with_values(access, site, analysis.access)
-    return _with_wrong_type(replace(finding, cause=cause, payload=access), analysis)
+    if cause.value in (*BAD_INDICES, Cause.SHARED_SIZE) and (load := advice.guilty_load(access)):
+        misread = wrong_type.misreading(load, scope.lane, scope.snapshot.memory, access.base_pointer)
+        access = replace(access, misreading=misread, root_cause=wrong_type.root_cause(misread))
+    return replace(finding, cause=cause, payload=access)
 
 
 def _is_triton(analysis: WarpAnalysis) -> bool:
     expression, source = analysis.site.expression, analysis.access.scope.source
     return bool(expression and source and source.python and triton_calls.is_call(expression.node))
-
-
-def _with_wrong_type(finding: Finding, analysis: WarpAnalysis) -> Finding:
-    access = finding.access
-    load = advice.guilty_load(access) if access and finding.cause.value in (*BAD_INDICES, Cause.SHARED_SIZE) else None
-    if access is None or load is None:
-        return finding
-    misreading = wrong_type.misreading(
-        load, analysis.access.lane, analysis.snapshot.memory, analysis.access.base_pointer
-    )
-    return replace(
-        finding, payload=replace(access, misreading=misreading, root_cause=wrong_type.root_cause(misreading))
-    )
 
 
 def _as_measured(record: Record, analysis: WarpAnalysis) -> Record:
@@ -173,12 +162,8 @@ def _cause(analysis: WarpAnalysis) -> tuple[Fact[Cause], Wrap | None]:
 
 def _access(analysis: WarpAnalysis, cause: Cause | None, wrap: Wrap | None) -> AccessFinding:
     site, access, classification, snapshot = analysis.site, analysis.access, analysis.classification, analysis.snapshot
-    scope, expression, element, written = (
-        access.scope,
-        site.expression,
-        access.element,
-        access.element.written.candidate,
-    )
+    scope, expression, element = access.scope, site.expression, access.element
+    written = element.written.candidate
     index = Fact(element.index, written.assumptions)
     if element.index is None:
         index = unavailable(WhyMissing.NO_ADDRESS if access.address.value is None else WhyMissing.NO_POINTER)
@@ -196,7 +181,7 @@ def _access(analysis: WarpAnalysis, cause: Cause | None, wrap: Wrap | None) -> A
         subscript=scope.show(written.subscript) if written.subscript and written.subscript.kind != "tuple" else None,
         coordinates=tuple(axis.value for axis in written.axes),
         dimension=dimensions.out_of_range(scope, element),
-        derived=_derived(element),
+        derived=element.derived,
         base_pointer=access.base_pointer,
         allocation=classification.allocation,
         cause_evidence=classification.cause_evidence,
@@ -210,11 +195,3 @@ def _access(analysis: WarpAnalysis, cause: Cause | None, wrap: Wrap | None) -> A
         threads_started=snapshot.grid[0] * snapshot.block_size[0] if is_thread_number else None,
         threads_per_block=snapshot.threads_per_block,
     )
-
-
-def _derived(element: Element) -> Derived | None:
-    if element.displaced is None:
-        return None
-    own = element.displaced.candidate
-    offset = distance(own.base or 0, element.candidate.base or 0, element.measured.space)
-    return Derived(own.name, element.displaced.index, offset)

@@ -18,15 +18,12 @@ def place_in(tensor: Tensor, finding: Finding) -> tuple[int, ...] | None:
     plain = _coordinates(tensor, address)
     if address is None or plain is None or _is_inside(tensor, plain):
         return plain
-    for load in finding.loads:
+    for value in (load.value for load in finding.loads if load.value):
         for n, (size, stride) in enumerate(zip(tensor.shape, tensor.strides)):
-            rest = (
-                _coordinates(tensor, address - load.value * stride)
-                if load.value and not 0 <= load.value < size and abs(load.value) < 2 * size
-                else None
-            )
+            is_just_outside = not 0 <= value < size and abs(value) < 2 * size
+            rest = _coordinates(tensor, address - value * stride) if is_just_outside else None
             if rest and not rest[n] and _is_inside(tensor, rest):
-                return (*rest[:n], load.value or 0, *rest[n + 1 :])
+                return (*rest[:n], value, *rest[n + 1 :])
     return plain
 
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Iterator, NoReturn
+from functools import partial
+from typing import Callable, Iterator, NoReturn
 
-from ...binary.cubin import Parameter
-from ...model.access import PointerName
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Fact, Missing, MissingError, WhyMissing
 from ...model.hangs import Absent, Fate, Polled, Wait, Writer
@@ -17,15 +16,18 @@ from ...sass.arithmetic import signed
 from ...sass.instruction import Access, Instruction, Term
 from ...sass.values import RegisterHistory
 from ...source.locate import Sources
+from ..access.base_pointer import named
 from ..access.executed import Executed
 from ..access.ranker import Candidate, Measurement, rank
-from ..variables.snapshot import Code, Lane
+from ..variables.evaluator import Scope
+from ..variables.snapshot import Code, Lane, WarpSnapshot
 from .kernel_snapshot import KernelSnapshot, number_of, own_frame
 from .thread_groups import exits_before
 from .wait_kind import Waiter
 
 _MAX_STORES = 200
 _LOCKING_CALL = re.compile(r"atomic(?:CAS|Exch)\w*\((?:unsigned )?int\*")
+_LOCKING_CALLS_ACCESS = Access("generic", "atomic", 4, (Term("R4", True, 1),), 0)
 
 
 class Imagined:
@@ -56,53 +58,42 @@ def registers_of(snapshot: KernelSnapshot, waiter: Waiter) -> RegisterHistory:
     return RegisterHistory(code.flow, snapshot.lane(waiter.strand), now)
 
 
-def _access(waiter: Waiter) -> Access | None:
+def _executed(snapshot: KernelSnapshot, waiter: Waiter) -> Executed:
     """Return the polling access. In unoptimised code an atomic is a call, whose first argument is the address."""
-    instruction, loop = waiter.point.instruction, waiter.point.loop
-    if loop and _LOCKING_CALL.search(loop.callee):
-        return Access("generic", "atomic", 4, (Term("R4", True, 1),), 0)
-    return instruction.access() if instruction else None
+    registers, poll, loop = registers_of(snapshot, waiter), waiter.point.instruction, waiter.point.loop
+    access = _LOCKING_CALLS_ACCESS if loop and _LOCKING_CALL.search(loop.callee) else poll and poll.access()
+    if not (poll and access):
+        raise MissingError(WhyMissing.READ_IN_LIBRARY)
+    return Executed(registers, poll, access)
 
 
 def read(snapshot: KernelSnapshot, waiter: Waiter) -> Polled:
     """Return the polled address and its value."""
-    instruction = waiter.point.instruction
     try:
-        registers, access = registers_of(snapshot, waiter), _access(waiter)
-        if instruction is None or access is None:
-            raise MissingError(WhyMissing.READ_IN_LIBRARY)
-        address = registers.address(instruction, access)
+        registers, poll, access = _executed(snapshot, waiter)
+        address = registers.address(poll, access)
     except UnavailableError as error:
         return Polled(Fact(gap=Missing.after(error)))
     try:
         value = Fact(int.from_bytes(registers.machine.read(address, access.size, access.space), "little", signed=True))
     except UnavailableError as error:
-        value = _last_read(waiter, registers) or Fact(gap=Missing.after(error))
-    is_lock = access.direction == "atomic" and (
-        instruction.opcode == "CALL" or bool({"CAS", "CAST", "EXCH"} & {*instruction.modifiers})
-    )
-    return Polled(Fact(address), value, access.space == "shared", is_lock=is_lock)
+        value = _last_read(poll, registers) or Fact(gap=Missing.after(error))
+    is_swap = poll.opcode == "CALL" or bool({"CAS", "CAST", "EXCH"} & {*poll.modifiers})
+    return Polled(Fact(address), value, access.space == "shared", is_lock=access.direction == "atomic" and is_swap)
 
 
-def _last_read(waiter: Waiter, registers: RegisterHistory) -> Fact[int] | None:
+def _last_read(poll: Instruction, registers: RegisterHistory) -> Fact[int] | None:
     """Return what the loop's latest iteration read, if its register still has it."""
-    instruction, now, flow = waiter.point.instruction, registers.now, registers.flow
-    if (
-        instruction is None
-        or now is None
-        or now == instruction.offset
-        or len(instruction.results) != 1
-        or instruction.guard
-    ):
+    if registers.now is None or registers.now == poll.offset or len(poll.results) != 1 or poll.guard:
         return None
     with tolerated(UnavailableError):
-        if flow.definitions(now, instruction.results[0]) == {instruction.offset}:
-            return Fact(signed(registers.machine.register(instruction.results[0])))
+        if registers.flow.definitions(registers.now, poll.results[0]) == {poll.offset}:
+            return Fact(signed(registers.machine.register(poll.results[0])))
     return None
 
 
 def explain(
-    snapshot: KernelSnapshot, waiter: Waiter, everyone: list[Waiter], polled: Polled, sources: Sources
+    snapshot: KernelSnapshot, waiter: Waiter, waiters: list[Waiter], polled: Polled, sources: Sources
 ) -> Polled:
     """Add the element's name and its writer."""
     address = polled.address.value
@@ -112,10 +103,11 @@ def explain(
         polled = _named(snapshot, waiter, polled, sources)
     with tolerated(UnavailableError):
         code = snapshot.code_at(waiter.strand.stack[-1])
-        stores = list(_stores_to(snapshot, code, waiter, address))
+        writes = _stores_to(address, code, snapshot.lane(waiter.strand), snapshot.grid)
+        stores = [(store, block) for store, block in writes if store is not waiter.point.instruction]
         if len({block for _, block in stores}) == 1:
             store, block = stores[-1]
-            writer = Writer(own_frame(code, store.offset), block, block and _fate(snapshot, everyone, block))
+            writer = Writer(own_frame(code, store.offset), block, block and _fate(snapshot, waiters, block))
             return replace(polled, writer=writer, exits=exits_before(snapshot, waiter, store.offset))
     return polled
 
@@ -128,9 +120,9 @@ def absent(snapshot: KernelSnapshot) -> Absent | None:
     return Absent(missing, Fate.NOT_STARTED if is_first_wave else Fate.EXITED) if missing else None
 
 
-def _fate(snapshot: KernelSnapshot, everyone: list[Waiter], block: Coords) -> Fate:
+def _fate(snapshot: KernelSnapshot, waiters: list[Waiter], block: Coords) -> Fate:
     """Return what has become of a block. Blocks start in order, for as long as there is room."""
-    waits = {point.wait for strand, point in everyone if strand.block == block}
+    waits = {point.wait for strand, point in waiters if strand.block == block}
     if waits:
         return Fate.RUNNING if waits & {Wait.NOTHING, Wait.UNKNOWN} else Fate.WAITING
     is_later = number_of(block, snapshot.grid) > number_of(snapshot.strands[-1].block, snapshot.grid)
@@ -139,75 +131,45 @@ def _fate(snapshot: KernelSnapshot, everyone: list[Waiter], block: Coords) -> Fa
 
 def _named(snapshot: KernelSnapshot, waiter: Waiter, polled: Polled, sources: Sources) -> Polled:
     """Add the kernel parameter that the polled address was computed from, and the index in it."""
-    code, instruction, access = waiter.point.code, waiter.point.instruction, _access(waiter)
-    assert code and instruction and access
-    pointer = Executed(registers_of(snapshot, waiter), instruction, access).base_pointer()
-    kernels = code.cubin.kernels_reaching(code.section)
-    parameters = code.cubin.parameters(kernels[0]) if len(kernels) == 1 else []
-    offers = [
-        (
-            "base pointer",
-            Candidate(_name_of(parameter, parameters, waiter, sources), pointer.value, access.size, width=1),
-        )
-        for parameter in parameters
-        if pointer
-        and (parameter.address, parameter.size) == (pointer.parameter, 8)
-        and is_device_pointer(pointer.value or 0)
-    ]
-    element = rank(offers, Measurement(polled.address.value, access.size))
-    name = element.candidate.name
-    return replace(polled, array=name.text, parameter=name.parameter, index=element.index) if name else polled
+    executed, code, lane = _executed(snapshot, waiter), waiter.point.code, snapshot.lane(waiter.strand)
+    pointer, kernels = executed.base_pointer(), code.cubin.kernels_reaching(code.section) if code else []
+    if not (code and len(kernels) == 1 and pointer and is_device_pointer(pointer.value or 0)):
+        return polled
+    warp = WarpSnapshot(snapshot.evidence, snapshot.grid, snapshot.block_size, [lane], lane, [*waiter.point.frames], 0)
+    warp.kernel, warp.parameters = kernels[0], code.cubin.parameters(kernels[0])
+    base, name, item = named(Scope(warp, lane, 0, sources), pointer)[:3]
+    size = executed.access.size
+    index = rank([("base pointer", Candidate(name, base, size, width=1))], Measurement(executed.address(), size)).index
+    if index is None or name is None or name.parameter is None or name.byte is not None:
+        return polled
+    # The index counts accesses, so it is the source's subscript only if the elements have their size.
+    return replace(
+        polled, array=name.text if item and item.size == size else None, parameter=name.parameter, index=index
+    )
 
 
-def _name_of(parameter: Parameter, parameters: list[Parameter], waiter: Waiter, sources: Sources) -> PointerName:
-    kernel = waiter.point.frames[-1]
-    source = sources.get(kernel.file, kernel.file_size)
-    signature = source.function(source.start_of(kernel.line + 1) - 2) if source and kernel.line else None
-    declared = signature.parameters if signature and source and not source.changed else []
-    is_same = len(declared) == len(parameters) and _is_scalar_pointer(declared[parameter.ordinal].type)
-    return PointerName(declared[parameter.ordinal].name if is_same else None, parameter.ordinal)
-
-
-def _is_scalar_pointer(declared: str) -> bool:
-    """Return whether a type points to numbers. A struct's subscript counts in other units than the access."""
-    scalars = ("int", "unsigned", "long", "short", "char", "bool", "float", "double", "size_t")
-    return any(word in scalars or word.startswith(("int", "uint")) for word in declared.replace("*", " ").split())
-
-
-def _stores_to(
-    snapshot: KernelSnapshot, code: Code, waiter: Waiter, address: int
-) -> Iterator[tuple[Instruction, Coords | None]]:
+def _stores_to(address: int, code: Code, lane: Lane, grid: Coords) -> Iterator[tuple[Instruction, Coords | None]]:
     """Yield each store that writes this address in some block, with that block, or None for every block."""
-    lane = snapshot.lane(waiter.strand)
-    stores = [
-        (instruction, operand)
-        for instruction in code.flow.listing
-        for operand in instruction.accesses
-        if operand.direction != "read"
-    ]
-    for store, access in [pair for pair in stores if pair[1].space in ("global", "generic")][:_MAX_STORES]:
-        if store is not waiter.point.instruction:
-            with tolerated(UnavailableError):
-                yield from ((store, block) for block in _blocks_writing(snapshot, code, lane, store, access, address))
+    accesses = ((store, access) for store in code.flow.listing for access in store.accesses)
+    stores = [pair for pair in accesses if pair[1].direction != "read" and pair[1].space in ("global", "generic")]
+    for store, access in stores[:_MAX_STORES]:
+        written_by = partial(_address_in_block, code, lane, store, access)
+        with tolerated(UnavailableError):
+            yield from ((store, block) for block in _blocks_writing(address, written_by, lane.block, grid))
 
 
-def _blocks_writing(
-    snapshot: KernelSnapshot, code: Code, lane: Lane, store: Instruction, access: Access, address: int
-) -> Iterator[Coords | None]:
-    """Solve the store's address, which is taken to be linear in `blockIdx`, for the block that writes here."""
+def _address_in_block(code: Code, lane: Lane, store: Instruction, access: Access, block: Coords) -> int:
+    return RegisterHistory(code.flow, Imagined(lane, block), None).address(store, access)
 
-    def written_by(block: Coords) -> int:
-        return RegisterHistory(code.flow, Imagined(lane, block), None).address(store, access)
 
-    first = written_by((0, 0, 0))
-    steps = [written_by(unit) - first for unit in ((1, 0, 0), (0, 1, 0), (0, 0, 1))]
+def _blocks_writing(address: int, at: Callable[[Coords], int], own: Coords, grid: Coords) -> list[Coords | None]:
+    """Solve a store's address `at(block)`, taken to be linear in `blockIdx`, for the block that writes here."""
+    first = at((0, 0, 0))
+    steps = [at(unit) - first for unit in ((1, 0, 0), (0, 1, 0), (0, 0, 1))]
     if not any(steps):
-        if first == address:
-            yield None
-        return
-    left, block = address - first, list(lane.block)
+        return [None] if first == address else []
+    left, block = address - first, list(own)
     for axis in sorted((axis for axis in range(3) if steps[axis]), key=lambda axis: (-abs(steps[axis]), -axis)):
         block[axis], left = divmod(left, steps[axis])
     solution = block[0], block[1], block[2]
-    if all(0 <= at < size for at, size in zip(solution, snapshot.grid)) and written_by(solution) == address:
-        yield solution
+    return [solution] if all(0 <= n < size for n, size in zip(solution, grid)) and at(solution) == address else []

@@ -24,17 +24,14 @@ def lead(
     finding: Finding, sources: Sources, timeline: Timeline | None = None, launches: Sequence[Launch] = ()
 ) -> Finding:
     """Put the user's call to a library first, if every device frame is that library's."""
-    stacks = (
-        {tuple(user_frames(timeline.stack(launch.stack), launch.kernel)) for launch in launches} if timeline else set()
-    )
+    stacks = {tuple(user_frames(timeline.stack(launch.stack), launch.kernel)) for launch in launches if timeline}
     named = list(stacks.pop()) if len(stacks) == 1 else []
     recorded = [frame for frame in named if frame.file and frame.line]
     callers, frames = recorded or device_frames.callers(finding.record, sources) or named, finding.where.frames
     if not callers or not frames or finding.cause.value is Cause.ASSERT:
         return finding
-    is_frameworks = (
-        timeline and recorded and not any(frame.file for frame in frames) and is_built_in(timeline, launches[0])
-    )
+    has_lines = any(frame.file for frame in frames)
+    is_frameworks = timeline and recorded and not has_lines and is_built_in(timeline, launches[0])
     if not (is_frameworks or device_frames.is_all_library(frames, sources, callers)):
         return finding
     call, source = callers[0], sources.get(callers[0].file, line=callers[0].line)
@@ -56,9 +53,8 @@ def python_callers(fault: Fault | None, timeline: Timeline | None, launches: Seq
     """Return the Python frames that made the launch, from the journal or else from the log."""
     stacks = [timeline.stack(launch.stack) for launch in launches] if timeline else []
     recorded = [Frame(frame.function, frame.file, frame.line) for stack in stacks for frame in stack.python]
-    return recorded or [
-        frame for frame in (fault.first.host_frames if fault else ()) if (frame.file or "").endswith(".py")
-    ]
+    logged = fault.first.host_frames if fault else ()
+    return recorded or [frame for frame in logged if (frame.file or "").endswith(".py")]
 
 
 def _main_call(source: Source, line: int) -> Node | None:
@@ -77,16 +73,10 @@ def _plain_headings(columns: tuple[str | Heading, ...]) -> tuple[str | Heading, 
 def _without_library_names(access: AccessFinding) -> AccessFinding:
     """Drop the library's variables and conditions, which mean nothing at the user's line. Keep its loads."""
     loads = tuple(Step(Derivation.FED, load=step.load) if step.name else step for step in access.history if step.load)
-    bare = replace(
-        access, history=loads, conditions=Fact(), subscript=None, derived=None, coordinates=(), dimension=None
-    )
-    assumptions = (
-        Assumption.COUNTED_FROM_BASE if assumption is Assumption.COUNTED_FROM_PARAMETER else assumption
-        for assumption in access.index.assumptions
-    )
-    bare = replace(
-        bare, array=replace(access.array, view=None), index=replace(access.index, assumptions=tuple(assumptions))
-    )
+    unnamed = {Assumption.COUNTED_FROM_PARAMETER: Assumption.COUNTED_FROM_BASE}
+    index = replace(access.index, assumptions=tuple(unnamed.get(each, each) for each in access.index.assumptions))
+    bare = replace(access, array=replace(access.array, view=None), index=index, history=loads, conditions=Fact())
+    bare = replace(bare, subscript=None, derived=None, coordinates=(), dimension=None)
     return _renamed(bare, lambda name, at: name if name and name.is_hosts else PointerName(address=at))
 
 

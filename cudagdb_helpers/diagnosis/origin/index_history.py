@@ -65,9 +65,7 @@ def with_code(steps: list[Step], site: AccessSite, access: LaneAccess) -> tuple[
     if not any(step.load for step in steps):
         steps = [*steps, *dict.fromkeys(_loads_in_code(site, access))]
     executed = site.executed_by(access.lane)
-    return tuple(
-        replace(step, load=with_step(step.load, executed)) if step.load and executed else step for step in steps
-    )
+    return tuple(replace(step, load=step.load and with_step(step.load, executed)) for step in steps)
 
 
 def of_condition(scope: Scope, condition: Node) -> tuple[Step, ...]:
@@ -120,12 +118,9 @@ def _follow(uses: list[_Use], most: int) -> list[Step]:
 
 
 def _names(node: Node | None) -> list[Node]:
-    inside = [
-        inner
-        for operand in (operands(node) if node else ())
-        for inner in (operands(operand.children[1]) if operand.kind == "index" else [operand])
-    ]
-    return [inner for inner in inside if inner.kind == "name"]
+    """Return the variables in an expression, and in the subscripts of its operands."""
+    parts = (operands(part.children[1]) if part.kind == "index" else [part] for part in operands(node)) if node else ()
+    return [inner for part in parts for inner in part if inner.kind == "name"]
 
 
 def _gives(scope: Scope, node: Node, number: int) -> bool:
@@ -183,11 +178,8 @@ def _assigned(link: Derivation, name: Node, number: int | None, scope: Scope, de
 def _changing(scope: Scope, name: Node, number: int, definition: Node) -> Step:
     """Return the step for a variable that may have been written since. A load counts if it gives the value."""
     step = _assigned(Derivation.STARTED, name, number, scope, definition)
-    return (
-        replace(step, link=Derivation.MATCHED)
-        if step.load and _gives(scope, definition, number)
-        else replace(step, load=None)
-    )
+    is_matched = step.load and _gives(scope, definition, number)
+    return replace(step, link=Derivation.MATCHED) if is_matched else replace(step, load=None)
 
 
 def _load(scope: Scope, element: Node, number: int | None) -> Load | None:
@@ -203,10 +195,8 @@ def _load(scope: Scope, element: Node, number: int | None) -> Load | None:
         return load
     size = value.type.size if value.type.kind == INT else None
     read = value.integer() if is_whole_number else None
-    is_parameter = value.space is None and (value.address or 0) < NULL_PAGE
-    return replace(
-        load, value=read, address=None if is_parameter else value.address, size=size, space=value.space or load.space
-    )
+    address = None if value.space is None and (value.address or 0) < NULL_PAGE else value.address  # in a parameter
+    return replace(load, value=read, address=address, size=size, space=value.space or load.space)
 
 
 def _loads_in_code(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
@@ -225,9 +215,7 @@ def _loads_in_code(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
 
 
 def _frame_of(site: AccessSite, instruction: Instruction) -> Frame | None:
-    code = site.snapshot.code
-    frames = [
-        Frame(demangle(row.function) if row.function else site.snapshot.frames[-1].function, row.file.path, row.line)
-        for row in (code.cubin.lines.chain(code.section, instruction.offset) if code else ())
-    ]
+    code, kernel = site.snapshot.code, site.snapshot.frames[-1].function
+    rows = code.cubin.lines.chain(code.section, instruction.offset) if code else ()
+    frames = [Frame(demangle(row.function) if row.function else kernel, row.file.path, row.line) for row in rows]
     return next((frame._replace(function=short_name(frame.function)) for frame in own_frames(frames)), None)

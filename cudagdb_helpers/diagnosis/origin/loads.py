@@ -7,8 +7,7 @@ from dataclasses import replace
 from ...model.access import Load, Member
 from ...model.errors import UnavailableError, tolerated
 from ...sass import supposing
-from ..access import base_pointer
-from ..access.base_pointer import Owners
+from ..access.base_pointer import Owners, named
 from ..access.executed import Executed
 from ..access.ranker import Candidate, Measurement, rank
 from ..variables.evaluator import Scope
@@ -20,10 +19,10 @@ _WIDEST = 8
 def load_by(executed: Executed, scope: Scope, owners: Owners) -> Load | None:
     """Return the load, if it reads one number through a kernel parameter."""
     size, space = executed.access.size, executed.access.space
-    pointer = base_pointer.find(scope, executed.base_pointer(scope.snapshot.memory))
+    pointer = executed.base_pointer(scope.snapshot.memory)
     if pointer is None or pointer.parameter is None or not pointer.value or size > _WIDEST:
         return None
-    start, name, item = owners.named(pointer)[:3]
+    start, name, item = owners.named(named(scope, pointer))[:3]
     assert name
     declared = item if item and (item.size or 0) >= size else None
     # Bytes are counted where the load's size is known not to be the element's.
@@ -45,9 +44,9 @@ def load_by(executed: Executed, scope: Scope, owners: Owners) -> Load | None:
     return replace(load, value=value, address=start + load.offset)
 
 
-def with_step(load: Load, executed: Executed) -> Load:
+def with_step(load: Load, executed: Executed | None) -> Load:
     """Add how far the address of the access `executed` moves for each unit of the loaded value."""
-    if load.address is not None and load.value is not None:
+    if executed and load.address is not None and load.value is not None:
         with tolerated(UnavailableError):
             return replace(load, step=supposing.step(*executed, load.address, load.value))
     return load

@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Iterator, NamedTuple
 
-from ...model.access import Derivation, Load, Step
+from ...model.access import Derivation, Load, PointerName, Step
 from ...model.errors import UnavailableError, tolerated
 from ...model.kinds import WINDOWS
-from ...sass.values import BasePointer
 from ...source.tree import Node
+from ..access.base_pointer import NamedPointer
 from ..access.guess_base import passed_words
-from ..access.pointer_chain import declared_base, leftmost_name
+from ..access.pointer_chain import leftmost_name
 from ..access.site import AccessSite, LaneAccess
 from ..variables.evaluator import Scope, is_builtin
-from ..variables.snapshot import Lane, WarpSnapshot
+from ..variables.snapshot import Lane
 from ..variables.values import INT, INT64, Value
 
 _INDEX_SIZES = (4, 8, 2)
@@ -76,22 +76,20 @@ def _with_step(step: Step, site: AccessSite, access: LaneAccess) -> Step:
     return step
 
 
-def _gathered(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
-    """Yield the load from a buffer that holds every lane's index, if the indices are too irregular for chance."""
-    snapshot, indices = site.snapshot, _indices(site, access)
+def _gathered(site: AccessSite, access: LaneAccess) -> tuple[Step, ...]:
+    """Return the load from a buffer that holds every lane's index, if the indices are too irregular for chance."""
+    indices = _indices(site, access)
     values = list(indices.values())
     is_regular = len({after - before for before, after in zip(values, values[1:])}) == 1
     if len(set(values)) < _FEWEST_DISTINCT or is_regular or access.lane.thread[0] not in indices:
-        return
-    loads = (
-        _load(access, indices, pointer, size, *layout)
-        for pointer in passed_words(snapshot, access.lane)
-        if (allocation := snapshot.memory.allocation_of(pointer.value or 0)) and pointer.value != access.base_pointer
-        for size in _INDEX_SIZES
-        for layout in _thread_layouts(snapshot, access.lane, (allocation.end - (pointer.value or 0)) // size)
-    )
-    if load := next(filter(None, loads), None):
-        yield Step(Derivation.GATHERED, load=load)
+        return ()
+    for pointer in passed_words(access.scope):
+        buffer = site.snapshot.memory.allocation_of(pointer.value) if pointer.value != access.base_pointer else None
+        for size in _INDEX_SIZES:
+            layouts = _thread_layouts(access.scope, (buffer.end - pointer.value) // size) if buffer else ()
+            if load := next(filter(None, (_load(access.lane, indices, pointer, size, *way) for way in layouts)), None):
+                return (Step(Derivation.GATHERED, load=load),)
+    return ()
 
 
 def _indices(site: AccessSite, access: LaneAccess) -> dict[int, int]:
@@ -102,9 +100,9 @@ def _indices(site: AccessSite, access: LaneAccess) -> dict[int, int]:
     return {lane.thread[0]: (at - start) // item_size for lane, at in site.addresses()}
 
 
-def _thread_layouts(snapshot: WarpSnapshot, lane: Lane, length: int) -> Iterator[tuple[int, int]]:
+def _thread_layouts(scope: Scope, length: int) -> Iterator[tuple[int, int]]:
     """Yield the usual ways to share elements among threads, as thread 0's position and the step to the next."""
-    block, threads, blocks = lane.block[0], snapshot.block_size[0], snapshot.grid[0]
+    block, threads, blocks = scope.lane.block[0], scope.snapshot.block_size[0], scope.snapshot.grid[0]
     each = -(-length // (threads * blocks))
     for turn in range(min(each, _MOST_PER_THREAD)):
         yield (block * each + turn) * threads, 1
@@ -112,16 +110,13 @@ def _thread_layouts(snapshot: WarpSnapshot, lane: Lane, length: int) -> Iterator
         yield block * threads * each + turn, each
 
 
-def _load(
-    access: LaneAccess, indices: dict[int, int], pointer: BasePointer, size: int, first: int, step: int
-) -> Load | None:
+def _load(lane: Lane, indices: dict[int, int], pointer: NamedPointer, size: int, first: int, step: int) -> Load | None:
     """Return the lane's load, if each thread's element of this buffer is that thread's index."""
-    start, position = pointer.value or 0, first + access.lane.thread[0] * step
     with tolerated(UnavailableError):
         for thread, index in indices.items():
-            data = access.lane.read(start + (first + thread * step) * size, size, "global")
+            data = lane.read(pointer.value + (first + thread * step) * size, size, "global")
             if index not in (int.from_bytes(data, "little", signed=signed) for signed in (True, False)):
                 return None
-        name, index = declared_base(access.scope, pointer).name, indices[access.lane.thread[0]]
-        return Load(name, position, index, start + position * size, size, "global")
+        position, name = first + lane.thread[0] * step, pointer.name or PointerName()
+        return Load(name, position, indices[lane.thread[0]], pointer.value + position * size, size, "global")
     return None

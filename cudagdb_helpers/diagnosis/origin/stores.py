@@ -6,7 +6,6 @@ from ...model.access import Load
 from ...model.context import Store
 from ...model.errors import UnavailableError, tolerated
 from ...model.events import Launch
-from ...model.reports import Frame
 from ...model.stops import Element, Write
 from ...recorder.timeline import Timeline
 from ...sass.effects import REGISTER, following
@@ -21,9 +20,8 @@ from . import index_history
 def addresses_of(element: Element, timeline: Timeline, launch: Launch) -> set[int]:
     """Return where the element may lie in this run: in each allocation of its size that the launch was given."""
     events = (timeline.allocation_of(word, launch, pooled=False) for word in launch.words.values() if word)
-    return {
-        event.block.start + element.offset for event in events if event and event.block.size == element.allocation_size
-    }
+    blocks = (event.block for event in events if event)
+    return {block.start + element.offset for block in blocks if block.size == element.allocation_size}
 
 
 def reached(snapshot: WarpSnapshot, sources: Sources, write: Write, addresses: set[int]) -> int | None:
@@ -62,16 +60,8 @@ def describe(snapshot: WarpSnapshot, sources: Sources, load: Load, address: int)
     is_from_base = pointer and pointer.is_complete and pointer.value == written.candidate.base
     before = address - load.offset - pointer.value if pointer and is_from_base else 0
     steps = index_history.of_value(scope, statement.children[1]) if statement else ()
-    return Store(
-        Frame(scope.frame.function, scope.frame.file, scope.frame.line),
-        lane.block,
-        lane.thread,
-        scope.show(statement) if statement else None,
-        written.candidate.name,
-        written.index,
-        before if before > 0 else None,
-        steps,
-    )
+    text, name = scope.show(statement) if statement else None, written.candidate.name
+    return Store(scope.frame.plain, lane.block, lane.thread, text, name, written.index, max(before, 0) or None, steps)
 
 
 def _assignment(site: AccessSite) -> Node | None:

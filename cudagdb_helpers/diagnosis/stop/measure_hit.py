@@ -54,6 +54,5 @@ def _through_window(site: AccessSite) -> Hit | None:
     """Return the hit if it is in local or shared memory, which debug code reaches with generic instructions."""
     windows = site.snapshot.windows
     address = site.read_address(site.snapshot.focus).address.value if windows else None
-    return next(
-        (Hit(address, space=space) for space, window in windows.items() if address and window.holds(address)), None
-    )
+    space = next((space for space, window in windows.items() if address and window.holds(address)), None)
+    return Hit(address, space=space) if space else None

@@ -192,10 +192,8 @@ class Lowering:
         start = Use(use.node, use.source, is_initial=True)
         start.term = self._defined_by(definition.start, start, where, axes)
         use.inputs.append(start)
-        amount, use.passes = (
-            self._input(use, definition.update.amount, where, axes),
-            self._loop(definition.over, where)[1],
-        )
+        amount = self._input(use, definition.update.amount, where, axes)
+        use.passes = self._loop(definition.over, where)[1]
         if amount.unknowns & use.passes.unknowns:
             raise NoValueError(Obstacle.CHANGES)
         passes = terms.converted(use.passes, max(32, start.term.bits))

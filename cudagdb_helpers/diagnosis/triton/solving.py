@@ -49,9 +49,8 @@ def _independent(addends: tuple[Term, ...]) -> list[tuple[frozenset[Unknown], li
 
 def _points(unknowns: frozenset[Unknown]) -> Iterator[Point]:
     _limit(math.prod(unknown.count for unknown in unknowns), _MAX_TRIED)
-    return (
-        dict(zip(unknowns, values)) for values in itertools.product(*(range(unknown.count) for unknown in unknowns))
-    )
+    ranges = [range(unknown.count) for unknown in unknowns]
+    return (dict(zip(unknowns, values)) for values in itertools.product(*ranges))
 
 
 def _table(unknowns: frozenset[Unknown], addends: list[Term]) -> dict[int, list[Point]]:

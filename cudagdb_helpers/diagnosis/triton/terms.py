@@ -137,7 +137,5 @@ def selected(test: Term, then: Term, otherwise: Term) -> Term:
     """Return a term that evaluates only the side that is taken, since the other may load from anywhere."""
     if then.base != otherwise.base:
         raise NoValueError(Obstacle.NOT_A_NUMBER)
-    unknowns = test.unknowns | then.unknowns | otherwise.unknowns
-    return Term(
-        lambda point: (then if test.at(point) else otherwise).at(point), unknowns, widest(then, otherwise), then.base
-    )
+    unknowns, bits = test.unknowns | then.unknowns | otherwise.unknowns, widest(then, otherwise)
+    return Term(lambda point: (then if test.at(point) else otherwise).at(point), unknowns, bits, then.base)

@@ -82,11 +82,9 @@ class _Element:
             steps += [step] if step and step not in steps else []
             if not (use.pointer or (step and step.load)):
                 queue += [part for inner in use.inputs for part in self._named_parts(inner)]
-        by_interest = sorted(
-            steps, key=lambda step: (step.load is None, step.link is Derivation.ELEMENT and not step.value)
-        )
-        kept = by_interest[: min(_MAX_LOADS, sum(bool(step.load) for step in steps))]
-        kept += [step for step in by_interest if not step.load][: _MAX_STEPS - len(kept)]
+        ranked = sorted(steps, key=lambda step: (not step.load, step.link is Derivation.ELEMENT and not step.value))
+        kept = ranked[: min(_MAX_LOADS, sum(bool(step.load) for step in steps))]
+        kept += [step for step in ranked if not step.load][: _MAX_STEPS - len(kept)]
         return [step for step in steps if step in kept]
 
     def _named_parts(self, use: Use) -> Iterator[Use]:
@@ -120,9 +118,8 @@ class _Element:
             step = self._with_load(Step(Derivation.COMPUTED, name, value), use)
             return step if step.load else None
         if isinstance(definition, Counted):
-            return self._placed(
-                Step(Derivation.ELEMENT, name, value, source.show(definition.over)), use, definition.over
-            )
+            step = Step(Derivation.ELEMENT, name, value, source.show(definition.over))
+            return self._placed(step, use, definition.over)
         if isinstance(definition, Updated):
             return self._updated(use, definition, value)
         if not use.inputs or (given := use.inputs[0]).node.kind == "number" or given.source.show(given.node) == name:

@@ -107,13 +107,9 @@ class WarpSnapshot:
 
     def was_passed_at(self, pc: int) -> bool:
         """Return whether a lane at `pc` is at the instruction or must have run it."""
-        now = self.code.offset(pc) if self.code else None
-        return bool(
-            self.code
-            and self.instruction
-            and now is not None
-            and self.code.flow.has_passed(self.instruction.offset, now)
-        )
+        code, instruction = self.code, self.instruction
+        now = code.offset(pc) if code else None
+        return bool(code and instruction and now is not None and code.flow.has_passed(instruction.offset, now))
 
     @property
     def library_views(self) -> dict[int, ViewType]:
@@ -127,9 +123,7 @@ class WarpSnapshot:
         return dict(zip(self.parameters, self.inspection.passed))
 
     def parameter_at(self, address: int) -> Parameter | None:
-        return next(
-            (parameter for parameter in self.parameters if 0 <= address - parameter.address < parameter.size), None
-        )
+        return next((real for real in self.parameters if 0 <= address - real.address < real.size), None)
 
     def omits_earlier_lane(self, lane: Lane) -> bool:
         """Return whether the sanitizer left an earlier lane out of its dump, because that one did not fault."""

@@ -67,12 +67,9 @@ def _as_caller_writes(scope: Scope, node: Node, call: Node) -> str | None:
 
 
 def _axes(scope: Scope, access: SourceAccess, arguments: tuple[Node, ...]) -> tuple[Axis, ...]:
-    values = [scope.attempt(node) for node in arguments] if len(arguments) <= _MAX_AXES else []
-    if not all(values):
-        return ()
-    return tuple(
-        Axis(node, value.integer(), _stride(scope, access, node)) for node, value in zip(arguments, values) if value
-    )
+    values = [scope.integer(node) for node in arguments] if len(arguments) <= _MAX_AXES else []
+    axes = (Axis(node, value or 0, _stride(scope, access, node)) for node, value in zip(arguments, values))
+    return () if None in values else tuple(axes)
 
 
 def _stride(scope: Scope, access: SourceAccess, argument: Node) -> int | None:

@@ -76,14 +76,9 @@ def _from_values(scope: Scope, access: SourceAccess, *assumptions: Assumption) -
         pointer = NamedPointer(first.integer(), lineage.earliest_name, first.type.item, None, lineage.is_complete)
         space = Space.of(base.space or first.space)
     is_unsized = type is not None and type.kind == ARRAY and not type.length
-    source = SourceArray(
-        array,
-        pointer=pointer,
-        space=space,
-        span=span_of(scope, access),
-        is_part=access.node.kind == "member" or access.base.kind == "index",
-        is_dynamic=is_unsized and (not declared or "extern" in declared.type),
-    )
+    is_dynamic = is_unsized and (not declared or "extern" in declared.type)
+    is_part = access.node.kind == "member" or access.base.kind == "index"
+    source = SourceArray(array, None, pointer, space, span_of(scope, access), is_part=is_part, is_dynamic=is_dynamic)
     return source._replace(indexed=_indexed(scope, access, source))
 
 

@@ -39,10 +39,10 @@ def read_numba(query: Query) -> SourceArray | None:
     if len(shape) == 1:
         return SourceArray(replace(array, extent=shape[0], stride=strides[0] if strides else None), pointer=pointer)
     array = replace(array, axes=axes_of(scope, subscript.children if subscript and subscript.kind == "tuple" else ()))
-    return SourceArray(array, _dimension_out_of_range(array, shape, strides), pointer)
+    return SourceArray(array, dimension_out_of_range(array, shape, strides), pointer)
 
 
-def _dimension_out_of_range(array: Candidate, shape: tuple[int, ...], strides: tuple[int, ...]) -> Candidate | None:
+def dimension_out_of_range(array: Candidate, shape: tuple[int, ...], strides: tuple[int, ...]) -> Candidate | None:
     """Return the first dimension whose coordinate is out of range. A negative coordinate counts from the end."""
     axes = list(zip(array.axes, shape, strides))
     reached = sum((axis.value + length if axis.value < 0 else axis.value) * stride for axis, length, stride in axes)
