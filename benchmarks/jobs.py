@@ -52,8 +52,9 @@ def steps(name: str, count: int) -> None:
     print(f"| {name}.py | ms | Against native | Memory |\n|---|---|---|---|")
     for label, (taken, size) in zip(("Native", "Recorded", "Guarded"), medians, strict=True):
         print(f"| {label} | {taken} | {taken / native:.2f} | {size:,} MiB |", flush=True)
-    for label, wrapper in (("memcheck", []), ("memcheck, padded, pools off", UNPOOLED)):
-        taken = step(name, [*wrapper, "compute-sanitizer", *["--padding", "4096"] * bool(wrapper)], 2)[0]
+    padded = [*UNPOOLED, "compute-sanitizer", "--padding", "4096"]
+    for label, wrapper in (("memcheck", ["compute-sanitizer"]), ("memcheck, padded, pools off", padded)):
+        taken = step(name, wrapper, 2)[0]
         print(f"| {label} | {taken} | {taken / native:.0f} | |", flush=True)
 
 

@@ -6,32 +6,21 @@ import re
 
 from ..model.remarks import Failure, FailureKind
 
-_WORDINGS = (
-    (
-        FailureKind.STUCK,
-        r"Selected thread is running|while the target is running|Failed to (?:suspend|resume) (?:the )?device"
-        r"|(?:suspend|resume)_device\(|Failed to (?:get|read) (?:the )?next (?:a?sync )?event",
-    ),
-    (
-        FailureKind.NO_DEVICE,
-        r"CUDA driver (?:initialization failed|has hit an internal)|Could not find CUDA Debugger back-end"
-        r"|Timed out waiting for the CUDA API|Incompatible CUDA driver|unknown ABI version"
-        r"|CUDBG_ERROR_(?:INITIALIZATION_FAILURE|INCOMPATIBLE_API|ALL_DEVICES_WATCHDOGGED|ATTACH_NOT_POSSIBLE)"
-        r"|ptrace: Operation not permitted",
-    ),
-    (
-        FailureKind.DEAD,
-        r"Fatal Python error|A fatal error internal to GDB|Python scripting is not supported"
-        r"|Scripting in the \"Python\" language is not supported",
-    ),
-    (FailureKind.REFUSED, r"CUDA focus unchanged|Request cannot be satisfied|Invalid coordinates"),
-    (FailureKind.BAD_READ, r"(?:[Ff]ailed to read|read_)\s?\w{1,12}[ _]memory|Cannot access memory at address"),
-    (
-        FailureKind.LOST_WARP,
-        r"internal-error: |[Ff]ailed to (?:get|read) warp state|error=CUDBG_ERROR_|Error: Failed to .{0,200}error=\d",
-    ),
-)
-_PATTERNS = [(kind, re.compile(pattern)) for kind, pattern in _WORDINGS]
+_WORDINGS = {
+    FailureKind.STUCK: r"Selected thread is running|while the target is running|(?:suspend|resume)_device\("
+    r"|Failed to (?:suspend|resume) (?:the )?device|Failed to (?:get|read) (?:the )?next (?:a?sync )?event",
+    FailureKind.NO_DEVICE: r"CUDA driver (?:initialization failed|has hit an internal)"
+    r"|Could not find CUDA Debugger back-end|Timed out waiting for the CUDA API|Incompatible CUDA driver"
+    r"|CUDBG_ERROR_(?:INITIALIZATION_FAILURE|INCOMPATIBLE_API|ALL_DEVICES_WATCHDOGGED|ATTACH_NOT_POSSIBLE)"
+    r"|unknown ABI version|ptrace: Operation not permitted",
+    FailureKind.DEAD: r"Fatal Python error|A fatal error internal to GDB|Python scripting is not supported"
+    r"|Scripting in the \"Python\" language is not supported",
+    FailureKind.REFUSED: r"CUDA focus unchanged|Request cannot be satisfied|Invalid coordinates",
+    FailureKind.BAD_READ: r"(?:[Ff]ailed to read|read_)\s?\w{1,12}[ _]memory|Cannot access memory at address",
+    FailureKind.LOST_WARP: r"internal-error: |[Ff]ailed to (?:get|read) warp state|error=CUDBG_ERROR_"
+    r"|Error: Failed to .{0,200}error=\d",
+}
+_PATTERNS = [(kind, re.compile(pattern)) for kind, pattern in _WORDINGS.items()]
 _CODE = re.compile(r"CUDBG_ERROR_\w+|(?<=error=)\d+")
 _CODES = {
     3: "UNKNOWN_FUNCTION",

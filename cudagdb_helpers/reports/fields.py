@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 from ..model.reports import Allocation, Coords, Frame, HostEvent
 from . import messages
-from .frames import device_frame, host_frame
+from .frames import HEX, device_frame, host_frame
 
-_HEX = r"0x[0-9a-fA-F]{1,16}"
 _NUMBER = r"\d[\d,.'\u2019 ]{0,30}?"
 _TUPLE = r"\( ?(\d{1,10})(?:, ?(\d{1,10}))?(?:, ?(\d{1,10}))? ?\)"
 _WHO = re.compile(rf"by thread {_TUPLE} in block {_TUPLE}")
-_ADDRESS = re.compile(rf"(?:Address|Access (?:to|at)) ({_HEX})(?: in CTA \d+)?(?: is (.+))?$")
-_NEAREST = re.compile(rf"and is .{{1,60}}? nearest allocation at ({_HEX}) of size ({_NUMBER}) bytes?")
+_ADDRESS = re.compile(rf"(?:Address|Access (?:to|at)) ({HEX})(?: in CTA \d+)?(?: is (.+))?$")
+_NEAREST = re.compile(rf"and is .{{1,60}}? nearest allocation at ({HEX}) of size ({_NUMBER}) bytes?")
 _ACCESS = re.compile(
     rf"(Invalid|Potential invalid|Uninitialized) __(\w+?)__ (?:memory )?([\w?-]+(?: atomic)?)"
     rf" of size ({_NUMBER})(?: bytes?|(?![\d,.]))"
@@ -29,10 +28,10 @@ _EXCEPTION = re.compile(
 )
 _SEVERITY = re.compile(r"(?:error|warn(?:ing)?|info): ?(?:\([^()]{0,40}\) )?", re.IGNORECASE)
 _RACE = re.compile(r"(Race reported between|and) (Read|Write) access at (.+?)(?: \[(\d[\d,.]{0,20}) hazards?\])?$")
-_HAZARD = re.compile(rf"Potential (\w+) hazard detected at __(\w+?)__ ({_HEX}) in block {_TUPLE}")
+_HAZARD = re.compile(rf"Potential (\w+) hazard detected at __(\w+?)__ ({HEX}) in block {_TUPLE}")
 _HAZARD_THREAD = re.compile(rf"(Read|Write) Thread {_TUPLE}(?: \(block rank \d+\))? at (.+)")
-_COMPLETE_FRAME = re.compile(rf"(?:\+{_HEX}|:\d+|\]|\)|^at {_HEX} in [^\s/\\]*\w)$")
-_BUFFER = re.compile(rf"allocation of size ({_NUMBER}) bytes? at ({_HEX})")
+_COMPLETE_FRAME = re.compile(rf"(?:\+{HEX}|:\d+|\]|\)|^at {HEX} in [^\s/\\]*\w)$")
+_BUFFER = re.compile(rf"allocation of size ({_NUMBER}) bytes? at ({HEX})")
 _OUT_OF_ORDER = {
     "potentially accessed after it is free'd": "Use-after-free",
     "potentially accessed after it is freed": "Use-after-free",
@@ -90,13 +89,8 @@ def header(text: str) -> dict[str, Any] | None:
     """The fields of a record that starts with this line, if one does."""
     if match := _ACCESS.match(text):
         access = next((word for word in ("atomic", "read", "write") if word in match[3]), None)
-        return {
-            "kind": "initcheck" if match[1] == "Uninitialized" else "memcheck",
-            "headline": match[0],
-            "space": match[2],
-            "access": access,
-            "size": number(match[4]),
-        }
+        kind = "initcheck" if match[1] == "Uninitialized" else "memcheck"
+        return {"kind": kind, "headline": match[0], "space": match[2], "access": access, "size": number(match[4])}
     if text.startswith("Barrier error"):
         return {"kind": "synccheck", "headline": text, "problem": text.partition(". ")[2].rstrip(".") or None}
     if name := next(filter(text.startswith, messages.HOST_SIDE), None):

@@ -7,14 +7,14 @@ import re
 from ..model.reports import Coords, Frame
 
 TRIPLE = r"(\d{1,10}), ?(\d{1,10}), ?(\d{1,10})"
-_HEX = r"0x[0-9a-fA-F]{1,16}"
-_OLD = re.compile(rf"({_HEX}) in (.+)")
+HEX = r"0x[0-9a-fA-F]{1,16}"
+_OLD = re.compile(rf"({HEX}) in (.+)")
 _FILE_FIRST = re.compile(r"((?:[A-Za-z]:)?[^:<]+?):(\d{1,9})(?::(.*))?$")
-_OFFSET = re.compile(rf"\+ ?({_HEX})(?: in (.+))?$")
+_OFFSET = re.compile(rf"\+ ?({HEX})(?: in (.+))?$")
 _FILE_LINE = re.compile(r"(.+):(\d{1,9})$")
-_BRACKETED = re.compile(rf"\[({_HEX})\](?: in (.+))?$")
-_REPEATED = re.compile(rf" : ({_HEX})\)$")
-_OLD_HOST = re.compile(rf"(\S+) \((.+) \+ {_HEX}\)$")
+_BRACKETED = re.compile(rf"\[({HEX})\](?: in (.+))?$")
+_REPEATED = re.compile(rf" : ({HEX})\)$")
+_OLD_HOST = re.compile(rf"(\S+) \((.+) \+ {HEX}\)$")
 
 
 def block_and_thread(match: re.Match[str]) -> tuple[Coords, Coords]:
@@ -47,7 +47,7 @@ def device_frame(text: str) -> Frame:
     if match := _REPEATED.search(text):
         head = text[: match.start()]  # `name (name : 0x50)`
         return _named(head[: head.rfind(" (")] if " (" in head else head, int(match[1], 16))
-    return Frame(offset=int(text, 16)) if re.fullmatch(_HEX, text) else _named(text, None)
+    return Frame(offset=int(text, 16)) if re.fullmatch(HEX, text) else _named(text, None)
 
 
 def host_frame(text: str) -> Frame:

@@ -75,38 +75,32 @@ def sanitizer_message(report: Report, text: str) -> bool:
     if text.startswith(_BANNERS):
         report.starts += 1
     elif match := _SUMMARY.match(text):
-        _count(report, int(re.sub(r"\D", "", match[1])), is_total=not match[2])
+        count = int(re.sub(r"\D", "", match[1]))
+        if match[2]:
+            report.unprinted += count
+        else:
+            report.errors = (report.errors or 0) + count
+            report.summaries += 1
     elif any(part in text for part in _PROGRAM_FAILED):
         report.add_ending(JobEnding.FAILED, text[:200])
     elif text.startswith("LEAK SUMMARY"):
         if not text.startswith("LEAK SUMMARY: 0 "):
             report.add_message(Remark(RemarkKind.LEAK, text[:200]))
-    elif _counted_error(report, text):
+    elif remark := _counted_remark(text):
+        report.add_message(remark)
         report.understood += 1
     else:
         return False
     return True
 
 
-def _count(report: Report, count: int, is_total: bool) -> None:
-    if is_total:
-        report.errors = (report.errors or 0) + count
-        report.summaries += 1
-    else:
-        report.unprinted += count
-
-
-def _counted_error(report: Report, text: str) -> bool:
-    """What the sanitizer's summary counts, though it is no fault."""
+def _counted_remark(text: str) -> Remark | None:
+    """Recognize a message that is not a fault, but that the sanitizer's summary counts as an error."""
     if text.startswith("Unused memory"):
-        report.add_message(Remark(RemarkKind.UNUSED_MEMORY))
-    elif text.startswith("Leaked "):
-        report.add_message(Remark(RemarkKind.LEAK, text[:200]))
-    elif any(part in text for part in _TOOL_FAILURES):
-        report.add_message(Remark(RemarkKind.TOOL_FAILURE, text[:300]))
-    else:
-        return False
-    return True
+        return Remark(RemarkKind.UNUSED_MEMORY)
+    if text.startswith("Leaked "):
+        return Remark(RemarkKind.LEAK, text[:200])
+    return Remark(RemarkKind.TOOL_FAILURE, text[:300]) if any(part in text for part in _TOOL_FAILURES) else None
 
 
 def system_message(report: Report, text: str) -> bool:

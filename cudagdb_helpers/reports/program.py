@@ -53,7 +53,7 @@ class ProgramReader:
             self._traceback_frame(Frame(frame[3], frame[1], int(frame[2])))
         elif any(part in text for part in _BOILERPLATE):
             self.finish()
-        elif self._pending and self._completes(self._pending, text):
+        elif self._pending and (name := self._whole_name(self._pending, text)) and name not in text:
             self._continue(self._pending, text)
         elif error := api_errors.find(text):
             self._begin(error, text)
@@ -95,17 +95,16 @@ class ProgramReader:
         self._python_frame, self._pending, self._pending_text, self._lines_after = None, call, text, 0
         _take_details(call, text[text.find("] ") + 1 :] if text.startswith(("ERROR ", "WARNING ")) else text)
 
-    def _completes(self, call: FailedCall, text: str) -> bool:
-        """Whether the line holds the rest of the error's name."""
-        whole = api_errors.find(f"{self._pending_text} {text}") if not self._lines_after else None
-        return bool(whole and whole not in text and api_errors.is_known(whole) and not api_errors.is_known(call.error))
+    def _whole_name(self, call: FailedCall, text: str) -> str | None:
+        """Return the error's name, if it was wrapped and this line holds the rest of it."""
+        name = None if self._lines_after else api_errors.find(f"{self._pending_text} {text}")
+        return name if name and api_errors.is_known(name) and not api_errors.is_known(call.error) else None
 
     def _continue(self, call: FailedCall, text: str) -> None:
         """The error's name may have been wrapped onto this line, or its device, call or place may stand here."""
+        if name := self._whole_name(call, text):
+            call.error, call.is_late = name, api_errors.is_late(name)
         self._lines_after += 1
-        whole = api_errors.find(f"{self._pending_text} {text}") if self._lines_after == 1 else None
-        if whole and api_errors.is_known(whole) and not api_errors.is_known(call.error):
-            call.error, call.is_late = whole, api_errors.is_late(whole)
         if _CALL.match(text) or re.match(r"(?:current device|at |in function|noticed by|Exception raised)", text):
             _take_details(call, text)
         if self._lines_after == _LINES_AFTER:

@@ -30,11 +30,6 @@ def add_host_side(report: Report, record: Record) -> None:
         report.add_message(record)
 
 
-def add_unknown(report: Report, headline: str) -> None:
-    report.unknown_records += 1
-    report.add_message(Remark(RemarkKind.UNKNOWN_ERROR, headline[:200]))
-
-
 class SanitizerReader:
     def __init__(self, report: Report, rank: str) -> None:
         self.report, self.rank = report, rank or None
@@ -49,8 +44,7 @@ class SanitizerReader:
         self._unknown_header: str | None = None  # a line that may start a kind of record that isn't known
 
     def marked(self, text: str) -> None:
-        if self._held:
-            self._release(self._held)
+        self._release()
         self._held, self._held_text, self._held_order = classify(text), text, next_order()
 
     def unmarked(self, text: str) -> bool:
@@ -66,8 +60,7 @@ class SanitizerReader:
         return False
 
     def finish(self) -> None:
-        if self._held:
-            self._release(self._held)
+        self._release()
         self._end()
 
     def _is_field(self, text: str) -> bool:
@@ -76,11 +69,12 @@ class SanitizerReader:
             self._held or self.record or text.startswith(("by thread", "at 0x")) or "+0x" in text
         )
 
-    def _release(self, field: Field) -> None:
-        self._held = None
-        if self._continuations:
-            field = self._continued(field)
-        _READERS[field.part](self, field.value)
+    def _release(self) -> None:
+        """Parse the line that was held back, with its continuations."""
+        field, self._held = self._held, None
+        if field:
+            field = self._continued(field) if self._continuations else field
+            _READERS[field.part](self, field.value)
 
     def _continued(self, field: Field) -> Field:
         """The longest complete field that the held line makes with the lines after it."""
@@ -168,7 +162,8 @@ class SanitizerReader:
     def _host_stack(self, event: HostEvent) -> None:
         self._host_event = event
         if self._unknown_header and not self.record and not self._unknown_header.startswith(_NOT_ERRORS):
-            add_unknown(self.report, self._unknown_header)
+            self.report.unknown_records += 1
+            self.report.add_message(Remark(RemarkKind.UNKNOWN_ERROR, self._unknown_header[:200]))
             self._in_message, self._unknown_header = True, None
 
     def _host_frame(self, frame: Frame) -> None:
@@ -186,7 +181,7 @@ class SanitizerReader:
             fields = {"kind": "racecheck", "headline": "Race", "space": "shared"}
             self._start({**fields, "access": racing.access, "count": racing.hazards, "frames": [racing.frame]})
         elif self.record and len(self.record.partners) < MAX_FRAMES:
-            self.record.count = racing.hazards + self.record.count * bool(self.record.partners)
+            self.record.count = racing.hazards + (self.record.count if self.record.partners else 0)
             self.record.partners.append((racing.access, racing.frame))
 
     def _hazard_thread(self, one: HazardThread) -> None:

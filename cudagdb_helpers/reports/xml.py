@@ -32,10 +32,8 @@ def _coords(element: Element | None) -> Coords | None:
 
 
 def _frame(element: Element) -> Frame:
-    text = element.findtext
-    return Frame(
-        text("func") or None, text("path") or None, _integer(text("line")), _integer(text("pc")), text("module")
-    )
+    function, path, line, pc, module = map(element.findtext, ("func", "path", "line", "pc", "module"))
+    return Frame(function or None, path or None, _integer(line), _integer(pc), module)
 
 
 def _record(element: Element, what: Element, text: str) -> Record:
@@ -68,10 +66,8 @@ def _add_partners(race: Record, what: Element) -> None:
 
 
 def _failed_call(what: Element, text: str) -> FailedCall:
-    error, description = (
-        what.findtext("error") or what.findtext("result") or "an error",
-        what.findtext("message") or text,
-    )
+    error = what.findtext("error") or what.findtext("result") or "an error"
+    description = what.findtext("message") or text
     is_late = api_errors.is_late(f"{error} {description}")
     function = what.findtext("api") or "A CUDA call"
     return FailedCall(error[:200], Witness.SANITIZER, is_late, function[:200], description[:500])
@@ -97,8 +93,10 @@ def _add(report: Report, element: Element) -> None:
 
 
 def _add_unlocated(report: Report, category: str, text: str) -> None:
-    report.understood += category == "leak"
-    report.unknown_records += category != "leak"
+    if category == "leak":
+        report.understood += 1
+    else:
+        report.unknown_records += 1
     report.add_message(Remark(RemarkKind.UNLOCATED, text[:200], category))
 
 
@@ -157,4 +155,4 @@ def read_xml(blocks: Iterable[str], report: Report) -> None:
             reader.depth -= 1
             reader.builder.end("")
         _add(report, reader.builder.end("record"))
-    report.add_message(Remark(RemarkKind.CUT_XML, str(problem)))
+    report.add_message(Remark(RemarkKind.CUT_XML, problem))

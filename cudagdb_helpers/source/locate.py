@@ -12,6 +12,7 @@ from urllib.parse import quote, unquote
 from ..binary.decoding import encoding_of
 from ..binary.names import file_name
 from ..model.errors import UnavailableError
+from .caching import cached_method
 from .cpp.reader import CppSource
 from .python.reader import PythonSource
 from .tree import Source
@@ -59,10 +60,8 @@ class Sources:
     def __init__(self, trees: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
         self._trees, self._folders = list(trees), [*folders, "."]
         self._found: dict[tuple[str, int], Source | None] = {}
-        self._sources: dict[tuple[str, str], Source] = {}
         self._unread: dict[str, str] = {}  # by the path that was asked for, why a file that fits it was not read
         self._too_wide: list[str] = []
-        self._places: dict[str, str | None] = {}
 
     def get(self, path: str | None, size: int = 0, function: str = "", line: int | None = None) -> Source | None:
         """`size` is the file's size when it was compiled, if that was recorded. If not, `function` breaks a tie.
@@ -82,12 +81,11 @@ class Sources:
         """Give the text of a file that no longer exists."""
         self._found[path, 0] = self._parsed(path, text)
 
+    @cached_method
     def place_of(self, path: str) -> str | None:
-        """Where a file lies, if only one fits its name. It is not read."""
-        if path not in self._places:
-            found = {os.path.abspath(one) for one in self._candidates(path)} if _SUFFIXES.search(path) else set()
-            self._places[path] = found.pop() if len(found) == 1 else None
-        return self._places[path]
+        """x"""
+        paths = set(map(os.path.abspath, self._candidates(path))) if _SUFFIXES.search(path) else set()
+        return paths.pop() if len(paths) == 1 else None
 
     def is_obstructed(self, path: str) -> bool:
         """Whether `get` gave nothing because of a limit or a file that can't be read."""
@@ -131,11 +129,8 @@ class Sources:
     def _candidates(self, path: str) -> list[str]:
         parts = [part for part in re.split(r"[\\/]+", path) if part]
         moved = sorted(self._index.get(parts[-1], []), key=lambda found: -_shared_tail(found, path))
-        tails = [
-            os.path.join(folder, *parts[n:])
-            for n in range(max(0, len(parts) - 8), len(parts))
-            for folder in self._folders
-        ]
+        suffixes = [parts[n:] for n in range(max(0, len(parts) - 8), len(parts))]
+        tails = [os.path.join(folder, *suffix) for suffix in suffixes for folder in self._folders]
         return [candidate for candidate in (*moved, path, *tails) if os.path.isfile(candidate)]
 
     def _texts(self, path: str, candidates: list[str]) -> Iterator[tuple[str, str]]:
@@ -160,11 +155,9 @@ class Sources:
                 return source
         return None
 
+    @cached_method
     def _parsed(self, path: str, text: str) -> Source:
-        if (path, text) not in self._sources:
-            is_python = path.endswith(".py")
-            self._sources[path, text] = PythonSource(path, text) if is_python else CppSource(path, text, self._header)
-        return self._sources[path, text]
+        return PythonSource(path, text) if path.endswith(".py") else CppSource(path, text, self._header)
 
     def _header(self, name: str, includer: str) -> tuple[str, str] | None:
         if not _SUFFIXES.search(name):

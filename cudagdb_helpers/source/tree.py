@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from dataclasses import dataclass
 from typing import Iterable, Iterator, NamedTuple
 
@@ -93,9 +94,8 @@ class Source:
         self.lines = text.split("\n")
         self.changed = False  #: known not to be the file that the binary was built from
         self.has_namesake = False  #: another file fits what is known of it just as well
-        self._starts = [0]
-        for line in self.lines:
-            self._starts.append(self._starts[-1] + len(line) + 1)
+        self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
+        self._cache: dict[object, object] = {}  # made now, so that copies share what `cached_method` keeps in it
 
     def has_line(self, line: int) -> bool:
         return line <= len(self.lines) - (not self.lines[-1])
@@ -148,11 +148,6 @@ class Source:
 
     def route(self, position: int) -> Route:
         raise NotImplementedError
-
-    def conditions(self, position: int) -> list[Condition] | None:
-        """All the conditions that lead to a place, outermost first. None if some of the way was not understood."""
-        route = self.route(position)
-        return route.conditions if route.is_complete else None
 
     def members(self, type_name: str) -> list[Declared] | None:
         """A plain struct's own data members."""

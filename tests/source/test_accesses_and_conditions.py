@@ -45,11 +45,9 @@ def test_guards_and_definitions():
         "else {\na[j] = k; }"
     )
     here = source.text.index("a[j]")
-    assert [(source.show(condition), outcome) for condition, outcome in source.conditions(here)] == [
-        ("i > n", False),
-        ("k < n", True),
-        ("j", False),
-    ]
+    conditions = [(source.show(condition), outcome) for condition, outcome in source.route(here).conditions]
+    assert conditions == [("i > n", False), ("k < n", True), ("j", False)]
+    assert source.route(here).is_complete
     assert source.show(source.variable("j", here).value) == "n * 2"
     assert [source.variable(name, here).changes for name in "ijkn"] == [True, False, True, False]
 
@@ -61,22 +59,15 @@ def test_python_kernels():
         "1, mask=i < 9)\n",
     )
     (access,) = [one for one in find_accesses(source, 5) if not one.is_argument]
-    assert (source.show(access.base), source.show(access.subscript), source.show(access.conditions[0][0])) == (
-        "é",
-        "i",
-        "i < 9",
-    )
+    assert list(map(source.show, (access.base, access.subscript, access.conditions[0][0]))) == ["é", "i", "i < 9"]
     assert [parameter.name for parameter in source.function(access.node.start).parameters] == ["é", "n"]
 
 
 def tree(chance, depth):
     if not depth or chance.random() < 0.2:
         return chance.choice(["i", "n", "7"])
-    return (
-        chance.choice(["+", "-", "*", "/", "<<", "<", "==", "&", "&&"]),
-        tree(chance, depth - 1),
-        tree(chance, depth - 1),
-    )
+    operator = chance.choice(["+", "-", "*", "/", "<<", "<", "==", "&", "&&"])
+    return operator, tree(chance, depth - 1), tree(chance, depth - 1)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -98,16 +89,13 @@ def test_damaged_sources_never_crash(seed):
         text = path.read_text()
         for _ in range(5):
             at = chance.randrange(len(text))
-            text = (
-                text[:at]
-                + chance.choice([*"(){}[]<>;,=*\"'#\n", "/*", "if (", "else"])
-                + text[at + chance.randrange(4) :]
-            )
+            damage = chance.choice([*"(){}[]<>;,=*\"'#\n", "/*", "if (", "else"])
+            text = text[:at] + damage + text[at + chance.randrange(4) :]
         source = (PythonSource if path.suffix == ".py" else CppSource)(path.name, text)
         for line in range(1, len(source.lines) + 2):
             for access in find_accesses(source, line):
                 assert 0 <= access.node.start < access.node.end <= len(text)
-                source.conditions(access.node.start)
+                source.route(access.node.start)
                 source.variable(access.base.label, access.node.start)
 
 
@@ -138,10 +126,8 @@ def test_names(name, short, library):
 def test_pattern_claims_only_what_is_there():
     threads = {((block, 0, 0), (thread, 0, 0)) for block in (1, 2) for thread in range(4)}
     assert describe(Threads(threads, 4, True)) == "8 threads, all of blocks 1..2"
-    assert (
-        describe(Threads(threads - {((1, 0, 0), (0, 0, 0))}, 4, False))
-        == "at least 7 threads: some of threads 0..3, in blocks 1..2"
-    )
+    most = Threads(threads - {((1, 0, 0), (0, 0, 0))}, 4, False)
+    assert describe(most) == "at least 7 threads: some of threads 0..3, in blocks 1..2"
 
 
 @pytest.mark.parametrize(

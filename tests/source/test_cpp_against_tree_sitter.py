@@ -155,7 +155,8 @@ def test_the_reader_agrees_with_tree_sitter(headers):
         source = CppSource(path.name, text)
         for node, question, agrees in comparisons(source, PARSER.parse(text.encode())):
             outcomes[question, agrees] += 1
-            disagreements += [f"{path}:{source.line_of(node.start_byte)}: {question}"] * (agrees is False)
+            if agrees is False:
+                disagreements.append(f"{path}:{source.line_of(node.start_byte)}: {question}")
     print(outcomes)
     assert disagreements == []
     for question, share in (("subscript", 0.98), ("function", 0.95), ("guards", 0.85), ("definition", 0.9)):

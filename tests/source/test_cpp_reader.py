@@ -17,14 +17,16 @@ def read(body, header=PLAIN, before=""):
 
 
 def conditions(source, here):
-    found = source.conditions(here)
-    return found and [("" if outcome else "not ") + source.show(condition) for condition, outcome in found]
+    """Return the conditions that lead to a position as text, or None if there may be more."""
+    known, is_complete = source.route(here)
+    return [("" if outcome else "not ") + source.show(test) for test, outcome in known] if is_complete else None
 
 
 def value(source, here, name="i"):
     """The text that defines a name, marked if it may have changed since. None if that is unknown."""
     definition = source.variable(name, here + 2)
-    return definition and (source.show(definition.value) if definition.value else "") + "*" * definition.changes
+    text = source.show(definition.value) if definition and definition.value else ""
+    return definition and (text + "*" if definition.changes else text)
 
 
 def accesses(source, here):

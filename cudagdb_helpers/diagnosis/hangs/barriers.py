@@ -118,10 +118,8 @@ def named_barrier(scene: KernelSnapshot, waiter: Waiter, block: list[Waiter]) ->
     expected, arrived = int(one.operands[1], 16), LANES * len({other.strand.first for other in here})
     if arrived >= expected:
         return None
-    gone, others = (
-        thread_groups.exited(scene, block),
-        thread_groups.groups(scene, (other for other in block if other not in here)),
-    )
+    gone = thread_groups.exited(scene, block)
+    others = thread_groups.groups(scene, (other for other in block if other not in here))
     exits = thread_groups.exits_before(scene, waiter) if gone else ()
     return Counted(Fact(BarrierState(expected, expected - arrived, 0)), None, None, gone, others, exits)
 

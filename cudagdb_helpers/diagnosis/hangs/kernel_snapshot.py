@@ -60,7 +60,7 @@ def number_of(point: Coords, size: Coords) -> int:
 
 def places_of(stack: tuple[int, ...]) -> list[int]:
     """A return address lies just after its call."""
-    return [pc - SIZE * bool(depth) for depth, pc in enumerate(stack)]
+    return [pc - SIZE if depth else pc for depth, pc in enumerate(stack)]
 
 
 def frames_at(code: Code, offset: int) -> list[StackFrame]:

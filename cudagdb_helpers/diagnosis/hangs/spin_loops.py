@@ -9,6 +9,7 @@ from ...binary.names import demangle, short_name
 from ...model.hangs import Wait
 from ...sass.effects import PREDICATE, following
 from ...sass.instruction import SIZE, Instruction
+from ...source.caching import cached_method
 from ..variables.snapshot import Code
 
 _NAME = re.compile(r"\bU?[RP]\d+(?:\.64)?")
@@ -34,7 +35,7 @@ class Loop(NamedTuple):
 
 def successors(one: Instruction) -> list[int]:
     target = one.target if one.opcode == "BRA" else None
-    return [one.offset + SIZE] * one.falls_through + ([] if target is None else [target])
+    return [at for at in (one.offset + SIZE if one.falls_through else None, target) if at is not None]
 
 
 def is_phase_check(one: Instruction) -> bool:
@@ -70,16 +71,10 @@ class Loops:
         symbols = code.cubin.symbols
         self._callees = {row.offset: symbols[row.symbol].name for row in code.cubin.elf.relocations(code.section)}
         self._bodies = sorted(self._find_bodies(), key=len)
-        self._judged: dict[frozenset[int], Loop | None] = {}
 
     def around(self, offset: int) -> Loop | None:
         """The innermost waiting loop that an instruction is in."""
-        for body in (body for body in self._bodies if offset in body):
-            if body not in self._judged:
-                self._judged[body] = self._judge(body)
-            if self._judged[body]:
-                return self._judged[body]
-        return None
+        return next(filter(None, (self._judge(body) for body in self._bodies if offset in body)), None)
 
     def _find_bodies(self) -> Iterator[frozenset[int]]:
         for head, sources in self._before.items():
@@ -104,6 +99,7 @@ class Loops:
             return self._called(one) is None
         return bool(_WORK.match(one.opcode)) or (one.opcode == "SYNCS" and not is_phase_check(one))
 
+    @cached_method
     def _judge(self, body: frozenset[int]) -> Loop | None:
         members = [self._flow.at(at) for at in sorted(body)]
         # Unoptimised code hands a library its arguments through the stack, with generic stores.
@@ -116,9 +112,8 @@ class Loops:
             feeding = self._feeding(body, [(one.offset, _inputs(one)) for one in tests])
             for one in members:
                 if one.offset in feeding and (wait := self._polls(one, body)):
-                    return Loop(
-                        wait, body, one, self._varies(body, feeding), self._callee(one) * (one.opcode == "CALL")
-                    )
+                    callee = self._callee(one) if one.opcode == "CALL" else ""
+                    return Loop(wait, body, one, self._varies(body, feeding), callee)
         reads = any(one.accesses or _READS.match(one.opcode) or self._polls(one, body) for one in members)
         may_end = bool(exits) and self._varies(body, set(body))
         return None if reads or may_end else Loop(Wait.ENDLESS_LOOP, body, None, False)
@@ -149,9 +144,8 @@ class Loops:
         """Whether any of them reads a clock, or builds on its own result from the pass before."""
         for one in map(self._flow.at, instructions):
             computes = not (one.accesses or is_phase_check(one) or one.operation in ("MOV", "R2UR", "CALL"))
-            if _TIMER.search(str(one)) or (
-                computes and one.offset in self._feeding(body, [(one.offset, _inputs(one))])
-            ):
+            accumulates = computes and one.offset in self._feeding(body, [(one.offset, _inputs(one))])
+            if accumulates or _TIMER.search(str(one)):
                 return True
         return False
 

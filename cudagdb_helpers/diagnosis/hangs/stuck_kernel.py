@@ -50,9 +50,8 @@ class _Look:
         return fallback or _Lead(self.gathered[0][0])
 
     def _held_blocks(self) -> list[list[Waiter]]:
-        return [block for block in self.blocks.values() if all(one.point.wait in _HELD for one in block)][
-            :_BLOCKS_TRIED
-        ]
+        held = [block for block in self.blocks.values() if all(one.point.wait in _HELD for one in block)]
+        return held[:_BLOCKS_TRIED]
 
     def _candidates(self) -> Iterator[_Lead]:
         for block in self._held_blocks():
@@ -77,9 +76,8 @@ class _Look:
             yield _Lead(*found, found[1].is_one_warp and sum(map(_needs_whole_warp, lanes)) > 1)
 
     def _polling(self, waiter: Waiter) -> _Lead:
-        polled = polled_address.explain(
-            self.scene, waiter, self.waiters, polled_address.read(self.scene, waiter), self.sources
-        )
+        polled = polled_address.read(self.scene, waiter)
+        polled = polled_address.explain(self.scene, waiter, self.waiters, polled, self.sources)
         fate = polled.writer.fate if polled.writer else None
         is_count = polled.writer is not None and polled.writer.block is None and not polled.is_lock
         if (is_count or waiter.point.wait is Wait.GRID) and (absent := polled_address.absent(self.scene)):
@@ -117,17 +115,12 @@ class _Look:
         """What changes if the thread gets anywhere, and doesn't while it merely goes round a waiting loop."""
         point = waiter.point
         watched: object = None
-        if point.wait in _POLLS or point.wait is Wait.MBARRIER:
-            is_poll = point.wait in _POLLS
-            watched = (
-                polled_address.read(self.scene, waiter)
-                if is_poll
-                else barriers.state_of(self.scene, waiter, self.sources)
-            )
-        # An atomic that is called may be getting somewhere, unless its word is seen to stay the same.
-        is_opaque = bool(
-            point.loop and point.loop.callee and isinstance(watched, Polled) and watched.value.value is None
-        )
+        if point.wait in _POLLS:
+            watched = polled_address.read(self.scene, waiter)
+        elif point.wait is Wait.MBARRIER:
+            watched = barriers.state_of(self.scene, waiter, self.sources)
+        # A loop that calls an atomic function may be making progress, unless its word is seen to stay the same.
+        is_opaque = point.loop and point.loop.callee and isinstance(watched, Polled) and watched.value.value is None
         if _hides_registers(waiter) and not is_opaque:
             return point.wait, watched
         spins = point.loop is not None and not point.loop.gives_up and not is_opaque
@@ -184,9 +177,8 @@ def _falls_short(counted: Counted, threads: int) -> bool:
     if state.pending_bytes:
         sizes = counted.announced_bytes, counted.copied_bytes
         return sizes[0] is not None and sizes[1] is not None and sizes[0] - sizes[1] == state.pending_bytes
-    return state.pending > 0 and state.expected - state.pending >= threads - (
-        counted.exited.size if counted.exited else 0
-    )
+    exited = counted.exited.size if counted.exited else 0
+    return state.pending > 0 and state.expected - state.pending >= threads - exited
 
 
 def _hides_registers(waiter: Waiter) -> bool:
@@ -200,12 +192,9 @@ def _hides_registers(waiter: Waiter) -> bool:
 def _excerpt(frame: StackFrame, sources: Sources) -> Fact[Excerpt]:
     if not frame.file or not frame.line:
         return unavailable(WhyMissing.BUILT_WITHOUT_LINES)
-    source = sources.get(frame.file, frame.file_size, line=frame.line)
-    return (
-        Fact(device_frames.excerpt(source, frame.line))
-        if source
-        else unavailable(WhyMissing.FILE_NOT_FOUND, frame.file)
-    )
+    if source := sources.get(frame.file, frame.file_size, line=frame.line):
+        return Fact(device_frames.excerpt(source, frame.line))
+    return unavailable(WhyMissing.FILE_NOT_FOUND, frame.file)
 
 
 def _kernel_names(scene: KernelSnapshot) -> frozenset[str]:

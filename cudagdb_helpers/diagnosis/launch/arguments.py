@@ -64,27 +64,19 @@ def describe(
         _with_oddities(argument, [one[n] for one in earlier], tiles, length)
         for n, argument in enumerate(_arguments(timeline, launch, names, inspection))
     ]
-    facts = replace(
-        facts_of(timeline, launch),
-        arguments=tuple(arguments) or None,
-        compared=len(earlier),
-        counters=inspection.counters,
-    )
+    facts = facts_of(timeline, launch)
+    facts = replace(facts, arguments=tuple(arguments) or None, compared=len(earlier), counters=inspection.counters)
     for other in launches[1:]:
         plain = facts_of(timeline, other)
         unlike = [f.name for f in fields(facts) if getattr(plain, f.name) != getattr(facts, f.name)]
-        kept = {"compared", *["arguments"] * (other.arguments == launch.arguments)}
+        kept = {"compared", "arguments"} if other.arguments == launch.arguments else {"compared"}
         unknown: dict[str, Any] = dict.fromkeys(set(unlike) - kept)
         facts = replace(facts, **unknown)
     return facts
 
 
 def _earlier(timeline: Timeline, launch: Launch) -> list[list[bytes]]:
-    before = (
-        timeline.newest_first([EventKind.LAUNCH], before=launch.sequence, kernel=launch.kernel)
-        if not launch.replay
-        else ()
-    )
+    before = () if launch.replay else timeline.newest_first([EventKind.LAUNCH], launch.sequence, kernel=launch.kernel)
     run = (one for one in before if isinstance(one, Launch) and not one.flags & Flag.CAPTURED)
     alike = (values_of(one) for one in run if one.layout == launch.layout)
     return list(itertools.islice(filter(None, alike), _MAX_COMPARED))
@@ -139,9 +131,8 @@ def _with_oddities(
         return argument
     seen = sorted({int.from_bytes(data, "little", signed=True) for data in history})
     is_counter = len(seen) == len(history) > 1 and value - seen[-1] == seen[-1] - seen[-2]
-    earlier = (
-        tuple(seen) if value not in seen and len(seen) <= _MAX_EARLIER and len(history) > 1 and not is_counter else ()
-    )
+    is_new = value not in seen and len(seen) <= _MAX_EARLIER and len(history) > 1 and not is_counter
+    earlier = tuple(seen) if is_new else ()
     is_size = bool(earlier) or value == length
     ragged = (tile for tile in tiles if is_size and value % tile[1] and not any(one % tile[1] for one in earlier))
     return replace(argument, earlier=earlier, tile=next(ragged, None))

@@ -28,11 +28,10 @@ def _counters(facts: dict[str, Any]) -> tuple[tuple[str, int], ...]:
 def inspection_of(timeline: Timeline, launch: Launch) -> Inspection:
     """In a graph it is the capture that was inspected, when the loops were elsewhere."""
     subject = _capture_of(timeline, launch) if launch.replay else launch
-    notes = timeline.events([EventKind.NOTE], subject.sequence) if subject else ()
+    events = timeline.events([EventKind.NOTE], subject.sequence) if subject else ()
+    notes = (note for note in events if subject and isinstance(note, PythonNote) and note.launch == subject.sequence)
     with tolerated(StopIteration, *_MALFORMED):
-        facts = json.loads(
-            next(n.text for n in notes if subject and isinstance(n, PythonNote) and n.launch == subject.sequence)
-        )
+        facts = json.loads(next(notes).text)
         tensors = sorted(facts["tensors"], key=lambda tensor: is_installed(tensor["file"]))
         return Inspection(
             tuple(map(_tensor, tensors)),

@@ -43,11 +43,10 @@ def suspects(timeline: Timeline) -> list[Launch]:
 def number_in_any_run(timeline: Timeline) -> int:
     """The guilty launch's, or 0. An autotuner launches a kernel as often as fits in a given time."""
     launches = suspects(timeline)
-    if len(launches) != 1 or any(
-        (frame.file or "").endswith(_AUTOTUNER) for frame in timeline.stack(launches[0].stack).python
-    ):
+    if len(launches) != 1:
         return 0
-    return launches[0].number or 0
+    is_tuning = any((frame.file or "").endswith(_AUTOTUNER) for frame in timeline.stack(launches[0].stack).python)
+    return 0 if is_tuning else launches[0].number or 0
 
 
 def trapped_record(timeline: Timeline) -> Record | None:

@@ -43,9 +43,8 @@ def in_script(finding: Finding, string: Embedded) -> Finding:
         payload = _access(payload, string.lines_before)
     elif isinstance(payload, Assertion):
         payload = replace(payload, history=_steps(payload.history, string.lines_before))
-    return replace(
-        finding, where=replace(finding.where, own=moved), excerpt=Fact(_excerpt(excerpt, string)), payload=payload
-    )
+    where = replace(finding.where, own=moved)
+    return replace(finding, where=where, excerpt=Fact(_excerpt(excerpt, string)), payload=payload)
 
 
 def _excerpt(excerpt: Excerpt, string: Embedded) -> Excerpt:
@@ -55,9 +54,8 @@ def _excerpt(excerpt: Excerpt, string: Embedded) -> Excerpt:
 
 
 def _access(access: AccessFinding, by: int) -> AccessFinding:
-    checks = access.conditions.value and tuple(
-        replace(check, line=check.line + by) for check in access.conditions.value
-    )
+    checks = access.conditions.value
+    checks = checks and tuple(replace(check, line=check.line + by) for check in checks)
     return replace(access, history=_steps(access.history, by), conditions=replace(access.conditions, value=checks))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Iterator, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
 from ...model.access import AccessFinding, Load, PointerName
 from ...model.context import (
@@ -57,17 +57,13 @@ def _is_a_row_too_far(load: Load, access: AccessFinding) -> bool:
 
 
 def find(timeline: Timeline, launch: Launch, finding: Finding, facts: LaunchFacts) -> ValueOrigin | None:
-    access = finding.access
-    if (
-        access
-        and finding.cause.value is Cause.STALE_POINTER
-        and (pointer := access.base_pointer or access.address.value)
-    ):
+    """Return where a fault's bad value came from: a free, an earlier write, or an argument of the launch."""
+    access, cause = finding.access, finding.cause.value
+    if access and cause is Cause.STALE_POINTER and (pointer := access.base_pointer or access.address.value):
         return _freed(timeline, launch, pointer, access.array.name)
     if load := guilty_load(finding):
         return trace(timeline, launch, load)
-    is_computed = access and access.is_bad and finding.cause.value not in BAD_POINTERS
-    return _passed(finding, access, facts) if access and is_computed else None
+    return _passed(finding, access, facts) if access and access.is_bad and cause not in BAD_POINTERS else None
 
 
 def _freed(timeline: Timeline, launch: Launch, pointer: int, name: PointerName | None) -> Freed | None:
@@ -80,39 +76,55 @@ def _freed(timeline: Timeline, launch: Launch, pointer: int, name: PointerName |
     return Freed(how, name, own_frame(timeline, free.born_stack), own_frame(timeline, free.stack))
 
 
+class _Writes(NamedTuple):
+    """Lists what may have written an address since it was last copied to. Launches are newest first."""
+
+    likely: list[Launch]
+    unlikely: list[Launch]  #: these cast doubt on the copy, but would bury the likely ones in a list
+    has_unseen_write: bool
+    before: Copied | NeverWritten | None
+
+
 def trace(timeline: Timeline, launch: Launch, load: Load) -> ValueOrigin | None:
-    address = load.address or 0
-    home = timeline.allocation_of(address, launch)
-    if home is None or home.origin in _WRITTEN_UNSEEN:
+    """Return what last wrote the value that a launch loaded, or else the launches that may have."""
+    allocation = timeline.allocation_of(load.address or 0, launch)
+    if allocation is None or allocation.origin in _WRITTEN_UNSEEN:
         return None
-    if taken := _taken_by_pool(timeline, launch, load, home):
-        return taken
-    reach, has_unseen_write = Reach(timeline, home), False
-    launches: list[Launch] = []
-    unlikely: list[Launch] = []  # these are enough to doubt a copy, but would bury the launches that were given it
-    before: Copied | NeverWritten | None = None
-    for event in _work_before(timeline, launch, home):
+    if reuse := _taken_by_pool(timeline, launch, load, allocation):
+        return reuse
+    reach = Reach(timeline, allocation)
+    likely, unlikely, has_unseen_write, before = _scan_backwards(timeline, launch, load, allocation, reach)
+    if reach.is_shared or has_unseen_write or timeline.gaps & _LOSES_EVENTS or (likely and unlikely):
+        before = None
+    launches = tuple(likely or unlikely)
+    latest = _one_per_kernel(timeline, launches)
+    return Candidates(load, launches, latest, before, reach.is_shared, has_unseen_write) if launches else before
+
+
+def _scan_backwards(timeline: Timeline, launch: Launch, load: Load, allocation: MemoryEvent, reach: Reach) -> _Writes:
+    """Collect the possible writes of the loaded address, back to its latest copy or else to its allocation."""
+    address, writes = load.address or 0, _Writes([], [], False, None)
+    for event in _work_before(timeline, launch, allocation):
         if isinstance(event, Transfer) and _is_unseen_write(event, address):
-            has_unseen_write = True
+            writes = writes._replace(has_unseen_write=True)
         elif isinstance(event, Transfer) and _covers(event, address):
-            before = _copied(timeline, load, event)
-            break
+            return writes._replace(before=_copied(timeline, load, event))
         elif isinstance(event, Launch) and not event.flags & Flag.CAPTURED:
             if reach.may_write(event):
-                launches.append(event)
-            elif not unlikely and reach.may_have_been_told(event):
-                unlikely.append(event)
-        if len(launches) == _MAX_CANDIDATES:
-            break
-    else:
-        is_seen = timeline.is_whole_since(home.born)
-        before = NeverWritten(load, own_frame(timeline, home.born_stack)) if is_seen else None
-    if reach.is_shared or has_unseen_write or timeline.gaps & _LOSES_EVENTS or (launches and unlikely):
-        before = None
-    launches = launches or unlikely
-    kinds = {one.kernel: one for one in reversed(launches)}.values()
-    latest = tuple(facts_of(timeline, one) for one in sorted(kinds, key=launches.index))
-    return Candidates(load, tuple(launches), latest, before, reach.is_shared, has_unseen_write) if launches else before
+                writes.likely.append(event)
+            elif not writes.unlikely and reach.may_have_been_told(event):
+                writes.unlikely.append(event)
+        if len(writes.likely) == _MAX_CANDIDATES:
+            return writes
+    if timeline.is_whole_since(allocation.born):
+        return writes._replace(before=NeverWritten(load, own_frame(timeline, allocation.born_stack)))
+    return writes
+
+
+def _one_per_kernel(timeline: Timeline, launches: Sequence[Launch]) -> tuple[LaunchFacts, ...]:
+    """Describe each kernel's latest launch, newest first."""
+    latest = {launch.kernel: launch for launch in reversed(launches)}.values()
+    return tuple(facts_of(timeline, launch) for launch in sorted(latest, key=launches.index))
 
 
 def _is_unseen_write(transfer: Transfer, address: int) -> bool:

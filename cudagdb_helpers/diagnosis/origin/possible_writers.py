@@ -24,9 +24,8 @@ class Reach:
         self._timeline, self._born = timeline, home.born
         self._buffer, self._on_host = timeline.buffer_of(home), timeline.host_blocks()
         self._end = None if timeline.blocks_at(self._buffer.end) else self._buffer.end  # unless it starts another
-        chunks = [
-            one for one in timeline.live() if one.origin == MemoryKind.MAPPED and self._buffer.holds(one.block.start)
-        ]
+        mapped = (event for event in timeline.live() if event.origin == MemoryKind.MAPPED)
+        chunks = [chunk for chunk in mapped if self._buffer.holds(chunk.block.start)]
         is_sent = any(one.flags & Flag.ADDRESS_SENT for one in (home, whole, *chunks))
         self._is_in_table = is_sent or JournalGap.UNSEARCHED_COPIES in timeline.gaps
         is_aliased = whole.origin == MemoryKind.MAPPED and JournalGap.SHARED_MAPPINGS in timeline.gaps
@@ -36,9 +35,8 @@ class Reach:
 
     def is_given(self, launch: Launch) -> bool:
         """Return whether the launch's arguments point into the buffer, other than to const."""
-        read_only = [
-            at for at, type in _types_by_offset(launch).items() if type.endswith("const*") and type.count("*") == 1
-        ]
+        types = _types_by_offset(launch)
+        read_only = [at for at, type in types.items() if type.endswith("const*") and type.count("*") == 1]
         given = (at for at, word in launch.words.items() if self._buffer.holds(word) or word == self._end)
         return any(at not in read_only for at in given)
 

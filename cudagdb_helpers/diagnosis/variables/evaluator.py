@@ -201,12 +201,10 @@ class Scope:
         return self._inlined(node)
 
     def _inlined(self, call: Node) -> Value:
-        body = (
-            inline_calls.inlined(self.source, call, self.type_name) if self.source and not self.source.changed else None
-        )
-        if body is None:
-            raise NoValueError(Obstacle.SIDE_EFFECTS)
-        return self._evaluate(body)
+        source = self.source
+        if source and not source.changed and (body := inline_calls.inlined(source, call, self.type_name)):
+            return self._evaluate(body)
+        raise NoValueError(Obstacle.SIDE_EFFECTS)
 
     def _aggregate(self, type_name: str, parts: tuple[Node, ...]) -> Value:
         type = values.named_type(type_name)
@@ -335,7 +333,7 @@ class Scope:
         calls = [node for node in nodes if node.kind == "call" and caller._may_call(node, function)]
         at = names.index(name)
         given = {caller.show(call.children[at]): call.children[at] for call in calls if at < len(call.children)}
-        return (caller, *given.values()) if len(given) == 1 else None  # type: ignore[return-value]
+        return (caller, given.popitem()[1]) if len(given) == 1 else None
 
     def _may_call(self, call: Node, function: Signature) -> bool:
         if identifier(call.label.lstrip(".")) == function.name:

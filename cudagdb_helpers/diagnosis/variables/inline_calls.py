@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Callable
 
 from ...source.tree import Declared, Formula, Node, Source
@@ -115,9 +116,8 @@ class _Rewriter:
         self._is_lost = False
 
     def result(self, formula: Formula, given: tuple[Node, ...]) -> Node | None:
-        self._bound = {
-            declared.name: self._typed(value, declared) for declared, value in zip(formula.parameters, given)
-        }
+        for declared, value in zip(formula.parameters, given):
+            self._bound[declared.name] = self._typed(value, declared)
         for declared, value in formula.variables:
             self._bound[declared.name] = self._typed(self._rewritten(value), declared)
         result = self._rewritten(formula.result)
@@ -126,7 +126,7 @@ class _Rewriter:
             result = self._node("braces", formula.returns, *result.children)
         elif "&" not in formula.returns:
             result = self._typed(result, Declared("", formula.returns))
-        is_small = all(count < _MAX_NODES for count, _ in zip(range(_MAX_NODES + 1), result.walk()))
+        is_small = not any(itertools.islice(result.walk(), _MAX_NODES, None))
         return result if is_small and not self._is_lost else None
 
     def _node(self, kind: str, label: str, *children: Node) -> Node:

@@ -28,9 +28,7 @@ def find(
     possible = [fields for fields in map(layouts.laid_out, (captured, variables)) if fields]
     types = ((layouts.type_of(declared), address, size) for declared, address, size in parameters)
     unexplained = [(address, size) for type, address, size in types if type.kind == STRUCT and type.size is None]
-    fitting = [
-        Closure(address, fields) for address, size in unexplained for fields in possible if size_of(fields) == size
-    ]
+    fitting = [Closure(at, fields) for at, size in unexplained for fields in possible if size_of(fields) == size]
     if len({closure.address for closure in fitting}) != 1:
         return None
     address, fields = fitting[0]

@@ -50,7 +50,7 @@ class ViewType(NamedTuple):
     @property
     def numbers(self) -> struct.Struct:
         """The members after the pointer."""
-        count = self.extents.count(None) + len(self.extents) * (self.order is Order.STRIDED)
+        count = self.extents.count(None) + (len(self.extents) if self.order is Order.STRIDED else 0)
         index = named_type(self.index_type)
         code = {1: "b", 2: "h", 4: "i", 8: "q"}[index.size or 0]
         return struct.Struct(f"<{count}{code if index.is_signed else code.upper()}")

@@ -45,13 +45,8 @@ class Type(NamedTuple):
 INT32, UINT32, INT64 = Type(INT, "int", 4), Type(INT, "unsigned", 4, False), Type(INT, "long", 8)
 DOUBLE = Type(FLOAT, "double", 8)
 COMPARISONS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
+}  # fmt: skip
 _QUALIFIERS = re.compile(
     r"\b(?:__align__|alignas) ?\([^()]*\)|"
     r"\b(?:const|constexpr|volatile|static|extern|register|inline|struct|signed|__\w+__|__restrict|std "
@@ -128,13 +123,9 @@ class Value:
         return self.type.item.size if self.type.item else None
 
     def __str__(self) -> str:
-        return (
-            hex(self.integer())
-            if self.points
-            else f"{self.number():.9g}"
-            if self.type.kind == FLOAT
-            else str(self.integer())
-        )
+        if self.points:
+            return hex(self.integer())
+        return f"{self.number():.9g}" if self.type.kind == FLOAT else str(self.integer())
 
 
 class Shifted(Value):
@@ -221,9 +212,8 @@ def literal(text: str) -> Value:
         if match := re.fullmatch(r"(0x[0-9a-f]+|0b[01]+|\d+)([ul]*)", text):
             number = int(match[1], 8 if re.match(r"0\d", match[1]) else 0)
             wide = "l" in match[2] or number >> (31 + ("u" in match[2] or "x" in text))
-            return Value(
-                Type(INT, "", 8 if wide else 4, "u" not in match[2] and (bool(wide) or not number >> 31)), number
-            )
+            is_signed = "u" not in match[2] and (bool(wide) or not number >> 31)
+            return Value(Type(INT, "", 8 if wide else 4, is_signed), number)
         return Value(named_type("float") if text.endswith("f") else DOUBLE, float(text.rstrip("fl")))
     except ValueError:
         raise NoValueError(Obstacle.NOT_A_NUMBER) from None

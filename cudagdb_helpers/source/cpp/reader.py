@@ -6,12 +6,13 @@ import bisect
 import itertools
 from functools import cached_property
 
-from ..tree import Construction, Declared, Definition, Formula, Node, Route, Signature, Slot, Source
+from ..caching import cached_method
+from ..tree import Declared, Definition, Node, Route, Signature, Slot, Source
 from .analysis.allocation_names import allocation_targets
 from .analysis.conditions import Router
 from .analysis.lambda_captures import captured, captured_slot
 from .analysis.symbols import Catalog
-from .analysis.variables import Locals
+from .analysis.variables import Local, Locals
 from .analysis.writes import Callees
 from .syntax.declarations import Declarator, is_constant, parameters
 from .syntax.expressions import parse, parse_all
@@ -29,11 +30,11 @@ class _Places:
         self._latest_end = list(itertools.accumulate((token.end for token in tokens), max))
         self._earliest_start = list(itertools.accumulate((token.start for token in reversed(tokens)), min))[::-1]
 
-    def first_reaching(self, position: int) -> int:
-        return bisect.bisect_right(self._latest_end, position)
-
     def last_before(self, position: int) -> int:
         return bisect.bisect_left(self._earliest_start, position) - 1
+
+    def between(self, start: int, end: int) -> range:
+        return range(bisect.bisect_right(self._latest_end, start), self.last_before(end) + 1)
 
     @cached_property
     def _starting(self) -> dict[int, list[int]]:
@@ -55,7 +56,6 @@ class _Function:
         body = bisect.bisect_left(numbers, item.body) if item.holds in (Holds.FUNCTION, Holds.UNKNOWN) else None
         self.item, self.code = item, CodeText([outline.tokens.all[at] for at in numbers], body, compiled)
         self.places = _Places(self.code.all)
-        self._expressions: dict[Statement, list[Node]] = {}
         self.listed = range(0)
         self.is_understood = item.holds is Holds.DECLARATION
         if item.holds is Holds.FUNCTION and item.header:
@@ -77,8 +77,7 @@ class _Function:
     def expressions(self, first: int, end: int) -> list[Node]:
         """Those of the statements that have a token between two places in the text."""
         code = self.code
-        near = range(self.places.first_reaching(first), self.places.last_before(end) + 1)
-        inside = [at for at in near if code.all[at].start < end and code.all[at].end > first]
+        inside = [at for at in self.places.between(first, end) if code.all[at].start < end and code.all[at].end > first]
         parts: dict[Statement, list[list[Token]]] = {}
         for statement, own in itertools.groupby(inside, lambda at: code.root.path(at)[-1]):
             if statement.kind is StatementKind.UNKNOWN:
@@ -88,54 +87,48 @@ class _Function:
         found = [self._parsed(statement) + _parse_each(loose) for statement, loose in parts.items()]
         return [node for nodes in found for node in nodes]
 
+    @cached_method
     def _parsed(self, statement: Statement) -> list[Node]:
-        if statement not in self._expressions:
-            is_simple = statement.kind is StatementKind.SIMPLE
-            self._expressions[statement] = _parse_each(self.code.operands(statement) if is_simple else [])
-        return self._expressions[statement]
+        return _parse_each(self.code.operands(statement) if statement.kind is StatementKind.SIMPLE else [])
+
+    def local(self, name: str, position: int) -> Local:
+        return self.locals.find(name, self.places.at(position)[-1])
 
 
 def _parse_each(parts: list[list[Token]]) -> list[Node]:
     return [node for part in parts for node in parse_all(part)]
 
 
-class CppSource(Source):
+class CppSource(Catalog, Source):
     def __init__(self, path: str, text: str, include: Include = lambda name, beside: None) -> None:
-        super().__init__(path, text)
+        Source.__init__(self, path, text)
         preprocessor = Preprocessor(include)
         self._outline = Outline(preprocessor.read(path, text))
         self._headers = Outline(preprocessor.header_tokens)
         self._tokens = self._outline.tokens.all
         self._places = _Places(self._tokens)
         self._firsts = [item.first for item in self._outline.items]
-        self._callees = Callees([self._outline, self._headers])
-        self._catalog = Catalog([self._outline, self._headers])
-        self._captures: dict[int, list[Declared] | None] = {}
-        self._functions: dict[tuple[Item, Branch], _Function] = {}
-        self._expressions: dict[int, list[Node]] = {}
-        self._definitions: dict[tuple[str, int], Definition | None] = {}
+        Catalog.__init__(self, [self._outline, self._headers])
+        self._callees = Callees(self._outlines)
 
     def _function_around(self, at: int) -> _Function | None:
         before = bisect.bisect_right(self._firsts, at)
         item = self._outline.items[before - 1] if before else None
-        if item is None or at >= item.end:
-            return None
-        key = (item, self._tokens[at].branch)
-        if key not in self._functions:
-            self._functions[key] = _Function(self._outline, *key, self._callees)
-        return self._functions[key]
+        return self._parse_item(item, self._tokens[at].branch) if item and at < item.end else None
+
+    @cached_method
+    def _parse_item(self, item: Item, compiled: Branch) -> _Function:
+        return _Function(self._outline, item, compiled, self._callees)
 
     def _function_at(self, position: int) -> _Function | None:
         found = self._function_around(self._places.last_before(position + 1))
         return found if found and found.is_understood else None
 
+    @cached_method
     def expressions(self, line: int) -> list[Node]:
-        if line not in self._expressions:
-            first, end = self.start_of(line), self.start_of(line + 1)
-            near = range(self._places.first_reaching(first), self._places.last_before(end) + 1)
-            functions = filter(None, dict.fromkeys(map(self._function_around, near)))
-            self._expressions[line] = [node for function in functions for node in function.expressions(first, end)]
-        return self._expressions[line]
+        first, end = self.start_of(line), self.start_of(line + 1)
+        functions = filter(None, dict.fromkeys(map(self._function_around, self._places.between(first, end))))
+        return [node for function in functions for node in function.expressions(first, end)]
 
     def function(self, position: int) -> Signature | None:
         function = self._function_at(position)
@@ -150,24 +143,15 @@ class CppSource(Source):
         inside = {function.code.root.path(at)[-1] for at in places}  # a macro may hold several statements
         return last if len(inside) == 1 else Route(first.conditions, False)
 
-    def variable(self, name: str, position: int) -> Definition | None:
-        if (name, position) not in self._definitions:
-            function = self._function_at(position)
-            self._definitions[name, position] = self._definition(function, name, position) if function else None
-        return self._definitions[name, position]
-
     def is_local(self, name: str, position: int) -> bool:
         function = self._function_at(position)
-        if function is None:
-            return False
-        local = function.locals.find(name, function.places.at(position)[-1])
-        return not local.is_outer or name in function.item.template_names
+        return bool(function and (not function.local(name, position).is_outer or name in function.item.template_names))
 
     def is_only_stepped(self, name: str, position: int) -> bool:
         function = self._function_at(position)
         if function is None or self.variable(name, position) is None:
             return False
-        local, text = function.locals.find(name, function.places.at(position)[-1]), function.code.text
+        local, text = function.local(name, position), function.code.text
         steps = (text(at + 1) in ("+=", "-=", "++", "--") or text(at - 1) in ("++", "--") for at in local.writes)
         return not local.is_outer and all(steps)
 
@@ -175,14 +159,12 @@ class CppSource(Source):
         function = self._function_at(position)
         if function is None:
             return None
-        local = function.locals.find(name, function.places.at(position)[-1])
+        local = function.local(name, position)
         return super().inputs(name, position) if local.is_outer else function.locals.inputs(local)
 
     def assigned(self, name: str, position: int) -> list[Node] | None:
         function = self._function_at(position)
-        if function is None:
-            return None
-        return function.locals.assigned(function.locals.find(name, function.places.at(position)[-1]))
+        return function.locals.assigned(function.local(name, position)) if function else None
 
     def may_change(self, name: str, since: int, until: int) -> bool:
         function = self._function_at(since)
@@ -195,10 +177,13 @@ class CppSource(Source):
         function = self._function_at(since)
         if function is None or until <= since or function is not self._function_at(until):
             return False
-        first, last = function.places.at(since)[-1], function.places.at(until)[-1]
-        return function.locals.find(name, last).scope.start > first
+        return function.local(name, until).scope.start > function.places.at(since)[-1]
 
-    def _definition(self, function: _Function, name: str, position: int) -> Definition | None:
+    @cached_method
+    def variable(self, name: str, position: int) -> Definition | None:
+        function = self._function_at(position)
+        if function is None:
+            return None
         places = function.places.at(position)
         here = next((at for at in reversed(places) if function.code.text(at) == name), places[-1])
         if function.code.text(here) == name and function.code.all[here].opaque:
@@ -226,12 +211,12 @@ class CppSource(Source):
             return []
         found = [
             (outline, item, declarator)
-            for outline in (self._outline, self._headers)
+            for outline in self._outlines
             for item, declarator in outline.declarations(name)
             if not is_excluded(outline.tokens.all[declarator.at].branch, function.code.compiled)
         ]
         qualifier = self._qualifier(function.item)
-        named = [item for outline in (self._outline, self._headers) for item in outline.classes.get(qualifier, ())]
+        named = [item for outline in self._outlines for item in outline.classes.get(qualifier, ())]
         members = [one for one in found if one[1].owner in (*around, *named)]
         may_inherit = qualifier or any(item.has_colon for item in around[1:])
         return members or [one for one in found if one[1].owner is None or may_inherit]
@@ -256,32 +241,10 @@ class CppSource(Source):
             value = Node("number", value.label, (), 0, 0) if value.kind == "number" else None
         return Definition(declared, value, False) if value else None
 
-    def members(self, type_name: str) -> list[Declared] | None:
-        return self._catalog.members(type_name)
-
-    def bases(self, type_name: str) -> list[str]:
-        return self._catalog.bases(type_name)
-
-    def aliases(self, type_name: str) -> list[str]:
-        return self._catalog.aliases(type_name)
-
-    def has_member(self, type_name: str, name: str) -> bool:
-        return self._catalog.has_member(type_name, name)
-
-    def formula(self, name: str, arguments: int, type_name: str | None) -> Formula | None:
-        return self._catalog.formula(name, arguments, type_name)
-
-    def constructor(self, type_name: str, arguments: int) -> Construction | None:
-        return self._catalog.constructor(type_name, arguments)
-
-    def constant(self, name: str) -> str | None:
-        return self._catalog.constant(name)
-
+    @cached_method
     def captures(self, position: int) -> list[Declared] | None:
-        if position not in self._captures and (function := self._function_at(position)):
-            at = function.places.at(position)[-1]
-            self._captures[position] = captured(function.code, function.locals, at, self._catalog)
-        return self._captures.get(position)
+        function = self._function_at(position)
+        return captured(function.code, function.locals, function.places.at(position)[-1], self) if function else None
 
     def slot(self, name: str, position: int) -> Slot | None:
         function = self._function_at(position)
@@ -298,8 +261,7 @@ class CppSource(Source):
         return Slot(item.owner, declarator.at) if is_member else None
 
     def allocated(self, line: int) -> str | None:
-        first, end = self.start_of(line), self.start_of(line + 1)
-        near = range(self._places.first_reaching(first), self._places.last_before(end) + 1)
+        near = self._places.between(self.start_of(line), self.start_of(line + 1))
         names = {self._tokens[at].text for at in near if self._is_declared_by(at)}
         names |= {self.show(node) for top in self.expressions(line) for node in allocation_targets(top)}
         return names.pop() if len(names) == 1 else None
@@ -313,17 +275,13 @@ class CppSource(Source):
         local = function.locals.find(token.text, here)
         return not local.is_outer and local.scope.start == here
 
+    @cached_method
     def launches(self, kernel: str) -> list[int]:
-        return self._launches.get(kernel, [])
-
-    @cached_property
-    def _launches(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for at, token in enumerate(self._tokens):
-            if token.text == "<<<":
-                name = self._tokens[self._outline.tokens.before_angles(at)]
-                found.setdefault(name.text, []).append(self.line_of(name.start))
+        tokens, starts = self._outline.tokens, []
+        for at, token in enumerate(tokens.all):
+            if token.text == "<<<" and (name := tokens.all[tokens.before_angles(at)]).text == kernel:
+                starts.append(name.start)
             elif token.text.startswith("cudaLaunch"):  # the kernel is among its arguments
-                for name in itertools.takewhile(lambda one: one.text != ";", self._tokens[at + 1 : at + 40]):
-                    found.setdefault(name.text, []).append(self.line_of(token.start))
-        return found
+                arguments = itertools.takewhile(lambda word: word != ";", tokens.words(at + 1, at + 40))
+                starts += [token.start for word in arguments if word == kernel]
+        return list(map(self.line_of, starts))

@@ -6,6 +6,7 @@ import ast
 import re
 from typing import Iterator, NamedTuple
 
+from .reaching_definitions import bound_name
 from .reader import PythonSource
 
 TEMPORARY = ".cubin.cu"  #: how CuPy's names for those files end
@@ -43,6 +44,5 @@ def _literal(given: ast.expr, nodes: list[ast.AST]) -> ast.expr | None:
     """A name stands for its value if nothing else binds it."""
     if not isinstance(given, ast.Name):
         return given
-    stores = (node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store) or isinstance(node, ast.arg))
-    bound = [node for node in stores if getattr(node, "id", getattr(node, "arg", "")) == given.id]
+    bound = [node for node in nodes if bound_name(node) == given.id]
     return next((node.value for node in nodes if isinstance(node, ast.Assign) and node.targets == bound), None)

@@ -84,6 +84,13 @@ def header_of(function: ast.FunctionDef, node: Callable[[Any], Node]) -> Header:
     return Header(function.name, parameters, result, written_in(function), calls)
 
 
+def bound_name(node: ast.AST) -> str | None:
+    """Return the name that a node binds, if it is a parameter or the target of an assignment or a loop."""
+    if isinstance(node, ast.arg):
+        return node.arg
+    return node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else None
+
+
 class Reaching:
     def __init__(self, name: str, node: Callable[[Any], Node]) -> None:
         self._name, self._node = name, node

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 import warnings
-from functools import cached_property
 from typing import Any
 
 from ...model.errors import tolerated
+from ..caching import cached_method
 from ..tree import MAX_HEIGHT, Condition, Declared, Definition, Node, Route, Signature, Source
-from .reaching_definitions import Header, Origin, Place, Reaching, header_of
+from .reaching_definitions import Header, Origin, Place, Reaching, bound_name, header_of
 from .triton_pointers import pointers_in
 
 _OPERATORS: dict[type, str] = {
@@ -29,7 +29,6 @@ class PythonSource(Source):
         with tolerated(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.module = ast.parse(text)
-        self._bindings: dict[ast.AST, dict[str, list[ast.AST]]] = {}
         self._nodes: dict[ast.AST, Node] = {}
 
     def _position(self, line: int, byte: int) -> int:
@@ -57,7 +56,7 @@ class PythonSource(Source):
         if isinstance(node, ast.Name):
             return "name", node.id, []
         if isinstance(node, ast.Constant) and type(node.value) in (int, float):
-            return "number", f"{node.value!r}{'l' * isinstance(node.value, int)}", []
+            return "number", f"{node.value}l" if isinstance(node.value, int) else repr(node.value), []
         if isinstance(node, ast.Constant) and node.value is None:
             return "none", "", []
         if isinstance(node, ast.BinOp) and operator:
@@ -127,16 +126,10 @@ class PythonSource(Source):
         path, function = self._path(position), self.function(position)
         return pointers_in(path[0].outer, {one.name for one in function.parameters}) if function else set()
 
+    @cached_method
     def _bound(self, function: ast.AST, name: str) -> list[ast.AST]:
-        """The parameter, and every target of an assignment or a loop, of this name."""
-        if function not in self._bindings:
-            found = self._bindings[function] = {}
-            for node in ast.walk(function):
-                if isinstance(node, ast.arg):
-                    found.setdefault(node.arg, []).append(node)
-                elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    found.setdefault(node.id, []).append(node)
-        return self._bindings[function].get(name, [])
+        """x"""
+        return [node for node in ast.walk(function) if bound_name(node) == name]
 
     def variable(self, name: str, position: int) -> Definition | None:
         path = self._path(position)
@@ -169,9 +162,8 @@ class PythonSource(Source):
         path = self._path(until - 1)
         writes = [self._span(node)[0] for node in self._bound(path[0].outer, name)] if path else []
         loops = [self._span(step.outer) for step in path if isinstance(step.outer, (ast.For, ast.While))]
-        end = max(
-            [self._span(path[-1].statement)[0] if path else until, *(end for start, end in loops if start > since)]
-        )
+        statement_start = self._span(path[-1].statement)[0] if path else until
+        end = max([statement_start, *(end for start, end in loops if start > since)])
         return any(since <= at < end for at in writes)
 
     def route(self, position: int) -> Route:
@@ -193,17 +185,11 @@ class PythonSource(Source):
                 complete &= not any(_may_leave(one) or _corrects(one) for one in rest)
         return Route(conditions, complete)
 
+    @cached_method
     def launches(self, kernel: str) -> list[int]:
-        return self._launches.get(kernel, [])
-
-    @cached_property
-    def _launches(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for node in ast.walk(self.module):
-            if isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript):
-                found.setdefault(getattr(node.func.value, "id", ""), []).append(node.lineno)
-        found.pop("", None)
-        return found
+        callees = (node.func for node in ast.walk(self.module) if isinstance(node, ast.Call))
+        launches = (callee for callee in callees if isinstance(callee, ast.Subscript))
+        return [launch.lineno for launch in launches if getattr(launch.value, "id", None) == kernel]
 
 
 def _placed(keyword: ast.keyword) -> ast.keyword:
@@ -216,10 +202,8 @@ def _new_axes(subscript: Any) -> str:
     items = getattr(subscript, "elts", None) or getattr(subscript, "dims", None) or [subscript]
     items = [item.value if type(item).__name__ == "Index" else item for item in items]
     spellings = {ast.dump(ast.Slice(None, None, None)): ":", ast.dump(ast.Constant(None, None)): "+"}
-    axes = "".join(
-        spellings.get(ast.dump(item), "?") if isinstance(item, (ast.Slice, ast.Constant)) else "?" for item in items
-    )
-    return "" if "?" in axes else axes
+    axes = [spellings.get(ast.dump(item), "") for item in items if isinstance(item, (ast.Slice, ast.Constant))]
+    return "".join(axes) if all(axes) and len(axes) == len(items) else ""
 
 
 def _blocks(statement: Any) -> list[list[Any]]:
@@ -255,5 +239,4 @@ def _corrects(statement: ast.AST) -> bool:
     if not isinstance(statement, (ast.If, ast.While)):
         return False
     tested = {node.id for node in ast.walk(statement.test) if isinstance(node, ast.Name)}
-    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
-    return any(node.id in tested and isinstance(node.ctx, ast.Store) for node in names)
+    return any(bound_name(node) in tested for node in ast.walk(statement) if isinstance(node, ast.Name))

@@ -22,9 +22,8 @@ def pointers_in(function: ast.AST, parameters: set[str]) -> set[str]:
 def written_in(function: ast.AST) -> set[str]:
     nodes = list(ast.walk(function))
     assigned = _assigned(nodes)
-    writes = (
-        node for node in nodes if isinstance(node, ast.Call) and _WRITES.fullmatch(getattr(node.func, "attr", ""))
-    )
+    calls = (node for node in nodes if isinstance(node, ast.Call))
+    writes = (call for call in calls if _WRITES.fullmatch(getattr(call.func, "attr", "")))
     return {name for node in writes for address in _addresses_in(node) for name in _terms(address, assigned)}
 
 

@@ -12,7 +12,8 @@ def allocation_targets(statement: Node) -> Iterator[Node]:
     for node in statement.walk():
         if node.kind == "assign" and node.label == "=" and _allocates(_uncast(node.children[1])):
             is_status = any(_address_of(argument) for argument in _uncast(node.children[1]).children)
-            yield from node.children[: not is_status]
+            if not is_status:
+                yield node.children[0]
         elif _allocates(node):
             yield from filter(None, map(_address_of, node.children[:1]))
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from ...caching import cached_method
 from ...tree import Condition, Node, Route
-from ..syntax.expressions import ASSIGNMENTS, parse
+from ..syntax.expressions import parse
 from ..syntax.statements import JUMPS, LOOPS, CodeText, Statement, StatementKind
 from ..syntax.tokens import is_name
 
@@ -19,8 +20,6 @@ _COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
 class Router:
     def __init__(self, code: CodeText) -> None:
         self.code = code
-        self._exits: dict[Statement, frozenset[str]] = {}
-        self._passed: dict[Statement, Route] = {}
 
     def route(self, at: int) -> Route:
         path = self.code.root.path(at)
@@ -30,9 +29,8 @@ class Router:
             if outer.kind is StatementKind.LAMBDA and "__device__" in self.code.words(outer.first, inner.first):
                 conditions, complete = [], is_plain  # what surrounds it runs on the host
                 continue
-            step = (
-                self._through_block(outer, inner) if outer.kind is StatementKind.BLOCK else self._into(outer, inner, at)
-            )
+            is_block = outer.kind is StatementKind.BLOCK
+            step = self._through_block(outer, inner) if is_block else self._into(outer, inner, at)
             conditions, complete = conditions + step.conditions, complete and step.is_complete
         return Route([], False) if self.code.has_label else Route(conditions, complete)
 
@@ -45,11 +43,10 @@ class Router:
         if outer.kind not in (StatementKind.IF, StatementKind.LOOP):
             return Route([], outer.kind is StatementKind.DO and self._is_run_once(outer))
         tested = self._tested(outer, inner is outer.body)
-        later = [one for step in inner.path(at) for one in step.children if one.first > at] * (
-            outer.kind is StatementKind.LOOP
-        )
-        ends_later = any(self._ways_out(one) - {"continue"} for one in later)  # such a test guards the next pass
-        return Route(tested.conditions, tested.is_complete and not ends_later)
+        later = (child for step in inner.path(at) for child in step.children if child.first > at)
+        if outer.kind is StatementKind.LOOP and any(self._ways_out(child) - {"continue"} for child in later):
+            return Route(tested.conditions, False)  # a later exit is a condition on the next iteration
+        return tested
 
     def _is_run_once(self, loop: Statement) -> bool:
         assert loop.condition
@@ -61,12 +58,11 @@ class Router:
         for earlier in block.children[: block.children.index(inner)]:
             if earlier.kind is StatementKind.CASE:
                 conditions = []
-            if earlier not in self._passed:
-                self._passed[earlier] = self._past(earlier)
-            conditions += self._passed[earlier].conditions
-            complete &= self._passed[earlier].is_complete
+            conditions += self._past(earlier).conditions
+            complete &= self._past(earlier).is_complete
         return Route(conditions, complete)
 
+    @cached_method
     def _past(self, statement: Statement) -> Route:
         """What is known once a statement has run and has not jumped away."""
         if statement.kind is StatementKind.DO and self._is_run_once(statement):
@@ -95,9 +91,8 @@ class Router:
         if clause.first == clause.end:
             return Route([], True)
         condition = None if self.code.is_doubtful(statement.first, clause.end) else self._condition(clause)
-        return (
-            Route([Condition(condition, outcome)], not self.code.hides_text(clause)) if condition else Route([], False)
-        )
+        conditions = [Condition(condition, outcome)] if condition else []
+        return Route(conditions, bool(conditions) and not self.code.hides_text(clause))
 
     def _condition(self, clause: Statement) -> Node | None:
         declared = self.code.declarators(clause)  # `if (int *p = find())` tests p
@@ -120,20 +115,18 @@ class Router:
         is_assembly = words and "asm" in words[0] and any(map(_LEAVING_ASSEMBLY.match, words))
         return "return" if is_assembly or (words[1:2] == ["("] and words[0] in _NEVER_RETURN) else None
 
-    def _ways_out(self, statement: Statement) -> frozenset[str]:
-        """The kinds of jump that may leave it. What isn't understood may return."""
-        if statement not in self._exits:
-            found: set[str] = set()
-            if statement.kind is StatementKind.SIMPLE:
-                found.update(filter(None, [self._jump(statement) or "return" * self._may_check(statement)]))
-            else:
-                found.update(
-                    ["return"] * (statement.kind is StatementKind.UNKNOWN), *map(self._ways_out, statement.children)
-                )
-            if statement.kind in (*LOOPS, StatementKind.SWITCH):
-                found -= {"break"} if statement.kind is StatementKind.SWITCH else {"break", "continue"}
-            self._exits[statement] = frozenset(found)
-        return self._exits[statement]
+    @cached_method
+    def _ways_out(self, statement: Statement) -> set[str]:
+        """x"""
+        if statement.kind is StatementKind.SIMPLE:
+            jump = self._jump(statement)
+            return {jump or "return"} if jump or self._may_check(statement) else set()
+        jumps = {jump for child in statement.children for jump in self._ways_out(child)}
+        if statement.kind is StatementKind.UNKNOWN:
+            return jumps | {"return"}
+        if statement.kind is StatementKind.SWITCH:
+            return jumps - {"break"}
+        return jumps - {"break", "continue"} if statement.kind in LOOPS else jumps
 
     def _may_check(self, simple: Statement) -> bool:
         code = self.code
@@ -152,8 +145,5 @@ class Router:
         if clause is None or (statement.setup and code.declarators(statement.setup)):
             return any(map(self._corrects, statement.children))
         tested = set(filter(is_name, code.words(clause.first, clause.end)))
-        steps = ("++", "--")
-        return any(
-            code.text(at) in tested and (code.text(at + 1) in (*ASSIGNMENTS, *steps) or code.text(at - 1) in steps)
-            for at in range(statement.first, statement.end)
-        ) or any(map(self._corrects, statement.children))
+        uses = (at for at in range(statement.first, statement.end) if code.text(at) in tested)
+        return any(map(code.is_assigned_at, uses)) or any(map(self._corrects, statement.children))

@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import Iterator
 
 from ...tree import Declared, Slot
-from ..syntax.expressions import parse
+from ..syntax.expressions import UNEVALUATED, parse
 from ..syntax.statements import CodeText, Statement, StatementKind
 from ..syntax.tokens import is_name
 from .symbols import Catalog
 from .variables import Local, Locals
-
-_UNEVALUATED = ("sizeof", "decltype", "alignof", "noexcept")
 
 
 def captured(code: CodeText, variables: Locals, at: int, catalog: Catalog) -> list[Declared] | None:
@@ -42,7 +40,7 @@ def _evaluated(code: CodeText, inner: Statement) -> Iterator[int]:
     at = inner.first
     while at < inner.end:
         yield at
-        at = code.after(at + 1) if code.text(at) in _UNEVALUATED and code.text(at + 1) == "(" else at + 1
+        at = code.after(at + 1) if code.text(at) in UNEVALUATED and code.text(at + 1) == "(" else at + 1
 
 
 def _copying_lambda(code: CodeText, at: int) -> Statement | None:
@@ -50,10 +48,9 @@ def _copying_lambda(code: CodeText, at: int) -> Statement | None:
     inner = next((one for one in code.root.path(at) if one.kind is StatementKind.LAMBDA), None)
     if inner is None or code.is_doubtful(inner.first, inner.end) or code.hides_text(inner):
         return None
-    if inner.body is None or "__device__" not in code.words(inner.first, inner.body.first):
-        return None  # it is made on the GPU, and is no kernel's parameter
-    if "mutable" in code.words(inner.first, inner.body.first):
-        return None  # its copies need not stay as they were passed
+    specifiers = code.words(inner.first, inner.body.first) if inner.body else []
+    if "__device__" not in specifiers or "mutable" in specifiers:
+        return None  # it is made on the GPU and is no kernel parameter, or it may change its copies
     listed = code.words(inner.first + 1, code.after(inner.first) - 1)
     return None if "&" in listed or "this" in listed or "=" in listed[1:] else inner
 

@@ -33,8 +33,7 @@ def formula(outline: Outline, item: Item) -> Formula | None:
     defined = tuple(variable for group in variables for variable in group or ())
     if any(map(_writes, (result, *(value for _, value in defined)))):
         return None
-    listed = parameters(tokens.all[opening + 1 : tokens.after(opening) - 1])
-    return Formula(tuple(listed), defined, result, return_type(outline, item))
+    return Formula(tuple(parameters(tokens.inside(opening))), defined, result, return_type(outline, item))
 
 
 def construction(outline: Outline, item: Item, members: list[Declared]) -> Construction | None:
@@ -49,7 +48,7 @@ def construction(outline: Outline, item: Item, members: list[Declared]) -> Const
         if value is None or _writes(value):
             return None
         given.append((by_name[part[0].text], value))
-    return Construction(tuple(parameters(tokens.all[opening + 1 : tokens.after(opening) - 1])), tuple(given))
+    return Construction(tuple(parameters(tokens.inside(opening))), tuple(given))
 
 
 def _variables(statement: Tokens) -> list[tuple[Declared, Node]] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ...caching import cached_method
 from ...tree import Construction, Declared, Formula, Node
 from ..syntax.declarations import is_constant, parameters
 from ..syntax.outline import Holds, Item, Outline
@@ -16,33 +17,24 @@ _MAX_BASES = 6
 class Catalog:
     def __init__(self, outlines: list[Outline]) -> None:
         self._outlines = outlines
-        self._members: dict[str, list[Declared] | None] = {}
-        self._bases: dict[str, list[str]] = {}
-        self._aliases: dict[str, list[str]] = {}
-        self._formulas: dict[tuple[str, int, str | None], Formula | None] = {}
 
     def _class(self, type_name: str) -> tuple[Outline, Item] | None:
         name = _class_name(type_name)
         found = [(outline, item) for outline in self._outlines for item in outline.classes.get(name, ())]
         return found[0] if len(found) == 1 else None
 
+    @cached_method
     def members(self, type_name: str) -> list[Declared] | None:
-        """Its own, with a template's arguments in the places of its parameters."""
-        if type_name not in self._members:
-            found = self._class(type_name)
-            plain = found[0].plain_members(found[1]) if found else None
-            is_placed = found and (not found[1].has_colon or self.bases(type_name))
-            given = _template_arguments(*found, type_name) if found and is_placed else None
-            self._members[type_name] = None if plain is None or given is None else [_filled(m, given) for m in plain]
-        return self._members[type_name]
+        """x"""
+        found = self._class(type_name)
+        if found is None or (found[1].has_colon and not self.bases(type_name)):
+            return None
+        plain, given = found[0].plain_members(found[1]), _template_arguments(*found, type_name)
+        return None if plain is None or given is None else [_filled(member, given) for member in plain]
 
+    @cached_method
     def bases(self, type_name: str) -> list[str]:
-        """Its base, that one's base and so on. None are given if one is unknown, or has a member that is hidden."""
-        if type_name not in self._bases:
-            self._bases[type_name] = self._line_of_descent(type_name)[1:]
-        return self._bases[type_name]
-
-    def _line_of_descent(self, type_name: str) -> list[str]:
+        """x"""
         line = [type_name]
         names: set[str] = set()
         while len(line) <= _MAX_BASES and (found := self._class(line[-1])):
@@ -51,7 +43,7 @@ class Catalog:
             if names & own:
                 break
             if not item.has_colon:
-                return line
+                return line[1:]
             base, given = outline.only_base(item), _template_arguments(outline, item, line[-1])
             if base is None or given is None:
                 break
@@ -59,14 +51,12 @@ class Catalog:
             names |= own
         return []
 
+    @cached_method
     def aliases(self, type_name: str) -> list[str]:
-        if type_name not in self._aliases:
-            mentions = [(outline, item) for outline in self._outlines for item in outline.mentions.get(type_name, ())]
-            found = [(item, _aliased(outline, item, type_name)) for outline, item in mentions]
-            is_hidden = any(type_name in item.template_names for item in self._templates())
-            is_hidden = is_hidden or any(type and item.owner for item, type in found)
-            self._aliases[type_name] = [] if is_hidden else [type for _, type in found if type]
-        return self._aliases[type_name]
+        mentions = [(outline, item) for outline in self._outlines for item in outline.mentions.get(type_name, ())]
+        aliases = [(item, type) for outline, item in mentions if (type := _aliased(outline, item, type_name))]
+        is_hidden = self._is_template_parameter(type_name) or any(item.owner for item, _ in aliases)
+        return [] if is_hidden else [type for _, type in aliases]
 
     def has_member(self, type_name: str, name: str) -> bool:
         for outline, owner in self._with_bases(type_name):
@@ -78,13 +68,13 @@ class Catalog:
     def _with_bases(self, type_name: str) -> list[tuple[Outline, Item]]:
         return list(filter(None, map(self._class, (type_name, *self.bases(type_name)))))
 
+    @cached_method
     def formula(self, name: str, arguments: int, type_name: str | None) -> Formula | None:
-        """Overloads must agree, as a `const` one does with its twin."""
-        key = (name, arguments, type_name)
-        if key not in self._formulas:
-            found = [formula(*one) for one in self._overloads(name, type_name) if _arity(*one) == arguments]
-            self._formulas[key] = found[0] if all(found) and len(set(map(_essence, found))) == 1 else None
-        return self._formulas[key]
+        """x"""
+        formulas = [
+            formula(*overload) for overload in self._overloads(name, type_name) if _arity(*overload) == arguments
+        ]
+        return formulas[0] if all(formulas) and len(set(map(_essence, formulas))) == 1 else None
 
     def constructor(self, type_name: str, arguments: int) -> Construction | None:
         """Without one of its own, a struct takes a value for each member in turn."""
@@ -113,7 +103,7 @@ class Catalog:
 
     def constant(self, name: str) -> str | None:
         found = [(outline, *one) for outline in self._outlines for one in outline.declarations(name)]
-        if len(found) != 1 or any(name in item.template_names for item in self._templates()):
+        if len(found) != 1 or self._is_template_parameter(name):
             return None
         outline, item, (_, declared, span) = found[0]
         if item.owner or not declared or not is_constant(declared) or not span or len(span) != 1:
@@ -121,9 +111,9 @@ class Catalog:
         token = outline.tokens.all[span.start]
         return token.text if token.text[0].isdigit() and not token.branch and not token.opaque else None
 
-    def _templates(self) -> list[Item]:
+    def _is_template_parameter(self, name: str) -> bool:
         items = (item for outline in self._outlines for item in outline.items)
-        return [one for item in items for one in (item, item.owner) if one and one.template_names]
+        return any(name in scope.template_names for item in items for scope in (item, item.owner) if scope)
 
 
 def _class_name(type_name: str) -> str:
@@ -137,10 +127,8 @@ def _aliased(outline: Outline, item: Item, name: str) -> str | None:
     return " ".join(words[1:-1]) if words[:1] == ["typedef"] and words[-1] == name else None
 
 
-def _arity(outline: Outline, item: Item) -> int:
-    assert item.header
-    opening = item.header.opening
-    return len(parameters(outline.tokens.all[opening + 1 : outline.tokens.after(opening) - 1]))
+def _arity(outline: Outline, function: Item) -> int:
+    return len(parameters(outline.parameter_tokens(function)))
 
 
 def _essence(found: Formula | None) -> object:

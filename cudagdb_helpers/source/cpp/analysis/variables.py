@@ -5,12 +5,13 @@ from __future__ import annotations
 import bisect
 from dataclasses import dataclass, field
 
+from ...caching import cached_method
 from ...tree import Declared, Definition, Node
 from ..syntax.declarations import is_constant, parameters
-from ..syntax.expressions import ASSIGNMENTS, parse
+from ..syntax.expressions import parse
 from ..syntax.statements import LOOPS, CodeText, Statement, StatementKind
 from ..syntax.tokens import is_name, split
-from .writes import STEPS, Callees, Effect, effect
+from .writes import Callees, Effect, effect
 
 
 @dataclass(eq=False)
@@ -30,12 +31,9 @@ class Locals:
     def __init__(self, code: CodeText, listed: range, callees: Callees) -> None:
         """`listed` is where the function's parameters are."""
         self.code, self._listed, self._callees = code, listed, callees
-        self._by_name: dict[str, list[Local]] = {}
 
     def find(self, name: str, here: int) -> Local:
-        if name not in self._by_name:
-            self._by_name[name] = self._collect(name)
-        return next(local for local in reversed(self._by_name[name]) if local.is_outer or here in local.scope)
+        return next(local for local in reversed(self._collect(name)) if local.is_outer or here in local.scope)
 
     def definition(self, local: Local, here: int) -> Definition | None:
         if not local.is_understood or (local.doubts and self._may_precede(local.doubts[0], here)):
@@ -52,12 +50,10 @@ class Locals:
     def inputs(self, local: Local) -> list[Node] | None:
         """Its initializer, the statements that write it, and the conditions around those."""
         code, declared = self.code, local.declared
-        if not local.is_understood or local.doubts or not all(map(self._is_assigned_at, local.writes)):
+        if not local.is_understood or local.doubts or not all(map(code.is_assigned_at, local.writes)):
             return None
-        if (
-            declared and declared.dimensions and local.scope.start not in self._listed
-        ):  # its elements' writes are unseen
-            return None
+        if declared and declared.dimensions and local.scope.start not in self._listed:
+            return None  # writes to an array's elements are not tracked
         paths = [code.root.path(at) for at in local.writes]
         statements = {*(path[-1] for path in paths), *(outer.condition for path in paths for outer in path)}
         return self._values([local.initializer, *(code.span(statement) for statement in statements if statement)])
@@ -87,15 +83,11 @@ class Locals:
 
     def may_change(self, local: Local, first: int, last: int) -> bool:
         """Whether a write may run after the token `first` and by the token `last`."""
-        path = self.code.root.path(last)
+        code, path = self.code, self.code.root.path(last)
         loops = [outer for outer in path if outer.kind in LOOPS]
         for at in (*local.writes, *local.doubts):
-            is_deferred = any(
-                outer.kind is StatementKind.LAMBDA for outer in self.code.root.path(at) if outer not in path
-            )
-            is_aliased = (
-                at in local.writes and self.code.text(at - 1) not in ("(", ",") and not self._is_assigned_at(at)
-            )
+            is_deferred = any(outer.kind is StatementKind.LAMBDA for outer in code.root.path(at) if outer not in path)
+            is_aliased = at in local.writes and code.text(at - 1) not in ("(", ",") and not code.is_assigned_at(at)
             if (is_deferred or is_aliased) and at <= last:
                 return True
             if any(loop.holds(at) and not loop.holds(first) for loop in loops):
@@ -105,15 +97,13 @@ class Locals:
                 return True
         return False
 
-    def _is_assigned_at(self, at: int) -> bool:
-        return self.code.text(at + 1) in (*ASSIGNMENTS, *STEPS) or self.code.text(at - 1) in STEPS
-
     def _value(self, span: range) -> Node | None:
         tokens = self.code.all[span.start : span.stop]
         if self.code.is_doubtful(span.start, span.stop) or not tokens:
             return None
         return parse(tokens) if len(split(tokens, angles=True)) == 1 else None
 
+    @cached_method
     def _collect(self, name: str) -> list[Local]:
         """Every variable of this name in order of declaration, each with the uses that are its own."""
         code = self.code
@@ -148,7 +138,8 @@ class Locals:
         if parent.kind is StatementKind.UNKNOWN and parent.parent:  # what precedes it may control nothing
             end, is_understood = parent.parent.end, False
         local = Local(range(at, end), declarator.declared, declarator.initializer, is_understood)
-        local.writes += [at] * (parent.kind is StatementKind.RANGE_LOOP and statement is not parent.body)
+        if parent.kind is StatementKind.RANGE_LOOP and statement is not parent.body:
+            local.writes.append(at)
         return local
 
     def _parameter(self, at: int, listed: range, end: int) -> Local | None:
@@ -181,9 +172,8 @@ class Locals:
             parent = statement.parent
             if statement.first != at or code.text(at + 1) != "=" or statement.end > here or parent is None:
                 continue
-            in_sequence = parent.kind is StatementKind.BLOCK and not (
-                parent.parent and parent.parent.kind is StatementKind.SWITCH
-            )
+            in_switch = parent.parent and parent.parent.kind is StatementKind.SWITCH
+            in_sequence = parent.kind is StatementKind.BLOCK and not in_switch
             if parent.holds(here) and (in_sequence or statement is parent.setup) and not self.code.has_label:
                 return range(at + 2, code.span(statement).stop)
         return None

@@ -6,13 +6,13 @@ import re
 from enum import Enum, auto
 from typing import Sequence
 
+from ...caching import cached_method
 from ..syntax.declarations import is_constant, parameters
-from ..syntax.expressions import ASSIGNMENTS, TYPE_WORD
-from ..syntax.outline import Outline
+from ..syntax.expressions import ASSIGNMENTS, STEPS, TYPE_WORD
+from ..syntax.outline import Item, Outline
 from ..syntax.statements import CodeText, StatementKind
 from ..syntax.tokens import Token, is_name, split
 
-STEPS = ("++", "--")
 _MAX_LOOK_BACK = 400
 #: Keywords, and the functions of CUDA and of C that take no reference.
 _TAKES_VALUES = re.compile(
@@ -34,28 +34,19 @@ class Callees:
 
     def __init__(self, outlines: Sequence[Outline]) -> None:
         self._outlines = outlines
-        self._references: dict[str, set[int] | None] = {}
 
+    def _declarations(self, function: str) -> list[tuple[Outline, Item]]:
+        return [(outline, item) for outline in self._outlines for item in outline.functions.get(function, ())]
+
+    @cached_method
     def references(self, function: str) -> set[int] | None:
-        """The places at which any of its declarations takes a reference that isn't const. None if there is none."""
-        if function not in self._references:
-            lists = [
-                outline.tokens.all[item.header.opening + 1 : outline.tokens.after(item.header.opening) - 1]
-                for outline in self._outlines
-                for item in outline.functions.get(function, ())
-                if item.header
-            ]
-            found = {place for listed in lists for place in reference_places(listed)}
-            self._references[function] = found if lists else None
-        return self._references[function]
+        """x"""
+        lists = [outline.parameter_tokens(item) for outline, item in self._declarations(function)]
+        return {place for listed in lists for place in reference_places(listed)} if lists else None
 
     def is_const(self, method: str) -> bool:
-        qualifiers = {
-            outline.tokens.text(outline.tokens.after(item.header.opening))
-            for outline in self._outlines
-            for item in outline.functions.get(method, ())
-            if item.header
-        }
+        lists = ((outline.tokens, item.header.opening) for outline, item in self._declarations(method) if item.header)
+        qualifiers = {tokens.text(tokens.after(opening)) for tokens, opening in lists}
         return qualifiers == {"const"} or (not qualifiers and method in _OBSERVERS)
 
 

@@ -93,7 +93,7 @@ def _declarator(tokens: Tokens, pieces: list[range], at: int, end: int) -> tuple
         return None
     dimensions = []
     while (at := after_attributes(tokens, at)) < end and tokens.text(at) == "[":
-        dimensions.append(parse(tokens.all[at + 1 : tokens.after(at) - 1]))
+        dimensions.append(parse(tokens.inside(at)))
         at = tokens.after(at)
     initializer = None
     if at < end and tokens.text(at) == "=":
@@ -131,7 +131,6 @@ def parameters(listed: list[Token]) -> list[Declared]:
         tokens = Tokens(part)
         one = next(iter(declarators(tokens, 0, len(part))), None)
         is_read = one and (one.initializer is None or "=" in tokens.words(0, one.initializer.start))
-        found.append(
-            one.declared if one and one.declared and is_read else Declared(tokens.text(one.at) if one else "", "")
-        )
+        declared = one.declared if one and is_read else None
+        found.append(declared or Declared(tokens.text(one.at) if one else "", ""))
     return found

@@ -11,8 +11,10 @@ _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* /
 _PRECEDENCE = {operator: level + 2 for level, operators in enumerate(_LEVELS) for operator in operators.split()}
 _SPELLED = {"and": "&&", "or": "||", "not": "!"}
 ASSIGNMENTS = frozenset("= += -= *= /= %= &= |= ^= <<= >>=".split())
+STEPS = ("++", "--")
+_PREFIXES = ("-", "+", "!", "~", "*", "&", *STEPS)
 _CASTS = ("static_cast", "reinterpret_cast", "const_cast")
-_UNEVALUATED = ("sizeof", "alignof", "decltype", "noexcept")
+UNEVALUATED = ("sizeof", "alignof", "decltype", "noexcept")
 _KEYWORDS = frozenset("if else for while do switch case return break continue default goto constexpr new".split())
 TYPE_WORD = re.compile(
     r"(?:const|volatile|unsigned|signed|void|bool|char|short|int|long|float|double|half|__half|auto|uint|\w+_t)$"
@@ -117,12 +119,10 @@ class _Parser:
         if lowest <= 1 and self.depth < _MAX_DEPTH and self.peek() == "?":
             self.take()
             chosen = self.expression()
-            is_whole = self.peek() == ":" and self.take()
-            left = (
-                self.node("ternary", "?", first, left, chosen, self.expression())
-                if is_whole
-                else self.unknown(first, left, chosen)
-            )
+            if self.peek() == ":" and self.take():
+                left = self.node("ternary", "?", first, left, chosen, self.expression())
+            else:
+                left = self.unknown(first, left, chosen)
         elif lowest <= 1 and self.depth < _MAX_DEPTH and self.peek() in ASSIGNMENTS:
             left = self.node("assign", self.take(), first, left, self.expression())
         self.depth -= 1
@@ -147,7 +147,7 @@ class _Parser:
             self.at = min(self.end, self.tokens.after(self.at))
             return self.unknown(first)
         self.depth += 1
-        if text in ("-", "+", "!", "~", "*", "&", "++", "--"):
+        if text in _PREFIXES:
             self.take()
             node = self.node("step" if len(text) == 2 else "unary", text, first, self.unary())
         elif text == "(" and self._is_cast():
@@ -165,9 +165,7 @@ class _Parser:
         if not inside or not after or not is_name(inside[0]) or not all(is_name(t) or t in _IN_TYPES for t in inside):
             return False
         if all(map(TYPE_WORD.match, inside)) or inside[-1] in ("*", "&"):
-            return (
-                after in ("(", "-", "+", "!", "~", "*", "&", "++", "--", "::") or is_name(after) or _is_literal(after)
-            )
+            return after in ("(", "::", *_PREFIXES) or is_name(after) or _is_literal(after)
         is_one_name = len(inside) == 1 or all(word == "::" for word in inside[1::2])
         return is_one_name and (after == "(" or is_name(after) or _is_literal(after))
 
@@ -197,7 +195,7 @@ class _Parser:
         first = self.at
         self.at += self.peek() == "::"
         text = self.take()
-        if text in _UNEVALUATED:
+        if text in UNEVALUATED:
             return self.unevaluated(first, text)
         while True:
             arguments = self.template_arguments()
@@ -226,7 +224,7 @@ class _Parser:
         inside = [self.tokens.text(at) for at in self.tokens.top_level(self.at + 1, end - 1)]
         if not all(is_name(text) or text[0].isdigit() or text in (",", "...", *_IN_TYPES) for text in inside):
             return None
-        closers = [">"] * (len(self.tokens.text(end - 1)) - 1)
+        closers = list(self.tokens.text(end - 1)[1:])
         words, self.at = self.tokens.words(self.at + 1, end - 1), end
         return " ".join(words + closers)
 
@@ -244,7 +242,7 @@ class _Parser:
                 member = self.take()
                 self.template_arguments()
                 node = self.node("member", member, first, owner)
-            elif operator in ("++", "--"):
+            elif operator in STEPS:
                 node = self.node("step", self.take(), first, node)
             elif operator == "<<<":
                 while self.peek() and self.take() != ">>>":

@@ -159,7 +159,7 @@ class Macros:
             elif word in arguments and "##" not in (before, after):
                 piece = self._expand(piece, active, depth)
             if pasted and body[-1].text == ",":  # GNU's `, ## __VA_ARGS__`
-                del body[len(body) - (not piece) :]
+                body = body if piece else body[:-1]
             elif pasted and piece:
                 joined = body.pop().text + piece[0].text
                 self._spend(len(joined), depth)

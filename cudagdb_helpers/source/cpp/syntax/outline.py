@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ...caching import cached_method
 from ...tree import Declared
 from .declarations import ATTRIBUTES, Declarator, after_attributes, declarators
 from .tokens import Token, Tokens, is_name, split
@@ -57,7 +58,6 @@ class Outline:
         self.classes: dict[str, list[Item]] = {}
         self.functions: dict[str, list[Item]] = {}  #: prototypes too
         self.mentions: dict[str, list[Item]] = {}  #: the declarations that may declare each name
-        self._declarations: dict[str, list[tuple[Item, Declarator]]] = {}
         self._read(0, len(tokens), None, 0)
 
     def _read(self, at: int, end: int, owner: Item | None, depth: int) -> None:
@@ -82,12 +82,14 @@ class Outline:
             for name in filter(is_name, {self.tokens.text(at) for at in self.tokens.top_level(item.first, item.end)}):
                 self.mentions.setdefault(name, []).append(item)
 
+    @cached_method
     def declarations(self, name: str) -> list[tuple[Item, Declarator]]:
-        """The variables of this name that are declared outside any function."""
-        if name not in self._declarations:
-            found = [(item, one) for item in self.mentions.get(name, ()) for one in self._declarators(item)]
-            self._declarations[name] = [(item, one) for item, one in found if self.tokens.text(one.at) == name]
-        return self._declarations[name]
+        """x"""
+        declared = ((item, each) for item in self.mentions.get(name, ()) for each in self._declarators(item))
+        return [(item, declarator) for item, declarator in declared if self.tokens.text(declarator.at) == name]
+
+    def parameter_tokens(self, function: Item) -> list[Token]:
+        return self.tokens.inside(function.header.opening) if function.header else []
 
     def _declarators(self, item: Item) -> list[Declarator]:
         return [] if item.header else declarators(self.tokens, item.first, item.end - 1)

@@ -110,9 +110,8 @@ class Preprocessor:
         if len(words) > 2 and words[2].text == "(" and words[2].start == words[1].end:
             self._macros.define(words[1:], outer)
         else:
-            self._macros.set(
-                words[1].text, UNKNOWN if any(is_name(w.text) for w in words[2:]) else SOME_CONSTANT, outer
-            )
+            has_names = any(is_name(word.text) for word in words[2:])
+            self._macros.set(words[1].text, UNKNOWN if has_names else SOME_CONSTANT, outer)
 
     def _decide(self, words: list[Token], branch: Branch | None) -> bool | None:
         keyword = words[0].text

@@ -8,8 +8,9 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Iterator
 
+from ...caching import cached_method
 from .declarations import Declarator, after_attributes, declarators
-from .expressions import is_expression_list, lambda_body
+from .expressions import ASSIGNMENTS, STEPS, is_expression_list, lambda_body
 from .tokens import Branch, Token, Tokens, is_certain, is_name
 
 _MAX_DEPTH = 120
@@ -80,9 +81,7 @@ class CodeText(Tokens):
     def __init__(self, tokens: list[Token], body: int | None, compiled: Branch) -> None:
         super().__init__(tokens)
         self.compiled = compiled
-        self._declarators: dict[Statement, list[Declarator]] = {}
-        self._understood: dict[Statement, bool] = {}
-        self.root = _Reader(self).whole(body)
+        self.root = Statement(StatementKind.BLOCK, 0, len(tokens), _Reader(self).sequence(body or 0, len(tokens)))
 
     @cached_property
     def _uses(self) -> dict[str, list[int]]:
@@ -113,15 +112,16 @@ class CodeText(Tokens):
         """A simple statement's tokens, without its semicolon."""
         return range(simple.first, simple.end - (self.text(simple.end - 1) == ";"))
 
+    @cached_method
     def declarators(self, simple: Statement) -> list[Declarator]:
-        if simple not in self._declarators:
-            found = (
-                declarators(self, simple.first, self.span(simple).stop) if simple.kind is StatementKind.SIMPLE else []
-            )
-            if simple.parent and simple is simple.parent.condition:  # `if (a && b)` declares nothing
-                found = [one for one in found if self.text(one.at + 1) in ("=", "{")]
-            self._declarators[simple] = found
-        return self._declarators[simple]
+        found = declarators(self, simple.first, self.span(simple).stop) if simple.kind is StatementKind.SIMPLE else []
+        if simple.parent and simple is simple.parent.condition:  # `if (a && b)` declares nothing
+            return [one for one in found if self.text(one.at + 1) in ("=", "{")]
+        return found
+
+    def is_assigned_at(self, at: int) -> bool:
+        """Return whether the name at this position is assigned, incremented or decremented."""
+        return self.text(at + 1) in (*ASSIGNMENTS, *STEPS) or self.text(at - 1) in STEPS
 
     def operands(self, simple: Statement) -> list[list[Token]]:
         """The parts of a simple statement that are evaluated."""
@@ -137,14 +137,12 @@ class CodeText(Tokens):
                 return [self.all[value.start : value.stop] for value in values]
         return [self.all[span.start + (keyword in JUMPS) : span.stop]]
 
+    @cached_method
     def is_understood(self, statement: Statement) -> bool:
-        """Whether the statement's own tokens were, whatever holds for the statements inside it."""
+        """x"""
         if statement.kind is not StatementKind.SIMPLE:
             return statement.kind is not StatementKind.UNKNOWN
-        if statement not in self._understood:
-            is_declaration = bool(self.declarators(statement))
-            self._understood[statement] = is_declaration or all(map(is_expression_list, self.operands(statement)))
-        return self._understood[statement]
+        return bool(self.declarators(statement)) or all(map(is_expression_list, self.operands(statement)))
 
     def lambda_parameters(self, statement: Statement) -> range:
         assert statement.body
@@ -159,10 +157,6 @@ class CodeText(Tokens):
 class _Reader:
     def __init__(self, tokens: Tokens) -> None:
         self.tokens, self.depth = tokens, 0
-
-    def whole(self, body: int | None) -> Statement:
-        end = len(self.tokens.all)
-        return Statement(StatementKind.BLOCK, 0, end, self.sequence(body or 0, end))
 
     def sequence(self, at: int, end: int) -> list[Statement]:
         found = []
@@ -247,16 +241,13 @@ class _Reader:
         if is_controlled or tokens.text(at) in ("else", "try"):
             body = self.statement(after_macro if is_controlled else at + 1, end)
             return Statement(StatementKind.UNKNOWN, at, body.end, [body])
-        for n in tokens.top_level(at, end):
-            if tokens.text(n) == ";":
-                return self._clause(at, n + 1)
-            if tokens.text(n) in ("struct", "class", "union") and "{" in tokens.words(n + 1, n + 5):
-                return self._local_class(at, end)
-        return Statement(StatementKind.UNKNOWN, at, end, [self._clause(at, end)])
-
-    def _local_class(self, at: int, end: int) -> Statement:
-        stop = next((n + 1 for n in self.tokens.top_level(at, end) if self.tokens.text(n) == ";"), end)
-        return Statement(StatementKind.UNKNOWN, at, stop)
+        semicolon = next((n for n in tokens.top_level(at, end) if tokens.text(n) == ";"), None)
+        stop = end if semicolon is None else semicolon + 1
+        class_keys = (n for n in tokens.top_level(at, stop) if tokens.text(n) in ("struct", "class", "union"))
+        if any("{" in tokens.words(n + 1, n + 5) for n in class_keys):  # a local class
+            return Statement(StatementKind.UNKNOWN, at, stop)
+        clause = self._clause(at, stop)
+        return Statement(StatementKind.UNKNOWN, at, end, [clause]) if semicolon is None else clause
 
     def _clause(self, first: int, end: int) -> Statement:
         lambdas, at = [], first

@@ -102,6 +102,10 @@ class Tokens:
         """The position after a token, or after the whole group that it opens."""
         return max(at, self.partners.get(at, at)) + 1
 
+    def inside(self, opening: int) -> list[Token]:
+        """Return the tokens between a bracket and its partner."""
+        return self.all[opening + 1 : self.after(opening) - 1]
+
     def top_level(self, first: int, end: int) -> Iterator[int]:
         """The positions in a range, without those inside brackets."""
         while first < end:
