@@ -1,4 +1,4 @@
-"""Time `fault run` against a plain run under cuda-gdb and a hand-written conditional breakpoint. Needs a GPU.
+"""Times `fault run` against a plain run under cuda-gdb and a hand-written conditional breakpoint. Needs a GPU.
 
 Usage: python3 benchmarks/gpu.py [WORD...]   (only the cases whose names hold one of the words)
 """
@@ -31,13 +31,13 @@ FIND_START = (
 class Case(NamedTuple):
     name: str
     program: list[str]
-    cap: float = 0  #: on the hand-written breakpoint. 0: it is not run
-    condition: str = ""  #: what that needs besides the block and thread
+    cap: float = 0  #: the time limit for the hand-written breakpoint, or 0 to skip it
+    condition: str = ""  #: what that breakpoint must test besides the block and thread
     blocks_before: int = 0
 
 
 def timed(command: list[str], cap: float = LIMIT) -> tuple[float, str]:
-    """Wall time, which is infinite past the cap, and what was printed."""
+    """Run a command. Return its wall time, which is infinite past the cap, and its output."""
     with tempfile.TemporaryFile() as output:
         started = time.monotonic()
         process = processes.start(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=ROOT)
@@ -58,17 +58,18 @@ def gdb(program: list[str], *commands: str, cap: float = LIMIT) -> tuple[float, 
 
 
 def checked(run: tuple[float, str], proof: str, cap: float = LIMIT) -> str:
-    seconds, said = run
+    """Format a run's time, or say that it timed out or that its output lacks `proof`."""
+    seconds, output = run
     if seconds > cap:
         return f"over {cap:g} s"
-    if proof not in " ".join(said.split()):
-        print(said[-1500:], file=sys.stderr)
+    if proof not in " ".join(output.split()):
+        print(output[-1500:], file=sys.stderr)
         return "FAILED"
     return f"{seconds:.2f} s"
 
 
 def by_hand(case: Case, log: str) -> tuple[float, str]:
-    """The way that works without this tool: stop at the launch, then break on the instruction with a condition."""
+    """Time the way that works without this tool: stop at the launch, then set a conditional breakpoint."""
     record = read_file(log).faults[0].first
     assert record.block
     assert record.thread
@@ -108,21 +109,23 @@ def compare(cases: list[Case], folder: str) -> None:
 
 
 def commands(program: str, folder: str) -> None:
-    """Each stepping command starts from the same stop."""
-    log, taken = report([program], folder), []
+    """Time the stepping commands, each from the same stop."""
+    log, times = report([program], folder), []
     for group in (["warp indices", "warp next"], ["next"]):
         clock = "python import time; t = time.time(); gdb.execute({!r}); print('took', time.time() - t)"
-        said = gdb([program], *to_the_fault(log), *map(clock.format, group))[1]
-        taken += [f"`{name}` {float(s):.2f} s" for name, s in zip(group, re.findall(r"took (.+)", said), strict=False)]
-    print(f"Commands, {Path(program).name}: {', '.join(taken)}", flush=True)
+        output = gdb([program], *to_the_fault(log), *map(clock.format, group))[1]
+        times += [
+            f"`{name}` {float(s):.2f} s" for name, s in zip(group, re.findall(r"took (.+)", output), strict=False)
+        ]
+    print(f"Commands, {Path(program).name}: {', '.join(times)}", flush=True)
 
 
 def origin(folder: str) -> None:
     program = build(ROOT / "examples" / "origins" / "hash_slots.cu", "-lineinfo", folder)
-    said = timed([sys.executable, "-m", "cudagdb_helpers", "run", "--", program])
-    parts = " + ".join(re.findall(r"\((\S+ s)\)", said[1]))
+    run = timed([sys.executable, "-m", "cudagdb_helpers", "run", "--", program])
+    parts = " + ".join(re.findall(r"\((\S+ s)\)", run[1]))
     floor = gdb([program], "run")[0]
-    print(f"A writer among 5,000 launches: {checked(said, 'launch 1,251')} ({parts}); floor {floor:.2f} s")
+    print(f"A writer among 5,000 launches: {checked(run, 'launch 1,251')} ({parts}); floor {floor:.2f} s")
 
 
 def build(source: Path, flag: str, folder: str, *more: str) -> str:

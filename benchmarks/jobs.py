@@ -1,6 +1,6 @@
-"""Time recording, guards and the search on training jobs, beside native runs and memcheck. Needs a GPU and PyTorch.
+"""Times recording, guard pages and the search on training jobs, beside native runs and memcheck.
 
-Usage: python3 benchmarks/jobs.py [transformer] [hf] [search] [stop]
+Needs a GPU and PyTorch. Usage: python3 benchmarks/jobs.py [transformer] [hf] [search] [stop]
 """
 
 from __future__ import annotations
@@ -31,17 +31,17 @@ def recorded(settings: Settings, folder: str) -> list[str]:
 
 
 def step(name: str, wrapper: list[str], steps: int) -> tuple[float, int]:
-    """Milliseconds, and the peak of PyTorch's pool in MiB."""
-    said = timed([*wrapper, sys.executable, str(WORKLOADS / f"{name}.py"), str(steps)])[1]
-    found = re.search(r"RESULT (\S+) ms/step.* peak (\d+) MiB", said)
-    return (float(found[1]), int(found[2])) if found else (float("nan"), 0)
+    """Return a training step's milliseconds, and the peak of PyTorch's pool in MiB."""
+    output = timed([*wrapper, sys.executable, str(WORKLOADS / f"{name}.py"), str(steps)])[1]
+    match = re.search(r"RESULT (\S+) ms/step.* peak (\d+) MiB", output)
+    return (float(match[1]), int(match[2])) if match else (float("nan"), 0)
 
 
 def under_recorder(name: str, settings: Settings, count: int) -> tuple[float, int]:
-    """Milliseconds, and the peak of guarded memory or else the journal's size, in MiB."""
+    """Return a step's milliseconds, and the peak of guarded memory or else the journal's size, in MiB."""
     with tempfile.TemporaryDirectory() as folder:
-        taken, timeline = step(name, recorded(settings, folder), count)[0], timelines_in(folder)[-1]
-        return taken, (timeline.process.guarded_peak or Path(timeline.path).stat().st_blocks * 512) >> 20
+        ms, timeline = step(name, recorded(settings, folder), count)[0], timelines_in(folder)[-1]
+        return ms, (timeline.process.guarded_peak or Path(timeline.path).stat().st_blocks * 512) >> 20
 
 
 def steps(name: str, count: int) -> None:
@@ -50,12 +50,12 @@ def steps(name: str, count: int) -> None:
     medians = [statistics.median_low(column) for column in zip(*runs, strict=True)]
     native = medians[0][0]
     print(f"| {name}.py | ms | Against native | Memory |\n|---|---|---|---|")
-    for label, (taken, size) in zip(("Native", "Recorded", "Guarded"), medians, strict=True):
-        print(f"| {label} | {taken} | {taken / native:.2f} | {size:,} MiB |", flush=True)
+    for label, (ms, size) in zip(("Native", "Recorded", "Guarded"), medians, strict=True):
+        print(f"| {label} | {ms} | {ms / native:.2f} | {size:,} MiB |", flush=True)
     padded = [*UNPOOLED, "compute-sanitizer", "--padding", "4096"]
     for label, wrapper in (("memcheck", ["compute-sanitizer"]), ("memcheck, padded, pools off", padded)):
-        taken = step(name, wrapper, 2)[0]
-        print(f"| {label} | {taken} | {taken / native:.0f} | |", flush=True)
+        ms = step(name, wrapper, 2)[0]
+        print(f"| {label} | {ms} | {ms / native:.0f} | |", flush=True)
 
 
 def search() -> None:
@@ -71,7 +71,7 @@ def search() -> None:
 
 
 def stop() -> None:
-    """From the journal of a guarded run, against a plain cuda-gdb run with the same guards."""
+    """Time `fault run` from a guarded run's journal, against a plain cuda-gdb run with the same guard pages."""
     many = [sys.executable, str(ROOT / "benchmarks" / "launches.py"), "2500"]
     for name, program in (("Step 30 of gpt.py", GPT), ("A 2,500th launch under Python", many)):
         with tempfile.TemporaryDirectory() as folder:

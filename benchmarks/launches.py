@@ -1,4 +1,4 @@
-"""Launch a Triton kernel as often as the argument says. The last launch is given too few weights."""
+"""Launches a Triton kernel as often as the argument says. The last launch is given too few weights."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Time what needs no GPU: start-up, explaining a dump, and reading a log.
+"""Times what needs no GPU: start-up, explaining a dump, and reading a log.
 
 Usage: python3 benchmarks/offline.py
 """
@@ -25,7 +25,7 @@ LOG_MEGABYTES = 100
 
 
 def once(command: list[str]) -> tuple[float, int]:
-    """Seconds, and peak memory in MB."""
+    """Run a command, and return its seconds and its peak memory in MB."""
     started = time.monotonic()
     process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     usage = os.wait4(process.pid, 0)[2]

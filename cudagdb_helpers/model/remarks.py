@@ -1,4 +1,4 @@
-"""What a line of a log says that is no fault: a tool's message, an Xid, or a failure of cuda-gdb's."""
+"""Defines the log messages that are not faults: a tool's remark, an Xid, or a failure of cuda-gdb itself."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class RemarkKind(Enum):
     CUT_ASSERT = auto()
     CUT_XML = auto()
     UNLOCATED = auto()  #: an XML record with no thread
-    COMPILED_BOUNDS_CHECK = auto()  #: the assert is torch.compile's. The text is its bound
+    COMPILED_BOUNDS_CHECK = auto()  #: an assert that torch.compile generated; the text is the bound that it checks
     DEBUGGERS_EXCEPTION = auto()
     DRIVERS_EXCEPTION = auto()
     DUMPS_FRAME = auto()
@@ -25,11 +25,11 @@ class RemarkKind(Enum):
 class Remark(NamedTuple):
     kind: RemarkKind
     text: str = ""  #: the log's own words
-    category: str | None = None  #: its notice's, where the log decides that
+    category: str | None = None  #: the category of its notice, where the log decides that
 
 
 class CallProblem(Enum):
-    """An error that is a call's own, and no earlier kernel's."""
+    """Classifies an error that the API call itself caused, as opposed to an earlier kernel's fault."""
 
     NO_CODE = auto()
     BAD_LAUNCH = auto()
@@ -40,19 +40,19 @@ class CallProblem(Enum):
     HARDWARE = auto()
 
 
-#: With these the kernel never ran, so nothing has checked it.
+#: After these errors the kernel never ran, so nothing has checked it.
 FAILED_LAUNCHES = (CallProblem.NO_CODE, CallProblem.BAD_LAUNCH, CallProblem.TOO_MANY_REGISTERS)
 
 
 class Blame(Enum):
-    """Whose doing an Xid is."""
+    """Says what is responsible for an Xid."""
 
     PROGRAM = auto()
-    LONG_KERNEL = auto()  #: or else the driver or the GPU
+    LONG_KERNEL = auto()  #: a kernel that ran too long, or else the driver or the GPU
     HARDWARE = auto()
     ANYONE = auto()  #: the program, the driver or the GPU
-    DRIVER = auto()  #: or the GPU's firmware
-    AFTERMATH = auto()  #: of something that came before
+    DRIVER = auto()  #: the driver or the GPU's firmware
+    AFTERMATH = auto()  #: it follows from an earlier error
     UNKNOWN = auto()
 
 
@@ -70,7 +70,7 @@ _BLAMES = {
 class Xid(NamedTuple):
     code: int
     gpu: str
-    is_switch: bool = False  #: an NVSwitch's SXid, whose codes are others
+    is_switch: bool = False  #: an NVSwitch's SXid, whose codes mean other things
     cause: int | None = None  #: the earlier Xid that the line names
     exception: str | None = None
     address: str | None = None
@@ -94,12 +94,12 @@ class FailureKind(Enum):
 
 
 class Failure(NamedTuple):
-    """One of cuda-gdb's own."""
+    """Describes an error of cuda-gdb itself."""
 
     kind: FailureKind
     text: str
     code: str | None
-    coordinates: tuple[tuple[str, int], ...]  #: hardware ones: device, sm, warp, lane
+    coordinates: tuple[tuple[str, int], ...]  #: the device, SM, warp and lane that it names
 
     @property
     def transient(self) -> bool:

@@ -1,1 +1,1 @@
-"""Logs, as text or XML, turned into a Report. Needs no debugger."""
+"""Parses logs, as text or XML, into a Report. It needs no debugger."""

@@ -1,4 +1,4 @@
-"""CUDA's error codes as programs and the sanitizer print them."""
+"""Recognizes CUDA's error codes as programs and the sanitizer print them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from ..model.remarks import CallProblem
 from ..model.reports import FailedCall, Witness
 
-#: An earlier kernel's fault, which every later call returns: by code, its text and its two APIs' names.
+#: A kernel's fault makes every later call return one of these. Each has a text, a runtime name and a driver name.
 _LATE = {
     700: ("(?:an )?illegal memory access(?: was encountered)?", "IllegalAddress", "ILLEGAL_ADDRESS"),
     710: ("device-side assert triggered", "Assert", "ASSERT"),
@@ -27,7 +27,7 @@ _LATE_CODE = re.compile(
     rf"|(?:CUDA|[Cc]uda) [Ee]rror at \S{{1,300}} code ?= ?(?:{_CODES})\b"
     rf"|\bcu(?:da)?[A-Z]\w{{1,60}}(?:\(\))? returned (?:error )?(?:{_CODES})\b"
 )
-_ANY = re.compile(
+_ANY_ERROR = re.compile(
     r"\b(?:CUDA_ERROR_[A-Z_]{2,60}|cudaError[A-Z]\w{1,60}|CU[A-Z]{3,8}_STATUS_(?!SUCCESS)[A-Z_]{2,60})"
     r"|CudaAPIError: \[\d{1,4}\]|(?:CUDA [Ee]rror|GPUassert|Triton Error \[CUDA\]): "
     r"(?!no error|cudaSuccess|0\b|%|CUDA_|cudaError|CU[A-Z]{3,8}_STATUS)\w[\w -]{0,80}"
@@ -35,7 +35,7 @@ _ANY = re.compile(
 
 
 _LAUNCH_CALL = re.compile(r"cu(?:da)?(?:Launch(?:Cooperative)?Kernel|GraphLaunch)")
-_KNOWN = {
+_CALL_PROBLEMS = {
     CallProblem.NO_CODE: "no kernel image is available|NoKernelImageForDevice|NO_BINARY_FOR_GPU|invalid device function"
     "|PTX was compiled with an unsupported toolchain",
     CallProblem.BAD_LAUNCH: "invalid configuration argument|ErrorInvalidConfiguration",
@@ -49,29 +49,30 @@ _KNOWN = {
     CallProblem.HARDWARE: "uncorrectable (?:ECC|NVLink) error|Error(?:ECC|Nvlink)Uncorrectable"
     "|(?:ECC|NVLINK)_UNCORRECTABLE",
 }
-_ALL_KNOWN = re.compile("|".join(f"({wordings})" for wordings in _KNOWN.values()))
+_CALL_PROBLEM = re.compile("|".join(f"({wordings})" for wordings in _CALL_PROBLEMS.values()))
 
 
 def find(text: str) -> str | None:
-    """The words that name a CUDA error in a line."""
-    match = _LATE_NAME.search(text) or _LATE_CODE.search(text) or _ALL_KNOWN.search(text) or _ANY.search(text)
+    """Return the words of a line that name a CUDA error, if any do."""
+    match = _LATE_NAME.search(text) or _LATE_CODE.search(text) or _CALL_PROBLEM.search(text) or _ANY_ERROR.search(text)
     return match[0].strip() if match else None
 
 
 def is_late(words: str) -> bool:
+    """Return whether an error comes from an earlier kernel's fault, and not from the call that returned it."""
     return bool(_LATE_NAME.search(words) or _LATE_CODE.search(words))
 
 
 def is_known(words: str) -> bool:
-    return is_late(words) or bool(_ALL_KNOWN.search(words))
+    return is_late(words) or bool(_CALL_PROBLEM.search(words))
 
 
 def problem_of(call: FailedCall) -> CallProblem | None:
-    """For an error that is the call's own, and no earlier kernel's."""
+    """Classify an error that the call itself caused. Return None for an earlier kernel's fault or an unknown error."""
     if call.is_late:
         return None
-    if match := _ALL_KNOWN.search(f"{call.error} {call.description}"):
-        return list(_KNOWN)[(match.lastindex or 1) - 1]
+    if match := _CALL_PROBLEM.search(f"{call.error} {call.description}"):
+        return list(_CALL_PROBLEMS)[(match.lastindex or 1) - 1]
     # CUDA 13 gives a block that is too large the general code, "invalid argument".
     is_refused_launch = call.witness is Witness.DRIVER and "launch" in call.error
     return CallProblem.BAD_LAUNCH if is_refused_launch or _LAUNCH_CALL.match(call.function or "") else None

@@ -1,4 +1,4 @@
-"""Signs that a job failed, in the words of shells, runtimes, launchers, schedulers and test runners."""
+"""Recognizes signs that a job failed, as shells, runtimes, launchers, schedulers and test runners word them."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _ALL_PASSED = re.compile(
     r"|xfail\w{0,2}|terminated (?:normally|successfully)",
     re.IGNORECASE,
 )
-#: A part of each wording. Most lines have none of them, and this is the quick way to know.
+#: Every wording contains one of these. Most lines have none, so searching for them first saves time.
 HINTS = (
     "SIG", "Segmentation", "139", "LIMIT", "Deadline", "timeout", "illed", "Terminated", "CANCELLED", "oom", "Memory",
     "Abort", "ABORT", "dumped", "rror", "Illegal", "xception", "terminat", "TERMINATION", "fail", "panicked",

@@ -1,4 +1,4 @@
-"""cuda-gdb's own failures, in the wordings of its versions."""
+"""Recognizes cuda-gdb's own failures, as its various versions word them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What one line of the sanitizer's text is, taken by itself."""
+"""Classifies one line of the sanitizer's text, without regard to the lines around it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .frames import HEX, device_frame, host_frame
 
 _NUMBER = r"\d[\d,.'\u2019 ]{0,30}?"
 _TUPLE = r"\( ?(\d{1,10})(?:, ?(\d{1,10}))?(?:, ?(\d{1,10}))? ?\)"
-_WHO = re.compile(rf"by thread {_TUPLE} in block {_TUPLE}")
+_THREAD = re.compile(rf"by thread {_TUPLE} in block {_TUPLE}")
 _ADDRESS = re.compile(rf"(?:Address|Access (?:to|at)) ({HEX})(?: in CTA \d+)?(?: is (.+))?$")
 _NEAREST = re.compile(rf"and is .{{1,60}}? nearest allocation at ({HEX}) of size ({_NUMBER}) bytes?")
 _ACCESS = re.compile(
@@ -40,7 +40,7 @@ _OUT_OF_ORDER = {
 
 
 class Part(IntEnum):
-    """Which part of a record a line is."""
+    """Says which part of a sanitizer record a line is."""
 
     HEADER = auto()
     PLACE = auto()
@@ -54,7 +54,7 @@ class Part(IntEnum):
     HAZARD_THREAD = auto()
     BLANK = auto()
     FILLER = auto()  #: belongs to a record, but says nothing
-    MESSAGE = auto()  #: is no part of a record, as far as is known
+    MESSAGE = auto()  #: is not part of any known record
 
 
 class Field(NamedTuple):
@@ -77,7 +77,7 @@ class HazardThread(NamedTuple):
 
 
 def number(text: str) -> int:
-    """A whole number with its digits grouped in any locale's way."""
+    """Parse a whole number whose digits may be grouped in any locale's way."""
     return int(text) if text.isdigit() else int(re.sub(r"\D", "", text))
 
 
@@ -86,7 +86,7 @@ def _coords(x: str, y: str | None, z: str | None) -> Coords:
 
 
 def header(text: str) -> dict[str, Any] | None:
-    """The fields of a record that starts with this line, if one does."""
+    """Return the fields of the Record that this line starts, or None if it starts none."""
     if match := _ACCESS.match(text):
         access = next((word for word in ("atomic", "read", "write") if word in match[3]), None)
         kind = "initcheck" if match[1] == "Uninitialized" else "memcheck"
@@ -103,8 +103,8 @@ def header(text: str) -> dict[str, Any] | None:
 
 
 def classify(text: str) -> Field:
-    """The lines that differ from thread to thread are matched directly; the rest repeat, and are cached."""
-    if match := _WHO.match(text):
+    """Return which part of a record a line is, with its value. Lines that repeat for every thread are cached."""
+    if match := _THREAD.match(text):
         x, y, z, block_x, block_y, block_z = match.groups()
         return Field(Part.THREAD, (_coords(x, y, z), _coords(block_x, block_y, block_z)))
     if match := _ADDRESS.match(text):
@@ -141,7 +141,7 @@ def _classify_repeating(text: str) -> Field:
 
 
 def host_event(heading: str) -> HostEvent:
-    """What the host was doing in the backtrace that has this heading."""
+    """Return what the host was doing in the backtrace that has this heading."""
     words = heading.lower()
     if "free" in words or "dealloc" in words:
         return HostEvent.FREED

@@ -1,4 +1,4 @@
-"""Undo what terminals, CI systems, mailers and launchers do to a log's lines."""
+"""Undoes what terminals, CI systems, mail programs and launchers do to a log's lines."""
 
 from __future__ import annotations
 
@@ -17,33 +17,33 @@ _JSON_LINE = re.compile(r'^[ \t]{0,40}(?:[\[,] ?)?(\{? ?".*)', re.MULTILINE)
 _LOG_KEYS = ("log", "message", "MESSAGE", "msg", "textPayload")
 
 
-def _texts(value: object, key: str = "") -> Iterator[str]:
+def _output_strings(value: object, key: str = "") -> Iterator[str]:
     if isinstance(value, str):
         if key in _LOG_KEYS or "\n" in value or MARKER in value:
             yield value.rstrip("\r\n").replace("\r\n", "\n")
     elif isinstance(value, (dict, list)):
         for name, inner in value.items() if isinstance(value, dict) else ((key, inner) for inner in value):
-            yield from _texts(inner, name)
+            yield from _output_strings(inner, name)
 
 
-def _out_of_json(line: re.Match[str]) -> str:
-    """The output that a line of a container's log or of a notebook holds. Any other line stays as it is."""
+def _unpack_json_line(line: re.Match[str]) -> str:
+    """Return the program output inside a JSON line of a container's log or a notebook. Other lines are unchanged."""
     text = line[1].rstrip(", ")
     for whole in (text, f"{{{text}}}"):
         try:
-            texts = list(_texts(json.loads(whole, strict=False)))
+            texts = list(_output_strings(json.loads(whole, strict=False)))
         except (ValueError, RecursionError):
             continue
         return "\n".join(texts) if texts else line[0]
     return line[0]
 
 
-def _lines(blocks: Iterable[str]) -> Iterator[list[str]]:
+def _cleaned_lines(blocks: Iterable[str]) -> Iterator[list[str]]:
     width = None
-    held: list[str] = []
+    unfinished: list[str] = []
     for number, block in enumerate(blocks):
         if '\\n"' in block or '{"' in block:
-            block = _JSON_LINE.sub(_out_of_json, block)
+            block = _JSON_LINE.sub(_unpack_json_line, block)
         if "[" in block and ("\x1b" in block or "^[" in block or not block.isascii()):
             block = _ESCAPES.sub("", block)
         if not block.isascii() or "\0" in block:
@@ -52,19 +52,19 @@ def _lines(blocks: Iterable[str]) -> Iterator[list[str]]:
         if not number:
             width = wrapping.wrap_width(lines)
         if width:
-            lines, held = held + lines, []
-            while lines and len(lines[-1]) == width and len(held) < 200:
-                held.insert(0, lines.pop())
+            lines, unfinished = unfinished + lines, []
+            while lines and len(lines[-1]) == width and len(unfinished) < 200:
+                unfinished.insert(0, lines.pop())
             lines = wrapping.unwrap(lines, width)
         elif not number:
             lines = wrapping.rejoin_words(lines)
         yield lines
-    yield ["".join(held)]
+    yield ["".join(unfinished)]
 
 
 def segments(blocks: Iterable[str]) -> Iterator[tuple[str, bool, str]]:
-    """Each piece of text as (rank, whether the sanitizer's marker came before it, text)."""
-    for lines in _lines(blocks):
+    """Yield each piece of a log as (rank, whether the sanitizer's marker came before it, text)."""
+    for lines in _cleaned_lines(blocks):
         for line in lines:
             before, marker, text = line.partition(MARKER)
             if not before and marker and MARKER not in text:

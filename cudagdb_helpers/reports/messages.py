@@ -1,4 +1,4 @@
-"""Lines that locate no thread, but are known messages of the sanitizer, the driver or a debugger."""
+"""Recognizes messages of the sanitizer, the driver and debuggers that name no thread."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _TOOL_FAILURES = (
 _PROGRAM_FAILED = ("Target application returned an error", "process didn't terminate successfully")
 
 
-#: The records that have host stacks in place of a thread, each with the tool that reports it.
+#: These records have host stacks and no thread. Each maps to the tool that reports it.
 HOST_SIDE = {
     "Use-after-free": "memcheck",
     "Use-before-alloc": "memcheck",
@@ -49,7 +49,7 @@ HOST_SIDE = {
 
 
 def is_whole(text: str) -> bool:
-    """False if this sanitizer line reads as the first part of a wrapped one."""
+    """Return False if a sanitizer line looks like the first part of a wrapped one."""
     if text.startswith("Program hit"):
         return bool(_API.match(text))
     return not text.startswith(("Invalid __", "Uninitialized __", "and ")) and "Race reported" not in text
@@ -60,7 +60,7 @@ def may_have_more_lines(message: str) -> bool:
 
 
 def failed_call(text: str) -> FailedCall | None:
-    """The API error that this line of the sanitizer's reports, if it does."""
+    """Return the API error that a sanitizer line reports, if any."""
     if match := _REFUSAL.match(text):
         return FailedCall(match[1][:500].rstrip("."), Witness.DRIVER)
     if match := _API.match(text):
@@ -71,7 +71,7 @@ def failed_call(text: str) -> FailedCall | None:
 
 
 def sanitizer_message(report: Report, text: str) -> bool:
-    """Note a line of the sanitizer's own. False if it isn't known."""
+    """Add one of the sanitizer's own messages to the report. Return False if the line is not one."""
     if text.startswith(_BANNERS):
         report.starts += 1
     elif match := _SUMMARY.match(text):
@@ -104,7 +104,7 @@ def _counted_remark(text: str) -> Remark | None:
 
 
 def system_message(report: Report, text: str) -> bool:
-    """Note a line from the driver, the kernel's log or a debugger. False if it is none of theirs."""
+    """Add a message from the driver, the kernel's log or a debugger. Return False if the line is not one."""
     if xid := xids.recognise(text):
         report.has_other_cause |= xid.blame in (Blame.HARDWARE, Blame.DRIVER, Blame.LONG_KERNEL, Blame.ANYONE)
         report.add_message(xid)

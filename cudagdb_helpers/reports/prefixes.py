@@ -1,4 +1,4 @@
-"""What stands in front of a log's text: times, ranks, quote marks and the sanitizer's marker."""
+"""Strips what stands before a log line's text: times, ranks and quote marks."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _LEVELS = frozenset({"[INFO]", "[ERROR]", "[WARN]", "[WARNING]", "[DEBUG]", "[st
 
 @lru_cache(maxsize=4096)
 def split_prefix(text: str) -> tuple[str, int]:
-    """Which rank or process a line's prefix names, and where the prefix ends."""
+    """Return the rank or process that a line's prefix names, and the position where the prefix ends."""
     tags, at = [], 0
     for _ in range(8):
         match = _PREFIX.match(text, at)

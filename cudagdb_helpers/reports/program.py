@@ -1,4 +1,4 @@
-"""What a program prints of its own failure: a CUDA error with the lines around it, or a sign that it died."""
+"""Parses what a program prints about its own failure: a CUDA error with its context, or a sign that it died."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _RANK = re.compile(
 )
 _PID = re.compile(r"\bpid[= ](\d{1,9})\b")
 _DEVICE = re.compile(r"\b(?:(?i:device)(?:_id)?(?: ?[:=] ?| )|cuda:|GPU )(\d{1,2})\b")
-_PLACE = re.compile(
+_FILE_LINE = re.compile(
     r"([\w./\\+-]{1,300}\.(?:cuh?|c|cc|cpp|cxx|h|hpp|py|rs|f90))(?:[:( ]|, line |,? at line )(\d{1,9})\b"
 )
 _PYTHON_FRAME = re.compile(r'File "([^"]{1,500})", line (\d{1,9})(?:, in (\S{1,200}))?')
@@ -24,28 +24,28 @@ _LAUNCHER = re.compile(r"/triton/(?:runtime|backends|compiler)/")
 _WATCHDOG = re.compile(r"[Ww]atchdog")
 _LIBCUDA_FRAME = re.compile(r"#0 .{0,200}libcuda\.so")
 _CLUSTER = re.compile(r"NCCL|nccl|srun|slurm|mpirun|torchrun|MPI_|torch\.distributed")
-#: PyTorch's advice, which follows every error and is about none in particular.
+#: PyTorch prints this advice after every error, so it says nothing about any of them.
 _BOILERPLATE = ("CUDA kernel errors might", "For debugging consider", "Compile with `", "Search for `")
 _LINES_AFTER = 2
 _LINES_BEFORE = 5
 
 
 class ProgramReader:
-    """For one process's lines."""
+    """Reads one process's own output."""
 
     def __init__(self, report: Report, prefix: str) -> None:
         self.report, self.prefix = report, prefix
         self._pending: FailedCall | None = None
         self._pending_text, self._lines_after = "", 0
-        self._python_frame: Frame | None = None  # the innermost of the user's own, in the latest traceback
+        self._python_frame: Frame | None = None  # the user's innermost frame in the latest traceback
         self._in_launcher = False
         self._since_frame = _LINES_BEFORE + 1
 
     def plain_line(self, text: str) -> None:
-        """A line with nothing remarkable in it, which may still belong to an error or a traceback."""
+        """Read a line that has no keyword in it. It may still continue an error or a traceback."""
         self._since_frame += 1
         if self._pending:
-            self._continue(self._pending, text)
+            self._continue_error(self._pending, text)
 
     def line(self, text: str) -> None:
         self.report.is_long_job |= bool(_CLUSTER.search(text))
@@ -54,9 +54,9 @@ class ProgramReader:
         elif any(part in text for part in _BOILERPLATE):
             self.finish()
         elif self._pending and (name := self._whole_name(self._pending, text)) and name not in text:
-            self._continue(self._pending, text)
+            self._continue_error(self._pending, text)
         elif error := api_errors.find(text):
-            self._begin(error, text)
+            self._start_error(error, text)
         elif _LIBCUDA_FRAME.search(text):
             self.report.add_call(FailedCall("", Witness.BACKTRACE, is_late=True))
         else:
@@ -76,12 +76,12 @@ class ProgramReader:
         if self._since_frame > _LINES_BEFORE:
             self._python_frame = None
         self._since_frame = 0
-        if _is_own(frame):
+        if _is_user_frame(frame):
             self._python_frame, self._in_launcher = frame, False
         elif _LAUNCHER.search(frame.file or ""):
             self._in_launcher = True
 
-    def _begin(self, error: str, text: str) -> None:
+    def _start_error(self, error: str, text: str) -> None:
         self.finish()
         call = FailedCall(error, Witness.PROGRAM, is_late=api_errors.is_late(error))
         if self._python_frame and self._since_frame <= _LINES_BEFORE:
@@ -90,43 +90,43 @@ class ProgramReader:
             call.witness = Witness.WATCHDOG
         elif "Triton Error" in text or (call.callers and self._in_launcher):
             call.witness = Witness.LAUNCH
-        call.processes += filter(None, [_process(f"{self.prefix} {text}")])
+        call.processes += filter(None, [_process_named_in(f"{self.prefix} {text}")])
         self.report.is_long_job |= bool(call.processes)
         self._python_frame, self._pending, self._pending_text, self._lines_after = None, call, text, 0
-        _take_details(call, text[text.find("] ") + 1 :] if text.startswith(("ERROR ", "WARNING ")) else text)
+        _add_details(call, text[text.find("] ") + 1 :] if text.startswith(("ERROR ", "WARNING ")) else text)
 
     def _whole_name(self, call: FailedCall, text: str) -> str | None:
         """Return the error's name, if it was wrapped and this line holds the rest of it."""
         name = None if self._lines_after else api_errors.find(f"{self._pending_text} {text}")
         return name if name and api_errors.is_known(name) and not api_errors.is_known(call.error) else None
 
-    def _continue(self, call: FailedCall, text: str) -> None:
-        """The error's name may have been wrapped onto this line, or its device, call or place may stand here."""
+    def _continue_error(self, call: FailedCall, text: str) -> None:
+        """Read a line after an error, which may hold the rest of its name, its device, its call or its location."""
         if name := self._whole_name(call, text):
             call.error, call.is_late = name, api_errors.is_late(name)
         self._lines_after += 1
         if _CALL.match(text) or re.match(r"(?:current device|at |in function|noticed by|Exception raised)", text):
-            _take_details(call, text)
+            _add_details(call, text)
         if self._lines_after == _LINES_AFTER:
             self.finish()
 
 
-def _is_own(frame: Frame) -> bool:
+def _is_user_frame(frame: Frame) -> bool:
     return not is_library(None, frame.file) and not _FRAMEWORK.search(frame.file or "")
 
 
-def _process(text: str) -> str | None:
+def _process_named_in(text: str) -> str | None:
     if rank := _RANK.search(text):
         return f"rank {rank[rank.lastindex or 1]}"
     pid = _PID.search(text)
     return pid and f"process {pid[1]}"
 
 
-def _take_details(call: FailedCall, text: str) -> None:
+def _add_details(call: FailedCall, text: str) -> None:
     text = text[:2000]
     if not call.function and (function := _CALL.search(text)):
         call.function = function[0]
     if call.device is None and (device := _DEVICE.search(text)):
         call.device = int(device[1])
-    places = (Frame(None, match[1], int(match[2])) for match in _PLACE.finditer(text))
-    call.callers = call.callers or list(filter(_is_own, places))[-1:]
+    places = (Frame(None, match[1], int(match[2])) for match in _FILE_LINE.finditer(text))
+    call.callers = call.callers or list(filter(_is_user_frame, places))[-1:]

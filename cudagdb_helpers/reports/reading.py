@@ -1,4 +1,4 @@
-"""Read a log of any kind into a Report."""
+"""Reads a log of any kind into a Report."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .xml import ROOTS, read_xml
 
 
 def read_file(path: str, report: Report | None = None) -> Report:
-    """Read a log. Given a report, add to it."""
+    """Read a log into a new report, or add it to the given one."""
     with decoding.unpacked(path) as file:
         try:
             report = read_stream(file, report)
@@ -30,7 +30,7 @@ def read_file(path: str, report: Report | None = None) -> Report:
 
 
 def read_files(paths: Sequence[str]) -> tuple[Report, dict[str, InputError]]:
-    """One report from the logs that can be read, and what is wrong with each of the others."""
+    """Return one report of all the readable logs, and the error of each other log."""
     report, refused = Report(), {}
     for path in paths:
         try:
@@ -81,19 +81,19 @@ def _read_lines(blocks: Iterable[str], report: Report) -> None:
 
 
 def _merge_asserts(report: Report) -> None:
-    """The tools report a failed assert again, from inside the assert function. Keep the program's own line."""
+    """Drop a tool's report of a failed assert if the program printed it too, since the program's has the line."""
     failed = {key: fault for key, fault in report.sites.items() if fault.first.kind == "assert"}
     printed = [fault for fault in failed.values() if fault.first.headline == asserts.HEADLINE]
     for key, fault in failed.items():
         if printed and fault.first.headline != asserts.HEADLINE:
             where = (fault.first.block, fault.first.thread)
-            twin = next((other for other in printed if where in other.samples), printed[0])
-            twin.first.host_frames = twin.first.host_frames or fault.first.host_frames
+            same_assert = next((other for other in printed if where in other.samples), printed[0])
+            same_assert.first.host_frames = same_assert.first.host_frames or fault.first.host_frames
             del report.sites[key]
 
 
 def _conclude(report: Report) -> None:
-    """Work out what follows from everything read so far. It is done again if another log is added."""
+    """Derive what follows from all the logs read so far. This runs again when another log is added."""
     _merge_asserts(report)
     if report.fragment and not report.sites:  # little is known, but there was a fault
         report.add(report.fragment)

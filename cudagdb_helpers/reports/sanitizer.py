@@ -1,4 +1,4 @@
-"""Put the lines that compute-sanitizer and cuda-memcheck print together into records, for one process."""
+"""Assembles the lines that compute-sanitizer and cuda-memcheck print for one process into records."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _HEADER_STARTS = (
 )  # fmt: skip
 _NOT_ERRORS = ("Warning", "WARN", "Info", "INFO")
 _MAX_CONTINUATIONS = 40
-_MAX_CALLERS = 2  # a launch's first is the kernel's own host stub
+_MAX_CALLERS = 2  # the first frame of a launch is only the kernel's host stub
 
 
 def add_host_side(report: Report, record: Record) -> None:
@@ -37,18 +37,18 @@ class SanitizerReader:
         self._held: Field | None = None  # the latest line, kept back in case the next one continues it
         self._held_text, self._held_order = "", 0
         self._continuations: list[str] = []
-        self._in_message = False  # inside a message that is not a fault, whose lines are passed over
+        self._in_message = False  # inside a message that is not a fault, whose lines are skipped
         self._failed_call: FailedCall | None = None  # the API error whose backtrace is being read
-        self._host_event = HostEvent.USED  # what the backtrace that is being read is of
-        self._follows_broken = False  # the last record was broken off, so this one's lines may be its
-        self._unknown_header: str | None = None  # a line that may start a kind of record that isn't known
+        self._host_event = HostEvent.USED  # what the host was doing in the current backtrace
+        self._follows_broken = False  # the last record was cut off, so these lines may belong to it
+        self._unknown_header: str | None = None  # a line that may start a record of an unknown kind
 
     def marked(self, text: str) -> None:
-        self._release()
+        self._parse_held_line()
         self._held, self._held_text, self._held_order = classify(text), text, next_order()
 
     def unmarked(self, text: str) -> bool:
-        """Take a line that has no marker, if it belongs to a record. It may also continue the last line."""
+        """Read a line that lacks the sanitizer's marker, and return whether it is part of a record."""
         held = self._held
         continues = held is not None and (not held.is_complete or text.startswith(("in ", "bytes", "[")))
         ends_allocation = continues and text.startswith("at 0x") and self._held_text.startswith("and is")
@@ -60,24 +60,23 @@ class SanitizerReader:
         return False
 
     def finish(self) -> None:
-        self._release()
-        self._end()
+        self._parse_held_line()
+        self._end_record()
 
     def _is_field(self, text: str) -> bool:
-        """Outside a record, a line must be unmistakable."""
+        """Return whether an unmarked line is a record's field. Outside a record it must be unmistakable."""
         return text.startswith(_FIELD_STARTS) and bool(
             self._held or self.record or text.startswith(("by thread", "at 0x")) or "+0x" in text
         )
 
-    def _release(self) -> None:
-        """Parse the line that was held back, with its continuations."""
+    def _parse_held_line(self) -> None:
         field, self._held = self._held, None
         if field:
             field = self._continued(field) if self._continuations else field
             _READERS[field.part](self, field.value)
 
     def _continued(self, field: Field) -> Field:
-        """The longest complete field that the held line makes with the lines after it."""
+        """Return the longest complete field that the held line makes with the lines after it."""
         pieces, self._continuations, text = self._continuations, [], self._held_text
         for piece in pieces:
             if field.is_complete and not piece.startswith(_CONTINUES):
@@ -88,7 +87,7 @@ class SanitizerReader:
                 field = longer
         return field
 
-    def _end(self) -> None:
+    def _end_record(self) -> None:
         record, self.record, self._in_message, self._unknown_header = self.record, None, False, None
         self._failed_call, self._host_event = None, HostEvent.USED
         if record is None:
@@ -114,21 +113,21 @@ class SanitizerReader:
         self.report.add_message(Remark(RemarkKind.CUT_RECORD, (known or "")[:200]))
 
     def _blank(self, _: None) -> None:
-        """A record about a stream-ordered allocation goes on after a blank line, with more backtraces."""
+        """End the record, unless it is about a stream-ordered allocation: more backtraces follow those."""
         if not self.record or self.record.problem not in messages.HOST_SIDE:
-            self._end()
+            self._end_record()
         self._follows_broken = False
 
-    def _start(self, fields: dict[str, Any]) -> None:
-        self._end()
+    def _start_record(self, fields: dict[str, Any]) -> None:
+        self._end_record()
         self.record = Record(rank=self.rank, order=self._held_order, **fields)
 
-    def _open(self, is_repeated: bool = False) -> Record:
-        """The record that a field belongs to. A field that it already has starts another."""
+    def _record_for_field(self, is_repeated: bool = False) -> Record:
+        """Return the record that a field belongs to. A field that it already has starts a new one."""
         if self.record is not None and is_repeated:
             if self._follows_broken:  # two processes' lines alternate, and nothing tells whose is whose
                 self.record.frames, self.record.thread = [], None
-            self._end()
+            self._end_record()
         if self.record is None:
             self.record = Record(rank=self.rank, headline=self._unknown_header, problem=self._unknown_header)
             self._in_message, self._unknown_header = False, None
@@ -136,22 +135,22 @@ class SanitizerReader:
 
     def _place(self, frame: Frame) -> None:
         record = self.record
-        self._open(record is not None and bool(record.frames or record.thread)).frames.append(frame)
+        self._record_for_field(record is not None and bool(record.frames or record.thread)).frames.append(frame)
 
     def _thread(self, where: tuple[Coords, Coords]) -> None:
-        record = self._open(self.record is not None and self.record.thread is not None)
+        record = self._record_for_field(self.record is not None and self.record.thread is not None)
         record.thread, record.block = where
 
     def _address(self, value: tuple[str, str | None]) -> None:
         if not self._in_message:
-            record = self._open(self.record is not None and self.record.address is not None)
+            record = self._record_for_field(self.record is not None and self.record.address is not None)
             record.address = value[0]
             if record.headline not in messages.HOST_SIDE:
                 record.problem = value[1] or record.problem
 
     def _allocation(self, allocation: Allocation) -> None:
         if not self._in_message:
-            record = self._open()
+            record = self._record_for_field()
             record.allocation = record.allocation or allocation
 
     def _device_frame(self, frame: Frame) -> None:
@@ -179,40 +178,45 @@ class SanitizerReader:
     def _race(self, racing: RacingAccess) -> None:
         if racing.is_first:
             fields = {"kind": "racecheck", "headline": "Race", "space": "shared"}
-            self._start({**fields, "access": racing.access, "count": racing.hazards, "frames": [racing.frame]})
+            self._start_record({**fields, "access": racing.access, "count": racing.hazards, "frames": [racing.frame]})
         elif self.record and len(self.record.partners) < MAX_FRAMES:
             self.record.count = racing.hazards + (self.record.count if self.record.partners else 0)
             self.record.partners.append((racing.access, racing.frame))
 
-    def _hazard_thread(self, one: HazardThread) -> None:
-        record = self._open()
+    def _hazard_thread(self, hazard: HazardThread) -> None:
+        record = self._record_for_field()
         if record.frames:
-            record.partners.append((one.access, one.frame))
+            record.partners.append((hazard.access, hazard.frame))
         else:
-            record.kind, record.access, record.thread, record.frames = "racecheck", one.access, one.thread, [one.frame]
+            record.kind, record.access, record.thread, record.frames = (
+                "racecheck",
+                hazard.access,
+                hazard.thread,
+                [hazard.frame],
+            )
 
     def _message(self, text: str) -> None:
         if text.startswith(("Invalid __", "Uninitialized __")):
-            self._start({"headline": text, "kind": "memcheck" if text.startswith("I") else "initcheck"})
+            self._start_record({"headline": text, "kind": "memcheck" if text.startswith("I") else "initcheck"})
         elif call := messages.failed_call(text):
-            self._end()
+            self._end_record()
             self.report.understood += 1
             self.report.add_call(call)
             self._in_message, self._failed_call = True, call
         elif messages.sanitizer_message(self.report, text):
-            self._end()
+            self._end_record()
             self._in_message = messages.may_have_more_lines(text)
         elif self.record is None and not self._in_message:
             if ending := endings.recognise(text):  # a test runner's rule of equals signs looks like the marker
                 self.report.add_ending(ending, text[:200])
             self._unknown_header = self._unknown_header or text[:200]
-        elif self.record and self.record.host_stacks:  # its backtraces are its last part
-            self._end()
+        elif self.record and self.record.host_stacks:  # backtraces are the last part of a record
+            self._end_record()
             self._unknown_header = text[:200]
 
 
 _READERS: dict[Part, Callable[[SanitizerReader, Any], None]] = {
-    Part.HEADER: SanitizerReader._start,
+    Part.HEADER: SanitizerReader._start_record,
     Part.PLACE: SanitizerReader._place,
     Part.THREAD: SanitizerReader._thread,
     Part.ADDRESS: SanitizerReader._address,

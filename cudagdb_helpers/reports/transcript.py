@@ -1,4 +1,4 @@
-"""Lines without the sanitizer's marker, for one process: cuda-gdb's exceptions here, and the rest handed on."""
+"""Parses one process's unmarked lines: cuda-gdb's exceptions here, and everything else through other readers."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from .asserts import AssertReader
 from .frames import TRIPLE, block_and_thread
 from .program import ProgramReader
 
-#: Some part of every line that any reader of this one's has a use for.
+#: Every line that matters to one of these readers contains one of these.
 _HINTS = (
     "CUDA", "cuda", "Cuda", "CUDBG", "Xid", "coredump:", "illegal ", "misaligned", "assert", "running", "ABI version",
     "ptrace", "Python", "#0", "Cannot access", "Failed to", "_STATUS_", "kernel image", "invalid ",
     "too many resources", "timed out", "unsupported toolchain", "address space", "tensor memory", 'File "', "NCCL",
     "srun", "mpirun", *endings.HINTS,
 )  # fmt: skip
-_WORTH_A_LOOK = re.compile("|".join(map(re.escape, _HINTS)))
+_HAS_HINT = re.compile("|".join(map(re.escape, _HINTS)))
 _EXCEPTION = re.compile(r"CUDA Exception: (.+)|received signal CUDA_EXCEPTION_\d+, ([^.]+)")
 _TRIGGER = re.compile(r"exception was triggered at PC (0x[0-9a-f]+)(.*)")
 _FOCUS = re.compile(rf"(?:[Ff]ocus|kernel \d|grid \d).{{0,80}}?block \({TRIPLE}\),? thread \({TRIPLE}\)")
@@ -37,7 +37,7 @@ _LINES_OF_A_FRAME = 3
 
 
 class _Exception:
-    """The lines that cuda-gdb prints after an exception, in whatever order a paste has left them."""
+    """Collects the lines that cuda-gdb prints after an exception, in whatever order a paste has left them."""
 
     def __init__(self, name: str, rank: str | None) -> None:
         self.record = Record("assert" if "Assert" in name else "cuda-gdb-exception", name, problem=name, rank=rank)
@@ -56,30 +56,30 @@ class _Exception:
         self._follows_trigger = self._follows_focus = False
         if match := _TRIGGER.search(text):
             place = _PLACE.search(match[2])
-            self._learn(match[2][: place.start() if place else None].strip(), place)
+            self._fill_in_frame(match[2][: place.start() if place else None].strip(), place)
             self._follows_trigger = True
         elif record.thread is None and (match := _FOCUS.search(text)):
             record.block, record.thread = block_and_thread(match)
             self._follows_focus, self._lines_left = True, _LINES_OF_A_FRAME
         elif follows_trigger and _SIGNATURE.match(text):
-            self._learn(text, None)
+            self._fill_in_frame(text, None)
         else:
             return self._takes_frame(text, follows_focus)
         return True
 
     def _takes_frame(self, text: str, follows_focus: bool) -> bool:
-        """The innermost frame, whose file and line may come a line or two after its function."""
+        """Read the innermost frame, whose file and line may come a line or two after its function."""
         may_start = text.startswith("#0") or "<<<(" in text or (follows_focus and not text.startswith(("Error", "#")))
         name = _FRAME.match(text) if may_start and not self._has_seen_frame else None
         if name:
             self._has_seen_frame, self._frame_lines_left = True, _LINES_OF_A_FRAME
         place = _AT.search(text) if self._frame_lines_left and (name or not text.startswith("#")) else None
         self._frame_lines_left = 0 if place else max(0, self._frame_lines_left - 1)
-        self._learn(name and name[1], place)
+        self._fill_in_frame(name and name[1], place)
         return bool(name or place)
 
-    def _learn(self, function: str | None, place: re.Match[str] | None) -> None:
-        """What was said first stands: the trigger's place is exact, and the frame's is a little later."""
+    def _fill_in_frame(self, function: str | None, place: re.Match[str] | None) -> None:
+        """Fill in what is still unknown. The trigger comes first and is exact; the warp stops a little later."""
         known = self.record.frame._replace(function=self.record.frame.function or function or None)
         if place and not known.file:
             known = known._replace(file=place[1], line=int(place[2]))
@@ -154,7 +154,7 @@ class TranscriptReader:
             return
         if self._follow_exception(text):
             return
-        if not _WORTH_A_LOOK.search(text):
+        if not _HAS_HINT.search(text):
             self._program.plain_line(text)
         elif match := _EXCEPTION.search(text):
             if self._exception is None or self._exception.record.thread or match[1]:
@@ -218,7 +218,7 @@ class TranscriptReader:
 
 
 def _is_unfinished(text: str) -> bool:
-    """Whether this is the first part of a message that was wrapped onto the next line."""
+    """Return whether a line is the first part of a message that was wrapped onto the next line."""
     if text.startswith("Error: "):
         return "error=" not in text and ("ailed to " in text or "): " in text)
     return text.startswith(("[Switching focus", "[Current focus")) and not text.endswith("]")

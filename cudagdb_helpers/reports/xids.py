@@ -1,4 +1,4 @@
-"""The driver's Xid lines in the kernel's log."""
+"""Parses the driver's Xid lines in the kernel's log."""
 
 from __future__ import annotations
 

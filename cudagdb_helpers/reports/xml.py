@@ -1,4 +1,4 @@
-"""compute-sanitizer's XML, read as a stream, one record at a time."""
+"""Parses compute-sanitizer's XML as a stream, one record at a time."""
 
 from __future__ import annotations
 
@@ -133,7 +133,7 @@ class _XmlReader:
 
 
 def read_xml(blocks: Iterable[str], report: Report) -> None:
-    """`blocks` starts at the root element, so no DTD, and hence no entity, is ever read."""
+    """Add the XML's records to a report. `blocks` starts at the root element, so no DTD or entity is ever read."""
     reader, parser = _XmlReader(report), expat.ParserCreate()
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end

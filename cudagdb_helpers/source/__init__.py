@@ -1,1 +1,1 @@
-"""The user's source, C++ or Python, as expressions. It is parsed and never run. Needs no debugger."""
+"""Parses the user's C++ or Python source into expressions. It never runs the source, and needs no debugger."""

@@ -1,4 +1,7 @@
-"""One expression tree for both languages, and what a source file can be asked."""
+"""Defines one expression tree for C++ and Python, and the questions that a source file can answer.
+
+A `position` is an offset into the file's text.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +10,15 @@ import itertools
 from dataclasses import dataclass
 from typing import Iterable, Iterator, NamedTuple
 
-MAX_HEIGHT = 120  #: of an expression's tree, so that whatever walks one may recurse
+MAX_HEIGHT = 120  #: limits an expression tree, so that code that walks one may recurse
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`kind` is name, number, binary, unary, ternary, cast, index, member, call, assign, step, tuple or other.
-    In Python it may also be none; axes, for `x[:, None]`; or convert, for `x.to(type)`.
+    """Holds one expression. `label` is its name, literal, operator, type, member or callee.
 
-    `label` is the name, literal, operator, type, member or callee.
+    `kind` is name, number, binary, unary, ternary, cast, index, member, call, assign, step (`++` or `--`), tuple or
+    other. In Python it may also be none; axes, for `x[:, None]`; or convert, for `x.to(type)`.
     """
 
     kind: str
@@ -47,12 +50,12 @@ class Signature(NamedTuple):
 
 class Definition(NamedTuple):
     declared: Declared | None
-    value: Node | None  #: its initializer, or a later assignment that every way to the place goes through
+    value: Node | None  #: its initializer, or a later assignment that runs on every path to the use
     changes: bool  #: whether anything else may assign it as well
 
 
 class Formula(NamedTuple):
-    """A function that only computes a value. Its nodes may lie in another file."""
+    """Describes a function that only computes a value. Its nodes may be from another file."""
 
     parameters: tuple[Declared, ...]
     variables: tuple[tuple[Declared, Node], ...]
@@ -61,16 +64,16 @@ class Formula(NamedTuple):
 
 
 class Construction(NamedTuple):
-    """Its nodes may lie in another file."""
+    """Describes a constructor that only initializes members. Its nodes may be from another file."""
 
     parameters: tuple[Declared, ...]
     members: tuple[tuple[Declared, Node], ...]
 
 
 class Slot(NamedTuple):
-    """Where a variable lies in the functor or the lambda's closure that carries it to the GPU."""
+    """Says where a variable is in the functor or lambda closure that carries it to the GPU."""
 
-    carrier: object  #: the same for all that one object carries
+    carrier: object  #: identifies the functor or closure
     order: int
 
 
@@ -80,10 +83,10 @@ class Condition(NamedTuple):
 
 
 class Route(NamedTuple):
-    """The way to a place."""
+    """Lists the conditions that a thread passes on its way to a position."""
 
-    conditions: list[Condition]  #: those that surely held, outermost first
-    is_complete: bool  #: nothing else on the way tests anything
+    conditions: list[Condition]  #: those that certainly held, outermost first
+    is_complete: bool  #: there are no other conditions on the way
 
 
 class Source:
@@ -93,7 +96,7 @@ class Source:
         self.path, self.text = path, text
         self.lines = text.split("\n")
         self.changed = False  #: known not to be the file that the binary was built from
-        self.has_namesake = False  #: another file fits what is known of it just as well
+        self.has_namesake = False  #: a different file with the same name fits just as well
         self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
         self._cache: dict[object, object] = {}  # made now, so that copies share what `cached_method` keeps in it
 
@@ -110,78 +113,78 @@ class Source:
         return " ".join(self.text[node.start : node.end].split())
 
     def expressions(self, line: int) -> list[Node]:
-        """The expressions of every statement that touches the line."""
+        """Return the expressions of every statement that touches a line."""
         raise NotImplementedError
 
     def function(self, position: int) -> Signature | None:
         raise NotImplementedError
 
     def variable(self, name: str, position: int) -> Definition | None:
-        """What the source says of a name that is used at a place. None if that was not understood."""
+        """Return the declaration and value of a name used at a position, or None if they were not understood."""
         raise NotImplementedError
 
     def is_local(self, name: str, position: int) -> bool:
-        """Whether a name that is used at a place may be a variable or any parameter of the function around it."""
-        found = self.variable(name, position)
-        return found is None or bool(found.declared or found.value or found.changes)
+        """Return whether a name used at a position may be a local variable, a parameter or a template parameter."""
+        definition = self.variable(name, position)
+        return definition is None or bool(definition.declared or definition.value or definition.changes)
 
     def is_only_stepped(self, name: str, position: int) -> bool:
-        """Whether every write to a variable adds to it or subtracts from it, so that a pointer stays in its buffer."""
+        """Return whether every write to a variable adds or subtracts, so that a pointer keeps its base."""
         return False
 
     def inputs(self, name: str, position: int) -> list[Node] | None:
-        """Every expression that may go into a variable's value, or decide which it gets. None if that is unknown."""
-        found = self.variable(name, position)
-        return None if found is None or found.changes else [found.value] if found.value else []
+        """Return every expression that may feed a variable or choose its value, or None if that is unknown."""
+        definition = self.variable(name, position)
+        return None if definition is None or definition.changes else [definition.value] if definition.value else []
 
     def assigned(self, name: str, position: int) -> list[Node] | None:
-        """The expressions that are seen to go into a variable. A function whose source isn't at hand may add more."""
+        """Return the expressions visibly assigned to a variable. A function with no source here may assign more."""
         return None
 
     def may_change(self, name: str, since: int, until: int) -> bool:
-        """Whether a variable may be written on the way from one place in a function to a later one."""
+        """Return whether a variable may be written between two positions in a function."""
         raise NotImplementedError
 
     def is_hidden(self, name: str, since: int, until: int) -> bool:
-        """Whether the variable that a name means at one place has given way to a namesake by a later one."""
+        """Return whether the variable that a name means at `since` is shadowed by another at `until`."""
         return False
 
     def route(self, position: int) -> Route:
         raise NotImplementedError
 
     def members(self, type_name: str) -> list[Declared] | None:
-        """A plain struct's own data members."""
+        """Return a plain struct's data members, without the inherited ones."""
         return None
 
     def bases(self, type_name: str) -> list[str]:
-        """What it inherits from, nearest first, as far as `members` and `formula` follow that."""
+        """Return a class's base classes, nearest first. The list is empty unless all of them are understood."""
         return []
 
     def aliases(self, type_name: str) -> list[str]:
-        """What a `typedef` or `using` outside any function or class makes it, in each #if branch that may apply."""
+        """Return the types that a global `typedef` or `using` gives a name, one for each #if branch that may apply."""
         return []
 
     def has_member(self, type_name: str, name: str) -> bool:
         return False
 
     def formula(self, name: str, arguments: int, type_name: str | None) -> Formula | None:
-        """The function that a call on an object of this type, or on none, must be."""
+        """Return the pure function that a call must mean. `type_name` is the object's class, for a method."""
         return None
 
     def constructor(self, type_name: str, arguments: int) -> Construction | None:
-        """How an object is made from this many values, if nothing happens but that its members are given theirs."""
+        """Return the constructor that takes this many arguments, if it only initializes members."""
         return None
 
     def pointers(self, position: int) -> set[str]:
-        """The untyped parameters of the function around a place that it is seen to load or store through."""
+        """Return the untyped parameters that the function around a position loads or stores through."""
         return set()
 
     def constant(self, name: str) -> str | None:
-        """The literal that a constant outside any function or class is defined as."""
+        """Return the literal that a global constant is defined as."""
         return None
 
     def captures(self, position: int) -> list[Declared] | None:
-        """What the lambda around a place may copy from its function, in the closure's order."""
+        """Return the variables that the lambda around a position may capture by value, in the closure's order."""
         return None
 
     def slot(self, name: str, position: int) -> Slot | None:
@@ -189,16 +192,16 @@ class Source:
         return None
 
     def allocated(self, line: int) -> str | None:
-        """The variable that a line which allocates memory does that for, if there is only one."""
+        """Return the variable that a line allocates memory for, if there is only one."""
         return None
 
     def launches(self, kernel: str) -> list[int]:
-        """The lines that launch a kernel."""
+        """Return the lines that launch a kernel."""
         return []
 
 
 def substituted(text: str, span: Node, values: Iterable[tuple[Node, str]]) -> str:
-    """A span on one line, with values in place of its operands, which come in order."""
+    """Return an expression's text on one line, with values in place of its operands. `values` is in text order."""
     done, at = "", span.start
     for operand, value in values:
         done += text[at : operand.start]

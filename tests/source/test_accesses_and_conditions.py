@@ -1,4 +1,4 @@
-"""Finding accesses, definitions and guards in source text."""
+"""Tests finding accesses, definitions and conditions in source text."""
 
 import random
 
@@ -34,12 +34,12 @@ def kernel(body):
         ("if (ok) a[i] = 0; else *b = 1;", ["a[i]", "*b"]),
     ],
 )
-def test_accesses(statement, found):
+def test_accesses_of_a_statement(statement, found):
     source = kernel(statement)
     assert [source.show(one.node) for one in find_accesses(source, 3) if not one.is_argument] == found
 
 
-def test_guards_and_definitions():
+def test_conditions_and_definitions():
     source = kernel(
         "int i = 1, j = n * 2;\nif (i > n) return;\n{ int j = 0; }\nfor (int k = 0; k < n; k++)\nif (j) i++; "
         "else {\na[j] = k; }"
@@ -63,11 +63,11 @@ def test_python_kernels():
     assert [parameter.name for parameter in source.function(access.node.start).parameters] == ["é", "n"]
 
 
-def tree(chance, depth):
-    if not depth or chance.random() < 0.2:
-        return chance.choice(["i", "n", "7"])
-    operator = chance.choice(["+", "-", "*", "/", "<<", "<", "==", "&", "&&"])
-    return operator, tree(chance, depth - 1), tree(chance, depth - 1)
+def tree(rng, depth):
+    if not depth or rng.random() < 0.2:
+        return rng.choice(["i", "n", "7"])
+    operator = rng.choice(["+", "-", "*", "/", "<<", "<", "==", "&", "&&"])
+    return operator, tree(rng, depth - 1), tree(rng, depth - 1)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -84,13 +84,13 @@ def test_expressions_parse_back_to_their_tree(seed):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_damaged_sources_never_crash(seed):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for path in (*sorted(FAULTS.iterdir()), *sorted(SHAPES.iterdir())):
         text = path.read_text()
         for _ in range(5):
-            at = chance.randrange(len(text))
-            damage = chance.choice([*"(){}[]<>;,=*\"'#\n", "/*", "if (", "else"])
-            text = text[:at] + damage + text[at + chance.randrange(4) :]
+            at = rng.randrange(len(text))
+            damage = rng.choice([*"(){}[]<>;,=*\"'#\n", "/*", "if (", "else"])
+            text = text[:at] + damage + text[at + rng.randrange(4) :]
         source = (PythonSource if path.suffix == ".py" else CppSource)(path.name, text)
         for line in range(1, len(source.lines) + 2):
             for access in find_accesses(source, line):
@@ -119,11 +119,11 @@ def test_macros_that_explode_are_cut_short():
         ("atomicAdd(int *, int)", "atomicAdd", True),
     ],
 )
-def test_names(name, short, library):
+def test_function_names_are_shortened_and_classified(name, short, library):
     assert (short_name(name), is_library(name, None)) == (short, library)
 
 
-def test_pattern_claims_only_what_is_there():
+def test_thread_ranges_claim_only_the_threads_seen():
     threads = {((block, 0, 0), (thread, 0, 0)) for block in (1, 2) for thread in range(4)}
     assert describe(Threads(threads, 4, True)) == "8 threads, all of blocks 1..2"
     most = Threads(threads - {((1, 0, 0), (0, 0, 0))}, 4, False)
@@ -170,5 +170,5 @@ KERNEL_STRING = 'r"""\nextern "C" __global__\nvoid scale(float *m) { m[0] = 1; }
         ("RawKernel('__global__\\nvoid scale() {}', 'scale')", [None]),
     ],
 )
-def test_a_kernel_in_a_string_is_taken_only_as_it_stands(script, lines_before):
+def test_a_kernel_string_is_used_only_if_it_is_an_unchanged_literal(script, lines_before):
     assert [one and one.lines_before for one in kernels_in(PythonSource("job.py", script), "scale")] == lines_before

@@ -1,4 +1,4 @@
-"""The C++ reader against an independent parser, on the toolkit's own headers.
+"""Compares the C++ reader with an independent parser, on the toolkit's own headers.
 
 Wherever both understand a subscript, they must agree on its function, the conditions around it and where its index is
 declared. The reader may say "unknown", but only so often.
@@ -29,28 +29,28 @@ DECORATION = re.compile(
 
 @pytest.fixture(scope="module")
 def headers(nvcc):
-    said = run([nvcc, "--dryrun", "-x", "cu", "-c", "/dev/null"]).stderr
-    include = Path(re.search(r'INCLUDES="-I([^"]+)"', said)[1])
+    output = run([nvcc, "--dryrun", "-x", "cu", "-c", "/dev/null"]).stderr
+    include = Path(re.search(r'INCLUDES="-I([^"]+)"', output)[1])
     folders = [root / folder for root in (include, include / "cccl") for folder in FOLDERS]
     return sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in (".h", ".cuh"))
 
 
 def descendants(node):
     pending = [node]
-    for one in pending:
-        pending += one.named_children
+    for each in pending:
+        pending += each.named_children
     return pending
 
 
 def ancestors(node):
-    """Each node around this one, innermost first, with the child that leads here."""
+    """Yield each node around this one, innermost first, with its child that leads here."""
     while node.parent:
         yield node.parent, node
         node = node.parent
 
 
 def squeezed(text):
-    """Without spaces, comments and parentheses, on whose extent the two parsers differ."""
+    """Remove spaces, comments and parentheses, on whose extent the two parsers differ."""
     return re.sub(r"//.*|/\*[\s\S]*?\*/|[\s()]", "", text if isinstance(text, str) else text.decode())
 
 
@@ -62,7 +62,7 @@ def declared_name(declarator):
 
 
 def subscripts(tree):
-    """Those that are evaluated in the body of a function that tree-sitter read with no error."""
+    """Yield the subscripts that are evaluated in functions that tree-sitter read with no error."""
     for node in descendants(tree.root_node):
         if node.type == "subscript_expression":
             around = [outer for outer, _ in ancestors(node)]
@@ -85,19 +85,19 @@ def enclosing_conditions(node):
 
 
 def earlier_conditions(node):
-    """Those of the `if` statements that have ended by now, which guard it if an arm leaves."""
+    """Yield the conditions of earlier `if` statements, which apply to a node if one of their arms jumps away."""
     for _, inner in ancestors(node):
         while inner := inner.prev_named_sibling:
-            yield from (squeezed(condition_of(one).text) for one in descendants(inner) if one.type == "if_statement")
+            yield from (squeezed(condition_of(each).text) for each in descendants(inner) if each.type == "if_statement")
 
 
 def initializer(name):
-    """What the nearest visible declaration of a local variable gives it."""
+    """Return the value in the nearest visible declaration of a local variable."""
     for outer, inner in ancestors(name):
         if outer.type in ("function_definition", "lambda_expression"):
             break
-        earlier = [one for one in outer.named_children if one.end_byte <= inner.start_byte]
-        for declaration in reversed([one for one in earlier if one.type == "declaration"]):
+        earlier = [each for each in outer.named_children if each.end_byte <= inner.start_byte]
+        for declaration in reversed([each for each in earlier if each.type == "declaration"]):
             for declarator in declaration.children_by_field_name("declarator"):
                 if declared_name(declarator) == name.text.decode():
                     return declarator.child_by_field_name("value")
@@ -106,28 +106,28 @@ def initializer(name):
 
 def is_found(source, node):
     line = source.line_of(node.start_byte)
-    indexes = (one for top in source.expressions(line) for one in top.walk() if one.kind == "index")
-    return any(one.end == node.end_byte and squeezed(source.show(one)) == squeezed(node.text) for one in indexes)
+    indexes = (each for top in source.expressions(line) for each in top.walk() if each.kind == "index")
+    return any(each.end == node.end_byte and squeezed(source.show(each)) == squeezed(node.text) for each in indexes)
 
 
 def agrees_on_function(source, node, function):
     signature = source.function(node.start_byte)
     if signature is None or any(outer.type == "lambda_expression" for outer, _ in ancestors(node)):
         return None
-    header = next(one for one in descendants(function) if one.type == "function_declarator")
-    listed = [one for one in header.child_by_field_name("parameters").named_children if "parameter" in one.type]
-    names = [declared_name(one.child_by_field_name("declarator")) for one in listed if one.text != b"void"]
-    found = (squeezed(signature.name), [parameter.name for parameter in signature.parameters])
-    return found == (declared_name(header), names)
+    header = next(each for each in descendants(function) if each.type == "function_declarator")
+    listed = [each for each in header.child_by_field_name("parameters").named_children if "parameter" in each.type]
+    names = [declared_name(each.child_by_field_name("declarator")) for each in listed if each.text != b"void"]
+    ours = (squeezed(signature.name), [parameter.name for parameter in signature.parameters])
+    return ours == (declared_name(header), names)
 
 
-def agrees_on_guards(source, node):
+def agrees_on_conditions(source, node):
     route = source.route(node.start_byte)
-    found = {(squeezed(source.show(condition)), outcome) for condition, outcome in route.conditions}
+    ours = {(squeezed(source.show(condition)), outcome) for condition, outcome in route.conditions}
     enclosing = set(enclosing_conditions(node))
-    if {text for text, _ in found - enclosing} - set(earlier_conditions(node)):
+    if {text for text, _ in ours - enclosing} - set(earlier_conditions(node)):
         return False
-    return enclosing <= found if route.is_complete else None
+    return enclosing <= ours if route.is_complete else None
 
 
 def agrees_on_definition(source, name, value):
@@ -138,11 +138,11 @@ def agrees_on_definition(source, name, value):
 
 
 def comparisons(source, tree):
-    """For each question, whether the answers agree. None where the reader says that it doesn't know."""
+    """Yield each question with whether the answers agree, or with None where the reader doesn't know."""
     for node, function in subscripts(tree):
         yield node, "subscript", is_found(source, node) or None
         yield node, "function", agrees_on_function(source, node, function)
-        yield node, "guards", agrees_on_guards(source, node)
+        yield node, "conditions", agrees_on_conditions(source, node)
         for name in descendants(node.child_by_field_name("indices")):
             if name.type == "identifier" and (value := initializer(name)):
                 yield node, "definition", agrees_on_definition(source, name, value)
@@ -159,5 +159,5 @@ def test_the_reader_agrees_with_tree_sitter(headers):
                 disagreements.append(f"{path}:{source.line_of(node.start_byte)}: {question}")
     print(outcomes)
     assert disagreements == []
-    for question, share in (("subscript", 0.98), ("function", 0.95), ("guards", 0.85), ("definition", 0.9)):
+    for question, share in (("subscript", 0.98), ("function", 0.95), ("conditions", 0.85), ("definition", 0.9)):
         assert outcomes[question, True] >= max(500, share * (outcomes[question, True] + outcomes[question, None]))

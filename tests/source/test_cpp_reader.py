@@ -1,4 +1,4 @@
-"""Modern C++ forms, `#if` branches and macros: each is read rightly, or the answer is "unknown"."""
+"""Tests that modern C++ forms, `#if` branches and macros are either read correctly or reported as unknown."""
 
 import random
 
@@ -8,7 +8,7 @@ from cudagdb_helpers.diagnosis.access.on_line import find_accesses
 from cudagdb_helpers.source.cpp.reader import CppSource
 
 PLAIN = "__global__ void k(float *a, int n)"
-GUARDED = "int i = n * 2;\nif (i <= n) a[i] = 0;"
+CONDITIONAL = "int i = n * 2;\nif (i <= n) a[i] = 0;"
 
 
 def read(body, header=PLAIN, before=""):
@@ -23,15 +23,15 @@ def conditions(source, here):
 
 
 def value(source, here, name="i"):
-    """The text that defines a name, marked if it may have changed since. None if that is unknown."""
+    """Return the text that defines a name, with `*` if it may have changed since, or None if it is unknown."""
     definition = source.variable(name, here + 2)
     text = source.show(definition.value) if definition and definition.value else ""
     return definition and (text + "*" if definition.changes else text)
 
 
 def accesses(source, here):
-    found = find_accesses(source, source.line_of(here))
-    return [source.show(one.node) for one in found if not one.is_argument]
+    on_line = find_accesses(source, source.line_of(here))
+    return [source.show(access.node) for access in on_line if not access.is_argument]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def accesses(source, here):
     ],
 )
 def test_function_headers(header):
-    source, here = read(GUARDED, header)
+    source, here = read(CONDITIONAL, header)
     signature = source.function(here)
     assert (signature.name, [parameter.name for parameter in signature.parameters]) == ("k", ["a", "n"])
     assert (conditions(source, here), value(source, here), accesses(source, here)) == (["i <= n"], "n * 2", ["a[i]"])
@@ -65,14 +65,14 @@ def test_function_headers(header):
         "[[maybe_unused]] int i = {n * 2};\nif (i <= n) [[likely]] { a[i] = 0; }",
         "[&](int j) -> void { int i = n * 2;\nif (i <= n) a[i] = 0; }(0);",
         "if (n) run([=] __device__ (int j) { int i = n * 2;\nif (i <= n) a[i] = 0; });",
-        "auto f = [](int j) { if (j) return 1; return 2; };\n" + GUARDED,
+        "auto f = [](int j) { if (j) return 1; return 2; };\n" + CONDITIONAL,
         "#if 0\nint i = 1; if (n) return;\n#else\nint i = n * 2;\n#endif\nif (i <= n) a[i] = 0;",
         "#define FAST 2\n#if FAST > 1 && defined(__CUDA_ARCH__)\nint i = n * 2;\n#else\nint i = 1;\n#endif\n"
         "if (i <= n) a[i] = 0;",
-        "#ifdef WIDE\nint i = 1; if (n) return;\n#else\n" + GUARDED + "\n#endif",
+        "#ifdef WIDE\nint i = 1; if (n) return;\n#else\n" + CONDITIONAL + "\n#endif",
     ],
 )
-def test_forms_of_one_guarded_access(body):
+def test_forms_of_one_conditional_access(body):
     source, here = read(body)
     assert (conditions(source, here), value(source, here), accesses(source, here)) == (["i <= n"], "n * 2", ["a[i]"])
 
@@ -84,10 +84,10 @@ def test_forms_of_one_guarded_access(body):
         "int i = n * 2;\nif (i <= n) each([=]<class T>(T j) mutable {\n a[i] = 0; });",
     ],
 )
-def test_a_lambda_that_is_handed_on_has_its_guards_and_may_have_more(body):
+def test_a_lambda_that_is_passed_on_may_have_more_conditions(body):
     source, here = read(body)
     known, is_complete = source.route(here)
-    assert ([source.show(guard.condition) for guard in known], is_complete) == (["i <= n"], False)
+    assert ([source.show(test.condition) for test in known], is_complete) == (["i <= n"], False)
     assert (value(source, here), accesses(source, here)) == ("n * 2", ["a[i]"])
 
 
@@ -110,14 +110,14 @@ def test_a_lambda_that_is_handed_on_has_its_guards_and_may_have_more(body):
         "if (i <=> n < 0) a[i] = 0;",
     ],
 )
-def test_a_way_that_was_not_understood_is_not_called_unguarded(body):
+def test_a_path_that_was_not_understood_is_not_called_unconditional(body):
     assert conditions(*read(body)) is None
 
 
 @pytest.mark.parametrize(
     "body", ["a[i] = 0;", "if (n) { f(n); }\n__syncthreads();\na[i] = 0;", "#if 0\nif (i < n)\n#endif\na[i] = 0;"]
 )
-def test_an_unguarded_access(body):
+def test_an_unconditional_access(body):
     assert conditions(*read(body)) == []
 
 
@@ -132,7 +132,7 @@ def test_an_unguarded_access(body):
         ("#ifndef i\n#define i (n + 4)\n#endif", ""),
     ],
 )
-def test_a_definition_that_depends_on_what_is_not_at_hand_is_unknown(before, body):
+def test_a_definition_that_depends_on_unseen_code_or_flags_is_unknown(before, body):
     assert value(*read(body + "\na[i] = 0;", before=before)) is None
 
 
@@ -148,12 +148,12 @@ def test_parameters_without_names():
     assert [parameter.name for parameter in source.function(here).parameters] == ["", "a", "", "i"]
 
 
-def program(chance, depth, conditions):
-    """Random nested statements around one access. `conditions` receives those that lead to it."""
+def program(rng, depth, conditions):
+    """Return random nested statements around one access, and add those that lead to it to `conditions`."""
     if not depth:
         return "\na[i] = 0;\n"
-    test = f"v{depth} {chance.choice(['<', '>=', '!='])} {chance.choice(['n', 'f<2>(n)', 'b[1]'])}"
-    form, outcome = chance.choice(
+    test = f"v{depth} {rng.choice(['<', '>=', '!='])} {rng.choice(['n', 'f<2>(n)', 'b[1]'])}"
+    form, outcome = rng.choice(
         [
             ("if (TEST) { REST }", ""),
             ("if (int t = g(); TEST) { REST } else { g(); }", ""),
@@ -166,11 +166,11 @@ def program(chance, depth, conditions):
         ]
     )
     conditions.append(outcome + test)
-    return form.replace("TEST", test).replace("REST", program(chance, depth - 1, conditions))
+    return form.replace("TEST", test).replace("REST", program(rng, depth - 1, conditions))
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_random_programs_give_back_their_guards(seed):
+def test_random_programs_give_back_their_conditions(seed):
     conditions = []
     source, here = read(program(random.Random(seed), 5, conditions))
     route = source.route(here)
@@ -197,8 +197,8 @@ DOUBLING = "#define M0 i\n" + "".join(f"#define M{n + 1} M{n}+M{n}+M{n}+M{n}\n" 
     ],
     ids=lambda text: text[:12],
 )
-def test_what_is_too_deep_or_too_large_costs_only_itself(before, statement):
-    source, here = read(f"{statement}\n{GUARDED}", before=before)
+def test_an_oversized_statement_does_not_spoil_the_next(before, statement):
+    source, here = read(f"{statement}\n{CONDITIONAL}", before=before)
     find_accesses(source, source.line_of(here) - 2)
     assert (accesses(source, here), source.show(source.route(here).conditions[-1].condition)) == (["a[i]"], "i <= n")
 

@@ -1,1 +1,1 @@
-"""Why a job makes no progress."""
+"""Works out why a job makes no progress."""

@@ -1,4 +1,4 @@
-"""What a barrier still waits for, and where the threads are that it lacks."""
+"""Works out what a barrier still waits for, and where the missing threads are."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .polled_address import Imagined, registers_of
 from .spin_loops import is_phase_check
 from .wait_kind import Waiter
 
-# From sm_90 an mbarrier is one word of counts, each negated: expected arrivals, bytes to come, arrivals to come.
+# From sm_90 an mbarrier is one word of negated counts. Each is given here as (first bit, width).
 _EXPECTED, _BYTES, _PENDING = (1, 20), (21, 21), (43, 20)
 _FIRST_ARCHITECTURE = 90
 _BULK_UNIT = 16
@@ -32,32 +32,32 @@ def decode(word: int) -> BarrierState:
     return BarrierState(expected, pending, size - (size >> _BYTES[1] - 1 << _BYTES[1]))
 
 
-def _operand(registers: RegisterHistory, one: Instruction, operand: str) -> int:
-    """A register, a number, or their sum in brackets."""
+def _operand(registers: RegisterHistory, instruction: Instruction, operand: str) -> int:
+    """Evaluate an operand that is a register, a number, or their sum in brackets."""
     parts = [part for part in operand.strip("[]").split("+") if not part.endswith("RZ")]
     if not all(re.fullmatch(r"-?0x[0-9a-f]+|U?R\d+", part) for part in parts):
         raise MissingError(WhyMissing.OPERAND_NOT_UNDERSTOOD, operand)
-    return sum(int(part, 16) if "x" in part else registers.value(one.offset, part) for part in parts)
+    return sum(int(part, 16) if "x" in part else registers.value(instruction.offset, part) for part in parts)
 
 
-def _address(scene: KernelSnapshot, waiter: Waiter, sources: Sources) -> int:
-    one = waiter.point.instruction
-    if one and is_phase_check(one) and not waiter.point.is_in_callee:
+def _address(kernel: KernelSnapshot, waiter: Waiter, sources: Sources) -> int:
+    check = waiter.point.instruction
+    if check and is_phase_check(check) and not waiter.point.is_in_callee:
         with tolerated(UnavailableError):
-            return _operand(registers_of(scene, waiter), one, one.operands[1]) & WINDOW_MASK
-    named = set(_shared_words_on_line(scene, waiter, sources))
+            return _operand(registers_of(kernel, waiter), check, check.operands[1]) & WINDOW_MASK
+    named = set(_shared_words_on_line(kernel, waiter, sources))
     if len(named) != 1:
         raise MissingError(WhyMissing.BARRIER_NOT_NAMED)
     return named.pop()
 
 
-def _shared_words_on_line(scene: KernelSnapshot, waiter: Waiter, sources: Sources) -> Iterator[int]:
-    """The addresses of the 8-byte shared variables that the user's line names."""
+def _shared_words_on_line(kernel: KernelSnapshot, waiter: Waiter, sources: Sources) -> Iterator[int]:
+    """Yield the addresses of the 8-byte shared variables that the user's line names."""
     level = user_depth(waiter.point.frames)
     frame = waiter.point.frames[level]
-    source, lane = sources.get(frame.file, frame.file_size), scene.lane(waiter.strand)
+    source, lane = sources.get(frame.file, frame.file_size), kernel.lane(waiter.strand)
     nodes = source.expressions(frame.line) if source and frame.line and not source.changed else []
-    for name in {node.label for root in nodes for node in root.walk() if node.kind == "name"}:
+    for name in {node.label for top in nodes for node in top.walk() if node.kind == "name"}:
         for depth in range(level, len(waiter.strand.stack) + level):
             with tolerated(UnavailableError):
                 value = lane.variable(depth, name)
@@ -66,38 +66,40 @@ def _shared_words_on_line(scene: KernelSnapshot, waiter: Waiter, sources: Source
                 break
 
 
-def state_of(scene: KernelSnapshot, waiter: Waiter, sources: Sources) -> Fact[BarrierState]:
+def state_of(kernel: KernelSnapshot, waiter: Waiter, sources: Sources) -> Fact[BarrierState]:
     try:
         if waiter.point.code and waiter.point.code.cubin.architecture < _FIRST_ARCHITECTURE:
             raise MissingError(WhyMissing.BARRIER_LAYOUT_UNKNOWN)
-        data = scene.lane(waiter.strand).read(_address(scene, waiter, sources), 8, "shared")
+        data = kernel.lane(waiter.strand).read(_address(kernel, waiter, sources), 8, "shared")
         return Fact(decode(int.from_bytes(data, "little")))
     except UnavailableError as error:
         return Fact(gap=Missing.after(error))
 
 
-def mbarrier(scene: KernelSnapshot, waiter: Waiter, block: list[Waiter], state: Fact[BarrierState]) -> Counted:
-    others = [one for one in block if (one.point.wait, one.point.frame) != (waiter.point.wait, waiter.point.frame)]
+def mbarrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter], state: Fact[BarrierState]) -> Counted:
+    others = [
+        other for other in block if (other.point.wait, other.point.frame) != (waiter.point.wait, waiter.point.frame)
+    ]
     announced = copied = None
     if state.value and state.value.pending_bytes and state.value.expected == 1:
         with tolerated(UnavailableError):
-            announced, copied = _bytes_in_code(scene, waiter)
-    gone = thread_groups.exited(scene, block)
-    exits = thread_groups.exits_before(scene, waiter) if gone else ()
-    return Counted(state, announced, copied, gone, thread_groups.groups(scene, others), exits)
+            announced, copied = _bytes_in_code(kernel, waiter)
+    gone = thread_groups.exited(kernel, block)
+    exits = thread_groups.exits_before(kernel, waiter) if gone else ()
+    return Counted(state, announced, copied, gone, thread_groups.groups(kernel, others), exits)
 
 
-def _bytes_in_code(scene: KernelSnapshot, waiter: Waiter) -> tuple[int | None, int | None]:
-    """What the kernel announces, if that is always the same, and what it copies, if it has only one copy."""
-    code, lane = waiter.point.code, scene.lane(waiter.strand)
-    if code is None or any(one.opcode == "CALL" for one in code.flow.listing):
+def _bytes_in_code(kernel: KernelSnapshot, waiter: Waiter) -> tuple[int | None, int | None]:
+    """Return the bytes that the kernel tells the barrier to expect, if constant, and those of its only bulk copy."""
+    code, lane = waiter.point.code, kernel.lane(waiter.strand)
+    if code is None or any(each.opcode == "CALL" for each in code.flow.listing):
         return None, None
     registers, listing = RegisterHistory(code.flow, Imagined(lane, lane.block), None), code.flow.listing
-    arrivals = [one for one in listing if one.opcode == "SYNCS" and "ARRIVE" in one.modifiers]
-    announcing = [one for one in arrivals if not any(name.endswith("T0") for name in one.modifiers)]
-    sizes = {_operand(registers, one, one.operands[-1]) for one in announcing}
-    is_single = len(sizes) == 1 and not any("A0TR" in one.modifiers for one in announcing)
-    copies = [one for one in listing if one.opcode in ("UBLKCP", "UTMALDG")]
+    arrivals = [each for each in listing if each.opcode == "SYNCS" and "ARRIVE" in each.modifiers]
+    announcing = [each for each in arrivals if not any(name.endswith("T0") for name in each.modifiers)]
+    sizes = {_operand(registers, each, each.operands[-1]) for each in announcing}
+    is_single = len(sizes) == 1 and not any("A0TR" in each.modifiers for each in announcing)
+    copies = [each for each in listing if each.opcode in ("UBLKCP", "UTMALDG")]
     copied = None
     if len(copies) == 1 and copies[0].opcode == "UBLKCP":
         with tolerated(UnavailableError):
@@ -105,39 +107,43 @@ def _bytes_in_code(scene: KernelSnapshot, waiter: Waiter) -> tuple[int | None, i
     return sizes.pop() if is_single else None, copied
 
 
-def named_barrier(scene: KernelSnapshot, waiter: Waiter, block: list[Waiter]) -> Counted | None:
-    """`bar.sync id, count`, when fewer are there than it asks for and none can have arrived and gone on."""
-    one, code = waiter.point.instruction, waiter.point.code
-    if not (one and code and one.opcode == "BAR" and "SYNC" in one.modifiers and len(one.operands) == 2):
+def named_barrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter]) -> Counted | None:
+    """Describe a `bar.sync id, count` that has too few threads, unless some may have arrived and moved on."""
+    barrier, code = waiter.point.instruction, waiter.point.code
+    if not (
+        barrier and code and barrier.opcode == "BAR" and "SYNC" in barrier.modifiers and len(barrier.operands) == 2
+    ):
         return None
-    if not all(operand.startswith("0x") for operand in one.operands):
+    if not all(operand.startswith("0x") for operand in barrier.operands):
         return None
     if any(other.opcode == "BAR" and "ARV" in other.modifiers for other in code.flow.listing):
         return None
-    here = [other for other in block if other.point.instruction and other.point.instruction.operands == one.operands]
-    expected, arrived = int(one.operands[1], 16), LANES * len({other.strand.first for other in here})
+    here = [
+        other for other in block if other.point.instruction and other.point.instruction.operands == barrier.operands
+    ]
+    expected, arrived = int(barrier.operands[1], 16), LANES * len({other.strand.first for other in here})
     if arrived >= expected:
         return None
-    gone = thread_groups.exited(scene, block)
-    others = thread_groups.groups(scene, (other for other in block if other not in here))
-    exits = thread_groups.exits_before(scene, waiter) if gone else ()
+    gone = thread_groups.exited(kernel, block)
+    others = thread_groups.groups(kernel, (other for other in block if other not in here))
+    exits = thread_groups.exits_before(kernel, waiter) if gone else ()
     return Counted(Fact(BarrierState(expected, expected - arrived, 0)), None, None, gone, others, exits)
 
 
-def split(scene: KernelSnapshot, block: list[Waiter]) -> tuple[Waiter, Split] | None:
-    """A warp whose lanes wait at different places, or else a block whose warps wait at different barriers."""
+def split(kernel: KernelSnapshot, block: list[Waiter]) -> tuple[Waiter, Split] | None:
+    """Find a warp whose lanes wait at different places, or else a block whose warps wait at different barriers."""
     warps: dict[int, list[Waiter]] = {}
     for waiter in block:
         warps.setdefault(waiter.strand.first, []).append(waiter)
     for lanes in warps.values():
         if len(thread_groups.gathered(lanes)) > 1:
-            return _apart(scene, lanes, is_one_warp=True)
-    numbers = {(one.point.wait, one.point.instruction.operands[:1]) for one in block if one.point.instruction}
-    if len(thread_groups.gathered(block)) > 1 and len(numbers) > 1 and all(one.point.wait in _SYNCS for one in block):
-        return _apart(scene, block, is_one_warp=False)
+            return _apart(kernel, lanes, is_one_warp=True)
+    numbers = {(each.point.wait, each.point.instruction.operands[:1]) for each in block if each.point.instruction}
+    if len(thread_groups.gathered(block)) > 1 and len(numbers) > 1 and all(each.point.wait in _SYNCS for each in block):
+        return _apart(kernel, block, is_one_warp=False)
     return None
 
 
-def _apart(scene: KernelSnapshot, waiters: list[Waiter], is_one_warp: bool) -> tuple[Waiter, Split]:
-    here, *elsewhere = thread_groups.groups(scene, waiters)
+def _apart(kernel: KernelSnapshot, waiters: list[Waiter], is_one_warp: bool) -> tuple[Waiter, Split]:
+    here, *elsewhere = thread_groups.groups(kernel, waiters)
     return thread_groups.gathered(waiters)[0][0], Split(here, tuple(elsewhere), is_one_warp)

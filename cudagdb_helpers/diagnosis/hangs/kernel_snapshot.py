@@ -1,4 +1,4 @@
-"""What a diagnosis may know about a launch that was stopped while it ran. The debugger fills it in."""
+"""Holds what is known about a launch that was interrupted while it ran. The debugger fills it in."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ LANES = 32
 
 
 class Strand(NamedTuple):
-    """The lanes of one warp that are at one instruction."""
+    """Describes the lanes of one warp that are at one instruction."""
 
     block: Coords
     first: int  #: the number, in its block, of the warp's lane 0
@@ -26,7 +26,7 @@ class Strand(NamedTuple):
 
     @property
     def thread(self) -> int:
-        """The number of its first thread."""
+        """Return the number, in its block, of the first of these threads."""
         return self.first + (self.mask & -self.mask).bit_length() - 1
 
     @property
@@ -43,7 +43,7 @@ class KernelSnapshot:
     strands: list[Strand]  #: in the order of their blocks and threads
     fills_gpu: bool  #: every SM has a block
     code_at: Callable[[int], Code]
-    lane: Callable[[Strand], Lane]  #: its first
+    lane: Callable[[Strand], Lane]  #: returns a strand's first lane
 
     @property
     def blocks(self) -> int:
@@ -59,12 +59,12 @@ def number_of(point: Coords, size: Coords) -> int:
 
 
 def places_of(stack: tuple[int, ...]) -> list[int]:
-    """A return address lies just after its call."""
+    """Return the PC of each frame's current instruction. For a caller that is the call, not the return address."""
     return [pc - SIZE if depth else pc for depth, pc in enumerate(stack)]
 
 
 def frames_at(code: Code, offset: int) -> list[StackFrame]:
-    """Inlined calls too, innermost first."""
+    """Return the frames at an instruction, innermost first, including inlined calls."""
     function = code.cubin.function_at(code.section, offset)
     name = demangle(function.name) if function else None
     return [

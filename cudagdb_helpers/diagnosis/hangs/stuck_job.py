@@ -1,7 +1,7 @@
-"""Several looks at a job's processes: whether it moves, whether it still can, and which process holds it up.
+"""Decides from samples of a job's processes whether it moves, whether it still can, and which process holds it up.
 
-A job is ended on `Progress.NEVER`, so that takes proof: nothing that could end the wait may be left. Whatever was not
-seen counts as able to, be it a thread, a signal, another kernel or a peer that no variable announces.
+A job is ended on `Progress.NEVER`, so that takes proof: nothing that could end the wait may be left. Anything that was
+not observed counts as able to end it: a thread, a signal, another kernel, or a peer that no variable announces.
 """
 
 from __future__ import annotations
@@ -29,8 +29,8 @@ _LOSES_LAUNCHES = {
 class Observed(NamedTuple):
     pid: int
     timeline: Timeline | None
-    samples: list[ProcessSample]  #: none if it has exited
-    world_size: int = 0  #: how many ranks its variables announce
+    samples: list[ProcessSample]  #: empty if it has exited
+    world_size: int = 0  #: how many ranks its environment variables announce
 
     @property
     def rank(self) -> str | None:
@@ -50,28 +50,28 @@ def has_moved(samples: Sequence[ProcessSample]) -> bool:
 
 
 def lock_cycle(threads: Sequence[HostThread]) -> list[HostThread]:
-    """Threads that each wait for a mutex that the next one holds."""
+    """Return a cycle of threads in which each waits for a mutex that the next holds, or []."""
     by_id = {thread.id: thread for thread in threads}
     for start in threads:
         chain = [start]
-        while (holder := by_id.get(chain[-1].holder or 0)) and holder not in chain:
-            chain.append(holder)
-        if holder is start:
+        while (owner := by_id.get(chain[-1].holder or 0)) and owner not in chain:
+            chain.append(owner)
+        if owner is start:
             return chain
     return []
 
 
 def may_be_locked(threads: Sequence[HostThread]) -> bool:
-    """No thread can run until another does, or some of them never can."""
+    """Return whether every thread waits for another, or some are in a cycle of mutexes."""
     waits = {thread.wait for thread in threads}
     return bool(lock_cycle(threads)) or (HostWait.LOCK in waits and waits <= {HostWait.LOCK, HostWait.CHILD})
 
 
-def _may_await_signal(look: ProcessSample) -> bool:
-    """Python always handles Ctrl-C. It waits for that on an event, or with its only thread, and not on bare locks."""
-    if look.signals != {signal.SIGINT}:
-        return bool(look.signals)
-    in_python = ([frame for frame in thread.frames if (frame.file or "").endswith(".py")] for thread in look.threads)
+def _may_await_signal(sample: ProcessSample) -> bool:
+    """Return whether a signal could be what it waits for. Python's Ctrl-C handler alone doesn't show that."""
+    if sample.signals != {signal.SIGINT}:
+        return bool(sample.signals)
+    in_python = ([frame for frame in thread.frames if (frame.file or "").endswith(".py")] for thread in sample.threads)
     innermost = [frames[0].function for frames in in_python if frames]
     return len(innermost) < 2 or "wait" in innermost
 
@@ -87,87 +87,88 @@ def is_in_interpreter(frame: Frame) -> bool:
 
 
 def _runs_program(thread: HostThread) -> bool:
-    """An interpreter's threads run the program's code, though a debugger sees only the interpreter's frames."""
+    """Return whether a thread may run the user's code. An interpreter's do, though only its own frames show."""
     return bool(thread.own) or not thread.frames or any(map(is_in_interpreter, thread.frames))
 
 
 def _is_blocked(samples: Sequence[ProcessSample]) -> bool:
-    """Whether the program's own host code has stopped. While it waits for the GPU, a library's threads don't count."""
+    """Return whether the user's host code has stopped. While it waits for the GPU, libraries' threads don't count."""
     own = [thread for sample in samples for n, thread in enumerate(sample.threads) if not n or _runs_program(thread)]
     waits = {thread.wait for thread in own}
     return waits <= {HostWait.CUDA, HostWait.LOCK} and (HostWait.CUDA in waits or _is_locked(samples))
 
 
-def _polled_buffers(one: Observed, kernel: KernelWaits) -> list[MemoryEvent]:
-    live = one.timeline.live() if one.timeline else []
+def _polled_buffers(process: Observed, kernel: KernelWaits) -> list[MemoryEvent]:
+    live = process.timeline.live() if process.timeline else []
     return [event for event in live if any(address is None or event.block.holds(address) for address in kernel.polls)]
 
 
-def _awaits_peers(one: Observed, kernel: KernelWaits, job: Sequence[Observed]) -> bool:
+def _awaits_peers(process: Observed, kernel: KernelWaits, job: Sequence[Observed]) -> bool:
     shared = {MemoryKind.IMPORTED}
-    if len(job) > 1 or one.world_size > 1:
+    if len(job) > 1 or process.world_size > 1:
         shared.add(MemoryKind.HOST)
-    if one.timeline and JournalGap.SHARED_MAPPINGS in one.timeline.gaps:
+    if process.timeline and JournalGap.SHARED_MAPPINGS in process.timeline.gaps:
         shared.add(MemoryKind.MAPPED)
-    polled = _polled_buffers(one, kernel)
+    polled = _polled_buffers(process, kernel)
     return is_collective(kernel) or any(event.origin in shared or event.flags & Flag.SHARED for event in polled)
 
 
-def _role(one: Observed, job: Sequence[Observed]) -> Role:
-    if not one.samples:
+def _role(process: Observed, job: Sequence[Observed]) -> Role:
+    if not process.samples:
         return Role.EXITED
-    last = one.samples[-1]
-    if any(sample.unseen for sample in one.samples) and not lock_cycle(last.threads):
+    last = process.samples[-1]
+    if any(sample.unseen for sample in process.samples) and not lock_cycle(last.threads):
         return Role.UNSEEN
-    if has_moved(one.samples):
+    if has_moved(process.samples):
         return Role.MOVING
     if not last.kernels:
-        return Role.HOST_LOCKED if _is_locked(one.samples) else Role.HOST
+        return Role.HOST_LOCKED if _is_locked(process.samples) else Role.HOST
     if any(all(group.wait is Wait.UNKNOWN for group in kernel.groups) for kernel in last.kernels):
         return Role.UNSEEN
-    return Role.AWAITS_PEERS if _awaits_peers(one, last.kernels[0], job) else Role.OWN_KERNEL
+    return Role.AWAITS_PEERS if _awaits_peers(process, last.kernels[0], job) else Role.OWN_KERNEL
 
 
 def _launches_of(timeline: Timeline | None, kernel: KernelWaits) -> int | None:
-    """None if the journal doesn't reach back far enough to say."""
+    """Return how often a process has launched a kernel, or None if its journal doesn't reach back far enough."""
     if timeline is None or timeline.gaps & _LOSES_LAUNCHES:
         return None
-    names, seen = set(map(identifier, kernel.names)), 0
+    names, recorded = set(map(identifier, kernel.names)), 0
     for launch in timeline.newest_first((EventKind.LAUNCH, EventKind.REPLAY)):
         if isinstance(launch, Launch) and launch.kernel and identifier(launch.kernel) in names:
             return launch.number
-        seen += 1
-    return 0 if seen >= timeline.process.launches else None
+        recorded += 1
+    return 0 if recorded >= timeline.process.launches else None
 
 
-def _is_stuck_in_own_kernel(one: Observed, job: Sequence[Observed]) -> bool:
-    """A poll can be ended by the host, by another kernel or what follows that, and in host memory by anyone."""
-    lead, *others = one.samples[-1].kernels
-    if lead.is_parked or not (lead.is_deadlock or (lead.is_all_read and lead.is_all_waiting)):
+def _is_stuck_in_own_kernel(process: Observed, job: Sequence[Observed]) -> bool:
+    """Return whether a kernel can never end. The host or another kernel can end a poll; in host memory, anyone can."""
+    kernel, *others = process.samples[-1].kernels
+    if kernel.is_parked or not (kernel.is_deadlock or (kernel.is_all_read and kernel.is_all_waiting)):
         return False
-    if not lead.polls:
+    if not kernel.polls:
         return True
-    is_in_host_memory = any(event.origin == MemoryKind.HOST for event in _polled_buffers(one, lead))
-    may_end = (_awaits_peers(one, other, job) or not (other.is_all_waiting or other.is_parked) for other in others)
-    return _is_blocked(one.samples) and not is_in_host_memory and not any(may_end)
+    is_in_host_memory = any(event.origin == MemoryKind.HOST for event in _polled_buffers(process, kernel))
+    may_end = (_awaits_peers(process, other, job) or not (other.is_all_waiting or other.is_parked) for other in others)
+    return _is_blocked(process.samples) and not is_in_host_memory and not any(may_end)
 
 
 def _has_every_rank(job: Sequence[Observed]) -> bool:
-    return 1 < max(one.world_size for one in job) <= len({one.rank for one in job if one.rank})
+    return 1 < max(process.world_size for process in job) <= len({process.rank for process in job if process.rank})
 
 
 def _progress(job: Sequence[Observed], roles: Sequence[Role], is_whole: bool) -> Progress:
-    for one, role in zip(job, roles):
-        if role is Role.OWN_KERNEL and _is_stuck_in_own_kernel(one, job):
+    for process, role in zip(job, roles):
+        if role is Role.OWN_KERNEL and _is_stuck_in_own_kernel(process, job):
             return Progress.NEVER
-        if role is Role.HOST_LOCKED and lock_cycle(one.samples[-1].threads):
+        if role is Role.HOST_LOCKED and lock_cycle(process.samples[-1].threads):
             return Progress.NEVER
     if Role.MOVING in roles:
         return Progress.SOME
-    alive = [(one, role) for one, role in zip(job, roles) if role is not Role.EXITED]
+    alive = [(process, role) for process, role in zip(job, roles) if role is not Role.EXITED]
     if Role.AWAITS_PEERS in roles:
         is_closed = all(
-            role is Role.HOST_LOCKED or (role is Role.AWAITS_PEERS and _is_blocked(one.samples)) for one, role in alive
+            role is Role.HOST_LOCKED or (role is Role.AWAITS_PEERS and _is_blocked(process.samples))
+            for process, role in alive
         )
         return Progress.NEVER if is_closed and is_whole and _has_every_rank(job) else Progress.NONE
     if alive and all(role is Role.HOST_LOCKED for _, role in alive):
@@ -176,15 +177,17 @@ def _progress(job: Sequence[Observed], roles: Sequence[Role], is_whole: bool) ->
 
 
 def judge(job: Sequence[Observed], is_whole: bool, seconds: float) -> JobFinding:
-    """Without `is_whole`, the job has other processes, which may yet end a wait or the waiter."""
-    roles = [_role(one, job) for one in job]
+    """Decide whether a job can make progress. If not `is_whole`, it has other processes, which may yet end a wait."""
+    roles = [_role(process, job) for process in job]
     members = [
-        Member(one.pid, one.rank, role, one.samples[-1] if one.samples else ProcessSample())
-        for one, role in zip(job, roles)
+        Member(process.pid, process.rank, role, process.samples[-1] if process.samples else ProcessSample())
+        for process, role in zip(job, roles)
     ]
-    awaited = next((one.sample.kernels[0] for one in members if one.role is Role.AWAITS_PEERS), None)
+    awaited = next((process.sample.kernels[0] for process in members if process.role is Role.AWAITS_PEERS), None)
     if awaited:
-        members = [replace(member, launched=_launches_of(one.timeline, awaited)) for member, one in zip(members, job)]
+        members = [
+            replace(member, launched=_launches_of(process.timeline, awaited)) for member, process in zip(members, job)
+        ]
     most = max((member.launched or 0 for member in members), default=0)
 
     def order(member: Member) -> tuple[bool, ...]:
@@ -193,5 +196,5 @@ def judge(job: Sequence[Observed], is_whole: bool, seconds: float) -> JobFinding
         return member.role is not Role.OWN_KERNEL, not (is_behind and member.rank is not None), is_bystander
 
     members.sort(key=lambda member: (order(member), _ROLES.index(member.role)))
-    samples = max((len(one.samples) for one in job), default=0)
+    samples = max((len(process.samples) for process in job), default=0)
     return JobFinding(_progress(job, roles, is_whole), tuple(members), samples, seconds)

@@ -1,4 +1,4 @@
-"""One look at one launch: group its threads, find the waiter that holds up the rest, and say what it lacks."""
+"""Analyzes one sample of a launch: groups its threads, and finds the waiter that holds up the rest and why."""
 
 from __future__ import annotations
 
@@ -21,104 +21,110 @@ from .wait_kind import Waiter, WaitPoints
 
 _BLOCKS_TRIED, _GROUPS_COMPARED, _BLOCKS_COMPARED = 8, 12, 2
 _POLLS = (Wait.POLL, Wait.GRID)
-_HELD = (Wait.BLOCK, Wait.WARP, Wait.REJOIN, Wait.CLUSTER)
+_BARRIERS = (Wait.BLOCK, Wait.WARP, Wait.REJOIN, Wait.CLUSTER)
 _STACK_BYTES = 256
 
 
-class _Lead(NamedTuple):
+class _Suspect(NamedTuple):
     waiter: Waiter
     obstacle: Obstacle | None = None
     is_deadlock: bool = False
 
 
-class _Look:
-    def __init__(self, scene: KernelSnapshot, sources: Sources) -> None:
-        self.scene, self.sources, points = scene, sources, WaitPoints(scene)
-        self.waiters = [Waiter(strand, points.of(strand)) for strand in scene.strands]
+class _Sample:
+    def __init__(self, kernel: KernelSnapshot, sources: Sources) -> None:
+        self.kernel, self.sources, points = kernel, sources, WaitPoints(kernel)
+        self.waiters = [Waiter(strand, points.of(strand)) for strand in kernel.strands]
         self.gathered = thread_groups.gathered(self.waiters)
         self.blocks: dict[Coords, list[Waiter]] = {}
         for waiter in self.waiters:
             self.blocks.setdefault(waiter.strand.block, []).append(waiter)
 
-    def lead(self) -> _Lead:
-        """A deadlock if one shows; otherwise the first wait about which anything is known."""
+    def suspect(self) -> _Suspect:
+        """Return a deadlocked waiter if there is one, or else the first waiter about which anything is known."""
         fallback = None
-        for lead in self._candidates():
-            if lead.is_deadlock:
-                return lead
-            fallback = fallback or lead
-        return fallback or _Lead(self.gathered[0][0])
+        for suspect in self._candidates():
+            if suspect.is_deadlock:
+                return suspect
+            fallback = fallback or suspect
+        return fallback or _Suspect(self.gathered[0][0])
 
-    def _held_blocks(self) -> list[list[Waiter]]:
-        held = [block for block in self.blocks.values() if all(one.point.wait in _HELD for one in block)]
+    def _blocks_at_barriers(self) -> list[list[Waiter]]:
+        held = [block for block in self.blocks.values() if all(each.point.wait in _BARRIERS for each in block)]
         return held[:_BLOCKS_TRIED]
 
-    def _candidates(self) -> Iterator[_Lead]:
-        for block in self._held_blocks():
-            yield from self._held(block)
+    def _candidates(self) -> Iterator[_Suspect]:
+        for block in self._blocks_at_barriers():
+            yield from self._at_barrier(block)
         for alike in self.gathered[:_GROUPS_COMPARED]:
-            wait, tried = alike[0].point.wait, _one_per_block(alike)
+            wait, tried = alike[0].point.wait, _from_end_blocks(alike)
             if wait is Wait.ENDLESS_LOOP:
-                yield _Lead(alike[0], None, alike[0].point.loop is not None and len(alike[0].point.loop.body) == 1)
+                yield _Suspect(alike[0], None, alike[0].point.loop is not None and len(alike[0].point.loop.body) == 1)
             elif wait in _POLLS:
-                leads = [self._polling(waiter) for waiter in tried]
-                yield from sorted(leads, key=_waits_for_a_waiter)
+                suspects = [self._polling(waiter) for waiter in tried]
+                yield from sorted(suspects, key=_waits_for_a_waiter)
             elif wait is Wait.MBARRIER:
                 yield from map(self._at_mbarrier, tried)
 
-    def _held(self, block: list[Waiter]) -> Iterator[_Lead]:
+    def _at_barrier(self, block: list[Waiter]) -> Iterator[_Suspect]:
         for alike in thread_groups.gathered(block):
-            if counted := barriers.named_barrier(self.scene, alike[0], block):
-                yield _Lead(alike[0], counted, not counted.elsewhere)
-        if found := barriers.split(self.scene, block):
+            if counted := barriers.named_barrier(self.kernel, alike[0], block):
+                yield _Suspect(alike[0], counted, not counted.elsewhere)
+        if split := barriers.split(self.kernel, block):
             # Lanes that stand just past a barrier, or at a point where they rejoin, may be about to go on.
-            lanes = [one for one in block if one.strand.first == found[0].strand.first]
-            yield _Lead(*found, found[1].is_one_warp and sum(map(_needs_whole_warp, lanes)) > 1)
+            lanes = [each for each in block if each.strand.first == split[0].strand.first]
+            yield _Suspect(*split, split[1].is_one_warp and sum(map(_needs_whole_warp, lanes)) > 1)
 
-    def _polling(self, waiter: Waiter) -> _Lead:
-        polled = polled_address.read(self.scene, waiter)
-        polled = polled_address.explain(self.scene, waiter, self.waiters, polled, self.sources)
+    def _polling(self, waiter: Waiter) -> _Suspect:
+        polled = polled_address.read(self.kernel, waiter)
+        polled = polled_address.explain(self.kernel, waiter, self.waiters, polled, self.sources)
         fate = polled.writer.fate if polled.writer else None
         is_count = polled.writer is not None and polled.writer.block is None and not polled.is_lock
-        if (is_count or waiter.point.wait is Wait.GRID) and (absent := polled_address.absent(self.scene)):
-            is_everyone = all(any(one.point.wait in _POLLS for one in block) for block in self.blocks.values())
+        if (is_count or waiter.point.wait is Wait.GRID) and (absent := polled_address.absent(self.kernel)):
+            is_everyone = all(any(each.point.wait in _POLLS for each in block) for block in self.blocks.values())
             polled, fate = (replace(polled, absent=absent), absent.fate) if is_everyone else (polled, fate)
         # A value that was not read, or that is no longer 0, may be just what the loop is waiting for.
         is_unmet = polled.value.value == (len(self.blocks) if polled.absent else 0)
         gives_up = waiter.point.loop is not None and waiter.point.loop.gives_up
         is_stuck = fate is Fate.EXITED or (fate is Fate.NOT_STARTED and _all_wait(self.waiters))
-        return _Lead(waiter, polled, is_stuck and is_unmet and not gives_up)
+        return _Suspect(waiter, polled, is_stuck and is_unmet and not gives_up)
 
-    def _at_mbarrier(self, waiter: Waiter) -> _Lead:
-        block, state = self.blocks[waiter.strand.block], barriers.state_of(self.scene, waiter, self.sources)
-        counted = barriers.mbarrier(self.scene, waiter, block, state)
-        return _Lead(waiter, counted, _all_wait(block) and _falls_short(counted, self.scene.threads_per_block))
+    def _at_mbarrier(self, waiter: Waiter) -> _Suspect:
+        block, state = self.blocks[waiter.strand.block], barriers.state_of(self.kernel, waiter, self.sources)
+        counted = barriers.mbarrier(self.kernel, waiter, block, state)
+        return _Suspect(
+            waiter, counted, _all_wait(block) and _can_never_complete(counted, self.kernel.threads_per_block)
+        )
 
     def polled_addresses(self) -> tuple[int | None, ...]:
-        pollers = (one for alike in self.gathered if alike[0].point.wait in _POLLS for one in _one_per_block(alike))
-        found = (polled_address.read(self.scene, one) for one in pollers)
-        return tuple(dict.fromkeys(one.address.value for one in found if not one.is_shared))
+        pollers = (each for alike in self.gathered if alike[0].point.wait in _POLLS for each in _from_end_blocks(alike))
+        polls = (polled_address.read(self.kernel, each) for each in pollers)
+        return tuple(dict.fromkeys(each.address.value for each in polls if not each.is_shared))
 
     def compared(self) -> list[Waiter]:
         known = [alike for alike in self.gathered if alike[0].point.wait is not Wait.UNKNOWN]
-        firsts = [waiter for alike in known[:_GROUPS_COMPARED] for waiter in _firsts(alike)[:_BLOCKS_COMPARED]]
-        running = {one.strand.stack: one for one in self.waiters if one.point.wait is Wait.NOTHING}
+        firsts = [
+            waiter for alike in known[:_GROUPS_COMPARED] for waiter in _first_of_each_block(alike)[:_BLOCKS_COMPARED]
+        ]
+        running = {each.strand.stack: each for each in self.waiters if each.point.wait is Wait.NOTHING}
         # A block that is wholly at a barrier may just be passing through it.
-        return [*firsts, *list(running.values())[:_BLOCKS_TRIED], *(block[0] for block in self._held_blocks())]
+        return [*firsts, *list(running.values())[:_BLOCKS_TRIED], *(block[0] for block in self._blocks_at_barriers())]
 
     def signature(self) -> str:
-        alive = [(block, sum(one.strand.threads for one in waiters)) for block, waiters in self.blocks.items()]
-        states = [(one.strand.block, one.strand.thread, one.point.frame, self._state(one)) for one in self.compared()]
-        return hashlib.sha256(repr((self.scene.launch, alive, sorted(map(repr, states)))).encode()).hexdigest()
+        alive = [(block, sum(each.strand.threads for each in waiters)) for block, waiters in self.blocks.items()]
+        states = [
+            (each.strand.block, each.strand.thread, each.point.frame, self._state(each)) for each in self.compared()
+        ]
+        return hashlib.sha256(repr((self.kernel.launch, alive, sorted(map(repr, states)))).encode()).hexdigest()
 
     def _state(self, waiter: Waiter) -> object:
-        """What changes if the thread gets anywhere, and doesn't while it merely goes round a waiting loop."""
+        """Return state that changes if a thread makes progress, but not while it only goes round a spin-wait loop."""
         point = waiter.point
         watched: object = None
         if point.wait in _POLLS:
-            watched = polled_address.read(self.scene, waiter)
+            watched = polled_address.read(self.kernel, waiter)
         elif point.wait is Wait.MBARRIER:
-            watched = barriers.state_of(self.scene, waiter, self.sources)
+            watched = barriers.state_of(self.kernel, waiter, self.sources)
         # A loop that calls an atomic function may be making progress, unless its word is seen to stay the same.
         is_opaque = point.loop and point.loop.callee and isinstance(watched, Polled) and watched.value.value is None
         if _hides_registers(waiter) and not is_opaque:
@@ -127,50 +133,49 @@ class _Look:
         return point.wait, watched, None if spins else waiter.strand.stack, list(self._registers(waiter, spins))
 
     def _registers(self, waiter: Waiter, spins: bool) -> Iterator[object]:
-        """Only those that its code writes: the rest may hold anything."""
-        code, loop, lane = waiter.point.code, waiter.point.loop, self.scene.lane(waiter.strand)
-        listing = [one for pc in waiter.strand.stack for one in self.scene.code_at(pc).flow.listing]
-        names = {name for one in listing for name in one.results}
+        """Yield the values of the registers and stack that a thread's code writes. The rest may hold anything."""
+        code, loop, lane = waiter.point.code, waiter.point.loop, self.kernel.lane(waiter.strand)
+        listing = [each for pc in waiter.strand.stack for each in self.kernel.code_at(pc).flow.listing]
+        names = {name for each in listing for name in each.results}
         names -= {name for at in loop.body for name in code.flow.writes(at)} if code and loop and spins else set()
-        warp = (one for one in self.blocks[waiter.strand.block] if one.strand.first == waiter.strand.first)
-        is_alone = all(one.point.wait is waiter.point.wait for one in warp)  # its warp shares the uniform registers
+        warp = (each for each in self.blocks[waiter.strand.block] if each.strand.first == waiter.strand.first)
+        is_alone = all(each.point.wait is waiter.point.wait for each in warp)  # its warp shares the uniform registers
         for name in sorted(name for name in names if is_alone or not name.startswith("U")):
             with tolerated(UnavailableError):
                 yield lane.register(name)
         with tolerated(UnavailableError):
-            if not spins and any(one.opcode == "STL" for one in listing):
+            if not spins and any(each.opcode == "STL" for each in listing):
                 top = lane.register("R1")
                 yield from (lane.read(at, 8, "local") for at in range(top, min(top + _STACK_BYTES, STACK_TOP), 8))
 
 
-def _firsts(alike: list[Waiter]) -> list[Waiter]:
-    """The first of each block."""
+def _first_of_each_block(alike: list[Waiter]) -> list[Waiter]:
     return list({waiter.strand.block: waiter for waiter in reversed(alike)}.values())[::-1]
 
 
-def _one_per_block(alike: list[Waiter]) -> list[Waiter]:
-    """Of the first blocks and the last: a chain of waits starts at one end."""
-    firsts = _firsts(alike)
+def _from_end_blocks(alike: list[Waiter]) -> list[Waiter]:
+    """Return one waiter from each of the first few blocks and the last two, since a chain of waits starts at an end."""
+    firsts = _first_of_each_block(alike)
     return firsts if len(firsts) <= _BLOCKS_TRIED else [*firsts[: _BLOCKS_TRIED - 2], *firsts[-2:]]
 
 
 def _all_wait(waiters: list[Waiter]) -> bool:
-    return all(one.point.wait not in (Wait.NOTHING, Wait.EARLIER_KERNEL, Wait.UNKNOWN) for one in waiters)
+    return all(each.point.wait not in (Wait.NOTHING, Wait.EARLIER_KERNEL, Wait.UNKNOWN) for each in waiters)
 
 
-def _waits_for_a_waiter(lead: _Lead) -> bool:
-    writer = lead.obstacle.writer if isinstance(lead.obstacle, Polled) else None
+def _waits_for_a_waiter(suspect: _Suspect) -> bool:
+    writer = suspect.obstacle.writer if isinstance(suspect.obstacle, Polled) else None
     return writer is not None and writer.fate is Fate.WAITING
 
 
 def _needs_whole_warp(waiter: Waiter) -> bool:
-    """Whether it stands at a WARPSYNC. One that names some lanes may be met without the others."""
+    """Return whether a waiter is at a WARPSYNC instruction."""
     code = waiter.point.code
     here = code.flow.at(waiter.strand.stack[0] - code.base) if code else None
     return here is not None and here.opcode == "WARPSYNC"
 
 
-def _falls_short(counted: Counted, threads: int) -> bool:
+def _can_never_complete(counted: Counted, threads: int) -> bool:
     state = counted.state.value
     if state is None or counted.elsewhere:
         return False
@@ -182,7 +187,7 @@ def _falls_short(counted: Counted, threads: int) -> bool:
 
 
 def _hides_registers(waiter: Waiter) -> bool:
-    """Whether its wait goes through calls, so that it may be caught in any of several functions."""
+    """Return whether a wait goes through calls, so that a sample may catch it in any of several functions."""
     point = waiter.point
     if point.loop and point.code:
         return not point.loop.gives_up and any(point.code.flow.at(at).opcode == "CALL" for at in point.loop.body)
@@ -197,23 +202,23 @@ def _excerpt(frame: StackFrame, sources: Sources) -> Fact[Excerpt]:
     return unavailable(WhyMissing.FILE_NOT_FOUND, frame.file)
 
 
-def _kernel_names(scene: KernelSnapshot) -> frozenset[str]:
+def _kernel_names(kernel: KernelSnapshot) -> frozenset[str]:
     with tolerated(UnavailableError, IndexError):
-        code = scene.code_at(scene.strands[0].stack[-1])
+        code = kernel.code_at(kernel.strands[0].stack[-1])
         return frozenset(kernel.name for kernel in code.cubin.kernels_reaching(code.section))
     return frozenset()
 
 
-def examine(scene: KernelSnapshot, sources: Sources) -> KernelWaits:
-    look = _Look(scene, sources)
-    (strand, point), obstacle, is_deadlock = look.lead()
-    groups = [thread_groups.group_of(scene, alike) for alike in look.gathered]
+def examine(kernel: KernelSnapshot, sources: Sources) -> KernelWaits:
+    sample = _Sample(kernel, sources)
+    (strand, point), obstacle, is_deadlock = sample.suspect()
+    groups = [thread_groups.group_of(kernel, alike) for alike in sample.gathered]
     groups.sort(key=lambda group: (group.wait, group.frame) != (point.wait, point.frame))
     return KernelWaits(
-        scene.evidence, _kernel_names(scene), scene.grid, scene.block_size, tuple(groups),
+        kernel.evidence, _kernel_names(kernel), kernel.grid, kernel.block_size, tuple(groups),
         device_frames.locate(Record("hang"), point.frames, sources), strand.block,
-        point_at(strand.thread, scene.block_size),
+        point_at(strand.thread, kernel.block_size),
         _excerpt(point.frames[device_frames.user_depth(point.frames, sources)], sources), obstacle, is_deadlock,
-        look.polled_addresses(), look.signature(), any(map(_hides_registers, look.compared())),
-        next(filter(None, (one.point.unread for one in look.waiters)), None),
+        sample.polled_addresses(), sample.signature(), any(map(_hides_registers, sample.compared())),
+        next(filter(None, (each.point.unread for each in sample.waiters)), None),
     )  # fmt: skip

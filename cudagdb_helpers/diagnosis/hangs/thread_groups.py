@@ -1,4 +1,4 @@
-"""Waiting threads, gathered by where they wait and for what."""
+"""Groups waiting threads by where they wait and what they wait for."""
 
 from __future__ import annotations
 
@@ -14,36 +14,36 @@ _ORDER = list(Wait)
 
 
 def gathered(waiters: Iterable[Waiter]) -> list[list[Waiter]]:
-    """Those that are likelier to hold up the others come first."""
-    found: dict[tuple[Wait, Frame], list[Waiter]] = {}
+    """Group waiters by kind of wait and by line. The groups likelier to hold up the others come first."""
+    by_wait: dict[tuple[Wait, Frame], list[Waiter]] = {}
     frames: dict[int, Frame] = {}
     for waiter in waiters:
         if id(waiter.point) not in frames:
             frames[id(waiter.point)] = waiter.point.frame
-        found.setdefault((waiter.point.wait, frames[id(waiter.point)]), []).append(waiter)
-    return sorted(found.values(), key=lambda alike: _ORDER.index(alike[0].point.wait))
+        by_wait.setdefault((waiter.point.wait, frames[id(waiter.point)]), []).append(waiter)
+    return sorted(by_wait.values(), key=lambda alike: _ORDER.index(alike[0].point.wait))
 
 
-def group_of(scene: KernelSnapshot, alike: list[Waiter]) -> Group:
+def group_of(kernel: KernelSnapshot, alike: list[Waiter]) -> Group:
     masks: dict[Coords, int] = {}
     for strand, _ in alike:
         masks[strand.block] = masks.get(strand.block, 0) | strand.threads
-    return Group(alike[0].point.wait, alike[0].point.frame, ThreadGroup(tuple(masks.items()), scene.block_size))
+    return Group(alike[0].point.wait, alike[0].point.frame, ThreadGroup(tuple(masks.items()), kernel.block_size))
 
 
-def groups(scene: KernelSnapshot, waiters: Iterable[Waiter]) -> tuple[Group, ...]:
-    return tuple(group_of(scene, alike) for alike in gathered(waiters))
+def groups(kernel: KernelSnapshot, waiters: Iterable[Waiter]) -> tuple[Group, ...]:
+    return tuple(group_of(kernel, alike) for alike in gathered(waiters))
 
 
-def exited(scene: KernelSnapshot, block: list[Waiter]) -> ThreadGroup | None:
-    """The threads of one block that are no longer on the GPU."""
-    gone = (1 << scene.threads_per_block) - 1 - sum(waiter.strand.threads for waiter in block)
-    return ThreadGroup(((block[0].strand.block, gone),), scene.block_size) if gone else None
+def exited(kernel: KernelSnapshot, block: list[Waiter]) -> ThreadGroup | None:
+    """Return the threads of one block that are no longer on the GPU."""
+    gone = (1 << kernel.threads_per_block) - 1 - sum(waiter.strand.threads for waiter in block)
+    return ThreadGroup(((block[0].strand.block, gone),), kernel.block_size) if gone else None
 
 
-def exits_before(scene: KernelSnapshot, waiter: Waiter, offset: int | None = None) -> tuple[Frame, ...]:
-    """Where a thread can leave before it gets to the waiter's place in the kernel, or to another offset in it."""
+def exits_before(kernel: KernelSnapshot, waiter: Waiter, offset: int | None = None) -> tuple[Frame, ...]:
+    """Return the lines at which a thread can leave the kernel before it reaches the waiter, or `offset`."""
     pc = places_of(waiter.strand.stack)[-1]
-    code = scene.code_at(pc)
-    found = (own_frame(code, at) for at in early_exits(code, pc - code.base if offset is None else offset))
-    return tuple(dict.fromkeys(frame for frame in found if frame.line))
+    code = kernel.code_at(pc)
+    frames = (own_frame(code, at) for at in early_exits(code, pc - code.base if offset is None else offset))
+    return tuple(dict.fromkeys(frame for frame in frames if frame.line))

@@ -1,4 +1,4 @@
-"""What a thread waits for, from the instructions where it stands and the functions that it is in."""
+"""Decides what a thread waits for, from the instructions around its PC and the functions that it is in."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..variables.snapshot import Code, StackFrame
 from .kernel_snapshot import KernelSnapshot, Strand, frames_at, places_of
 from .spin_loops import Loop, Loops, is_phase_check
 
-_RUNS_ON = 4  # instructions that a warp may get past a barrier before it is held, if they touch no memory
+_MAX_OVERRUN = 4  # instructions that a warp may get past a barrier before it is held, if they touch no memory
 _LIBRARY_WAITS = (
     (re.compile(r"cooperative_groups::.*(?:grid_group::sync|grid::sync|sync_grids)"), Wait.GRID),
     (re.compile(r"cuda::.*barrier\w*::(?:wait|wait_parity|arrive_and_wait)$"), Wait.MBARRIER),
@@ -30,10 +30,10 @@ _WARP_WAITS = {"WARPSYNC": Wait.WARP, "BSYNC": Wait.REJOIN}
 class WaitPoint(NamedTuple):
     wait: Wait
     frames: tuple[StackFrame, ...] = (StackFrame(None, None, None),)
-    code: Code | None = None  #: that holds the instruction and the loop
+    code: Code | None = None  #: the section that holds the instruction and the loop
     instruction: Instruction | None = None  #: the barrier, or the read that polls
     loop: Loop | None = None
-    is_in_callee: bool = False  #: so its registers are not the loop's
+    is_in_callee: bool = False  #: the thread is in a function that the loop calls, so its registers are not the loop's
     unread: Missing | None = None
 
     @property
@@ -47,8 +47,8 @@ class Waiter(NamedTuple):
 
 
 class WaitPoints:
-    def __init__(self, scene: KernelSnapshot) -> None:
-        self._scene = scene
+    def __init__(self, kernel: KernelSnapshot) -> None:
+        self._kernel = kernel
         self._loops: dict[int, Loops] = {}
         self._known: dict[tuple[tuple[int, ...], bool], WaitPoint] = {}
 
@@ -62,13 +62,13 @@ class WaitPoints:
         return self._known[key]
 
     def _find(self, strand: Strand) -> WaitPoint:
-        places = [(code := self._scene.code_at(pc), pc - code.base) for pc in places_of(strand.stack)]
+        places = [(code := self._kernel.code_at(pc), pc - code.base) for pc in places_of(strand.stack)]
         callers = [frames_at(*place) for place in places]
 
-        def point(wait: Wait, depth: int, one: Instruction | None, loop: Loop | None = None) -> WaitPoint:
+        def point(wait: Wait, depth: int, at: Instruction | None, loop: Loop | None = None) -> WaitPoint:
             code, offset = places[depth]
-            frames = frames_at(code, one.offset if one else offset) + [f for c in callers[depth + 1 :] for f in c]
-            return WaitPoint(wait, tuple(frames), code, one, loop, depth > 0)
+            frames = frames_at(code, at.offset if at else offset) + [f for c in callers[depth + 1 :] for f in c]
+            return WaitPoint(wait, tuple(frames), code, at, loop, depth > 0)
 
         named = _library_wait([frame for chain in callers for frame in chain])
         for depth, (code, offset) in enumerate(places):
@@ -76,7 +76,7 @@ class WaitPoints:
                 self._loops[code.base] = Loops(code)
             if loop := self._loops[code.base].around(offset):
                 return point(named or loop.wait, depth, loop.poll, loop._replace(gives_up=loop.gives_up and not named))
-        held = _held_at(*places[0], strand.is_split)
+        held = _barrier_holding(*places[0], strand.is_split)
         if held and (not named or held[0] is Wait.BLOCK or len(places) == 1):
             return point(held[0], 0, held[1])
         return point(named or Wait.NOTHING, 0, None)
@@ -87,25 +87,27 @@ def _library_wait(frames: list[StackFrame]) -> Wait | None:
     return next((wait for pattern, wait in _LIBRARY_WAITS if any(map(pattern.search, names))), None)
 
 
-def _barrier(one: Instruction) -> Wait | None:
-    return None if "ARV" in one.modifiers else _BARRIERS.get(one.opcode)
+def _barrier(instruction: Instruction) -> Wait | None:
+    return None if "ARV" in instruction.modifiers else _BARRIERS.get(instruction.opcode)
 
 
-def _held_at(code: Code, offset: int, is_split: bool) -> tuple[Wait, Instruction] | None:
+def _barrier_holding(code: Code, offset: int, is_split: bool) -> tuple[Wait, Instruction] | None:
     at = offset // SIZE
-    here, behind = code.flow.at(offset), code.flow.listing[max(0, at - _RUNS_ON) : at][::-1]
+    here, behind = code.flow.at(offset), code.flow.listing[max(0, at - _MAX_OVERRUN) : at][::-1]
     if is_split and here.opcode in _WARP_WAITS:
         after = code.flow.at(offset + SIZE)
         gathers = here.opcode == "WARPSYNC" and _barrier(after)  # a barrier first gathers its warp
         return (gathers, after) if gathers else (_WARP_WAITS[here.opcode], here)
-    for one in behind:
-        if wait := _barrier(one):
-            return wait, one
-        if one.opcode == "NANOSLEEP":
+    for instruction in behind:
+        if wait := _barrier(instruction):
+            return wait, instruction
+        if instruction.opcode == "NANOSLEEP":
             return None
-        if is_phase_check(one) and one is behind[0]:  # a first try, which sleeps for a while before its loop begins
-            return Wait.MBARRIER, one
-        if one.accesses or one.opcode in ("BRA", "EXIT", "CALL", "RET", "SYNCS"):
+        if (
+            is_phase_check(instruction) and instruction is behind[0]
+        ):  # a first try, which sleeps for a while before its loop begins
+            return Wait.MBARRIER, instruction
+        if instruction.accesses or instruction.opcode in ("BRA", "EXIT", "CALL", "RET", "SYNCS"):
             break
     if wait := _barrier(here):
         return wait, here

@@ -1,4 +1,4 @@
-"""A recorded launch in the user's terms: where it was made, what it was given, and what is odd about that."""
+"""Describes a recorded launch: where it was made, what arguments it had, and which of those are unusual."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..location.host_frames import own_frame, user_frames
 from .python_notes import inspection_of
 
 _MAX_COMPARED, _MAX_EARLIER = 5000, 3
-_SMALL = 1 << 23  # as a float this would be denormal, so it is an integer
+_SMALLEST_NORMAL_FLOAT = 1 << 23  # as bits; a smaller word is taken for an integer
 _SMALLEST_TILE = 8
 _TILE_NAME = re.compile(r"block|tile|^b[a-z]$", re.IGNORECASE)
 _REALS = {"float": "<f", "double": "<d", "fp32": "<f", "fp64": "<d"}
@@ -24,18 +24,20 @@ _INTEGER = re.compile(r"(?:unsigned |signed )?(?:bool|char|short|int|long|long l
 
 
 def values_of(launch: Launch) -> list[bytes]:
-    """None at all unless every one was recorded."""
+    """Return the bytes of each argument, or [] unless all were recorded."""
     values = [launch.arguments[at : at + size] for at, size in launch.layout]
     return values if all(values) else []
 
 
 def buffer_at(timeline: Timeline, launch: Launch, pointer: int, inspection: Inspection) -> tuple[Buffer, int] | None:
-    """The buffer that a pointer is into, and where it starts."""
-    home = timeline.allocation_of(pointer, launch)
-    if home is None:
+    """Return the buffer that a pointer points into, and its start address."""
+    allocation = timeline.allocation_of(pointer, launch)
+    if allocation is None:
         return None
     tensor = next((tensor for tensor in inspection.tensors if tensor.address == pointer), None)
-    return Buffer(home.block.size, own_frame(timeline, home.born_stack), tensor=tensor), home.block.start
+    return Buffer(
+        allocation.block.size, own_frame(timeline, allocation.born_stack), tensor=tensor
+    ), allocation.block.start
 
 
 def facts_of(timeline: Timeline, launch: Launch) -> LaunchFacts:
@@ -57,11 +59,11 @@ def facts_of(timeline: Timeline, launch: Launch) -> LaunchFacts:
 def describe(
     timeline: Timeline, launches: Sequence[Launch], names: Sequence[str | None], length: int | None
 ) -> LaunchFacts:
-    """`names` are the parameters' in the source, if they line up. `length` is that of the array at fault."""
+    """Return what all the candidate launches agree on. `names` are the parameters'; `length` is the bad array's."""
     launch, inspection = launches[0], inspection_of(timeline, launches[0])
-    earlier, tiles = _earlier(timeline, launch), _tiles(timeline, launch, inspection)
+    earlier, tiles = _earlier_arguments(timeline, launch), _tiles(timeline, launch, inspection)
     arguments = [
-        _with_oddities(argument, [one[n] for one in earlier], tiles, length)
+        _with_anomalies(argument, [values[n] for values in earlier], tiles, length)
         for n, argument in enumerate(_arguments(timeline, launch, names, inspection))
     ]
     facts = facts_of(timeline, launch)
@@ -75,10 +77,10 @@ def describe(
     return facts
 
 
-def _earlier(timeline: Timeline, launch: Launch) -> list[list[bytes]]:
+def _earlier_arguments(timeline: Timeline, launch: Launch) -> list[list[bytes]]:
     before = () if launch.replay else timeline.newest_first([EventKind.LAUNCH], launch.sequence, kernel=launch.kernel)
-    run = (one for one in before if isinstance(one, Launch) and not one.flags & Flag.CAPTURED)
-    alike = (values_of(one) for one in run if one.layout == launch.layout)
+    run = (event for event in before if isinstance(event, Launch) and not event.flags & Flag.CAPTURED)
+    alike = (values_of(event) for event in run if event.layout == launch.layout)
     return list(itertools.islice(filter(None, alike), _MAX_COMPARED))
 
 
@@ -88,17 +90,17 @@ def _arguments(
     values = values_of(launch)
     declared = parameter_types(launch.kernel)
     types = declared if len(declared) == len(values) else []
-    if simple := inspection.passed:
-        names, types = [name for name, _ in simple], [type for _, type in simple]
-    found = []
+    if triton_parameters := inspection.passed:
+        names, types = [name for name, _ in triton_parameters], [type for _, type in triton_parameters]
+    arguments = []
     for data, name, type in itertools.zip_longest(values, names[: len(values)], types[: len(values)]):
         argument = _typed(data, name, type or "")
         is_address = argument.meaning in (Meaning.POINTER, Meaning.UNKNOWN) and isinstance(argument.value, int)
         pointer = int(argument.value or 0) if is_address else 0
-        if pointer and (home := buffer_at(timeline, launch, pointer, inspection)):
-            argument = replace(argument, meaning=Meaning.POINTER, buffer=home[0], offset=pointer - home[1])
-        found.append(argument)
-    return found
+        if pointer and (target := buffer_at(timeline, launch, pointer, inspection)):
+            argument = replace(argument, meaning=Meaning.POINTER, buffer=target[0], offset=pointer - target[1])
+        arguments.append(argument)
+    return arguments
 
 
 def _typed(data: bytes, name: str | None, type: str) -> Argument:
@@ -107,32 +109,32 @@ def _typed(data: bytes, name: str | None, type: str) -> Argument:
         return Argument(name, len(data), Meaning.UNKNOWN, None)
     if type in _REALS and struct.calcsize(_REALS[type]) == len(data):
         return Argument(name, len(data), Meaning.REAL, struct.unpack(_REALS[type], data)[0])
-    if _INTEGER.fullmatch(type) or (not type and len(data) >= 4 and 0 < unsigned < _SMALL):
+    if _INTEGER.fullmatch(type) or (not type and len(data) >= 4 and 0 < unsigned < _SMALLEST_NORMAL_FLOAT):
         return Argument(name, len(data), Meaning.INTEGER, unsigned if type.startswith("u") else signed)
     is_pointer = len(data) == 8 and "*" in (type[:1], type[-1:])
     return Argument(name, len(data), Meaning.POINTER if is_pointer else Meaning.UNKNOWN, unsigned)
 
 
 def _tiles(timeline: Timeline, launch: Launch, inspection: Inspection) -> list[tuple[str | None, int]]:
-    """The smallest first."""
-    constants: list[tuple[str | None, int]] = [one for one in inspection.constants if _TILE_NAME.search(one[0])]
+    """Return the tile sizes, smallest first: Triton's constants that are named like one, or else the block's width."""
+    constants: list[tuple[str | None, int]] = [pair for pair in inspection.constants if _TILE_NAME.search(pair[0])]
     callers = timeline.stack(launch.stack).python
     is_tritons = inspection.parameters or any("/triton/" in (frame.file or "") for frame in callers)
     tiles = constants if is_tritons else [(None, launch.block_size[0])]
     return sorted((tile for tile in tiles if tile[1] >= _SMALLEST_TILE), key=lambda tile: tile[1])
 
 
-def _with_oddities(
+def _with_anomalies(
     argument: Argument, history: list[bytes], tiles: list[tuple[str | None, int]], length: int | None
 ) -> Argument:
-    """A value is odd if the earlier launches had a few others. One that changes every time is not."""
+    """Note if an integer differs from the few values of earlier launches, or is not a multiple of a tile size."""
     value = argument.value
     if argument.meaning is not Meaning.INTEGER or not isinstance(value, int):
         return argument
-    seen = sorted({int.from_bytes(data, "little", signed=True) for data in history})
-    is_counter = len(seen) == len(history) > 1 and value - seen[-1] == seen[-1] - seen[-2]
-    is_new = value not in seen and len(seen) <= _MAX_EARLIER and len(history) > 1 and not is_counter
-    earlier = tuple(seen) if is_new else ()
+    past = sorted({int.from_bytes(data, "little", signed=True) for data in history})
+    is_counter = len(past) == len(history) > 1 and value - past[-1] == past[-1] - past[-2]
+    is_new = value not in past and len(past) <= _MAX_EARLIER and len(history) > 1 and not is_counter
+    earlier = tuple(past) if is_new else ()
     is_size = bool(earlier) or value == length
-    ragged = (tile for tile in tiles if is_size and value % tile[1] and not any(one % tile[1] for one in earlier))
+    ragged = (tile for tile in tiles if is_size and value % tile[1] and not any(size % tile[1] for size in earlier))
     return replace(argument, earlier=earlier, tile=next(ragged, None))

@@ -1,4 +1,4 @@
-"""What the program's own Python noted in the journal. recorder/startup writes it."""
+"""Reads the notes that recorder/startup writes into the journal from the program's Python."""
 
 from __future__ import annotations
 
@@ -17,19 +17,19 @@ from ..location.host_frames import user_frames
 _MALFORMED = (ValueError, LookupError, TypeError, RecursionError)
 
 
-def _own(entries: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+def _in_user_code(entries: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     return [entry for entry in entries if not is_installed(entry["file"])]
 
 
 def _counters(facts: dict[str, Any]) -> tuple[tuple[str, int], ...]:
-    return tuple((str(one["name"]), int(one["value"])) for one in _own(facts["counters"]))[::-1]
+    return tuple((str(counter["name"]), int(counter["value"])) for counter in _in_user_code(facts["counters"]))[::-1]
 
 
 def inspection_of(timeline: Timeline, launch: Launch) -> Inspection:
-    """In a graph it is the capture that was inspected, when the loops were elsewhere."""
-    subject = _capture_of(timeline, launch) if launch.replay else launch
-    events = timeline.events([EventKind.NOTE], subject.sequence) if subject else ()
-    notes = (note for note in events if subject and isinstance(note, PythonNote) and note.launch == subject.sequence)
+    """Return the tensors, parameters and loop counters noted at a launch. A graph's were noted at its capture."""
+    noted = _capture_of(timeline, launch) if launch.replay else launch
+    events = timeline.events([EventKind.NOTE], noted.sequence) if noted else ()
+    notes = (note for note in events if noted and isinstance(note, PythonNote) and note.launch == noted.sequence)
     with tolerated(StopIteration, *_MALFORMED):
         facts = json.loads(next(notes).text)
         tensors = sorted(facts["tensors"], key=lambda tensor: is_installed(tensor["file"]))
@@ -55,6 +55,7 @@ def _tensor(facts: dict[str, Any]) -> Tensor:
 
 
 def bad_index_in(timeline: Timeline) -> BadIndex | None:
+    """Return the latest bad index that was noted for one of PyTorch's indexing operators."""
     for note in timeline.newest_first([EventKind.NOTE]):
         with tolerated(*_MALFORMED):
             if isinstance(note, PythonNote) and not note.launch:
@@ -63,21 +64,21 @@ def bad_index_in(timeline: Timeline) -> BadIndex | None:
 
 
 def _bad_index(facts: dict[str, Any], timeline: Timeline, note: PythonNote) -> BadIndex:
-    found = facts["bad_index"]
-    indices, indexed = (next(iter(_own(facts[key])), {}) for key in ("indices", "indexed"))
+    details = facts["bad_index"]
+    indices, indexed = (next(iter(_in_user_code(facts[key])), {}) for key in ("indices", "indexed"))
     stack = tuple(user_frames(timeline.stack(note.stack)))
     source = Sources().get(stack[0].file) if stack else None
     return BadIndex(
-        operator=str(found["operator"]),
+        operator=str(details["operator"]),
         name=indices.get("name"),
-        place=tuple(map(int, indices.get("place", found["place"]))),
-        value=int(found["value"]),
-        count=int(found["count"]),
-        bound=int(found["bound"]),
-        dimension=int(found["dimension"]),
+        place=tuple(map(int, indices.get("place", details["place"]))),
+        value=int(details["value"]),
+        count=int(details["count"]),
+        bound=int(details["bound"]),
+        dimension=int(details["dimension"]),
         indexed=indexed.get("name"),
-        dtype=str(found["dtype"]),
-        shape=tuple(map(int, found["shape"])),
+        dtype=str(details["dtype"]),
+        shape=tuple(map(int, details["shape"])),
         stack=stack,
         excerpt=device_frames.excerpt(source, stack[0].line or 0) if source else None,
         counters=_counters(facts),

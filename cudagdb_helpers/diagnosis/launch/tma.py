@@ -1,4 +1,4 @@
-"""A tensor map, through which the tensor memory accelerator copies tiles, that describes more than its buffer holds."""
+"""Finds a TMA descriptor (a tensor map) that describes more memory than its buffer holds."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from ..location.host_frames import own_frame
 from ..variables.snapshot import WarpSnapshot
 from .arguments import buffer_at, values_of
 
-#: By the driver's number: the name and the size.
+#: The name and size of each element type, indexed by the driver's number for it.
 _TYPES = [
     ("uint8", 1), ("uint16", 2), ("uint32", 4), ("int32", 4), ("uint64", 8), ("int64", 8), ("float16", 2),
     ("float32", 4), ("float64", 8), ("bfloat16", 2), ("float32", 4), ("tfloat32", 4), ("tfloat32", 4),
 ]  # fmt: skip
-#: The uniform registers before a tile's coordinates: its place in shared memory, and for a load its barrier.
+#: How many uniform registers precede a tile's coordinates: its shared address and, for a load, its barrier.
 _COORDINATES_AT = {"UTMASTG": 1, "UTMAREDG": 1, "UTMALDG": 2}
 _MAP_BYTES, _ALIGNMENT = 128, 64
 
@@ -30,40 +30,42 @@ def is_tile_copy(snapshot: WarpSnapshot) -> bool:
 
 
 def overreaching(timeline: Timeline, launch: Launch, snapshot: WarpSnapshot) -> Descriptor | None:
-    """The launch's descriptor that is too large, if just one is."""
-    found = all_too_large(timeline, launch)
-    return replace(found[0], tile=_tile(snapshot, found[0])) if len(found) == 1 else None
+    """Return the launch's descriptor that is too large for its buffer, if just one is."""
+    too_large = all_too_large(timeline, launch)
+    return replace(too_large[0], tile=_tile(snapshot, too_large[0])) if len(too_large) == 1 else None
 
 
 def address_of(timeline: Timeline | None, launches: Sequence[Launch], snapshot: WarpSnapshot) -> int | None:
-    """For a tile copy: where the parameter lies that holds the launch's descriptor that is too large."""
-    found = all_too_large(timeline, launches[0]) if timeline and len(launches) == 1 and is_tile_copy(snapshot) else []
-    is_placed = len(found) == 1 and found[0].parameter < len(snapshot.parameters)
-    return snapshot.parameters[found[0].parameter].address if is_placed else None
+    """Return the address of the parameter that holds the too-large descriptor, if the warp is at a tile copy."""
+    too_large = (
+        all_too_large(timeline, launches[0]) if timeline and len(launches) == 1 and is_tile_copy(snapshot) else []
+    )
+    is_placed = len(too_large) == 1 and too_large[0].parameter < len(snapshot.parameters)
+    return snapshot.parameters[too_large[0].parameter].address if is_placed else None
 
 
 def all_too_large(timeline: Timeline, launch: Launch) -> list[Descriptor]:
-    """Among those that the launch was given as arguments."""
+    """Return the descriptors among a launch's arguments that are too large for their buffers."""
     values = values_of(launch)
     if all(len(value) < _MAP_BYTES for value in values):
         return []
-    maps = (one for one in timeline.newest_first([EventKind.TENSOR_MAP], launch.sequence) if isinstance(one, TensorMap))
-    given = {(n, at): one for one in maps for n, value in enumerate(values) for at in places_in(value, one.encoded)}
-    return [large for (n, _), one in given.items() if (large := _too_large(timeline, launch, n, one))]
+    maps = (map for map in timeline.newest_first([EventKind.TENSOR_MAP], launch.sequence) if isinstance(map, TensorMap))
+    given = {(n, at): map for map in maps for n, value in enumerate(values) for at in places_in(value, map.encoded)}
+    return [large for (n, _), map in given.items() if (large := _too_large(timeline, launch, n, map))]
 
 
 def places_in(argument: bytes, encoded: bytes) -> list[int]:
-    """A map may be a member of a struct, and whoever made it may have changed the flags in its second word."""
+    """Return the offsets of a tensor map in an argument. Its second word is ignored, as callers change flags there."""
     places = range(0, len(argument) - len(encoded) + 1, _ALIGNMENT)
     copies = ((at, argument[at : at + len(encoded)]) for at in places)
     return [at for at, copy in copies if (copy[:8], copy[16:]) == (encoded[:8], encoded[16:])]
 
 
 def _too_large(timeline: Timeline, launch: Launch, parameter: int, map: TensorMap) -> Descriptor | None:
-    home = buffer_at(timeline, launch, map.base, Inspection())
-    if home is None or map.data_type >= len(_TYPES):
+    target = buffer_at(timeline, launch, map.base, Inspection())
+    if target is None or map.data_type >= len(_TYPES):
         return None
-    (buffer, start), (dtype, item_size) = home, _TYPES[map.data_type]
+    (buffer, start), (dtype, item_size) = target, _TYPES[map.data_type]
     extents, strides = map.extents[::-1], (item_size, *map.strides)[::-1]
     inner = item_size + sum((extent - 1) * stride for extent, stride in zip(extents[1:], strides[1:]))
     fitting = max(0, (start + buffer.size - map.base - inner) // (strides[0] or 1) + 1)
@@ -74,7 +76,7 @@ def _too_large(timeline: Timeline, launch: Launch, parameter: int, map: TensorMa
 
 
 def _tile(snapshot: WarpSnapshot, descriptor: Descriptor) -> tuple[int, ...] | None:
-    """The warp runs on after it has started a copy, so its coordinates are believed only if they are a bad tile's."""
+    """Return the copied tile's coordinates, if they are a bad tile's. The warp ran on, so they may have changed."""
     instruction, code = snapshot.instruction, snapshot.code
     with tolerated(UnavailableError, ValueError):
         if instruction and code:

@@ -1,4 +1,4 @@
-"""Which of a journal's launches a stopped kernel is."""
+"""Decides which of a journal's launches a stopped kernel is."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ _AUTOTUNER = "triton/runtime/autotuner.py"
 
 
 class Running(NamedTuple):
-    """What the debugger sees of a launch."""
+    """Holds what the debugger sees of a launch."""
 
     kernels: frozenset[str]
     grid: Coords
     block_size: Coords
-    words: Mapping[int, int]  #: of its arguments, by their offset from the first
+    words: Mapping[int, int]  #: its arguments' 32-bit words, by offset from the first argument
 
     def fits(self, launch: Launch) -> bool:
         if launch.kernel not in self.kernels or (launch.grid, launch.block_size) != (self.grid, self.block_size):
@@ -28,7 +28,7 @@ class Running(NamedTuple):
 
 
 def candidates(timeline: Timeline, marks: Sequence[int], running: Running) -> list[Launch]:
-    """Oldest first. A stream's mark names its launch; without one, any that fits and may be unfinished."""
+    """Return the launches that a stopped kernel may be, oldest first: those marked, or else any unfinished fit."""
     marked = [launch for launch in timeline.marked_launches(marks) if running.fits(launch)]
     if len(marked) > 1:  # another stream's mark may be of a launch that has ended
         marked = timeline.unfinished_among(marked) or marked
@@ -36,12 +36,12 @@ def candidates(timeline: Timeline, marks: Sequence[int], running: Running) -> li
 
 
 def suspects(timeline: Timeline) -> list[Launch]:
-    """The launches that the streams had reached when a kernel's fault came back, and had not been waited for."""
+    """Return the unfinished launches that the streams had reached when a kernel's fault was reported."""
     return timeline.unfinished_among(timeline.marked_launches(timeline.reached))
 
 
 def number_in_any_run(timeline: Timeline) -> int:
-    """The guilty launch's, or 0. An autotuner launches a kernel as often as fits in a given time."""
+    """Return the faulting launch's number if it is the same in every run, or else 0. An autotuner's varies."""
     launches = suspects(timeline)
     if len(launches) != 1:
         return 0
@@ -50,7 +50,7 @@ def number_in_any_run(timeline: Timeline) -> int:
 
 
 def trapped_record(timeline: Timeline) -> Record | None:
-    """The fault that a journal shows by itself. It names the kernel if only one can have made it."""
+    """Return the fault that a journal shows by itself. It names the kernel if only one can have caused it."""
     process = timeline.process
     if process.error not in DEVICE_ERRORS:
         return None

@@ -1,4 +1,4 @@
-"""Show a kernel that is a string in a Python script on the script's own lines."""
+"""Maps a kernel that is a string in a CuPy script onto the script's own lines."""
 
 from __future__ import annotations
 
@@ -19,45 +19,48 @@ from ..variables.snapshot import StackFrame
 
 
 def supply(sources: Sources, frames: Sequence[Frame | StackFrame], callers: Iterable[Frame]) -> Embedded | None:
-    """Stand the string in for the kernel's file, if the scripts that launched it have just one that fits."""
+    """Use a script's string as the kernel's source file, and return it, if just one in the calling scripts fits."""
     kernel = frames[-1] if frames else None
     if kernel is None or not kernel.file or not kernel.file.endswith(cupy_strings.TEMPORARY):
         return None
     files = (sources.get(caller.file) for caller in callers)
     scripts = {file for file in files if isinstance(file, PythonSource)}
     name = identifier(kernel.function)
-    found = {one for script in scripts for one in cupy_strings.kernels_in(script, name)}
-    string = found.pop() if len(found) == 1 else None
+    strings = {each for script in scripts for each in cupy_strings.kernels_in(script, name)}
+    string = strings.pop() if len(strings) == 1 else None
     if string:
         sources.supply(kernel.file, string.text)
     return string
 
 
 def in_script(finding: Finding, string: Embedded) -> Finding:
+    """Return a finding with its file and line numbers moved from the kernel's string to the script."""
     own, excerpt = finding.where.own, finding.excerpt.value
     if not (own and own.line and excerpt and excerpt.path.endswith(cupy_strings.TEMPORARY)):
         return finding
     moved = own._replace(file=string.script, line=own.line + string.lines_before)
     payload = finding.payload
     if isinstance(payload, AccessFinding):
-        payload = _access(payload, string.lines_before)
+        payload = _shifted_access(payload, string.lines_before)
     elif isinstance(payload, Assertion):
-        payload = replace(payload, history=_steps(payload.history, string.lines_before))
+        payload = replace(payload, history=_shifted_steps(payload.history, string.lines_before))
     where = replace(finding.where, own=moved)
-    return replace(finding, where=where, excerpt=Fact(_excerpt(excerpt, string)), payload=payload)
+    return replace(finding, where=where, excerpt=Fact(_shifted_excerpt(excerpt, string)), payload=payload)
 
 
-def _excerpt(excerpt: Excerpt, string: Embedded) -> Excerpt:
-    by, mark = string.lines_before, excerpt.mark
-    lines = tuple((number + by, text) for number, text in excerpt.lines)
-    return replace(excerpt, path=string.script, lines=lines, mark=mark and replace(mark, line=mark.line + by))
+def _shifted_excerpt(excerpt: Excerpt, string: Embedded) -> Excerpt:
+    shift, mark = string.lines_before, excerpt.mark
+    lines = tuple((number + shift, text) for number, text in excerpt.lines)
+    return replace(excerpt, path=string.script, lines=lines, mark=mark and replace(mark, line=mark.line + shift))
 
 
-def _access(access: AccessFinding, by: int) -> AccessFinding:
+def _shifted_access(access: AccessFinding, shift: int) -> AccessFinding:
     checks = access.conditions.value
-    checks = checks and tuple(replace(check, line=check.line + by) for check in checks)
-    return replace(access, history=_steps(access.history, by), conditions=replace(access.conditions, value=checks))
+    checks = checks and tuple(replace(check, line=check.line + shift) for check in checks)
+    return replace(
+        access, history=_shifted_steps(access.history, shift), conditions=replace(access.conditions, value=checks)
+    )
 
 
-def _steps(history: tuple[Step, ...], by: int) -> tuple[Step, ...]:
-    return tuple(replace(step, line=step.line + by) if step.line and not step.file else step for step in history)
+def _shifted_steps(history: tuple[Step, ...], shift: int) -> tuple[Step, ...]:
+    return tuple(replace(step, line=step.line + shift) if step.line and not step.file else step for step in history)

@@ -1,4 +1,4 @@
-"""Where a fault is: the user's own frame, the launch, and the lines to show."""
+"""Locates a fault in the source: the user's own frame, the launch, and the lines to show."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MAX_LINES_AFTER = 16
 
 
 def user_depth(frames: Sequence[Frame | StackFrame], sources: Sources | None = None) -> int:
-    """The innermost frame in the user's own code."""
+    """Return the index of the innermost frame in the user's own code, preferring one with a file, or else 0."""
     own = own_depths(frames, sources)
     return next((n for n in own if frames[n].file), own[0] if own else 0)
 
@@ -25,16 +25,16 @@ def user_depth(frames: Sequence[Frame | StackFrame], sources: Sources | None = N
 def own_depths(
     frames: Sequence[Frame | StackFrame], sources: Sources | None, callers: Sequence[Frame] = ()
 ) -> list[int]:
-    placed = [_placed(frame, sources) for frame in frames]
-    own = own_frames(placed, [_placed(frame, sources) for frame in callers])
+    placed = [_with_real_path(frame, sources) for frame in frames]
+    own = own_frames(placed, [_with_real_path(frame, sources) for frame in callers])
     return [n for n, frame in enumerate(placed) if frame in own]
 
 
-def _placed(frame: Frame | StackFrame, sources: Sources | None) -> Frame:
-    """With its file where that was found, if a log gives no folder or the user has assigned that place."""
+def _with_real_path(frame: Frame | StackFrame, sources: Sources | None) -> Frame:
+    """Return a frame with its file's real path, if the log gave no folder or the user has classified that path."""
     is_bare = frame.file and file_name(frame.file) == frame.file
-    found = sources.place_of(frame.file) if sources and frame.file and (is_bare or has_overrides()) else None
-    return Frame(frame.function, found if found and (is_bare or is_assigned(found)) else frame.file, frame.line)
+    path = sources.place_of(frame.file) if sources and frame.file and (is_bare or has_overrides()) else None
+    return Frame(frame.function, path if path and (is_bare or is_assigned(path)) else frame.file, frame.line)
 
 
 def is_all_library(frames: Sequence[Frame], sources: Sources, callers: Sequence[Frame]) -> bool:
@@ -44,7 +44,7 @@ def is_all_library(frames: Sequence[Frame], sources: Sources, callers: Sequence[
 def locate(
     record: Record, stack: Sequence[Frame | StackFrame], sources: Sources, depth: int | None = None
 ) -> FaultLocation:
-    """`stack` is the debugger's or the record's. Where the record names a file, its spelling is kept."""
+    """Return a fault's location from the debugger's stack or the record's. The record's spelling of a file is kept."""
     frames = tuple(Frame(frame.function, frame.file, frame.line) for frame in stack)
     if not frames:
         return FaultLocation(record.frame, None, (), None)
@@ -60,7 +60,7 @@ def locate(
 
 
 def callers(record: Record, sources: Sources, kernel: Frame | None = None) -> list[Frame]:
-    """The report's host frames that are the user's own and have a line. A kernel's stub has the kernel's name."""
+    """Return the record's host frames that are the user's own and have a line, without the kernel's stub."""
     name = identifier((kernel or (record.frames or [Frame()])[-1]).function)
     own = (record.host_frames[n] for n in own_depths(record.host_frames, sources))
     written = (frame for frame in own if frame.file and not (frame.function or "").startswith("__"))
@@ -68,7 +68,7 @@ def callers(record: Record, sources: Sources, kernel: Frame | None = None) -> li
 
 
 def _launch(record: Record, kernel: Frame, sources: Sources) -> Frame | None:
-    """The host line that launched the kernel: from the report, or else the source's only launch of it."""
+    """Return the host line that launched the kernel: from the record, or else the source's only launch of it."""
     if own := callers(record, sources, kernel):
         return own[0]
     source = sources.get(kernel.file)
@@ -77,14 +77,14 @@ def _launch(record: Record, kernel: Frame, sources: Sources) -> Frame | None:
 
 
 def call_to(expressions: list[Node], callee: Frame | StackFrame) -> Node | None:
-    """The only call among a line's expressions that has the function's name."""
+    """Return the call to `callee` among a line's expressions, if there is just one."""
     calls = (node for top in expressions for node in top.walk() if node.kind == "call")
     named = [call for call in calls if call.label and identifier(call.label.lstrip(".")) == identifier(callee.function)]
     return named[0] if len(named) == 1 else None
 
 
 def excerpt(source: Source, line: int, marked: Node | None = None, earliest: int | None = None) -> Excerpt | None:
-    """The lines to show, from `earliest` if that is near, and the span to underline."""
+    """Return the source lines to show, with `marked` underlined. They start at `earliest` if that is near."""
     if line < 1 or not source.has_line(line):
         return None
     mark = None

@@ -1,4 +1,4 @@
-"""The user's own part of a recorded host stack."""
+"""Picks out the user's own frames in a recorded host stack."""
 
 from __future__ import annotations
 
@@ -17,21 +17,21 @@ _PLUMBING = re.compile(r"_*(?:wrapper__)?device_stub_|_*cuda[A-Z]|_*cudart|libcu
 
 
 def user_frames(stack: HostStack, kernel: str | None = None) -> list[Frame]:
-    """Innermost first: native code of the user's own, then the Python that called it."""
+    """Return the user's frames, innermost first: native code, then the Python that called it."""
     native = [frame for frame in stack.native if not is_installed(frame.library)]
-    own = own_frames([frame for frame in _named(native) if _is_written(frame, kernel)])
+    own = own_frames([frame for frame in _symbolized(native) if _is_handwritten(frame, kernel)])
     python = [Frame(frame.function, frame.file, frame.line) for frame in stack.python]
     return own + [frame for frame in python if not is_installed(frame.file)]
 
 
-def _named(frames: Sequence[NativeFrame]) -> Iterator[Frame]:
+def _symbolized(frames: Sequence[NativeFrame]) -> Iterator[Frame]:
     for library in dict.fromkeys(frame.library for frame in frames):
         calls = tuple(frame.offset - 1 for frame in frames if frame.library == library)
         yield from (frame._replace(module=os.path.basename(library)) for frame in symbols.frames_at(library, calls))
 
 
-def _is_written(frame: Frame, kernel: str | None) -> bool:
-    """Whether it is more than the plumbing of a launch. A kernel's host stub has the kernel's own name."""
+def _is_handwritten(frame: Frame, kernel: str | None) -> bool:
+    """Return whether a frame is more than launch plumbing or the kernel's host stub, which has the kernel's name."""
     name = identifier(frame.function) if frame.function else ""
     is_stub = kernel is not None and name == identifier(kernel)
     is_generated = (frame.file or "").endswith(".cudafe1.stub.c")
@@ -39,12 +39,12 @@ def _is_written(frame: Frame, kernel: str | None) -> bool:
 
 
 def is_built_in(timeline: Timeline, launch: Launch) -> bool:
-    """A C++ kernel that only installed code had a part in launching."""
+    """Return whether a launch is of a C++ kernel, and has only installed libraries in its native stack."""
     native = timeline.stack(launch.stack).native
     return bool(parameter_types(launch.kernel)) and all(is_installed(frame.library) for frame in native)
 
 
 def own_frame(timeline: Timeline, stack: int, kernel: str | None = None) -> Frame | None:
-    """The innermost, or the innermost with a line if any has one."""
+    """Return the user's innermost frame, preferring one that has a source line."""
     frames = user_frames(timeline.stack(stack), kernel)
     return next((frame for frame in frames if frame.file), next(iter(frames), None))

@@ -1,4 +1,4 @@
-"""Where a bad value or a stale pointer came from, as far as the journal's order of events shows."""
+"""Finds where a bad value or a stale pointer came from, as far as the journal's order of events shows."""
 
 from __future__ import annotations
 
@@ -30,13 +30,17 @@ from .possible_writers import Reach
 _MAX_CANDIDATES = 64
 _WORK = (EventKind.LAUNCH, EventKind.REPLAY, EventKind.COPY, EventKind.MEMSET, EventKind.UNSEEN_WRITE)
 _LOSES_EVENTS = {JournalGap.CUT_SHORT, JournalGap.DAMAGED, JournalGap.DISK_FULL}
-_WRITTEN_UNSEEN = (MemoryKind.HOST, MemoryKind.MANAGED, MemoryKind.IMPORTED)  # by the host or another process
+_WRITTEN_UNSEEN = (
+    MemoryKind.HOST,
+    MemoryKind.MANAGED,
+    MemoryKind.IMPORTED,
+)  # the host or another process may write these
 
 
 def guilty_load(finding: Finding) -> Load | None:
-    """The value from memory that the bad index or the failed assert rests on."""
+    """Return the load whose value made the index bad or the assert fail."""
     clue = advice.find(finding)
-    if clue and clue.comparison:  # the guard is what is wrong
+    if clue and clue.comparison:  # the condition is what is wrong
         return None
     loads = [load for load in finding.loads if load.address is not None and load.space not in WINDOWS]
     best = clue.load if clue and clue.load else finding.access and advice.guilty_load(finding.access)
@@ -49,7 +53,7 @@ def guilty_load(finding: Finding) -> Load | None:
 
 
 def _is_a_row_too_far(load: Load, access: AccessFinding) -> bool:
-    """Where the instructions give no step: whether the value would be the first of equal rows beyond the array."""
+    """Return whether a loaded value is negative or, with no known step, numbers the first row past the array."""
     value, index, length = load.value or 0, access.index.value, access.length.value
     if load.step is not None or not (value > 1 and index and length):
         return value < 0
@@ -134,10 +138,10 @@ def _is_unseen_write(transfer: Transfer, address: int) -> bool:
     return bool(transfer.flags & Flag.CAPTURED) and _covers(transfer, address)
 
 
-def _work_before(timeline: Timeline, launch: Launch, home: MemoryEvent) -> Iterator[Event]:
-    """Newest first, back to the allocation. A graph's nodes come in no set order, so all the others count."""
+def _work_before(timeline: Timeline, launch: Launch, allocation: MemoryEvent) -> Iterator[Event]:
+    """Yield the work since the allocation, newest first. A graph's nodes are unordered, so all its others count."""
     for event in timeline.newest_first(_WORK, before=launch.sequence + 1):
-        if event.sequence < home.born:
+        if event.sequence < allocation.born:
             return
         if event != launch:
             yield event
@@ -153,58 +157,73 @@ def _copied(timeline: Timeline, load: Load, transfer: Transfer) -> Copied:
     return Copied(load, own_frame(timeline, transfer.stack), transfer.kind == EventKind.MEMSET, on_device)
 
 
-def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, home: MemoryEvent) -> Freed | None:
-    """The tensor was dropped and its memory given to another, whose work nothing orders after the launch."""
-    if not home.origin.is_pooled or home.kind != EventKind.FREE:
+def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, allocation: MemoryEvent) -> Freed | None:
+    """Detect that a pool gave the loaded tensor's memory to another, whose writes may run before the launch."""
+    if not allocation.origin.is_pooled or allocation.kind != EventKind.FREE:
         return None
-    heirs = [one for one in timeline.blocks_at(load.address or 0) if one.born > home.sequence and one.origin.is_pooled]
-    if not heirs:
+    new_owners = [
+        each
+        for each in timeline.blocks_at(load.address or 0)
+        if each.born > allocation.sequence and each.origin.is_pooled
+    ]
+    if not new_owners:
         return None
-    heir, aftermath = heirs[-1], timeline.aftermath(launch)
-    reach = Reach(timeline, heir)
-    is_in_graph = launch.replay is not None and launch.replay.made <= home.sequence < launch.sequence
-    for event in timeline.events(since=heir.born if is_in_graph else launch.sequence + 1):
+    new_owner, aftermath = new_owners[-1], timeline.aftermath(launch)
+    reach = Reach(timeline, new_owner)
+    is_in_graph = launch.replay is not None and launch.replay.made <= allocation.sequence < launch.sequence
+    for event in timeline.events(since=new_owner.born if is_in_graph else launch.sequence + 1):
         is_after = event.sequence > launch.sequence and aftermath.includes(event)
         writes = isinstance(event, Launch) and not event.replay and reach.is_given(event)
         writes = writes or (isinstance(event, Transfer) and _covers(event, load.address or 0))
-        if writes and event.sequence > heir.born and not is_after:
-            frames = (own_frame(timeline, one) for one in (home.born_stack, home.stack, heir.born_stack, event.stack))
+        if writes and event.sequence > new_owner.born and not is_after:
+            frames = (
+                own_frame(timeline, each)
+                for each in (allocation.born_stack, allocation.stack, new_owner.born_stack, event.stack)
+            )
             return Freed(Lifetime.HELD_BY_GRAPH if is_in_graph else Lifetime.REUSED_BY_POOL, load.array, *frames)
     return None
 
 
 def _passed(finding: Finding, access: AccessFinding, facts: LaunchFacts) -> Passed | None:
-    """An argument that the index or its guard uses, and that is new in this launch or bounds it too loosely."""
+    """Return an argument used by the index or its condition that is new in this launch, or is too large a bound."""
     texts = [finding.expression, *(step.definition for step in access.history)]
     texts += [check.condition for check in access.conditions.value or ()]
     used, clue = set(re.findall(r"\w+", " ".join(filter(None, texts)))), advice.find(finding)
     bound = clue.comparison.high if clue and clue.comparison and clue.kind is ClueKind.BOUND_TOO_LARGE else None
-    if clue and clue.comparison and not bound:  # the guard itself is wrong
+    if clue and clue.comparison and not bound:  # the condition itself is wrong
         return None
-    numbers = [one for one in facts.arguments or () if one.meaning is Meaning.INTEGER and one.name in used]
-    odd = [one for one in numbers if one.name == bound] or [one for one in numbers if one.earlier]
-    return Passed(odd[0], next(iter(facts.stack or ()), None)) if odd else None
+    numbers = [
+        argument for argument in facts.arguments or () if argument.meaning is Meaning.INTEGER and argument.name in used
+    ]
+    unusual = [argument for argument in numbers if argument.name == bound] or [
+        argument for argument in numbers if argument.earlier
+    ]
+    return Passed(unusual[0], next(iter(facts.stack or ()), None)) if unusual else None
 
 
 def narrowed(
-    timeline: Timeline, launch: Launch, found: Candidates, probes: Sequence[Probe], size: int
+    timeline: Timeline, launch: Launch, candidates: Candidates, probes: Sequence[Probe], size: int
 ) -> tuple[ValueOrigin, Launch | None]:
-    """By the element's value before and after each launch: the last that changed it to the bad one."""
+    """Narrow the candidates to the last launch that wrote the bad value, using probes from before and after each."""
     mask = (1 << 8 * size) - 1
-    value = (found.load.value or 0) & mask
-    own = sorted(one for one in probes if one.address == found.load.address and one.launch <= launch.sequence)
-    changes = [one.launch for one in own if one.before & mask != value]
+    value = (candidates.load.value or 0) & mask
+    own = sorted(each for each in probes if each.address == candidates.load.address and each.launch <= launch.sequence)
+    changes = [each.launch for each in own if each.before & mask != value]
     changes = [at for at in changes if at < launch.sequence or launch.replay]
-    last = next((one for one in own if changes and one.launch == changes[-1]), None)
-    oldest = found.launches[-1].sequence
-    if last is None or (found.before and last.launch < oldest):
-        was_followed = {one.sequence for one in found.launches} <= {one.launch for one in own}
-        return found.before if isinstance(found.before, Copied) and was_followed else found, None
+    last = next((each for each in own if changes and each.launch == changes[-1]), None)
+    oldest = candidates.launches[-1].sequence
+    if last is None or (candidates.before and last.launch < oldest):
+        was_followed = {each.sequence for each in candidates.launches} <= {each.launch for each in own}
+        return candidates.before if isinstance(candidates.before, Copied) and was_followed else candidates, None
     if last.launch < launch.sequence and last.after & mask != value:
-        return found, None
-    home = timeline.allocation_of(last.address, launch, pooled=False)
-    writers = list(filter(Reach(timeline, home).may_write, timeline.launches_at(last.launch))) if home else []
-    writers = [one for one in writers if one.kernel != launch.kernel] or writers
-    if len(writers) != 1 or (found.has_unseen_write and writers[0].replay):  # the graph's own copy may have written it
-        return found, None
-    return Written(found.load, facts_of(timeline, writers[0]), is_built_in(timeline, writers[0])), writers[0]
+        return candidates, None
+    allocation = timeline.allocation_of(last.address, launch, pooled=False)
+    writers = (
+        list(filter(Reach(timeline, allocation).may_write, timeline.launches_at(last.launch))) if allocation else []
+    )
+    writers = [each for each in writers if each.kernel != launch.kernel] or writers
+    if len(writers) != 1 or (
+        candidates.has_unseen_write and writers[0].replay
+    ):  # the graph's own copy may have written it
+        return candidates, None
+    return Written(candidates.load, facts_of(timeline, writers[0]), is_built_in(timeline, writers[0])), writers[0]

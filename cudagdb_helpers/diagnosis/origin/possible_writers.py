@@ -1,4 +1,4 @@
-"""Which launches may have written a buffer. A launch is ruled out only if it had no way to learn the address."""
+"""Decides which launches may have written a buffer. One is ruled out only if it had no way to learn the address."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ _CANT_HOLD_ADDRESS = re.compile(r"(?:(?:un)?signed |const| |bool|char|short|int|
 
 
 class Reach:
-    """The ways to one allocation or tensor."""
+    """Knows the ways in which a launch could get the address of one allocation or tensor."""
 
-    def __init__(self, timeline: Timeline, home: MemoryEvent) -> None:
-        around = [one for one in timeline.blocks_at(home.block.start) if one.born <= home.born]
-        whole = next((one for one in around if not one.origin.is_pooled), home)
-        self._timeline, self._born = timeline, home.born
-        self._buffer, self._on_host = timeline.buffer_of(home), timeline.host_blocks()
-        self._end = None if timeline.blocks_at(self._buffer.end) else self._buffer.end  # unless it starts another
+    def __init__(self, timeline: Timeline, allocation: MemoryEvent) -> None:
+        around = [one for one in timeline.blocks_at(allocation.block.start) if one.born <= allocation.born]
+        whole = next((one for one in around if not one.origin.is_pooled), allocation)
+        self._timeline, self._born = timeline, allocation.born
+        self._buffer, self._on_host = timeline.buffer_of(allocation), timeline.host_blocks()
+        self._end = None if timeline.blocks_at(self._buffer.end) else self._buffer.end  # a one-past-the-end pointer
         mapped = (event for event in timeline.live() if event.origin == MemoryKind.MAPPED)
         chunks = [chunk for chunk in mapped if self._buffer.holds(chunk.block.start)]
-        is_sent = any(one.flags & Flag.ADDRESS_SENT for one in (home, whole, *chunks))
+        is_sent = any(one.flags & Flag.ADDRESS_SENT for one in (allocation, whole, *chunks))
         self._is_in_table = is_sent or JournalGap.UNSEARCHED_COPIES in timeline.gaps
         is_aliased = whole.origin == MemoryKind.MAPPED and JournalGap.SHARED_MAPPINGS in timeline.gaps
         is_offered = any(whole.block.holds(share.handle) for share in timeline.shares(since=whole.born))
@@ -41,28 +41,28 @@ class Reach:
         return any(at not in read_only for at in given)
 
     def may_write(self, launch: Launch) -> bool:
-        """Return whether it was given the buffer, has unknown arguments, or may find the address in memory."""
+        """Return whether a launch was given the buffer, has unknown arguments, or may find the address in memory."""
         return self._is_in_table or _has_unknown_arguments(launch) or self.is_given(launch) or self._reads_table(launch)
 
     def _reads_table(self, launch: Launch) -> bool:
-        """A kernel may have filled a table of pointers, and the host may have filled its own memory with no copy."""
+        """Return whether a launch is given a pointer to pointers, or host memory, which is filled with no copy."""
         if any(type.count("*") > 1 for type in parameter_types(launch.kernel)):
             return True
         return any(table.holds(word) for word in launch.words.values() for table in self._on_host)
 
     def may_have_been_told(self, launch: Launch) -> bool:
-        """Return whether it was given a buffer in which an earlier launch could have stored the address."""
+        """Return whether a launch was given a buffer in which an earlier launch could have stored the address."""
         tables = (table for filled, table in self._filled_tables if filled < launch.sequence)
         return any(table.holds(word) for table in tables for word in _table_words(launch))
 
     @cached_property
     def _filled_tables(self) -> list[tuple[int, Allocation]]:
-        """The buffers in which a launch that was given the address may have stored it, each with the first such."""
+        """Return each buffer in which a launch may have stored the address, after the first such launch's sequence."""
         recent = self._timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY], since=self._born)
-        launches = (one for one in itertools.islice(recent, _LAUNCHES_SEARCHED) if isinstance(one, Launch))
+        launches = (event for event in itertools.islice(recent, _LAUNCHES_SEARCHED) if isinstance(event, Launch))
         others = {word: launch for launch in filter(self.is_given, launches) for word in _table_words(launch)}
-        homes = ((launch, self._timeline.allocation_of(word, launch)) for word, launch in others.items() if word >> 32)
-        return [(launch.sequence, home.block) for launch, home in homes if home and home.block != self._buffer]
+        tables = ((launch, self._timeline.allocation_of(word, launch)) for word, launch in others.items() if word >> 32)
+        return [(launch.sequence, table.block) for launch, table in tables if table and table.block != self._buffer]
 
 
 def _types_by_offset(launch: Launch) -> dict[int, str]:
@@ -72,13 +72,13 @@ def _types_by_offset(launch: Launch) -> dict[int, str]:
 
 
 def _table_words(launch: Launch) -> list[int]:
-    """Return the arguments' words, but for those whose types show that they lead to no pointer."""
+    """Return the argument words that could point to a table of pointers, going by their types."""
     plain = {at for at, type in _types_by_offset(launch).items() if _CANT_HOLD_ADDRESS.fullmatch(type)}
     return [word for at, word in launch.words.items() if at not in plain]
 
 
 def _has_unknown_arguments(launch: Launch) -> bool:
-    """Only a mangled name shows that a launch with no recorded arguments had none."""
+    """Return whether any argument went unrecorded. Only a mangled name can show that a kernel takes none."""
     if launch.arguments:
         return bool(launch.flags & Flag.PARTIAL)
     name = launch.kernel or ""

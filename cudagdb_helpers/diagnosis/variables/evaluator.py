@@ -1,4 +1,4 @@
-"""Evaluate source expressions for one lane. Only reads: calls, assignments and `++` are refused."""
+"""Evaluates source expressions for one lane. It only reads: assignments, `++` and impure calls are refused."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def is_shared(declared: Declared | None) -> bool:
 
 
 def operands(node: Node) -> Iterator[Node]:
-    """The names, members and elements that an expression is made of."""
+    """Yield the names, members and elements that an expression is made of."""
     if node.kind in ("name", "index", "member") or (node.kind == "unary" and node.label == "*"):
         yield node
     else:
@@ -44,11 +44,11 @@ def operands(node: Node) -> Iterator[Node]:
 
 
 class Scope:
-    """One frame of one lane.
+    """Evaluates expressions in one frame of one lane.
 
-    A name is the debugger's variable if there is one. Otherwise it is worked out again from the kernel's
-    parameter, the caller's argument or its only assignment. `redo` tries those first, for when the
-    variables are suspect; `wide` also does all arithmetic in 64 bits.
+    A name is the debugger's variable if there is one. Otherwise it is recomputed from the kernel's parameter, the
+    caller's argument or its only assignment. `redo` tries recomputing first, for when the debugger's variables are
+    suspect; `wide` also does all arithmetic in 64 bits.
     """
 
     def __init__(
@@ -59,8 +59,8 @@ class Scope:
         self.frame = snapshot.frames[depth]
         self.source: Source | None = sources.get(self.frame.file, self.frame.file_size, line=self.frame.line)
         self.position = self.source.start_of((self.frame.line or 0) + 1) - 2 if self.source else 0
-        self.shared_starts: dict[str, int] = {}  #: where `__shared__` variables lie, as the instructions show
-        self.known: dict[Node, Value] = {}  #: for one element of a Triton tile, in this lane alone
+        self.shared_starts: dict[str, int] = {}  #: addresses of `__shared__` variables, from the instructions
+        self.known: dict[Node, Value] = {}  #: values that override evaluation, for one element of a Triton tile
         self._steps = 0
         self.layouts = Layouts(self.source, self.integer)
         self._raw = values.RawMemory(
@@ -68,6 +68,7 @@ class Scope:
         )
 
     def like(self, lane: Lane | None = None, depth: int | None = None, **modes: bool) -> Scope:
+        """Return a copy of this scope with another lane, frame, `redo` or `wide`."""
         modes = {"redo": self.redo, "wide": self.wide, **modes}
         other = Scope(self.snapshot, lane or self.lane, self.depth if depth is None else depth, self.sources, **modes)
         other.shared_starts = dict(self.shared_starts)
@@ -83,7 +84,7 @@ class Scope:
         return self.source.show(node) if self.source else node.label
 
     def attempt(self, node: Node) -> Value | None:
-        """The value, checked to be readable, or None."""
+        """Return an expression's value, or None if it can't be evaluated and read."""
         with tolerated(UnavailableError):
             value = self.evaluate(node)
             value.number()
@@ -97,21 +98,21 @@ class Scope:
         return None
 
     def type_name(self, node: Node) -> str | None:
-        """That of an object, which has members."""
+        """Return the name of an expression's struct type, or None if it is not a struct."""
         with tolerated(UnavailableError, RecursionError):
             type = self._evaluate(node).type
             return type.name if type.kind == STRUCT else None
         return None
 
     def element(self, call: Node) -> Node | None:
-        """What a call to an accessor stands for."""
+        """Return the `p[i]` or `*p` that a call to an accessor stands for."""
         self._steps = 0
         if (known := library_views.rewritten(call, self.library_view)) and known.kind == "index":
             return known
         return inline_calls.element(self.source, call, self.type_name) if self.source else None
 
     def library_view(self, node: Node, hops: int = 0) -> library_views.LibraryView | None:
-        """The kernel's parameter that a name stands for, if that is a library's view and still as it was passed."""
+        """Return the library view that a name refers to, if that is an unchanged parameter of the kernel."""
         types = self.snapshot.library_views
         if not types or node.kind != "name" or hops > _MAX_HOPS or not self.source or self.source.changed:
             return None
@@ -127,7 +128,7 @@ class Scope:
         return None
 
     def filled_in(self, node: Node) -> str | None:
-        """The expression's text with its operands' values in their places."""
+        """Return an expression's text with values in place of its operands."""
         assert self.source
         shown, at = [], node.start
         for operand in sorted(operands(node), key=lambda inner: inner.start):
@@ -250,10 +251,8 @@ class Scope:
             return Value(to, struct.unpack("f", struct.pack("f", value.number()))[0])
         return Value(to, value.number()) if to.kind == FLOAT else value
 
-    # Names
-
     def variable(self, node: Node) -> Definition:
-        """A definition that was not understood has no value, and can't be relied on to keep one."""
+        """Return a name's definition. One that was not understood has no value, and counts as changing."""
         if not self.source:
             return Definition(None, None, False)
         return self.source.variable(node.label, node.start) or Definition(None, None, True)
@@ -270,10 +269,10 @@ class Scope:
         if node.label in ("warpSize", "true", "false", "nullptr", "NULL"):
             return Value(INT32, {"warpSize": 32, "true": 1}.get(node.label, 0))
         problem = None
-        from_source = (self._captured, self._worked_out)
-        for way in (*from_source, self._debugged) if self.redo else (self._debugged, *from_source):
+        from_source = (self._from_closure, self._recomputed)
+        for lookup in (*from_source, self._debugged) if self.redo else (self._debugged, *from_source):
             try:
-                value = way(node)
+                value = lookup(node)
                 if value.type.kind != STRUCT:
                     value.number()
                 return value
@@ -286,10 +285,10 @@ class Scope:
         if self.frame.level is None:
             raise NoValueError(Obstacle.NO_VARIABLES)
         if self.source and self.source.is_hidden(node.label, node.start, self.source.start_of(self.frame.line or 0)):
-            raise NoValueError(Obstacle.NO_DEFINITION)  # the debugger would give the inner one
+            raise NoValueError(Obstacle.NO_DEFINITION)  # the debugger would give the variable that shadows it
         return self.lane.variable(self.frame.level, node.label)
 
-    def _worked_out(self, node: Node) -> Value:
+    def _recomputed(self, node: Node) -> Value:
         if self.source and self.source.variable(node.label, node.start) is None:
             raise NoValueError(Obstacle.NO_DEFINITION)
         declared, definition, changes = self.variable(node)
@@ -307,7 +306,7 @@ class Scope:
                 return self._in_parameters(self._parameter_type(parameter, address, size), address)
         raise NoValueError(Obstacle.NO_DEFINITION)
 
-    def _captured(self, node: Node) -> Value:
+    def _from_closure(self, node: Node) -> Value:
         closure = None if self.is_parameter(node.label) else self.closure()
         if closure is None or node.label not in closure.fields:
             raise NoValueError(Obstacle.NO_DEFINITION)
@@ -318,12 +317,12 @@ class Scope:
         return values.Stored(type, address, self._raw, self._read_parameter)
 
     def _as_declared(self, value: Value, declared: Declared | None) -> Value:
-        """A type that isn't known here, such as a template's `T *`, leaves the value as it came."""
+        """Convert a value to its declared type, unless that is unknown here, as a template's `T *` is."""
         type = self.type_of(declared) if declared and not declared.dimensions else None
         return self._convert(value, type) if type and (type.item or type).size else value
 
     def argument(self, name: str) -> tuple[Scope, Node] | None:
-        """What the caller passed for a parameter, if its line holds just one call that it could be."""
+        """Return the caller's scope and the expression that it passed for a parameter, if that is unambiguous."""
         function = self.source.function(self.position) if self.source else None
         names = [parameter.name for parameter in function.parameters] if function else []
         if not function or name not in names or self.is_kernel:
@@ -346,7 +345,7 @@ class Scope:
         return variable is not None and variable.declared is not None
 
     def kernel_parameters(self) -> Iterator[tuple[Declared, int, int]]:
-        """The declaration, address and size of each parameter that can be placed, if this frame is the kernel."""
+        """Yield each locatable parameter's declaration, address and size, if this frame is the kernel."""
         function = self.source.function(self.position) if self.source else None
         if function and self.source and self.is_kernel and function.name == identifier(self.frame.function):
             pairs = kernel_params.lined_up(self.source, self.position, self.snapshot.parameters, self.lane)
@@ -367,7 +366,7 @@ class Scope:
         return self.layouts.type_of(declared)
 
     def closure(self) -> lambda_captures.Closure | None:
-        """That of the lambda that this frame is in."""
+        """Return the closure of the lambda that this frame is in."""
         if not self.source or self.is_kernel:
             return None
         return lambda_captures.find(self.source, self.layouts, self.position, self.kernel().kernel_parameters())

@@ -1,4 +1,4 @@
-"""A call to a function that only computes a value, rewritten as that value in the caller's terms."""
+"""Inlines a call to a function that only computes a value, giving an expression in the caller's terms."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ BUILTINS = {"threadIdx": "TID", "blockIdx": "CTAID", "blockDim": "NTID", "gridDi
 _MAX_DEPTH = 8
 _MAX_NODES = 2000
 
-#: The name of an object's type. None if that is unknown, or it is no object.
+#: Returns the name of an expression's struct type, or None if that is unknown or is not a struct.
 TypeName = Callable[[Node], "str | None"]
 
 
 def arguments(call: Node) -> tuple[Node, ...]:
-    """Without the object that it is called on. `view[i]` is a call too."""
+    """Return a call's arguments, without the object that it is called on. `view[i]` counts as a call."""
     if call.kind == "index":
         return call.children[1:]
     return call.children[:-1] if call.label.startswith(".") else call.children
 
 
 def coordinates(call: Node, pointer: Node) -> tuple[Node, ...]:
-    """The arguments of every link of `view[i][j]`. `views[i][j]` has one, if `views[i]` is part of the pointer."""
+    """Return all the subscripts of `view[i][j]`, except any that are part of `pointer`, as `views[i]` may be."""
     given, inside = arguments(call), set(pointer.walk())
     while call.kind == "index" and (call := call.children[0]).kind in ("index", "call") and call not in inside:
         given = arguments(call) + given
@@ -32,7 +32,7 @@ def coordinates(call: Node, pointer: Node) -> tuple[Node, ...]:
 
 
 def inlined(source: Source, call: Node, type_name: TypeName, place: Node | None = None) -> Node | None:
-    """Every node that comes from the function takes the call's place in the text, or else `place`'s."""
+    """Return a call's result as an expression. Its new nodes get the text span of `place`, or else of the call."""
     given, place = arguments(call), place or call
     for name, receiver in _callees(source, call):
         made = _temporary(source, receiver, type_name, place) if receiver else None
@@ -44,7 +44,7 @@ def inlined(source: Source, call: Node, type_name: TypeName, place: Node | None 
 
 
 def is_on_temporary(source: Source, call: Node, type_name: TypeName) -> bool:
-    """Whether it subscripts an object that an accessor made, as `view[i][j]` may."""
+    """Return whether a subscript applies to an object that an accessor returned, as in `view[i][j]`."""
     return _temporary(source, call.children[0], type_name, call) is not None
 
 
@@ -54,34 +54,34 @@ def _temporary(source: Source, receiver: Node, type_name: TypeName, place: Node)
 
 
 def element(source: Source, call: Node, type_name: TypeName) -> Node | None:
-    """The `p[i]` or `*p` that an accessor's call stands for."""
-    found, place = None, call
+    """Return the `p[i]` or `*p` that a call to an accessor stands for."""
+    result, place = None, call
     for _ in range(_MAX_DEPTH):
         inner = inlined(source, call, type_name, place) if call.kind in ("call", "index") else None
         inner = inner or (_through_pointer(source, call, type_name, place) if call.kind == "index" else None)
         if inner is None:
             break
-        found = call = inner.children[0] if inner.kind == "cast" else inner
-    is_element = found and (found.kind == "index" or (found.kind, found.label) == ("unary", "*"))
-    return _flattened(found, place) if found and is_element else None
+        result = call = inner.children[0] if inner.kind == "cast" else inner
+    is_element = result and (result.kind == "index" or (result.kind, result.label) == ("unary", "*"))
+    return _flattened(result, place) if result and is_element else None
 
 
 def _through_pointer(source: Source, call: Node, type_name: TypeName, place: Node) -> Node | None:
-    """`view[i][j]` or `view.row(i)[j]`, where the accessor returns a pointer that it has offset."""
+    """Inline `view[i][j]` or `view.row(i)[j]`, where the accessor returns an offset pointer."""
     row, index = call.children
     pointer = inlined(source, row, type_name, place) if row.kind in ("call", "index") else None
     return Node("index", "", (pointer, index), place.start, place.end) if pointer and _offset(pointer) else None
 
 
 def _offset(pointer: Node) -> tuple[Node, ...] | None:
-    """The `p` and `n` of `p + n` or `&p[n]`."""
+    """Return the `p` and `n` of `p + n` or `&p[n]`."""
     if (pointer.kind, pointer.label) == ("unary", "&") and pointer.children[0].kind == "index":
         return pointer.children[0].children
     return pointer.children if (pointer.kind, pointer.label) == ("binary", "+") else None
 
 
 def _flattened(element: Node, place: Node) -> Node:
-    """`(p + m)[n]` as `p[m + n]`, with the sum as wide as a pointer."""
+    """Rewrite `(p + m)[n]` as `p[m + n]`, with a sum as wide as a pointer."""
     while element.kind == "index" and (parts := _offset(element.children[0])):
         wide = (Node("cast", "long", (term,), place.start, place.end) for term in (parts[1], element.children[1]))
         total = Node("binary", "+", tuple(wide), place.start, place.end)
@@ -90,7 +90,7 @@ def _flattened(element: Node, place: Node) -> Node:
 
 
 def _callees(source: Source, call: Node) -> list[tuple[str, Node | None]]:
-    """Each function that it may be, with the object that it would be called on."""
+    """Return each function that a call may mean, with the object that it would be called on."""
     if call.kind == "index":
         return [("operator[]", call.children[0])]
     name = call.label.lstrip(".")
@@ -105,7 +105,7 @@ def _callees(source: Source, call: Node) -> list[tuple[str, Node | None]]:
     return [functor] if variable.declared else [functor, (name, None)]
 
 
-def _plain(type_name: str) -> str:
+def _class_name(type_name: str) -> str:
     return named_type(type_name).name.partition("<")[0].strip()
 
 
@@ -113,7 +113,7 @@ class _Rewriter:
     def __init__(self, source: Source, call: Node, receiver: Node | None, owner: str | None) -> None:
         self._source, self._call, self._receiver, self._owner = source, call, receiver, owner
         self._bound: dict[str, Node] = {}
-        self._is_lost = False
+        self._has_failed = False
 
     def result(self, formula: Formula, given: tuple[Node, ...]) -> Node | None:
         for declared, value in zip(formula.parameters, given):
@@ -121,13 +121,13 @@ class _Rewriter:
         for declared, value in formula.variables:
             self._bound[declared.name] = self._typed(self._rewritten(value), declared)
         result = self._rewritten(formula.result)
-        is_constructed = result.kind == "call" and _plain(result.label) == _plain(formula.returns)
+        is_constructed = result.kind == "call" and _class_name(result.label) == _class_name(formula.returns)
         if result.kind == "other" or is_constructed:
             result = self._node("braces", formula.returns, *result.children)
         elif "&" not in formula.returns:
             result = self._typed(result, Declared("", formula.returns))
         is_small = not any(itertools.islice(result.walk(), _MAX_NODES, None))
-        return result if is_small and not self._is_lost else None
+        return result if is_small and not self._has_failed else None
 
     def _node(self, kind: str, label: str, *children: Node) -> Node:
         return Node(kind, label, children, self._call.start, self._call.end)
@@ -144,20 +144,20 @@ class _Rewriter:
             return self._member(self._receiver, node.label)
         children = [self._rewritten(child) for child in node.children]
         if node.kind == "call" and not node.label.startswith("."):
-            self._is_lost |= node.label in self._bound
+            self._has_failed |= node.label in self._bound
             if self._receiver and self._source.has_member(self._owner or "", node.label):
                 return self._node("call", "." + node.label, *children, self._receiver)
         return self._node(node.kind, node.label, *children)
 
     def _member(self, receiver: Node, name: str) -> Node:
-        """Of an object that was just made, it is the value that it was given."""
+        """Return an object's member. For a temporary, that is the value that its constructor gave the member."""
         made = self._source.constructor(receiver.label, len(receiver.children)) if receiver.kind == "braces" else None
         given = [pair for pair in made.members if pair[0].name == name] if made else []
         if not made or not given:
             return self._node("member", name, receiver)
         inner = _Rewriter(self._source, self._call, None, None)
         value = inner.result(Formula(made.parameters, (), given[0][1], given[0][0].type), receiver.children)
-        self._is_lost |= value is None
+        self._has_failed |= value is None
         return value or receiver
 
     def _name(self, name: str) -> Node:
@@ -168,5 +168,5 @@ class _Rewriter:
         if self._receiver and self._source.has_member(self._owner or "", name):
             return self._member(self._receiver, name)
         number = self._source.constant(name)
-        self._is_lost |= number is None
+        self._has_failed |= number is None
         return self._node("number", number or "")

@@ -1,4 +1,4 @@
-"""Where a lambda's captured variables lie in the kernel parameter that holds it."""
+"""Finds where a lambda's captured variables are in the kernel parameter that holds it."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ class Closure(NamedTuple):
 def find(
     source: Source, layouts: Layouts, position: int, parameters: Iterable[tuple[Declared, int, int]]
 ) -> Closure | None:
-    """The closure of the lambda around a place, if just one of the kernel's parameters can be it.
+    """Return the closure of the lambda around a position, if just one of the kernel's parameters fits it.
 
-    An integer constant may be captured or folded in, so a member counts only if its place doesn't depend on which.
+    An integer constant may be captured or folded in, so a member counts only if its offset is the same either way.
     """
     captured = source.captures(position)
     if not captured:
         return None
-    variables = [one for one in captured if not ("const" in one.type and named_type(one.type).kind == INT)]
+    variables = [each for each in captured if not ("const" in each.type and named_type(each.type).kind == INT)]
     possible = [fields for fields in map(layouts.laid_out, (captured, variables)) if fields]
     types = ((layouts.type_of(declared), address, size) for declared, address, size in parameters)
     unexplained = [(address, size) for type, address, size in types if type.kind == STRUCT and type.size is None]

@@ -1,6 +1,6 @@
-"""PyTorch's packed accessors, and libcu++'s `mdspan` and `span`, as kernel parameters.
+"""Decodes kernel parameters that are PyTorch's packed accessors, or libcu++'s `mdspan` and `span`.
 
-Their source is too layered to follow. But the kernel's mangled name spells their types out, and their members lie in a
+Their source is too layered to follow. But the kernel's mangled name spells their types out, and their members are in a
 known order: the pointer, the extents that the type doesn't fix, and any strides.
 """
 
@@ -44,12 +44,12 @@ class ViewType(NamedTuple):
     family: Family
     item: str
     index_type: str
-    extents: tuple[int | None, ...]  #: None where the view holds it
+    extents: tuple[int | None, ...]  #: None for a dynamic extent, which the view stores
     order: Order
 
     @property
     def numbers(self) -> struct.Struct:
-        """The members after the pointer."""
+        """Return the layout of the members after the pointer."""
         count = self.extents.count(None) + (len(self.extents) if self.order is Order.STRIDED else 0)
         index = named_type(self.index_type)
         code = {1: "b", 2: "h", 4: "i", 8: "q"}[index.size or 0]
@@ -68,7 +68,7 @@ class LibraryView(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """How many elements it spans."""
+        """Return how many elements the view spans, from its first to its last."""
         return 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides)) if all(self.shape) else 0
 
 
@@ -77,20 +77,20 @@ ViewOf = Callable[[Node], "LibraryView | None"]
 
 @lru_cache(maxsize=256)
 def view_type(spelling: str) -> ViewType | None:
-    """From a demangled type."""
+    """Parse a demangled type, or return None if it is not a known view."""
     name, given = spelling.partition("<")[0], template_arguments(spelling)
-    found = None
+    view = None
     if re.fullmatch(r"(?:at|torch)::(?:\w+::)*GenericPackedTensorAccessor", name) and len(given) >= 4:
         item, rank, _, index = given[-4:]
-        found = ViewType(Family.TORCH, item, index, (None,) * min(_number(rank) or 0, 64), Order.STRIDED)
+        view = ViewType(Family.TORCH, item, index, (None,) * min(_number(rank) or 0, 64), Order.STRIDED)
     elif re.fullmatch(r"cuda::std::(?:\w+::)?span", name) and len(given) == 2:
-        found = ViewType(Family.SPAN, given[0], "unsigned long", (_number(given[1]),), Order.ROWS)
+        view = ViewType(Family.SPAN, given[0], "unsigned long", (_number(given[1]),), Order.ROWS)
     elif re.fullmatch(r"cuda::std::(?:\w+::)?mdspan", name) and len(given) == 4:
         (index, *extents), order = template_arguments(given[1]) or [""], _ORDERS.get(given[2].rpartition("::")[2])
         if order and re.match(r"cuda::(?:\w+::)*default_accessor<", given[3]):
-            found = ViewType(Family.MDSPAN, given[0], index, tuple(map(_number, extents)), order)
-    is_usable = found and found.extents and named_type(found.index_type).kind == INT
-    return found._replace(item=plain_name(found.item)) if found and is_usable else None
+            view = ViewType(Family.MDSPAN, given[0], index, tuple(map(_number, extents)), order)
+    is_usable = view and view.extents and named_type(view.index_type).kind == INT
+    return view._replace(item=plain_name(view.item)) if view and is_usable else None
 
 
 def _number(argument: str) -> int | None:
@@ -99,15 +99,15 @@ def _number(argument: str) -> int | None:
 
 
 def decoded(type: ViewType, data: bytes) -> LibraryView:
-    held = iter(type.numbers.unpack_from(data, _POINTER_SIZE))
-    shape = tuple(next(held) if extent is None else extent for extent in type.extents)
+    stored = iter(type.numbers.unpack_from(data, _POINTER_SIZE))
+    shape = tuple(next(stored) if extent is None else extent for extent in type.extents)
     dense = (math.prod(shape[:n] if type.order is Order.COLUMNS else shape[n + 1 :]) for n in range(len(shape)))
-    strides = tuple(held if type.order is Order.STRIDED else dense)
+    strides = tuple(stored if type.order is Order.STRIDED else dense)
     return LibraryView(type, int.from_bytes(data[:_POINTER_SIZE], "little"), shape, strides)
 
 
 def subscripted(node: Node) -> tuple[Node, tuple[Node, ...]]:
-    """The object and the coordinates of `view[i][j]` or `view(i, j)`."""
+    """Return the object and the coordinates of `view[i][j]` or `view(i, j)`."""
     if node.kind == "call":
         return Node("name", node.label, (), node.start, node.start + len(node.label)), node.children
     given: tuple[Node, ...] = ()
@@ -117,10 +117,10 @@ def subscripted(node: Node) -> tuple[Node, tuple[Node, ...]]:
 
 
 def rewritten(node: Node, view_of: ViewOf) -> Node | None:
-    """A view's element as `pointer[index]`, or a call such as `view.size(1)` as its result."""
+    """Rewrite a view's element as `pointer[index]`, or a call such as `view.size(1)` as its result."""
     if node.kind == "call" and node.label.startswith("."):
         view = view_of(node.children[-1])
-        return _observed(view, node) if view else None
+        return _method_result(view, node) if view else None
     owner, given = subscripted(node)
     view = view_of(owner) if given and owner.kind == "name" and owner.label.isidentifier() else None
     if view is None or len(given) != len(view.shape):
@@ -133,7 +133,7 @@ def rewritten(node: Node, view_of: ViewOf) -> Node | None:
     return Node("index", "", (_literal(f"{view.type.item} *", view.pointer, owner), total), node.start, node.end)
 
 
-def _observed(view: LibraryView, call: Node) -> Node | None:
+def _method_result(view: LibraryView, call: Node) -> Node | None:
     name, given, family = call.label[1:], call.children[:-1], view.type.family
     if not given and name == family.pointer_function:
         return _literal(f"{view.type.item} *", view.pointer, call)

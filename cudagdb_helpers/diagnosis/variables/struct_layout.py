@@ -1,4 +1,4 @@
-"""Sizes and offsets of types that are known only from the source."""
+"""Computes the sizes and offsets of types that are known only from the source."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Layouts:
         return type
 
     def fields(self, type_name: str, depth: int = 0) -> Fields:
-        """Empty unless every member's place is known."""
+        """Return each member's offset and type, or {} unless all of them are known."""
         members = _vector_members(type_name) or (self._source.members(type_name) if self._source else None)
         bases = self._source.bases(type_name) if self._source else []
         if members is None or not bases:
@@ -54,7 +54,7 @@ class Layouts:
         return fields
 
     def member_at(self, fields: Fields, byte: int) -> Part | None:
-        """The one that starts at a byte."""
+        """Return the scalar member that starts at a byte offset among these fields."""
         for name, (offset, type) in fields.items():
             if 0 <= byte - offset < (type.size or 0):
                 rest = self.part_at(type, byte - offset)
@@ -62,7 +62,7 @@ class Layouts:
         return None
 
     def part_at(self, type: Type, byte: int) -> Part | None:
-        """The number or pointer that starts at a byte of an object. Its path is what follows the object's name."""
+        """Return the number or pointer that starts at a byte of an object, with its path after the object's name."""
         if type.kind == ARRAY and type.item and type.item.size:
             rest = self.part_at(type.item, byte % type.item.size)
             return rest and Part(f"[{byte // type.item.size}]{rest.path}", rest.type)
@@ -72,14 +72,14 @@ class Layouts:
         return None if byte else Part("", type)
 
     def _sized(self, type: Type, depth: int) -> Type:
-        is_open = type.kind == STRUCT and type.size is None and depth < _MAX_DEPTH
-        if is_open and (aliased := self._aliased(type.name, depth)):
+        needs_size = type.kind == STRUCT and type.size is None and depth < _MAX_DEPTH
+        if needs_size and (aliased := self._aliased(type.name, depth)):
             return aliased
-        fields = self.fields(type.name, depth) if is_open else None
-        return type._replace(size=size_of(fields), alignment=_widest(fields)) if fields else type
+        fields = self.fields(type.name, depth) if needs_size else None
+        return type._replace(size=size_of(fields), alignment=_struct_alignment(fields)) if fields else type
 
     def _aliased(self, name: str, depth: int) -> Type | None:
-        """Where #if branches disagree on the type but not on its size, only that is known."""
+        """Resolve a typedef. If #if branches disagree on the type but not on its size, only the size is known."""
         spellings = self._source.aliases(name) if self._source else []
         types = {self.type_of(Declared("", spelling), depth + 1) for spelling in spellings}
         if len(types) == 1:
@@ -90,14 +90,14 @@ class Layouts:
 
 def size_of(fields: Fields) -> int:
     end = _end(fields)
-    return end + -end % _widest(fields)
+    return end + -end % _struct_alignment(fields)
 
 
 def _end(fields: Fields) -> int:
     return max(offset + (type.size or 0) for offset, type in fields.values())
 
 
-def _widest(fields: Fields) -> int:
+def _struct_alignment(fields: Fields) -> int:
     return max(_alignment(type) for _, type in fields.values())
 
 
@@ -106,6 +106,6 @@ def _alignment(type: Type) -> int:
 
 
 def _vector_members(type_name: str) -> list[Declared] | None:
-    """Those of `int3`, `float4` and their like."""
+    """Return the members of a vector type such as `int3` or `float4`."""
     match = re.fullmatch(r"(u?(?:char|short|int|long|longlong)|float|double)([234])", type_name.replace("dim", "uint"))
     return [Declared(axis, match[1]) for axis in "xyzw"[: int(match[2])]] if match else None

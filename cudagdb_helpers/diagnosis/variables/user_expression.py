@@ -1,4 +1,4 @@
-"""The value of an expression that the user typed, worked out from the source where the debugger has none."""
+"""Evaluates an expression that the user typed from the source, for when the debugger has no value for it."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ def has_call(expression: str) -> bool:
 
 
 def spelling(expression: str) -> list[str]:
-    """The same for two texts that differ only in their spaces."""
+    """Return an expression's tokens, so that two texts can be compared regardless of spaces."""
     return [token.text for token in tokens.tokenize(expression)]
 
 
 def worked_out(scope: Scope, expression: str) -> Cell:
-    """In the frame itself, or else in the nearest caller that gives it a meaning. None if there is no value."""
-    value = next(filter(None, (frame.attempt(node) for frame, node in _readings(scope, expression))), None)
+    """Evaluate an expression in this frame, or else in the nearest caller where it has a value, or return None."""
+    value = next(filter(None, (frame.attempt(node) for frame, node in _interpretations(scope, expression))), None)
     if value is None:
         return None
     if value.points:
@@ -37,8 +37,8 @@ def worked_out(scope: Scope, expression: str) -> Cell:
 
 
 def is_harmless(scope: Scope, expression: str) -> bool:
-    """Whether the source shows that the calls in an expression only compute a value."""
-    return any(not _is_refused(frame, node) for frame, node in _readings(scope, expression))
+    """Return whether the source shows that the calls in an expression have no side effects."""
+    return any(not _is_refused(frame, node) for frame, node in _interpretations(scope, expression))
 
 
 def _is_refused(scope: Scope, node: Node) -> bool:
@@ -49,8 +49,11 @@ def _is_refused(scope: Scope, node: Node) -> bool:
     return False
 
 
-def _readings(scope: Scope, expression: str) -> Iterator[tuple[Scope, Node]]:
-    """A name that an inner frame declares hides its callers'. The line's own text comes first, for its macros."""
+def _interpretations(scope: Scope, expression: str) -> Iterator[tuple[Scope, Node]]:
+    """Yield each frame that an expression could be meant in, with its tree there. Inner names shadow outer ones.
+
+    If the frame's line contains the same text, that tree is used, since its macros have been expanded.
+    """
     frames = [scope, *(scope.like(depth=depth) for depth in range(scope.depth + 1, len(scope.snapshot.frames)))]
     words = spelling(expression)
     for number, frame in enumerate(frames):
@@ -62,6 +65,6 @@ def _readings(scope: Scope, expression: str) -> Iterator[tuple[Scope, Node]]:
 
 
 def _declares(scope: Scope, expression: Node) -> bool:
-    """Whether the frame has a variable of its own, not one from outside every function, for one of the names."""
+    """Return whether a frame has a local variable or a parameter for one of the expression's names."""
     names = (replace(node, start=scope.position) for node in expression.walk() if node.kind in ("name", "call"))
     return any(scope.source and scope.source.is_local(name.label, name.start) for name in names)

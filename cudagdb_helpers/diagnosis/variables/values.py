@@ -1,4 +1,4 @@
-"""Typed values, as the source sees them. The debugger adds a subclass for real variables."""
+"""Defines typed values as the source sees them. The debugger adds a subclass for real variables."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ INT, FLOAT, POINTER, ARRAY, STRUCT = "int", "float", "pointer", "array", "struct
 
 
 class Obstacle(Enum):
-    """Why an expression has no value."""
+    """Says why an expression has no value."""
 
     CHANGES = auto()
     NO_ADDRESS = auto()
@@ -29,7 +29,7 @@ class Obstacle(Enum):
 
 
 class NoValueError(UnavailableError):
-    """Raised with an `Obstacle`."""
+    """Reports that an expression has no value. Its argument is an `Obstacle`."""
 
 
 class Type(NamedTuple):
@@ -39,7 +39,7 @@ class Type(NamedTuple):
     is_signed: bool = True
     item: Type | None = None
     length: int | None = None
-    alignment: int | None = None  #: where that is not its size
+    alignment: int | None = None  #: None if it equals the size
 
 
 INT32, UINT32, INT64 = Type(INT, "int", 4), Type(INT, "unsigned", 4, False), Type(INT, "long", 8)
@@ -64,7 +64,7 @@ def plain_name(text: str) -> str:
 
 
 def named_type(text: str) -> Type:
-    """A type from its spelling. One that isn't built in comes back as a struct of unknown size."""
+    """Parse a type's name. A type that isn't built in comes back as a struct of unknown size."""
     name = plain_name(text)
     if name.endswith("*"):
         return Type(POINTER, name, 8, False, named_type(name[:-1]))
@@ -84,7 +84,7 @@ def named_type(text: str) -> Type:
 
 
 class Value:
-    """A number, or the base class of objects that lie somewhere."""
+    """Holds a number, and is the base class of objects in memory."""
 
     address: int | None = None
     space: str | None = None  #: `shared` or `local` if addresses are offsets into that window
@@ -111,7 +111,7 @@ class Value:
         raise NoValueError(Obstacle.SIDE_EFFECTS)
 
     def pointers(self) -> list[Value]:
-        """Those among an object's members, at any depth, where debug information lists them."""
+        """Return the pointers among an object's members, at any depth, if debug information lists them."""
         return []
 
     @property
@@ -129,7 +129,7 @@ class Value:
 
 
 class Shifted(Value):
-    """pointer + n"""
+    """Represents `pointer + n`."""
 
     def __init__(self, pointer: Value, by: int) -> None:
         if not pointer.item_size:
@@ -142,7 +142,7 @@ class Shifted(Value):
 
 
 class Aggregate(Value):
-    """A struct that was built from braces."""
+    """Represents a struct that was built from braces."""
 
     def __init__(self, type: Type, members: dict[str, Value]) -> None:
         super().__init__(type)
@@ -156,7 +156,7 @@ class Aggregate(Value):
 
 
 class Pointer(Value):
-    """A pointer whose type comes from the source, not from debug information."""
+    """Represents a pointer whose type comes from the source, not from debug information."""
 
     def __init__(self, type: Type, number: int, memory: RawMemory, space: str | None = None) -> None:
         super().__init__(type, number)
@@ -175,7 +175,7 @@ class RawMemory(NamedTuple):
 
 
 class Stored(Value):
-    """An object in memory or among the kernel's parameters, with a type from the source."""
+    """Represents an object in memory or among the kernel's parameters, with a type from the source."""
 
     def __init__(self, type: Type, address: int, memory: RawMemory, read: Read, space: str | None = None) -> None:
         super().__init__(type)
@@ -195,15 +195,15 @@ class Stored(Value):
     def item(self, index: int) -> Value:
         if not self.points:
             return super().item(index)
-        if self.type.kind == ARRAY and self.type.item and self.item_size:  # it lies where this does
+        if self.type.kind == ARRAY and self.type.item and self.item_size:  # its elements are in the same memory
             return Stored(self.type.item, self.address + index * self.item_size, self._memory, self._read, self.space)
         return Pointer(self.type, self.integer(), self._memory, self.space).item(index)
 
     def member(self, name: str) -> Value:
-        found = self._memory.layout(self.type.name).get(name)
-        if found is None:
+        field = self._memory.layout(self.type.name).get(name)
+        if field is None:
             return super().member(name)
-        return Stored(found[1], self.address + found[0], self._memory, self._read, self.space)
+        return Stored(field[1], self.address + field[0], self._memory, self._read, self.space)
 
 
 def literal(text: str) -> Value:

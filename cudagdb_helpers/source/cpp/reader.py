@@ -1,4 +1,4 @@
-"""What a CUDA C++ file says of a place in it. The file is read once, and a function when it is first asked about."""
+"""Answers questions about a CUDA C++ file. It outlines the file at once, and parses a function when first asked."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from .syntax.statements import CodeText, Statement, StatementKind
 from .syntax.tokens import Branch, Token, is_certain, is_excluded, is_name
 
 
-class _Places:
-    """From places in the text to positions among tokens, which macros have put out of order."""
+class _TokenIndex:
+    """Maps offsets in the text to token positions, which macros have put out of order."""
 
     def __init__(self, tokens: list[Token]) -> None:
         self._tokens = tokens
@@ -38,24 +38,24 @@ class _Places:
 
     @cached_property
     def _starting(self) -> dict[int, list[int]]:
-        found: dict[int, list[int]] = {}
+        positions: dict[int, list[int]] = {}
         for at, token in enumerate(self._tokens):
-            found.setdefault(token.start, []).append(at)
-        return found
+            positions.setdefault(token.start, []).append(at)
+        return positions
 
     def at(self, position: int) -> list[int]:
-        """The tokens that start at a place: one, or all of a macro's. Failing that, the one before it."""
+        """Return the tokens that start at an offset (one, or all of a macro's), or else the token before it."""
         return self._starting.get(position) or [max(0, self.last_before(position + 1))]
 
 
 class _Function:
-    """One item of the file, read in the light of one #if branch having been compiled."""
+    """Parses one top-level item, on the assumption that a given #if branch was compiled."""
 
     def __init__(self, outline: Outline, item: Item, compiled: Branch, callees: Callees) -> None:
         numbers = [at for at in range(item.first, item.end) if not is_excluded(outline.tokens.all[at].branch, compiled)]
         body = bisect.bisect_left(numbers, item.body) if item.holds in (Holds.FUNCTION, Holds.UNKNOWN) else None
         self.item, self.code = item, CodeText([outline.tokens.all[at] for at in numbers], body, compiled)
-        self.places = _Places(self.code.all)
+        self.places = _TokenIndex(self.code.all)
         self.listed = range(0)
         self.is_understood = item.holds is Holds.DECLARATION
         if item.holds is Holds.FUNCTION and item.header:
@@ -67,7 +67,7 @@ class _Function:
 
     def signature(self, at: int) -> Signature | None:
         code = self.code
-        inner = next((one for one in reversed(code.root.path(at)) if one.kind is StatementKind.LAMBDA), None)
+        inner = next((outer for outer in reversed(code.root.path(at)) if outer.kind is StatementKind.LAMBDA), None)
         listed = code.lambda_parameters(inner) if inner else self.listed
         if not self.is_understood or code.is_doubtful(listed.start, listed.stop):
             return None
@@ -75,7 +75,7 @@ class _Function:
         return Signature(name, parameters(code.all[listed.start : listed.stop])) if name else None
 
     def expressions(self, first: int, end: int) -> list[Node]:
-        """Those of the statements that have a token between two places in the text."""
+        """Return the expressions of the statements that have a token between two offsets in the text."""
         code = self.code
         inside = [at for at in self.places.between(first, end) if code.all[at].start < end and code.all[at].end > first]
         parts: dict[Statement, list[list[Token]]] = {}
@@ -84,8 +84,8 @@ class _Function:
                 parts.setdefault(statement, []).append([code.all[at] for at in own])
             elif statement.kind is StatementKind.SIMPLE and statement not in parts:
                 parts[statement] = []
-        found = [self._parsed(statement) + _parse_each(loose) for statement, loose in parts.items()]
-        return [node for nodes in found for node in nodes]
+        parsed = [self._parsed(statement) + _parse_each(loose) for statement, loose in parts.items()]
+        return [node for nodes in parsed for node in nodes]
 
     @cached_method
     def _parsed(self, statement: Statement) -> list[Node]:
@@ -106,7 +106,7 @@ class CppSource(Catalog, Source):
         self._outline = Outline(preprocessor.read(path, text))
         self._headers = Outline(preprocessor.header_tokens)
         self._tokens = self._outline.tokens.all
-        self._places = _Places(self._tokens)
+        self._places = _TokenIndex(self._tokens)
         self._firsts = [item.first for item in self._outline.items]
         Catalog.__init__(self, [self._outline, self._headers])
         self._callees = Callees(self._outlines)
@@ -121,8 +121,8 @@ class CppSource(Catalog, Source):
         return _Function(self._outline, item, compiled, self._callees)
 
     def _function_at(self, position: int) -> _Function | None:
-        found = self._function_around(self._places.last_before(position + 1))
-        return found if found and found.is_understood else None
+        function = self._function_around(self._places.last_before(position + 1))
+        return function if function and function.is_understood else None
 
     @cached_method
     def expressions(self, line: int) -> list[Node]:
@@ -192,24 +192,24 @@ class CppSource(Catalog, Source):
         inner = function.locals.definition(local, here)
         if not local.is_outer or inner is None:
             return inner
-        outer = self._outer(function, name)
+        outer = self._outer_definition(function, name)
         return outer and Definition(outer.declared, inner.value or outer.value, inner.changes or outer.changes)
 
-    def _outer(self, function: _Function, name: str) -> Definition | None:
-        """A member, a global or a constant. Namespaces aren't told apart, so one of several is unknown."""
-        found = self._declarations(function, name)
-        if not found:
+    def _outer_definition(self, function: _Function, name: str) -> Definition | None:
+        """Return the definition of a member or a global. Namespaces aren't told apart, so there must be just one."""
+        declarations = self._declarations(function, name)
+        if not declarations:
             return Definition(None, None, False)
-        return self._declared_outside(*found[0], function.code.compiled) if len(found) == 1 else None
+        return self._declared_outside(*declarations[0], function.code.compiled) if len(declarations) == 1 else None
 
     def _declarations(self, function: _Function, name: str) -> list[tuple[Outline, Item, Declarator]]:
-        """Those outside a function that a name in it may refer to."""
+        """Return the declarations outside a function that a name in it may refer to."""
         around = [function.item]
         while around[-1].owner:
             around.append(around[-1].owner)
         if any(name in item.template_names for item in around):
             return []
-        found = [
+        visible = [
             (outline, item, declarator)
             for outline in self._outlines
             for item, declarator in outline.declarations(name)
@@ -217,12 +217,12 @@ class CppSource(Catalog, Source):
         ]
         qualifier = self._qualifier(function.item)
         named = [item for outline in self._outlines for item in outline.classes.get(qualifier, ())]
-        members = [one for one in found if one[1].owner in (*around, *named)]
+        members = [entry for entry in visible if entry[1].owner in (*around, *named)]
         may_inherit = qualifier or any(item.has_colon for item in around[1:])
-        return members or [one for one in found if one[1].owner is None or may_inherit]
+        return members or [entry for entry in visible if entry[1].owner is None or may_inherit]
 
     def _qualifier(self, function: Item) -> str:
-        """The `Class` of `Class::function`."""
+        """Return the `Class` of `Class::function`."""
         tokens, header = self._outline.tokens, function.header
         is_qualified = header and tokens.text(header.opening - 2) == "::"
         return tokens.text(tokens.before_angles(header.opening - 2)) if header and is_qualified else ""
@@ -253,10 +253,10 @@ class CppSource(Catalog, Source):
         at = function.places.at(position)[-1]
         if not function.locals.find(name, at).is_outer:
             return captured_slot(function.code, function.locals, name, at)
-        found = self._declarations(function, name)
-        if len(found) != 1:
+        declarations = self._declarations(function, name)
+        if len(declarations) != 1:
             return None
-        _, item, declarator = found[0]
+        _, item, declarator = declarations[0]
         is_member = item.owner and declarator.declared and "static" not in declarator.declared.type.split()
         return Slot(item.owner, declarator.at) if is_member else None
 
@@ -267,7 +267,7 @@ class CppSource(Catalog, Source):
         return names.pop() if len(names) == 1 else None
 
     def _is_declared_by(self, at: int) -> bool:
-        """Whether this token is the name in a local variable's declaration that constructs or initializes it."""
+        """Return whether this token is the name in a local declaration that has an initializer."""
         token, function = self._tokens[at], self._function_around(at)
         if not function or not is_name(token.text) or self._outline.tokens.text(at + 1) not in ("(", "{", "="):
             return False

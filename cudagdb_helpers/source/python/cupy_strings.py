@@ -1,4 +1,4 @@
-"""CUDA C++ that a Python file gives to CuPy as a string. The temporary file that it was compiled from is gone."""
+"""Finds CUDA C++ that a Python script gives to CuPy as a string. CuPy deletes the file that it compiles it from."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from typing import Iterator, NamedTuple
 from .reaching_definitions import bound_name
 from .reader import PythonSource
 
-TEMPORARY = ".cubin.cu"  #: how CuPy's names for those files end
+TEMPORARY = ".cubin.cu"  #: the suffix of CuPy's temporary files
 _COMPILERS = ("RawKernel", "RawModule")
 
 
 class Embedded(NamedTuple):
     script: str
-    lines_before: int  #: in the script
+    lines_before: int  #: how many lines of the script precede the string
     text: str
 
 
 def kernels_in(script: PythonSource, kernel: str) -> Iterator[Embedded | None]:
-    """The strings that may define a kernel of this name. None is for one that is computed, or not in step by line."""
+    """Yield each string that may define a kernel, or None for one that is computed or has escaped line breaks."""
     nodes = list(ast.walk(script.module))
     calls = (node for node in nodes if isinstance(node, ast.Call) and _may_compile(node, kernel))
-    for code in dict.fromkeys(_literal(given, nodes) for call in calls for given in _code_of(call)):
+    for code in dict.fromkeys(_literal(argument, nodes) for call in calls for argument in _code_of(call)):
         if not (isinstance(code, ast.Constant) and isinstance(code.value, str)):
             yield None
         elif re.search(rf"__global__[^;{{]*\b{re.escape(kernel)}\s*\(", code.value):
@@ -32,7 +32,7 @@ def kernels_in(script: PythonSource, kernel: str) -> Iterator[Embedded | None]:
 
 
 def _may_compile(call: ast.Call, kernel: str) -> bool:
-    name = next((given.value for given in call.args[1:2] if isinstance(given, ast.Constant)), kernel)
+    name = next((argument.value for argument in call.args[1:2] if isinstance(argument, ast.Constant)), kernel)
     return getattr(call.func, "attr", getattr(call.func, "id", "")) in _COMPILERS and name == kernel
 
 
@@ -40,9 +40,9 @@ def _code_of(call: ast.Call) -> list[ast.expr]:
     return call.args[:1] + [keyword.value for keyword in call.keywords if keyword.arg == "code"]
 
 
-def _literal(given: ast.expr, nodes: list[ast.AST]) -> ast.expr | None:
-    """A name stands for its value if nothing else binds it."""
-    if not isinstance(given, ast.Name):
-        return given
-    bound = [node for node in nodes if bound_name(node) == given.id]
+def _literal(argument: ast.expr, nodes: list[ast.AST]) -> ast.expr | None:
+    """Return an expression, or the value of a name that is bound exactly once."""
+    if not isinstance(argument, ast.Name):
+        return argument
+    bound = [node for node in nodes if bound_name(node) == argument.id]
     return next((node.value for node in nodes if isinstance(node, ast.Assign) and node.targets == bound), None)

@@ -1,4 +1,4 @@
-"""Which assignment gives a Python variable the value that it has at a place, through branches and loops."""
+"""Finds the assignment that gives a Python variable its value at a position, through branches and loops."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _UPDATES: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 
 
 class Place(NamedTuple):
-    """One statement, by its place in a block of another."""
+    """Locates a statement by its index in a block of an outer statement."""
 
     outer: Any
     block: list[Any]
@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
 
 class Given(NamedTuple):
-    """By the caller, unless it is no parameter."""
+    """Says that the function has not assigned the name, so it is a parameter or a global."""
 
     name: str
 
@@ -38,7 +38,7 @@ class Assigned(NamedTuple):
 
 
 class Updated(NamedTuple):
-    """`target += amount`, or its like."""
+    """Describes an update such as `target += amount`."""
 
     target: Node
     operator: str
@@ -52,13 +52,13 @@ class Chosen(NamedTuple):
 
 
 class Counted(NamedTuple):
-    """It is the variable of a `for` loop."""
+    """Says that the name is the variable of a `for` loop."""
 
     over: Node
 
 
 class Stepped(NamedTuple):
-    """Each earlier pass of a loop has made this one update."""
+    """Says that each earlier iteration of a loop has made this one update."""
 
     over: Node
     start: Origin | None
@@ -71,16 +71,18 @@ Origin = Union[Given, Assigned, Updated, Chosen, Counted, Stepped]
 class Header(NamedTuple):
     name: str
     parameters: list[str]
-    result: Node | None  #: if the last statement is the only one that returns
+    result: Node | None  #: the returned value, if only the last statement returns
     written: set[str]  #: the names that go into the address of a store or an atomic
-    calls: list[Node]  #: of functions by a plain name
+    calls: list[Node]  #: its calls of plain names
 
 
 def header_of(function: ast.FunctionDef, node: Callable[[Any], Node]) -> Header:
-    returns = [one for one in ast.walk(function) if isinstance(one, ast.Return)]
+    returns = [part for part in ast.walk(function) if isinstance(part, ast.Return)]
     result = node(returns[0].value) if returns == function.body[-1:] and returns[0].value else None
-    parameters = [one.arg for one in (*function.args.posonlyargs, *function.args.args)]
-    calls = [node(one) for one in ast.walk(function) if isinstance(one, ast.Call) and isinstance(one.func, ast.Name)]
+    parameters = [part.arg for part in (*function.args.posonlyargs, *function.args.args)]
+    calls = [
+        node(part) for part in ast.walk(function) if isinstance(part, ast.Call) and isinstance(part.func, ast.Name)
+    ]
     return Header(function.name, parameters, result, written_in(function), calls)
 
 
@@ -96,13 +98,13 @@ class Reaching:
         self._name, self._node = name, node
 
     def at(self, path: Sequence[Place]) -> Origin | None:
-        """`path` leads from a function's body inwards."""
-        origin: Origin | None = Given(self._name)
+        """Return the definition that reaches the end of `path`, which leads from a function's body inwards."""
+        definition: Origin | None = Given(self._name)
         for place in path:
             if isinstance(place.outer, (ast.For, ast.While)) and self._is_bound_in(place.outer):
-                origin = self._in_loop(place.outer, origin) if place.block is place.outer.body else None
-            origin = self._after(place.earlier, origin)
-        return origin
+                definition = self._in_loop(place.outer, definition) if place.block is place.outer.body else None
+            definition = self._after(place.earlier, definition)
+        return definition
 
     def _is_bound_in(self, statement: ast.AST) -> bool:
         return any(self._is_target(node) for node in ast.walk(statement))
@@ -110,14 +112,14 @@ class Reaching:
     def _is_target(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id == self._name and isinstance(node.ctx, ast.Store)
 
-    def _after(self, statements: Sequence[Any], origin: Origin | None) -> Origin | None:
+    def _after(self, statements: Sequence[Any], definition: Origin | None) -> Origin | None:
         for statement in filter(self._is_bound_in, statements):
             if isinstance(statement, ast.If):
-                arms = (self._after(arm, origin) for arm in (statement.body, statement.orelse))
-                origin = Chosen(self._node(statement.test), *arms)
+                arms = (self._after(arm, definition) for arm in (statement.body, statement.orelse))
+                definition = Chosen(self._node(statement.test), *arms)
             else:
-                origin = self._assignment(statement) or self._update(statement)
-        return origin
+                definition = self._assignment(statement) or self._update(statement)
+        return definition
 
     def _update(self, statement: ast.AST) -> Updated | None:
         if isinstance(statement, ast.AugAssign) and type(statement.op) in _UPDATES:
@@ -138,7 +140,7 @@ class Reaching:
         return next((Assigned(self._node(value)) for target, value in pairs if self._is_target(target)), None)
 
     def _in_loop(self, loop: ast.For | ast.While, before: Origin | None) -> Origin | None:
-        """At the start of a pass."""
+        """Return the definition that reaches the start of an iteration."""
         if isinstance(loop, ast.While) or any(isinstance(node, ast.Continue) for node in ast.walk(loop)):
             return None
         if self._is_bound_in(loop.target):

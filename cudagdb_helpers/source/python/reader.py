@@ -1,4 +1,4 @@
-"""Triton and Numba kernels, through Python's own parser."""
+"""Reads Triton and Numba kernels with Python's own parser."""
 
 from __future__ import annotations
 
@@ -44,14 +44,14 @@ class PythonSource(Source):
         if not hasattr(node, "lineno"):
             return Node("other", "", (), 0, 0)
         if node not in self._nodes:
-            kind, label, children = self._shape(node) if depth < MAX_HEIGHT else ("other", "", [])
+            kind, label, children = self._kind_label_children(node) if depth < MAX_HEIGHT else ("other", "", [])
             if depth == MAX_HEIGHT // 2 and isinstance(node, ast.BinOp):
                 kind, label, children = "other", "", _operands(node)
             inner = tuple(self._node(child, depth + 1) for child in children)
             self._nodes[node] = Node(kind, label, inner, *self._span(node))
         return self._nodes[node]
 
-    def _shape(self, node: Any) -> tuple[str, str, list[Any]]:
+    def _kind_label_children(self, node: Any) -> tuple[str, str, list[Any]]:
         operator = _OPERATORS.get(type(node.ops[0] if isinstance(node, ast.Compare) else getattr(node, "op", None)))
         if isinstance(node, ast.Name):
             return "name", node.id, []
@@ -82,7 +82,7 @@ class PythonSource(Source):
             return "convert", self.text[start:end], [getattr(node.func, "value", None)]
         if isinstance(node, ast.Call):
             start, end = self._span(node.func)
-            return "call", self.text[start:end], [*node.args, *map(_placed, node.keywords)]
+            return "call", self.text[start:end], [*node.args, *map(_with_location, node.keywords)]
         if isinstance(node, (ast.Assign, ast.AugAssign)):
             target = node.targets[0] if isinstance(node, ast.Assign) else node.target
             return "assign", "=" if isinstance(node, ast.Assign) else "+=", [target, node.value]
@@ -90,27 +90,27 @@ class PythonSource(Source):
         return "tuple" if isinstance(node, ast.Tuple) else "other", getattr(node, "arg", None) or "", children
 
     def expressions(self, line: int) -> list[Node]:
-        found: list[Any] = []
+        parts: list[Any] = []
         pending: list[Any] = [self.module]
         for outer in pending:
-            inside = [one for block in _blocks(outer) for one in block if one.lineno <= line <= one.end_lineno]
+            inside = [inner for block in _blocks(outer) for inner in block if inner.lineno <= line <= inner.end_lineno]
             pending += inside
-            found += [part for one in inside for part in _evaluated(one) if part.lineno <= line <= part.end_lineno]
-        return [self._node(node) for node in found]
+            parts += [part for inner in inside for part in _evaluated(inner) if part.lineno <= line <= part.end_lineno]
+        return [self._node(node) for node in parts]
 
     def _path(self, position: int) -> list[Place]:
-        """The statements around a place, from the innermost function inwards. Empty outside any function."""
+        """Return the statements around a position, from the innermost function inwards, or [] outside any."""
         line, steps = self.line_of(position), []
         outer: Any = self.module
-        while found := [
+        while enclosing := [
             Place(outer, block, n)
             for block in _blocks(outer)
-            for n, one in enumerate(block)
-            if one.lineno <= line <= one.end_lineno and self._span(one)[0] <= position
+            for n, inner in enumerate(block)
+            if inner.lineno <= line <= inner.end_lineno and self._span(inner)[0] <= position
         ]:
-            steps.append(found[-1])
-            outer = found[-1].statement
-        if isinstance(outer, ast.FunctionDef):  # the place is in its header
+            steps.append(enclosing[-1])
+            outer = enclosing[-1].statement
+        if isinstance(outer, ast.FunctionDef):  # the position is in its signature
             steps.append(Place(outer, outer.body, 0))
         starts = [n for n, step in enumerate(steps) if isinstance(step.outer, ast.FunctionDef)]
         return steps[starts[-1] :] if starts else []
@@ -124,20 +124,19 @@ class PythonSource(Source):
 
     def pointers(self, position: int) -> set[str]:
         path, function = self._path(position), self.function(position)
-        return pointers_in(path[0].outer, {one.name for one in function.parameters}) if function else set()
+        return pointers_in(path[0].outer, {parameter.name for parameter in function.parameters}) if function else set()
 
     @cached_method
-    def _bound(self, function: ast.AST, name: str) -> list[ast.AST]:
-        """x"""
+    def _bindings(self, function: ast.AST, name: str) -> list[ast.AST]:
         return [node for node in ast.walk(function) if bound_name(node) == name]
 
     def variable(self, name: str, position: int) -> Definition | None:
         path = self._path(position)
         if not path:
             return None
-        bound = self._bound(path[0].outer, name)
+        bound = self._bindings(path[0].outer, name)
         declared = Declared(name, "") if any(isinstance(node, ast.arg) for node in bound) else None
-        for earlier in reversed([one for step in path for one in step.earlier]):
+        for earlier in reversed([inner for step in path for inner in step.earlier]):
             targets = earlier.targets if isinstance(earlier, ast.Assign) else [getattr(earlier, "target", None)]
             is_assignment = isinstance(earlier, (ast.Assign, ast.AnnAssign)) and earlier.value
             if is_assignment and any(getattr(target, "id", None) == name for target in targets):
@@ -145,22 +144,22 @@ class PythonSource(Source):
         return Definition(declared, None, len(bound) > bool(declared))
 
     def origin(self, name: str, position: int) -> Origin | None:
-        """Where the value that a name has at a place comes from. None if that was not understood."""
+        """Return the definition that reaches a use of a name, or None if that was not understood."""
         path = self._path(position)
         return Reaching(name, self._node).at(path) if path else None
 
     def header(self, position: int) -> Header | None:
-        """That of the function around a place."""
+        """Summarize the function around a position."""
         return next((header_of(step.outer, self._node) for step in self._path(position)[:1]), None)
 
     def header_named(self, name: str) -> Header | None:
-        """That of a function outside any class, if there is only one of this name."""
-        found = [one for one in self.module.body if isinstance(one, ast.FunctionDef) and one.name == name]
-        return header_of(found[0], self._node) if len(found) == 1 else None
+        """Summarize the top-level function of this name, if there is only one."""
+        functions = [node for node in self.module.body if isinstance(node, ast.FunctionDef) and node.name == name]
+        return header_of(functions[0], self._node) if len(functions) == 1 else None
 
     def may_change(self, name: str, since: int, until: int) -> bool:
         path = self._path(until - 1)
-        writes = [self._span(node)[0] for node in self._bound(path[0].outer, name)] if path else []
+        writes = [self._span(node)[0] for node in self._bindings(path[0].outer, name)] if path else []
         loops = [self._span(step.outer) for step in path if isinstance(step.outer, (ast.For, ast.While))]
         statement_start = self._span(path[-1].statement)[0] if path else until
         end = max([statement_start, *(end for start, end in loops if start > since)])
@@ -181,8 +180,8 @@ class PythonSource(Source):
                 leaving = next((arm for arm in arms if arm and isinstance(arm[-1], _JUMPS)), None)
                 if leaving:
                     conditions.append(Condition(self._node(earlier.test), leaving is earlier.orelse))
-                rest = [one for arm in arms if arm is not leaving for one in arm] if leaving else [earlier]
-                complete &= not any(_may_leave(one) or _corrects(one) for one in rest)
+                rest = [inner for arm in arms if arm is not leaving for inner in arm] if leaving else [earlier]
+                complete &= not any(_may_leave(inner) or _clamps(inner) for inner in rest)
         return Route(conditions, complete)
 
     @cached_method
@@ -192,13 +191,13 @@ class PythonSource(Source):
         return [launch.lineno for launch in launches if getattr(launch.value, "id", None) == kernel]
 
 
-def _placed(keyword: ast.keyword) -> ast.keyword:
-    """Python 3.8 gives a keyword argument no place."""
+def _with_location(keyword: ast.keyword) -> ast.keyword:
+    """Give a keyword argument its value's location, since Python 3.8 gives it none."""
     return keyword if hasattr(keyword, "lineno") else ast.copy_location(keyword, keyword.value)
 
 
 def _new_axes(subscript: Any) -> str:
-    """`:+` for `[:, None]`. Empty unless it keeps every element."""
+    """Return `:+` for `[:, None]`, or "" for a subscript that does more than add axes."""
     items = getattr(subscript, "elts", None) or getattr(subscript, "dims", None) or [subscript]
     items = [item.value if type(item).__name__ == "Index" else item for item in items]
     spellings = {ast.dump(ast.Slice(None, None, None)): ":", ast.dump(ast.Constant(None, None)): "+"}
@@ -207,9 +206,9 @@ def _new_axes(subscript: Any) -> str:
 
 
 def _blocks(statement: Any) -> list[list[Any]]:
-    """The lists of statements directly inside one."""
+    """Return the lists of statements directly inside a statement."""
     clauses = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
-    return [getattr(one, name) for one in clauses for name in ("body", "orelse", "finalbody") if hasattr(one, name)]
+    return [getattr(part, name) for part in clauses for name in ("body", "orelse", "finalbody") if hasattr(part, name)]
 
 
 def _evaluated(statement: Any) -> list[Any]:
@@ -219,12 +218,12 @@ def _evaluated(statement: Any) -> list[Any]:
 
 
 def _operands(chain: ast.expr) -> list[ast.expr]:
-    """The operands of a long run of operators, side by side."""
-    found = []
+    """Return the operands of a long chain of binary operators as a flat list."""
+    operands = []
     while isinstance(chain, ast.BinOp):
-        found.append(chain.right)
+        operands.append(chain.right)
         chain = chain.left
-    return [chain, *reversed(found)]
+    return [chain, *reversed(operands)]
 
 
 def _may_leave(statement: ast.AST) -> bool:
@@ -234,8 +233,8 @@ def _may_leave(statement: ast.AST) -> bool:
     )
 
 
-def _corrects(statement: ast.AST) -> bool:
-    """Whether it tests a variable and then assigns it, as `if i >= n: i = n - 1` does."""
+def _clamps(statement: ast.AST) -> bool:
+    """Return whether a statement tests a variable and then assigns it, as `if i >= n: i = n - 1` does."""
     if not isinstance(statement, (ast.If, ast.While)):
         return False
     tested = {node.id for node in ast.walk(statement.test) if isinstance(node, ast.Name)}

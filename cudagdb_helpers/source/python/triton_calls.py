@@ -1,4 +1,4 @@
-"""The arguments of `tl.load(pointer, mask)` and its like."""
+"""Picks out the arguments of Triton's memory operations, such as `tl.load(pointer, mask)`."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ def is_call(node: Node) -> bool:
 
 
 def argument(call: Node, position: int, keyword: str) -> Node | None:
-    """`None` counts as not given."""
+    """Return the argument given at a position or by a keyword. A literal `None` counts as not given."""
     named = (child.children[0] for child in call.children if (child.kind, child.label) == ("other", keyword))
     plain = [child for child in call.children if child.kind != "other" or not child.label]
-    found = plain[position] if position < len(plain) else next(named, None)
-    return None if found is None or found.kind == "none" else found
+    value = plain[position] if position < len(plain) else next(named, None)
+    return None if value is None or value.kind == "none" else value
 
 
 def _takes_mask(call: Node) -> bool:
-    """A descriptor's own `load` and `store` take none."""
+    """Return whether a call can have a mask, which `atomic_cas` and a descriptor's methods can't."""
     return call.label.startswith(("tl.", "triton.")) and not call.label.endswith("_cas")
 
 
@@ -28,5 +28,5 @@ def mask_of(call: Node) -> Node | None:
 
 
 def lacks_mask(call: Node) -> bool:
-    """A block pointer has a boundary check instead."""
+    """Return whether a call could have a mask, but has neither one nor a block pointer's boundary check."""
     return _takes_mask(call) and not mask_of(call) and not argument(call, len(call.children), "boundary_check")

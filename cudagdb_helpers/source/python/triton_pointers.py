@@ -1,4 +1,4 @@
-"""Which of a Triton kernel's parameters are pointers. They have no types, so only their use tells."""
+"""Works out which of a Triton kernel's parameters are pointers. They have no types, so only their use shows it."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ _POINTER_KEYWORDS = ("pointer", "base")
 
 
 def pointers_in(function: ast.AST, parameters: set[str]) -> set[str]:
-    """Each that is the only possible pointer in the sum that some access is given."""
+    """Return the parameters used as base pointers: each is the only possible pointer in some access's address."""
     nodes = list(ast.walk(function))
     assigned = _assigned(nodes)
-    numbers = {one.id for node in nodes for one in _numbers_in(node) if isinstance(one, ast.Name)}
+    numbers = {operand.id for node in nodes for operand in _numbers_in(node) if isinstance(operand, ast.Name)}
     sums = (_terms(address, assigned) & parameters - numbers for node in nodes for address in _addresses_in(node))
     return {name for terms in sums if len(terms) == 1 for name in terms}
 
 
 def written_in(function: ast.AST) -> set[str]:
+    """Return the names that are added into the address of a store or an atomic."""
     nodes = list(ast.walk(function))
     assigned = _assigned(nodes)
     calls = (node for node in nodes if isinstance(node, ast.Call))
@@ -43,7 +44,7 @@ def _addresses_in(node: ast.AST) -> list[ast.expr]:
 
 
 def _numbers_in(node: ast.AST) -> list[ast.expr]:
-    """The operands of what can't be done to a pointer."""
+    """Return the operands of an operation that can't be applied to a pointer."""
     if isinstance(node, ast.BinOp) and not isinstance(node.op, (ast.Add, ast.Sub)):
         return [node.left, node.right]
     is_ordering = isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
@@ -51,15 +52,15 @@ def _numbers_in(node: ast.AST) -> list[ast.expr]:
 
 
 def _terms(address: ast.expr, assigned: dict[str, list[ast.expr]]) -> set[str]:
-    """The names that are added up, unscaled, in an expression or in the variables behind it."""
-    found: set[str] = set()
+    """Return the names that are added, unscaled, into an address, directly or through variables."""
+    names: set[str] = set()
     pending = [address]
     for node in pending:
         if isinstance(node, ast.BinOp) and isinstance(node.op, (ast.Add, ast.Sub)):
             pending += [node.left, node.right] if isinstance(node.op, ast.Add) else [node.left]
         elif isinstance(node, ast.Subscript):
             pending.append(node.value)
-        elif isinstance(node, ast.Name) and node.id not in found:
-            found.add(node.id)
+        elif isinstance(node, ast.Name) and node.id not in names:
+            names.add(node.id)
             pending += assigned.get(node.id, [])
-    return found
+    return names

@@ -1,4 +1,4 @@
-"""What a C++ statement allocates memory for."""
+"""Finds the variable that a C++ statement allocates memory for."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ...tree import Node
 
 
 def allocation_targets(statement: Node) -> Iterator[Node]:
-    """The `p` of `cudaMalloc(&p, n)` or `p = allocate(n)`."""
+    """Yield the `p` of `cudaMalloc(&p, n)` or `p = allocate(n)`."""
     for node in statement.walk():
         if node.kind == "assign" and node.label == "=" and _allocates(_uncast(node.children[1])):
             is_status = any(_address_of(argument) for argument in _uncast(node.children[1]).children)

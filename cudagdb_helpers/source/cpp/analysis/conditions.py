@@ -1,4 +1,4 @@
-"""The conditions that lead to a place in a C++ function."""
+"""Finds the conditions that lead to a position in a C++ function."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..syntax.tokens import is_name
 
 _NEVER_RETURN = ("__trap", "abort", "exit", "__assert_fail", "__assertfail", "__builtin_trap")
 _LEAVING_ASSEMBLY = re.compile(r'"\s*(?:trap|exit)\s*;')
-#: What a statement starts with if it may test something and leave: an assert, or a macro that isn't at hand.
+#: A statement that starts like this may test something and leave: it is an assert or an undefined macro.
 _MAY_CHECK = re.compile(r"assert$|_*[A-Z][A-Z0-9_]{2,}$")
 _COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
 
@@ -35,8 +35,8 @@ class Router:
         return Route([], False) if self.code.has_label else Route(conditions, complete)
 
     def _into(self, outer: Statement, inner: Statement, at: int) -> Route:
-        """What is known on entering one part of a statement."""
-        if outer.kind is StatementKind.LAMBDA:  # unless it is called on the spot, that is done out of sight
+        """Return the conditions that hold on entering one part of a statement."""
+        if outer.kind is StatementKind.LAMBDA:  # unless it is called at once, its caller may have conditions
             return Route([], self.code.text(outer.end) == "(")
         if outer.kind is StatementKind.SIMPLE or inner not in (outer.body, outer.otherwise):
             return Route([], outer.kind is not StatementKind.UNKNOWN)
@@ -64,7 +64,7 @@ class Router:
 
     @cached_method
     def _past(self, statement: Statement) -> Route:
-        """What is known once a statement has run and has not jumped away."""
+        """Return the conditions that hold once a statement has run without jumping away."""
         if statement.kind is StatementKind.DO and self._is_run_once(statement):
             assert statement.body
             is_plain = not self._ways_out(statement.body) & {"break", "continue"}
@@ -72,18 +72,18 @@ class Router:
         if statement.kind is StatementKind.BLOCK:
             parts = [self._past(child) for child in statement.children]
             own_names = any(self.code.declarators(child) for child in statement.children)
-            conditions = [guard for part in parts for guard in part.conditions]
+            conditions = [condition for part in parts for condition in part.conditions]
             complete = all(part.is_complete for part in parts)
             return Route([], complete and not conditions) if own_names else Route(conditions, complete)
         if statement.kind is StatementKind.IF:
             for arm, other in ((statement.body, statement.otherwise), (statement.otherwise, statement.body)):
-                if arm and self._leaves(arm):
+                if arm and self._always_jumps(arm):
                     tested = self._tested(statement, arm is statement.otherwise)
                     rest = self._past(other) if other else Route([], True)
                     return Route(tested.conditions + rest.conditions, tested.is_complete and rest.is_complete)
         if statement.kind is StatementKind.SWITCH and statement.body and statement.body.kind is StatementKind.CASE:
             return Route([], False)  # with no braces, it controls the next statement
-        return Route([], not self._ways_out(statement) and not self._corrects(statement))
+        return Route([], not self._ways_out(statement) and not self._clamps(statement))
 
     def _tested(self, statement: Statement, outcome: bool) -> Route:
         clause = statement.condition
@@ -98,14 +98,13 @@ class Router:
         declared = self.code.declarators(clause)  # `if (int *p = find())` tests p
         return parse([self.code.all[declared[0].at]] if declared else self.code.all[clause.first : clause.end])
 
-    def _leaves(self, statement: Statement) -> bool:
-        """Whether it never runs on into the next statement."""
+    def _always_jumps(self, statement: Statement) -> bool:
         if statement.kind is StatementKind.BLOCK:
-            return any(map(self._leaves, statement.children))
+            return any(map(self._always_jumps, statement.children))
         if self.code.is_doubtful(statement.first, statement.first + 1):
             return False
         if statement.kind is StatementKind.IF:
-            return all(arm and self._leaves(arm) for arm in (statement.body, statement.otherwise))
+            return all(arm and self._always_jumps(arm) for arm in (statement.body, statement.otherwise))
         return statement.kind is StatementKind.SIMPLE and self._jump(statement) is not None
 
     def _jump(self, simple: Statement) -> str | None:
@@ -117,7 +116,7 @@ class Router:
 
     @cached_method
     def _ways_out(self, statement: Statement) -> set[str]:
-        """x"""
+        """Return the kinds of jump that may leave a statement. One that isn't understood may return."""
         if statement.kind is StatementKind.SIMPLE:
             jump = self._jump(statement)
             return {jump or "return"} if jump or self._may_check(statement) else set()
@@ -139,11 +138,11 @@ class Router:
         has_keyword = any(code.text(at) in (*JUMPS, "if", "#") for at in range(simple.first, simple.end))
         return has_keyword and not code.is_understood(simple)
 
-    def _corrects(self, statement: Statement) -> bool:
-        """Whether it tests a variable and then assigns it, as `if (i >= n) i = n - 1` does."""
+    def _clamps(self, statement: Statement) -> bool:
+        """Return whether a statement tests a variable and then assigns it, as `if (i >= n) i = n - 1` does."""
         code, clause = self.code, statement.condition
         if clause is None or (statement.setup and code.declarators(statement.setup)):
-            return any(map(self._corrects, statement.children))
+            return any(map(self._clamps, statement.children))
         tested = set(filter(is_name, code.words(clause.first, clause.end)))
         uses = (at for at in range(statement.first, statement.end) if code.text(at) in tested)
-        return any(map(code.is_assigned_at, uses)) or any(map(self._corrects, statement.children))
+        return any(map(code.is_assigned_at, uses)) or any(map(self._clamps, statement.children))

@@ -1,4 +1,4 @@
-"""What a C++ lambda copies from the function around it."""
+"""Finds the variables that a C++ lambda captures by value."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from .variables import Local, Locals
 
 
 def captured(code: CodeText, variables: Locals, at: int, catalog: Catalog) -> list[Declared] | None:
-    """Those that it lists, then the rest in order of first use. None if any is by reference, or of unknown type."""
+    """Return the captures in closure order (as listed, then by first use), or None unless all are typed copies."""
     inner = _copying_lambda(code, at)
     if inner is None:
         return None
-    found: dict[str, Declared | None] = {}
+    captures: dict[str, Declared | None] = {}
     for use in _evaluated(code, inner):
         name = code.text(use)
-        if is_name(name) and name not in found and use in code.uses(name):
+        if is_name(name) and name not in captures and use in code.uses(name):
             local = variables.find(name, use)
             if not local.is_outer and local.scope.start < inner.first:
-                found[name] = _with_type(code, local, catalog)
-    return [declared for declared in found.values() if declared] if all(found.values()) else None
+                captures[name] = _with_type(code, local, catalog)
+    return [declared for declared in captures.values() if declared] if all(captures.values()) else None
 
 
 def captured_slot(code: CodeText, variables: Locals, name: str, at: int) -> Slot | None:
@@ -36,7 +36,7 @@ def captured_slot(code: CodeText, variables: Locals, name: str, at: int) -> Slot
 
 
 def _evaluated(code: CodeText, inner: Statement) -> Iterator[int]:
-    """A lambda's tokens, less those that only ask for a type or a size, which captures nothing."""
+    """Yield a lambda's token positions, skipping `sizeof(...)` and its like, which capture nothing."""
     at = inner.first
     while at < inner.end:
         yield at
@@ -44,8 +44,8 @@ def _evaluated(code: CodeText, inner: Statement) -> Iterator[int]:
 
 
 def _copying_lambda(code: CodeText, at: int) -> Statement | None:
-    """The lambda around a token, if the host makes it for the GPU and it only copies variables."""
-    inner = next((one for one in code.root.path(at) if one.kind is StatementKind.LAMBDA), None)
+    """Return the lambda around a token, if the host makes it for the GPU and it captures only by value."""
+    inner = next((outer for outer in code.root.path(at) if outer.kind is StatementKind.LAMBDA), None)
     if inner is None or code.is_doubtful(inner.first, inner.end) or code.hides_text(inner):
         return None
     specifiers = code.words(inner.first, inner.body.first) if inner.body else []

@@ -1,4 +1,4 @@
-"""C++ functions that only compute a value, such as a view's `operator()`, and the types that functions return."""
+"""Reads C++ functions that only compute a value, such as a view's `operator()`, and functions' return types."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _SPECIFIER = re.compile(r"__\w+__$|[A-Z][A-Z0-9_]{3,}$|(?:static|inline|constexp
 
 
 def formula(outline: Outline, item: Item) -> Formula | None:
-    """None unless the body is asserts and initialized variables, then one `return`, and changes nothing."""
+    """Return a function as a Formula, if it has only asserts, initialized variables and one `return`, and is pure."""
     tokens = outline.tokens
     if item.holds is not Holds.FUNCTION or not item.header or item.end - item.first > _MAX_TOKENS:
         return None
@@ -37,7 +37,7 @@ def formula(outline: Outline, item: Item) -> Formula | None:
 
 
 def construction(outline: Outline, item: Item, members: list[Declared]) -> Construction | None:
-    """None unless the constructor's body is empty, and each of its initializers gives a member one value."""
+    """Return a constructor as a Construction, if its body is empty and each initializer has one value."""
     tokens = outline.tokens
     if item.holds is not Holds.FUNCTION or not item.header or not item.has_colon or item.end != item.body + 2:
         return None
@@ -54,13 +54,13 @@ def construction(outline: Outline, item: Item, members: list[Declared]) -> Const
 def _variables(statement: Tokens) -> list[tuple[Declared, Node]] | None:
     if _CHECK.match(statement.text(0)) and statement.after(1) == len(statement.all):
         return []
-    found = []
-    for one in declarators(statement, 0, len(statement.all)):
-        value = parse(statement.all[one.initializer.start : one.initializer.stop]) if one.initializer else None
-        if not one.declared or one.declared.dimensions or value is None:
+    variables = []
+    for each in declarators(statement, 0, len(statement.all)):
+        value = parse(statement.all[each.initializer.start : each.initializer.stop]) if each.initializer else None
+        if not each.declared or each.declared.dimensions or value is None:
             return None
-        found.append((one.declared, value))
-    return found or None
+        variables.append((each.declared, value))
+    return variables or None
 
 
 def _writes(node: Node) -> bool:
@@ -68,7 +68,7 @@ def _writes(node: Node) -> bool:
 
 
 def return_type(outline: Outline, item: Item) -> str:
-    """As it is spelled before the function's name."""
+    """Return the type that is written before a function's name."""
     assert item.header
     tokens, first = outline.tokens, item.first
     if tokens.text(first) == "template":

@@ -1,4 +1,4 @@
-"""Classes, functions and constants by name, in a C++ file and its headers. One of several namesakes is unknown."""
+"""Looks up classes, functions and constants in a C++ file and its headers. An ambiguous name is unknown."""
 
 from __future__ import annotations
 
@@ -20,34 +20,34 @@ class Catalog:
 
     def _class(self, type_name: str) -> tuple[Outline, Item] | None:
         name = _class_name(type_name)
-        found = [(outline, item) for outline in self._outlines for item in outline.classes.get(name, ())]
-        return found[0] if len(found) == 1 else None
+        classes = [(outline, item) for outline in self._outlines for item in outline.classes.get(name, ())]
+        return classes[0] if len(classes) == 1 else None
 
     @cached_method
     def members(self, type_name: str) -> list[Declared] | None:
-        """x"""
-        found = self._class(type_name)
-        if found is None or (found[1].has_colon and not self.bases(type_name)):
+        """Return a struct's own data members, with template arguments substituted."""
+        definition = self._class(type_name)
+        if definition is None or (definition[1].has_colon and not self.bases(type_name)):
             return None
-        plain, given = found[0].plain_members(found[1]), _template_arguments(*found, type_name)
-        return None if plain is None or given is None else [_filled(member, given) for member in plain]
+        plain, given = definition[0].plain_members(definition[1]), _template_arguments(*definition, type_name)
+        return None if plain is None or given is None else [_substituted(member, given) for member in plain]
 
     @cached_method
     def bases(self, type_name: str) -> list[str]:
-        """x"""
-        line = [type_name]
+        """Return a class's base, that one's base and so on, or [] if one is unknown or has a shadowed member."""
+        chain = [type_name]
         names: set[str] = set()
-        while len(line) <= _MAX_BASES and (found := self._class(line[-1])):
-            outline, item = found
+        while len(chain) <= _MAX_BASES and (definition := self._class(chain[-1])):
+            outline, item = definition
             own = outline.member_names(item)
             if names & own:
                 break
             if not item.has_colon:
-                return line[1:]
-            base, given = outline.only_base(item), _template_arguments(outline, item, line[-1])
+                return chain[1:]
+            base, given = outline.only_base(item), _template_arguments(outline, item, chain[-1])
             if base is None or given is None:
                 break
-            line.append(_filled(Declared("", base), given).type)
+            chain.append(_substituted(Declared("", base), given).type)
             names |= own
         return []
 
@@ -70,42 +70,42 @@ class Catalog:
 
     @cached_method
     def formula(self, name: str, arguments: int, type_name: str | None) -> Formula | None:
-        """x"""
+        """Return the pure function that a call means. Overloads must agree, as `const` and non-`const` ones do."""
         formulas = [
             formula(*overload) for overload in self._overloads(name, type_name) if _arity(*overload) == arguments
         ]
-        return formulas[0] if all(formulas) and len(set(map(_essence, formulas))) == 1 else None
+        return formulas[0] if all(formulas) and len(set(map(_comparable_form, formulas))) == 1 else None
 
     def constructor(self, type_name: str, arguments: int) -> Construction | None:
-        """Without one of its own, a struct takes a value for each member in turn."""
-        found = self._class(type_name)
-        members = found[0].plain_members(found[1]) if found and not found[1].has_colon else None
+        """Return how an object is built. A struct with no constructor takes one value for each member in turn."""
+        definition = self._class(type_name)
+        members = definition[0].plain_members(definition[1]) if definition and not definition[1].has_colon else None
         if not members or any(member.dimensions for member in members):
             return None
         if own := self._overloads(_class_name(type_name), type_name):
-            fitting = [one for one in own if _arity(*one) == arguments]
+            fitting = [overload for overload in own if _arity(*overload) == arguments]
             return construction(*fitting[0], members) if len(fitting) == 1 else None
         values = tuple((member, Node("name", member.name, (), 0, 0)) for member in members)
         return Construction(tuple(members), values) if len(members) == arguments else None
 
     def _overloads(self, name: str, type_name: str | None) -> list[tuple[Outline, Item]]:
-        found = [(outline, item) for outline in self._outlines for item in outline.functions.get(name, ())]
+        functions = [(outline, item) for outline in self._outlines for item in outline.functions.get(name, ())]
         if type_name:
             owners = [owner for _, owner in self._with_bases(type_name)]
-            return [one for one in found if one[1].owner in owners]
-        is_hidden = any(item.owner for _, item in found)  # a member may be meant, if the caller is one too
-        return [] if is_hidden else [one for one in found if one[1].holds is Holds.FUNCTION]
+            return [overload for overload in functions if overload[1].owner in owners]
+        is_hidden = any(item.owner for _, item in functions)  # inside a class, the name could mean a method
+        return [] if is_hidden else [overload for overload in functions if overload[1].holds is Holds.FUNCTION]
 
     def return_type(self, name: str) -> str | None:
-        found = self._overloads(name, None)
-        types = {None if item.template_names else return_type(outline, item) for outline, item in found}
+        overloads = self._overloads(name, None)
+        types = {None if item.template_names else return_type(outline, item) for outline, item in overloads}
         return types.pop() if len(types) == 1 else None
 
     def constant(self, name: str) -> str | None:
-        found = [(outline, *one) for outline in self._outlines for one in outline.declarations(name)]
-        if len(found) != 1 or self._is_template_parameter(name):
+        declarations = [(outline, *pair) for outline in self._outlines for pair in outline.declarations(name)]
+        if len(declarations) != 1 or self._is_template_parameter(name):
             return None
-        outline, item, (_, declared, span) = found[0]
+        outline, item, (_, declared, span) = declarations[0]
         if item.owner or not declared or not is_constant(declared) or not span or len(span) != 1:
             return None
         token = outline.tokens.all[span.start]
@@ -131,14 +131,14 @@ def _arity(outline: Outline, function: Item) -> int:
     return len(parameters(outline.parameter_tokens(function)))
 
 
-def _essence(found: Formula | None) -> object:
-    assert found
-    nodes = (found.result, *(value for _, value in found.variables))
-    return found.parameters, tuple((inner.kind, inner.label) for node in nodes for inner in node.walk())
+def _comparable_form(function: Formula | None) -> object:
+    assert function
+    nodes = (function.result, *(value for _, value in function.variables))
+    return function.parameters, tuple((inner.kind, inner.label) for node in nodes for inner in node.walk())
 
 
 def _template_arguments(outline: Outline, item: Item, type_name: str) -> dict[str, str] | None:
-    """None unless every parameter is given one."""
+    """Map a class's template parameters to their arguments. Return None unless every one is given."""
     tokens, inside = outline.tokens, type_name.partition("<")[2].rpartition(">")[0]
     if tokens.text(item.first) != "template":
         return None if inside else {}
@@ -150,7 +150,7 @@ def _template_arguments(outline: Outline, item: Item, type_name: str) -> dict[st
     return {part[-1].text: argument for part, argument in zip(listed, given)}
 
 
-def _filled(member: Declared, given: dict[str, str]) -> Declared:
+def _substituted(member: Declared, given: dict[str, str]) -> Declared:
     def sized(node: Node | None) -> Node | None:
         if node is None or not any(inner.label in given for inner in node.walk()):
             return node

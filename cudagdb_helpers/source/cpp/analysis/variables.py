@@ -1,4 +1,4 @@
-"""Which declaration a name in a C++ function refers to, and what is assigned to it."""
+"""Finds the declaration that a name in a C++ function refers to, and what is assigned to it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .writes import Callees, Effect, effect
 
 @dataclass(eq=False)
 class Local:
-    """One variable, as one function sees it. Its numbers are positions of tokens."""
+    """Describes one variable as one function sees it. Its numbers are token positions."""
 
     scope: range
     declared: Declared | None = None
@@ -24,19 +24,20 @@ class Local:
     is_understood: bool = True
     is_outer: bool = False  #: declared outside the function, if anywhere
     writes: list[int] = field(default_factory=list)
-    doubts: list[int] = field(default_factory=list)  #: uses that may write it, or declare another of its name
+    possible_writes: list[int] = field(
+        default_factory=list
+    )  #: uses that may write it, or may declare another variable of its name
 
 
 class Locals:
-    def __init__(self, code: CodeText, listed: range, callees: Callees) -> None:
-        """`listed` is where the function's parameters are."""
-        self.code, self._listed, self._callees = code, listed, callees
+    def __init__(self, code: CodeText, parameter_positions: range, callees: Callees) -> None:
+        self.code, self._parameters, self._callees = code, parameter_positions, callees
 
     def find(self, name: str, here: int) -> Local:
-        return next(local for local in reversed(self._collect(name)) if local.is_outer or here in local.scope)
+        return next(local for local in reversed(self._variables_named(name)) if local.is_outer or here in local.scope)
 
     def definition(self, local: Local, here: int) -> Definition | None:
-        if not local.is_understood or (local.doubts and self._may_precede(local.doubts[0], here)):
+        if not local.is_understood or (local.possible_writes and self._may_precede(local.possible_writes[0], here)):
             return None
         assigned = self._latest_assignment(local, here)
         if assigned is None and local.declared and local.declared.dimensions:
@@ -48,44 +49,46 @@ class Locals:
         return Definition(local.declared, value, bool(local.writes))
 
     def inputs(self, local: Local) -> list[Node] | None:
-        """Its initializer, the statements that write it, and the conditions around those."""
+        """Return a variable's initializer, the statements that write it, and the conditions around those."""
         code, declared = self.code, local.declared
-        if not local.is_understood or local.doubts or not all(map(code.is_assigned_at, local.writes)):
+        if not local.is_understood or local.possible_writes or not all(map(code.is_assigned_at, local.writes)):
             return None
-        if declared and declared.dimensions and local.scope.start not in self._listed:
+        if declared and declared.dimensions and local.scope.start not in self._parameters:
             return None  # writes to an array's elements are not tracked
         paths = [code.root.path(at) for at in local.writes]
         statements = {*(path[-1] for path in paths), *(outer.condition for path in paths for outer in path)}
         return self._values([local.initializer, *(code.span(statement) for statement in statements if statement)])
 
     def assigned(self, local: Local) -> list[Node] | None:
-        """Its initializer, the statements that are seen to write it, and what a setter may be given for it."""
+        """Return a variable's initializer, the statements that visibly write it, and what setters are given."""
         code, declared = self.code, local.declared
-        is_table = declared and declared.dimensions and "*" in declared.type  # its elements' writes are unseen
+        is_table = declared and declared.dimensions and "*" in declared.type  # writes to its elements are not tracked
         if is_table or not (local.is_understood or local.initializer):
             return None
         spans = [local.initializer, *(code.span(code.root.path(at)[-1]) for at in local.writes)]
-        return self._values([*spans, *(span for at in local.doubts for span in self._given_with(at))])
+        return self._values([*spans, *(span for at in local.possible_writes for span in self._given_with(at))])
 
     def _given_with(self, at: int) -> list[range]:
-        """For `view.bind(p);` the whole call, and for `bind(view, p);` the plain pointers in it."""
+        """Return what a call may store in a variable: all of `view.bind(p)`, or the pointers in `bind(view, p)`."""
         code, statement = self.code, self.code.root.path(at)[-1]
         if code.declarators(statement):
             return []
         if statement.first == at and code.text(at + 1) == ".":
             return [code.span(statement)]
         names = (n for n in code.span(statement) if is_name(code.text(n)) and code.text(n - 1) not in (".", "->"))
-        return [range(n, n + 1) for n in names if (one := self.find(code.text(n), n).declared) and "*" in one.type]
+        return [
+            range(n, n + 1) for n in names if (variable := self.find(code.text(n), n).declared) and "*" in variable.type
+        ]
 
     def _values(self, spans: list[range | None]) -> list[Node] | None:
-        found = [self._value(span) for span in spans if span]
-        return list(filter(None, found)) if all(found) else None
+        values = [self._value(span) for span in spans if span]
+        return list(filter(None, values)) if all(values) else None
 
     def may_change(self, local: Local, first: int, last: int) -> bool:
-        """Whether a write may run after the token `first` and by the token `last`."""
+        """Return whether a write may run between the tokens `first` and `last`."""
         code, path = self.code, self.code.root.path(last)
         loops = [outer for outer in path if outer.kind in LOOPS]
-        for at in (*local.writes, *local.doubts):
+        for at in (*local.writes, *local.possible_writes):
             is_deferred = any(outer.kind is StatementKind.LAMBDA for outer in code.root.path(at) if outer not in path)
             is_aliased = at in local.writes and code.text(at - 1) not in ("(", ",") and not code.is_assigned_at(at)
             if (is_deferred or is_aliased) and at <= last:
@@ -104,38 +107,38 @@ class Locals:
         return parse(tokens) if len(split(tokens, angles=True)) == 1 else None
 
     @cached_method
-    def _collect(self, name: str) -> list[Local]:
-        """Every variable of this name in order of declaration, each with the uses that are its own."""
+    def _variables_named(self, name: str) -> list[Local]:
+        """Return every variable of this name in order of declaration, each with its own writes."""
         code = self.code
-        found = [Local(range(len(code.all)), is_outer=True)]
-        visible = found[:]
+        variables = [Local(range(len(code.all)), is_outer=True)]
+        visible = variables[:]
         for at in code.uses(name):
             while at not in visible[-1].scope:
                 visible.pop()
             statement = code.root.path(at)[-1]
             if local := self._declared_at(at, statement):
-                found.append(local)
+                variables.append(local)
                 visible.append(local)
             elif statement is not code.root:
                 self._note_use(visible[-1], at, statement)
-        return found
+        return variables
 
     def _declared_at(self, at: int, statement: Statement) -> Local | None:
         code = self.code
-        if at in self._listed:
-            return self._parameter(at, self._listed, len(code.all))
+        if at in self._parameters:
+            return self._parameter(at, self._parameters, len(code.all))
         if statement.kind is StatementKind.LAMBDA:
             if at in (listed := code.lambda_parameters(statement)):
                 return self._parameter(at, listed, statement.end)
             is_new = code.text(at + 1) in ("=", "{", "(") or at > code.after(statement.first)
             return Local(range(at, statement.end), is_understood=False) if is_new else None
-        declarator = next((one for one in code.declarators(statement) if one.at == at), None)
+        declarator = next((each for each in code.declarators(statement) if each.at == at), None)
         if declarator is None or statement.parent is None:
             return None
         parent = statement.parent
         is_understood = declarator.declared is not None and not code.is_doubtful(statement.first, at + 1)
         end = statement.end if statement in (parent.body, parent.otherwise) else parent.end
-        if parent.kind is StatementKind.UNKNOWN and parent.parent:  # what precedes it may control nothing
+        if parent.kind is StatementKind.UNKNOWN and parent.parent:  # the unknown macro before it may not open a scope
             end, is_understood = parent.parent.end, False
         local = Local(range(at, end), declarator.declared, declarator.initializer, is_understood)
         if parent.kind is StatementKind.RANGE_LOOP and statement is not parent.body:
@@ -150,12 +153,12 @@ class Locals:
 
     def _note_use(self, local: Local, at: int, statement: Statement) -> None:
         declared = local.declared
-        if declared and (is_constant(declared) or (declared.dimensions and local.scope.start not in self._listed)):
+        if declared and (is_constant(declared) or (declared.dimensions and local.scope.start not in self._parameters)):
             return
-        does = effect(self.code, at, self._callees) if self.code.is_understood(statement) else Effect.UNKNOWN
-        if does is Effect.UNKNOWN or (does is Effect.WRITES and self.code.is_doubtful(at, at + 1)):
-            local.doubts.append(at)
-        elif does is Effect.WRITES:
+        use = effect(self.code, at, self._callees) if self.code.is_understood(statement) else Effect.UNKNOWN
+        if use is Effect.UNKNOWN or (use is Effect.WRITES and self.code.is_doubtful(at, at + 1)):
+            local.possible_writes.append(at)
+        elif use is Effect.WRITES:
             local.writes.append(at)
 
     def _may_precede(self, at: int, here: int) -> bool:
@@ -165,7 +168,7 @@ class Locals:
         return at < here or any(outer.kind is StatementKind.LAMBDA for outer in self.code.root.path(here))
 
     def _latest_assignment(self, local: Local, here: int) -> range | None:
-        """The value in the last `name = value;` that every way to here goes through."""
+        """Return the value's tokens in the last `name = value;` that runs on every path to `here`."""
         code = self.code
         for at in reversed(local.writes[: bisect.bisect_left(local.writes, here)]):
             statement = code.root.path(at)[-1]

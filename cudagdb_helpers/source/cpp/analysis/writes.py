@@ -1,4 +1,4 @@
-"""Whether one use of a C++ variable changes it."""
+"""Decides whether one use of a C++ variable changes it."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ _TAKES_VALUES = re.compile(
     r"|__[a-z]\w+|atomic[A-Z]\w+|make_\w+\d|tex\w*\dD\w*|surf\dD\w+|cuda[A-Z]\w+|u?l{0,2}(?:min|max|abs)|clamp"
     r"|is(?:nan|inf|finite)|(?:f(?:abs|min|max|ma|mod)|r?sqrt|exp2?|log2?|pow|sin|cos|tanh?|floor|ceil|round|erf)f?"
 )
-_OBSERVERS = ("size", "stride", "extent", "data", "data_handle")  # of libraries' views, whose headers aren't read
+_CONST_METHODS = ("size", "stride", "extent", "data", "data_handle")  # const methods of libraries' views
 
 
 class Effect(Enum):
     READS = auto()
-    WRITES = auto()  #: or lets something else write it, through a pointer or a reference
+    WRITES = auto()  #: it writes the variable, or hands out a pointer or reference to it
     UNKNOWN = auto()
 
 
 class Callees:
-    """What the declarations at hand say that a call does to its arguments."""
+    """Works out from the visible declarations what a call does to its arguments."""
 
     def __init__(self, outlines: Sequence[Outline]) -> None:
         self._outlines = outlines
@@ -40,28 +40,28 @@ class Callees:
 
     @cached_method
     def references(self, function: str) -> set[int] | None:
-        """x"""
+        """Return the argument positions that any overload takes by non-const reference, or None if it is undeclared."""
         lists = [outline.parameter_tokens(item) for outline, item in self._declarations(function)]
         return {place for listed in lists for place in reference_places(listed)} if lists else None
 
     def is_const(self, method: str) -> bool:
         lists = ((outline.tokens, item.header.opening) for outline, item in self._declarations(method) if item.header)
         qualifiers = {tokens.text(tokens.after(opening)) for tokens, opening in lists}
-        return qualifiers == {"const"} or (not qualifiers and method in _OBSERVERS)
+        return qualifiers == {"const"} or (not qualifiers and method in _CONST_METHODS)
 
 
 def reference_places(listed: list[Token]) -> set[int]:
-    found: set[int] = set()
+    positions: set[int] = set()
     for place, (declared, part) in enumerate(zip(parameters(listed), split(listed, angles=True))):
         if any(token.text in ("&", "&&") for token in split(part, "=")[0]):
             type = declared.type or " ".join(token.text for token in part)
             if not is_constant(declared._replace(type=type)):
-                found.update(range(place, place + (64 if "..." in type else 1)))
-    return found
+                positions.update(range(place, place + (64 if "..." in type else 1)))
+    return positions
 
 
 def effect(code: CodeText, at: int, callees: Callees) -> Effect:
-    """What the use of a name at this position does to the variable itself, and not to what it points to."""
+    """Return what the use of a name at this token does to the variable itself, not to what it points to."""
     first, end = at, at + 1
     while True:
         if code.text(end) == "." and is_name(code.text(end + 1)):
@@ -81,7 +81,7 @@ def effect(code: CodeText, at: int, callees: Callees) -> Effect:
         return Effect.WRITES
     if before in ("=", "{", "(") and code.text(first - 3) in ("&", "&&") and _binds_reference(code, first - 2):
         return Effect.WRITES
-    return _as_argument(code, first, callees) if before in ("(", ",") and after in (")", ",") else Effect.READS
+    return _effect_as_argument(code, first, callees) if before in ("(", ",") and after in (")", ",") else Effect.READS
 
 
 def _ends_operand(text: str) -> bool:
@@ -95,10 +95,10 @@ def _is_address_of(code: CodeText, ampersand: int) -> bool:
 
 def _binds_reference(code: CodeText, name: int) -> bool:
     declarators = code.declarators(code.root.path(name)[-1])
-    return any(one.at == name and not (one.declared and is_constant(one.declared)) for one in declarators)
+    return any(each.at == name and not (each.declared and is_constant(each.declared)) for each in declarators)
 
 
-def _as_argument(code: CodeText, at: int, callees: Callees) -> Effect:
+def _effect_as_argument(code: CodeText, at: int, callees: Callees) -> Effect:
     opening, place = at - 1, 0
     for _ in range(_MAX_LOOK_BACK):
         if code.text(opening) in ("(", "[", "{", ";", "<<<", ""):
@@ -122,12 +122,12 @@ def _as_argument(code: CodeText, at: int, callees: Callees) -> Effect:
 
 
 def _references(code: CodeText, callee: int, callees: Callees) -> set[int] | None:
-    """For a function, or else for a variable that is called, which holds a lambda or an object with operator()."""
+    """Return the argument positions taken by non-const reference, for a function, a lambda or a functor."""
     name = code.text(callee)
     for at in code.uses(name)[:1]:
-        held = code.root.path(at + 2)[-1]
-        if code.text(at + 1) == "=" and held.kind is StatementKind.LAMBDA:
-            listed = code.lambda_parameters(held)
+        value = code.root.path(at + 2)[-1]
+        if code.text(at + 1) == "=" and value.kind is StatementKind.LAMBDA:
+            listed = code.lambda_parameters(value)
             return reference_places(code.all[listed.start : listed.stop])
         if code.text(at + 1) not in ("(", "<"):
             return callees.references("operator()")

@@ -1,4 +1,4 @@
-"""What a C++ statement or a parameter list declares."""
+"""Parses what a C++ statement or a parameter list declares."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ...tree import Declared
 from .expressions import parse
 from .tokens import Token, Tokens, is_name, split
 
-#: Words whose parentheses are no parameter list, and say nothing of the type.
+#: The parentheses after these words are not a parameter list, and say nothing about the type.
 ATTRIBUTES = frozenset(
     "alignas __align__ __builtin_align__ __attribute__ __declspec __launch_bounds__ __cluster_dims__ __maxnreg__"
     " _Pragma __pragma".split()
@@ -30,7 +30,7 @@ class Declarator(NamedTuple):
 
 
 def is_constant(declared: Declared) -> bool:
-    """Whether the variable itself can't be assigned, whatever it points to."""
+    """Return whether the variable itself can't be assigned, whatever it points to."""
     own = declared.type.rpartition("*")[2]
     return "constexpr" in declared.type.split() or "const" in own.partition("<")[0].split()
 
@@ -46,13 +46,13 @@ def after_attributes(tokens: Tokens, at: int) -> int:
 
 
 def declarators(tokens: Tokens, first: int, end: int) -> list[Declarator]:
-    """Everything that a statement declares, as in `int a = 1, *b`. Nothing, if it is no declaration."""
+    """Return everything that a statement declares, as in `int a = 1, *b`, or [] if it is not a declaration."""
     pieces, at = _type_and_name(tokens, first, end)
     words = [tokens.text(piece.start) for piece in pieces]
     if not words or words[0] in _POINTERS or _NOT_TYPES.intersection(words):
         return []
     if "auto" in words and words[-1] in ("auto", *_POINTERS) and tokens.text(at) == "[":
-        return _bindings(tokens, at, end)
+        return _structured_bindings(tokens, at, end)
     if tokens.text(at) == "(" and tokens.text(at + 1) in _POINTERS and tokens.text(tokens.after(at)) in ("[", "("):
         inner = tokens.after(at) - 2
         if all(word in (*_POINTERS, *_QUALIFIERS) for word in tokens.words(at + 1, inner)):
@@ -60,18 +60,18 @@ def declarators(tokens: Tokens, first: int, end: int) -> list[Declarator]:
     if len(words) < 2 or words[-2] == "::" or set(words[:-1]) <= {"::", *_QUALIFIERS}:
         return []
     shared = pieces[: next((n for n, word in enumerate(words) if word in _POINTERS), -1)]
-    found = []
+    parsed = []
     while declarator := _declarator(tokens, pieces, at, end):
-        found.append(declarator[0])
+        parsed.append(declarator[0])
         if declarator[1] >= end:
-            return found
+            return parsed
         own, at = _type_and_name(tokens, declarator[1] + 1, end)
         pieces = shared + own if own else []
     return []
 
 
 def _type_and_name(tokens: Tokens, at: int, end: int) -> tuple[list[range], int]:
-    """The words up to a declared name and including it, each with its template arguments, and where they end."""
+    """Return the words of a type and the name after it, each with its template arguments, and where they end."""
     pieces: list[range] = []
     while (at := after_attributes(tokens, at)) < end:
         text, after = tokens.text(at), at + 1
@@ -87,7 +87,7 @@ def _type_and_name(tokens: Tokens, at: int, end: int) -> tuple[list[range], int]
 
 
 def _declarator(tokens: Tokens, pieces: list[range], at: int, end: int) -> tuple[Declarator, int] | None:
-    """The one whose name is the last piece, and the position of the comma after it."""
+    """Parse the declarator whose name is the last piece. Return it with the position of the comma after it."""
     name = tokens.text(pieces[-1].start) if pieces and len(pieces[-1]) == 1 else ""
     if not is_name(name) or name in _BASIC_TYPES or name in _QUALIFIERS:
         return None
@@ -117,20 +117,19 @@ def _next_comma(tokens: Tokens, at: int, end: int) -> int:
     return min(at, end)
 
 
-def _bindings(tokens: Tokens, opening: int, end: int) -> list[Declarator]:
-    """`auto [a, b] = pair`"""
+def _structured_bindings(tokens: Tokens, opening: int, end: int) -> list[Declarator]:
     after = tokens.after(opening)
     initializer = range(after + (tokens.text(after) == "="), end)
     return [Declarator(at, None, initializer) for at in range(opening + 1, after - 1) if is_name(tokens.text(at))]
 
 
 def parameters(listed: list[Token]) -> list[Declared]:
-    """One for each parameter. Where it has no name, or a form that isn't read, the name or the type is empty."""
-    found = []
+    """Parse a parameter list. A name or a type that is missing or not understood is ""."""
+    parsed = []
     for part in split(listed, angles=True) if [token.text for token in listed] not in ([], ["void"]) else ():
         tokens = Tokens(part)
-        one = next(iter(declarators(tokens, 0, len(part))), None)
-        is_read = one and (one.initializer is None or "=" in tokens.words(0, one.initializer.start))
-        declared = one.declared if one and is_read else None
-        found.append(declared or Declared(tokens.text(one.at) if one else "", ""))
-    return found
+        first = next(iter(declarators(tokens, 0, len(part))), None)
+        is_read = first and (first.initializer is None or "=" in tokens.words(0, first.initializer.start))
+        declared = first.declared if first and is_read else None
+        parsed.append(declared or Declared(tokens.text(first.at) if first else "", ""))
+    return parsed

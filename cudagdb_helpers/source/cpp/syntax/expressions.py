@@ -1,4 +1,4 @@
-"""A parser for C++ expressions. It reads each token once; what it doesn't understand becomes an `other` node."""
+"""Parses C++ expressions, reading each token once. What it doesn't understand becomes an `other` node."""
 
 from __future__ import annotations
 
@@ -22,19 +22,19 @@ TYPE_WORD = re.compile(
 _IN_TYPES = ("*", "&", "::", *ANGLES)
 _AFTER_TEMPLATE = ("(", "{", "::", ")", "]", ",", "&&", "||", "?", ":", "==", "!=", "<<<", "")
 _MAX_DEPTH = 60
-_MAX_CHAIN = 48  #: operators in a row. The operands of a longer run are kept side by side
+_MAX_CHAIN = 48  #: operators in a row; a longer chain's operands become a flat list
 
 
 def parse_all(tokens: list[Token]) -> list[Node]:
-    """Every expression among the tokens, whatever lies between them."""
+    """Return every expression among the tokens, whatever lies between them."""
     return _Parser(tokens).items()
 
 
 def parse(tokens: list[Token]) -> Node | None:
-    """The one expression that these tokens are, if they are one and all of it was understood."""
+    """Return the tokens as one expression, or None if they are not one or were not fully understood."""
     parser = _Parser(tokens)
-    found = parser.items()
-    return found[0] if len(found) == 1 and not parser.failed else None
+    nodes = parser.items()
+    return nodes[0] if len(nodes) == 1 and not parser.failed else None
 
 
 def is_expression_list(tokens: list[Token]) -> bool:
@@ -44,7 +44,7 @@ def is_expression_list(tokens: list[Token]) -> bool:
 
 
 def lambda_body(tokens: Tokens, at: int, end: int) -> int | None:
-    """The position of the body's `{`, if a lambda starts here."""
+    """Return the position of the body's `{`, if a lambda starts here."""
     before = tokens.text(at - 1)
     is_subscript = before in (")", "]", "}") or (is_name(before) and before not in ("return", "else", "do"))
     if tokens.text(at) != "[" or tokens.text(at + 1) == "[" or is_subscript or before[-1:] == '"':
@@ -89,33 +89,33 @@ class _Parser:
         return self.node("other", "", first, *children)
 
     def items(self) -> list[Node]:
-        """The expressions up to the end, which should have commas between them."""
-        found = []
+        """Parse comma-separated expressions up to the end."""
+        nodes = []
         while self.at < self.end:
-            found.append(self.expression())
+            nodes.append(self.expression())
             if self.peek() == ",":
                 self.take()
             elif self.peek():
                 self.failed = True
-        return found
+        return nodes
 
     def group(self) -> list[Node]:
-        """The items in the brackets that open here."""
+        """Parse the expressions in the brackets that open here."""
         outer, close = self.end, self.tokens.partners.get(self.at)
         self.failed |= close is None
         self.at, self.end = self.at + 1, outer if close is None else close
-        found = self.items()
+        nodes = self.items()
         self.at, self.end = min(outer, self.end + 1), outer
-        return found
+        return nodes
 
     def single(self) -> Node:
-        first, found = self.at, self.group()
-        return found[0] if len(found) == 1 else self.node("other", "", first, *found)
+        first, nodes = self.at, self.group()
+        return nodes[0] if len(nodes) == 1 else self.node("other", "", first, *nodes)
 
     def expression(self, lowest: int = 0) -> Node:
         first = self.at
         self.depth += 1
-        left = self.chain(lowest)
+        left = self.binary_chain(lowest)
         if lowest <= 1 and self.depth < _MAX_DEPTH and self.peek() == "?":
             self.take()
             chosen = self.expression()
@@ -128,8 +128,7 @@ class _Parser:
         self.depth -= 1
         return left
 
-    def chain(self, lowest: int) -> Node:
-        """Operands with binary operators between them."""
+    def binary_chain(self, lowest: int) -> Node:
         first, left, length = self.at, self.unary(), 0
         beyond = []
         while _PRECEDENCE.get(self.peek(), -1) >= lowest:
@@ -217,7 +216,7 @@ class _Parser:
         return self.node("call", " ".join([keyword, *self.tokens.words(opening + 1, self.at - 1)]), first)
 
     def template_arguments(self) -> str | None:
-        """Take a `<...>` that can't be two comparisons."""
+        """Consume and return a `<...>` that can't be two comparisons."""
         end = self.tokens.after_angles(self.at, min(self.end, self.at + 60)) if self.peek() == "<" else None
         if end is None or self.peek(end - self.at) not in _AFTER_TEMPLATE:
             return None

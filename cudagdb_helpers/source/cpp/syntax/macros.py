@@ -1,4 +1,4 @@
-"""Macros: what each is defined as, and their expansion within fixed bounds."""
+"""Keeps track of macro definitions, and expands macros within fixed limits."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .tokens import Branch, Token, is_certain, is_excluded, is_name, pair_up, split, tokenize
 
 _MAX_DEPTH = 40
-_MAX_RIVALS = 16
+_MAX_DEFINITIONS = 16
 _STEPS_FOR_A_USE = 20_000  #: halved each time that it isn't enough
 _FEWEST_STEPS = 200
 _STEPS_FOR_A_FILE = 2_000_000
@@ -22,17 +22,17 @@ class Macro(NamedTuple):
         return self.parameters is None and bool(self.body) and not any(map(is_name, self.body))
 
 
-class _Setting(NamedTuple):
+class _Definition(NamedTuple):
     branch: Branch
     macro: Macro | None  #: None after #undef
 
 
-#: Defined, but as what depends on how the file was compiled.
+#: Stands for a macro whose definition depends on how the file was compiled.
 UNKNOWN = Macro(None, ("unknown", "#"))
-#: The same, but it names no variable. It stays in the text like any constant whose value isn't known.
+#: Stands for such a macro that names no variable. It stays in the text, like any constant of unknown value.
 SOME_CONSTANT = Macro(None, ("0", "#"))
-#: How libraries spell a lambda for the GPU. Their headers are seldom at hand, and a file's own definition comes first.
-_OF_LIBRARIES = {
+#: Libraries mark GPU lambdas with these. Their headers are seldom available; a file's own definition overrides them.
+_LIBRARY_MACROS = {
     name: Macro(None, tuple(body.split()))
     for name, body in {
         "KOKKOS_LAMBDA": "[ = ] __host__ __device__",
@@ -45,18 +45,18 @@ _OF_LIBRARIES = {
 }
 
 
-class _TooMuchError(Exception):
+class _OverBudgetError(Exception):
     pass
 
 
 class Macros:
     def __init__(self) -> None:
-        self._settings: dict[str, list[_Setting]] = {name: [] for name in _OF_LIBRARIES}
-        self._left_for_file, self._left = _STEPS_FOR_A_FILE, 0
+        self._definitions: dict[str, list[_Definition]] = {name: [] for name in _LIBRARY_MACROS}
+        self._file_steps_left, self._steps_left = _STEPS_FOR_A_FILE, 0
         self._allowance = _STEPS_FOR_A_USE
 
     def define(self, words: list[Token], branch: Branch) -> None:
-        """`words` are the tokens after `#define`."""
+        """Define a macro from the tokens after `#define`."""
         texts = [word.text for word in words]
         if texts[1:2] == ["("] and words[1].start == words[0].end and ")" in texts:
             close = texts.index(")")
@@ -66,43 +66,43 @@ class Macros:
             self.set(texts[0], Macro(None, tuple(texts[1:])), branch)
 
     def set(self, name: str, macro: Macro | None, branch: Branch) -> None:
-        settings = self._settings.setdefault(name, [])
-        settings.append(_Setting(branch, macro))
-        del settings[:-_MAX_RIVALS]
+        definitions = self._definitions.setdefault(name, [])
+        definitions.append(_Definition(branch, macro))
+        del definitions[:-_MAX_DEFINITIONS]
 
     def _possible(self, name: str, branch: Branch) -> tuple[list[Macro | None], bool]:
-        """What the file may have made of a name, and whether it surely made something of it."""
-        found = []
-        for setting in reversed(self._settings.get(name, ())):
-            if not is_excluded(setting.branch, branch):
-                found.append(setting.macro)
-                if is_certain(setting.branch, branch):
-                    return found, True
-        return found, False
+        """Return the definitions that a name may have, and whether the file certainly gave it one of them."""
+        macros = []
+        for definition in reversed(self._definitions.get(name, ())):
+            if not is_excluded(definition.branch, branch):
+                macros.append(definition.macro)
+                if is_certain(definition.branch, branch):
+                    return macros, True
+        return macros, False
 
     def is_defined(self, name: str, branch: Branch) -> bool | None:
-        """None where a compiler flag or a header that isn't at hand could decide it."""
-        found, sure = self._possible(name, branch)
-        answers = {macro is not None for macro in found}
+        """Return whether a macro is defined, or None if a compiler flag or a missing header could decide that."""
+        macros, sure = self._possible(name, branch)
+        answers = {macro is not None for macro in macros}
         return answers.pop() if sure and len(answers) == 1 else None
 
     def _meaning(self, token: Token) -> Macro | None:
-        found, sure = self._possible(token.text, token.branch)
-        if not any(found):
-            return None if sure else _OF_LIBRARIES.get(token.text)
-        if sure and len(set(found)) == 1 and found[0] is not SOME_CONSTANT:
-            return found[0]
-        return None if all(macro.is_constant for macro in found if macro) else UNKNOWN
+        macros, sure = self._possible(token.text, token.branch)
+        if not any(macros):
+            return None if sure else _LIBRARY_MACROS.get(token.text)
+        if sure and len(set(macros)) == 1 and macros[0] is not SOME_CONSTANT:
+            return macros[0]
+        return None if all(macro.is_constant for macro in macros if macro) else UNKNOWN
 
     def expand(self, tokens: list[Token]) -> list[Token]:
-        """A macro's own tokens take the place of the whole call; its arguments keep theirs.
+        """Expand macros. One that is unknown, too deep or too large stays as it is, marked opaque.
 
-        A macro that is unknown, too deep or too large stays as it is, marked opaque.
+        Tokens from a macro's body get the text offsets of the whole call. Its arguments keep their own.
         """
         return self._expand(tokens, frozenset(), 0)
 
     def _expand(self, tokens: list[Token], active: frozenset[str], depth: int) -> list[Token]:
-        uses = [at for at, token in enumerate(tokens) if token.text in self._settings and token.text not in active]
+        uses = [at for at, token in enumerate(tokens) if token.text in self._definitions and token.text not in active]
         if not uses:
             return tokens
         partners, result, done = pair_up(tokens), [], 0
@@ -115,33 +115,33 @@ class Macros:
                 if end == len(tokens) or tokens[end].text != "(":
                     continue
                 end = partners.get(end, at) + 1
-            replaced = self._bounded(macro, tokens, range(at, end), active, depth)
+            replaced = self._replace_within_budget(macro, tokens, range(at, end), active, depth)
             result += tokens[done:at]
             result += [tokens[at]._replace(opaque=True)] if replaced is None else replaced
             done = at + 1 if replaced is None else end
         return result + tokens[done:]
 
-    def _bounded(
+    def _replace_within_budget(
         self, macro: Macro, tokens: list[Token], call: range, active: frozenset[str], depth: int
     ) -> list[Token] | None:
         if macro is UNKNOWN or (macro.parameters is not None and len(call) < 3):
             return None
         if not depth:
-            self._left = min(self._allowance, self._left_for_file)
+            self._steps_left = min(self._allowance, self._file_steps_left)
         try:
             self._spend(len(call), depth)
             return self._replace(macro, tokens[call.start : call.stop], active, depth + 1)
-        except _TooMuchError:
+        except _OverBudgetError:
             if depth:
                 raise
             self._allowance = max(_FEWEST_STEPS, self._allowance // 2)
             return None
 
     def _spend(self, tokens: int, depth: int) -> None:
-        if tokens >= self._left or depth > _MAX_DEPTH:
-            raise _TooMuchError
-        self._left -= tokens + 1
-        self._left_for_file -= tokens + 1
+        if tokens >= self._steps_left or depth > _MAX_DEPTH:
+            raise _OverBudgetError
+        self._steps_left -= tokens + 1
+        self._file_steps_left -= tokens + 1
 
     def _replace(self, macro: Macro, call: list[Token], active: frozenset[str], depth: int) -> list[Token] | None:
         arguments = _arguments(macro, call)

@@ -1,4 +1,4 @@
-"""A C++ file from the outside: its functions, its classes, and what is declared outside any function."""
+"""Outlines a C++ file: its functions, its classes, and what is declared outside any function."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MAX_NESTING = 100
 
 
 class Holds(Enum):
-    """What an item is."""
+    """Says what kind of thing an Item is."""
 
     FUNCTION = auto()
     CLASS = auto()
@@ -30,7 +30,7 @@ class Holds(Enum):
 
 
 class Header(NamedTuple):
-    """A function's name, and the position of its parameter list."""
+    """Gives a function's name and the position of its parameter list."""
 
     name: str
     opening: int
@@ -38,7 +38,7 @@ class Header(NamedTuple):
 
 @dataclass(eq=False)
 class Item:
-    """One definition or declaration outside any function. Its numbers are positions of tokens."""
+    """Describes one definition or declaration outside any function. Its numbers are token positions."""
 
     first: int
     owner: Item | None  #: the class that it is a member of
@@ -47,7 +47,7 @@ class Item:
     body: int = 0  #: the opening brace
     header: Header | None = None
     class_key: int | None = None
-    has_colon: bool = False  #: before a class's bases, or a constructor's initializers
+    has_colon: bool = False  #: a colon starts its base classes or its member initializers
     template_names: set[str] = field(default_factory=set)  #: every name in its `template <...>`
 
 
@@ -56,7 +56,7 @@ class Outline:
         self.tokens = Tokens(tokens)
         self.items: list[Item] = []  #: in order, without the classes and namespaces that hold them
         self.classes: dict[str, list[Item]] = {}
-        self.functions: dict[str, list[Item]] = {}  #: prototypes too
+        self.functions: dict[str, list[Item]] = {}  #: definitions and prototypes
         self.mentions: dict[str, list[Item]] = {}  #: the declarations that may declare each name
         self._read(0, len(tokens), None, 0)
 
@@ -84,7 +84,7 @@ class Outline:
 
     @cached_method
     def declarations(self, name: str) -> list[tuple[Item, Declarator]]:
-        """x"""
+        """Return the variables of this name that are declared outside any function."""
         declared = ((item, each) for item in self.mentions.get(name, ()) for each in self._declarators(item))
         return [(item, declarator) for item, declarator in declared if self.tokens.text(declarator.at) == name]
 
@@ -95,7 +95,7 @@ class Outline:
         return [] if item.header else declarators(self.tokens, item.first, item.end - 1)
 
     def plain_members(self, owner: Item) -> list[Declared] | None:
-        """A struct's own data members, if nothing but their types and its base decides where they lie."""
+        """Return a struct's own data members, if only their types and its base decide its layout."""
         tokens = self.tokens.all[owner.first : owner.end + 1]
         words = {token.text for token in tokens[: owner.body - owner.first]}
         is_varied = len({token.branch for token in tokens[:-1]}) > 1 or any(token.opaque for token in tokens)
@@ -106,14 +106,14 @@ class Outline:
         members = []
         for item in self.items:
             if item.owner is owner and not item.header and self.tokens.text(item.first) not in _NOT_DATA:
-                found = [one.declared for one in self._declarators(item)]
-                if not found or not all(found):
+                declared_here = [each.declared for each in self._declarators(item)]
+                if not declared_here or not all(declared_here):
                     return None
-                members += [declared for declared in found if declared]
+                members += [declared for declared in declared_here if declared]
         return members
 
     def only_base(self, owner: Item) -> str | None:
-        """As it is spelled, if the class has just one and that isn't virtual."""
+        """Return a class's base as it is written, if it has just one and that isn't virtual."""
         head = split(self.tokens.all[owner.class_key or 0 : owner.body], ":") if owner.has_colon else []
         bases = split(head[1], angles=True) if len(head) == 2 else []
         words = [token.text for token in bases[0] if token.text not in _ACCESS] if len(bases) == 1 else []
@@ -122,7 +122,7 @@ class Outline:
     def member_names(self, owner: Item) -> set[str]:
         items = [item for item in self.items if item.owner is owner]
         functions = {item.header.name for item in items if item.header}
-        return functions | {self.tokens.text(one.at) for item in items for one in self._declarators(item)}
+        return functions | {self.tokens.text(each.at) for item in items for each in self._declarators(item)}
 
     def _class_name(self, item: Item) -> str:
         name = self.tokens.text(after_attributes(self.tokens, (item.class_key or 0) + 1))
@@ -132,7 +132,7 @@ class Outline:
 class _ItemReader:
     def __init__(self, tokens: Tokens, item: Item, end: int) -> None:
         self.tokens, self.item, self.end = tokens, item, end
-        self._is_past_header = self._has_value = self._is_namespace = self._is_lost = False
+        self._is_past_header = self._has_value = self._is_namespace = self._has_unclosed_angle = False
 
     def read(self) -> Item:
         tokens, item, at = self.tokens, self.item, self.item.first
@@ -149,7 +149,7 @@ class _ItemReader:
         return item
 
     def _note(self, at: int) -> int:
-        """Take in the token here. Returns the position of the next one that matters."""
+        """Record what this token says about the item, and return the position of the next one that matters."""
         tokens, item = self.tokens, self.item
         text, before = tokens.text(at), tokens.text(at - 1) if at > item.first else ""
         if text == "operator":
@@ -171,7 +171,7 @@ class _ItemReader:
         tokens, before = self.tokens, self.tokens.text(at - 1)
         after = tokens.after_angles(at, self.end)
         if after is None:
-            self._is_lost = True
+            self._has_unclosed_angle = True
             return at + 1
         if before == "template":
             self.item.template_names.update(filter(is_name, tokens.words(at, after)))
@@ -189,7 +189,7 @@ class _ItemReader:
         return tokens.after(opening)
 
     def _parameters(self, name: str, opening: int) -> None:
-        """Of several names with parentheses, the function is the last that doesn't look like a macro."""
+        """Consider a name before parentheses as the function's. The last that doesn't look like a macro wins."""
         item = self.item
         follows_class_key = self.tokens.text(opening - 2) in _CLASS_KEYS
         is_worse = item.header and _is_macro_like(name) and not _is_macro_like(item.header.name)
@@ -197,11 +197,11 @@ class _ItemReader:
             item.header = Header(name, opening)
 
     def _opens(self, brace: int) -> Holds | None:
-        """What these braces are the body of. None if they are only part of the item."""
+        """Return what kind of body these braces are, or None if they are only part of the item."""
         tokens, item, before = self.tokens, self.item, self.tokens.text(brace - 1)
         if self._is_namespace or (before[-1:] == '"' and tokens.text(brace - 2) == "extern"):
             return Holds.NAMESPACE
-        if self._is_lost:
+        if self._has_unclosed_angle:
             return Holds.UNKNOWN
         is_requirement = "requires" in (before, tokens.text(tokens.partners.get(brace - 1, 0) - 1))
         if self._has_value or (is_requirement and tokens.text(tokens.after(brace)) in ("{", "&&", "||")):

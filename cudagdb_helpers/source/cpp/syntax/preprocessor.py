@@ -1,4 +1,4 @@
-"""Directives, followed as far as they can be without the compiler's flags.
+"""Follows preprocessor directives as far as is possible without the compiler's flags.
 
 A branch that the file itself rules out is dropped. One that depends on anything else is kept, and its tokens say so.
 """
@@ -16,7 +16,7 @@ from .expressions import parse
 from .macros import SOME_CONSTANT, UNKNOWN, Macros
 from .tokens import CLOSERS, Branch, Token, is_name, pair_up, scan, tokenize
 
-#: From the name in an `#include "..."` and the including file's path, to the header's path and text.
+#: Maps the name in an `#include "..."` and the including file's path to the header's path and text.
 Include = Callable[[str, str], Optional[Tuple[str, str]]]
 
 _MAX_NESTING = 32
@@ -24,7 +24,7 @@ _MAX_HEADERS = 32
 _MAX_HEADER_TEXT = 4 << 20
 _DEFINED_IN_DEVICE_CODE = ("__CUDACC__", "__CUDA_ARCH__", "__cplusplus")
 _BRACKETS = frozenset((*CLOSERS, *CLOSERS.values()))
-_GUARD_NAME = re.compile(r"_(?:H|HH|HPP|HXX|CUH|INL|INCLUDED|GUARD)_*$", re.IGNORECASE)
+_INCLUDE_GUARD_NAME = re.compile(r"_(?:H|HH|HPP|HXX|CUH|INL|INCLUDED|GUARD)_*$", re.IGNORECASE)
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "&": operator.and_, "|": operator.or_,
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
@@ -33,14 +33,14 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 @dataclass
 class _Conditional:
-    """An #if that is being read."""
+    """Tracks one #if while it is being read."""
 
     number: int
     outer: Branch | None  #: None inside code that is dropped
-    first_token: int = 0  #: of the arm that is being read
-    arms: int = 0  #: that were kept without being decided
+    first_token: int = 0  #: where the current arm starts
+    arms: int = 0  #: how many arms were kept undecided
     is_settled: bool = False  #: an arm's condition was true, so no later one is compiled
-    is_lopsided: bool = False  #: an arm has left brackets open, or closed ones from before it
+    is_unbalanced: bool = False  #: an arm has left brackets open, or closed ones from before it
     default: str | None = None  #: the name in `#ifndef NAME`
 
 
@@ -49,22 +49,24 @@ class Preprocessor:
         self.header_tokens: list[Token] = []
         self._include, self._macros = include, Macros()
         self._included: set[str] = set()
-        self._room = _MAX_HEADER_TEXT
+        self._header_text_left = _MAX_HEADER_TEXT
         self._numbers = itertools.count()
         for name in _DEFINED_IN_DEVICE_CODE:
             self._macros.set(name, SOME_CONSTANT, ())
 
     def read(self, path: str, text: str, branch: Branch | None = ()) -> list[Token]:
-        """The file's own tokens. Those of its headers are added to `header_tokens`."""
+        """Return a file's own tokens, and add those of its headers to `header_tokens`."""
         result: list[Token] = []
         stack: list[_Conditional] = []
         pieces = [(tokenize(directive.replace("#", "", 1)), tokens) for directive, tokens in scan(text)]
-        guard = _include_guard(pieces)
+        include_guard = _include_guard(pieces)
         for number, (words, tokens) in enumerate(pieces):
             keyword = words[0].text if words else ""
             if keyword in ("if", "ifdef", "ifndef"):
                 stack.append(_Conditional(next(self._numbers), branch, default=_tested_for_absence(words)))
-                branch = self._enter(stack[-1], True if number == guard else self._decide(words, branch), result)
+                branch = self._enter(
+                    stack[-1], True if number == include_guard else self._decide(words, branch), result
+                )
             elif keyword in ("elif", "elifdef", "elifndef", "else") and stack:
                 _balance(stack[-1], result)
                 stack[-1].default = None
@@ -73,13 +75,13 @@ class Preprocessor:
                 _balance(stack[-1], result)
                 branch = stack.pop().outer
             elif branch is not None and len(words) > 1:
-                self._obey(words, path, branch, stack[-1] if stack else None)
+                self._apply_directive(words, path, branch, stack[-1] if stack else None)
             if branch is not None:
                 result += self._macros.expand([Token(*token[:3], branch) for token in tokens] if branch else tokens)
         return result
 
     def _enter(self, conditional: _Conditional, holds: bool | None, result: list[Token]) -> Branch | None:
-        """The branch that an arm's tokens are in, or None if they are dropped."""
+        """Start an arm of an #if. Return the branch that its tokens are in, or None if they are dropped."""
         conditional.first_token = len(result)
         if conditional.outer is None or conditional.is_settled or holds is False:
             return None
@@ -89,24 +91,24 @@ class Preprocessor:
         conditional.arms += 1
         return (*conditional.outer[:_MAX_NESTING], (conditional.number, conditional.arms))
 
-    def _obey(self, words: list[Token], path: str, branch: Branch, within: _Conditional | None) -> None:
+    def _apply_directive(self, words: list[Token], path: str, branch: Branch, within: _Conditional | None) -> None:
         keyword, name = words[0].text, words[1].text
         if keyword == "define":
             if within and within.default == name and within.outer is not None and within.arms:
-                self._default(words, within.outer)
+                self._define_default(words, within.outer)
             self._macros.define(words[1:], branch)
         elif keyword == "undef":
             self._macros.set(name, None, branch)
         elif keyword == "include" and name.startswith('"') and len(self._included) < _MAX_HEADERS:
             header = self._include(name.strip('"'), path)
-            if header and header[0] not in self._included and len(header[1]) <= self._room:
+            if header and header[0] not in self._included and len(header[1]) <= self._header_text_left:
                 self._included.add(header[0])
-                self._room -= len(header[1])
+                self._header_text_left -= len(header[1])
                 tokens = self.read(*header, branch)
                 self.header_tokens += tokens
 
-    def _default(self, words: list[Token], outer: Branch) -> None:
-        """After `#ifndef N`, `#define N 4`, a flag may have set N. Flags don't set macros that take arguments."""
+    def _define_default(self, words: list[Token], outer: Branch) -> None:
+        """Handle `#ifndef N`, `#define N 4`. A compiler flag may have set N, unless N takes arguments."""
         if len(words) > 2 and words[2].text == "(" and words[2].start == words[1].end:
             self._macros.define(words[1:], outer)
         else:
@@ -137,7 +139,7 @@ class Preprocessor:
 
 
 def _value(node: Node) -> int | None:
-    """A condition's value, or None if it depends on a name."""
+    """Return a condition's value, or None if it depends on a name."""
     values = [_value(child) for child in node.children]
     if node.kind == "number":
         match = re.fullmatch(r"(0x[0-9a-f]{1,15}|[1-9]\d{0,17}|0)l*", node.label.lower())
@@ -161,24 +163,24 @@ def _tested_for_absence(words: list[Token]) -> str | None:
 
 
 def _include_guard(pieces: list[tuple[list[Token], list[Token]]]) -> int | None:
-    """Which directive is the `#ifndef` that keeps the file from being read twice."""
+    """Return the index of the `#ifndef` that keeps the file from being read twice."""
     number = next((n for n, (words, tokens) in enumerate(pieces) if tokens or _tested_for_absence(words)), 0)
     name = _tested_for_absence(pieces[number][0])
     following = [[word.text for word in words] for words, _ in pieces[number + 1 : number + 3]]
     if not name or len(following) < 2 or following[0][:2] != ["define", name]:
         return None
     is_lone_default = following[1] == ["endif"] and not pieces[number + 1][1]
-    has_value = len(following[0]) > 2 and not _GUARD_NAME.search(name)
+    has_value = len(following[0]) > 2 and not _INCLUDE_GUARD_NAME.search(name)
     return None if is_lone_default or has_value else number
 
 
 def _balance(conditional: _Conditional, result: list[Token]) -> None:
-    """Where several arms each open the same bracket, let only the first count, so that the rest of the file pairs."""
+    """Let only the first arm's unpaired brackets count, so that brackets in the rest of the file still pair up."""
     if not conditional.arms or len(conditional.outer or ()) >= _MAX_NESTING:
         return
     arm = result[conditional.first_token :]
     partners = pair_up(arm)
     unpaired = [at for at, token in enumerate(arm) if token.text in _BRACKETS and at not in partners]
-    for at in unpaired if conditional.is_lopsided else ():
+    for at in unpaired if conditional.is_unbalanced else ():
         result[conditional.first_token + at] = arm[at]._replace(text="#", opaque=True)
-    conditional.is_lopsided |= bool(unpaired)
+    conditional.is_unbalanced |= bool(unpaired)

@@ -1,4 +1,4 @@
-"""The statements of a C++ function, as a tree over its tokens."""
+"""Parses the statements of a C++ function into a tree over its tokens."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Statement:
     kind: StatementKind
     first: int
     end: int
-    children: list[Statement] = field(default_factory=list)  #: in order. A simple statement's are its lambdas
+    children: list[Statement] = field(default_factory=list)  #: in order; for a simple statement, its lambdas
     parent: Statement | None = field(default=None, repr=False)
     setup: Statement | None = None  #: what precedes the condition in `for (setup; ...)` and `if (setup; ...)`
     condition: Statement | None = None
@@ -61,11 +61,11 @@ class Statement:
         return [child.first for child in self.children]
 
     def path(self, at: int) -> list[Statement]:
-        """The statements around a token, from this one inwards."""
-        found = [self]
-        while (n := bisect.bisect_right(found[-1]._firsts, at)) and found[-1].children[n - 1].holds(at):
-            found.append(found[-1].children[n - 1])
-        return found
+        """Return the statements around a token, from this one inwards."""
+        path = [self]
+        while (n := bisect.bisect_right(path[-1]._firsts, at)) and path[-1].children[n - 1].holds(at):
+            path.append(path[-1].children[n - 1])
+        return path
 
     def walk(self) -> Iterator[Statement]:
         pending = [self]
@@ -76,7 +76,7 @@ class Statement:
 
 
 class CodeText(Tokens):
-    """One function, or one other item of a file, as it was compiled if the branch `compiled` was."""
+    """Holds the tokens and statements of one top-level item, assuming that the #if branch `compiled` was compiled."""
 
     def __init__(self, tokens: list[Token], body: int | None, compiled: Branch) -> None:
         super().__init__(tokens)
@@ -85,61 +85,63 @@ class CodeText(Tokens):
 
     @cached_property
     def _uses(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
+        uses: dict[str, list[int]] = {}
         for at, token in enumerate(self.all):
             if self.text(at - 1) not in (".", "->", "::"):
-                found.setdefault(token.text, []).append(at)
-        return found
+                uses.setdefault(token.text, []).append(at)
+        return uses
 
     def uses(self, name: str) -> list[int]:
-        """Where a name stands by itself, and not as a member of something."""
+        """Return the positions where a name stands by itself, and not as a member of something."""
         return self._uses.get(name, [])
 
     @cached_property
     def has_label(self) -> bool:
-        """Whether a `goto` could arrive anywhere, so that the order of statements proves nothing."""
+        """Return whether a `goto` could arrive somewhere, so that the order of statements proves nothing."""
         return any(statement.kind is StatementKind.LABEL for statement in self.root.walk())
 
     def is_doubtful(self, first: int, end: int) -> bool:
-        """Whether any of these tokens may not have been compiled."""
+        """Return whether any of these tokens may not have been compiled."""
         return any(token.branch and not is_certain(token.branch, self.compiled) for token in self.all[first:end])
 
     def hides_text(self, statement: Statement) -> bool:
-        """Whether it uses a macro that could stand for anything."""
+        """Return whether a statement uses a macro that could stand for anything."""
         return any(token.opaque for token in self.all[statement.first : statement.end])
 
     def span(self, simple: Statement) -> range:
-        """A simple statement's tokens, without its semicolon."""
+        """Return a simple statement's token positions, without its semicolon."""
         return range(simple.first, simple.end - (self.text(simple.end - 1) == ";"))
 
     @cached_method
     def declarators(self, simple: Statement) -> list[Declarator]:
-        found = declarators(self, simple.first, self.span(simple).stop) if simple.kind is StatementKind.SIMPLE else []
+        declared = (
+            declarators(self, simple.first, self.span(simple).stop) if simple.kind is StatementKind.SIMPLE else []
+        )
         if simple.parent and simple is simple.parent.condition:  # `if (a && b)` declares nothing
-            return [one for one in found if self.text(one.at + 1) in ("=", "{")]
-        return found
+            return [each for each in declared if self.text(each.at + 1) in ("=", "{")]
+        return declared
 
     def is_assigned_at(self, at: int) -> bool:
         """Return whether the name at this position is assigned, incremented or decremented."""
         return self.text(at + 1) in (*ASSIGNMENTS, *STEPS) or self.text(at - 1) in STEPS
 
     def operands(self, simple: Statement) -> list[list[Token]]:
-        """The parts of a simple statement that are evaluated."""
+        """Return the parts of a simple statement that are evaluated."""
         keyword, span = self.text(simple.first), self.span(simple)
         if keyword in _WITHOUT_EFFECT:
             return []
         if keyword in _ASSEMBLY:
             constraints = [at for at in span if self.text(at) == "(" and self.text(at - 1)[-1:] == '"']
             return [self.all[at : self.after(at)] for at in constraints]
-        if found := self.declarators(simple):
-            values = dict.fromkeys(one.initializer for one in found if one.initializer)
-            if all(one.declared or one.initializer for one in found):
+        if declared := self.declarators(simple):
+            values = dict.fromkeys(each.initializer for each in declared if each.initializer)
+            if all(each.declared or each.initializer for each in declared):
                 return [self.all[value.start : value.stop] for value in values]
         return [self.all[span.start + (keyword in JUMPS) : span.stop]]
 
     @cached_method
     def is_understood(self, statement: Statement) -> bool:
-        """x"""
+        """Return whether a statement's own tokens were parsed, regardless of the statements inside it."""
         if statement.kind is not StatementKind.SIMPLE:
             return statement.kind is not StatementKind.UNKNOWN
         return bool(self.declarators(statement)) or all(map(is_expression_list, self.operands(statement)))
@@ -159,11 +161,11 @@ class _Reader:
         self.tokens, self.depth = tokens, 0
 
     def sequence(self, at: int, end: int) -> list[Statement]:
-        found = []
+        statements = []
         while at < end:
-            found.append(self.statement(at, end))
-            at = max(at + 1, found[-1].end)
-        return found
+            statements.append(self.statement(at, end))
+            at = max(at + 1, statements[-1].end)
+        return statements
 
     def statement(self, at: int, end: int) -> Statement:
         at = min(end, after_attributes(self.tokens, at))
@@ -232,7 +234,7 @@ class _Reader:
         return None
 
     def _simple(self, at: int, end: int) -> Statement:
-        """Up to a semicolon. A macro that isn't at hand may instead be followed by the statement that it controls."""
+        """Parse up to a semicolon. An undefined macro may instead be followed by a statement that it controls."""
         tokens = self.tokens
         after_macro = tokens.after(at + 1) if tokens.text(at + 1) == "(" else at + 1
         follows_call = after_macro > at + 1 and tokens.text(at) not in (*JUMPS, "decltype", "typeof", "__typeof__")

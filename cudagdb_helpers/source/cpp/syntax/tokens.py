@@ -1,4 +1,4 @@
-"""C++ text as tokens, and the brackets among them."""
+"""Splits C++ text into tokens, and pairs its brackets."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _TOKEN = re.compile(
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 ANGLES = {"<": 1, ">": -1, ">>": -2, ">>>": -3}
 
-#: The `#if` branches around a token that could not be decided, outermost first, each as (which #if, which arm).
+#: Lists the undecided `#if` branches around a token, outermost first, each as (which #if, which arm).
 Branch = Tuple[Tuple[int, int], ...]
 
 
@@ -25,7 +25,7 @@ class Token(NamedTuple):
     start: int
     end: int
     branch: Branch = ()
-    opaque: bool = False  #: it stands for text that isn't known, as a macro does that could not be expanded
+    opaque: bool = False  #: it stands for unknown text, such as a macro that could not be expanded
 
 
 def is_name(text: str) -> bool:
@@ -33,17 +33,17 @@ def is_name(text: str) -> bool:
 
 
 def is_certain(branch: Branch, compiled: Branch) -> bool:
-    """Whether one branch was compiled, given that another was."""
+    """Return whether `branch` must have been compiled, given that `compiled` was."""
     return branch == compiled[: len(branch)]
 
 
 def is_excluded(branch: Branch, compiled: Branch) -> bool:
-    """Whether one branch was left out, given that another was compiled."""
-    return any(one[0] == other[0] and one != other for one, other in zip(branch, compiled))
+    """Return whether `branch` must have been left out, given that `compiled` was compiled."""
+    return any(arm[0] == other[0] and arm != other for arm, other in zip(branch, compiled))
 
 
 def scan(text: str) -> Iterator[tuple[str, list[Token]]]:
-    """Each directive, with the tokens that follow it. The first has no directive."""
+    """Yield each directive with the tokens that follow it. The first directive is ""."""
     directive = ""
     tokens: list[Token] = []
     for match in _TOKEN.finditer(text):
@@ -56,18 +56,18 @@ def scan(text: str) -> Iterator[tuple[str, list[Token]]]:
 
 
 def tokenize(text: str) -> list[Token]:
-    """The tokens outside comments and directives."""
+    """Return the tokens outside comments and directives."""
     return [token for _, tokens in scan(text) for token in tokens]
 
 
 def pair_up(tokens: Sequence[Token]) -> dict[int, int]:
-    """For each bracket's position, its partner's."""
-    partners, open_ones = {}, []
+    """Map each bracket's position to its partner's."""
+    partners, unclosed = {}, []
     for at, token in enumerate(tokens):
         if token.text in CLOSERS:
-            open_ones.append(at)
-        elif open_ones and token.text == CLOSERS[tokens[open_ones[-1]].text]:
-            partners[at] = open_ones.pop()
+            unclosed.append(at)
+        elif unclosed and token.text == CLOSERS[tokens[unclosed[-1]].text]:
+            partners[at] = unclosed.pop()
             partners[partners[at]] = at
     return partners
 
@@ -87,7 +87,7 @@ def split(tokens: list[Token], separator: str = ",", angles: bool = False) -> li
 
 
 class Tokens:
-    """A run of tokens, to be read by position."""
+    """Gives access to a list of tokens by position."""
 
     def __init__(self, tokens: list[Token]) -> None:
         self.all, self.partners = tokens, pair_up(tokens)
@@ -99,7 +99,7 @@ class Tokens:
         return [token.text for token in self.all[first:end]]
 
     def after(self, at: int) -> int:
-        """The position after a token, or after the whole group that it opens."""
+        """Return the position after a token, or after the whole bracketed group that it opens."""
         return max(at, self.partners.get(at, at)) + 1
 
     def inside(self, opening: int) -> list[Token]:
@@ -107,13 +107,13 @@ class Tokens:
         return self.all[opening + 1 : self.after(opening) - 1]
 
     def top_level(self, first: int, end: int) -> Iterator[int]:
-        """The positions in a range, without those inside brackets."""
+        """Yield the positions in a range, skipping those inside brackets."""
         while first < end:
             yield first
             first = self.after(first)
 
     def before_angles(self, end: int) -> int:
-        """The position of the name that ends here, whether or not it has template arguments."""
+        """Return the position of the name that ends here, before its template arguments if it has any."""
         if self.text(end - 1) in (">", ">>", ">>>"):
             for at in range(end - 2, max(0, end - 100), -1):
                 if self.text(at) == "<" and self.after_angles(at, end) == end:
@@ -121,7 +121,7 @@ class Tokens:
         return end - 1
 
     def after_angles(self, at: int, end: int) -> int | None:
-        """The position after the template arguments that open here, if they close."""
+        """Return the position after the template arguments that open here, or None if they don't close."""
         depth = 0
         for inner in self.top_level(at, min(end, at + 1000)):
             depth += ANGLES.get(self.text(inner), 0)
