@@ -114,9 +114,8 @@ def commands(program: str, folder: str) -> None:
     for group in (["warp indices", "warp next"], ["next"]):
         clock = "python import time; t = time.time(); gdb.execute({!r}); print('took', time.time() - t)"
         output = gdb([program], *to_the_fault(log), *map(clock.format, group))[1]
-        times += [
-            f"`{name}` {float(s):.2f} s" for name, s in zip(group, re.findall(r"took (.+)", output), strict=False)
-        ]
+        seconds = map(float, re.findall(r"took (.+)", output))
+        times += [f"`{name}` {s:.2f} s" for name, s in zip(group, seconds, strict=False)]
     print(f"Commands, {Path(program).name}: {', '.join(times)}", flush=True)
 
 

@@ -73,6 +73,6 @@ def problem_of(call: FailedCall) -> CallProblem | None:
         return None
     if match := _CALL_PROBLEM.search(f"{call.error} {call.description}"):
         return list(_CALL_PROBLEMS)[(match.lastindex or 1) - 1]
-    # CUDA 13 gives a block that is too large the general code, "invalid argument".
+    # CUDA 13 reports a launch with too large a block as a plain "invalid argument".
     is_refused_launch = call.witness is Witness.DRIVER and "launch" in call.error
     return CallProblem.BAD_LAUNCH if is_refused_launch or _LAUNCH_CALL.match(call.function or "") else None

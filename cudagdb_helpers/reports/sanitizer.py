@@ -65,9 +65,8 @@ class SanitizerReader:
 
     def _is_field(self, text: str) -> bool:
         """Return whether an unmarked line is a record's field. Outside a record it must be unmistakable."""
-        return text.startswith(_FIELD_STARTS) and bool(
-            self._held or self.record or text.startswith(("by thread", "at 0x")) or "+0x" in text
-        )
+        is_unmistakable = text.startswith(("by thread", "at 0x")) or "+0x" in text
+        return text.startswith(_FIELD_STARTS) and bool(self._held or self.record or is_unmistakable)
 
     def _parse_held_line(self) -> None:
         field, self._held = self._held, None
@@ -188,12 +187,8 @@ class SanitizerReader:
         if record.frames:
             record.partners.append((hazard.access, hazard.frame))
         else:
-            record.kind, record.access, record.thread, record.frames = (
-                "racecheck",
-                hazard.access,
-                hazard.thread,
-                [hazard.frame],
-            )
+            record.kind, record.frames = "racecheck", [hazard.frame]
+            record.access, record.thread = hazard.access, hazard.thread
 
     def _message(self, text: str) -> None:
         if text.startswith(("Invalid __", "Uninitialized __")):

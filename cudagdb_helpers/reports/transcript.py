@@ -139,7 +139,7 @@ class TranscriptReader:
         self.report, self.rank = report, rank or None
         self._asserts, self._program = AssertReader(report, self.rank), ProgramReader(report, rank)
         self._exception: _Exception | None = None
-        self._backtrace: _Backtrace | None = None  # of the latest exception, which is added to the report with it
+        self._backtrace: _Backtrace | None = None  # holds the latest exception until its callers are known
         self._unfinished = ""
 
     def line(self, text: str) -> None:

@@ -19,9 +19,8 @@ def recognise(text: str) -> Xid | None:
     if match is None:
         return None
     switch, gpu, code, rest = match.groups()
-    earlier, exception, address, direction, process = (
-        pattern.search(rest) for pattern in (_EARLIER, _WARP_EXCEPTION, _ADDRESS, _DIRECTION, _PROCESS)
-    )
+    patterns = _EARLIER, _WARP_EXCEPTION, _ADDRESS, _DIRECTION, _PROCESS
+    earlier, exception, address, direction, process = (pattern.search(rest) for pattern in patterns)
     return Xid(
         int(code),
         gpu,

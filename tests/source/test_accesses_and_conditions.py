@@ -34,9 +34,9 @@ def kernel(body):
         ("if (ok) a[i] = 0; else *b = 1;", ["a[i]", "*b"]),
     ],
 )
-def test_accesses_of_a_statement(statement, found):
+def test_accesses_of_a_statement(statement, expected):
     source = kernel(statement)
-    assert [source.show(one.node) for one in find_accesses(source, 3) if not one.is_argument] == found
+    assert [source.show(access.node) for access in find_accesses(source, 3) if not access.is_argument] == expected
 
 
 def test_conditions_and_definitions():
@@ -58,7 +58,7 @@ def test_python_kernels():
         "def k(é, n, B: tl.constexpr):\n    i = 3\n    if i < n:\n        tl.store(é + i,\n                 "
         "1, mask=i < 9)\n",
     )
-    (access,) = [one for one in find_accesses(source, 5) if not one.is_argument]
+    (access,) = [candidate for candidate in find_accesses(source, 5) if not candidate.is_argument]
     assert list(map(source.show, (access.base, access.subscript, access.conditions[0][0]))) == ["é", "i", "i < 9"]
     assert [parameter.name for parameter in source.function(access.node.start).parameters] == ["é", "n"]
 
@@ -171,4 +171,4 @@ KERNEL_STRING = 'r"""\nextern "C" __global__\nvoid scale(float *m) { m[0] = 1; }
     ],
 )
 def test_a_kernel_string_is_used_only_if_it_is_an_unchanged_literal(script, lines_before):
-    assert [one and one.lines_before for one in kernels_in(PythonSource("job.py", script), "scale")] == lines_before
+    assert [code and code.lines_before for code in kernels_in(PythonSource("job.py", script), "scale")] == lines_before

@@ -37,8 +37,8 @@ def headers(nvcc):
 
 def descendants(node):
     pending = [node]
-    for each in pending:
-        pending += each.named_children
+    for child in pending:
+        pending += child.named_children
     return pending
 
 
@@ -88,7 +88,9 @@ def earlier_conditions(node):
     """Yield the conditions of earlier `if` statements, which apply to a node if one of their arms jumps away."""
     for _, inner in ancestors(node):
         while inner := inner.prev_named_sibling:
-            yield from (squeezed(condition_of(each).text) for each in descendants(inner) if each.type == "if_statement")
+            yield from (
+                squeezed(condition_of(child).text) for child in descendants(inner) if child.type == "if_statement"
+            )
 
 
 def initializer(name):
@@ -96,8 +98,8 @@ def initializer(name):
     for outer, inner in ancestors(name):
         if outer.type in ("function_definition", "lambda_expression"):
             break
-        earlier = [each for each in outer.named_children if each.end_byte <= inner.start_byte]
-        for declaration in reversed([each for each in earlier if each.type == "declaration"]):
+        earlier = [child for child in outer.named_children if child.end_byte <= inner.start_byte]
+        for declaration in reversed([child for child in earlier if child.type == "declaration"]):
             for declarator in declaration.children_by_field_name("declarator"):
                 if declared_name(declarator) == name.text.decode():
                     return declarator.child_by_field_name("value")
@@ -106,17 +108,17 @@ def initializer(name):
 
 def is_found(source, node):
     line = source.line_of(node.start_byte)
-    indexes = (each for top in source.expressions(line) for each in top.walk() if each.kind == "index")
-    return any(each.end == node.end_byte and squeezed(source.show(each)) == squeezed(node.text) for each in indexes)
+    indexes = (child for top in source.expressions(line) for child in top.walk() if child.kind == "index")
+    return any(child.end == node.end_byte and squeezed(source.show(child)) == squeezed(node.text) for child in indexes)
 
 
 def agrees_on_function(source, node, function):
     signature = source.function(node.start_byte)
     if signature is None or any(outer.type == "lambda_expression" for outer, _ in ancestors(node)):
         return None
-    header = next(each for each in descendants(function) if each.type == "function_declarator")
-    listed = [each for each in header.child_by_field_name("parameters").named_children if "parameter" in each.type]
-    names = [declared_name(each.child_by_field_name("declarator")) for each in listed if each.text != b"void"]
+    header = next(child for child in descendants(function) if child.type == "function_declarator")
+    listed = [child for child in header.child_by_field_name("parameters").named_children if "parameter" in child.type]
+    names = [declared_name(child.child_by_field_name("declarator")) for child in listed if child.text != b"void"]
     ours = (squeezed(signature.name), [parameter.name for parameter in signature.parameters])
     return ours == (declared_name(header), names)
 

@@ -137,9 +137,9 @@ def test_a_definition_that_depends_on_unseen_code_or_flags_is_unknown(before, bo
 
 
 @pytest.mark.parametrize(("default", "found"), [("4", []), ("i", None)])
-def test_a_macros_default_is_not_taken_for_its_value(default, found):
+def test_a_macros_default_is_not_taken_for_its_value(default, expected):
     source, here = read("a[i] = b[N];", before=f"#ifndef N\n#define N {default}\n#endif")
-    assert (accesses(source, here), conditions(source, here)) == (["a[i]", "b[N]"], found)
+    assert (accesses(source, here), conditions(source, here)) == (["a[i]", "b[N]"], expected)
     assert not value(source, here + 7, "N")
 
 

@@ -77,9 +77,8 @@ def state_of(kernel: KernelSnapshot, waiter: Waiter, sources: Sources) -> Fact[B
 
 
 def mbarrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter], state: Fact[BarrierState]) -> Counted:
-    others = [
-        other for other in block if (other.point.wait, other.point.frame) != (waiter.point.wait, waiter.point.frame)
-    ]
+    place = waiter.point.wait, waiter.point.frame
+    others = [other for other in block if (other.point.wait, other.point.frame) != place]
     announced = copied = None
     if state.value and state.value.pending_bytes and state.value.expected == 1:
         with tolerated(UnavailableError):
@@ -92,14 +91,14 @@ def mbarrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter], state:
 def _bytes_in_code(kernel: KernelSnapshot, waiter: Waiter) -> tuple[int | None, int | None]:
     """Return the bytes that the kernel tells the barrier to expect, if constant, and those of its only bulk copy."""
     code, lane = waiter.point.code, kernel.lane(waiter.strand)
-    if code is None or any(each.opcode == "CALL" for each in code.flow.listing):
+    if code is None or any(op.opcode == "CALL" for op in code.flow.listing):
         return None, None
     registers, listing = RegisterHistory(code.flow, Imagined(lane, lane.block), None), code.flow.listing
-    arrivals = [each for each in listing if each.opcode == "SYNCS" and "ARRIVE" in each.modifiers]
-    announcing = [each for each in arrivals if not any(name.endswith("T0") for name in each.modifiers)]
-    sizes = {_operand(registers, each, each.operands[-1]) for each in announcing}
-    is_single = len(sizes) == 1 and not any("A0TR" in each.modifiers for each in announcing)
-    copies = [each for each in listing if each.opcode in ("UBLKCP", "UTMALDG")]
+    arrivals = [op for op in listing if op.opcode == "SYNCS" and "ARRIVE" in op.modifiers]
+    announcing = [op for op in arrivals if not any(name.endswith("T0") for name in op.modifiers)]
+    sizes = {_operand(registers, op, op.operands[-1]) for op in announcing}
+    is_single = len(sizes) == 1 and not any("A0TR" in op.modifiers for op in announcing)
+    copies = [op for op in listing if op.opcode in ("UBLKCP", "UTMALDG")]
     copied = None
     if len(copies) == 1 and copies[0].opcode == "UBLKCP":
         with tolerated(UnavailableError):
@@ -110,18 +109,15 @@ def _bytes_in_code(kernel: KernelSnapshot, waiter: Waiter) -> tuple[int | None, 
 def named_barrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter]) -> Counted | None:
     """Describe a `bar.sync id, count` that has too few threads, unless some may have arrived and moved on."""
     barrier, code = waiter.point.instruction, waiter.point.code
-    if not (
-        barrier and code and barrier.opcode == "BAR" and "SYNC" in barrier.modifiers and len(barrier.operands) == 2
-    ):
+    if not (barrier and code and barrier.opcode == "BAR" and "SYNC" in barrier.modifiers):
         return None
-    if not all(operand.startswith("0x") for operand in barrier.operands):
+    operands = barrier.operands
+    if len(operands) != 2 or not all(operand.startswith("0x") for operand in operands):
         return None
     if any(other.opcode == "BAR" and "ARV" in other.modifiers for other in code.flow.listing):
         return None
-    here = [
-        other for other in block if other.point.instruction and other.point.instruction.operands == barrier.operands
-    ]
-    expected, arrived = int(barrier.operands[1], 16), LANES * len({other.strand.first for other in here})
+    here = [other for other in block if other.point.instruction and other.point.instruction.operands == operands]
+    expected, arrived = int(operands[1], 16), LANES * len({other.strand.first for other in here})
     if arrived >= expected:
         return None
     gone = thread_groups.exited(kernel, block)
@@ -138,8 +134,8 @@ def split(kernel: KernelSnapshot, block: list[Waiter]) -> tuple[Waiter, Split] |
     for lanes in warps.values():
         if len(thread_groups.gathered(lanes)) > 1:
             return _apart(kernel, lanes, is_one_warp=True)
-    numbers = {(each.point.wait, each.point.instruction.operands[:1]) for each in block if each.point.instruction}
-    if len(thread_groups.gathered(block)) > 1 and len(numbers) > 1 and all(each.point.wait in _SYNCS for each in block):
+    barriers = {(point.wait, point.instruction.operands[:1]) for _, point in block if point.instruction}
+    if len(thread_groups.gathered(block)) > 1 and len(barriers) > 1 and all(point.wait in _SYNCS for _, point in block):
         return _apart(kernel, block, is_one_warp=False)
     return None
 

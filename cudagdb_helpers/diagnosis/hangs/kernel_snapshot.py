@@ -37,7 +37,7 @@ class Strand(NamedTuple):
 @dataclass(frozen=True)
 class KernelSnapshot:
     evidence: Evidence
-    launch: int  #: the driver's number for it
+    launch: int  #: the driver's number for the launch
     grid: Coords
     block_size: Coords
     strands: list[Strand]  #: in the order of their blocks and threads

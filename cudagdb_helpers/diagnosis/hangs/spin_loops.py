@@ -51,9 +51,8 @@ def _inputs(instruction: Instruction) -> list[str]:
     """Return the registers that an instruction reads. Its results and carries, or two predicates, come before them."""
     operands = list(instruction.operands)
     if instruction.results:
-        operands = operands[
-            next((n for n, text in enumerate(operands) if instruction.results[0] in _registers_in([text])), 0) + 1 :
-        ]
+        result = next((n for n, text in enumerate(operands) if instruction.results[0] in _registers_in([text])), 0)
+        operands = operands[result + 1 :]
         while operands and PREDICATE.match(operands[0]) and instruction.operation != "VOTE":
             operands.pop(0)
     elif instruction.writes:

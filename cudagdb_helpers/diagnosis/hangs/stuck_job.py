@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import re
 import signal
-from dataclasses import replace
 from typing import NamedTuple, Sequence
 
 from ...binary.names import identifier
@@ -166,10 +165,8 @@ def _progress(job: Sequence[Observed], roles: Sequence[Role], is_whole: bool) ->
         return Progress.SOME
     alive = [(process, role) for process, role in zip(job, roles) if role is not Role.EXITED]
     if Role.AWAITS_PEERS in roles:
-        is_closed = all(
-            role is Role.HOST_LOCKED or (role is Role.AWAITS_PEERS and _is_blocked(process.samples))
-            for process, role in alive
-        )
+        unlocked = [(process, role) for process, role in alive if role is not Role.HOST_LOCKED]
+        is_closed = all(role is Role.AWAITS_PEERS and _is_blocked(process.samples) for process, role in unlocked)
         return Progress.NEVER if is_closed and is_whole and _has_every_rank(job) else Progress.NONE
     if alive and all(role is Role.HOST_LOCKED for _, role in alive):
         return Progress.NEVER if is_whole else Progress.NONE
@@ -179,15 +176,12 @@ def _progress(job: Sequence[Observed], roles: Sequence[Role], is_whole: bool) ->
 def judge(job: Sequence[Observed], is_whole: bool, seconds: float) -> JobFinding:
     """Decide whether a job can make progress. If not `is_whole`, it has other processes, which may yet end a wait."""
     roles = [_role(process, job) for process in job]
+    samples = [process.samples[-1] if process.samples else ProcessSample() for process in job]
+    awaited = next((sample.kernels[0] for sample, role in zip(samples, roles) if role is Role.AWAITS_PEERS), None)
     members = [
-        Member(process.pid, process.rank, role, process.samples[-1] if process.samples else ProcessSample())
-        for process, role in zip(job, roles)
+        Member(process.pid, process.rank, role, sample, _launches_of(process.timeline, awaited) if awaited else None)
+        for process, role, sample in zip(job, roles, samples)
     ]
-    awaited = next((process.sample.kernels[0] for process in members if process.role is Role.AWAITS_PEERS), None)
-    if awaited:
-        members = [
-            replace(member, launched=_launches_of(process.timeline, awaited)) for member, process in zip(members, job)
-        ]
     most = max((member.launched or 0 for member in members), default=0)
 
     def order(member: Member) -> tuple[bool, ...]:
@@ -196,5 +190,5 @@ def judge(job: Sequence[Observed], is_whole: bool, seconds: float) -> JobFinding
         return member.role is not Role.OWN_KERNEL, not (is_behind and member.rank is not None), is_bystander
 
     members.sort(key=lambda member: (order(member), _ROLES.index(member.role)))
-    samples = max((len(process.samples) for process in job), default=0)
-    return JobFinding(_progress(job, roles, is_whole), tuple(members), samples, seconds)
+    count = max((len(process.samples) for process in job), default=0)
+    return JobFinding(_progress(job, roles, is_whole), tuple(members), count, seconds)

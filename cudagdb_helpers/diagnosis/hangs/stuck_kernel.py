@@ -50,7 +50,7 @@ class _Sample:
         return fallback or _Suspect(self.gathered[0][0])
 
     def _blocks_at_barriers(self) -> list[list[Waiter]]:
-        held = [block for block in self.blocks.values() if all(each.point.wait in _BARRIERS for each in block)]
+        held = [block for block in self.blocks.values() if all(point.wait in _BARRIERS for _, point in block)]
         return held[:_BLOCKS_TRIED]
 
     def _candidates(self) -> Iterator[_Suspect]:
@@ -72,7 +72,7 @@ class _Sample:
                 yield _Suspect(alike[0], counted, not counted.elsewhere)
         if split := barriers.split(self.kernel, block):
             # Lanes that stand just past a barrier, or at a point where they rejoin, may be about to go on.
-            lanes = [each for each in block if each.strand.first == split[0].strand.first]
+            lanes = [waiter for waiter in block if waiter.strand.first == split[0].strand.first]
             yield _Suspect(*split, split[1].is_one_warp and sum(map(_needs_whole_warp, lanes)) > 1)
 
     def _polling(self, waiter: Waiter) -> _Suspect:
@@ -81,7 +81,7 @@ class _Sample:
         fate = polled.writer.fate if polled.writer else None
         is_count = polled.writer is not None and polled.writer.block is None and not polled.is_lock
         if (is_count or waiter.point.wait is Wait.GRID) and (absent := polled_address.absent(self.kernel)):
-            is_everyone = all(any(each.point.wait in _POLLS for each in block) for block in self.blocks.values())
+            is_everyone = all(any(point.wait in _POLLS for _, point in block) for block in self.blocks.values())
             polled, fate = (replace(polled, absent=absent), absent.fate) if is_everyone else (polled, fate)
         # A value that was not read, or that is no longer 0, may be just what the loop is waiting for.
         is_unmet = polled.value.value == (len(self.blocks) if polled.absent else 0)
@@ -92,29 +92,24 @@ class _Sample:
     def _at_mbarrier(self, waiter: Waiter) -> _Suspect:
         block, state = self.blocks[waiter.strand.block], barriers.state_of(self.kernel, waiter, self.sources)
         counted = barriers.mbarrier(self.kernel, waiter, block, state)
-        return _Suspect(
-            waiter, counted, _all_wait(block) and _can_never_complete(counted, self.kernel.threads_per_block)
-        )
+        is_deadlock = _all_wait(block) and _can_never_complete(counted, self.kernel.threads_per_block)
+        return _Suspect(waiter, counted, is_deadlock)
 
     def polled_addresses(self) -> tuple[int | None, ...]:
-        pollers = (each for alike in self.gathered if alike[0].point.wait in _POLLS for each in _from_end_blocks(alike))
-        polls = (polled_address.read(self.kernel, each) for each in pollers)
-        return tuple(dict.fromkeys(each.address.value for each in polls if not each.is_shared))
+        pollers = (alike for alike in self.gathered if alike[0].point.wait in _POLLS)
+        polls = (polled_address.read(self.kernel, waiter) for alike in pollers for waiter in _from_end_blocks(alike))
+        return tuple(dict.fromkeys(poll.address.value for poll in polls if not poll.is_shared))
 
     def compared(self) -> list[Waiter]:
         known = [alike for alike in self.gathered if alike[0].point.wait is not Wait.UNKNOWN]
-        firsts = [
-            waiter for alike in known[:_GROUPS_COMPARED] for waiter in _first_of_each_block(alike)[:_BLOCKS_COMPARED]
-        ]
+        firsts = [waiter for alike in known[:_GROUPS_COMPARED] for waiter in _one_per_block(alike)[:_BLOCKS_COMPARED]]
         running = {each.strand.stack: each for each in self.waiters if each.point.wait is Wait.NOTHING}
         # A block that is wholly at a barrier may just be passing through it.
         return [*firsts, *list(running.values())[:_BLOCKS_TRIED], *(block[0] for block in self._blocks_at_barriers())]
 
     def signature(self) -> str:
-        alive = [(block, sum(each.strand.threads for each in waiters)) for block, waiters in self.blocks.items()]
-        states = [
-            (each.strand.block, each.strand.thread, each.point.frame, self._state(each)) for each in self.compared()
-        ]
+        alive = [(block, sum(strand.threads for strand, _ in waiters)) for block, waiters in self.blocks.items()]
+        states = [(w.strand.block, w.strand.thread, w.point.frame, self._state(w)) for w in self.compared()]
         return hashlib.sha256(repr((self.kernel.launch, alive, sorted(map(repr, states)))).encode()).hexdigest()
 
     def _state(self, waiter: Waiter) -> object:
@@ -135,32 +130,32 @@ class _Sample:
     def _registers(self, waiter: Waiter, spins: bool) -> Iterator[object]:
         """Yield the values of the registers and stack that a thread's code writes. The rest may hold anything."""
         code, loop, lane = waiter.point.code, waiter.point.loop, self.kernel.lane(waiter.strand)
-        listing = [each for pc in waiter.strand.stack for each in self.kernel.code_at(pc).flow.listing]
-        names = {name for each in listing for name in each.results}
+        listing = [op for pc in waiter.strand.stack for op in self.kernel.code_at(pc).flow.listing]
+        names = {name for op in listing for name in op.results}
         names -= {name for at in loop.body for name in code.flow.writes(at)} if code and loop and spins else set()
-        warp = (each for each in self.blocks[waiter.strand.block] if each.strand.first == waiter.strand.first)
-        is_alone = all(each.point.wait is waiter.point.wait for each in warp)  # its warp shares the uniform registers
+        warp = (point for strand, point in self.blocks[waiter.strand.block] if strand.first == waiter.strand.first)
+        is_alone = all(point.wait is waiter.point.wait for point in warp)  # its warp shares the uniform registers
         for name in sorted(name for name in names if is_alone or not name.startswith("U")):
             with tolerated(UnavailableError):
                 yield lane.register(name)
         with tolerated(UnavailableError):
-            if not spins and any(each.opcode == "STL" for each in listing):
+            if not spins and any(op.opcode == "STL" for op in listing):
                 top = lane.register("R1")
                 yield from (lane.read(at, 8, "local") for at in range(top, min(top + _STACK_BYTES, STACK_TOP), 8))
 
 
-def _first_of_each_block(alike: list[Waiter]) -> list[Waiter]:
+def _one_per_block(alike: list[Waiter]) -> list[Waiter]:
     return list({waiter.strand.block: waiter for waiter in reversed(alike)}.values())[::-1]
 
 
 def _from_end_blocks(alike: list[Waiter]) -> list[Waiter]:
     """Return one waiter from each of the first few blocks and the last two, since a chain of waits starts at an end."""
-    firsts = _first_of_each_block(alike)
+    firsts = _one_per_block(alike)
     return firsts if len(firsts) <= _BLOCKS_TRIED else [*firsts[: _BLOCKS_TRIED - 2], *firsts[-2:]]
 
 
 def _all_wait(waiters: list[Waiter]) -> bool:
-    return all(each.point.wait not in (Wait.NOTHING, Wait.EARLIER_KERNEL, Wait.UNKNOWN) for each in waiters)
+    return all(waiter.point.wait not in (Wait.NOTHING, Wait.EARLIER_KERNEL, Wait.UNKNOWN) for waiter in waiters)
 
 
 def _waits_for_a_waiter(suspect: _Suspect) -> bool:
@@ -220,5 +215,5 @@ def examine(kernel: KernelSnapshot, sources: Sources) -> KernelWaits:
         point_at(strand.thread, kernel.block_size),
         _excerpt(point.frames[device_frames.user_depth(point.frames, sources)], sources), obstacle, is_deadlock,
         sample.polled_addresses(), sample.signature(), any(map(_hides_registers, sample.compared())),
-        next(filter(None, (each.point.unread for each in sample.waiters)), None),
+        next(filter(None, (waiter.point.unread for waiter in sample.waiters)), None),
     )  # fmt: skip

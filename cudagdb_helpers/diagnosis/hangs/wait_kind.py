@@ -96,17 +96,15 @@ def _barrier_holding(code: Code, offset: int, is_split: bool) -> tuple[Wait, Ins
     here, behind = code.flow.at(offset), code.flow.listing[max(0, at - _MAX_OVERRUN) : at][::-1]
     if is_split and here.opcode in _WARP_WAITS:
         after = code.flow.at(offset + SIZE)
-        gathers = here.opcode == "WARPSYNC" and _barrier(after)  # a barrier first gathers its warp
+        gathers = here.opcode == "WARPSYNC" and _barrier(after)  # the compiler puts a WARPSYNC before a barrier
         return (gathers, after) if gathers else (_WARP_WAITS[here.opcode], here)
     for instruction in behind:
         if wait := _barrier(instruction):
             return wait, instruction
         if instruction.opcode == "NANOSLEEP":
             return None
-        if (
-            is_phase_check(instruction) and instruction is behind[0]
-        ):  # a first try, which sleeps for a while before its loop begins
-            return Wait.MBARRIER, instruction
+        if is_phase_check(instruction) and instruction is behind[0]:
+            return Wait.MBARRIER, instruction  # a first try, which sleeps for a while before its loop begins
         if instruction.accesses or instruction.opcode in ("BRA", "EXIT", "CALL", "RET", "SYNCS"):
             break
     if wait := _barrier(here):

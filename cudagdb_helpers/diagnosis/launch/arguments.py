@@ -35,9 +35,8 @@ def buffer_at(timeline: Timeline, launch: Launch, pointer: int, inspection: Insp
     if allocation is None:
         return None
     tensor = next((tensor for tensor in inspection.tensors if tensor.address == pointer), None)
-    return Buffer(
-        allocation.block.size, own_frame(timeline, allocation.born_stack), tensor=tensor
-    ), allocation.block.start
+    start, size = allocation.block
+    return Buffer(size, own_frame(timeline, allocation.born_stack), tensor=tensor), start
 
 
 def facts_of(timeline: Timeline, launch: Launch) -> LaunchFacts:

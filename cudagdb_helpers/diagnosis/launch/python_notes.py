@@ -43,9 +43,9 @@ def inspection_of(timeline: Timeline, launch: Launch) -> Inspection:
 
 
 def _capture_of(timeline: Timeline, launch: Launch) -> Launch | None:
-    captures = (event for event in timeline.newest_first([EventKind.LAUNCH]) if event.flags & Flag.CAPTURED)
-    alike = (one for one in captures if isinstance(one, Launch) and one.stack == launch.stack)
-    return next((one for one in alike if one.arguments == launch.arguments and one.sequence < launch.sequence), None)
+    launches = (event for event in timeline.newest_first([EventKind.LAUNCH]) if isinstance(event, Launch))
+    captures = (event for event in launches if event.flags & Flag.CAPTURED and event.sequence < launch.sequence)
+    return next((node for node in captures if (node.stack, node.arguments) == (launch.stack, launch.arguments)), None)
 
 
 def _tensor(facts: dict[str, Any]) -> Tensor:

@@ -37,9 +37,8 @@ def overreaching(timeline: Timeline, launch: Launch, snapshot: WarpSnapshot) -> 
 
 def address_of(timeline: Timeline | None, launches: Sequence[Launch], snapshot: WarpSnapshot) -> int | None:
     """Return the address of the parameter that holds the too-large descriptor, if the warp is at a tile copy."""
-    too_large = (
-        all_too_large(timeline, launches[0]) if timeline and len(launches) == 1 and is_tile_copy(snapshot) else []
-    )
+    is_copy = len(launches) == 1 and is_tile_copy(snapshot)
+    too_large = all_too_large(timeline, launches[0]) if timeline and is_copy else []
     is_placed = len(too_large) == 1 and too_large[0].parameter < len(snapshot.parameters)
     return snapshot.parameters[too_large[0].parameter].address if is_placed else None
 

@@ -32,7 +32,8 @@ def candidates(timeline: Timeline, marks: Sequence[int], running: Running) -> li
     marked = [launch for launch in timeline.marked_launches(marks) if running.fits(launch)]
     if len(marked) > 1:  # another stream's mark may be of a launch that has ended
         marked = timeline.unfinished_among(marked) or marked
-    return sorted(marked or timeline.unfinished_launches(running.fits), key=lambda one: (one.sequence, one.number or 0))
+    launches = marked or timeline.unfinished_launches(running.fits)
+    return sorted(launches, key=lambda launch: (launch.sequence, launch.number or 0))
 
 
 def suspects(timeline: Timeline) -> list[Launch]:

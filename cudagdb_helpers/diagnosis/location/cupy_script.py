@@ -26,7 +26,7 @@ def supply(sources: Sources, frames: Sequence[Frame | StackFrame], callers: Iter
     files = (sources.get(caller.file) for caller in callers)
     scripts = {file for file in files if isinstance(file, PythonSource)}
     name = identifier(kernel.function)
-    strings = {each for script in scripts for each in cupy_strings.kernels_in(script, name)}
+    strings = {code for script in scripts for code in cupy_strings.kernels_in(script, name)}
     string = strings.pop() if len(strings) == 1 else None
     if string:
         sources.supply(kernel.file, string.text)
@@ -43,7 +43,7 @@ def in_script(finding: Finding, string: Embedded) -> Finding:
     if isinstance(payload, AccessFinding):
         payload = _shifted_access(payload, string.lines_before)
     elif isinstance(payload, Assertion):
-        payload = replace(payload, history=_shifted_steps(payload.history, string.lines_before))
+        payload = replace(payload, history=_shifted(payload.history, string.lines_before))
     where = replace(finding.where, own=moved)
     return replace(finding, where=where, excerpt=Fact(_shifted_excerpt(excerpt, string)), payload=payload)
 
@@ -57,10 +57,8 @@ def _shifted_excerpt(excerpt: Excerpt, string: Embedded) -> Excerpt:
 def _shifted_access(access: AccessFinding, shift: int) -> AccessFinding:
     checks = access.conditions.value
     checks = checks and tuple(replace(check, line=check.line + shift) for check in checks)
-    return replace(
-        access, history=_shifted_steps(access.history, shift), conditions=replace(access.conditions, value=checks)
-    )
+    return replace(access, history=_shifted(access.history, shift), conditions=replace(access.conditions, value=checks))
 
 
-def _shifted_steps(history: tuple[Step, ...], shift: int) -> tuple[Step, ...]:
+def _shifted(history: tuple[Step, ...], shift: int) -> tuple[Step, ...]:
     return tuple(replace(step, line=step.line + shift) if step.line and not step.file else step for step in history)

@@ -132,7 +132,7 @@ def _one_per_kernel(timeline: Timeline, launches: Sequence[Launch]) -> tuple[Lau
 
 
 def _is_unseen_write(transfer: Transfer, address: int) -> bool:
-    """Return whether it may have written the address at a time, or with a value, that the journal doesn't show."""
+    """Return whether a transfer may have written the address at a time, or with a value, that went unrecorded."""
     if transfer.kind == EventKind.UNSEEN_WRITE:
         return not transfer.size or _covers(transfer, address)
     return bool(transfer.flags & Flag.CAPTURED) and _covers(transfer, address)
@@ -161,26 +161,21 @@ def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, allocation: M
     """Detect that a pool gave the loaded tensor's memory to another, whose writes may run before the launch."""
     if not allocation.origin.is_pooled or allocation.kind != EventKind.FREE:
         return None
-    new_owners = [
-        each
-        for each in timeline.blocks_at(load.address or 0)
-        if each.born > allocation.sequence and each.origin.is_pooled
-    ]
-    if not new_owners:
+    pooled = (block for block in timeline.blocks_at(load.address or 0) if block.origin.is_pooled)
+    successors = [block for block in pooled if block.born > allocation.sequence]
+    if not successors:
         return None
-    new_owner, aftermath = new_owners[-1], timeline.aftermath(launch)
-    reach = Reach(timeline, new_owner)
+    successor, aftermath = successors[-1], timeline.aftermath(launch)
+    reach = Reach(timeline, successor)
     is_in_graph = launch.replay is not None and launch.replay.made <= allocation.sequence < launch.sequence
-    for event in timeline.events(since=new_owner.born if is_in_graph else launch.sequence + 1):
+    for event in timeline.events(since=successor.born if is_in_graph else launch.sequence + 1):
         is_after = event.sequence > launch.sequence and aftermath.includes(event)
         writes = isinstance(event, Launch) and not event.replay and reach.is_given(event)
         writes = writes or (isinstance(event, Transfer) and _covers(event, load.address or 0))
-        if writes and event.sequence > new_owner.born and not is_after:
-            frames = (
-                own_frame(timeline, each)
-                for each in (allocation.born_stack, allocation.stack, new_owner.born_stack, event.stack)
-            )
-            return Freed(Lifetime.HELD_BY_GRAPH if is_in_graph else Lifetime.REUSED_BY_POOL, load.array, *frames)
+        if writes and event.sequence > successor.born and not is_after:
+            stacks = allocation.born_stack, allocation.stack, successor.born_stack, event.stack
+            how = Lifetime.HELD_BY_GRAPH if is_in_graph else Lifetime.REUSED_BY_POOL
+            return Freed(how, load.array, *(own_frame(timeline, stack) for stack in stacks))
     return None
 
 
@@ -192,12 +187,8 @@ def _passed(finding: Finding, access: AccessFinding, facts: LaunchFacts) -> Pass
     bound = clue.comparison.high if clue and clue.comparison and clue.kind is ClueKind.BOUND_TOO_LARGE else None
     if clue and clue.comparison and not bound:  # the condition itself is wrong
         return None
-    numbers = [
-        argument for argument in facts.arguments or () if argument.meaning is Meaning.INTEGER and argument.name in used
-    ]
-    unusual = [argument for argument in numbers if argument.name == bound] or [
-        argument for argument in numbers if argument.earlier
-    ]
+    numbers = [arg for arg in facts.arguments or () if arg.meaning is Meaning.INTEGER and arg.name in used]
+    unusual = [arg for arg in numbers if arg.name == bound] or [arg for arg in numbers if arg.earlier]
     return Passed(unusual[0], next(iter(facts.stack or ()), None)) if unusual else None
 
 
@@ -205,25 +196,20 @@ def narrowed(
     timeline: Timeline, launch: Launch, candidates: Candidates, probes: Sequence[Probe], size: int
 ) -> tuple[ValueOrigin, Launch | None]:
     """Narrow the candidates to the last launch that wrote the bad value, using probes from before and after each."""
-    mask = (1 << 8 * size) - 1
-    value = (candidates.load.value or 0) & mask
-    own = sorted(each for each in probes if each.address == candidates.load.address and each.launch <= launch.sequence)
-    changes = [each.launch for each in own if each.before & mask != value]
+    load, before, mask = candidates.load, candidates.before, (1 << 8 * size) - 1
+    value = (load.value or 0) & mask
+    own = sorted(probe for probe in probes if probe.address == load.address and probe.launch <= launch.sequence)
+    changes = [probe.launch for probe in own if probe.before & mask != value]
     changes = [at for at in changes if at < launch.sequence or launch.replay]
-    last = next((each for each in own if changes and each.launch == changes[-1]), None)
-    oldest = candidates.launches[-1].sequence
-    if last is None or (candidates.before and last.launch < oldest):
-        was_followed = {each.sequence for each in candidates.launches} <= {each.launch for each in own}
-        return candidates.before if isinstance(candidates.before, Copied) and was_followed else candidates, None
-    if last.launch < launch.sequence and last.after & mask != value:
-        return candidates, None
+    last = next((probe for probe in own if changes and probe.launch == changes[-1]), None)
+    if last is None or (before and last.launch < candidates.launches[-1].sequence):
+        was_followed = {writer.sequence for writer in candidates.launches} <= {probe.launch for probe in own}
+        return before if isinstance(before, Copied) and was_followed else candidates, None
     allocation = timeline.allocation_of(last.address, launch, pooled=False)
-    writers = (
-        list(filter(Reach(timeline, allocation).may_write, timeline.launches_at(last.launch))) if allocation else []
-    )
-    writers = [each for each in writers if each.kernel != launch.kernel] or writers
-    if len(writers) != 1 or (
-        candidates.has_unseen_write and writers[0].replay
-    ):  # the graph's own copy may have written it
+    if not allocation or (last.launch < launch.sequence and last.after & mask != value):
         return candidates, None
-    return Written(candidates.load, facts_of(timeline, writers[0]), is_built_in(timeline, writers[0])), writers[0]
+    writers = list(filter(Reach(timeline, allocation).may_write, timeline.launches_at(last.launch)))
+    writers = [writer for writer in writers if writer.kernel != launch.kernel] or writers
+    if len(writers) != 1 or (candidates.has_unseen_write and writers[0].replay):
+        return candidates, None  # in a graph, one of its own copies may be the writer
+    return Written(load, facts_of(timeline, writers[0]), is_built_in(timeline, writers[0])), writers[0]

@@ -19,18 +19,18 @@ class Reach:
     """Knows the ways in which a launch could get the address of one allocation or tensor."""
 
     def __init__(self, timeline: Timeline, allocation: MemoryEvent) -> None:
-        around = [one for one in timeline.blocks_at(allocation.block.start) if one.born <= allocation.born]
-        whole = next((one for one in around if not one.origin.is_pooled), allocation)
+        around = [event for event in timeline.blocks_at(allocation.block.start) if event.born <= allocation.born]
+        whole = next((event for event in around if not event.origin.is_pooled), allocation)
         self._timeline, self._born = timeline, allocation.born
         self._buffer, self._on_host = timeline.buffer_of(allocation), timeline.host_blocks()
         self._end = None if timeline.blocks_at(self._buffer.end) else self._buffer.end  # a one-past-the-end pointer
         mapped = (event for event in timeline.live() if event.origin == MemoryKind.MAPPED)
         chunks = [chunk for chunk in mapped if self._buffer.holds(chunk.block.start)]
-        is_sent = any(one.flags & Flag.ADDRESS_SENT for one in (allocation, whole, *chunks))
+        is_sent = any(event.flags & Flag.ADDRESS_SENT for event in (allocation, whole, *chunks))
         self._is_in_table = is_sent or JournalGap.UNSEARCHED_COPIES in timeline.gaps
         is_aliased = whole.origin == MemoryKind.MAPPED and JournalGap.SHARED_MAPPINGS in timeline.gaps
         is_offered = any(whole.block.holds(share.handle) for share in timeline.shares(since=whole.born))
-        #: Another process or device may write it at any time.
+        #: Says that another process or device may write the buffer at any time.
         self.is_shared = bool(whole.flags & Flag.SHARED) or is_aliased or is_offered
 
     def is_given(self, launch: Launch) -> bool:
@@ -66,7 +66,7 @@ class Reach:
 
 
 def _types_by_offset(launch: Launch) -> dict[int, str]:
-    """Return the parameters' types, or none of them if the kernel's name doesn't give one for each."""
+    """Return the parameters' types, or none of them if the kernel's name doesn't give event for each."""
     types = parameter_types(launch.kernel)
     return {at: type for (at, _), type in zip(launch.layout, types)} if len(types) == len(launch.layout) else {}
 

@@ -24,7 +24,7 @@ def find(
     captured = source.captures(position)
     if not captured:
         return None
-    variables = [each for each in captured if not ("const" in each.type and named_type(each.type).kind == INT)]
+    variables = [var for var in captured if not ("const" in var.type and named_type(var.type).kind == INT)]
     possible = [fields for fields in map(layouts.laid_out, (captured, variables)) if fields]
     types = ((layouts.type_of(declared), address, size) for declared, address, size in parameters)
     unexplained = [(address, size) for type, address, size in types if type.kind == STRUCT and type.size is None]

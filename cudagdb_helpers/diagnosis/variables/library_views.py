@@ -127,7 +127,7 @@ def rewritten(node: Node, view_of: ViewOf) -> Node | None:
         return None
     index = view.type.index_type
     terms = [_product(_cast(index, at, node), _literal(index, step, node)) for at, step in zip(given, view.strides)]
-    if view.type.family is Family.TORCH:  # it moves the pointer once for each dimension
+    if view.type.family is Family.TORCH:  # PyTorch adds each term to the pointer separately, in 64 bits
         terms = [_cast("long", term, node) for term in terms]
     total = reduce(lambda left, right: Node("binary", "+", (left, right), node.start, node.end), terms)
     return Node("index", "", (_literal(f"{view.type.item} *", view.pointer, owner), total), node.start, node.end)

@@ -77,12 +77,11 @@ class Header(NamedTuple):
 
 
 def header_of(function: ast.FunctionDef, node: Callable[[Any], Node]) -> Header:
-    returns = [part for part in ast.walk(function) if isinstance(part, ast.Return)]
+    parts = list(ast.walk(function))
+    returns = [part for part in parts if isinstance(part, ast.Return)]
     result = node(returns[0].value) if returns == function.body[-1:] and returns[0].value else None
     parameters = [part.arg for part in (*function.args.posonlyargs, *function.args.args)]
-    calls = [
-        node(part) for part in ast.walk(function) if isinstance(part, ast.Call) and isinstance(part.func, ast.Name)
-    ]
+    calls = [node(call) for call in parts if isinstance(call, ast.Call) and isinstance(call.func, ast.Name)]
     return Header(function.name, parameters, result, written_in(function), calls)
 
 

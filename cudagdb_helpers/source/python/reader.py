@@ -18,6 +18,7 @@ _OPERATORS: dict[type, str] = {
     ast.Eq: "==", ast.NotEq: "!=", ast.And: "&&", ast.Or: "||", ast.USub: "-", ast.Not: "!", ast.Invert: "~",
 }  # fmt: skip
 _JUMPS = (ast.Return, ast.Continue, ast.Break, ast.Raise)
+_EXITS = (*_JUMPS, ast.Assert)
 
 
 class PythonSource(Source):
@@ -172,9 +173,8 @@ class PythonSource(Source):
             outer = step.outer
             if isinstance(outer, (ast.If, ast.While)):
                 conditions.append(Condition(self._node(outer.test), step.block is outer.body))
-            complete &= isinstance(outer, (ast.FunctionDef, ast.If, ast.With)) or (
-                isinstance(outer, ast.While) and not any(map(_may_leave, outer.body))
-            )
+            is_plain_loop = isinstance(outer, ast.While) and not any(map(_may_leave, outer.body))
+            complete &= is_plain_loop or isinstance(outer, (ast.FunctionDef, ast.If, ast.With))
             for earlier in step.earlier:
                 arms = (earlier.body, earlier.orelse) if isinstance(earlier, ast.If) else ()
                 leaving = next((arm for arm in arms if arm and isinstance(arm[-1], _JUMPS)), None)
@@ -227,10 +227,8 @@ def _operands(chain: ast.expr) -> list[ast.expr]:
 
 
 def _may_leave(statement: ast.AST) -> bool:
-    return not isinstance(statement, ast.FunctionDef) and any(
-        isinstance(node, (*_JUMPS, ast.Assert)) or getattr(node, "attr", None) == "device_assert"
-        for node in ast.walk(statement)
-    )
+    nodes = () if isinstance(statement, ast.FunctionDef) else ast.walk(statement)
+    return any(isinstance(node, _EXITS) or getattr(node, "attr", "") == "device_assert" for node in nodes)
 
 
 def _clamps(statement: ast.AST) -> bool:

@@ -55,11 +55,11 @@ def _variables(statement: Tokens) -> list[tuple[Declared, Node]] | None:
     if _CHECK.match(statement.text(0)) and statement.after(1) == len(statement.all):
         return []
     variables = []
-    for each in declarators(statement, 0, len(statement.all)):
-        value = parse(statement.all[each.initializer.start : each.initializer.stop]) if each.initializer else None
-        if not each.declared or each.declared.dimensions or value is None:
+    for decl in declarators(statement, 0, len(statement.all)):
+        value = parse(statement.all[decl.initializer.start : decl.initializer.stop]) if decl.initializer else None
+        if not decl.declared or decl.declared.dimensions or value is None:
             return None
-        variables.append((each.declared, value))
+        variables.append((decl.declared, value))
     return variables or None
 
 

@@ -71,9 +71,7 @@ class Catalog:
     @cached_method
     def formula(self, name: str, arguments: int, type_name: str | None) -> Formula | None:
         """Return the pure function that a call means. Overloads must agree, as `const` and non-`const` ones do."""
-        formulas = [
-            formula(*overload) for overload in self._overloads(name, type_name) if _arity(*overload) == arguments
-        ]
+        formulas = [formula(*pair) for pair in self._overloads(name, type_name) if _arity(*pair) == arguments]
         return formulas[0] if all(formulas) and len(set(map(_comparable_form, formulas))) == 1 else None
 
     def constructor(self, type_name: str, arguments: int) -> Construction | None:

@@ -24,9 +24,7 @@ class Local:
     is_understood: bool = True
     is_outer: bool = False  #: declared outside the function, if anywhere
     writes: list[int] = field(default_factory=list)
-    possible_writes: list[int] = field(
-        default_factory=list
-    )  #: uses that may write it, or may declare another variable of its name
+    possible_writes: list[int] = field(default_factory=list)  #: uses that may write it, or may shadow it
 
 
 class Locals:
@@ -76,9 +74,7 @@ class Locals:
         if statement.first == at and code.text(at + 1) == ".":
             return [code.span(statement)]
         names = (n for n in code.span(statement) if is_name(code.text(n)) and code.text(n - 1) not in (".", "->"))
-        return [
-            range(n, n + 1) for n in names if (variable := self.find(code.text(n), n).declared) and "*" in variable.type
-        ]
+        return [range(n, n + 1) for n in names if (known := self.find(code.text(n), n).declared) and "*" in known.type]
 
     def _values(self, spans: list[range | None]) -> list[Node] | None:
         values = [self._value(span) for span in spans if span]
@@ -132,7 +128,7 @@ class Locals:
                 return self._parameter(at, listed, statement.end)
             is_new = code.text(at + 1) in ("=", "{", "(") or at > code.after(statement.first)
             return Local(range(at, statement.end), is_understood=False) if is_new else None
-        declarator = next((each for each in code.declarators(statement) if each.at == at), None)
+        declarator = next((decl for decl in code.declarators(statement) if decl.at == at), None)
         if declarator is None or statement.parent is None:
             return None
         parent = statement.parent

@@ -95,7 +95,7 @@ def _is_address_of(code: CodeText, ampersand: int) -> bool:
 
 def _binds_reference(code: CodeText, name: int) -> bool:
     declarators = code.declarators(code.root.path(name)[-1])
-    return any(each.at == name and not (each.declared and is_constant(each.declared)) for each in declarators)
+    return any(decl.at == name and not (decl.declared and is_constant(decl.declared)) for decl in declarators)
 
 
 def _effect_as_argument(code: CodeText, at: int, callees: Callees) -> Effect:

@@ -85,7 +85,7 @@ class Outline:
     @cached_method
     def declarations(self, name: str) -> list[tuple[Item, Declarator]]:
         """Return the variables of this name that are declared outside any function."""
-        declared = ((item, each) for item in self.mentions.get(name, ()) for each in self._declarators(item))
+        declared = ((item, decl) for item in self.mentions.get(name, ()) for decl in self._declarators(item))
         return [(item, declarator) for item, declarator in declared if self.tokens.text(declarator.at) == name]
 
     def parameter_tokens(self, function: Item) -> list[Token]:
@@ -106,7 +106,7 @@ class Outline:
         members = []
         for item in self.items:
             if item.owner is owner and not item.header and self.tokens.text(item.first) not in _NOT_DATA:
-                declared_here = [each.declared for each in self._declarators(item)]
+                declared_here = [decl.declared for decl in self._declarators(item)]
                 if not declared_here or not all(declared_here):
                     return None
                 members += [declared for declared in declared_here if declared]
@@ -122,7 +122,7 @@ class Outline:
     def member_names(self, owner: Item) -> set[str]:
         items = [item for item in self.items if item.owner is owner]
         functions = {item.header.name for item in items if item.header}
-        return functions | {self.tokens.text(each.at) for item in items for each in self._declarators(item)}
+        return functions | {self.tokens.text(decl.at) for item in items for decl in self._declarators(item)}
 
     def _class_name(self, item: Item) -> str:
         name = self.tokens.text(after_attributes(self.tokens, (item.class_key or 0) + 1))

@@ -64,9 +64,7 @@ class Preprocessor:
             keyword = words[0].text if words else ""
             if keyword in ("if", "ifdef", "ifndef"):
                 stack.append(_Conditional(next(self._numbers), branch, default=_tested_for_absence(words)))
-                branch = self._enter(
-                    stack[-1], True if number == include_guard else self._decide(words, branch), result
-                )
+                branch = self._enter(stack[-1], number == include_guard or self._decide(words, branch), result)
             elif keyword in ("elif", "elifdef", "elifndef", "else") and stack:
                 _balance(stack[-1], result)
                 stack[-1].default = None

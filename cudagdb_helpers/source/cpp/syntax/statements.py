@@ -114,11 +114,10 @@ class CodeText(Tokens):
 
     @cached_method
     def declarators(self, simple: Statement) -> list[Declarator]:
-        declared = (
-            declarators(self, simple.first, self.span(simple).stop) if simple.kind is StatementKind.SIMPLE else []
-        )
+        is_simple = simple.kind is StatementKind.SIMPLE
+        declared = declarators(self, simple.first, self.span(simple).stop) if is_simple else []
         if simple.parent and simple is simple.parent.condition:  # `if (a && b)` declares nothing
-            return [each for each in declared if self.text(each.at + 1) in ("=", "{")]
+            return [decl for decl in declared if self.text(decl.at + 1) in ("=", "{")]
         return declared
 
     def is_assigned_at(self, at: int) -> bool:
@@ -134,8 +133,8 @@ class CodeText(Tokens):
             constraints = [at for at in span if self.text(at) == "(" and self.text(at - 1)[-1:] == '"']
             return [self.all[at : self.after(at)] for at in constraints]
         if declared := self.declarators(simple):
-            values = dict.fromkeys(each.initializer for each in declared if each.initializer)
-            if all(each.declared or each.initializer for each in declared):
+            values = dict.fromkeys(decl.initializer for decl in declared if decl.initializer)
+            if all(decl.declared or decl.initializer for decl in declared):
                 return [self.all[value.start : value.stop] for value in values]
         return [self.all[span.start + (keyword in JUMPS) : span.stop]]
 
