@@ -17,23 +17,11 @@ _SUMMARY = re.compile(
 _DUMP_EXCEPTION = re.compile(r"coredump: Detected an exception of type (\w+)")
 _DUMP_FILE = re.compile(r"coredump: Writing ELF file to (.+)")
 _DUMP_FRAME = re.compile(r"coredump: +#0\s+0x[0-9a-f]+\s+(\S.*)")
-_TOOL_FAILURES = (
-    "Failed to initialize",
-    "Device not supported",
-    "No attachable process",
-    "before first instrumented API call",
-    "Internal Sanitizer Error",
-    "Internal Memcheck Error",
-    "Unable to find injection",
-    "Target application doesn't exist",
-    "Could not launch",
-    "Failed to launch",
-    "Couldn't launch",
-    "CUPTI",
-    "Multiple subscribers",
-    "is not supported on",
-    "were not instrumented",
-    "didn't track the launch",
+_TOOL_FAILURE = re.compile(
+    "Failed to initialize|Device not supported|No attachable process|before first instrumented API call"
+    "|Internal (?:Sanitizer|Memcheck) Error|Unable to find injection|Target application doesn't exist"
+    "|(?:Could not|Couldn't|Failed to) launch|CUPTI|Multiple subscribers|is not supported on|were not instrumented"
+    "|didn't track the launch"
 )
 _PROGRAM_FAILED = ("Target application returned an error", "process didn't terminate successfully")
 
@@ -100,7 +88,7 @@ def _counted_remark(text: str) -> Remark | None:
         return Remark(RemarkKind.UNUSED_MEMORY)
     if text.startswith("Leaked "):
         return Remark(RemarkKind.LEAK, text[:200])
-    return Remark(RemarkKind.TOOL_FAILURE, text[:300]) if any(part in text for part in _TOOL_FAILURES) else None
+    return Remark(RemarkKind.TOOL_FAILURE, text[:300]) if _TOOL_FAILURE.search(text) else None
 
 
 def system_message(report: Report, text: str) -> bool:

@@ -149,7 +149,7 @@ class TranscriptReader:
             return
         if self._unfinished:
             text, self._unfinished = f"{self._unfinished} {text}".strip(), ""
-        elif len(text) < 2000 and _is_unfinished(text):
+        elif len(text) < 2000 and _continues_on_next_line(text):
             self._unfinished = text
             return
         if self._follow_exception(text):
@@ -217,8 +217,7 @@ class TranscriptReader:
             self.report.add(backtrace.record)
 
 
-def _is_unfinished(text: str) -> bool:
-    """Return whether a line is the first part of a message that was wrapped onto the next line."""
+def _continues_on_next_line(text: str) -> bool:
     if text.startswith("Error: "):
         return "error=" not in text and ("ailed to " in text or "): " in text)
     return text.startswith(("[Switching focus", "[Current focus")) and not text.endswith("]")

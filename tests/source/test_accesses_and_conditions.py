@@ -21,7 +21,7 @@ def kernel(body):
 
 
 @pytest.mark.parametrize(
-    ("statement", "found"),
+    ("statement", "expected"),
     [
         ("a[b[i]] = c[i].x; // d[i]", ["a[b[i]]", "b[i]", "c[i].x"]),
         ("float *p = a + n, t[4];", []),

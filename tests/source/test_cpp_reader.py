@@ -136,7 +136,7 @@ def test_a_definition_that_depends_on_unseen_code_or_flags_is_unknown(before, bo
     assert value(*read(body + "\na[i] = 0;", before=before)) is None
 
 
-@pytest.mark.parametrize(("default", "found"), [("4", []), ("i", None)])
+@pytest.mark.parametrize(("default", "expected"), [("4", []), ("i", None)])
 def test_a_macros_default_is_not_taken_for_its_value(default, expected):
     source, here = read("a[i] = b[N];", before=f"#ifndef N\n#define N {default}\n#endif")
     assert (accesses(source, here), conditions(source, here)) == (["a[i]", "b[N]"], expected)

@@ -73,7 +73,7 @@ class _Sample:
         if split := barriers.split(self.kernel, block):
             # Lanes that stand just past a barrier, or at a point where they rejoin, may be about to go on.
             lanes = [waiter for waiter in block if waiter.strand.first == split[0].strand.first]
-            yield _Suspect(*split, split[1].is_one_warp and sum(map(_needs_whole_warp, lanes)) > 1)
+            yield _Suspect(*split, split[1].is_one_warp and sum(map(_is_at_warpsync, lanes)) > 1)
 
     def _polling(self, waiter: Waiter) -> _Suspect:
         polled = polled_address.read(self.kernel, waiter)
@@ -103,7 +103,7 @@ class _Sample:
     def compared(self) -> list[Waiter]:
         known = [alike for alike in self.gathered if alike[0].point.wait is not Wait.UNKNOWN]
         firsts = [waiter for alike in known[:_GROUPS_COMPARED] for waiter in _one_per_block(alike)[:_BLOCKS_COMPARED]]
-        running = {each.strand.stack: each for each in self.waiters if each.point.wait is Wait.NOTHING}
+        running = {w.strand.stack: w for w in self.waiters if w.point.wait is Wait.NOTHING}
         # A block that is wholly at a barrier may just be passing through it.
         return [*firsts, *list(running.values())[:_BLOCKS_TRIED], *(block[0] for block in self._blocks_at_barriers())]
 
@@ -163,8 +163,7 @@ def _waits_for_a_waiter(suspect: _Suspect) -> bool:
     return writer is not None and writer.fate is Fate.WAITING
 
 
-def _needs_whole_warp(waiter: Waiter) -> bool:
-    """Return whether a waiter is at a WARPSYNC instruction."""
+def _is_at_warpsync(waiter: Waiter) -> bool:
     code = waiter.point.code
     here = code.flow.at(waiter.strand.stack[0] - code.base) if code else None
     return here is not None and here.opcode == "WARPSYNC"

@@ -106,6 +106,5 @@ def _alignment(type: Type) -> int:
 
 
 def _vector_members(type_name: str) -> list[Declared] | None:
-    """Return the members of a vector type such as `int3` or `float4`."""
     match = re.fullmatch(r"(u?(?:char|short|int|long|longlong)|float|double)([234])", type_name.replace("dim", "uint"))
     return [Declared(axis, match[1]) for axis in "xyzw"[: int(match[2])]] if match else None

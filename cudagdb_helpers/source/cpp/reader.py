@@ -215,14 +215,13 @@ class CppSource(Catalog, Source):
             for item, declarator in outline.declarations(name)
             if not is_excluded(outline.tokens.all[declarator.at].branch, function.code.compiled)
         ]
-        qualifier = self._qualifier(function.item)
+        qualifier = self._class_qualifier(function.item)
         named = [item for outline in self._outlines for item in outline.classes.get(qualifier, ())]
         members = [entry for entry in visible if entry[1].owner in (*around, *named)]
         may_inherit = qualifier or any(item.has_colon for item in around[1:])
         return members or [entry for entry in visible if entry[1].owner is None or may_inherit]
 
-    def _qualifier(self, function: Item) -> str:
-        """Return the `Class` of `Class::function`."""
+    def _class_qualifier(self, function: Item) -> str:
         tokens, header = self._outline.tokens, function.header
         is_qualified = header and tokens.text(header.opening - 2) == "::"
         return tokens.text(tokens.before_angles(header.opening - 2)) if header and is_qualified else ""

@@ -94,7 +94,9 @@ class PythonSource(Source):
         parts: list[Any] = []
         pending: list[Any] = [self.module]
         for outer in pending:
-            inside = [inner for block in _blocks(outer) for inner in block if inner.lineno <= line <= inner.end_lineno]
+            inside = [
+                inner for block in _inner_blocks(outer) for inner in block if inner.lineno <= line <= inner.end_lineno
+            ]
             pending += inside
             parts += [part for inner in inside for part in _evaluated(inner) if part.lineno <= line <= part.end_lineno]
         return [self._node(node) for node in parts]
@@ -105,7 +107,7 @@ class PythonSource(Source):
         outer: Any = self.module
         while enclosing := [
             Place(outer, block, n)
-            for block in _blocks(outer)
+            for block in _inner_blocks(outer)
             for n, inner in enumerate(block)
             if inner.lineno <= line <= inner.end_lineno and self._span(inner)[0] <= position
         ]:
@@ -205,8 +207,7 @@ def _new_axes(subscript: Any) -> str:
     return "".join(axes) if all(axes) and len(axes) == len(items) else ""
 
 
-def _blocks(statement: Any) -> list[list[Any]]:
-    """Return the lists of statements directly inside a statement."""
+def _inner_blocks(statement: Any) -> list[list[Any]]:
     clauses = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
     return [getattr(part, name) for part in clauses for name in ("body", "orelse", "finalbody") if hasattr(part, name)]
 
@@ -214,7 +215,7 @@ def _blocks(statement: Any) -> list[list[Any]]:
 def _evaluated(statement: Any) -> list[Any]:
     if isinstance(statement, (ast.If, ast.While, ast.For)):
         return [statement.iter if isinstance(statement, ast.For) else statement.test]
-    return [] if _blocks(statement) else [statement]
+    return [] if _inner_blocks(statement) else [statement]
 
 
 def _operands(chain: ast.expr) -> list[ast.expr]:

@@ -89,7 +89,6 @@ class _Parser:
         return self.node("other", "", first, *children)
 
     def items(self) -> list[Node]:
-        """Parse comma-separated expressions up to the end."""
         nodes = []
         while self.at < self.end:
             nodes.append(self.expression())
