@@ -88,7 +88,7 @@ def _left_out_of_mask(access: AccessFinding) -> Step | None:
     """Return the unmasked coordinate that is out of range, or else a pointer that a loop has moved."""
     steps = [step for step in access.history if step.escapes_mask and not step.load]
     outside = (step for step in steps if access.overrun and step.value == access.overrun.value)
-    return next(outside, next((step for step in steps if step.passes), None))
+    return next(outside, next((step for step in steps if step.iterations), None))
 
 
 def guilty_load(access: AccessFinding) -> Load | None:

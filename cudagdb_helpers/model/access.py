@@ -115,7 +115,7 @@ class Step:
     wide_value: int | None = None  #: the definition's value, if the variable's type narrowed it
     readers: int = 1  #: how many elements of a tile loaded this value for this address. `load` is the first's
     escapes_mask: bool = False  #: it varies in a tile or a loop, and the access's mask doesn't vary with it
-    passes: int = 0  #: how often it was stepped
+    iterations: int = 0  #: how often it was stepped
     is_reduced: bool = False  #: it is the result of `%` or `&`, which sets its range whatever went in
     gap: Missing | None = None  #: why a load that the instructions show can't be read
 

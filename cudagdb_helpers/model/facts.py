@@ -17,7 +17,7 @@ class Assumption(Enum):
     # An address
     RECOMPUTED = auto()
     FROM_VARIABLES = auto()
-    FIRST_PASS = auto()
+    FIRST_ITERATION = auto()
     LOOP_RAN_ON = auto()
     # An index
     FLAT_ARRAY = auto()

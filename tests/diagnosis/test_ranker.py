@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from cudagdb_helpers.diagnosis.access.ranker import Axis, Candidate, Measurement, rank
 from cudagdb_helpers.diagnosis.access.languages import python
+from cudagdb_helpers.diagnosis.access.ranker import Axis, Candidate, Measurement, rank
 from cudagdb_helpers.diagnosis.explain import tensor_coordinates
 from cudagdb_helpers.model.access import PointerName, View
 from cudagdb_helpers.model.context import Tensor

@@ -31,14 +31,6 @@ class WarpAnalysis:
     invalid: frozenset[Coords] = frozenset()  #: the threads of this warp that are taken to have raised the exception
 
     @property
-    def reading(self) -> LaneAccess:
-        return self.access
-
-    @property
-    def borrowed(self) -> LogBounds:
-        return self.log_bounds
-
-    @property
     def snapshot(self) -> WarpSnapshot:
         return self.site.snapshot
 
@@ -158,7 +150,7 @@ def _at_first_fault(analysis: WarpAnalysis) -> WarpAnalysis:
     assumptions = access.address.assumptions
     if analysis.classification.cause in BAD_POINTERS:
         site = replace(site, is_first_iteration=True)
-        access, assumptions = site.read(access.lane), (Assumption.FIRST_PASS,)
+        access, assumptions = site.read(access.lane), (Assumption.FIRST_ITERATION,)
     elif operand.direction != "read" or instruction.opcode == "LDGSTS":  # nothing waits for these to finish
         assumptions += (Assumption.LOOP_RAN_ON,)
     access = replace(access, address=replace(access.address, assumptions=assumptions))

@@ -89,7 +89,7 @@ def with_bad_index(finding: Finding, bad_index: BadIndex) -> Finding:
 def _parameter_names(seen: WarpAnalysis | None) -> list[str | None]:
     if seen is None:
         return []
-    kernel = seen.reading.scope.like(depth=len(seen.snapshot.frames) - 1)
+    kernel = seen.access.scope.like(depth=len(seen.snapshot.frames) - 1)
     names = {address: declared.name for declared, address, _ in kernel.kernel_parameters()}
     return [names.get(parameter.address) for parameter in seen.snapshot.parameters]
 

@@ -135,7 +135,7 @@ def _of_warp(evidence: Evidence, warp: StoppedWarp) -> Explanation:
     script = cupy_script.supply(evidence.sources, warp.snapshot.frames, callers)
     analysis = analyse_warp(evidence, warp)
     explanation = _of_logs(evidence).with_notices(*_warp_caveats(warp, analysis))
-    if analysis.borrowed.is_misfit:
+    if analysis.log_bounds.is_misfit:
         explanation = replace(explanation, findings=tuple(map(from_log.without_length, explanation.findings)))
     if not analysis.shows_fault:
         return explanation
@@ -167,12 +167,12 @@ def _with_finding(explanation: Explanation, finding: Finding, logged: Fault | No
 
 
 def _warp_caveats(warp: StoppedWarp, analysis: WarpAnalysis) -> list[Caveat]:
-    caveats, source = [], analysis.reading.scope.source
+    caveats, source = [], analysis.access.scope.source
     if warp.snapshot.no_code:
         caveats.append(Caveat(CaveatKind.NO_MACHINE_CODE, warp.snapshot.no_code))
     if source and source.changed:
         caveats.append(Caveat(CaveatKind.SOURCE_CHANGED))
-    if analysis.borrowed.is_misfit:
+    if analysis.log_bounds.is_misfit:
         caveats.append(Caveat(CaveatKind.LOG_OF_OTHER_SIZES))
     elif not analysis.shows_fault:
         caveats.append(_why_no_fault(warp, analysis))

@@ -55,7 +55,7 @@ class Use:
     term: Term = field(init=False)
     definition: Origin | None = None  #: how it got its value, if it is a name
     is_initial: bool = False  #: it is a variable as it was before the loop that steps it
-    passes: Term | None = None  #: the loop's earlier iterations, if the loop steps it
+    iterations: Term | None = None  #: the loop's earlier iterations, if the loop steps it
     pointer: Term | None = None  #: the address, if it is a load
 
     def walk(self) -> list[Use]:
@@ -153,8 +153,8 @@ class Lowering:
             is_taken = self.use(definition.test, where).term.fixed()
             return self._defined_by(definition.then if is_taken else definition.otherwise, use, where, axes)
         if isinstance(definition, Counted):
-            span, passes = self._loop(definition.over, where)
-            return terms.applied(lambda n: span[n], 32 if span.stop < 1 << 31 else 64, passes)
+            span, iterations = self._loop(definition.over, where)
+            return terms.applied(lambda n: span[n], 32 if span.stop < 1 << 31 else 64, iterations)
         if isinstance(definition, Stepped):
             return self._stepped(definition, use, where, axes)
         raise NoValueError(Obstacle.CHANGES)
@@ -193,11 +193,11 @@ class Lowering:
         start.term = self._defined_by(definition.start, start, where, axes)
         use.inputs.append(start)
         amount = self._input(use, definition.update.amount, where, axes)
-        use.passes = self._loop(definition.over, where)[1]
-        if amount.unknowns & use.passes.unknowns:
+        use.iterations = self._loop(definition.over, where)[1]
+        if amount.unknowns & use.iterations.unknowns:
             raise NoValueError(Obstacle.CHANGES)
-        passes = terms.converted(use.passes, max(32, start.term.bits))
-        return terms.binary(definition.update.operator, start.term, terms.binary("*", amount, passes))
+        iterations = terms.converted(use.iterations, max(32, start.term.bits))
+        return terms.binary(definition.update.operator, start.term, terms.binary("*", amount, iterations))
 
     # Calls
 

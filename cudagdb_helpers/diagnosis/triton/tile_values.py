@@ -132,13 +132,13 @@ class _Element:
         return self._placed(replace(step, link=Derivation.INITIAL) if use.is_initial else step, given, given.node)
 
     def _stepped(self, use: Use, definition: Stepped) -> Step | None:
-        passes, amount = self._agreed(use.passes), self._agreed(use.inputs[1].term)
-        if passes is None or amount is None:
+        iterations, amount = self._agreed(use.iterations), self._agreed(use.inputs[1].term)
+        if iterations is None or amount is None:
             return None
         name, update = use.node.label, definition.update
         statement = f"{name} {update.operator}= {use.source.show(update.amount)}"
-        step = Step(Derivation.STEPPED, name, definition=statement, filled_in=str(amount), passes=passes)
-        step = replace(step, escapes_mask=self._escapes_mask(use.passes))
+        step = Step(Derivation.STEPPED, name, definition=statement, filled_in=str(amount), iterations=iterations)
+        step = replace(step, escapes_mask=self._escapes_mask(use.iterations))
         return self._placed(step, use, update.amount)
 
     def _updated(self, use: Use, definition: Updated, value: int | None) -> Step:

@@ -44,7 +44,7 @@ def _row(load: Load, access: AccessFinding) -> str:
 
 
 def _unmasked(step: Step) -> str:
-    if step.passes:
+    if step.iterations:
         return f"The mask is the same in every pass, while {step.name} moves on: check the last pass against the end."
     return f"The mask doesn't test {step.name}, which is {step.value} here: add its bound to the mask."
 

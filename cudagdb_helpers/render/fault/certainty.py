@@ -13,7 +13,7 @@ _UNTRACED = "The pointer could not be traced; the parameter "
 _ASSUMPTIONS = {
     Assumption.RECOMPUTED: "The address registers were overwritten; the address is worked out again from the code.",
     Assumption.FROM_VARIABLES: "The address comes from the source's variables, because {why}.",
-    Assumption.FIRST_PASS: (
+    Assumption.FIRST_ITERATION: (
         "The loop ran on after the exception; the index shown is its first pass's, worked out from the code."
     ),
     Assumption.LOOP_RAN_ON: (
