@@ -40,7 +40,8 @@ def _step(step: Step) -> str:
         after = f"{named}, after {step.definition}" if value else step.definition
         return f"{after}{f', which is by {step.filled_in}' if step.filled_in else ''}{at}"
     if step.link is Derivation.STEPPED:
-        return f"{step.definition} ran {count(step.iterations, 'time')} before this pass, by {step.filled_in} each time{at}"
+        times = count(step.iterations, "time")
+        return f"{step.definition} ran {times} before this pass, by {step.filled_in} each time{at}"
     if step.link is Derivation.INITIAL:
         return f"{step.name} began as {equation(step.definition, step.filled_in)}{at}"
     if step.link is Derivation.OUTDATED:
