@@ -1,9 +1,9 @@
-"""What the plugin remembers between commands."""
+"""Holds what the plugin remembers between commands."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
+from dataclasses import replace
 from functools import cached_property
 from typing import Callable
 
@@ -54,10 +54,10 @@ class Session:
         self.last_stop: object = None
         self.explanation = Explanation()  #: the latest command's, which `cudafault` fetches
         self.driving = False  #: a plugin command is running the program, and will report the stop itself
-        self.warned_at: object = None
+        self.warned_at: object = None  #: where `warp step` last refused to step over a bad access
         self.saw_gpu_code = False
         self.has_started = False  #: the process is one of a job that `fault run` started
-        self._tripwire: ArmedFault | None = None
+        self._armed_fault: ArmedFault | None = None
         self._sources: tuple[object, Sources] | None = None
         gdb.events.stop.connect(self._stopped)
         gdb.events.exited.connect(self._ended)
@@ -76,7 +76,7 @@ class Session:
 
     @property
     def armed_fault(self) -> ArmedFault | None:
-        armed = self._tripwire
+        armed = self._armed_fault
         return armed if armed and armed.armed and not armed.is_deleted else None
 
     def select(self, number: int) -> None:
@@ -91,32 +91,31 @@ class Session:
 
     def arm(self, target: Target, use_gate: bool) -> ArmedFault:
         self.disarm()
-        self._tripwire = ArmedFault(self, target, use_gate and bool(gdb.parameter("cudafault gate")))
+        self._armed_fault = ArmedFault(self, target, use_gate and bool(gdb.parameter("cudafault gate")))
         self.recording.apply(self.settings())
-        return self._tripwire
+        return self._armed_fault
 
     def disarm(self) -> None:
-        if self._tripwire:
-            self._tripwire.disarm()
+        if self._armed_fault:
+            self._armed_fault.disarm()
 
     def settings(self) -> Settings:
-        """The user's own, or else those that the report's journal records, or else what its log shows."""
+        """Return the recorder's settings: the user's own, or else those of the loaded journal, or else the log's."""
         if self.journals:
-            found = first_to_fail(self.journals).process.settings
+            recorded = first_to_fail(self.journals).process.settings
         else:
-            found = Settings(unpooled=bool(self.fault and shows_pools_off(self.fault.first, program_path())))
+            recorded = Settings(unpooled=bool(self.fault and shows_pools_off(self.fault.first, program_path())))
         pools, padding = gdb.parameter("cudafault pools"), int(str(gdb.parameter("cudafault padding") or 0))
-        found = dataclasses.replace(found, check_indices=bool(self.fault and self.fault.first.kind == Kind.ASSERT))
-        return dataclasses.replace(
-            found, padding=padding or found.padding, unpooled=found.unpooled if pools is None else not pools
-        )
+        unpooled = recorded.unpooled if pools is None else not pools
+        is_assert = bool(self.fault and self.fault.first.kind == Kind.ASSERT)
+        return replace(recorded, padding=padding or recorded.padding, unpooled=unpooled, check_indices=is_assert)
 
     def is_rerunnable(self) -> bool:
-        """Not a dump, nor a process that the user attached to."""
+        """Return whether the program can be run again: it is no dump, and the user did not attach to it."""
         return is_live() and (self.has_started or not gdb.selected_inferior().was_attached)
 
     def guilty_launch_number(self) -> int:
-        """If a loaded journal's marks tell it; otherwise 0."""
+        """Return the faulting launch's number if a loaded journal shows it, and otherwise 0."""
         return number_in_any_run(first_to_fail(self.journals)) if self.journals else 0
 
     def _timeline(self) -> Timeline | None:
@@ -129,11 +128,9 @@ class Session:
         return Overrides(*(spellings(split_folders(setting)) for setting in settings))
 
     def sources(self) -> Sources:
-        """Files are read once for as long as the search path and the run stay the same."""
+        """Return the source files, which are cached for as long as the search path and the run stay the same."""
         trees = split_folders(str(gdb.parameter("cudafault source") or ""))
-        folders = [
-            folder for folder in str(gdb.parameter("directories")).split(os.pathsep) if not folder.startswith("$")
-        ]
+        folders = [path for path in str(gdb.parameter("directories")).split(os.pathsep) if not path.startswith("$")]
         folders += [os.path.dirname(program_path()), *self.report.folders]
         with tolerated(FaultError):
             rules = execute("show substitute-path").splitlines()[1:]
@@ -144,28 +141,22 @@ class Session:
         return self._sources[1]
 
     def stopped_at(self) -> Site | None:
-        """The armed fault's site that the program has stopped on."""
-        hit = getattr(self.last_stop, "breakpoints", ())
-        return (
-            next((one.site for one in self.armed_fault.sites.breakpoints if one in hit), None)
-            if self.armed_fault
-            else None
-        )
+        """Return the armed fault's site that the program has stopped on, if it has."""
+        breakpoints = self.armed_fault.sites.breakpoints if self.armed_fault else ()
+        return next((point.site for point in breakpoints if point in getattr(self.last_stop, "breakpoints", ())), None)
 
     def at_armed_fault(self) -> bool:
         return self.stopped_at() is not None
 
     def decision(self) -> Decision | None:
-        """About the pass that the program has stopped on."""
+        """Return the decision about the breakpoint hit that the program has stopped on."""
         return self.armed_fault.judge.decision if self.armed_fault and self.at_armed_fault() else None
 
     def is_gated(self) -> bool:
         return self.armed_fault is not None and self.armed_fault.sites.gated
 
     def stop_message(self) -> str:
-        if self.armed_fault and self.armed_fault.target.write:
-            return stops.AT_STORE
-        return stops.at_fault(self.decision())
+        return stops.AT_STORE if self.armed_fault and self.armed_fault.target.write else stops.at_fault(self.decision())
 
     def _loaded(self, event: gdb.NewObjFileEvent) -> None:
         self.saw_gpu_code = self.saw_gpu_code or is_module(event.new_objfile)
@@ -181,12 +172,10 @@ class Session:
 
 
 def can_break_on(fault: Fault) -> bool:
-    """An exception or an assert stops the program by itself, and its log is not exact enough to do better."""
-    return bool(fault.first.trapped and fault.first.frames) or (
-        fault.first.thread is not None
-        and bool(fault.first.frames)
-        and fault.first.kind not in ("assert", "cuda-gdb-exception")
-    )
+    """Return whether a breakpoint can catch the fault. An exception or an assert stops the program by itself."""
+    record = fault.first
+    names_thread = record.thread is not None and record.kind not in (Kind.ASSERT, Kind.EXCEPTION)
+    return bool(record.frames) and (record.trapped or names_thread)
 
 
 session = Session()

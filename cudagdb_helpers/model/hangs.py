@@ -49,7 +49,7 @@ class Group(NamedTuple):
 
     wait: Wait
     frame: Frame
-    crowd: ThreadGroup
+    threads: ThreadGroup
 
 
 # Why a wait can't end

@@ -1,1 +1,1 @@
-"""Results as text, JSON, SARIF, JUnit and Markdown. Needs no debugger."""
+"""Words findings, and writes results as text, JSON, SARIF, JUnit and Markdown. It needs no debugger."""

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Any
 
 from ..model import events
-from ..model.context import Argument, Buffer, JournalContext, LaunchFacts, Meaning
+from ..model.context import Argument, Buffer, LaunchFacts, Meaning
 from ..model.findings import Finding
 from ..model.location import Excerpt
 from ..model.reports import Frame
-from ..model.results import FrameResult, Json, LaunchResult, ProcessResult
+from ..model.results import FrameResult, Json, LaunchResult
 
 _DEFAULT_STREAMS = {events.LEGACY_STREAM: "default", events.PER_THREAD_STREAM: "per-thread default"}
 
@@ -21,13 +22,7 @@ def frame_result(frame: Frame) -> FrameResult:
 def source_result(excerpt: Excerpt | None) -> Json | None:
     if excerpt is None:
         return None
-    mark = excerpt.mark
-    return {
-        "path": excerpt.path,
-        "lines": [{"number": number, "text": text} for number, text in excerpt.lines],
-        "mark": mark and {"line": mark.line, "start": mark.start, "end": mark.end},
-        "changed": excerpt.changed,
-    }
+    return {**asdict(excerpt), "lines": [{"number": number, "text": text} for number, text in excerpt.lines]}
 
 
 def optional_frame(frame: Frame | None) -> FrameResult | None:
@@ -41,12 +36,6 @@ def buffer_result(buffer: Buffer) -> Json:
         "strides": tensor and [stride // (tensor.item_size or 1) for stride in tensor.strides], "size": buffer.size,
         "allocated": optional_frame(buffer.allocated), "freed": optional_frame(buffer.freed),
     }  # fmt: skip
-
-
-def process_result(context: JournalContext) -> ProcessResult | None:
-    test = context.test and context.test.rsplit(" (", 1)[0]  # pytest adds the phase
-    process = context.process
-    return {"pid": process.pid, "command": list(process.command), "test": test} if process else None
 
 
 def launch_result(finding: Finding) -> LaunchResult | None:

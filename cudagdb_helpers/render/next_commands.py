@@ -1,4 +1,4 @@
-"""The commands that notices point to."""
+"""Names the commands that notices suggest as the next step."""
 
 from __future__ import annotations
 
@@ -15,5 +15,5 @@ WATCH_FOR_A_STALL = "cudafault watch --stall SECONDS -- COMMAND... shows where a
 
 
 def find_it(report: Report) -> str:
-    """The step for a fault whose place is not in the log."""
+    """Return the next step for a fault whose place is not in the log."""
     return WATCH_IT if report.is_long_job else FIND_IT

@@ -8,11 +8,11 @@ from ..model.findings import Finding
 from ..model.hangs import Hang
 from ..model.kinds import Cause
 from ..model.notices import Caveat, Notice
-from ..model.results import SCHEMA, Diagnosis, FaultResult, Json, LoadResult, NoticeResult, Result
+from ..model.results import SCHEMA, Diagnosis, FaultResult, Json, LoadResult, NoticeResult, ProcessResult, Result
 from .fault import describe as faults
 from .fault import lane_table, origin, thread_ranges
 from .hang import describe as hangs
-from .json_parts import frame_result, launch_result, optional_frame, process_result, source_result
+from .json_parts import frame_result, launch_result, optional_frame, source_result
 from .log import log_notices
 from .next_commands import FIND_IT
 from .session import notices, stops
@@ -59,7 +59,7 @@ def fault_result(finding: Finding) -> FaultResult:
         "address": record.address,
         "user_frame": optional_frame(where.own),
         "frames": [frame_result(frame) for frame in where.frames],
-        "launch": launch_result(finding), "rank": finding.rank, "process": process_result(finding.context),
+        "launch": launch_result(finding), "rank": finding.rank, "process": _process(finding),
         "pattern": thread_ranges.describe(finding.threads) if finding.threads else None,
         "diagnosis": _diagnosis(finding),
     }  # fmt: skip
@@ -88,6 +88,12 @@ def _diagnosis(finding: Finding) -> Diagnosis:
     }  # fmt: skip
 
 
+def _process(finding: Finding) -> ProcessResult | None:
+    process, test = finding.context.process, finding.context.test
+    test = test and test.rsplit(" (", 1)[0]  # pytest adds the phase
+    return {"pid": process.pid, "command": list(process.command), "test": test} if process else None
+
+
 def _load_result(load: Load) -> LoadResult:
     address = None if load.address is None else hex(load.address)
     return {"expression": loaded_from(load), "value": load.value, "address": address}
@@ -97,5 +103,4 @@ def launch_report(finding: Finding) -> Json:
     """Return the JSON of `fault launch`."""
     recorded = finding.context.launch and finding.context.launch.kernel
     kernel = recorded or next(reversed(finding.where.frames), finding.where.innermost).function
-    process = process_result(finding.context)
-    return {"kernel": kernel, "launch": launch_result(finding), "process": process, "rank": finding.rank}
+    return {"kernel": kernel, "launch": launch_result(finding), "process": _process(finding), "rank": finding.rank}

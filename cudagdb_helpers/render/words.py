@@ -1,18 +1,51 @@
-"""The small phrases that sentences are built from."""
+"""Provides the phrases that sentences are built from, and `Account`, which holds the sentences about one finding."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Iterable
 
-from ..binary.names import file_name
+from ..binary.names import file_name, short_name
 from ..model.access import Load, PointerName
 from ..model.lanes import Address
 from ..model.reports import Frame
-from ..model.results import FrameResult
+from ..model.results import FrameResult, Json
+
+
+@dataclass
+class Account:
+    """Holds the sentences about one finding, and the figures that they quote."""
+
+    label: str | None = None  #: it goes beside the carets under the source line
+    details: list[str] = field(default_factory=list)
+    inferred: list[str] = field(default_factory=list)  #: the assumptions that the answer rests on
+    next: str | None = None
+    summary: str = ""
+    expression: str | None = None
+    index: int | None = None
+    length: int | None = None
+    byte_offset: int | None = None
+    coordinates: tuple[int, ...] | None = None
+    values: dict[str, str] = field(default_factory=dict)
+    buffer: Json | None = None
+
+
+def when(condition: object, phrase: str) -> str:
+    """Return an optional phrase: itself if the condition holds, and otherwise nothing."""
+    return phrase if condition else ""
+
+
+def joined(separator: str, *phrases: str | None) -> str:
+    """Join the phrases that are not empty."""
+    return separator.join(filter(None, phrases))
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{when(number != 1, 's')}"
 
 
 def coords(point: Iterable[int]) -> str:
@@ -36,6 +69,13 @@ def place(frame: Frame | FrameResult) -> str:
     return f"{file_name(file)}:{line}" if file else "no line information"
 
 
+def host_place(frame: Frame | FrameResult) -> str:
+    """Return a host frame as "train.py:12 in step"."""
+    file, function = (frame.file, frame.function) if isinstance(frame, Frame) else (frame["file"], frame["function"])
+    function = short_name(function) if "(" in (function or "") else function
+    return joined(" in ", file and place(frame), None if function == "<module>" else function)
+
+
 def number(value: int) -> str:
     return hex(value) if isinstance(value, Address) else str(value)
 
@@ -56,7 +96,7 @@ def pointer(name: PointerName | None) -> str:
 
 
 def is_spelled(name: PointerName | None) -> bool:
-    """Whether the name is source text that a subscript can follow."""
+    """Return whether the name is source text that a subscript can follow."""
     return bool(name and name.text and name.byte is None and not name.is_cast)
 
 
@@ -71,6 +111,6 @@ def loaded_from(load: Load) -> str:
 
 
 def subject(name: PointerName | None) -> str:
-    """A pointer at the start of a sentence. Source text keeps its case."""
+    """Return a pointer's name for the start of a sentence. Source text keeps its case."""
     text = pointer(name)
-    return text if name and name.text and name.byte is None else text[0].upper() + text[1:]
+    return text if name and name.text and name.byte is None else capital(text)

@@ -1,6 +1,6 @@
-"""`fault launch` and `fault origin`.
+"""Implements `fault launch` and `fault origin`.
 
-The journal often names the root by itself. Where several launches may have written the value, one more run follows
+The journal often names the origin by itself. Where several launches may have written the value, one more run follows
 the element through each of them, and a second stops on the store in the launch that changed it.
 """
 
@@ -35,6 +35,13 @@ from ..stop.armed_fault import ArmedFault
 from .fault_explain import explain_stop
 from .fault_run import end_program, run_again
 
+_NO_LOAD = "Nothing that this access used is known to have come from memory, from a free or from an odd argument."
+_NO_JOURNAL = "The origin is unavailable, because there is no journal of this run. `fault run` makes one."
+_NO_LAUNCH = "The launch is unavailable, because neither a journal nor the log shows it. `fault run` records it."
+_NO_RUNS = "no more runs are allowed"
+_NOT_SEEN = "no one launch was seen to change the element to that value"
+_ANOTHER_RUN = "the program did not come to the same fault when it was run again"
+
 
 class _Trail(NamedTuple):
     """Holds what a stop on a store leaves for the next `fault origin`."""
@@ -56,7 +63,7 @@ def _current_finding(explanation: Explanation) -> Finding | None:
 def describe_launch() -> Json:
     finding = _current_finding(explain_stop())
     if finding is None or not (finding.context.launch or finding.where.launch):
-        raise FaultError(wording.NO_LAUNCH)
+        raise FaultError(_NO_LAUNCH)
     return launch_report(finding)
 
 
@@ -74,7 +81,7 @@ def find_origin(most_runs: int) -> Explanation:
             return explanation
         origin, earlier = finding.context.origin, ()
     if origin is None:
-        why = Notice(Category.ORIGIN, wording.NO_LOAD if session.process.timeline() else wording.NO_JOURNAL)
+        why = Notice(Category.ORIGIN, _NO_LOAD if session.process.timeline() else _NO_JOURNAL)
         return explanation if finding.misread_type else explanation.with_notices(why)
     search = _Search(most_runs)
     origin = search.narrow(origin) if isinstance(origin, Candidates) else origin
@@ -100,9 +107,9 @@ class _Search:
         """Return the most that the runs show, even if a later one fails."""
         origin: ValueOrigin = candidates
         try:
-            timeline, launch = _here()
+            timeline, launch = _current_launch()
             element = _element(timeline, launch, candidates.load)
-            origin, writer = self._follow(candidates, launch, element)
+            origin, writer = self._follow(candidates.load, launch, element)
             if isinstance(origin, Written) and writer and not origin.is_frameworks:
                 return self._stop_on_store(origin, writer, element)
         except UnavailableError as error:
@@ -111,77 +118,71 @@ class _Search:
 
     def _run(self, armed_fault: ArmedFault, why: str) -> bool:
         if self._runs_left < 1:
-            raise UnavailableError(wording.NO_RUNS)
+            raise UnavailableError(_NO_RUNS)
         self._runs_left -= 1
         started, self.stop = time.monotonic(), run_again(armed_fault)
         self.runs.append(stops.run_summary(f"{runs.DEBUGGER}, {why}", time.monotonic() - started, self.stop))
         return self.stop.ending in (StopEnding.AT_FAULT, StopEnding.EARLY_EXCEPTION)
 
-    def _follow(self, found: Candidates, launch: Launch, element: Element) -> tuple[ValueOrigin, Launch | None]:
+    def _follow(self, load: Load, launch: Launch, element: Element) -> tuple[ValueOrigin, Launch | None]:
+        """Rerun while recording the element around each launch, and return its origin and the launch that wrote it."""
         armed_fault = session.armed_fault
         if armed_fault is None or not session.is_rerunnable():
-            raise UnavailableError(wording.NO_RERUN)
+            raise UnavailableError("finding it takes another run, from a stop that `fault run` made")
         armed_fault.probed = element
         try:
-            has_stopped = self._run(armed_fault, wording.FOLLOWING)
+            has_stopped = self._run(armed_fault, "following the value")
         finally:
             armed_fault.probed = None
         if not has_stopped:
-            raise UnavailableError(wording.ANOTHER_RUN)
-        timeline, again = _here()
+            raise UnavailableError(_ANOTHER_RUN)
+        timeline, again = _current_launch()
         addresses = stores.addresses_of(element, timeline, again)
         if (again.kernel, again.number, again.grid) != (launch.kernel, launch.number, launch.grid) or not addresses:
-            raise UnavailableError(wording.ANOTHER_RUN)
-        moved = replace(found.load, address=_same_place(found.load, launch, again, addresses))
-        anew = last_writer.trace(timeline, again, moved)
-        root, writer = (
-            last_writer.narrowed(timeline, again, anew, probes(timeline), element.size)
-            if isinstance(anew, Candidates)
-            else (found, None)
-        )
-        if isinstance(root, Candidates):
-            raise UnavailableError(wording.NOT_SEEN)
-        return root, writer
+            raise UnavailableError(_ANOTHER_RUN)
+        origin = last_writer.trace(timeline, again, replace(load, address=_same_place(load, launch, again, addresses)))
+        if isinstance(origin, Candidates):
+            narrowed, writer = last_writer.narrowed(timeline, again, origin, probes(timeline), element.size)
+            if not isinstance(narrowed, Candidates):
+                return narrowed, writer
+        raise UnavailableError(_NOT_SEEN)
 
-    def _stop_on_store(self, root: Written, writer: Launch, element: Element) -> Written:
-        value = (root.load.value or 0) % (1 << 8 * element.size)
+    def _stop_on_store(self, origin: Written, writer: Launch, element: Element) -> Written:
+        value = (origin.load.value or 0) % (1 << 8 * element.size)
         write = Write(element, value, writer.replay.number if writer.replay else writer.number or 0)
         record = Record(Kind.EXCEPTION.value, space="global", frames=[Frame(writer.kernel)], trapped=True)
         if self._runs_left < 1:
-            raise UnavailableError(wording.NO_RUNS)
+            raise UnavailableError(_NO_RUNS)
         end_program()
         armed_fault = session.arm(Target(Fault(record), write=write), use_gate=True)
-        if (
-            not self._run(armed_fault, wording.STOPPING)
-            or armed_fault.judge.written_at is None
-            or not session.at_armed_fault()
-        ):
-            raise UnavailableError(armed_fault.patcher.refusal or wording.NO_STORE)
+        has_stopped = self._run(armed_fault, "to stop on its writer")
+        if not has_stopped or armed_fault.judge.written_at is None or not session.at_armed_fault():
+            raise UnavailableError(armed_fault.patcher.refusal or "no store in that launch was seen to write it")
         with focus.kept():
-            taken = warp_snapshot.take(session.process)
-            store = stores.describe(taken, session.sources(), root.load, armed_fault.judge.written_at)
-        return replace(root, store=store)
+            snapshot = warp_snapshot.take(session.process)
+            store = stores.describe(snapshot, session.sources(), origin.load, armed_fault.judge.written_at)
+        return replace(origin, store=store)
 
 
-def _here() -> tuple[Timeline, Launch]:
+def _current_launch() -> tuple[Timeline, Launch]:
     timeline, launches = session.process.timeline(), session.process.launches()
     if timeline is None or len(launches) != 1:
-        raise UnavailableError(wording.ANOTHER_RUN)
+        raise UnavailableError(_ANOTHER_RUN)
     return timeline, launches[0]
 
 
 def _element(timeline: Timeline, launch: Launch, load: Load) -> Element:
-    home = timeline.allocation_of(load.address or 0, launch, pooled=False)
-    if home is None or not load.size:
-        raise UnavailableError(wording.NOT_SEEN)
-    return Element(home.block.size, (load.address or 0) - home.block.start, load.size)
+    allocation = timeline.allocation_of(load.address or 0, launch, pooled=False)
+    if allocation is None or not load.size:
+        raise UnavailableError(_NOT_SEEN)
+    return Element(allocation.block.size, (load.address or 0) - allocation.block.start, load.size)
 
 
 def _same_place(load: Load, launch: Launch, again: Launch, addresses: set[int]) -> int:
-    """Of several buffers of one size, the one that the same argument points to."""
+    """Return the load's address in the new run: of buffers of one size, in the one that the same argument points to."""
     pairs = zip(launch.words.values(), again.words.values())
     moves = sorted((abs((load.address or 0) - old), (load.address or 0) - old + new) for old, new in pairs)
-    found = next((address for _, address in moves if address in addresses), None)
-    if found is None:
-        raise UnavailableError(wording.ANOTHER_RUN)
-    return found
+    for _, address in moves:
+        if address in addresses:
+            return address
+    raise UnavailableError(_ANOTHER_RUN)

@@ -1,34 +1,44 @@
-"""Name the state that the session is in, and get out of a broken one."""
+"""Implements `fault status`, which names the session's state, and `fault recover`, which mends a broken one."""
 
 from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import gdb
 
 from ...model.errors import UnavailableError, tolerated
 from ...model.results import Json
 from ...model.stops import StopEnding
-from ...render.session import status as wording
 from ...render.session import stops
+from ...render.words import thread_name
 from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, execute, is_dump, is_live, is_running
 from ..read import warp_snapshot
 from ..session import session
 from .fault_run import end_program, run_to_fault
 
+_interrupted: set[int] = set()  #: the processes that `fault recover` has tried to interrupt
+
+
+class _Situation(NamedTuple):
+    state: str  #: as the JSON names it
+    message: str
+    next_step: str | None = None  #: by default, to load a fault or to run to it
+
 
 def status() -> Json:
     state, message, next_step = _situation()
     messages, fault, armed_fault = [message], session.fault, session.armed_fault
     if fault:
-        messages.append(wording.selection(session.selected, len(session.report.sites), bool(armed_fault)))
+        armed = "armed" if armed_fault else "not armed"
+        messages.append(f"Fault {session.selected} of {len(session.report.sites)} is selected and {armed}.")
     if armed_fault and armed_fault.sites.located:
-        messages.append(wording.condition(armed_fault.sites.gated))
+        messages.append(f"Its condition runs on the {'GPU' if armed_fault.sites.gated else 'host'}.")
     at = None if state == "stuck" else focus.current()
     if at:
-        messages.append(wording.focus(at.block, at.thread, at.slot.lane))
+        messages.append(f"The focus is on {thread_name(at.block, at.thread)} (lane {at.slot.lane}).")
     return {
         "state": state,
         "messages": messages,
@@ -40,25 +50,33 @@ def status() -> Json:
     }
 
 
-def _situation() -> wording.Situation:
+def _situation() -> _Situation:
     if is_running():
-        return wording.RUNNING if _is_executing() else wording.STUCK
+        if _is_executing():
+            message = "The program is running, or cuda-gdb thinks so and the session is stuck."
+            return _Situation("running", message, "fault recover")
+        message = "The session is stuck: cuda-gdb thinks that the program is running, but it is stopped."
+        return _Situation("stuck", message, "fault recover")
     if not is_dump() and not is_live():
-        return wording.NOT_STARTED
+        return _Situation("not-started", "No program is running.")
     exception = None
     if focus.current():
         try:
             with focus.kept():
                 exception = "None" not in execute("info cuda lanes") and warp_snapshot.error_pc(session.process)
         except DebuggerError as error:
-            return wording.lost_warp(error)
+            message = f"The warp in focus is unreadable: {error}. Other warps may be fine."
+            return _Situation("lost-warp", message, "fault recover")
     if is_dump():
-        return wording.DUMP
+        return _Situation("dump", "A GPU dump is open: it can be read, but not stepped.", "fault explain")
     if exception:
-        return wording.EXCEPTION
+        message = "A hardware exception has ended the kernel: it can be read, but not stepped."
+        return _Situation("exception", message, "fault explain")
     if session.at_armed_fault():
-        return wording.Situation("at-fault", session.stop_message(), "fault explain")
-    return wording.ON_GPU if focus.current() else wording.ON_HOST
+        return _Situation("at-fault", session.stop_message(), "fault explain")
+    if focus.current():
+        return _Situation("stopped", "Stopped on the GPU.", "warp indices")
+    return _Situation("stopped", "Stopped on the host.")
 
 
 def _is_executing() -> bool:
@@ -67,10 +85,8 @@ def _is_executing() -> bool:
     return False
 
 
-_interrupted: set[int] = set()
-
-
 def recover(from_tty: bool) -> Json:
+    """Try the mildest remedy that fits: another warp, an interrupt, or else a new run."""
     state, pid = _situation().state, gdb.selected_inferior().pid
     if state == "lost-warp" and (healthy := _refocus()):
         return {**status(), "messages": [healthy], "restarted": False}
@@ -78,27 +94,30 @@ def recover(from_tty: bool) -> Json:
         _interrupted.add(pid)
         with tolerated(DebuggerError):
             execute("interrupt")
-        return {"state": state, "messages": [wording.INTERRUPTED], "next": "fault status", "restarted": False}
+        message = "Interrupted the program. If it doesn't stop, `fault recover` again restarts it."
+        return {"state": state, "messages": [message], "next": "fault status", "restarted": False}
     if state not in ("stuck", "running", "lost-warp", "exception") or is_dump():
-        found = status()
-        told = wording.NO_READABLE_WARP if state == "lost-warp" else wording.NOTHING_TO_RECOVER
-        return {**found, "messages": [told, *found["messages"]], "restarted": False}
+        current = status()
+        message = "No warp in this dump is readable." if state == "lost-warp" else "Nothing needs recovering."
+        return {**current, "messages": [message, *current["messages"]], "restarted": False}
     end_program(ask=from_tty)
-    messages, next_step = [wording.ENDED], "run"
+    messages, next_step = ["The program was ended. The loaded faults and the breakpoints are kept."], "run"
     if session.fault and (stop := run_to_fault(use_gate=True).stop):
         messages.append(stops.stop_message(stop))
-        next_step = wording.TRY_A_DUMP if stop.ending is StopEnding.STUCK else stops.stop_next(stop) or "fault explain"
+        next_step = stops.stop_next(stop) or "fault explain"
+        if stop.ending is StopEnding.STUCK:
+            next_step = "cudafault run -- PROGRAM ARGS...  (it falls back to a dump)"
     return {**status(), "messages": messages, "next": next_step, "restarted": True}
 
 
 def _refocus() -> str | None:
-    """Drop cuda-gdb's cached state, then look for a warp of the block that can be read."""
+    """Drop cuda-gdb's cached state, then move to a readable warp of the SM and return the message about it."""
     at = focus.current()
     with tolerated(DebuggerError):
         execute("maint flush register-cache")
     for slot in [at.slot._replace(warp=warp) for warp in (at.slot.warp, *range(64))] if at else ():
         with tolerated(UnavailableError):
-            found = focus.to_slot(slot, any_lane=True)
+            moved = focus.to_slot(slot, any_lane=True)
             execute("info cuda lanes")
-            return wording.refocused(found.block, found.thread)
+            return f"The focus is now on a readable warp: {thread_name(moved.block, moved.thread)}."
     return None

@@ -1,4 +1,4 @@
-"""Run the program to its fault, or say why it didn't get there."""
+"""Implements `fault run`: it runs the program to its fault, or says why the program didn't get there."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import gdb
 from ...binary.names import short_name
 from ...diagnosis.stop.target import Target
 from ...model.errors import FaultError, tolerated
-from ...model.explanation import Explanation
+from ...model.explanation import Explanation, RunSummary
 from ...model.notices import Caveat, CaveatKind
 from ...model.stops import Stop, StopEnding
-from ...render.log import gdb_failures
+from ...render.log import log_notices
 from ...render.session import stops
-from ...render.session.runs import missed_gate, trapped_by
+from ...render.session.runs import DEBUGGER, trapped_by
 from ...reports import failures
 from ..gdb_api.calls import DebuggerError, contained, execute, is_dump, is_running, program_path, settings
 from ..session import can_break_on, session
@@ -25,15 +25,11 @@ from . import child_processes
 from .fault_explain import explain_stop
 
 _ON_DEVICE = (StopEnding.AT_FAULT, StopEnding.EXCEPTION, StopEnding.EARLY_EXCEPTION)
-_QUIET = {
-    "set confirm": "off",
-    "set print thread-events": "off",
-    "set print inferior-events": "off",
-}
+_QUIET = {"set confirm": "off", "set print thread-events": "off", "set print inferior-events": "off"}
 
 
 def drive(command: str) -> tuple[str, DebuggerError | None]:
-    """Let the program move, keeping what cuda-gdb prints and any error that it raises."""
+    """Run a command that moves the program, and return what cuda-gdb printed and any error that it raised."""
     session.last_stop, session.driving = None, True
     try:
         with settings({"set suppress-cli-notifications": "on"}):  # the caller says where it stopped
@@ -63,9 +59,9 @@ def _kill(ask: bool) -> None:
 
 
 def _forget_running() -> None:
-    """gdb 12, as in cuda-gdb 12.1, crashes at the next `run` if the program was running when it was killed.
+    """Keep gdb 12 (cuda-gdb 12.1) from crashing at the next `run`, as it does after killing a running program.
 
-    The flag that it trips over is reset by any stop, which attaching to an idle process of our own provides.
+    Any stop resets the flag that it trips over, so this attaches to an idle process of our own.
     """
     with subprocess.Popen(["sleep", "60"], stdin=subprocess.DEVNULL) as idle:
         try:
@@ -94,12 +90,12 @@ def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Expla
         never_fired = stop.ending == StopEnding.NO_BAD_PASS and stop.gated and not stop.harmless_passes
         if armed_fault and armed_fault.target.record.thread and never_fired and not once:
             end_program()
-            earlier.append(missed_gate(time.monotonic() - started))
+            earlier.append(RunSummary(DEBUGGER, time.monotonic() - started, "the gate never fired"))
             armed_fault.use_gate(False)
             stop = _attempt(armed_fault, Caveat(CaveatKind.GATE_MISSED))
     is_on_device = stop.ending in _ON_DEVICE
     explanation = explain_stop(move_focus=True) if is_on_device else Explanation(notices=(stops.no_stop(stop),))
-    explanation = explanation.with_notices(*_notes(armed_fault))
+    explanation = explanation.with_notices(*_caveats(armed_fault))
     if guard := session.settings().guard:
         explanation = explanation.with_notices(trapped_by(guard))
     if armed_fault and not gdb.selected_inferior().pid:
@@ -123,29 +119,29 @@ def run_again(armed_fault: ArmedFault) -> Stop:
         return _attempt(armed_fault)
 
 
-def _notes(armed_fault: ArmedFault | None) -> list[Caveat]:
-    notes, site = list(armed_fault.notes if armed_fault else ()), session.stopped_at()
-    for left in [note for note in notes if note.kind is CaveatKind.IN_CHILD][:-1]:
-        notes.remove(left)
+def _caveats(armed_fault: ArmedFault | None) -> list[Caveat]:
+    caveats, site = list(armed_fault.notes if armed_fault else ()), session.stopped_at()
+    for earlier_child in [caveat for caveat in caveats if caveat.kind is CaveatKind.IN_CHILD][:-1]:
+        caveats.remove(earlier_child)
     if site and site.fallback:
-        notes.append(Caveat(CaveatKind.OTHER_BUILD, site.fallback))
+        caveats.append(Caveat(CaveatKind.OTHER_BUILD, site.fallback))
     applied = session.settings()
     if applied.unpooled and not applied.guard and gdb.parameter("cudafault pools") is None and _is_python():
-        notes.append(Caveat(CaveatKind.POOLS_OFF if session.journals else CaveatKind.POOLS_OFF_INFERRED))
+        caveats.append(Caveat(CaveatKind.POOLS_OFF if session.journals else CaveatKind.POOLS_OFF_INFERRED))
     if not armed_fault and session.recording.missing:
-        notes.append(Caveat(CaveatKind.NO_RECORDER, session.recording.missing))
-    return notes
+        caveats.append(Caveat(CaveatKind.NO_RECORDER, session.recording.missing))
+    return caveats
 
 
 def _is_python() -> bool:
-    """Other programs have no pool that a setting reaches."""
+    """Return whether Python may have made the launch. No other program has a pool that a setting reaches."""
     timeline = session.process.timeline()
     return timeline is None or any(timeline.stack(launch.stack).python for launch in session.process.launches())
 
 
 def _symbols_for(armed_fault: ArmedFault | None) -> dict[str, str]:
-    """Reading PyTorch's symbols takes longer than starting it, and only the user's own breakpoints need them."""
-    has_own = any(not (armed_fault and one.number == armed_fault.handle.number) for one in gdb.breakpoints())
+    """Return the setting that skips libraries' symbols, which are slow to read, unless user breakpoints need them."""
+    has_own = any(not (armed_fault and point.number == armed_fault.handle.number) for point in gdb.breakpoints())
     return {} if has_own else {"set auto-solib-add": "off"}
 
 
@@ -155,8 +151,8 @@ def _attempt(armed_fault: ArmedFault | None, why: Caveat | None = None) -> Stop:
     session.recording.apply(session.settings())
     if armed_fault:
         armed_fault.restart()
-    if armed_fault and why:
-        armed_fault.note(why)
+        if why:
+            armed_fault.note(why)
     try:
         with session.recording.reporting_progress(), settings(_symbols_for(armed_fault)):
             printed, error = child_processes.run_following(armed_fault, drive) if armed_fault else drive("run")
@@ -166,8 +162,8 @@ def _attempt(armed_fault: ArmedFault | None, why: Caveat | None = None) -> Stop:
     failure = (error and error.failure) or next(filter(None, map(failures.recognise, printed.splitlines())), None)
     if error and not gdb.selected_inferior().pid and not failure:
         raise FaultError(f"The program could not be started: {error.text}")
-    said = gdb_failures.describe(failure) if failure else error.text if error else ""
-    ending, subject = (StopEnding.STUCK, said) if error or is_running() else _ending(armed_fault, said)
+    problem = log_notices.of_failure(failure).message if failure else error.text if error else ""
+    ending, subject = (StopEnding.STUCK, problem) if error or is_running() else _ending(armed_fault, problem)
     if gdb.selected_inferior().pid and not is_running() and not (ending in _ON_DEVICE and _is_python()):
         with tolerated(DebuggerError):
             execute("sharedlibrary")

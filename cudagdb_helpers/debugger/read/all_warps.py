@@ -1,4 +1,4 @@
-"""Describe every warp on the GPU for the diagnosis of a hang."""
+"""Reads where every warp on the GPU is, for the diagnosis of a hang."""
 
 from __future__ import annotations
 
@@ -45,33 +45,33 @@ class _Device(NamedTuple):
 
 
 def devices() -> dict[int, _Device]:
-    """There are none if cuda-gdb is not in touch with the driver."""
+    """Return the GPUs by number. There are none if cuda-gdb is not in touch with the driver."""
     rows = _DEVICE_ROW.findall(execute("info cuda devices"))
     return {int(number): _Device(int(sms), bool(int(busy, 16))) for number, sms, busy in rows}
 
 
 def _rows() -> dict[int, list[_Row]]:
-    """By cuda-gdb's number for their kernel. It is asked SM by SM, since before 13.0 it refuses `sm all`."""
-    found: dict[int, list[_Row]] = {}
-    for device, sm in ((number, sm) for number, one in devices().items() if one.is_busy for sm in range(one.sms)):
+    """Return the warps by cuda-gdb's number for their kernel. It asks SM by SM: before 13.0, `sm all` is refused."""
+    rows: dict[int, list[_Row]] = {}
+    for device, sm in ((number, sm) for number, gpu in devices().items() if gpu.is_busy for sm in range(gpu.sms)):
         for words in _WARP_ROW.findall(execute(f"info cuda warps device {device} sm {sm}")):
             warp, active, divergent, pc, kernel, x, y, z, *thread = (int(word, 0) for word in words)
             if active:
                 slot = focus.HardwareSlot(device, sm, warp, (active & -active).bit_length() - 1)
                 row = _Row(slot, active, divergent, pc, (x, y, z), (thread[0], thread[1], thread[2]))
-                found.setdefault(kernel, []).append(row)
-    return found
+                rows.setdefault(kernel, []).append(row)
+    return rows
 
 
 class _Launch:
     def __init__(self, rows: list[_Row]) -> None:
         self._rows = sorted(rows, key=lambda row: (row.block[::-1], row.thread[::-1]))
         self._sizes = Warp(focus.to_slot(self._rows[0].slot))
-        self._seats: dict[tuple[Coords, int], focus.HardwareSlot] = {}
+        self._slots: dict[tuple[Coords, int], focus.HardwareSlot] = {}
         self._is_called: dict[int, bool] = {}
         self._backtraces_left = _MAX_BACKTRACES
 
-    def scene(self, number: int, sms: int) -> KernelSnapshot:
+    def snapshot(self, number: int, sms: int) -> KernelSnapshot:
         strands = [strand for row in self._rows for strand in self._strands(row)]
         fills_gpu = len({row.slot.sm for row in self._rows}) >= sms
         evidence, sizes = Evidence.DUMP if is_dump() else Evidence.LIVE, self._sizes
@@ -80,13 +80,13 @@ class _Launch:
 
     def _strands(self, row: _Row) -> Iterator[Strand]:
         first = number_of(row.thread, self._sizes.block_size) // LANES * LANES
-        self._seats[row.block, first] = row.slot
+        self._slots[row.block, first] = row.slot
         for pc, mask in sorted(self._masks(row).items(), key=lambda item: item[1] & -item[1]):
             strand = Strand(row.block, first, mask, (pc,) if pc else (), bool(row.divergent))
             yield strand._replace(stack=self._stack(strand)) if pc and self._has_callers(pc) else strand
 
     def _masks(self, row: _Row) -> dict[int, int]:
-        """The lanes at each address. Those that were not read are at 0."""
+        """Return a mask of the lanes at each address. Lanes that could not be read are at address 0."""
         masks, unread = {row.pc: row.active}, row.divergent
         if unread:
             with tolerated(DebuggerError):
@@ -107,7 +107,7 @@ class _Launch:
         return self._is_called[pc]
 
     def _stack(self, strand: Strand) -> tuple[int, ...]:
-        """Empty if it was not read: without its callers, a function doesn't show what it waits for."""
+        """Return the return addresses, or none at all: without its callers, a function doesn't show what it awaits."""
         if self._backtraces_left:
             self._backtraces_left -= 1
             with tolerated(UnavailableError):
@@ -115,15 +115,15 @@ class _Launch:
         return ()
 
     def _lane(self, strand: Strand) -> GdbLane:
-        """It checks the focus at each read, since any other lane may have had it in between."""
-        slot, warp = self._seats[strand.block, strand.first], self._sizes
+        """Return the strand's first lane. It checks the focus at each read, since another lane may have taken it."""
+        slot, warp = self._slots[strand.block, strand.first], self._sizes
         thread = point_at(strand.thread, warp.block_size)
-        own = _SeatedWarp(warp, slot, strand.block)
+        own = _SiblingWarp(warp, slot, strand.block)
         return GdbLane(own, strand.thread - strand.first, thread, LaneState.ACTIVE, next(iter(strand.stack), None))
 
 
-class _SeatedWarp(Warp):
-    """Another warp of the same launch. They all share one note of where the focus is."""
+class _SiblingWarp(Warp):
+    """Stands for another warp of the same launch. They all share one record of where the focus is."""
 
     def __init__(self, first: Warp, slot: focus.HardwareSlot, block: Coords) -> None:
         self._first, self.slot, self.block = first, slot, block
@@ -140,37 +140,38 @@ class _SeatedWarp(Warp):
 
 
 def _return_addresses() -> tuple[int, ...]:
-    found: list[int] = []
+    addresses: list[int] = []
     frame: gdb.Frame | None = gdb.newest_frame()
-    while frame and len(found) < _MAX_FRAMES:
-        found += [frame.pc()] * (frame.type() != gdb.INLINE_FRAME)
+    while frame and len(addresses) < _MAX_FRAMES:
+        if frame.type() != gdb.INLINE_FRAME:
+            addresses.append(frame.pc())
         frame = frame.older()
-    return tuple(found)
+    return tuple(addresses)
 
 
-def look() -> tuple[KernelWaits, ...]:
-    """Every launch that has a warp on a GPU. The first is the likeliest to hold up the rest."""
-    found = []
+def sample() -> tuple[KernelWaits, ...]:
+    """Examine every launch that has a warp on a GPU. The first is the likeliest to hold up the rest."""
+    kernels = []
     with focus.kept():
         rows = _rows()
         numbers = dict(_KERNEL_ROW.findall(execute("info cuda kernels"))) if rows else {}
         for kernel, own in rows.items():
-            scene = _Launch(own).scene(int(numbers.get(str(kernel), 0)), devices()[own[0].slot.device].sms)
-            found.append(stuck_kernel.examine(scene, session.sources()))
-    return stuck_job.culprit_first(found)
+            snapshot = _Launch(own).snapshot(int(numbers.get(str(kernel), 0)), devices()[own[0].slot.device].sms)
+            kernels.append(stuck_kernel.examine(snapshot, session.sources()))
+    return stuck_job.culprit_first(kernels)
 
 
 def show() -> Json:
-    """`warp waits`."""
+    """Return the JSON of `warp waits`."""
     if is_running() or not (is_dump() or is_live()):
         raise FaultError("Nothing is stopped. Interrupt the program with Ctrl-C, attach to it, or open a dump.")
-    if not (found := look()):
+    if not (kernels := sample()):
         raise FaultError("No kernel is running; `thread apply all backtrace` shows what the host is doing.")
-    return {"waiting": waiting(found)}
+    return {"waiting": waiting(kernels)}
 
 
 def _was_interrupted() -> bool:
-    """Whether the GPU was stopped from outside, not by an exception or at a breakpoint.
+    """Return whether the GPU was stopped from outside, not by an exception or at a breakpoint.
 
     A stop before the first plugin command came with nobody listening, so gdb is asked about that.
     """
@@ -178,20 +179,19 @@ def _was_interrupted() -> bool:
     if is_running() or _has_exception():
         return False
     if is_dump() or (inferior.was_attached and not isinstance(stop, (gdb.BreakpointEvent, gdb.SignalEvent))):
-        return not session.armed_fault and _is_known_to_be_calm()
-    return bool(
-        re.search(r"\bSIG(?:INT|STOP)\b", getattr(stop, "stop_signal", "") if stop else execute("info program"))
-    )
+        return not session.armed_fault and _has_no_breakpoint_or_exception()
+    reason = getattr(stop, "stop_signal", "") if stop else execute("info program")
+    return bool(re.search(r"\bSIG(?:INT|STOP)\b", reason))
 
 
 def _has_exception() -> bool:
-    """cuda-gdb puts the focus on a warp that has one, if any has."""
+    """Return whether any warp has an exception, in which case cuda-gdb has put the focus on it."""
     rows = _LANE_ROW.findall(execute("info cuda lanes")) if focus.current() else []
     return not {name for _, _, name in rows} <= {"None", "", "n/a"}
 
 
-def _is_known_to_be_calm() -> bool:
-    """No warp is at a breakpoint, and no SM keeps the exception of one that has gone. Before 12.7 that is unknown."""
+def _has_no_breakpoint_or_exception() -> bool:
+    """Return whether no warp is at a breakpoint, and no SM keeps an exited warp's exception. It needs cuda-gdb 12.7."""
     cuda = getattr(gdb, "cuda", None)
     if cuda is None or contained(lambda: any(sm.exception for n in devices() for sm in cuda.device(n).sms())):
         return False
@@ -202,5 +202,5 @@ def if_interrupted() -> tuple[KernelWaits, ...]:
     """Return the running kernels if the GPU was stopped from outside, and no fault is loaded that could be meant."""
     with tolerated(UnavailableError):
         if not session.report.sites and _was_interrupted():
-            return look()
+            return sample()
     return ()

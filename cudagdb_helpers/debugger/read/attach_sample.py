@@ -1,4 +1,4 @@
-"""One look at a process, by attaching to it and detaching again: its kernels, and its host threads."""
+"""Samples a process's kernels and host threads, by attaching to it and detaching again."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ from ...toolchain.mappings import Mapping, mappings_of
 from ..gdb_api import focus
 from ..gdb_api.calls import READING, DebuggerError, attach, contained, execute, integer, program_path, settings
 from . import all_warps
+from .frames import gdb_frames
 
 _MAX_FRAMES, _MAX_THREADS = 48, 512
 _DRIVER = re.compile(r"libcuda(?:debugger)?\.so|libnvidia-")
-_SYSTEM = re.compile(r"lib(?:c|pthread|dl|rt)[.-]|ld-")
+_DRIVER_OR_SYSTEM = re.compile(_DRIVER.pattern + r"|lib(?:c|pthread|dl|rt)[.-]|ld-")
 _PLUMBING = re.compile(r"_*cuda[A-Z]|_*cudart|libcudart_|_start$|__libc_|_*cu[A-Z]|__gthread|__device_stub")
 _FUTEX_WAITS, _FUTEX_COMMAND = (0, 6, 9), 0x7F
 _OWNER_AT = 8  # in a pthread_mutex_t
@@ -30,7 +31,7 @@ _RESTART_UNLESS_HANDLED = 514  # the kernel's ERESTARTNOHAND
 
 
 class _Calls(NamedTuple):
-    """A processor's system calls: the registers of the number and of futex's arguments, and the numbers."""
+    """Describes a processor's system calls: the registers of the number and of futex's arguments, and the numbers."""
 
     number: str
     address: str
@@ -49,38 +50,30 @@ _CALLS = {
 
 def _frames() -> Iterator[Frame]:
     with tolerated(DebuggerError):
-        frame: gdb.Frame | None = contained(gdb.newest_frame)
-        for _ in range(_MAX_FRAMES):
-            if frame is None:
-                return
+        for frame in gdb_frames(_MAX_FRAMES):
             where, module = contained(frame.find_sal), gdb.solib_name(contained(frame.pc)) or program_path()
             file = contained(where.symtab.fullname) if where.symtab else None
             yield Frame(contained(frame.name), file, where.line if file else None, None, module)
-            frame = contained(frame.older)
 
 
-def _is_in(frame: Frame, libraries: re.Pattern[str]) -> bool:
-    return bool(libraries.match(os.path.basename(frame.module or "")))
+def _library(frame: Frame) -> str:
+    return os.path.basename(frame.module or "")
 
 
 def _is_own(frame: Frame) -> bool:
-    if not frame.function or is_installed(frame.module) or _is_in(frame, _DRIVER) or _file(frame) == NAME:
+    if not frame.function or is_installed(frame.module) or _DRIVER.match(_library(frame)) or _library(frame) == NAME:
         return False
     return not is_library(frame.function, frame.file) and not _PLUMBING.match(identifier(frame.function))
 
 
-def _file(frame: Frame) -> str:
-    return os.path.basename(frame.module or "")
-
-
 def _is_shared(address: int, mappings: Sequence[Mapping]) -> bool:
     """Return whether another process may have this memory too."""
-    return next((one.is_shared for one in mappings if one.block.holds(address)), True)
+    return next((mapping.is_shared for mapping in mappings if mapping.block.holds(address)), True)
 
 
 def _wait(frames: tuple[Frame, ...], mappings: Sequence[Mapping]) -> tuple[HostWait, int | None]:
-    """What the selected thread waits for, and the thread that holds it, if it is a mutex."""
-    if any(_is_in(frame, _DRIVER) for frame in frames):
+    """Return what the selected thread waits for and, if that is a mutex, the thread that owns it."""
+    if any(_DRIVER.match(_library(frame)) for frame in frames):
         return HostWait.CUDA, None
     with tolerated(DebuggerError, KeyError):
         calls = _CALLS[contained(lambda: gdb.newest_frame().architecture().name())]
@@ -101,26 +94,26 @@ def _wait(frames: tuple[Frame, ...], mappings: Sequence[Mapping]) -> tuple[HostW
 def _threads() -> Iterator[HostThread]:
     inferior = gdb.selected_inferior()
     mappings = list(mappings_of(inferior.pid))
-    for thread in sorted(inferior.threads(), key=lambda one: (one.ptid[1] != inferior.pid, one.ptid[1]))[:_MAX_THREADS]:
+    for thread in sorted(inferior.threads(), key=lambda t: (t.ptid[1] != inferior.pid, t.ptid[1]))[:_MAX_THREADS]:
         frames: tuple[Frame, ...] = ()
-        number, wait, holder, handle = thread.ptid[1], HostWait.OTHER, None, None
+        number, wait, owner, handle = thread.ptid[1], HostWait.OTHER, None, None
         with tolerated(UnavailableError):
             execute(f"thread {thread.num}")
             if focus.current() is None:  # or else the frames would be a GPU thread's
                 frames = tuple(_frames())
-                wait, holder = _wait(frames, mappings)
+                wait, owner = _wait(frames, mappings)
                 handle = integer("$fs_base")  # x86-64 only
-        is_drivers = wait is HostWait.CUDA and all(_is_in(one, _DRIVER) or _is_in(one, _SYSTEM) for one in frames)
+        is_drivers = wait is HostWait.CUDA and all(_DRIVER_OR_SYSTEM.match(_library(frame)) for frame in frames)
         if number == inferior.pid or not is_drivers:
-            yield HostThread(number, wait, frames, tuple(filter(_is_own, frames)), holder or None, handle)
+            yield HostThread(number, wait, frames, tuple(filter(_is_own, frames)), owner or None, handle)
 
 
-def _take(may_run_kernel: bool) -> ProcessSample:
+def _read(may_run_kernel: bool) -> ProcessSample:
     kernels: tuple[KernelWaits, ...] = ()
     unseen, has_gpu = None, False
     try:
         has_gpu = bool(all_warps.devices())
-        kernels = all_warps.look() if has_gpu else ()
+        kernels = all_warps.sample() if has_gpu else ()
     except FaultError as error:
         unseen = str(error)
     threads = tuple(_threads())
@@ -142,7 +135,7 @@ def take(pid: int, may_run_kernel: bool) -> ProcessSample:
     try:
         attach(pid)
         with settings(READING):
-            return _take(may_run_kernel)
+            return _read(may_run_kernel)
     except DebuggerError as error:
         return ProcessSample(unseen=f"cuda-gdb could not attach to it ({error})")
     finally:

@@ -15,13 +15,11 @@ from ...sass.instruction import SIZE
 from ..gdb_api.calls import DebuggerError, contained
 from ..process import Process
 
-_MAX_FRAMES = 32
 
-
-def gdb_frames() -> Iterator[gdb.Frame]:
+def gdb_frames(most: int = 32) -> Iterator[gdb.Frame]:
     with tolerated(DebuggerError):
         frame: gdb.Frame | None = contained(gdb.newest_frame)
-        for _ in range(_MAX_FRAMES):
+        for _ in range(most):
             if frame is None:
                 return
             yield frame

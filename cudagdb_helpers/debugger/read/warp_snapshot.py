@@ -1,4 +1,4 @@
-"""Describe the warp in focus for the diagnosis."""
+"""Makes a snapshot of the warp in focus, for the diagnosis."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ import gdb
 
 from ...binary.cubin import Function, Parameter
 from ...diagnosis.bounds.classify import STACK_TOP
+from ...diagnosis.hangs.kernel_snapshot import number_of
 from ...diagnosis.variables.snapshot import StackFrame, WarpSnapshot
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Missing
+from ...model.hangs import point_at
 from ...model.kinds import Build, Evidence, Kind, LaneState
-from ...model.reports import Coords, Record
+from ...model.reports import Record
 from ...sass.windows import windows
 from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, contained, execute, integer, is_dump
@@ -27,7 +29,7 @@ _SANITIZER_STACK = 0x200  # it keeps more than this for itself, above the kernel
 
 
 class WarpGoneError(UnavailableError):
-    """A warp that exits before its exception is seen leaves it to the next warp in its seat."""
+    """Says that the faulting warp has exited, leaving its exception to the next warp in its hardware slot."""
 
     def __init__(self, raised: Record) -> None:
         super().__init__("the warp that raised the exception has exited, and the one in focus only took its place")
@@ -39,30 +41,25 @@ class _Kernel(NamedTuple):
     parameters: list[Parameter]
     stack_size: int
     architecture: int
-    is_certain: bool  #: the backtrace reaches it
-
-
-def _thread_at(number: int, size: Coords) -> Coords:
-    return number % size[0], number // size[0] % size[1], number // (size[0] * size[1])
+    is_certain: bool  #: the backtrace reaches the kernel
 
 
 def read_lanes(process: Process, warp: Warp, at: focus.Focus, absent: LaneState) -> tuple[list[GdbLane], str | None]:
-    """The warp's lanes, and the exception that flags them."""
+    """Return the warp's lanes, and the exception that flags them. A lane that isn't listed gets the state `absent`."""
     rows: dict[int, re.Match[str]] = {}
-    gap = None
+    missing = None
     try:
         rows = {int(row[1]): row for row in map(_LANE_ROW.match, execute("info cuda lanes").splitlines()) if row}
     except DebuggerError as error:
-        absent, gap = LaneState.UNREADABLE, Missing.after(error)
-    size, thread = warp.block_size, at.thread
-    first = thread[0] + size[0] * (thread[1] + size[1] * thread[2]) - at.slot.lane
-    lanes = []
+        absent, missing = LaneState.UNREADABLE, Missing.after(error)
+    size, lanes = warp.block_size, []
+    first = number_of(at.thread, size) - at.slot.lane
     for number in range(min(32, size[0] * size[1] * size[2] - first)):
         row = rows.get(number)
         state = _STATES.get(row[2], absent) if row else absent
         pc = process.modules.outside_gate(int(row[3], 16)) if row else None
-        lanes.append(GdbLane(warp, number, _thread_at(first + number, size), state, pc))
-        lanes[-1].gap = gap
+        lanes.append(GdbLane(warp, number, point_at(first + number, size), state, pc))
+        lanes[-1].gap = missing
     raised = [row[7].strip() for row in rows.values() if row[7].strip() not in ("None", "", "n/a")]
     return lanes, raised[0] if raised else None
 
@@ -74,9 +71,9 @@ def error_pc(process: Process) -> int | None:
 
 
 def take(process: Process, whole_warp: bool = True, raised: WarpSnapshot | None = None) -> WarpSnapshot:
-    """Without `whole_warp` only the lane in focus is looked at, which is safe inside a breakpoint's condition.
+    """Read the warp in focus, or without `whole_warp` only its lane, which is safe inside a breakpoint's condition.
 
-    `raised` is a warp with an exception. If this one has been through the same instruction, that is its subject too.
+    `raised` is a warp with an exception. If this one has been through the same instruction, that is its site too.
     """
     at = focus.require(in_condition=not whole_warp)
     warp, dump = Warp(at), is_dump()
@@ -87,21 +84,21 @@ def take(process: Process, whole_warp: bool = True, raised: WarpSnapshot | None 
     if whole_warp:
         lanes, exception = read_lanes(process, warp, at, LaneState.ABSENT if dump else LaneState.EXITED)
         lanes[own.number] = own = lanes[own.number] if lanes[own.number].pc else own
-    subject_pc = (exception and error_pc(process)) or pc
+    site_pc = (exception and error_pc(process)) or pc
     stack = list(gdb_frames())
     kernel = _kernel(process, stack)
     warp.architecture = kernel.architecture if kernel else 0
     is_sanitizers = dump and kernel is not None and _has_sanitizers_stack(own, kernel)
-    in_patch = is_sanitizers and not _is_in_module(process, subject_pc)
-    subject_pc = pc if in_patch else subject_pc
-    if exception and kernel and kernel.is_certain and _cannot_have_run(process, kernel.function, pc, subject_pc):
-        places = [frame.plain for frame in from_line_table(process, subject_pc)[0]]
+    in_patch = is_sanitizers and not _is_in_module(process, site_pc)
+    site_pc = pc if in_patch else site_pc
+    if exception and kernel and kernel.is_certain and _cannot_have_run(process, kernel.function, pc, site_pc):
+        places = [frame.plain for frame in from_line_table(process, site_pc)[0]]
         raise WarpGoneError(Record(Kind.EXCEPTION.value, exception, problem=exception, frames=places))
     if raised and not exception and raised.was_passed_at(pc):
-        subject_pc, exception = raised.pc, raised.exception
-    frames = leading_to(process, stack, subject_pc) or [StackFrame(None, None, None)]
+        site_pc, exception = raised.pc, raised.exception
+    frames = leading_to(process, stack, site_pc) or [StackFrame(None, None, None)]
     evidence = Evidence.DUMP if dump else Evidence.LIVE
-    snapshot = WarpSnapshot(evidence, warp.grid, warp.block_size, list(lanes), own, frames, subject_pc, exception)
+    snapshot = WarpSnapshot(evidence, warp.grid, warp.block_size, list(lanes), own, frames, site_pc, exception)
     snapshot.memory = process.memory()
     snapshot.instrumented, snapshot.in_patch = is_sanitizers and not exception, in_patch
     if kernel:
@@ -125,10 +122,10 @@ def _kernel(process: Process, stack: list[gdb.Frame]) -> _Kernel | None:
 
 
 def _cannot_have_run(process: Process, kernel: Function, pc: int, instruction: int) -> bool:
-    """Whether a warp of this kernel has yet to start, or the instruction is another kernel's."""
+    """Return whether this warp can't have run the instruction: it has yet to start, or that is another kernel's."""
     with tolerated(UnavailableError):
         (cubin, section, _), (_, own_section, offset) = map(process.modules.place, (instruction, pc))
-        owners = [one.name for one in cubin.functions if one.is_kernel and one.section == section]
+        owners = [function.name for function in cubin.functions if function.is_kernel and function.section == section]
         is_at_entry = (own_section, offset) == (kernel.section, kernel.start)
         return (is_at_entry and pc != instruction) or bool(owners and kernel.name not in owners)
     return False

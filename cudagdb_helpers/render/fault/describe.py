@@ -9,13 +9,27 @@ from ...model.access import AccessFinding, Array, ReportedAccess
 from ...model.context import BadIndex, Descriptor
 from ...model.facts import Fact
 from ...model.findings import Assertion, BarrierError, Finding, HostCrash
-from ...model.kinds import BAD_INDICES, Cause, Evidence
-from ..account import Account
+from ...model.kinds import BAD_INDICES, Cause, Evidence, Violation
 from ..json_parts import buffer_result
-from ..words import place, tensor_type
-from . import access, advice, conditions, frameworks, headline, index_history, log_access, origin, wrong_type
+from ..words import Account, place, tensor_type
+from . import access, advice, conditions, frameworks, index_history, log_access, origin, wrong_type
 from .certainty import inferences, missing
 
+_SUMMARIES = {
+    Cause.PAST_END: "Out-of-bounds {access}",
+    Cause.BEFORE_START: "Out-of-bounds {access}",
+    Cause.INT32_OVERFLOW: "Out-of-bounds {access} from a 32-bit overflow",
+    Cause.MISALIGNED: "Misaligned {access}",
+    Cause.SHARED_SIZE: "Shared-memory {access} beyond the launch's size",
+    Cause.LOCAL_OVERRUN: "Out-of-bounds {access} on a local array",
+    Cause.NULL_POINTER: "Null-pointer {access}",
+    Cause.HOST_POINTER: "Device {access} through a host pointer",
+    Cause.STALE_POINTER: "Use after free: {access}",
+    Cause.ASSERT: "Failed assert",
+    Cause.UNINITIALIZED: "Read of uninitialized memory",
+    Cause.RACE: "Shared-memory race",
+    Cause.BARRIER: "Barrier error",
+}
 _IN_DRIVER = "It is inside the driver: a bad host pointer passed to CUDA, or an earlier kernel's fault surfacing late."
 
 
@@ -26,15 +40,30 @@ def account(finding: Finding) -> Account:
     if isinstance(payload, Descriptor):
         return frameworks.tile_copy(finding, payload, _inferred(finding))
     own = _of_payload(finding)
-    details = [*_opening(finding), *own.details, *missing("The source is", finding.excerpt.gap)]
+    opening = _opening(finding)
+    details = own.details + opening if isinstance(payload, BadIndex) else opening + own.details
     return replace(
         own,
-        summary=headline.summary(finding),
+        summary=_summary(finding),
         expression=finding.expression,
-        details=details + log_access.records(finding),
+        details=details + missing("The source is", finding.excerpt.gap) + log_access.records(finding),
         inferred=_inferred(finding),
         next=own.next or origin.next_step(finding, advice.advise(finding.clue, finding) if finding.clue else None),
     )
+
+
+def _summary(finding: Finding) -> str:
+    record, cause = finding.record, finding.cause.value
+    if cause is Cause.STALE_POINTER and not record.access:
+        return "Use after free"
+    if cause in _SUMMARIES:
+        return _SUMMARIES[cause].format(access=record.access or "access")
+    if finding.access and finding.access.is_in_bounds and not finding.exception:
+        return f"Unconfirmed invalid {record.access or 'access'}"
+    problem = finding.exception or record.problem
+    if problem and Violation.named_in(problem) is not Violation.OUT_OF_BOUNDS:
+        return problem
+    return f"Invalid {record.access or 'access'}"
 
 
 def _of_payload(finding: Finding) -> Account:
@@ -118,21 +147,23 @@ def _inside_library(finding: Finding) -> str:
 
 
 def _inferred(finding: Finding) -> list[str]:
+    """Return a sentence for each thing in the answer that was inferred, not measured."""
     facts: list[Fact[object]] = [finding.thread]
-    array, gap = Array(), None
-    if found := finding.access:
-        facts += [found.address, found.index, found.length]
-        array, gap = found.array, found.address.gap
+    lines, array, why_no_address = [], Array(), None
+    if measured := finding.access:
+        facts += [measured.address, measured.index, measured.length]
+        array, why_no_address = measured.array, measured.address.gap
+        if measured.dimension and not array.view:
+            lines.append(access.dimension(measured.dimension))
+        if measured.root_cause:
+            lines.append(wrong_type.inference(measured.root_cause))
     elif isinstance(finding.payload, ReportedAccess):
         facts += [finding.payload.index, finding.payload.length]
         array = Array(item_size=finding.payload.item_size)
-    lines = [access.dimension(found.dimension)] if found and found.dimension and not array.view else []
-    lines += [wrong_type.inference(found.root_cause)] if found and found.root_cause else []
     if listed := finding.where.listed_line:
         lines.append(
             f"The line is inferred from the pointer: the line table has the call on line {listed}, "
             "which doesn't use that pointer."
         )
-    return lines + inferences(
-        (assumption for fact in (*facts, finding.cause) for assumption in fact.assumptions), array, gap
-    )
+    assumptions = (assumption for fact in (*facts, finding.cause) for assumption in fact.assumptions)
+    return lines + inferences(assumptions, array, why_no_address)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from ...model.context import BadIndex, Descriptor
 from ...model.findings import Finding
-from ..account import Account
-from ..json_parts import buffer_result, frame_result
-from ..words import coords, count, tensor_type
-from .launch import host_place
+from ..json_parts import buffer_result
+from ..words import Account, coords, count, host_place, tensor_type
 
 _CLASS_LOSSES = ("nll_loss_forward", "nll_loss2d_forward")
 
@@ -16,7 +14,7 @@ def tile_copy(finding: Finding, descriptor: Descriptor, inferred: list[str]) -> 
     arguments = (finding.context.launch and finding.context.launch.arguments) or ()
     name = arguments[descriptor.parameter].name if descriptor.parameter < len(arguments) else None
     parameter = name or f"kernel parameter {descriptor.parameter + 1}"
-    made = f", made at {host_place(frame_result(descriptor.made))}," if descriptor.made else ""
+    made = f", made at {host_place(descriptor.made)}," if descriptor.made else ""
     described = (
         f"The descriptor in {parameter}{made} describes {tensor_type(descriptor.dtype, descriptor.extents)} at "
         f"{descriptor.base:#x}, with strides of {coords(descriptor.strides)} bytes. "

@@ -1,89 +1,80 @@
-"""The lines about a fault's launch, buffer and root cause. They are made from a result, which may be a saved one."""
+"""Lays out a fault's launch, buffer and root cause. It reads a result's JSON, which may be a saved one."""
 
 from __future__ import annotations
 
+from typing import List, Optional, Sequence, Tuple
+
 from ...binary.names import short_name
 from ...model.kinds import RootKind
-from ...model.results import FaultResult, FrameResult, Json, LaunchResult
-from ..words import coords, place, tensor_type
+from ...model.results import FaultResult, Json, LaunchResult
+from ..words import coords, host_place, joined, tensor_type, when
 
 _FRAMES_SHOWN, _RANKS_SHOWN = 3, 16
+#: Headings, each with its lines. Empty lines are not shown, nor is a heading that has no others.
+Rows = List[Tuple[str, Sequence[Optional[str]]]]
 
 
-def host_place(frame: FrameResult) -> str:
-    function = short_name(frame["function"]) if "(" in (frame["function"] or "") else frame["function"]
-    return " in ".join(filter(None, (frame["file"] and place(frame), None if function == "<module>" else function)))
+def context_rows(fault: FaultResult) -> Rows:
+    """Return the rows that go under a fault. Older saved results lack some of the keys."""
+    launch, process, diagnosis = fault["launch"], fault.get("process"), fault["diagnosis"]
+    buffer, cause, ranks = diagnosis.get("buffer") or {}, diagnosis.get("root"), fault.get("ranks", [])
+    more = when(len(ranks) > _RANKS_SHOWN, f" and {len(ranks) - _RANKS_SHOWN:,} more")
+    origin = [when(cause["kind"] != RootKind.WRONG_TYPE, cause["summary"]), *cause.get("details", [])] if cause else []
+    return [
+        ("launched", [*_launched(launch, _FRAMES_SHOWN), *_oddities(launch)] if launch else []),
+        ("test", [process["test"]] if process else []),
+        ("ranks", [", ".join(ranks[:_RANKS_SHOWN]) + more]),
+        *((key, [host_place(buffer[key])]) for key in ("allocated", "freed") if buffer.get(key)),
+        ("origin", origin),
+        ("origin", diagnosis.get("candidates") or []),
+    ]
 
 
-def _origin(launch: LaunchResult, most: int) -> str:
-    frames = [launch, *(launch.get("stack") or [])[1:most]] if launch["file"] or launch["function"] else []
+def launch_rows(result: Json) -> Rows:
+    """Return the rows of `fault launch`, which shows all that is known of the launch."""
+    launch, process = result["launch"], result["process"]
+    rank = when(result["rank"], f", rank {result['rank']}")
+    sizes = [f"{key.partition('_')[0]} {coords(launch[key])}" for key in ("grid", "block_size") if launch.get(key)]
+    if launch.get("shared") is not None:
+        sizes.append(f"{launch['shared']:,} bytes of dynamic shared memory")
+    arguments = [_argument(number, argument) for number, argument in enumerate(launch.get("arguments") or (), 1)]
+    return [
+        ("kernel", [result["kernel"] and short_name(result["kernel"])]),
+        ("launched", _launched(launch, len(launch.get("stack") or ()))),
+        ("process", [process and f"{process['pid']}{rank}: {' '.join(process['command'])}"]),
+        ("test", [process and process["test"]]),
+        ("stream", [launch.get("stream")]),
+        ("sizes", [", ".join(sizes)]),
+        ("arguments", arguments + _oddities(launch)),
+    ]
+
+
+def _launched(launch: LaunchResult, most_frames: int) -> list[str]:
+    frames = [launch, *(launch.get("stack") or [])[1:most_frames]] if launch["file"] or launch["function"] else []
     counters = ", ".join(f"{name} = {value}" for name, value in (launch.get("counters") or {}).items())
-    return "  <-  ".join(map(host_place, frames)) + f" ({counters})" * bool(counters)
-
-
-def _launched(launch: LaunchResult, most: int) -> list[str]:
-    graph, origin = launch.get("graph"), _origin(launch, most)
-    which = [f"launch {launch['number']:,} of this kernel"] if launch.get("number") else []
-    if graph:
+    stack = "  <-  ".join(map(host_place, frames)) + when(counters, f" ({counters})")
+    which = f"launch {launch['number']:,} of this kernel" if launch.get("number") else ""
+    if graph := launch.get("graph"):
         replay = f"replay {graph['replay']:,}" if graph["replay"] else "a replay"
         replayed = f", from {host_place(graph['replayed'])}" if graph["replayed"] else ""
-        return [f"in {replay} of a graph{replayed}", *[f"captured at {origin}"] * bool(origin), *which]
-    return [origin] * bool(origin) + which
+        return [f"in {replay} of a graph{replayed}", when(stack, f"captured at {stack}"), which]
+    return [stack, which]
 
 
 def _oddities(launch: LaunchResult) -> list[str]:
-    """A stride that equals an odd size is odd for the same reason."""
+    """Return one remark for each odd value among the arguments. A stride that equals an odd size adds nothing."""
     odd = [argument for argument in launch.get("arguments") or () if argument.get("remark")]
-    odd.sort(key=lambda argument: "stride" in (argument["name"] or ""))
-    return [one["remark"] for n, one in enumerate(odd) if all(one["value"] != other["value"] for other in odd[:n])]
-
-
-def context_rows(fault: FaultResult) -> list[tuple[str, list[str]]]:
-    """Each heading with its lines. Results saved before these keys existed have none of them."""
-    launch, process, diagnosis = fault["launch"], fault.get("process"), fault["diagnosis"]
-    buffer, root, ranks = diagnosis.get("buffer") or {}, diagnosis.get("root"), fault.get("ranks", [])
-    more = f" and {len(ranks) - _RANKS_SHOWN:,} more" * (len(ranks) > _RANKS_SHOWN)
-    rows = [
-        ("launched", _launched(launch, _FRAMES_SHOWN) + _oddities(launch) if launch else []),
-        ("test", [process["test"]] if process and process["test"] else []),
-        ("ranks", [", ".join(ranks[:_RANKS_SHOWN]) + more] * bool(ranks)),
-        *((key, [host_place(buffer[key])]) for key in ("allocated", "freed") if buffer.get(key)),
-        ("origin", [root["summary"]] * (root["kind"] != RootKind.WRONG_TYPE) + root.get("details", []) if root else []),
-        ("origin", diagnosis.get("candidates") or []),
-    ]
-    return [row for row in rows if row[1]]
-
-
-def launch_rows(result: Json) -> list[tuple[str, list[str]]]:
-    """For `fault launch`: all that is known."""
-    launch, process = result["launch"], result["process"]
-    rank = f", rank {result['rank']}" if result["rank"] else ""
-    sizes = [
-        f"{name} {coords(launch[key])}" for name, key in (("grid", "grid"), ("block", "block_size")) if launch.get(key)
-    ]
-    sizes += [f"{launch['shared']:,} bytes of dynamic shared memory"] if launch.get("shared") is not None else []
-    rows = [
-        ("kernel", [short_name(result["kernel"])] * bool(result["kernel"])),
-        ("launched", _launched(launch, len(launch.get("stack") or ()))),
-        ("process", [f"{process['pid']}{rank}: {' '.join(process['command'])}"] if process else []),
-        ("test", [process["test"]] if process and process["test"] else []),
-        ("stream", [launch["stream"]] if launch.get("stream") else []),
-        ("sizes", [", ".join(sizes)] * bool(sizes)),
-        (
-            "arguments",
-            [_argument(n, one) for n, one in enumerate(launch.get("arguments") or (), 1)] + _oddities(launch),
-        ),
-    ]
-    return [row for row in rows if row[1]]
+    remarks: dict[object, str] = {}
+    for argument in sorted(odd, key=lambda argument: "stride" in (argument["name"] or "")):
+        remarks.setdefault(argument["value"], argument["remark"])
+    return list(remarks.values())
 
 
 def _argument(number: int, argument: Json) -> str:
     name, buffer = argument["name"] or f"argument {number}", argument["buffer"]
     text = f"{name}: {argument['size']} bytes" if argument["value"] is None else f"{name} = {argument['value']}"
     if buffer:
-        what = " ".join(
-            filter(None, (buffer["name"], buffer["dtype"] and tensor_type(buffer["dtype"], buffer["shape"])))
-        )
-        text += f": {what}" if what else f": byte {argument['offset']:,} of {buffer['size']:,}"
+        tensor = joined(" ", buffer["name"], buffer["dtype"] and tensor_type(buffer["dtype"], buffer["shape"]))
+        text += f": {tensor}" if tensor else f": byte {argument['offset']:,} of {buffer['size']:,}"
         text += f", allocated at {host_place(buffer['allocated'])}" if buffer["allocated"] else ""
     return text

@@ -1,29 +1,15 @@
-"""The sentences about where a bad value or a stale pointer came from."""
+"""Words where a bad value or a stale pointer came from."""
 
 from __future__ import annotations
 
 from ...binary.names import short_name
-from ...model.context import (
-    Candidates,
-    Copied,
-    Freed,
-    JournalContext,
-    LaunchFacts,
-    Lifetime,
-    NeverWritten,
-    Passed,
-    Store,
-    ValueOrigin,
-    Written,
-)
+from ...model.context import Candidates, Copied, Freed, LaunchFacts, Lifetime, NeverWritten, Passed, Written
 from ...model.findings import Finding
 from ...model.kinds import RootKind
 from ...model.reports import Frame
 from ...model.results import RootResult
-from ..json_parts import frame_result
-from ..words import count, element, loaded_from, place, pointer, thread_name
+from ..words import count, element, host_place, loaded_from, place, pointer, thread_name
 from . import index_history, wrong_type
-from .launch import host_place
 
 _CANDIDATES_SHOWN = 4
 _LIFETIMES = {
@@ -44,15 +30,6 @@ _LIFETIMES = {
         "Call record_stream on that tensor with this launch's stream, or make its own stream wait before dropping it.",
     ),
 }
-NO_LOAD = "Nothing that this access used is known to have come from memory, from a free or from an odd argument."
-NO_JOURNAL = "The origin is unavailable, because there is no journal of this run. `fault run` makes one."
-NO_LAUNCH = "The launch is unavailable, because neither a journal nor the log shows it. `fault run` records it."
-FOLLOWING, STOPPING = "following the value", "to stop on its writer"
-NO_RUNS = "no more runs are allowed"
-NO_RERUN = "finding it takes another run, from a stop that `fault run` made"
-NOT_SEEN = "no one launch was seen to change the element to that value"
-ANOTHER_RUN = "the program did not come to the same fault when it was run again"
-NO_STORE = "no store in that launch was seen to write it"
 
 
 def unknown(launch_is_known: bool, reason: str) -> str:
@@ -61,16 +38,14 @@ def unknown(launch_is_known: bool, reason: str) -> str:
 
 
 def _at(frame: Frame | None) -> str:
-    return f" at {host_place(frame_result(frame))}" if frame else ""
+    return f" at {host_place(frame)}" if frame else ""
 
 
 def _launch(facts: LaunchFacts) -> str:
     which = f"launch {facts.number:,} of " if facts.number else ""
     replay = f", in replay {facts.replay:,} of a graph" if facts.replay else ""
-    frame = next(iter(facts.stack or ()), None)
-    return f"{which}{short_name(facts.kernel)}{replay}" + (
-        f" ({'captured' if facts.replay else 'launched'}{_at(frame)})" if frame else ""
-    )
+    call = f" ({'captured' if facts.replay else 'launched'}{_at(facts.stack[0])})" if facts.stack else ""
+    return f"{which}{short_name(facts.kernel)}{replay}{call}"
 
 
 def _result(kind: RootKind, frame: Frame | None, summary: str, *details: str) -> RootResult:
@@ -78,55 +53,49 @@ def _result(kind: RootKind, frame: Frame | None, summary: str, *details: str) ->
     return RootResult(kind=kind.value, function=function, file=file, line=line, summary=summary, details=list(details))
 
 
-def _of_origin(root: ValueOrigin | None) -> RootResult | None:
-    """Word an origin as a root cause. A list of candidates is none."""
-    if isinstance(root, Freed):
-        summary = _LIFETIMES[root.how][0].format(name=pointer(root.array), freed=_at(root.freed))
-        reused = [
-            f"The pool gave its memory to a new tensor{_at(root.reused)}, which was written{_at(root.overwritten)}."
-        ]
-        allocated = [f"It was allocated{_at(root.allocated)}."] if root.allocated and root.reused else []
-        return _result(RootKind.FREED, root.freed, summary, *allocated, *reused * bool(root.reused))
-    if isinstance(root, Copied):
-        how = "a memset" if root.is_memset else f"a copy from {'the device' if root.from_device else 'the host'}"
-        summary = f"{loaded_from(root.load)} was last written by {how}{_at(root.frame)}."
-        return _result(RootKind.HOST_COPY, root.frame, summary)
-    if isinstance(root, NeverWritten):
-        summary = f"{loaded_from(root.load)} was never written since it was allocated{_at(root.allocated)}."
+def _of_origin(finding: Finding) -> RootResult | None:
+    """Word the value's origin as a root cause. A list of candidates is none."""
+    origin = finding.context.origin
+    if isinstance(origin, Freed):
+        return _freed(origin)
+    if isinstance(origin, Copied):
+        return _result(RootKind.HOST_COPY, origin.frame, _copied(origin))
+    if isinstance(origin, NeverWritten):
+        summary = f"{loaded_from(origin.load)} was never written since it was allocated{_at(origin.allocated)}."
         assumption = "No copy or memset reached it, and no earlier launch was given a pointer that could."
-        return _result(RootKind.NEVER_WRITTEN, root.allocated, summary, assumption)
-    if isinstance(root, Passed):
-        summary = f"{root.argument.name} = {root.argument.value} was passed{_at(root.frame)}."
-        return _result(RootKind.ARGUMENT, root.frame, summary)
-    return _written(root) if isinstance(root, Written) else None
+        return _result(RootKind.NEVER_WRITTEN, origin.allocated, summary, assumption)
+    if isinstance(origin, Passed):
+        summary = f"{origin.argument.name} = {origin.argument.value} was passed{_at(origin.frame)}."
+        return _result(RootKind.ARGUMENT, origin.frame, summary)
+    return _written(origin) if isinstance(origin, Written) else None
 
 
-def _written(root: Written) -> RootResult:
-    wrote, store = f"{root.load.value} to {loaded_from(root.load)}", root.store
+def _freed(origin: Freed) -> RootResult:
+    summary = _LIFETIMES[origin.how][0].format(name=pointer(origin.array), freed=_at(origin.freed))
+    details = [f"It was allocated{_at(origin.allocated)}."] if origin.allocated else []
+    reuse = f"The pool gave its memory to a new tensor{_at(origin.reused)}, which was written{_at(origin.overwritten)}."
+    return _result(RootKind.FREED, origin.freed, summary, *([*details, reuse] if origin.reused else []))
+
+
+def _copied(origin: Copied) -> str:
+    how = "a memset" if origin.is_memset else f"a copy from {'the device' if origin.from_device else 'the host'}"
+    return f"{loaded_from(origin.load)} was last written by {how}{_at(origin.frame)}."
+
+
+def _written(origin: Written) -> RootResult:
+    wrote, store, launch = f"wrote {origin.load.value} to {loaded_from(origin.load)}", origin.store, origin.launch
     if store is None:
-        frame = (
-            next(iter(root.launch.stack or ()), None) if root.is_frameworks else Frame(short_name(root.launch.kernel))
+        frame = next(iter(launch.stack or ()), None) if origin.is_frameworks else Frame(short_name(launch.kernel))
+        return _result(RootKind.KERNEL_WRITE, frame, f"{_launch(launch)} {wrote}.")
+    summary = f"{place(store.frame)} {wrote}" + (f": {store.statement}" if store.statement else ".")
+    details = [f"That was {thread_name(store.block, store.thread)} in {_launch(launch)}."]
+    if store.bytes_before and store.index is not None:
+        details.append(
+            f"It meant {element(store.array, store.index)}. {pointer(store.array)} starts "
+            f"{count(store.bytes_before, 'byte')} before {pointer(origin.load.array)}; "
+            "if those are two arrays, it overran."
         )
-        return _result(RootKind.KERNEL_WRITE, frame, f"{_launch(root.launch)} wrote {wrote}.")
-    summary = f"{place(store.frame)} wrote {wrote}" + (f": {store.statement}" if store.statement else ".")
-    who = f"That was {thread_name(store.block, store.thread)} in {_launch(root.launch)}."
-    return _result(
-        RootKind.KERNEL_WRITE,
-        store.frame,
-        summary,
-        who,
-        *_other_array(root, store),
-        *index_history.steps(store.history),
-    )
-
-
-def _other_array(root: Written, store: Store) -> list[str]:
-    if not store.bytes_before or store.index is None:
-        return []
-    return [
-        f"It meant {element(store.array, store.index)}. {pointer(store.array)} starts "
-        f"{count(store.bytes_before, 'byte')} before {pointer(root.load.array)}; if those are two arrays, it overran."
-    ]
+    return _result(RootKind.KERNEL_WRITE, store.frame, summary, *details, *index_history.steps(store.history))
 
 
 def candidates(finding: Finding) -> list[str]:
@@ -136,8 +105,8 @@ def candidates(finding: Finding) -> list[str]:
         return []
     latest = "; ".join(map(_launch, origin.latest[:_CANDIDATES_SHOWN]))
     lines = [f"Candidates for what wrote {loaded_from(origin.load)}, the latest of each kernel first: {latest}."]
-    if isinstance(origin.before, Copied) and (before := _of_origin(origin.before)):
-        lines.append(f"Before those, {before['summary']}")
+    if isinstance(origin.before, Copied):
+        lines.append(f"Before those, {_copied(origin.before)}")
     if origin.is_shared:
         lines.append("Another process may have written it too: the buffer was shared.")
     if origin.has_unseen_write:
@@ -146,7 +115,7 @@ def candidates(finding: Finding) -> list[str]:
 
 
 def root_cause(finding: Finding) -> RootResult | None:
-    origin = _of_origin(finding.context.origin)
+    origin = _of_origin(finding)
     if misread := finding.misread_type:
         return {**wrong_type.root_result(misread), "details": [origin["summary"]] if origin else []}
     return origin
@@ -164,20 +133,19 @@ def next_step(finding: Finding, usual: str | None) -> str | None:
         return f"Find what put {origin.load.value} into the source of that copy."
     if isinstance(origin, Passed) and origin.argument.earlier:
         name, value = origin.argument.name, origin.argument.value
-        if limit := _limit_passed(finding.context, int(value or 0)):
+        if limit := _limit_passed(finding, int(value or 0)):
             return f"{name} is {value} in this launch, but {limit}."
         return usual or f"Check that the buffers of this launch are meant for {name} = {value}."
     return usual if isinstance(origin, Passed) else None
 
 
-def _limit_passed(context: JournalContext, size: int) -> str | None:
+def _limit_passed(finding: Finding, size: int) -> str | None:
     """Name the dimension of the host's tensor that the access has left, if this size would reach the access."""
-    tensor = context.buffer and context.buffer.tensor
+    tensor = finding.context.buffer and finding.context.buffer.tensor
     if not (tensor and tensor.name):
         return None
-    for n, (at, length) in enumerate(zip(context.coordinates or (), tensor.shape)):
+    for n, (at, length) in enumerate(zip(finding.context.coordinates or (), tensor.shape)):
         if length <= at < size < 2 * length:
-            unit = {(0, 1): "element", (0, 2): "row"}.get((n, len(tensor.shape)))
-            name = tensor.name
+            name, unit = tensor.name, {(0, 1): "element", (0, 2): "row"}.get((n, len(tensor.shape)))
             return f"{name} has {count(length, unit)}" if unit else f"dimension {n} of {name} has size {length}"
     return None

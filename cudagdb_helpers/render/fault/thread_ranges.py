@@ -1,4 +1,4 @@
-"""Many faulting threads, in one phrase."""
+"""Sums up many threads in one phrase."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Iterable
 
 from ...model.findings import Threads
 from ...model.reports import Coords
-from ..words import count
+from ..words import count, when
 
 _MAX_RANGES = 4
 
@@ -28,7 +28,7 @@ def _ranges(numbers: Iterable[int]) -> str:
 
 
 def region(noun: str, points: set[Coords]) -> str:
-    noun += "s" * (len(points) > 1)
+    noun += when(len(points) > 1, "s")
     axes = [{point[axis] for point in points} for axis in range(3)]
     if axes[1] == axes[2] == {0}:
         return f"{noun} {_ranges(axes[0])}"
@@ -37,16 +37,13 @@ def region(noun: str, points: set[Coords]) -> str:
 
 
 def describe(threads: Threads) -> str:
-    """Such as "512 threads, all of blocks 16..19"."""
-    return _described(threads) + ", in the log's run" * threads.is_other_run
-
-
-def _described(threads: Threads) -> str:
+    """Return a phrase such as "512 threads, all of blocks 16..19"."""
     members, per_block = threads.members, threads.per_block
     blocks, inside = {block for block, _ in members}, {thread for _, thread in members}
     total = ("" if threads.is_complete else "at least ") + count(len(members), "thread")
+    in_blocks = region("block", blocks) + when(threads.is_other_run, ", in the log's run")
     if per_block and len(members) == per_block * len(blocks) and per_block > 1:
-        return f"{total}, all of {region('block', blocks)}"
+        return f"{total}, all of {in_blocks}"
     if len(blocks) * len(inside) == len(members):
-        return f"{total}: {region('thread', inside)} of {region('block', blocks)}"
-    return f"{total}: some of {region('thread', inside)}, in {region('block', blocks)}"
+        return f"{total}: {region('thread', inside)} of {in_blocks}"
+    return f"{total}: some of {region('thread', inside)}, in {in_blocks}"

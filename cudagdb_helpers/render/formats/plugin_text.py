@@ -1,4 +1,4 @@
-"""The text of each plugin command's result. The shell commands show the same from its JSON."""
+"""Writes each plugin command's JSON as text, for cuda-gdb's prompt and for the shell commands alike."""
 
 from __future__ import annotations
 
@@ -6,26 +6,23 @@ from typing import Any, Callable
 
 from ...model.results import Json
 from ..fault.launch import launch_rows
-from ..words import thread_name
+from ..words import thread_name, when
 from . import text
 
+_FAULTS_LISTED = 50
 
-def _faults(result: Json) -> list[str]:
+
+def _faults(result: Any) -> list[str]:
     lines = []
-    for number, fault in enumerate(result["faults"][:50], 1):
+    for number, fault in enumerate(result["faults"][:_FAULTS_LISTED], 1):
         chosen = "*" if number == result["selected"] else " "
-        lines += text.wrap(
-            f"{chosen}{number:>2}  {text.title(fault)}"
-            + (f" ({fault['count']:,} records)" if fault["count"] > 1 else ""),
-            "",
-        )
-    lines += [f"... and {len(result['faults']) - 50} more"] * (len(result["faults"]) > 50)
-    has_no_verdict = any(told["category"] in ("journal", "dump") for told in result["notices"])
-    return lines + _notices(result) if lines or has_no_verdict else text.result_lines(result)  # type: ignore[arg-type]
-
-
-def _notices(result: Json) -> list[str]:
-    return [line for told in result.get("notices", []) for line in text.notice_lines(told)]
+        records = when(fault["count"] > 1, f" ({fault['count']:,} records)")
+        lines += text.wrap(f"{chosen}{number:>2}  {text.title(fault)}{records}", "")
+    if unlisted := result["faults"][_FAULTS_LISTED:]:
+        lines.append(f"... and {len(unlisted)} more")
+    if lines or any(notice["category"] in ("journal", "dump") for notice in result["notices"]):  # those have no verdict
+        return lines + [line for notice in result["notices"] for line in text.notice_lines(notice)]
+    return text.result_lines(result)
 
 
 def _message(result: Json) -> list[str]:
@@ -35,8 +32,8 @@ def _message(result: Json) -> list[str]:
 
 def _explained(result: Any) -> list[str]:
     stop = result.get("stop")
-    is_untold = stop and result["faults"] and not text.stop_doubt(result)
-    return ([*text.wrap(stop["message"], ""), ""] if is_untold else []) + text.result_lines(result)
+    needs_heading = stop and result["faults"] and not text.stop_doubt(result)
+    return ([*text.wrap(stop["message"], ""), ""] if needs_heading else []) + text.result_lines(result)
 
 
 def _position(result: Json) -> list[str]:

@@ -1,4 +1,4 @@
-"""Results for a terminal: plain text that fits 80 columns and holds no control characters."""
+"""Writes results for a terminal, as plain text that fits 80 columns and holds no control characters."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from typing import Any, Iterable, Sequence
 from ...binary.names import short_name
 from ...model.kinds import Cause, Evidence
 from ...model.results import FaultResult, Json, NoticeResult, Result, Waiting, is_examined
-from ..fault.launch import context_rows
+from ..fault.launch import Rows, context_rows
 from ..hang import wait_table
 from ..next_commands import FIND_IT
-from ..words import coords, place
+from ..words import coords, joined, place, when
 
 WIDTH = 80
-_ROOM = WIDTH - 8  #: for a line of source
+_ROOM = WIDTH - 8  #: the columns that are left for a line of source
 MAX_FAULTS = 5
 _MAX_RUNS, _HEADING = 8, 13
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -25,7 +25,7 @@ PROGRESS = "cudafault: "  #: starts each line that the plugin writes to stderr
 
 
 def plain(text: str) -> str:
-    """One line of text, with whatever could drive a terminal spelled out."""
+    """Return the text as one line, with every character that could drive a terminal escaped."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -38,39 +38,37 @@ def to_json(value: Any, indent: int | None = 2) -> str:
 
 
 def wrap(text: str, indent: str = "  ") -> list[str]:
-    options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.wrap(plain(text), WIDTH, initial_indent=indent, subsequent_indent=indent + "  ", **options)
+    wrapper = textwrap.TextWrapper(WIDTH, indent, indent + "  ", break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(plain(text))
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Aligned rows. A row's last cell may be long without widening its column."""
+    """Align rows in columns. A row's last cell may be long without widening its column."""
     widths = [max((len(row[n]) for row in rows if len(row) > n + 1), default=0) for n in range(max(map(len, rows)))]
     return ["  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]
 
 
-def headed(rows: Iterable[tuple[str, list[str]]]) -> list[str]:
-    """Each heading with its lines beside it."""
+def headed(rows: Rows) -> list[str]:
+    """Put each heading's lines beside it."""
     lines = []
     for heading, texts in rows:
-        wrapped = [line for text in texts for line in wrap(text, " " * _HEADING)]
-        lines += [f"  {heading}".ljust(_HEADING) + wrapped[0].lstrip(), *wrapped[1:]]
+        if wrapped := [line for text in texts if text for line in wrap(text, " " * _HEADING)]:
+            lines += [f"  {heading}".ljust(_HEADING) + wrapped[0].lstrip(), *wrapped[1:]]
     return lines
 
 
 def title(fault: FaultResult) -> str:
     frame = fault["user_frame"] or next(iter(fault["frames"]), None)
-    parts = [
-        fault["diagnosis"]["summary"] + (f" in {short_name(frame['function'])}" if frame and frame["function"] else "")
-    ]
-    parts += [place(frame)] if frame and frame["file"] else []
-    parts += [
-        f"{name} {coords(point)}" for name, point in (("block", fault["block"]), ("thread", fault["thread"])) if point
-    ]
-    return ", ".join(parts + [f"rank {fault['rank']}"] * bool(fault["rank"]))
+    function = f" in {short_name(frame['function'])}" if frame and frame["function"] else ""
+    line = place(frame) if frame and frame["file"] else None
+    block = f"block {coords(fault['block'])}" if fault["block"] else None
+    thread = f"thread {coords(fault['thread'])}" if fault["thread"] else None
+    rank = when(fault["rank"], f"rank {fault['rank']}")
+    return joined(", ", fault["diagnosis"]["summary"] + function, line, block, thread, rank)
 
 
 def source_lines(source: Json, label: str | None) -> list[str]:
-    """Numbered lines, with the guilty expression whole and underlined, and the label beside or under it."""
+    """Return numbered source lines, with the guilty expression underlined and the label beside or under it."""
     mark, shown = source["mark"], []
     texts = {line["number"]: plain(line["text"].expandtabs(4)) for line in source["lines"]}
     indent = min((len(text) - len(text.lstrip()) for text in texts.values() if text.strip()), default=0)
@@ -101,9 +99,9 @@ def _pieces(text: str) -> list[str]:
 
 
 def _underlined(number: int, text: str, start: int, end: int) -> list[str]:
-    """A long line slides left to show the expression; one that is too long for that goes on over several."""
+    """Put carets under an expression. A long line slides left to show it, or else is wrapped."""
     if end - start > _ROOM - 6:
-        pieces = _pieces("..." * (start > 0) + text[start:end])
+        pieces = _pieces(when(start > 0, "...") + text[start:end])
         carets = [" " * 7 + "^" * len(piece) for piece in pieces]
         carets[0] = carets[0].replace("^^^", "   ", 1) if start > 0 else carets[0]
         return [line for pair in zip(_numbered(number, pieces), carets) for line in pair]
@@ -130,11 +128,10 @@ def warp_table(warp: Json, most: int | None = None) -> list[str]:
     lines = columns(rows)
     if any(len(line) > WIDTH for line in lines):
         lines = [re.sub(r"<- faults$", "<-", line) for line in lines]
-    return lines + ["  (`warp indices` shows the other lanes)"] * (len(runs) < len(warp["runs"]))
+    return [*lines, "  (`warp indices` shows the other lanes)"] if len(runs) < len(warp["runs"]) else lines
 
 
 def waiting_table(rows: Sequence[Waiting], most: int | None = None) -> list[str]:
-    """A row that is too long goes on under its last column's neighbour."""
     lines = columns(wait_table.table(rows, most))
     return [part for line in lines for part in textwrap.wrap(line, WIDTH, subsequent_indent=" " * 11)]
 
@@ -144,20 +141,16 @@ def fault_lines(fault: FaultResult) -> list[str]:
     source, label = diagnosis["source"], diagnosis["label"]
     blocks = [wrap(title(fault), ""), source_lines(source, label) if source else wrap(label or "")]
     if source and source["changed"]:
-        blocks.append(
-            wrap(f"Warning: {source['path']} has changed since it was compiled; these may be the wrong lines.")
-        )
-    facts = list(diagnosis["details"])
-    if fault["pattern"]:
-        facts.append(f"Faulting: {fault['pattern']}.")
-    blocks.append([line for fact in (*facts, *diagnosis["inferred"]) for line in _fact(fact)])
+        path = source["path"]
+        blocks.append(wrap(f"Warning: {path} has changed since it was compiled; these may be the wrong lines."))
+    facts = [*diagnosis["details"], when(fault["pattern"], f"Faulting: {fault['pattern']}."), *diagnosis["inferred"]]
+    blocks.append([line for fact in facts if fact for line in _fact(fact)])
     if fault.get("waiting") and not fault.get("host_threads"):
         blocks.append(waiting_table(fault["waiting"], wait_table.MAX_ROWS))
     blocks.append(headed(context_rows(fault)))
     if len(fault["frames"]) > 1 and "waiting" not in fault:
-        chain = [
-            ["call chain:" if not n else "", short_name(f["function"]), place(f)] for n, f in enumerate(fault["frames"])
-        ]
+        chain = [["", short_name(frame["function"]), place(frame)] for frame in fault["frames"]]
+        chain[0][0] = "call chain:"
         blocks.append(columns(chain if len(chain) <= 8 else [*chain[:4], ["", "..."], *chain[-3:]]))
     if diagnosis["warp"]:
         blocks.append(warp_table(diagnosis["warp"], _MAX_RUNS))
@@ -173,28 +166,23 @@ def _separated(blocks: Iterable[list[str]]) -> list[str]:
     return [line for block in blocks if block for line in ("", *block)][1:]
 
 
-def notice_lines(told: NoticeResult) -> list[str]:
-    return wrap(f"{told['category']}: {told['message']}", "") + ([f"  Next: {told['next']}"] if told["next"] else [])
+def notice_lines(notice: NoticeResult) -> list[str]:
+    lines = wrap(f"{notice['category']}: {notice['message']}", "")
+    return [*lines, f"  Next: {notice['next']}"] if notice["next"] else lines
 
 
-def check_lines(name: str, ok: bool, found: str, remedy: str | None) -> list[str]:
-    return wrap(f"{'ok ' if ok else 'NO '} {name}: {found}", "") + (wrap(f"Remedy: {remedy}", "    ") if remedy else [])
-
-
-def runs_table(runs: list[Json]) -> list[str]:
-    return columns(
-        [["run", "time", "outcome"], *([run["name"], f"{run['seconds']:.1f} s", run["outcome"]] for run in runs)]
-    )
+def check_lines(name: str, ok: bool, finding: str, remedy: str | None) -> list[str]:
+    return wrap(f"{'ok ' if ok else 'NO '} {name}: {finding}", "") + wrap(when(remedy, f"Remedy: {remedy}"), "    ")
 
 
 def stop_doubt(result: Result) -> str | None:
-    """The stop's own message, if it was on the thread but can't be shown to be the faulting execution."""
+    """Return the stop's message if it was on the thread, but is not confirmed as the faulting execution."""
     stop = result.get("stop")
     return stop["message"] if stop and stop["state"] == "at-fault" and not stop["confirmed"] else None
 
 
 def _offer_of_a_run(result: Result) -> list[str]:
-    """For a log that leaves the cause open, unless the result is of a run already."""
+    """Suggest a run if every cause is unknown, unless the result comes from a run already."""
     diagnoses = [fault["diagnosis"] for fault in result["faults"] if "waiting" not in fault]
     is_open = diagnoses and all(diagnosis["cause"] == Cause.UNKNOWN for diagnosis in diagnoses)
     is_live = "runs" in result or any(diagnosis["evidence"] == Evidence.LIVE for diagnosis in diagnoses)
@@ -204,26 +192,24 @@ def _offer_of_a_run(result: Result) -> list[str]:
 def result_lines(result: Result) -> list[str]:
     faults, notices = result["faults"], result["notices"]
     if not faults and len(notices) == 1 and not result.get("runs") and not result.get("commands"):
-        told = notices[0]
-        return [
-            f"{result['verdict'].capitalize()}: {told['message']}" + (f" Next: {told['next']}" if told["next"] else "")
-        ]
+        message, next_step = notices[0]["message"], notices[0]["next"]
+        return [f"{result['verdict'].capitalize()}: {message}" + when(next_step, f" Next: {next_step}")]
     faults = sorted(faults, key=lambda fault: not is_examined(fault))
     blocks = [fault_lines(fault) for fault in faults[:MAX_FAULTS]] or [[f"Verdict: {result['verdict']}"]]
     blocks.insert(0, wrap(stop_doubt(result) or "", "") if faults else [])
     if len(faults) > MAX_FAULTS:
         blocks.append([f"{len(faults) - MAX_FAULTS} more fault sites are in the JSON (--json)."])
-    blocks.append([line for told in notices for line in notice_lines(told)])
+    blocks.append([line for notice in notices for line in notice_lines(notice)])
     blocks.append(_offer_of_a_run(result))
     if result.get("runs") and (not faults or result.get("versions")):
-        blocks.append(runs_table(result["runs"]))
+        rows = [[run["name"], f"{run['seconds']:.1f} s", run["outcome"]] for run in result["runs"]]
+        blocks.append(columns([["run", "time", "outcome"], *rows]))
     if result["verdict"] == "tool-induced":
-        blocks.append(
-            columns([[name, version or "unknown"] for name, version in result.get("versions", {"": ""}).items()])
-        )
+        versions = result.get("versions", {"": ""})
+        blocks.append(columns([[name, version or "unknown"] for name, version in versions.items()]))
     for command in result.get("commands", []):
-        said = command["output"] or f"Error: {command['error']}" * bool(command["error"])
-        blocks.append(f"(cuda-gdb) {command['command']}\n{said}".expandtabs().splitlines())
+        output = command["output"] or when(command["error"], f"Error: {command['error']}")
+        blocks.append(f"(cuda-gdb) {command['command']}\n{output}".expandtabs().splitlines())
     return _separated(blocks)
 
 

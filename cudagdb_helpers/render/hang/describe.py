@@ -6,26 +6,12 @@ from dataclasses import replace
 from typing import Sequence
 
 from ...binary.names import short_name
-from ...model.hangs import (
-    Hang,
-    HangKind,
-    HostThread,
-    HostWait,
-    JobFinding,
-    KernelWaits,
-    Member,
-    Polled,
-    Progress,
-    Role,
-    Wait,
-)
+from ...model.hangs import Hang, HangKind, HostThread, HostWait, JobFinding, KernelWaits, Member, Progress, Role, Wait
 from ...model.notices import Category, Notice
-from ...model.reports import Frame
 from ...model.results import Json, Waiting
-from ..account import Account
-from ..fault.certainty import because, missing
+from ..fault.certainty import because
 from ..json_parts import frame_result
-from ..words import count, place, process_name
+from ..words import Account, capital, count, host_place, place, process_name, when
 from . import reason
 from .wait_table import at, host_waiting, waiting
 
@@ -46,27 +32,17 @@ _HOST_WAITS = {
     HostWait.SIGNAL: "waits for a signal",
     HostWait.OTHER: "runs, sleeps or waits for input",
 }
-_ONE_LOOK = "This is one look at the kernel, so it can't show that nothing moves."
-_ONE_LOOK_AT_POLL = "This is one look at the kernel. It can't rule out a later write by the host or another kernel."
-_LOOK_TWICE = "`cudafault run --stall SECONDS -- PROGRAM` looks more than once, and tells a hang from slow work."
+_ONE_SAMPLE = "This is one look at the kernel, so it can't show that nothing moves."
+_ONE_POLL_SAMPLE = "This is one look at the kernel. It can't rule out a later write by the host or another kernel."
+_SAMPLE_MORE = "`cudafault run --stall SECONDS -- PROGRAM` looks more than once, and tells a hang from slow work."
 
 
 def account(hang: Hang) -> Account:
-    own = _in_kernel(hang) if hang.kernels else _on_host(hang)
+    own = reason.account(hang.kernels[0]) if hang.kernels else _on_host(hang)
+    if hang.is_collective:  # its code is the library's
+        own = replace(own, details=[], next=None)
     own = _with_job(own, hang, hang.job) if hang.job else _from_one_sample(own, hang.kernels[0])
     return replace(own, summary=_SUMMARIES[hang.kind])
-
-
-def _in_kernel(hang: Hang) -> Account:
-    kernel = hang.kernels[0]
-    own = reason.account(kernel)
-    own.details += missing("The source is", kernel.excerpt.gap)
-    own.details += missing("What some threads wait for is", kernel.unread)
-    if isinstance(polled := kernel.obstacle, Polled) and polled.address.value is not None:
-        own.expression, own.index = reason.element(polled), polled.index
-        if own.expression and polled.value.value is not None:
-            own.values = {own.expression: str(polled.value.value)}
-    return replace(own, details=[], next=None) if hang.is_collective else own  # its code is the library's
 
 
 def _on_host(hang: Hang) -> Account:
@@ -80,10 +56,10 @@ def _on_host(hang: Hang) -> Account:
 
 
 def _from_one_sample(own: Account, kernel: KernelWaits) -> Account:
-    own.inferred.append(_ONE_LOOK_AT_POLL if kernel.is_deadlock and kernel.polls else _ONE_LOOK)
+    own.inferred.append(_ONE_POLL_SAMPLE if kernel.is_deadlock and kernel.polls else _ONE_SAMPLE)
     if not kernel.is_deadlock and not kernel.is_all_waiting:
         own.details.append("Some threads are not waiting for anything.")
-    return own if kernel.is_deadlock else replace(own, next=_LOOK_TWICE)
+    return own if kernel.is_deadlock else replace(own, next=_SAMPLE_MORE)
 
 
 def _with_job(own: Account, hang: Hang, job: JobFinding) -> Account:
@@ -115,14 +91,9 @@ def _name(member: Member) -> str:
     return process_name(member.rank, member.pid)
 
 
-def _frame(frame: Frame) -> str:
-    name = short_name(frame.function) if "(" in (frame.function or "") else frame.function
-    return f"{place(frame)} in {name}" if frame.file else name or "?"
-
-
 def _stack(thread: HostThread) -> str:
     frames = thread.own or [frame._replace(file=None) for frame in thread.frames if frame.function]
-    return " <- ".join(map(_frame, frames[:_FRAMES_SHOWN])) or "an unknown place"
+    return " <- ".join(host_place(frame) or "?" for frame in frames[:_FRAMES_SHOWN]) or "an unknown place"
 
 
 def _kernel_name(kernel: KernelWaits) -> str:
@@ -130,7 +101,7 @@ def _kernel_name(kernel: KernelWaits) -> str:
 
 
 def _doing(member: Member) -> str:
-    """What follows the process's name."""
+    """Say what a process is doing, in words that follow its name."""
     sample = member.sample
     if member.role is Role.EXITED:
         return "has exited"
@@ -143,37 +114,37 @@ def _doing(member: Member) -> str:
         return "runs no kernel: it is the host, at " + (_stack(sample.threads[0]) if sample.threads else "no thread")
     name, lead = _kernel_name(sample.kernels[0]), sample.kernels[0].groups[0]
     if member.role is Role.MOVING:
-        return f"is making progress in {name}" + f" ({place(lead.frame)})" * bool(lead.frame.file)
+        return f"is making progress in {name}" + when(lead.frame.file, f" ({place(lead.frame)})")
     if member.role is Role.AWAITS_PEERS:
         return f"waits for its peers in {name}"
-    return f"is stuck in its own kernel, {name}" + f", {at(lead)}" * (lead.wait is not Wait.NOTHING)
+    return f"is stuck in its own kernel, {name}" + when(lead.wait is not Wait.NOTHING, f", {at(lead)}")
 
 
-def _sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:]}."
+def _sentence(member: Member, doing: str | None = None) -> str:
+    return f"{capital(_name(member))} {doing or _doing(member)}."
 
 
 def _peers(job: JobFinding) -> list[str]:
-    """The first process, then the others, with those that do the same thing as one."""
-    lead = job.members[0]
+    """Say what each process is doing, if there are several. Those that do the same share a sentence."""
     alike: dict[str, list[Member]] = {}
     for member in job.members[1:]:
         if member.rank or member.sample.kernels:
             alike.setdefault(_doing(member), []).append(member)
-    lines = [_sentence(f"{_name(lead)} {_doing(lead)}")] * bool(alike)
+    lines = [_sentence(job.members[0])] if alike else []
     for doing, members in list(alike.items())[:_PEERS_SHOWN]:
-        names = ", ".join(map(_name, members[:_PEERS_SHOWN])) + " and others" * (len(members) > _PEERS_SHOWN)
-        lines.append(_sentence(f"{'each of ' * (len(members) > 1)}{names} {doing}"))
+        names = ", ".join(map(_name, members[:_PEERS_SHOWN])) + when(len(members) > _PEERS_SHOWN, " and others")
+        lines.append(f"Each of {names} {doing}." if len(members) > 1 else _sentence(members[0]))
     return lines
 
 
 def _behind(job: JobFinding) -> list[str]:
+    """Say so if the process that holds up the job has launched fewer collectives than a peer."""
     lead, ahead = job.members[0], job.peer_ahead
     if ahead is None:
         return []
     kernel, times = _kernel_name(ahead.sample.kernels[0]), count(ahead.launched or 0, "time")
     did = f"has launched {kernel} {count(lead.launched, 'time')}" if lead.launched else f"never launched {kernel}"
-    return [_sentence(f"{_name(lead)} {did}; {_name(ahead)} has launched it {times}")]
+    return [_sentence(lead, f"{did}; {_name(ahead)} has launched it {times}")]
 
 
 def _thread_lines(threads: Sequence[HostThread]) -> list[str]:
@@ -181,13 +152,13 @@ def _thread_lines(threads: Sequence[HostThread]) -> list[str]:
     for thread in threads[:_THREADS_SHOWN]:
         what = f"wants a mutex that thread {thread.holder} holds" if thread.holder else _HOST_WAITS[thread.wait]
         lines.append(f"Thread {thread.id} {what}: {_stack(thread)}.")
-    return lines + [f"{count(len(threads) - len(lines), 'more thread')}: see --json."] * (len(threads) > len(lines))
+    more = len(threads) - len(lines)
+    return [*lines, f"{count(more, 'more thread')}: see --json."] if more else lines
 
 
 def state(job: JobFinding) -> str:
-    """Of a job that is not known to hang."""
-    lead = job.members[0]
-    return " ".join(_peers(job) + _behind(job)) or _sentence(f"{_name(lead)} {_doing(lead)}")
+    """Say what a job is doing that is not known to hang."""
+    return " ".join(_peers(job) + _behind(job)) or _sentence(job.members[0])
 
 
 def looking(seconds: float) -> str:
@@ -195,7 +166,7 @@ def looking(seconds: float) -> str:
 
 
 def left_running(job: JobFinding) -> str:
-    why = " Nothing moves, but the host or another process may yet end the wait." * (job.progress is Progress.NONE)
+    why = when(job.progress is Progress.NONE, " Nothing moves, but the host or another process may yet end the wait.")
     return f"{state(job)}{why} It is left to run."
 
 
@@ -209,9 +180,7 @@ def no_hang(job: JobFinding) -> list[Notice]:
     for member in job.members:
         threads = () if member.sample.kernels else sorted(member.sample.threads, key=lambda thread: not thread.own)
         doing = "runs no kernel" if threads and member.role is not Role.UNSEEN else _doing(member)
-        notices.append(
-            Notice(Category.STALL, " ".join([_sentence(f"{_name(member)} {doing}"), *_thread_lines(threads)]))
-        )
+        notices.append(Notice(Category.STALL, " ".join([_sentence(member, doing), *_thread_lines(threads)])))
     return [*notices, Notice(Category.STALL, "Nothing shows that the job hangs.")]
 
 

@@ -1,4 +1,4 @@
-"""Who waits where: the rows of `waiting`, and their table."""
+"""Says which threads wait where, as the JSON rows of `waiting` and as their table."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from ...model.hangs import Group, HostThread, HostWait, KernelWaits, ThreadGroup
 from ...model.reports import Frame
 from ...model.results import Waiting
 from ..fault.thread_ranges import region
-from ..words import count, place
+from ..json_parts import frame_result
+from ..words import count, place, when
 
 MAX_ROWS = 8
-#: To follow "waits at" and to stand in a table.
+#: Each name can follow "waits at", or stand in a table.
 NAMES: dict[str, str] = {
     Wait.ENDLESS_LOOP: "an endless loop",
     Wait.POLL: "a polling loop",
@@ -40,10 +41,10 @@ _PREPOSITIONS = {
 }
 
 
-def pattern(crowd: ThreadGroup) -> str:
-    """Such as "thread 0 of blocks 6..7"."""
-    masks, size = {mask for _, mask in crowd.masks}, crowd.block_size
-    blocks, union = region("block", {block for block, _ in crowd.masks}), 0
+def pattern(group: ThreadGroup) -> str:
+    """Return a phrase such as "thread 0 of blocks 6..7"."""
+    masks, size = {mask for _, mask in group.masks}, group.block_size
+    blocks, union = region("block", {block for block, _ in group.masks}), 0
     for mask in masks:
         union |= mask
     if masks == {(1 << size[0] * size[1] * size[2]) - 1}:
@@ -53,21 +54,17 @@ def pattern(crowd: ThreadGroup) -> str:
 
 
 def at(group: Group) -> str:
-    """Such as "at __syncthreads (sum.cu:9)"."""
-    name = NAMES[group.wait]
-    return _PREPOSITIONS.get(group.wait, "at ") + name + f" ({place(group.frame)})" * bool(group.frame.file)
+    """Return a phrase such as "at __syncthreads (sum.cu:9)"."""
+    return _PREPOSITIONS.get(group.wait, "at ") + NAMES[group.wait] + when(group.frame.file, f" ({place(group.frame)})")
 
 
 def _row(frame: Frame, on: str, threads: int, who: str, rank: str | None) -> Waiting:
-    return {
-        "frame": {"function": frame.function, "file": frame.file, "line": frame.line},
-        "on": on, "threads": threads, "pattern": who, "rank": rank,
-    }  # fmt: skip
+    return {"frame": frame_result(frame), "on": on, "threads": threads, "pattern": who, "rank": rank}
 
 
 def waiting(kernels: Sequence[KernelWaits], rank: str | None = None) -> list[Waiting]:
     groups = (group for kernel in kernels for group in kernel.groups)
-    return [_row(group.frame, group.wait.value, group.crowd.size, pattern(group.crowd), rank) for group in groups]
+    return [_row(group.frame, group.wait.value, group.threads.size, pattern(group.threads), rank) for group in groups]
 
 
 def host_waiting(threads: Sequence[HostThread], rank: str | None = None) -> list[Waiting]:
@@ -76,7 +73,7 @@ def host_waiting(threads: Sequence[HostThread], rank: str | None = None) -> list
         named = (frame for frame in (*thread.own, *thread.frames) if frame.function)
         alike.setdefault((next(named, Frame()), thread.wait), []).append(thread.id)
     return [
-        _row(frame, wait.value, len(ids), f"host thread {ids[0]}" + " and others" * (len(ids) > 1), rank)
+        _row(frame, wait.value, len(ids), f"host thread {ids[0]}" + when(len(ids) > 1, " and others"), rank)
         for (frame, wait), ids in alike.items()
     ]
 
@@ -90,5 +87,5 @@ def table(rows: Sequence[Waiting], most: int | None = None) -> list[list[str]]:
         name = "nothing" if row["on"] == Wait.NOTHING else NAMES.get(row["on"], row["on"])
         cells.append([row.get("rank") or "?", f"{row['threads']:,}", where, name, row["pattern"] or ""])
     left_out = sum(row["threads"] for row in rows[len(cells) - 1 :])
-    more = [[f"and {count(left_out, 'more thread')}: see --json"]] * bool(left_out)
-    return [line[not has_ranks :] for line in cells] + more
+    more = [[f"and {count(left_out, 'more thread')}: see --json"]] if left_out else []
+    return [line if has_ranks else line[1:] for line in cells] + more

@@ -1,4 +1,4 @@
-"""The sentences for the host's calls in a log: those that failed, and those that a record's stacks show."""
+"""Words the host's calls in a log: those that failed, and those that a record's stacks show."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from ...model.notices import Category, Notice
 from ...model.remarks import CallProblem
 from ...model.reports import FailedCall, Frame, Record, Report, Witness
 from ..next_commands import FIND_IT, find_it
+from ..words import joined, when
 
 _MAX_PROCESSES = 4
 _FATAL = (Kind.MEMCHECK, Kind.EXCEPTION, Kind.ASSERT)  # the other tools let a kernel go on
@@ -57,25 +58,25 @@ _HOST_SIDE = {
 
 
 def of_calls(report: Report) -> list[Notice]:
-    """Every call after a fault repeats its error. With the fault itself in hand, one short mention is enough."""
+    """Word the failed calls. Those that only repeat the error of a fault in the log get one short mention."""
     calls, late = list(report.failed_calls.values()), report.late_errors
     if not report.sites or not late:
         return [_of_call(call, report) for call in calls]
     best = min(late, key=lambda call: call.witness is not Witness.SANITIZER)
-    mention = Notice(Category.API_ERROR, f"{_seen(best)}: an earlier kernel's fault, surfacing late.")
+    mention = Notice(Category.API_ERROR, f"{_what_failed(best)}: an earlier kernel's fault, surfacing late.")
     return [mention, *(_of_call(call, report) for call in calls if not call.is_late)]
 
 
 def _of_call(call: FailedCall, report: Report) -> Notice:
-    seen = _seen(call) + (f" ({call.description})" if call.description else "")
+    opening = _what_failed(call) + when(call.description, f" ({call.description})")
     meaning, next_step = _late_meaning(call, report) if call.is_late else _own_meaning(call, report)
     callers = ", from ".join(map(_place, call.callers))
     reporter = "The launch that reported it is at" if call.witness is Witness.LAUNCH else "It was called from"
-    sentences = (seen + ".", meaning, callers and f"{reporter} {callers}.")
-    return Notice(Category.API_ERROR, " ".join(filter(None, sentences)), next_step)
+    message = joined(" ", f"{opening}.", meaning, callers and f"{reporter} {callers}.")
+    return Notice(Category.API_ERROR, message, next_step)
 
 
-def _seen(call: FailedCall) -> str:
+def _what_failed(call: FailedCall) -> str:
     if call.witness is Witness.SANITIZER:
         return f"{call.function} returned {call.error}"
     if call.witness is Witness.DRIVER:
@@ -111,21 +112,19 @@ def _place(frame: Frame) -> str:
 
 
 def _own_place(stack: Sequence[Frame]) -> str | None:
-    """The innermost frame of a host stack that is the program's own."""
-    own = [
-        frame for frame in stack if not is_library(frame.function, frame.file) and "libcu" not in (frame.module or "")
-    ]
+    """Return the place of a host stack's innermost frame in the program's own code."""
+    own = [frame for frame in stack if not (is_library(frame.function, frame.file) or "libcu" in (frame.module or ""))]
     best = next((frame for frame in own if frame.file), next((frame for frame in own if frame.function), None))
     return best and f"{'at' if best.file else 'in'} {_place(best)}"
 
 
 def of_host_stacks(record: Record) -> Notice:
-    """What a record says of its buffer, and of the host's calls that allocated, freed and used it."""
+    """Word what a record says of its buffer, and of the host's calls that allocated, freed and used it."""
     is_located = record.headline and record.thread is not None
     meaning, next_step = _HOST_SIDE.get("" if is_located else record.headline or "", (None, None))
     buffer = record.allocation and f"The buffer is {record.allocation.size:,} bytes at {record.allocation.start:#x}."
     places = [(event.value, _own_place(stack)) for event, stack in record.host_stacks.items()]
     events = " and ".join(f"{event} {place}" for event, place in places if place)
-    unlocated = "The log names no thread for it." * (record.thread is None)
-    sentences = (meaning, buffer, events and f"It was {events}.", unlocated)
-    return Notice(Category.of(record.kind) or Category.MEMCHECK, " ".join(filter(None, sentences)), next_step)
+    unlocated = when(record.thread is None, "The log names no thread for it.")
+    message = joined(" ", meaning, buffer, events and f"It was {events}.", unlocated)
+    return Notice(Category.of(record.kind) or Category.MEMCHECK, message, next_step)

@@ -1,57 +1,72 @@
-"""The sentences for what a log says besides its faults, each with the next step that fits it."""
+"""Words what a log says besides its faults, each thing with the next step that fits it."""
 
 from __future__ import annotations
 
 import shlex
 
 from ...model.notices import Category, Notice
-from ...model.remarks import Failure, Remark, RemarkKind, Xid
+from ...model.remarks import Failure, FailureKind, Remark, RemarkKind, Xid
 from ...model.reports import MAX_NOTICES, JobEnding, LogMessage, Report
 from ..next_commands import FIND_IT, WATCH_FOR_A_STALL, WHOLE_LOG, find_it
-from ..words import count
+from ..words import count, joined, when
 from .api_errors import of_calls, of_host_stacks
-from .gdb_failures import of_failure
 from .xids import of_xid
 
-#: For each kind of remark: its category, its sentence around the log's words, and the next step.
+#: Each kind of remark's notice, with places for the log's own words.
 _REMARKS = {
-    RemarkKind.LEAK: (Category.LEAK, "{text}: memory that was never freed.", "Free it before the context ends."),
-    RemarkKind.UNUSED_MEMORY: (
+    RemarkKind.LEAK: Notice(Category.LEAK, "{text}: memory that was never freed.", "Free it before the context ends."),
+    RemarkKind.UNUSED_MEMORY: Notice(
         Category.INITCHECK,
         "Some allocated memory was never written. That is waste, not a bad access.",
         "Allocate less, or run without --track-unused-memory.",
     ),
-    RemarkKind.TOOL_FAILURE: (
-        Category.TOOL_FAILURE,
-        "The sanitizer did not check the program: {text}",
-        "cudafault doctor",
+    RemarkKind.TOOL_FAILURE: Notice(
+        Category.TOOL_FAILURE, "The sanitizer did not check the program: {text}", "cudafault doctor"
     ),
-    RemarkKind.UNKNOWN_ERROR: (
+    RemarkKind.UNKNOWN_ERROR: Notice(
         Category.UNEXPLAINED,
         "The sanitizer reported an error of a kind that cudafault doesn't know: {text}",
         "Read that record in the log itself.",
     ),
-    RemarkKind.CUT_RECORD: (Category.UNREADABLE, "A record is cut off or mixed with another{ending}", WHOLE_LOG),
-    RemarkKind.CUT_ASSERT: (Category.UNREADABLE, "An assert's line is cut off: {text}", WHOLE_LOG),
-    RemarkKind.CUT_XML: (Category.UNREADABLE, "The XML could be read only in part: {text}.", WHOLE_LOG),
-    RemarkKind.UNLOCATED: (Category.MEMCHECK, "A record names no thread, as in a suppression file: {text}", FIND_IT),
-    RemarkKind.COMPILED_BOUNDS_CHECK: (
+    RemarkKind.CUT_RECORD: Notice(Category.UNREADABLE, "A record is cut off or mixed with another{ending}", WHOLE_LOG),
+    RemarkKind.CUT_ASSERT: Notice(Category.UNREADABLE, "An assert's line is cut off: {text}", WHOLE_LOG),
+    RemarkKind.CUT_XML: Notice(Category.UNREADABLE, "The XML could be read only in part: {text}.", WHOLE_LOG),
+    RemarkKind.UNLOCATED: Notice(
+        Category.MEMCHECK, "A record names no thread, as in a suppression file: {text}", FIND_IT
+    ),
+    RemarkKind.COMPILED_BOUNDS_CHECK: Notice(
         Category.ASSERT,
         "This assert is a bounds check that torch.compile made: an index is outside a dimension {size}.",
         "Run without compilation (TORCHDYNAMO_DISABLE=1) to have the operator named.",
     ),
-    RemarkKind.DEBUGGERS_EXCEPTION: (
-        Category.CUDA_GDB_EXCEPTION,
-        "cuda-gdb caught {text}; no thread is named.",
-        FIND_IT,
+    RemarkKind.DEBUGGERS_EXCEPTION: Notice(
+        Category.CUDA_GDB_EXCEPTION, "cuda-gdb caught {text}; no thread is named.", FIND_IT
     ),
-    RemarkKind.DRIVERS_EXCEPTION: (
-        Category.CUDA_GDB_EXCEPTION,
-        "The driver caught {text}; it names no thread.",
-        FIND_IT,
+    RemarkKind.DRIVERS_EXCEPTION: Notice(
+        Category.CUDA_GDB_EXCEPTION, "The driver caught {text}; it names no thread.", FIND_IT
     ),
-    RemarkKind.DUMPS_FRAME: (Category.CUDA_GDB_EXCEPTION, "The faulting warp was in {text}.", ""),
-    RemarkKind.DUMP_WRITTEN: (Category.CUDA_GDB_EXCEPTION, "The driver wrote a dump.", "cudafault explain {quoted}"),
+    RemarkKind.DUMPS_FRAME: Notice(Category.CUDA_GDB_EXCEPTION, "The faulting warp was in {text}."),
+    RemarkKind.DUMP_WRITTEN: Notice(
+        Category.CUDA_GDB_EXCEPTION, "The driver wrote a dump.", "cudafault explain {quoted}"
+    ),
+}
+#: What each of cuda-gdb's own failures costs, and the command to go on with.
+_FAILURES = {
+    FailureKind.BAD_READ: (
+        "one address could not be read, which is often the bad access itself; the session is fine",
+        "fault explain",
+    ),
+    FailureKind.LOST_WARP: ("cuda-gdb could not read some of the GPU's state; other warps may be fine", "fault status"),
+    FailureKind.REFUSED: (
+        "that thread is not on the GPU now, so the focus, and every value printed next, is still the old thread's",
+        "info cuda threads",
+    ),
+    FailureKind.STUCK: ("cuda-gdb lost track of the program while it waited for a stop", "fault recover"),
+    FailureKind.NO_DEVICE: (
+        "cuda-gdb and the driver don't work together, so kernels can't be debugged",
+        "cudafault doctor",
+    ),
+    FailureKind.DEAD: ("cuda-gdb itself failed", "cudafault setup"),
 }
 _ENDINGS = {
     JobEnding.TIME_LIMIT: ("ran out of time", WATCH_FOR_A_STALL),
@@ -66,7 +81,7 @@ _ENDINGS = {
 
 def of_report(report: Report, has_fault: bool = False) -> list[Notice]:
     """Return a log's notices. With `has_fault`, other evidence shows a fault, so a quiet log is not remarked on."""
-    messages = {notice[:2]: notice for notice in map(_of_told, report.messages)}
+    messages = {notice[:2]: notice for notice in map(_of_message, report.messages)}
     notices = [*of_calls(report), *messages.values(), *_of_ending(report), *([] if has_fault else _of_counts(report))]
     if len(notices) > MAX_NOTICES or len(report.messages) > MAX_NOTICES:
         notices[MAX_NOTICES:] = [Notice(Category.TRUNCATED, f"Only the first {MAX_NOTICES} notices are listed.")]
@@ -79,23 +94,31 @@ def of_report(report: Report, has_fault: bool = False) -> list[Notice]:
     return notices
 
 
-def _of_told(told: LogMessage) -> Notice:
-    if isinstance(told, Remark):
-        return of_remark(told)
-    if isinstance(told, Xid):
-        return of_xid(told)
-    return of_failure(told) if isinstance(told, Failure) else of_host_stacks(told)
+def _of_message(message: LogMessage) -> Notice:
+    if isinstance(message, Remark):
+        return of_remark(message)
+    if isinstance(message, Xid):
+        return of_xid(message)
+    return of_failure(message) if isinstance(message, Failure) else of_host_stacks(message)
+
+
+def of_failure(failure: Failure) -> Notice:
+    meaning, next_step = _FAILURES[failure.kind]
+    known = joined(", ", *(f"{axis} {value}" for axis, value in failure.coordinates), failure.code)
+    return Notice(Category.DEBUGGER_FAILURE, f'"{failure.text}": {meaning}{when(known, f" ({known})")}.', next_step)
 
 
 def of_remark(remark: Remark) -> Notice:
     text, (category, message, next_step) = remark.text, _REMARKS[remark.kind]
     size = f"of {text}" if text.isdigit() else "whose size is set at run time"
     words = {"text": text, "quoted": shlex.quote(text), "ending": f": {text}." if text else ".", "size": size}
-    return Notice(Category.of(remark.category) or category, message.format(**words), next_step.format(**words) or None)
+    return Notice(
+        Category.of(remark.category) or category, message.format(**words), next_step and next_step.format(**words)
+    )
 
 
 def _of_ending(report: Report) -> list[Notice]:
-    """A crash on the host is always told. Any other ending is, unless the log already shows why it came."""
+    """Say how the job ended: always for a host crash, and otherwise only if the log doesn't show why."""
     if report.ending is None:
         return []
     ending, line = report.ending
@@ -105,31 +128,24 @@ def _of_ending(report: Report) -> list[Notice]:
     if report.sites or report.failed_calls or report.messages:
         return []
     if ending is JobEnding.DOUBTFUL:
-        return [Notice(Category.PROGRAM_FAILED, f'A line may show a failure ("{line}").', FIND_IT)] * (
-            report.errors == 0
-        )
+        message = f'A line may show a failure ("{line}").'
+        return [Notice(Category.PROGRAM_FAILED, message, FIND_IT)] if report.errors == 0 else []
     what, next_step = _ENDINGS[ending]
     message = f'The program {what} ("{line}"), and no GPU fault was recognised: its kernels may not all have run.'
     return [Notice(Category.PROGRAM_FAILED, message, next_step or "Fix the program's own error, then: " + FIND_IT)]
 
 
 def _of_counts(report: Report) -> list[Notice]:
-    """What the sanitizer's summary amounts to, for a log with no fault."""
+    """Say what the sanitizer's summary amounts to, in a log that has no fault."""
     if report.sites or not report.logs:
         return []
-    is_all_told = bool(report.messages or report.failed_calls or _of_ending(report))
     if report.errors and report.unexplained == report.errors and not report.unknown_records and not report.unreadable:
-        return [
-            Notice(
-                Category.UNREADABLE,
-                f"The log counts {count(report.errors, 'error')}, but holds no record that could be read.",
-                WHOLE_LOG,
-            )
-        ]
+        message = f"The log counts {count(report.errors, 'error')}, but holds no record that could be read."
+        return [Notice(Category.UNREADABLE, message, WHOLE_LOG)]
     if report.unexplained > report.unknown_records + report.unreadable + report.unprinted:
         message = f"The log counts {report.errors:,} errors, and no record was found for {report.unexplained:,}."
         return [Notice(Category.UNREADABLE, message, WHOLE_LOG)]
-    return [] if is_all_told else [_of_quiet_log(report)]
+    return [] if report.messages or report.failed_calls or _of_ending(report) else [_of_quiet_log(report)]
 
 
 def _of_quiet_log(report: Report) -> Notice:
@@ -140,7 +156,6 @@ def _of_quiet_log(report: Report) -> Notice:
         message = "The log reports 0 errors. An overrun into a neighbouring allocation or a pool would not show in it."
         return Notice(Category.COVERAGE, message, FIND_IT)
     if report.starts:
-        return Notice(
-            Category.NO_FAULT, "The log shows no fault, but it ends before the sanitizer's summary.", WHOLE_LOG
-        )
+        message = "The log shows no fault, but it ends before the sanitizer's summary."
+        return Notice(Category.NO_FAULT, message, WHOLE_LOG)
     return Notice(Category.NO_FAULT, "No CUDA fault or sanitizer record was recognised in the log.", find_it(report))

@@ -1,10 +1,11 @@
-"""What each of the driver's Xid numbers means."""
+"""Words what each of the driver's Xid numbers means."""
 
 from __future__ import annotations
 
 from ...model.notices import Category, Notice
 from ...model.remarks import COPY_ENGINE_XIDS, Blame, Xid
 from ..next_commands import CHECK_THE_GPU, FIND_IT, WATCH_FOR_A_STALL
+from ..words import joined, when
 
 MEANINGS = {
     8: "the GPU stopped making progress, and a timeout ended its work",
@@ -71,9 +72,9 @@ _STEPS = {
 def of_xid(xid: Xid) -> Notice:
     access = xid.address and (f"{xid.direction} at " if xid.direction else "") + xid.address
     process = xid.process and "in {}, pid {}".format(*xid.process)
-    facts = "; ".join(filter(None, (xid.exception, access, process)))
-    said = f"{'S' * xid.is_switch}Xid {xid.code} on {xid.gpu}: {_meaning(xid)}" + (f" ({facts})" if facts else "")
-    return Notice(Category.XID, f"{said}. {_VERDICTS.get(xid.blame, '')}".strip(), _STEPS.get(xid.blame))
+    facts = joined("; ", xid.exception, access, process)
+    text = f"{'SXid' if xid.is_switch else 'Xid'} {xid.code} on {xid.gpu}: {_meaning(xid)}" + when(facts, f" ({facts})")
+    return Notice(Category.XID, joined(" ", f"{text}.", _VERDICTS.get(xid.blame)), _STEPS.get(xid.blame))
 
 
 def _meaning(xid: Xid) -> str:

@@ -1,4 +1,4 @@
-"""Words the caveats of a diagnosis, and the notices about what was loaded."""
+"""Words the caveats of a diagnosis or a live stop, and the notices about what was loaded."""
 
 from __future__ import annotations
 
@@ -81,12 +81,10 @@ _CAVEATS = {
         "The report's offset matches no such access in this binary; the stop is at a like access in {subject}.",
     ),
     CaveatKind.OTHER_THREAD: Notice(
-        Category.OTHER_THREAD,
-        "The report names {subject}; in this run another thread got to the fault first.",
+        Category.OTHER_THREAD, "The report names {subject}; in this run another thread got to the fault first."
     ),
     CaveatKind.INDEX_UNREADABLE: Notice(
-        Category.DEGRADED,
-        "{subject} can't be read here, so the access's own index is compared instead.",
+        Category.DEGRADED, "{subject} can't be read here, so the access's own index is compared instead."
     ),
     CaveatKind.POOLS_OFF: Notice(
         Category.SETTINGS, "The frameworks' memory pools were off, as they were for the report."
@@ -99,7 +97,7 @@ _CAVEATS = {
     CaveatKind.IN_CHILD: Notice(Category.CHILD, "The stop is looked for in the child process {subject}."),
     CaveatKind.NOT_ATTACHED: Notice(Category.DEGRADED, "cuda-gdb could not attach to the child process: {subject}."),
 }
-_GAPS = {
+_JOURNAL_GAPS = {
     JournalGap.DISK_FULL: "ends early, because the disk was full",
     JournalGap.HEAP_FULL: "lacks some names and stacks, because there were too many",
     JournalGap.TOO_MANY_ALLOCATIONS: "lacks some allocations, because too many were live at once",
@@ -118,7 +116,7 @@ def of_caveat(caveat: Caveat) -> Notice:
         thread=caveat.thread and thread_name(*caveat.thread),
         functions=[short_name(frame.function) for frame in caveat.frames],
         places=[place(frame) for frame in caveat.frames],
-        journal_gap=None if caveat.journal_gap is None else _GAPS[caveat.journal_gap],
+        journal_gap=None if caveat.journal_gap is None else _JOURNAL_GAPS[caveat.journal_gap],
     )
     return notice._replace(message=message)
 

@@ -1,4 +1,4 @@
-"""The sentences about runs of the program: their names and outcomes, and what a search did and didn't cover."""
+"""Words the runs of the program: their names and outcomes, and what a search did and didn't cover."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Sequence
 
 from ...model.events import GuardSide, Launch
-from ...model.explanation import RunSummary
 from ...model.hangs import JobFinding
 from ...model.notices import Category, Notice
 from ...model.remarks import RemarkKind
 from ...model.runs import Cutoff, Dump, Outcome, Purpose, Retry, RunSpec
 from ..hang import describe
+from ..words import when
 
 DEBUGGER = "under cuda-gdb"
 LOOKING = "The log locates no fault, so it is looked for."
@@ -66,13 +66,21 @@ PERHAPS_NOT_FIRST = Notice(
     "This is from one run that wrote a dump, in which the GPU drops an overrun by a kernel's very last store. "
     "So an earlier one is not ruled out; without --quick it is.",
 )
+UNFINISHED = Notice(Category.COVERAGE, "No fault was seen, but not every check ran to its end.")
+KERNEL_LEFT_RUNNING = Notice(
+    Category.COVERAGE,
+    "No fault was seen, but a process ended abruptly without waiting for its last kernel, which was not checked.",
+    "Have it synchronise before it ends, or run without --quick.",
+)
+LAUNCH_FAILED = Notice(Category.COVERAGE, "No fault was seen, but a kernel failed to launch, so it was not checked.")
+NO_KERNEL = Notice(Category.COVERAGE, "No fault was seen, but no kernel was seen to run.", "cudafault doctor")
 
 
 def run_name(spec: RunSpec) -> str:
     if spec.tool:
-        name = spec.tool + " with padding and no pools" * bool(spec.settings.padding)
-        name += " on the suspect kernel" * bool(spec.kernels)
-        return name + ", writing a dump" * (spec.dump != Dump.NONE)
+        name = spec.tool + when(spec.settings.padding, " with padding and no pools")
+        name += when(spec.kernels, " on the suspect kernel")
+        return name + when(spec.dump != Dump.NONE, ", writing a dump")
     if spec.wrapper:
         return f"under {os.path.basename(spec.wrapper[0])}"
     return f"with {_GUARDS[spec.settings.guard]}" if spec.settings.guard else "the program alone"
@@ -90,8 +98,8 @@ def outcome(run: Outcome) -> str:
     if run.report.remarks(RemarkKind.TOOL_FAILURE):
         return "the sanitizer checked nothing"
     how = run.crash or (f"signal {-run.status}" if run.status < 0 else f"exit status {run.status}")
-    checked = ", 0 errors in device code" * bool(run.report.starts)
-    return (f"failed: {how}{', with a CUDA error' * run.saw_gpu_error}" if run.failed else "passed") + checked
+    checked = when(run.report.starts, ", 0 errors in device code")
+    return (f"failed: {how}{when(run.saw_gpu_error, ', with a CUDA error')}" if run.failed else "passed") + checked
 
 
 def no_recorder(reason: str) -> Notice:
@@ -101,14 +109,13 @@ def no_recorder(reason: str) -> Notice:
 def guards_abandoned(run: Outcome) -> Notice:
     why = f"The run with {_GUARDS[run.spec.settings.guard]} proves nothing ({outcome(run)})"
     if run.device_error:
-        return Notice(
-            Category.COVERAGE, f"{why}: guards align a buffer to 16 bytes, and this program seems to need more."
-        )
+        message = f"{why}: guards align a buffer to 16 bytes, and this program seems to need more."
+        return Notice(Category.COVERAGE, message)
     return Notice(Category.COVERAGE, f"{why}; it may not work with memory pools off. It ends with: {run.last_line}")
 
 
 def trapped_earlier(earlier: Sequence[Launch], with_dump: Sequence[Launch]) -> list[Notice]:
-    """Each is the launches that a run had reached at its fault."""
+    """Say so if an earlier run faulted in an earlier launch than the run with the dump, given each one's suspects."""
     first, second = (_ordinal(launches) for launches in (earlier, with_dump))
     if not (first and second) or first[:2] != second[:2] or not 0 < first[2] < second[2]:
         return []
@@ -122,8 +129,8 @@ def trapped_earlier(earlier: Sequence[Launch], with_dump: Sequence[Launch]) -> l
 def _ordinal(launches: Sequence[Launch]) -> tuple[str, str | None, int] | None:
     if len({launch.sequence for launch in launches}) != 1:
         return None
-    one = launches[0]
-    return ("replay", one.kernel, one.replay.number) if one.replay else ("launch", one.kernel, one.number or 0)
+    kernel, replay, number = launches[0].kernel, launches[0].replay, launches[0].number
+    return ("replay", kernel, replay.number) if replay else ("launch", kernel, number or 0)
 
 
 def unguarded(count: int) -> Notice:
@@ -144,9 +151,8 @@ def unrecorded(count: int) -> Notice:
 
 def hung_with_guards(guard: GuardSide, job: JobFinding) -> Notice:
     message = f"It hung with {_GUARDS[guard]}, and is not known to hang without them, so they may be the cause."
-    return Notice(
-        Category.STALL, f"{message} {describe.state(job)}", "cudafault watch --stall SECONDS -- PROGRAM ARGS..."
-    )
+    next_step = "cudafault watch --stall SECONDS -- PROGRAM ARGS..."
+    return Notice(Category.STALL, f"{message} {describe.state(job)}", next_step)
 
 
 def trapped_by(guard: GuardSide) -> Notice:
@@ -192,9 +198,8 @@ def rate(failures: int, runs: int) -> Notice:
 
 def fails_alone(run: Outcome) -> Notice:
     if run.cutoff == Cutoff.DISK_FULL:
-        return Notice(
-            Category.DEGRADED, "The run was ended, because the disk was nearly full.", "Free some, or move --out."
-        )
+        message = "The run was ended, because the disk was nearly full."
+        return Notice(Category.DEGRADED, message, "Free some, or move --out.")
     why = "a CUDA error that left no dump" if run.saw_gpu_error else outcome(run)
     next_step = "Fix the program's own error first; --out DIR keeps all that it prints."
     if run.cutoff:
@@ -208,20 +213,10 @@ def fails_alone(run: Outcome) -> Notice:
 def tool_induced(failed: Outcome, passes_memcheck: bool) -> Notice:
     message = (
         f"It fails only with a tool ({run_name(failed.spec)}) and passes by itself"
-        f"{' and under memcheck' * passes_memcheck}, so the tool is the likely cause. "
+        f"{when(passes_memcheck, ' and under memcheck')}, so the tool is the likely cause. "
         "That is a likelihood, not a proof: a tool also changes timing and memory layout."
     )
     return Notice(Category.TOOL_INDUCED, message, "Try another version of the tool or the driver.")
-
-
-UNFINISHED = Notice(Category.COVERAGE, "No fault was seen, but not every check ran to its end.")
-KERNEL_LEFT_RUNNING = Notice(
-    Category.COVERAGE,
-    "No fault was seen, but a process ended abruptly without waiting for its last kernel, which was not checked.",
-    "Have it synchronise before it ends, or run without --quick.",
-)
-LAUNCH_FAILED = Notice(Category.COVERAGE, "No fault was seen, but a kernel failed to launch, so it was not checked.")
-NO_KERNEL = Notice(Category.COVERAGE, "No fault was seen, but no kernel was seen to run.", "cudafault doctor")
 
 
 def coverage(passed: Sequence[Outcome], kernel: str | None) -> Notice:
@@ -235,20 +230,13 @@ def coverage(passed: Sequence[Outcome], kernel: str | None) -> Notice:
         missing.insert(0, f"memcheck on kernels that don't match {kernel}")
     names = "; ".join(dict.fromkeys(run_name(run.spec) for run in passed))
     launches = max(run.launches for run in passed)
-    return Notice(
-        Category.COVERAGE,
-        f"{launches:,} kernel launch(es) ran, and passed: {names}. Not checked: {'; '.join(missing)}.",
-    )
-
-
-def missed_gate(seconds: float) -> RunSummary:
-    return RunSummary(DEBUGGER, seconds, "the gate never fired")
+    message = f"{launches:,} kernel launch(es) ran, and passed: {names}. Not checked: {'; '.join(missing)}."
+    return Notice(Category.COVERAGE, message)
 
 
 def shared_out(folder: str) -> Notice:
-    return Notice(
-        Category.SHARED_OUT, f"Another run used this folder at the same time; its faults, from {folder}, are included."
-    )
+    message = f"Another run used this folder at the same time; its faults, from {folder}, are included."
+    return Notice(Category.SHARED_OUT, message)
 
 
 def same_site(dump: str) -> Notice:

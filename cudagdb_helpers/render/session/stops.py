@@ -1,4 +1,4 @@
-"""The sentences about a live stop: how it was reached, how sure it is, or why there was none."""
+"""Words a live stop: how sure it is, or why there was none."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _DOUBTS = {
     Unconfirmed.FIRST_MATCH: "it is this thread's first pass that meets the condition",
     Unconfirmed.NOT_EVALUATED: "the condition could not be evaluated, because {}",
 }
+#: For each ending: the state as the JSON names it, the message, and the next step.
 _ENDINGS = {
     StopEnding.AT_FAULT: ("at-fault", "", None),
     StopEnding.AT_STORE: ("at-store", AT_STORE, None),
@@ -66,10 +67,6 @@ def at_fault(decision: Decision | None) -> str:
     return f"Stopped on the thread, but not confirmed as the faulting execution: {doubt}."
 
 
-def stop_state(stop: Stop) -> str:
-    return _ENDINGS[stop.ending][0]
-
-
 def stop_next(stop: Stop) -> str | None:
     return _ENDINGS[stop.ending][2]
 
@@ -87,7 +84,7 @@ def stop_message(stop: Stop) -> str:
 
 def stop_result(stop: Stop) -> Json:
     return {
-        "state": stop_state(stop),
+        "state": _ENDINGS[stop.ending][0],
         "message": stop_message(stop),
         "next": stop_next(stop),
         "confirmed": bool(stop.decision and not stop.decision.doubt),
@@ -97,7 +94,7 @@ def stop_result(stop: Stop) -> Json:
 
 
 def run_summary(name: str, seconds: float, stop: Stop) -> RunSummary:
-    return RunSummary(name, seconds, stop_state(stop).replace("-", " "))
+    return RunSummary(name, seconds, _ENDINGS[stop.ending][0].replace("-", " "))
 
 
 def no_stop(stop: Stop) -> Notice:

@@ -1,4 +1,4 @@
-"""What the `warp` commands say besides their tables."""
+"""Words what the `warp` commands say besides their tables."""
 
 from __future__ import annotations
 

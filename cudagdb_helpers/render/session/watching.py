@@ -1,4 +1,4 @@
-"""The sentences about a watched job and the folder that it leaves."""
+"""Words what happens to a watched job, and what the folder that it leaves shows."""
 
 from __future__ import annotations
 
@@ -49,9 +49,8 @@ def outlived(folder: Path) -> str:
 
 
 def failures_dropped(processes: int) -> Notice:
-    return Notice(
-        Category.RANKS, f"{processes:,} more process(es) failed later. Their files were deleted, to save space."
-    )
+    message = f"{processes:,} more process(es) failed later. Their files were deleted, to save space."
+    return Notice(Category.RANKS, message)
 
 
 def dump_to_open(failure: FailedProcess) -> Notice:
@@ -69,19 +68,17 @@ def failed_first(failures: Sequence[FailedProcess], left_out: int = 0) -> Notice
 
 def unexplained(failure: FailedProcess) -> Notice:
     lacking = "its files don't show where" if failure.dump else "its dump is missing"
-    return Notice(
-        Category.DEGRADED, f"A kernel faulted in {process_name(failure.rank, failure.pid)}, but {lacking}.", FIND_IT
-    )
+    who = process_name(failure.rank, failure.pid)
+    return Notice(Category.DEGRADED, f"A kernel faulted in {who}, but {lacking}.", FIND_IT)
 
 
 def aborted(processes: Sequence[ProcessFacts]) -> Notice:
-    """For processes that have no dump in the folder. One that the driver aborted is named before any other."""
+    """Name one of the processes that aborted and have no dump, preferring one that the driver aborted."""
     first = max(processes, key=lambda process: process.ending)
     who = process_name(first.rank, first.pid).capitalize()
     if first.ending == Ending.ABORTED_BY_DRIVER:
         message = f"{who} was aborted by the driver, as happens after a kernel's fault, but its dump is missing."
     else:
         message = f"{who} aborted. Whether a kernel had faulted is unknown, because it has no dump here."
-    return Notice(
-        Category.DEGRADED, message, "If the job left a dump, give it to `cudafault explain` with the journal."
-    )
+    next_step = "If the job left a dump, give it to `cudafault explain` with the journal."
+    return Notice(Category.DEGRADED, message, next_step)
