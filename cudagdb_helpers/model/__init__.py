@@ -1,1 +1,1 @@
-"""Plain data that the other layers share. It imports nothing from them."""
+"""Defines the plain data that the other layers share. It imports nothing from them."""

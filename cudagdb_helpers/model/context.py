@@ -1,4 +1,4 @@
-"""What a journal adds to a fault: its process and launch, its buffer, and where the bad value came from."""
+"""Describes what a journal adds to a fault: its process and launch, its buffer, and where the bad value came from."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .reports import Coords, Frame
 
 @dataclass(frozen=True)
 class Tensor:
-    """A Python array, as a variable of the launching frames holds it."""
+    """Describes a Python array that a variable of the launching frames holds."""
 
     name: str | None  #: in the user's own code
     address: int
@@ -27,7 +27,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Inspection:
-    """What the Python frames of one launch showed."""
+    """Holds what the Python frames of one launch showed."""
 
     tensors: tuple[Tensor, ...] = ()
     parameters: tuple[tuple[str, str], ...] = ()  #: a Triton kernel's names and types
@@ -36,13 +36,13 @@ class Inspection:
 
     @property
     def passed(self) -> list[tuple[str, str]]:
-        """The parameters up to the first descriptor, which becomes several arguments."""
-        return list(itertools.takewhile(lambda one: "<" not in one[1], self.parameters))
+        """Return the parameters before the first descriptor, which becomes several arguments."""
+        return list(itertools.takewhile(lambda parameter: "<" not in parameter[1], self.parameters))
 
 
 @dataclass(frozen=True)
 class BadIndex:
-    """What an indexing operator of PyTorch was given."""
+    """Describes an out-of-range index that one of PyTorch's indexing operators was given."""
 
     operator: str
     name: str | None
@@ -68,7 +68,7 @@ class Buffer:
 
 
 class Meaning(Enum):
-    """How an argument's bytes are to be read."""
+    """Says how an argument's bytes are to be read."""
 
     POINTER = auto()
     INTEGER = auto()
@@ -82,15 +82,15 @@ class Argument:
     size: int
     meaning: Meaning
     value: int | float | None  #: None for a struct
-    buffer: Buffer | None = None  #: that it points into
-    offset: int = 0  #: there
+    buffer: Buffer | None = None  #: the one that it points into
+    offset: int = 0  #: into that buffer
     earlier: tuple[int, ...] = ()  #: the few values that it had in earlier launches, if this is none of them
     tile: tuple[str | None, int] | None = None  #: a constant, or else the block's size, that it is no multiple of
 
 
 @dataclass(frozen=True)
 class LaunchFacts:
-    """A launch in the user's terms. Where several may be the one, only what they agree on is given."""
+    """Describes a launch in the user's terms. Where several may be the one, only what they agree on is given."""
 
     kernel: str | None = None
     stack: tuple[Frame, ...] | None = None
@@ -124,7 +124,7 @@ class Descriptor:
 
 
 class Lifetime(Enum):
-    """How a buffer came to be gone, or another's, while a launch needed it."""
+    """Says how a buffer came to be freed or reused while a launch needed it."""
 
     FREED_BEFORE = auto()
     HELD_BY_GRAPH = auto()
@@ -158,7 +158,7 @@ class NeverWritten:
 
 @dataclass(frozen=True)
 class Store:
-    """The instruction that wrote an element, as a stop just before it shows it."""
+    """Describes the instruction that wrote an element, as a stop just before it shows it."""
 
     frame: Frame
     block: Coords
@@ -180,13 +180,13 @@ class Written:
 
 @dataclass(frozen=True)
 class Candidates:
-    """The launches that may have written the buffer, newest first; and what wrote it before them."""
+    """Lists the launches that may have written the buffer, newest first, and what wrote it before them."""
 
     load: Load
     launches: tuple[Launch, ...]
     latest: tuple[LaunchFacts, ...]  #: one for each kernel among them
     before: Copied | NeverWritten | None
-    is_shared: bool = False  #: so another process may be the writer
+    is_shared: bool = False  #: another process can write the buffer
     has_unseen_write: bool = False  #: a call or a graph's node that the journal doesn't follow may be the writer
 
 
@@ -201,8 +201,6 @@ ValueOrigin = Union[Freed, Copied, NeverWritten, Written, Candidates, Passed]
 
 @dataclass(frozen=True)
 class JournalContext:
-    """Holds what a process's journal adds to a fault."""
-
     process: ProcessFacts | None = None
     test: str | None = None  #: the pytest test that was running
     launch: LaunchFacts | None = None

@@ -1,4 +1,4 @@
-"""The errors that reach the user as one line, and those that are passed over."""
+"""Defines the errors that reach the user as one line, and logs those that are tolerated."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ _log = logging.getLogger(__name__)
 
 
 class FaultError(Exception):
-    """Something went wrong that the message explains in full."""
+    """Reports a problem that its message explains in full."""
 
 
 class InputError(FaultError):
-    """Bad usage or a bad file: exit status 2."""
+    """Reports bad usage or a bad file, for which the exit status is 2."""
 
 
 class UnavailableError(FaultError):
-    """A value can't be had. The message completes "unavailable, because ..."."""
+    """Reports that a value can't be read. The message completes "unavailable, because ..."."""
 
 
 def lowered(sentence: str) -> str:
-    """A message made fit to follow "because"."""
+    """Return a message with a small first letter, so that it can follow "because"."""
     return sentence[:1].lower() + sentence[1:]
 
 

@@ -1,4 +1,4 @@
-"""What the diagnosis finds. The only text in it is quoted from the source or a tool; `render` does the wording."""
+"""Describes what the diagnosis finds. Its only text is quoted from the source or a tool; `render` does the wording."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Assertion:
 
 @dataclass(frozen=True)
 class BarrierError:
-    """An exception that was raised at a barrier or a warp-wide instruction."""
+    """Describes an exception that was raised at a barrier or a warp-wide instruction."""
 
     opcode: str
 
@@ -52,13 +52,10 @@ class HostCrash:
 Payload = Union[AccessFinding, ReportedAccess, Descriptor, BadIndex, Assertion, BarrierError, Race, Hang, HostCrash]
 
 
-# What to do next
-
-
 class ClueKind(Enum):
     INCLUSIVE_BOUND = auto()  #: `i <= n`, where n is the length
     BOUND_TOO_LARGE = auto()  #: `i < n`, where n is more than the length
-    OFFSET_AFTER_CONDITION = auto()  #: `i < n` guards `a[i + 1]`
+    OFFSET_AFTER_CONDITION = auto()  #: `i < n` is the condition for `a[i + 1]`
     LOADED = auto()
     ROW = auto()  #: the same, and the value is the number of a row beyond the last
     WRONG_TYPE = auto()
@@ -80,7 +77,7 @@ class ClueKind(Enum):
 
 @dataclass(frozen=True)
 class Clue:
-    """The part of the evidence that points at the mistake."""
+    """Holds the part of the evidence that points at the mistake, from which the next step is worded."""
 
     kind: ClueKind
     comparison: Comparison | None = None
@@ -88,17 +85,14 @@ class Clue:
     step: Step | None = None
 
 
-# The fault
-
-
 @dataclass(frozen=True)
 class Threads:
-    """The threads that fault, each as its block and its place in it."""
+    """Lists the threads that fault, each as its block and thread coordinates."""
 
     members: frozenset[tuple[Coords, Coords]]
     per_block: int | None
     is_complete: bool
-    is_other_run: bool = False  #: they are a log's, whose run had other threads fault than the one in hand
+    is_other_run: bool = False  #: they are from a log whose run had other threads fault than this run
 
 
 class Difference(Enum):
@@ -110,7 +104,7 @@ class Difference(Enum):
 
 @dataclass(frozen=True)
 class OddRecord:
-    """A record that fails in another way than its fault's first."""
+    """Describes a log's record that fails in another way than the first one of its fault."""
 
     sample: Sample
     difference: Difference
@@ -118,7 +112,7 @@ class OddRecord:
 
 @dataclass(frozen=True)
 class SourceDoubt:
-    """Why a file may not be the one that a log means."""
+    """Says why a source file may not be the one that a log means."""
 
     path: str
     has_namesake: bool
@@ -127,9 +121,7 @@ class SourceDoubt:
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault."""
-
-    record: Record  #: the tool's, with what was measured in place of what it printed
+    record: Record  #: the tool's record, with what was measured in place of what it printed
     evidence: Evidence
     cause: Fact[Cause]
     where: FaultLocation
@@ -170,7 +162,7 @@ class Finding:
 
     @property
     def loads(self) -> list[Load]:
-        """The values from memory that the index or the asserted condition was computed from."""
+        """Return the values from memory that the index or the asserted condition was computed from."""
         history = self.payload.history if isinstance(self.payload, (AccessFinding, Assertion)) else ()
         return [step.load for step in history if step.load]
 

@@ -1,4 +1,4 @@
-"""What is found of a job that makes no progress: where its threads wait, and why that can't end."""
+"""Describes a job that makes no progress: where its threads wait, and why that can't end."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .reports import Coords, Frame
 
 
 class Wait(Spelled):
-    """What a GPU thread waits for. Those that are likelier to hold up the others come first."""
+    """Names what a GPU thread waits for. Those that are likelier to hold up the others come first."""
 
     ENDLESS_LOOP = "endless-loop"
     POLL = "poll"
@@ -29,7 +29,7 @@ class Wait(Spelled):
 
 
 class ThreadGroup(NamedTuple):
-    """Threads of one launch: for each block, a bit for each of its threads."""
+    """Holds a set of one launch's threads, as a bit mask for each block."""
 
     masks: tuple[tuple[Coords, int], ...]
     block_size: Coords
@@ -45,18 +45,15 @@ def point_at(number: int, size: Coords) -> Coords:
 
 
 class Group(NamedTuple):
-    """The threads that wait for one thing at one line of the user's."""
+    """Holds the threads that wait for one thing at one line of the user's code."""
 
     wait: Wait
     frame: Frame
     threads: ThreadGroup
 
 
-# Why a wait can't end
-
-
 class Fate(Enum):
-    """What became of the block that a poll waits for."""
+    """Says what became of the block that a poll waits for."""
 
     EXITED = auto()
     NOT_STARTED = auto()
@@ -71,7 +68,7 @@ class Writer(NamedTuple):
 
 
 class Absent(NamedTuple):
-    """The blocks of the grid that are not on the GPU."""
+    """Counts the blocks of the grid that are not on the GPU."""
 
     blocks: int
     fate: Fate
@@ -99,7 +96,7 @@ class BarrierState(NamedTuple):
 
 @dataclass(frozen=True)
 class Counted:
-    """An mbarrier, or a block barrier that names its number of threads."""
+    """Describes a barrier that counts arrivals: an mbarrier, or a block barrier that names its number of threads."""
 
     state: Fact[BarrierState]
     announced_bytes: int | None = None
@@ -111,7 +108,7 @@ class Counted:
 
 @dataclass(frozen=True)
 class Split:
-    """Threads that each need the others, in different places."""
+    """Describes threads that wait for each other at different barriers."""
 
     here: Group
     elsewhere: tuple[Group, ...]
@@ -123,7 +120,7 @@ Obstacle = Union[Polled, Counted, Split]
 
 @dataclass(frozen=True)
 class KernelWaits:
-    """One look at one launch."""
+    """Describes where the threads of one launch wait, in one sample."""
 
     evidence: Evidence
     names: frozenset[str]  #: mangled; several if the code doesn't tell them apart
@@ -135,15 +132,15 @@ class KernelWaits:
     thread: Coords
     excerpt: Fact[Excerpt]
     obstacle: Obstacle | None
-    is_deadlock: bool  #: this one look shows that the wait can't end
+    is_deadlock: bool  #: this one sample shows that the wait can't end
     polls: tuple[int | None, ...]  #: the addresses in global memory that are polled, which others may write
-    signature: str  #: the same in two looks only if nothing that was read has moved
+    signature: str  #: the same in two samples only if nothing that was read has moved
     is_signature_weak: bool  #: some loop's registers could not be compared
     unread: Missing | None = None  #: why some threads' waits are unknown
 
     @property
     def is_all_waiting(self) -> bool:
-        """Whether each thread waits for something that only the kernel's own threads, or a write, can bring."""
+        """Return whether each thread waits for something that only the kernel's own threads, or a write, can bring."""
         return all(group.wait not in (Wait.NOTHING, Wait.EARLIER_KERNEL) for group in self.groups)
 
     @property
@@ -153,9 +150,6 @@ class KernelWaits:
     @property
     def is_all_read(self) -> bool:
         return all(group.wait is not Wait.UNKNOWN for group in self.groups)
-
-
-# The host, and the job
 
 
 class HostWait(Spelled):
@@ -178,8 +172,6 @@ class HostThread(NamedTuple):
 
 @dataclass(frozen=True)
 class ProcessSample:
-    """One look at one process."""
-
     kernels: tuple[KernelWaits, ...] = ()  #: the first is the likeliest to hold up the rest
     threads: tuple[HostThread, ...] = ()  #: the main one first, and none of the driver's own
     unseen: str | None = None  #: why it is unknown what its GPU is doing
@@ -187,7 +179,7 @@ class ProcessSample:
 
 
 class Role(Enum):
-    """What a process is doing. Those that are likelier to hold up the others come first."""
+    """Says what a process is doing. Those that are likelier to hold up the others come first."""
 
     OWN_KERNEL = auto()
     HOST_LOCKED = auto()
@@ -222,7 +214,7 @@ class JobFinding:
 
     @property
     def is_suspect(self) -> bool:
-        """Whether it can't go on, or a kernel stands still. A host that merely waits is no sign of a hang."""
+        """Return whether the job can't go on, or a kernel stands still. A host that waits is no sign of a hang."""
         has_kernel = any(member.sample.kernels for member in self.members)
         return self.progress is Progress.NEVER or (self.progress is Progress.NONE and has_kernel)
 

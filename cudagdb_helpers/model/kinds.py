@@ -1,4 +1,4 @@
-"""The closed sets that findings are made of. A member's value is how a result's JSON spells it."""
+"""Defines the enums that findings are made of. A member's value is how a result's JSON spells it."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ BAD_INDICES = (Cause.PAST_END, Cause.BEFORE_START, Cause.LOCAL_OVERRUN)
 
 
 class Kind(Spelled):
-    """What reported a fault."""
+    """Names the tool or mechanism that reported a fault."""
 
     MEMCHECK = "memcheck"
     INITCHECK = "initcheck"
@@ -110,7 +110,7 @@ class LaneState(Spelled):
 
 
 class Violation(Spelled):
-    """What a tool or the hardware objects to. A member's value is the part of their wording that says so."""
+    """Names what a tool or the hardware objects to. A member's value is the part of their wording that says so."""
 
     MISALIGNED = "misaligned"
     OUT_OF_BOUNDS = "out of bounds"
@@ -121,5 +121,5 @@ class Violation(Spelled):
 
     @classmethod
     def named_in(cls, wording: str | None) -> Violation | None:
-        """The one place where a record's problem or an exception's name is read."""
+        """Return the violation that a record's problem or an exception's name speaks of."""
         return next((member for member in cls if member.value in (wording or "").lower()), None)

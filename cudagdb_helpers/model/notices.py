@@ -94,7 +94,7 @@ class CaveatKind(Enum):
 
 @dataclass(frozen=True)
 class Caveat:
-    """Is a notice that has no words yet, because the diagnosis writes none. Each kind uses only some fields."""
+    """Stands for a notice that has no words yet, because only `render` writes them. Each kind uses only some fields."""
 
     kind: CaveatKind
     subject: str = ""  #: the name, place, thread or reason that it quotes

@@ -1,4 +1,4 @@
-"""What a log says: faults grouped by site, and everything else worth telling."""
+"""Describes what a log says: its faults, grouped by site, and its other messages."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Allocation(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """One thread's part in a fault."""
+    """Holds one thread's access in a fault."""
 
     block: Coords
     thread: Coords
@@ -51,7 +51,7 @@ class Sample(NamedTuple):
 
 
 class HostEvent(Enum):
-    """What the host did to a buffer."""
+    """Names what the host did to a buffer."""
 
     ALLOCATED = "allocated"
     FREED = "freed"
@@ -94,7 +94,7 @@ class Record:
 
 @dataclass
 class Fault:
-    """Every record of one site. Only the first is kept whole, so repeats cost no memory."""
+    """Sums up the records of one site. Only the first is kept whole, so repeats cost no memory."""
 
     first: Record
     count: int = 0
@@ -113,7 +113,7 @@ class Fault:
 
 
 class Witness(Enum):
-    """Who tells of a failed call."""
+    """Names who reported a failed call."""
 
     SANITIZER = auto()
     DRIVER = auto()  #: in a sentence of its own, which the sanitizer passes on
@@ -133,11 +133,13 @@ class FailedCall:
     problem: CallProblem | None = None
     device: int | None = None
     callers: list[Frame] = field(default_factory=list)  #: innermost first
-    processes: list[str] = field(default_factory=list)  #: `rank 3` or `process 8812`, in the order that they told of it
+    processes: list[str] = field(
+        default_factory=list
+    )  #: `rank 3` or `process 8812`, in the order that they reported it
 
 
 class JobEnding(IntEnum):
-    """How a job went wrong, from the most telling sign to the least."""
+    """Says how a job went wrong, from the strongest sign to the weakest."""
 
     SEGFAULT = auto()
     TIME_LIMIT = auto()
@@ -176,12 +178,12 @@ class Report:
 
     @property
     def faults(self) -> list[Fault]:
-        """In the log's order, except that those with only host stacks come last: they have no thread to stop."""
+        """Return the faults in the log's order. Those with only host stacks come last: they have no thread to stop."""
         return sorted(self.sites.values(), key=lambda fault: (fault.first.is_host_side, fault.first.order))
 
     @property
     def late_errors(self) -> list[FailedCall]:
-        """The calls that returned an earlier kernel's fault."""
+        """Return the calls that returned an earlier kernel's fault."""
         return [call for call in self.failed_calls.values() if call.is_late]
 
     @property
@@ -190,7 +192,7 @@ class Report:
 
     @property
     def unexplained(self) -> int:
-        """Errors that the sanitizer counted or printed, but that were not understood. Any one may be a fault."""
+        """Return how many errors the sanitizer counted or printed that were not understood. Any may be a fault."""
         return max((self.errors or 0) - self.understood, self.unknown_records + self.unreadable)
 
     @property
@@ -222,7 +224,7 @@ class Report:
         return fault
 
     def add_call(self, call: FailedCall) -> None:
-        """Processes that tell of the same error at the same place share one entry."""
+        """Add a failed call. Processes that report the same error at the same place share one entry."""
         key = (call.error, call.witness, call.function, call.description, *call.callers)
         first = self.failed_calls.get(key)
         if first is None:
@@ -236,9 +238,9 @@ class Report:
         if self.ending is None or ending < self.ending[0]:
             self.ending = ending, line
 
-    def add_message(self, told: LogMessage) -> None:
-        if len(self.messages) <= MAX_NOTICES and told not in self.messages:
-            self.messages.append(told)
+    def add_message(self, message: LogMessage) -> None:
+        if len(self.messages) <= MAX_NOTICES and message not in self.messages:
+            self.messages.append(message)
 
     def remarks(self, kind: RemarkKind) -> list[Remark]:
-        return [told for told in self.messages if isinstance(told, Remark) and told.kind is kind]
+        return [message for message in self.messages if isinstance(message, Remark) and message.kind is kind]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Dict, TypedDict
 
+from .reports import Frame
+
 SCHEMA = 1
 EXIT_STATUS = {"clean": 0, "fault": 1, "tool-induced": 3, "inconclusive": 3}
 BAD_INPUT = 2
@@ -24,7 +26,7 @@ class FrameResult(TypedDict):
 
 
 class LaunchResult(FrameResult, total=False):
-    """The innermost frame of the user's own host code, and what the journal adds."""
+    """Gives the innermost frame of the user's own host code, and what the journal adds."""
 
     stack: list[FrameResult]
     number: int | None
@@ -57,7 +59,7 @@ class RootResult(FrameResult):
 
 class Diagnosis(TypedDict):
     buffer: Json | None
-    candidates: list[str]  #: where the root is one of several launches
+    candidates: list[str]  #: the launches that may have written the bad value
     cause: str
     expression: str | None
     index: int | None
@@ -127,7 +129,7 @@ class Result(_Always, total=False):
 
 
 def is_examined(fault: FaultResult) -> bool:
-    """Whether a debugger looked at its thread, live or in a dump."""
+    """Return whether a debugger read the fault's thread, live or in a dump."""
     return fault["diagnosis"]["evidence"] != "report"
 
 
@@ -136,3 +138,7 @@ def joined(first: Result, *others: Result) -> Result:
     faults = [fault for result in (first, *others) for fault in result["faults"]]
     notices = [notice for result in (first, *others) for notice in result["notices"]]
     return {**first, "verdict": "fault" if faults else first["verdict"], "faults": faults, "notices": notices}
+
+
+def frame_result(frame: Frame) -> FrameResult:
+    return {"function": frame.function, "file": frame.file, "line": frame.line}

@@ -1,4 +1,4 @@
-"""A run of the program as data: how it is to be made, and how it went."""
+"""Describes a run of the program: how it is to be made, and how it went."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Retry(enum.Enum):
 
 
 class Cutoff(enum.Enum):
-    """Why a run was ended early."""
+    """Says why a run was ended early."""
 
     TIMEOUT = enum.auto()
     DISK_FULL = enum.auto()
@@ -60,7 +60,7 @@ class Cutoff(enum.Enum):
 
 
 class Program(NamedTuple):
-    """Is what a run executes."""
+    """Says what a run executes."""
 
     command: tuple[str, ...]
     stdin: str | None = None  #: a file that it reads as its standard input
@@ -74,7 +74,9 @@ class RunSpec:
     tool: str | None = None  #: compute-sanitizer's
     wrapper: tuple[str, ...] = ()
     dump: Dump = Dump.NONE
-    kernels: tuple[str, ...] = ()  #: the suspects: a sanitizer checks only these, and for a dump their warps linger
+    kernels: tuple[
+        str, ...
+    ] = ()  #: the suspects: a sanitizer checks only these, and for a dump their warps' exit is delayed
     skip: int = 0  #: launches of them that a sanitizer passes over
     retry: Retry | None = None
 
@@ -122,13 +124,13 @@ class Outcome:
 
     @property
     def crash(self) -> str | None:
-        """The signal that the host code died of, whether we saw it or a shell did."""
-        return next((one.name for one in _CRASHES if self.status in (-one, 128 + one)), None)
+        """Return the signal that the host code died of, whether we saw it or a shell did."""
+        return next((crash.name for crash in _CRASHES if self.status in (-crash, 128 + crash)), None)
 
     @property
     def device_error(self) -> int | None:
-        """The first that any process was given."""
-        failures = sorted((one.failed_at or 0, one.error) for one in self.journals.values() if one.error)
+        """Return the first device error that any process was given."""
+        failures = sorted((facts.failed_at or 0, facts.error) for facts in self.journals.values() if facts.error)
         return failures[0][1] if failures else None
 
     @property
@@ -153,7 +155,7 @@ class Outcome:
 
     @property
     def guarded_nothing(self) -> bool:
-        return any(one.launches and one.unguarded and not one.guarded_peak for one in self.journals.values())
+        return any(facts.launches and facts.unguarded and not facts.guarded_peak for facts in self.journals.values())
 
     @property
     def launches(self) -> int:

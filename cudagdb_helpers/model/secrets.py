@@ -1,4 +1,4 @@
-"""Take passwords, tokens and keys out of a command line or a line of output, since results are passed on.
+"""Takes passwords, tokens and keys out of a command line or a line of output, since results are passed on.
 
 A secret is known by the name before it, by its place in a URL, by its looks, or by being the value of a variable in our
 own environment that is named as one. Hiding a harmless value costs little, so each rule errs that way.
@@ -44,14 +44,13 @@ def _is_random(run: str) -> bool:
 
 
 def _secrets_in(text: str) -> list[str]:
-    found = [match["secret"] for rule in _RULES for match in rule.finditer(text)]
-    return found + list(filter(_is_random, _RUN.findall(text)))
+    matched = [match["secret"] for rule in _RULES for match in rule.finditer(text)]
+    return matched + list(filter(_is_random, _RUN.findall(text)))
 
 
 def _hide_match(match: re.Match[str]) -> str:
-    return (
-        match.string[match.start() : match.start("secret")] + HIDDEN + match.string[match.end("secret") : match.end()]
-    )
+    start, end = match.span("secret")
+    return match.string[match.start() : start] + HIDDEN + match.string[end : match.end()]
 
 
 def _after_flags(command: Sequence[str]) -> list[int]:
@@ -68,8 +67,8 @@ def _after_flags(command: Sequence[str]) -> list[int]:
 def hidden_in(text: str, command: Sequence[str] = ()) -> str:
     """Return the text without its secrets, or those of the command that printed it."""
     known = [value for name, value in os.environ.items() if _SECRET_NAME.search(name) and not value.startswith("/")]
-    known += [command[at] for at in _after_flags(command)] + [one for word in command for one in _secrets_in(word)]
-    for secret in sorted((one for one in known if len(one) >= _SHORTEST), key=len, reverse=True):
+    known += [command[at] for at in _after_flags(command)] + [part for word in command for part in _secrets_in(word)]
+    for secret in sorted((value for value in known if len(value) >= _SHORTEST), key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
     for rule in _RULES:
         text = rule.sub(_hide_match, text)

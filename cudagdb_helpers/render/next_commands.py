@@ -1,7 +1,5 @@
 """Names the commands that notices suggest as the next step."""
 
-from __future__ import annotations
-
 from ..model.reports import Report
 
 FIND_IT = "cudafault run -- PROGRAM ARGS..."

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from ..model.access import Load
+from dataclasses import asdict
+
+from ..model import results
+from ..model.access import AccessFinding, Load, ReportedAccess
+from ..model.context import Argument, BadIndex, Buffer, Descriptor, Meaning
+from ..model.events import LEGACY_STREAM, PER_THREAD_STREAM
 from ..model.explanation import Explanation
 from ..model.findings import Finding
 from ..model.hangs import Hang
 from ..model.kinds import Cause
+from ..model.location import Excerpt
 from ..model.notices import Caveat, Notice
-from ..model.results import SCHEMA, Diagnosis, FaultResult, Json, LoadResult, NoticeResult, ProcessResult, Result
+from ..model.reports import Frame
+from ..model.results import SCHEMA, Diagnosis, FaultResult, Json, NoticeResult, Result, frame_result
 from .fault import describe as faults
 from .fault import lane_table, origin, thread_ranges
 from .hang import describe as hangs
-from .json_parts import frame_result, launch_result, optional_frame, source_result
 from .log import log_notices
 from .next_commands import FIND_IT
 from .session import notices, stops
 from .words import loaded_from
+
+_DEFAULT_STREAMS = {LEGACY_STREAM: "default", PER_THREAD_STREAM: "per-thread default"}
 
 
 def result_of(explanation: Explanation) -> Result:
@@ -57,9 +65,9 @@ def fault_result(finding: Finding) -> FaultResult:
         "function": where.innermost.function, "file": where.innermost.file, "line": where.innermost.line,
         "block": record.block and list(record.block), "thread": record.thread and list(record.thread),
         "address": record.address,
-        "user_frame": optional_frame(where.own),
+        "user_frame": _optional_frame(where.own),
         "frames": [frame_result(frame) for frame in where.frames],
-        "launch": launch_result(finding), "rank": finding.rank, "process": _process(finding),
+        "launch": _launch(finding), "rank": finding.rank, "process": _process(finding),
         "pattern": thread_ranges.describe(finding.threads) if finding.threads else None,
         "diagnosis": _diagnosis(finding),
     }  # fmt: skip
@@ -74,27 +82,29 @@ def fault_result(finding: Finding) -> FaultResult:
 
 def _diagnosis(finding: Finding) -> Diagnosis:
     account = hangs.account(finding.payload) if isinstance(finding.payload, Hang) else faults.account(finding)
+    byte_offset = finding.payload.byte_offset if isinstance(finding.payload, (AccessFinding, ReportedAccess)) else None
     return {
         "cause": (finding.cause.value or Cause.UNKNOWN).value,
         "expression": account.expression, "index": account.index, "length": account.length,
         "evidence": finding.evidence.value,
         "summary": account.summary, "label": account.label, "details": account.details, "inferred": account.inferred,
-        "next": account.next, "byte_offset": account.byte_offset, "values": account.values,
+        "next": account.next, "byte_offset": byte_offset, "values": account.values,
         "source": source_result(finding.excerpt.value),
         "warp": lane_table.table(finding.lanes) if finding.lanes else None,
         "coordinates": list(account.coordinates) if account.coordinates else None,
-        "loaded": [_load_result(load) for load in finding.loads],
-        "root": origin.root_cause(finding), "buffer": account.buffer, "candidates": origin.candidates(finding),
+        "loaded": [_load(load) for load in finding.loads],
+        "root": origin.root_cause(finding), "buffer": _accessed_buffer(finding),
+        "candidates": origin.candidates(finding),
     }  # fmt: skip
 
 
-def _process(finding: Finding) -> ProcessResult | None:
+def _process(finding: Finding) -> results.ProcessResult | None:
     process, test = finding.context.process, finding.context.test
     test = test and test.rsplit(" (", 1)[0]  # pytest adds the phase
     return {"pid": process.pid, "command": list(process.command), "test": test} if process else None
 
 
-def _load_result(load: Load) -> LoadResult:
+def _load(load: Load) -> results.LoadResult:
     address = None if load.address is None else hex(load.address)
     return {"expression": loaded_from(load), "value": load.value, "address": address}
 
@@ -103,4 +113,77 @@ def launch_report(finding: Finding) -> Json:
     """Return the JSON of `fault launch`."""
     recorded = finding.context.launch and finding.context.launch.kernel
     kernel = recorded or next(reversed(finding.where.frames), finding.where.innermost).function
-    return {"kernel": kernel, "launch": launch_result(finding), "process": _process(finding), "rank": finding.rank}
+    return {"kernel": kernel, "launch": _launch(finding), "process": _process(finding), "rank": finding.rank}
+
+
+def source_result(excerpt: Excerpt | None) -> Json | None:
+    if excerpt is None:
+        return None
+    return {**asdict(excerpt), "lines": [{"number": number, "text": text} for number, text in excerpt.lines]}
+
+
+def _optional_frame(frame: Frame | None) -> results.FrameResult | None:
+    return frame_result(frame) if frame else None
+
+
+def _accessed_buffer(finding: Finding) -> Json | None:
+    if isinstance(bad := finding.payload, BadIndex):
+        return {"name": bad.indexed, "dtype": bad.dtype, "shape": list(bad.shape), "allocated": None, "freed": None}
+    buffer = finding.payload.buffer if isinstance(finding.payload, Descriptor) else finding.context.buffer
+    return _buffer(buffer) if buffer else None
+
+
+def _buffer(buffer: Buffer) -> Json:
+    tensor = buffer.tensor
+    return {
+        "name": tensor and tensor.name, "dtype": tensor and tensor.dtype, "shape": tensor and list(tensor.shape),
+        "strides": tensor and [stride // (tensor.item_size or 1) for stride in tensor.strides], "size": buffer.size,
+        "allocated": _optional_frame(buffer.allocated), "freed": _optional_frame(buffer.freed),
+    }  # fmt: skip
+
+
+def _launch(finding: Finding) -> results.LaunchResult | None:
+    """Return the launch. A log's frame stands in for one with no line, except in a graph, where it is the replay's."""
+    facts, logged = finding.context.launch, finding.where.launch
+    if facts is None:
+        return {"function": logged.function, "file": logged.file, "line": logged.line} if logged else None
+    own = facts.stack[0] if facts.stack else Frame()
+    if logged and not own.line and not facts.in_graph:
+        own = logged._replace(function=logged.function or own.function)
+    arguments = enumerate(facts.arguments or (), 1)
+    return {
+        "function": own.function, "file": own.file, "line": own.line,
+        "stack": [frame_result(frame) for frame in facts.stack or ()],
+        "number": facts.number,
+        "stream": None if facts.stream is None else _DEFAULT_STREAMS.get(facts.stream, hex(facts.stream)),
+        "graph": {"replay": facts.replay, "replayed": _optional_frame(facts.replayed)} if facts.in_graph else None,
+        "grid": facts.grid and list(facts.grid),
+        "block_size": facts.block_size and list(facts.block_size),
+        "shared": facts.shared,
+        "arguments": [_argument(n, argument, facts.compared) for n, argument in arguments] or None,
+        "counters": dict(facts.counters or ()),
+    }  # fmt: skip
+
+
+def _argument(number: int, argument: Argument, compared: int) -> Json:
+    value: object = argument.value
+    if value is not None and argument.meaning is not Meaning.INTEGER:
+        value = f"{value:g}" if argument.meaning is Meaning.REAL else f"{value:#x}"
+    return {
+        "name": argument.name, "size": argument.size, "value": value,
+        "remark": _remark(number, argument, compared),
+        "buffer": argument.buffer and _buffer(argument.buffer),
+        "offset": argument.offset if argument.buffer else None,
+    }  # fmt: skip
+
+
+def _remark(number: int, argument: Argument, compared: int) -> str | None:
+    """Say what is odd about an argument, if anything is."""
+    oddities = []
+    if argument.tile:
+        name, size = argument.tile
+        oddities.append(f"that is no multiple of {f'{name} = {size}' if name else f'the block size, {size}'}")
+    if argument.earlier:
+        oddities.append(f"the {compared:,} before it passed {' or '.join(map(str, argument.earlier))}")
+    name = argument.name or f"argument {number}"
+    return f"{name} is {argument.value}; {', and '.join(oddities)}" if oddities else None

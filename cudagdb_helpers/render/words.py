@@ -9,7 +9,7 @@ from ..binary.names import file_name, short_name
 from ..model.access import Load, PointerName
 from ..model.lanes import Address
 from ..model.reports import Frame
-from ..model.results import FrameResult, Json
+from ..model.results import FrameResult
 
 
 @dataclass
@@ -24,10 +24,8 @@ class Account:
     expression: str | None = None
     index: int | None = None
     length: int | None = None
-    byte_offset: int | None = None
     coordinates: tuple[int, ...] | None = None
     values: dict[str, str] = field(default_factory=dict)
-    buffer: Json | None = None
 
 
 def when(condition: object, phrase: str) -> str:

@@ -50,7 +50,7 @@ def rows(waiting):
     return [(row["frame"]["line"], row["on"], row["threads"]) for row in waiting]
 
 
-def flowing(result):
+def unwrapped_text(result):
     return " ".join(api.render(result).split())
 
 
@@ -69,7 +69,7 @@ def test_dump_of_a_deadlock(debugger, name):
     (fault,), (waiting, phrases) = result["faults"], DEADLOCKS[name]
     assert (fault["kind"], fault["diagnosis"]["cause"], rows(fault["waiting"])) == ("hang", "deadlock", waiting)
     assert fault["user_frame"]["line"] == waiting[0][0]
-    assert [phrase for phrase in (*phrases, "one look") if phrase not in flowing(result)] == []
+    assert [phrase for phrase in (*phrases, "one look") if phrase not in unwrapped_text(result)] == []
     lines = api.render(result).splitlines()
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80
@@ -137,18 +137,18 @@ def compiled(nvcc, debugger, tmp_path_factory):
 
 @pytest.mark.parametrize("flag", ["-lineinfo", "-G"])
 def test_only_loops_that_wait_are_waits(compiled, flag):
-    found = {}
+    waits = {}
     for name, code in compiled(PROGRAMS / "waits.cu", flag).items():
         loops = filter(None, map(Loops(code).around, code.flow.reachable(0)))
-        found.update((name, loop.wait) for loop in loops if not loop.gives_up)
-    assert {name: wait for name, wait in found.items() if name not in ("acquire", "grid")} == WAITS
+        waits.update((name, loop.wait) for loop in loops if not loop.gives_up)
+    assert {name: wait for name, wait in waits.items() if name not in ("acquire", "grid")} == WAITS
 
 
-# A full GPU, and jobs. The scenes are made up; the code is the compiler's.
+# A full GPU, and jobs. The snapshots are made up; the code is the compiler's.
 
 
 class Thread:
-    """It polls the start of the second parameter's buffer, which holds `value`."""
+    """Stands for a thread that polls the start of the second parameter's buffer, which holds `value`."""
 
     def __init__(self, strand, value, poll):
         low = poll.access().terms[0].register
@@ -176,7 +176,7 @@ def full_gpu(compiled):
     poll = next(loop.poll for loop in map(Loops(code).around, sorted(code.flow.reachable(0))) if loop)
     barrier = [one.offset for one in code.flow.listing if one.opcode == "BAR"][-1]
 
-    def look(blocks=528, value=528):
+    def sample(blocks=528, value=528):
         strands = []
         for block in ((x, 0, 0) for x in range(blocks)):
             strands += [Strand(block, 0, 1, (poll.offset,), True), Strand(block, 0, ~1 & 0xFFFFFFFF, (barrier,), True)]
@@ -185,7 +185,7 @@ def full_gpu(compiled):
         scene = KernelSnapshot(*launch, strands, True, lambda _: code, lambda strand: Thread(strand, value, poll))
         return stuck_kernel.examine(scene, Sources())
 
-    return look
+    return sample
 
 
 def test_full_gpu_at_a_hand_made_barrier(full_gpu):
@@ -194,7 +194,7 @@ def test_full_gpu_at_a_hand_made_barrier(full_gpu):
     assert time.process_time() - started < 2
     assert rows(result["faults"][0]["waiting"]) == [(10, "poll", 528), (12, "syncthreads", 528 * 511)]
     assert result["faults"][0]["diagnosis"]["cause"] == "deadlock"
-    assert "arrived[0], which is 528 528 of the grid's 2,048 blocks" in flowing(result)
+    assert "arrived[0], which is 528 528 of the grid's 2,048 blocks" in unwrapped_text(result)
     assert len(api.render(result).splitlines()) <= 24
 
 
@@ -202,19 +202,19 @@ def host(wait):
     return (HostThread(1, wait, (Frame("main"),), (Frame("main"),)),)
 
 
-def observed(pid, *looks, wait=HostWait.CUDA, others=(), world_size=0, signals=()):
-    """Each look is a kernel, several or None. Ranks are announced only with a world size."""
-    found = [look if type(look) is tuple else (look,) if look else () for look in looks]
+def observed(pid, *samples, wait=HostWait.CUDA, others=(), world_size=0, signals=()):
+    """Return a process's history. Each sample is a kernel, several or None. Ranks need a world size."""
+    kernels = [sample if type(sample) is tuple else (sample,) if sample else () for sample in samples]
     samples = [
-        ProcessSample(stuck_job.culprit_first(one), (*host(wait), *others), signals=frozenset(signals)) for one in found
+        ProcessSample(stuck_job.culprit_first(each), (*host(wait), *others), signals=frozenset(signals)) for each in kernels
     ]
     journal = SimpleNamespace(process=SimpleNamespace(rank=str(pid)), gaps={JournalGap.UNCOUNTED_LAUNCHES}, live=list)
     return stuck_job.Observed(pid, journal if world_size else None, samples, world_size)
 
 
 def judged(*job, is_whole=True):
-    found = stuck_job.judge(job, is_whole, 2)
-    return found.progress, found.members[0].pid, found.members[0].role
+    finding = stuck_job.judge(job, is_whole, 2)
+    return finding.progress, finding.members[0].pid, finding.members[0].role
 
 
 def test_launches_are_compared_between_ranks_that_share_memory(full_gpu, recorded):
@@ -289,5 +289,5 @@ def test_stuck_process_is_named_before_its_peers(full_gpu):
     job = [observed(pid, *[still if pid == 2 else collective] * 2) for pid in (1, 2, 3)]
     result = result_of(pipeline.explain(pipeline.Evidence(Sources(), job=stuck_job.judge(job, True, 2))))
     jsonschema.validate(result, SCHEMA)
-    assert "Process 2 is stuck in its own kernel, relax" in flowing(result)
-    assert "Each of process 1, process 3 waits for its peers" in flowing(result)
+    assert "Process 2 is stuck in its own kernel, relax" in unwrapped_text(result)
+    assert "Each of process 1, process 3 waits for its peers" in unwrapped_text(result)

@@ -1,4 +1,4 @@
-"""What a journal adds to a fault: its launch, its buffer and its root cause. The programs run on a stand-in driver."""
+"""Tests what a journal adds to a fault: its launch, buffer and root cause. The programs run on a stand-in driver."""
 
 import contextlib
 import json
@@ -47,13 +47,13 @@ def load_at(address, value=35):
 
 def finding(cause, **access):
     where = FaultLocation(Frame("read"), None, (Frame("read"),), None)
-    found = AccessFinding(**{"address": Fact(1), "index": Fact(35), "length": Fact(35), "is_bad": True, **access})
-    return Finding(Record(access="read"), Evidence.LIVE, Fact(cause), where, Fact((0, 0, 0)), payload=found)
+    payload = AccessFinding(**{"address": Fact(1), "index": Fact(35), "length": Fact(35), "is_bad": True, **access})
+    return Finding(Record(access="read"), Evidence.LIVE, Fact(cause), where, Fact((0, 0, 0)), payload=payload)
 
 
-def explained(timeline, found, launches=None):
-    found = from_journal.with_context(found, timeline, launches or [last(timeline)])
-    fault = fault_result(replace(found, clue=advice.find(found)))
+def explained(timeline, diagnosed, launches=None):
+    diagnosed = from_journal.with_context(diagnosed, timeline, launches or [last(timeline)])
+    fault = fault_result(replace(diagnosed, clue=advice.find(diagnosed)))
     fault["said"] = " ".join(" ".join(text.fault_lines(fault)).split())
     return fault
 
@@ -76,16 +76,16 @@ def test_a_copy_is_the_writer_if_only_readers_follow(recorded):
         copy(ids, 9)
         launch({READ!r}, ids, 2), launch({READ!r}, ids, 2), print(ids)
     """)
-    root = explained(done.timeline, loaded(*done.numbers))["diagnosis"]["root"]
-    assert (root["kind"], root["line"]) == ("host-copy", 4)
-    assert "ids[1] was last written by a copy from the host at job.py:4" in root["summary"]
+    origin = explained(done.timeline, loaded(*done.numbers))["diagnosis"]["root"]
+    assert (origin["kind"], origin["line"]) == ("host-copy", 4)
+    assert "ids[1] was last written by a copy from the host at job.py:4" in origin["summary"]
 
 
 @pytest.mark.parametrize(
     ("work", "kind"),
     [("pass", NeverWritten), ("call('cuMemsetD8_v2', ids, 1, 64)", Copied), (f"launch({POKE!r}, ids, 1)", Candidates)],
 )
-def test_what_came_between_the_allocation_and_the_launch(work, kind, recorded):
+def test_the_origin_depends_on_the_writes_between_allocation_and_launch(work, kind, recorded):
     done = recorded(f"ids = allocate(64); {work}; launch({READ!r}, ids, 2); copy(ids, 1, 2); print(ids)")
     assert type(last_writer.trace(done.timeline, last(done.timeline), load_at(*done.numbers))) is kind
 
@@ -96,7 +96,7 @@ def test_a_buffer_that_other_processes_can_write_gets_no_writer_by_elimination(w
     assert last_writer.trace(done.timeline, last(done.timeline), load_at(*done.numbers)) is None
 
 
-def test_candidates_are_called_that_and_are_no_root(recorded):
+def test_candidate_writers_are_listed_but_are_no_root_cause(recorded):
     done = recorded(f"ids = allocate(64); launch({POKE!r}, ids, 1); launch({READ!r}, ids, 2); print(ids)")
     fault = explained(done.timeline, loaded(*done.numbers))
     assert fault["diagnosis"]["root"] is None
@@ -118,10 +118,10 @@ def test_probes_find_the_launch_that_changed_the_element(value, writer, recorded
         line.publish(Plan(probed=Element(64, 4, 4)))
         done = recorded(code, Settings(marks=True), **line.variables)
     timeline, (ids, *words) = done.timeline, done.numbers
-    found = last_writer.trace(timeline, last(timeline), load_at(ids, value))
+    candidates = last_writer.trace(timeline, last(timeline), load_at(ids, value))
     probes = [Probe(*words[at : at + 4]) for at in range(0, len(words), 4)]
-    root, launch = last_writer.narrowed(timeline, last(timeline), found, probes, 4)
-    assert (type(root), launch and launch.number) == (Written if writer else Candidates, writer)
+    origin, launch = last_writer.narrowed(timeline, last(timeline), candidates, probes, 4)
+    assert (type(origin), launch and launch.number) == (Written if writer else Candidates, writer)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_probes_find_the_launch_that_changed_the_element(value, writer, recorded
         ),
     ],
 )
-def test_who_freed_it(code, how, line, recorded):
+def test_a_freed_buffer_names_the_call_that_freed_it(code, how, line, recorded):
     done = recorded(
         f"ids, side = allocate(64), stream(); print(ids)\nrun = lambda: launch({READ!r}, ids, 2, stream=side)\n{code}"
     )
@@ -229,9 +229,10 @@ def test_a_tensor_map_is_recorded(recorded):
         sizes = (c_uint64 * 2)(256, 1024), (c_uint64 * 1)(512), (ctypes.c_uint32 * 2)(64, 32)
         call("cuTensorMapEncodeTiled", ctypes.create_string_buffer(128), 6, 2, 4096, *sizes)
     """).timeline
-    (found,) = timeline.events([EventKind.TENSOR_MAP])
-    assert (found.base, found.extents, found.strides, found.box) == (4096, (256, 1024), (512,), (64, 32))
-    assert struct.unpack_from("13s", found.encoded) == (b"6 2 1000 1024",)
+    (tensor_map,) = timeline.events([EventKind.TENSOR_MAP])
+    assert (tensor_map.base, tensor_map.extents) == (4096, (256, 1024))
+    assert (tensor_map.strides, tensor_map.box) == ((512,), (64, 32))
+    assert struct.unpack_from("13s", tensor_map.encoded) == (b"6 2 1000 1024",)
 
 
 def test_a_real_journal_and_dump_give_the_descriptor(debugger):
@@ -257,11 +258,11 @@ def test_a_row_that_is_not_in_the_dump_is_not_put_down_to_a_missing_mask(debugge
 
 
 @pytest.mark.parametrize(("value", "has_root"), [(35, True), (31, False)])
-def test_a_loaded_value_is_blamed_only_if_it_can_be_what_is_wrong(value, has_root, recorded):
+def test_a_loaded_value_is_blamed_only_if_it_can_be_what_is_wrong(value, has_root_cause, recorded):
     done = recorded(f"ids = allocate(64); copy(ids, 0, {value}); launch({READ!r}, ids, 2); print(ids)")
     history = (Step(Derivation.FED, load=load_at(*done.numbers, value)),)
-    found = finding(Cause.PAST_END, index=Fact(35 * 8192 + 8), length=Fact(35 * 8192), history=history)
-    assert bool(explained(done.timeline, found)["diagnosis"]["root"]) == has_root
+    diagnosed = finding(Cause.PAST_END, index=Fact(35 * 8192 + 8), length=Fact(35 * 8192), history=history)
+    assert bool(explained(done.timeline, diagnosed)["diagnosis"]["root"]) == has_root_cause
 
 
 def test_a_tensor_map_is_found_inside_a_struct_and_with_other_flags():

@@ -1,4 +1,4 @@
-"""A log keeps what it says: its errors, who saw them and where, and whether the job ended well."""
+"""Tests what is read from a log besides faults: its errors, who reported them and where, and how the job ended."""
 
 import json
 import random
@@ -21,12 +21,12 @@ CLEAN = (LOGS / "clean.memcheck.log").read_text()
 ILLEGAL = "an illegal memory access was encountered"
 
 
-def said(text):
+def rendered(text):
     return " ".join(api.render(api.read_report(text)).split())
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_what_a_log_means(name):
+def test_log_gives_its_expected_verdict_and_notices(name):
     expected, result = EXPECTED[name], api.explain(MEANINGS / name)
     text = " ".join(api.render(result).split())
     assert result["verdict"] == expected.get("verdict", result["verdict"]) != "clean"
@@ -113,7 +113,7 @@ def test_any_sign_of_failure_prevents_clean(line):
         "step 139: loss 0.7, free memory 3 GB",
     ],
 )
-def test_talk_of_errors_is_no_failure(line):
+def test_a_harmless_mention_of_errors_is_no_failure(line):
     assert api.read_report(CLEAN + line)["verdict"] == "clean"
 
 
@@ -130,8 +130,8 @@ def test_talk_of_errors_is_no_failure(line):
         *(f"{words} {code}" for words in ("CUDA error", "Cuda failure:") for code in (714, 717, 718, 721)),
     ],
 )
-def test_every_error_that_a_kernel_raises_is_a_late_one(error):
-    assert (len(read_text(error).late_errors), "surfacing late" in said(error)) == (1, True)
+def test_a_kernels_error_is_blamed_on_an_earlier_launch(error):
+    assert (len(read_text(error).late_errors), "surfacing late" in rendered(error)) == (1, True)
 
 
 TRACEBACK = f"""Traceback (most recent call last):
@@ -172,16 +172,16 @@ RuntimeError: CUDA error: {ILLEGAL}
     ids=range(14),
 )
 def test_an_error_keeps_its_details(text, kept):
-    assert [words for words in kept if words not in said(text)] == []
+    assert [words for words in kept if words not in rendered(text)] == []
 
 
 def test_a_models_rank_is_no_process():
-    assert "The program saw" in said(f"lora_rank=8 rank=16: CUDA error: {ILLEGAL}")
+    assert "The program saw" in rendered(f"lora_rank=8 rank=16: CUDA error: {ILLEGAL}")
 
 
 def test_an_earlier_traceback_is_not_taken_for_this_errors():
     earlier = TRACEBACK.replace(f"RuntimeError: CUDA error: {ILLEGAL}", "KeyError: 3") + "retrying\n" * 9
-    assert "fit.py" not in said(f"{earlier}CUDA error: {ILLEGAL}")
+    assert "fit.py" not in rendered(f"{earlier}CUDA error: {ILLEGAL}")
 
 
 def marked(*lines):
@@ -211,7 +211,7 @@ def test_a_kernels_use_after_free_keeps_every_stack():
     )
     (fault,) = api.read_report(text)["faults"]
     assert (fault["launch"]["line"], fault["diagnosis"]["cause"]) == (20, "stale-pointer")
-    assert "freed at a.cu:19 and allocated at a.cu:11" in said(text)
+    assert "freed at a.cu:19 and allocated at a.cu:11" in rendered(text)
 
 
 def test_stream_ordered_records_of_different_places_stay_apart():
@@ -245,8 +245,8 @@ def test_every_counted_error_is_understood_or_unexplained(seed):
     lines = [line for kind in kinds if kind != "lost" for line in (*RECORDS[kind], *backtrace("error", 5), "")]
     report = read_text(marked("COMPUTE-SANITIZER", *lines, f"ERROR SUMMARY: {len(kinds)} errors"))
     assert (report.unexplained, report.verdict) == (kinds.count("unknown") + kinds.count("lost"), "inconclusive")
-    told = {notice.category for notice in log_notices.of_report(report)}
-    assert ("unexplained" in told, "unreadable" in told) == ("unknown" in kinds, "lost" in kinds)
+    categories = {notice.category for notice in log_notices.of_report(report)}
+    assert ("unexplained" in categories, "unreadable" in categories) == ("unknown" in kinds, "lost" in kinds)
 
 
 @pytest.mark.parametrize("line", ["CUDA error at a.cu:12 code=721", "cudaDeviceSynchronize returned 718"])
@@ -299,9 +299,9 @@ def test_a_real_log_has_no_unknown_record(path):
 def test_a_librarys_error_beside_a_fault_is_not_called_unexplained(status):
     error = f"RuntimeError: CUDA error: CUBLAS_STATUS_{status} when calling `cublasCreate(handle)`\n"
     failed_assert = "pick.cu:16: pick: block: [5,0,0], thread: [8,0,0] Assertion `row < rows` failed.\n"
-    assert "does not show what led to it" in said(error)
-    assert "may follow from the fault" in said(failed_assert + error)
-    assert "does not show what led to it" not in said(failed_assert + error)
+    assert "does not show what led to it" in rendered(error)
+    assert "may follow from the fault" in rendered(failed_assert + error)
+    assert "does not show what led to it" not in rendered(failed_assert + error)
 
 
 def test_the_tail_of_a_record_is_called_cut_off():

@@ -1,4 +1,4 @@
-"""What is said about a log when there is no dump or program to go with it."""
+"""Tests the explanation of a log that has no dump or program to go with it."""
 
 import pytest
 
@@ -56,8 +56,8 @@ def test_a_rank_that_never_finished_is_not_clean():
 
 
 def test_an_api_error_names_its_caller():
-    (told,) = api.read_report(OFF_BY_ONE[OFF_BY_ONE.index("========= Program hit") :].rsplit("\n", 3)[0])["notices"]
-    assert told["message"].endswith("It was called from off_by_one.cu:21.")
+    (notice,) = api.read_report(OFF_BY_ONE[OFF_BY_ONE.index("========= Program hit") :].rsplit("\n", 3)[0])["notices"]
+    assert notice["message"].endswith("It was called from off_by_one.cu:21.")
 
 
 def test_a_late_error_is_mentioned_once_for_several_logs():
@@ -84,7 +84,7 @@ def test_a_misaligned_address_far_from_everything_is_not_blamed_on_padding():
     assert api.read_report(text.replace("0x7fa720800fa0", "0x1"))["faults"][0]["diagnosis"]["cause"] == "null-pointer"
 
 
-def test_of_sources_with_one_name_the_kernels_is_taken_and_doubt_is_told(tmp_path):
+def test_of_two_sources_with_one_name_the_one_with_the_kernel_is_used_with_a_warning(tmp_path):
     real = (FAULTS / "off_by_one.cu").read_text()
     for folder, text in (("a", "int other;\n" * 30), ("b", real)):
         (tmp_path / folder).mkdir()

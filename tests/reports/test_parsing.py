@@ -1,4 +1,4 @@
-"""Reading logs, and what a log alone supports."""
+"""Tests the reading of logs: layouts, encodings, interleaving, damage and limits."""
 
 import gzip
 import io
@@ -27,7 +27,7 @@ FAULT_LOGS = [
 ]
 
 
-def essence(data):
+def key_facts(data):
     report = reading.read_stream(io.BytesIO(data if isinstance(data, bytes) else data.encode()))
     return [
         (
@@ -47,7 +47,7 @@ def essence(data):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_posted_layout(name):
+def test_layouts_of_posted_logs_are_read(name):
     expected, result = EXPECTED[name], api.explain(REPORTS / name)
     if expected["category"] == "clean":  # it ends before the summary, so nothing proves that it is
         assert (result["faults"], categories(result)) == ([], ["no-fault"])
@@ -56,7 +56,7 @@ def test_posted_layout(name):
     wanted = dict(expected["first_fault"] or {})
     if not wanted:
         assert not any(fault["thread"] for fault in result["faults"])
-        assert result["faults"] or any(told["next"] for told in result["notices"])
+        assert result["faults"] or any(notice["next"] for notice in result["notices"])
         return
     fault = {**result["faults"][0], "file": result["faults"][0]["file"] and file_name(result["faults"][0]["file"])}
     assert (wanted.pop("function_contains") or "") in (fault["function"] or "")
@@ -77,7 +77,7 @@ def test_real_log_names_the_site_and_never_a_wrong_cause(path):
 
 
 @pytest.mark.parametrize("name", ["off_by_one", "late_gather", "int_overflow", "stencil_halo"])
-def test_arithmetic_of_a_report_alone(name):
+def test_a_log_alone_gives_the_index_and_length(name):
     diagnosis = api.explain(LOGS / f"{name}.lineinfo.memcheck.log")["faults"][0]["diagnosis"]
     assert (diagnosis["index"], diagnosis["length"], diagnosis["cause"]) == ANSWERS[name][-3:]
     assert diagnosis["inferred"]
@@ -95,7 +95,7 @@ def test_arithmetic_of_a_report_alone(name):
         ("other_tools_race.racecheck.xml", "fault"),
     ],
 )
-def test_verdict(name, verdict):
+def test_each_log_gets_its_verdict(name, verdict):
     assert api.explain(LOGS / name)["verdict"] == verdict
 
 
@@ -132,7 +132,7 @@ def test_resaving_changes_nothing(saving):
     for path in (*REPORTS.glob("*.log"), *LOGS.glob("*.log")):
         text = path.read_text()
         if "wrapped" not in path.name or saving not in ("double spaced", "trailing spaces"):
-            assert essence(SAVINGS[saving](text)) == essence(text), path.name
+            assert key_facts(SAVINGS[saving](text)) == key_facts(text), path.name
 
 
 @pytest.mark.parametrize("width", [60, 64, 72, 74, 78, 80, 84, 94, 95, 100])
@@ -145,16 +145,16 @@ def test_wrapping_changes_nothing(width):
             for line in lines
             for part in textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False)
         ]
-        assert essence("\n".join(hard)) == essence("\n".join(soft)) == essence(path.read_text()), path.name
+        assert key_facts("\n".join(hard)) == key_facts("\n".join(soft)) == key_facts(path.read_text()), path.name
 
 
 @pytest.mark.parametrize("separator", [",", ".", "'", "\u202f", " ", ""])
-def test_digit_grouping(separator):
-    assert essence(SAMPLE.replace("8,000", f"8{separator}000")) == essence(SAMPLE)
+def test_digit_separators_of_any_locale_are_read(separator):
+    assert key_facts(SAMPLE.replace("8,000", f"8{separator}000")) == key_facts(SAMPLE)
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, lzma.compress])
-def test_packed_logs(pack, tmp_path):
+def test_compressed_logs_are_read(pack, tmp_path):
     path = tmp_path / "log"
     path.write_bytes(pack(SAMPLE.encode()))
     assert api.explain(path)["faults"][0]["thread"] == [77, 0, 0]
@@ -163,7 +163,7 @@ def test_packed_logs(pack, tmp_path):
         api.explain(path)
 
 
-def made_up(chance, rank):
+def random_record(chance, rank):
     line, thread, address = chance.randrange(1, 999), chance.randrange(1024), chance.getrandbits(47)
     lines = [
         "Invalid __global__ read of size 4 bytes",
@@ -178,19 +178,21 @@ def made_up(chance, rank):
 @pytest.mark.parametrize("seed", range(20))
 def test_interleaved_ranks_and_program_output_stay_apart(seed):
     chance = random.Random(seed)
-    records = [made_up(chance, f"[1,{rank}]<stdout>:") for rank in range(4)]
+    records = [random_record(chance, f"[1,{rank}]<stdout>:") for rank in range(4)]
     queues, lines = [list(text) for _, text in records], []
     while any(queues):
         lines.append(chance.choice([queue for queue in queues if queue]).pop(0))
         lines += [f"[1,{chance.randrange(4)}]<stdout>:loss 0.25 at step 9"] * chance.randrange(2)
-    found = {(f.first.frame.line, f.first.thread, f.first.location) for f in reading.read_text("\n".join(lines)).faults}
-    assert found == {facts for facts, _ in records}
+    parsed = {
+        (f.first.frame.line, f.first.thread, f.first.location) for f in reading.read_text("\n".join(lines)).faults
+    }
+    assert parsed == {facts for facts, _ in records}
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_lost_lines_never_merge_two_records(seed):
     chance = random.Random(seed)
-    records = [made_up(chance, "") for _ in range(6)]
+    records = [random_record(chance, "") for _ in range(6)]
     lines = [line for _, text in records for line in text]
     del lines[chance.randrange(len(lines))]
     report = reading.read_text("\n".join(lines))
@@ -202,7 +204,7 @@ def test_lost_lines_never_merge_two_records(seed):
 
 def test_two_processes_without_prefixes_are_counted_not_guessed():
     chance = random.Random(1)
-    (_, one), (_, other) = made_up(chance, ""), made_up(chance, "")
+    (_, one), (_, other) = random_record(chance, ""), random_record(chance, "")
     report = reading.read_text("\n".join(line for pair in zip(one, other, strict=False) for line in pair))
     assert report.unreadable >= 2
     assert not any(fault.first.thread and fault.first.frames for fault in report.faults)
@@ -254,12 +256,12 @@ def test_long_lines_are_survived(start, unit):
     ],
     ids=range(5),
 )
-def test_refusals(data, message):
+def test_unreadable_input_is_refused_with_a_reason(data, message):
     with pytest.raises(InputError, match=message):
         reading.read_stream(io.BytesIO(data))
 
 
-def test_too_many_sites():
+def test_a_log_with_too_many_sites_is_refused():
     with pytest.raises(InputError, match="different fault sites"):
         reading.read_text(
             "".join(
@@ -288,9 +290,9 @@ def test_xml_entities_are_never_expanded_and_a_cut_file_keeps_its_records():
     "text", ["cudaFree: an illegal memory access was encountered", "#0  0x00007f in ?? () from /lib/libcuda.so.1"]
 )
 def test_a_late_error_is_called_one(text):
-    (told,) = api.read_report(text)["notices"]
-    assert "earlier kernel" in told["message"]
-    assert told["next"].startswith("cudafault run")
+    (notice,) = api.read_report(text)["notices"]
+    assert "earlier kernel" in notice["message"]
+    assert notice["next"].startswith("cudafault run")
 
 
 def test_a_log_cannot_have_other_files_shown():

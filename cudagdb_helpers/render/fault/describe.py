@@ -10,9 +10,8 @@ from ...model.context import BadIndex, Descriptor
 from ...model.facts import Fact
 from ...model.findings import Assertion, BarrierError, Finding, HostCrash
 from ...model.kinds import BAD_INDICES, Cause, Evidence, Violation
-from ..json_parts import buffer_result
-from ..words import Account, place, tensor_type
-from . import access, advice, conditions, frameworks, index_history, log_access, origin, wrong_type
+from ..words import Account, coords, count, host_place, place, tensor_type
+from . import access, advice, conditions, index_history, log_access, origin, wrong_type
 from .certainty import inferences, missing
 
 _SUMMARIES = {
@@ -30,6 +29,7 @@ _SUMMARIES = {
     Cause.RACE: "Shared-memory race",
     Cause.BARRIER: "Barrier error",
 }
+_ONLY_DESCRIPTOR = "That descriptor is inferred to be the one: no other that the launch was given is too large."
 _IN_DRIVER = "It is inside the driver: a bad host pointer passed to CUDA, or an earlier kernel's fault surfacing late."
 
 
@@ -38,7 +38,7 @@ def account(finding: Finding) -> Account:
     if isinstance(payload, HostCrash):
         return _host_crash(payload)
     if isinstance(payload, Descriptor):
-        return frameworks.tile_copy(finding, payload, _inferred(finding))
+        return _tile_copy(finding, payload)
     own = _of_payload(finding)
     opening = _opening(finding)
     details = own.details + opening if isinstance(payload, BadIndex) else opening + own.details
@@ -74,9 +74,9 @@ def _of_payload(finding: Finding) -> Account:
     if isinstance(payload, ReportedAccess):
         label, details = log_access.label(payload, record), log_access.details(payload, record)
         index, length = payload.index.value, payload.length.value
-        return Account(label, details, index=index, length=length, byte_offset=payload.byte_offset)
+        return Account(label, details, index=index, length=length)
     if isinstance(payload, BadIndex):
-        return frameworks.bad_index(payload, failed)
+        return _bad_index(payload, failed)
     if isinstance(payload, Assertion):
         return _assertion(payload)
     if isinstance(payload, BarrierError):
@@ -94,14 +94,57 @@ def _access(finding: Finding, measured: AccessFinding) -> Account:
         details = [f"In the kernel's terms: {label}.", *details] if label else details
         name, at, kind = tensor.name, list(coordinates), tensor_type(tensor.dtype, tensor.shape)
         label = f"{name}{at}, but {name} is {kind}" if name else f"element {at} of a tensor that is {kind}"
+    index, length, coordinates = measured.index.value, measured.length.value, coordinates or measured.coordinates
+    return Account(label, details, index=index, length=length, coordinates=coordinates)
+
+
+def _tile_copy(finding: Finding, descriptor: Descriptor) -> Account:
+    """Word a TMA copy whose tensor map is larger than its buffer."""
+    arguments = (finding.context.launch and finding.context.launch.arguments) or ()
+    name = arguments[descriptor.parameter].name if descriptor.parameter < len(arguments) else None
+    parameter = name or f"kernel parameter {descriptor.parameter + 1}"
+    made = f", made at {host_place(descriptor.made)}," if descriptor.made else ""
+    described = (
+        f"The descriptor in {parameter}{made} describes {tensor_type(descriptor.dtype, descriptor.extents)} at "
+        f"{descriptor.base:#x}, with strides of {coords(descriptor.strides)} bytes. "
+        f"Its allocation has {descriptor.buffer.size:,} bytes."
+    )
+    box = coords(descriptor.box)
+    if descriptor.tile:
+        tile = f"The warp's latest tile of {box} starts at {coords(descriptor.tile)}."
+    else:
+        tile = f"Its tiles are {box}; this one's coordinates are unavailable, because the warp has run on."
     return Account(
-        label,
-        details,
-        index=measured.index.value,
-        length=measured.length.value,
-        byte_offset=measured.byte_offset,
-        coordinates=coordinates or measured.coordinates,
-        buffer=buffer_result(buffer) if buffer else None,
+        f"its descriptor has {descriptor.extents[0]} rows, but the buffer holds {descriptor.fitting}",
+        [described, tile],
+        [*_inferred(finding), _ONLY_DESCRIPTOR],
+        f"Check the descriptor's extents and strides: at that stride the buffer has {descriptor.fitting} rows, "
+        "and the hardware clips a tile only to the descriptor.",
+        summary="Out-of-bounds tile copy",
+        expression=finding.expression,
+        length=descriptor.fitting,
+        coordinates=descriptor.tile,
+    )
+
+
+def _bad_index(bad: BadIndex, failed_assert: str | None) -> Account:
+    is_class = bad.operator in ("nll_loss_forward", "nll_loss2d_forward")
+    at = list(bad.place)
+    element = f"{bad.name}{at}" if bad.name else f"element {at} of the {'target' if is_class else 'index'}"
+    if "embedding" in bad.operator:
+        limit = f"{bad.indexed or 'the table'} has {count(bad.bound, 'row')}"
+    elif is_class:
+        limit = f"there are {bad.bound:,} classes"
+    else:
+        limit = f"dimension {bad.dimension} of {bad.indexed or 'the tensor'} has size {bad.bound}"
+    others = f"; {bad.count:,} of its indices are out of range" if bad.count > 1 else ""
+    indexed = f"{bad.operator.strip('_')} indexes {tensor_type(bad.dtype, bad.shape)}{others}."
+    return Account(
+        f"{element} is {bad.value}, but {limit}",
+        [indexed, failed_assert] if failed_assert else [indexed],
+        next=f"Find what put {bad.value} into {element}.",
+        index=bad.value,
+        length=bad.bound,
     )
 
 

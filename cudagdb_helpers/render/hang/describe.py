@@ -8,9 +8,8 @@ from typing import Sequence
 from ...binary.names import short_name
 from ...model.hangs import Hang, HangKind, HostThread, HostWait, JobFinding, KernelWaits, Member, Progress, Role, Wait
 from ...model.notices import Category, Notice
-from ...model.results import Json, Waiting
+from ...model.results import Json, Waiting, frame_result
 from ..fault.certainty import because
-from ..json_parts import frame_result
 from ..words import Account, capital, count, host_place, place, process_name, when
 from . import reason
 from .wait_table import at, host_waiting, waiting

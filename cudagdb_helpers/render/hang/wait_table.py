@@ -6,9 +6,8 @@ from typing import Sequence
 
 from ...model.hangs import Group, HostThread, HostWait, KernelWaits, ThreadGroup, Wait, point_at
 from ...model.reports import Frame
-from ...model.results import Waiting
+from ...model.results import Waiting, frame_result
 from ..fault.thread_ranges import region
-from ..json_parts import frame_result
 from ..words import count, place, when
 
 MAX_ROWS = 8

@@ -1,7 +1,5 @@
 """Words what each of the driver's Xid numbers means."""
 
-from __future__ import annotations
-
 from ...model.notices import Category, Notice
 from ...model.remarks import COPY_ENGINE_XIDS, Blame, Xid
 from ..next_commands import CHECK_THE_GPU, FIND_IT, WATCH_FOR_A_STALL

@@ -10,7 +10,7 @@ from ...model.location import Excerpt
 from ...model.reports import Coords, Frame
 from ...model.results import Json
 from ..fault.lane_table import value_of
-from ..json_parts import source_result
+from ..result import source_result
 from ..words import coords, place
 
 DUMP_CANT_STEP = "A dump can't be stepped; `warp indices` and `warp print` read it."

@@ -1,7 +1,5 @@
 """Words what happens to a watched job, and what the folder that it leaves shows."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 from typing import Sequence
