@@ -206,7 +206,8 @@ def observed(pid, *samples, wait=HostWait.CUDA, others=(), world_size=0, signals
     """Return a process's history. Each sample is a kernel, several or None. Ranks need a world size."""
     kernels = [sample if type(sample) is tuple else (sample,) if sample else () for sample in samples]
     samples = [
-        ProcessSample(stuck_job.culprit_first(each), (*host(wait), *others), signals=frozenset(signals)) for each in kernels
+        ProcessSample(stuck_job.culprit_first(each), (*host(wait), *others), signals=frozenset(signals))
+        for each in kernels
     ]
     journal = SimpleNamespace(process=SimpleNamespace(rank=str(pid)), gaps={JournalGap.UNCOUNTED_LAUNCHES}, live=list)
     return stuck_job.Observed(pid, journal if world_size else None, samples, world_size)

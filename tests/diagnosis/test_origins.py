@@ -257,7 +257,7 @@ def test_a_row_that_is_not_in_the_dump_is_not_put_down_to_a_missing_mask(debugge
     assert unread in fault["diagnosis"]["details"] and fault["diagnosis"]["next"] is None
 
 
-@pytest.mark.parametrize(("value", "has_root"), [(35, True), (31, False)])
+@pytest.mark.parametrize(("value", "has_root_cause"), [(35, True), (31, False)])
 def test_a_loaded_value_is_blamed_only_if_it_can_be_what_is_wrong(value, has_root_cause, recorded):
     done = recorded(f"ids = allocate(64); copy(ids, 0, {value}); launch({READ!r}, ids, 2); print(ids)")
     history = (Step(Derivation.FED, load=load_at(*done.numbers, value)),)
