@@ -103,8 +103,9 @@ def recover(from_tty: bool) -> Json:
     end_program(ask=from_tty)
     messages, next_step = ["The program was ended. The loaded faults and the breakpoints are kept."], "run"
     if session.fault and (stop := run_to_fault(use_gate=True).stop):
-        messages.append(stops.stop_message(stop))
-        next_step = stops.stop_next(stop) or "fault explain"
+        worded = stops.stop_result(stop)
+        messages.append(worded["message"])
+        next_step = worded["next"] or "fault explain"
         if stop.ending is StopEnding.STUCK:
             next_step = "cudafault run -- PROGRAM ARGS...  (it falls back to a dump)"
     return {**status(), "messages": messages, "next": next_step, "restarted": True}

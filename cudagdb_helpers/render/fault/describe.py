@@ -73,8 +73,7 @@ def _of_payload(finding: Finding) -> Account:
         return _access(finding, payload)
     if isinstance(payload, ReportedAccess):
         label, details = log_access.label(payload, record), log_access.details(payload, record)
-        index, length = payload.index.value, payload.length.value
-        return Account(label, details, index=index, length=length)
+        return Account(label, details, index=payload.index.value, length=payload.length.value)
     if isinstance(payload, BadIndex):
         return _bad_index(payload, failed)
     if isinstance(payload, Assertion):

@@ -34,6 +34,9 @@ _HOST_WAITS = {
 _ONE_SAMPLE = "This is one look at the kernel, so it can't show that nothing moves."
 _ONE_POLL_SAMPLE = "This is one look at the kernel. It can't rule out a later write by the host or another kernel."
 _SAMPLE_MORE = "`cudafault run --stall SECONDS -- PROGRAM` looks more than once, and tells a hang from slow work."
+ATTACHING = "Looking at the job. Each process is paused while cuda-gdb reads it, and then runs on."
+ENDED = "The job hangs, so it is ended."
+MOVED = "The job is launching kernels, or has ended, so it does not hang."
 
 
 def account(hang: Hang) -> Account:
@@ -185,8 +188,3 @@ def no_hang(job: JobFinding) -> list[Notice]:
 
 def not_looked_at(error: Exception) -> Notice:
     return Notice(Category.DEGRADED, f"The job could not be looked at, because {str(error).rstrip('.')}.")
-
-
-ATTACHING = "Looking at the job. Each process is paused while cuda-gdb reads it, and then runs on."
-ENDED = "The job hangs, so it is ended."
-MOVED = "The job is launching kernels, or has ended, so it does not hang."

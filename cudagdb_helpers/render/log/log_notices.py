@@ -68,12 +68,10 @@ _FAILURES = {
     ),
     FailureKind.DEAD: ("cuda-gdb itself failed", "cudafault setup"),
 }
+_FIND_THE_KILLER = "Find what killed it: dmesg or the scheduler's log shows a memory limit or a cancel."
 _ENDINGS = {
     JobEnding.TIME_LIMIT: ("ran out of time", WATCH_FOR_A_STALL),
-    JobEnding.KILLED: (
-        "was killed",
-        "Find what killed it: dmesg or the scheduler's log shows a memory limit or a cancel.",
-    ),
+    JobEnding.KILLED: ("was killed", _FIND_THE_KILLER),
     JobEnding.CRASHED: ("crashed", None),
     JobEnding.FAILED: ("failed", None),
 }
@@ -112,9 +110,8 @@ def of_remark(remark: Remark) -> Notice:
     text, (category, message, next_step) = remark.text, _REMARKS[remark.kind]
     size = f"of {text}" if text.isdigit() else "whose size is set at run time"
     words = {"text": text, "quoted": shlex.quote(text), "ending": f": {text}." if text else ".", "size": size}
-    return Notice(
-        Category.of(remark.category) or category, message.format(**words), next_step and next_step.format(**words)
-    )
+    next_step = next_step and next_step.format(**words)
+    return Notice(Category.of(remark.category) or category, message.format(**words), next_step)
 
 
 def _of_ending(report: Report) -> list[Notice]:

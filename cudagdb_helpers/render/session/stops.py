@@ -67,10 +67,6 @@ def at_fault(decision: Decision | None) -> str:
     return f"Stopped on the thread, but not confirmed as the faulting execution: {doubt}."
 
 
-def stop_next(stop: Stop) -> str | None:
-    return _ENDINGS[stop.ending][2]
-
-
 def stop_message(stop: Stop) -> str:
     how = "killed by a signal" if stop.exit_status is None else f"exit status {stop.exit_status}"
     passes = f"passed the site harmlessly whenever it was checked ({count(stop.harmless_passes, 'time')})"
@@ -86,7 +82,7 @@ def stop_result(stop: Stop) -> Json:
     return {
         "state": _ENDINGS[stop.ending][0],
         "message": stop_message(stop),
-        "next": stop_next(stop),
+        "next": _ENDINGS[stop.ending][2],
         "confirmed": bool(stop.decision and not stop.decision.doubt),
         "gated": stop.gated,
         "harmless_passes": stop.harmless_passes,
@@ -98,7 +94,7 @@ def run_summary(name: str, seconds: float, stop: Stop) -> RunSummary:
 
 
 def no_stop(stop: Stop) -> Notice:
-    return Notice(Category.NO_STOP, stop_message(stop), stop_next(stop))
+    return Notice(Category.NO_STOP, stop_message(stop), _ENDINGS[stop.ending][2])
 
 
 def waiting_for_block(reached: int, wanted: int, passes: int, seconds_left: float | None) -> str:
