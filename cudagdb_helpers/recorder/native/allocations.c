@@ -20,11 +20,9 @@ Allocation *allocation_at(Word address) {
 }
 
 Allocation allocation_of(Word address) {
-  lock();
+  HOLD_LOCK;
   const Allocation *allocation = allocation_at(address);
-  Allocation copy = allocation ? *allocation : (Allocation){0};
-  unlock();
-  return copy;
+  return allocation ? *allocation : (Allocation){0};
 }
 
 const Allocation *live_allocations(size_t *count) { return *count = live_count, live; }
@@ -33,14 +31,8 @@ Allocation record_allocation(Event *event, Word start, Word size, MemoryKind kin
   event->kind = ALLOCATE;
   event->block = (Block){.address = start, .size = size, .kind = kind};
   append(event, NULL, 0);
-  return (Allocation){.start = start,
-                      .size = size,
-                      .born = event->sequence,
-                      .stream = event->stream,
-                      .context = event->context,
-                      .stack = event->stack,
-                      .kind = kind,
-                      .slot = keep_live(event)};
+  int slot = keep_live(event);
+  return (Allocation){start, size, event->sequence, event->stream, event->context, event->stack, kind, .slot = slot};
 }
 
 void record_free(Event *event, const Allocation *freed) {
@@ -67,7 +59,7 @@ static void add(Word start, Word size, MemoryKind kind, Word stream, bool is_gua
   if (!size) return;
   Event event = event_here(ALLOCATE, stream), unseen = {.thread = event.thread, .time = event.time};
   bool in_graph = any_capture();
-  lock();
+  HOLD_LOCK;
   size_t at = first_ending_after(start);
   /* What lay here is gone, though the thread that freed it may not have said so yet. */
   while (at < live_count && live[at].start < start + size) remove_at(at, &unseen);
@@ -76,7 +68,6 @@ static void add(Word start, Word size, MemoryKind kind, Word stream, bool is_gua
     live[at] = record_allocation(&event, start, size, event.flags & CAPTURED ? GRAPH : kind);
     live[at].in_graph = in_graph, live[at].is_guarded = is_guarded;
   }
-  unlock();
 }
 
 void add_allocation(Word start, Word size, MemoryKind kind, Word stream) { add(start, size, kind, stream, false); }
@@ -84,34 +75,31 @@ void add_guarded(Word start, Word size, MemoryKind kind, Word stream) { add(star
 
 /* Removes only what was allocated before the free began, since another thread may have the address by now. */
 void remove_allocations(Word start, Word size, Word before, Event *event) {
-  lock();
+  HOLD_LOCK;
   for (size_t at = first_ending_after(start); at < live_count && live[at].start < start + size;)
     if (live[at].start >= start && live[at].born < before) remove_at(at, event);
     else at++;
-  unlock();
 }
 
 /* A pointer to a tensor's start concerns that tensor. Any other concerns the whole allocation. */
 bool flag_buffer(Word address, EventFlag flag) {
-  lock();
+  HOLD_LOCK;
   Allocation *tensor = flag == ADDRESS_SENT ? tensor_starting_at(address) : NULL;
   Allocation *buffer = tensor ? tensor : allocation_at(address);
   if (buffer && !(buffer->flags & flag)) buffer->flags |= flag, flag_live(buffer->slot, flag);
-  unlock();
   return buffer;
 }
 
 /* Stream-ordered and mapped memory belong to no context, and outlive one. */
 void free_context(Word context) {
   Event event = event_here(FREE, 0);
-  lock();
+  HOLD_LOCK;
   for (size_t at = live_count; at--;) {
     MemoryKind kind = live[at].kind;
     if (live[at].context != context || kind == STREAM_ORDERED || kind == MAPPED) continue;
     forget_graph_buffer(live[at].start);
     remove_at(at, &event);
   }
-  unlock();
 }
 
 void forget_allocations(void) { live_count = 0, forget_graph_memory(); }

@@ -3,7 +3,8 @@
 
 enum { TEXTURE_ALIGNMENT = 14, XLA_ALIGNMENT = 256 };
 
-static Map mapped; /* the handles of the physical memory that has been mapped */
+static Map mapped;       /* the handles of the physical memory that has been mapped */
+static Map pool_devices; /* from a pool that the program made to its device, counted from 1, if its memory is plain */
 
 /* XLA and TensorFlow check that their buffers are aligned to more than a load needs. */
 static bool is_from_xla(const Call *call) {
@@ -25,9 +26,7 @@ static Status free_guarded_buffer(Word pointer, const Event *event) {
 }
 
 static Status free_and_record(Call *call, Word size, Event event) {
-  lock();
-  Word pointer = call->arguments[0], before = next_sequence() ?: ~0ul;
-  unlock();
+  Word pointer = call->arguments[0], before = LOCKED(next_sequence()) ?: ~0ul;
   if (graphs_own_for(pointer)) return free_in_graph(call, &event);
   Allocation allocation = allocation_of(pointer);
   bool is_ours = size == 1 && allocation.is_guarded && allocation.kind != IMPORTED;
@@ -100,14 +99,12 @@ Word allocate_alone(Request request) {
 }
 
 /* A tensor may be dropped by a thread that has no context. */
-static Status free_in_context(Word pointer, Word context) { return DRIVER_IN(context, cuMemFree_v2, pointer); }
-
 void free_alone(Word pointer, Word queue) {
   Allocation allocation = allocation_of(pointer);
   if (!allocation.start) return; /* this is a forked child, or the context has ended */
   Event event = event_here(FREE, 0);
-  Status status =
-      allocation.is_guarded ? free_guarded(pointer, queue, false) : free_in_context(pointer, allocation.context);
+  Status status = allocation.is_guarded ? free_guarded(pointer, queue, false)
+                                        : DRIVER_IN(allocation.context, cuMemFree_v2, pointer);
   if (!status) remove_allocations(pointer, 1, allocation.born + 1, &event);
   note_status(status);
 }
@@ -135,10 +132,28 @@ static void add_unguarded(Word start, Word size, MemoryKind kind) {
   add_allocation(start, size, kind, 0), count_unguarded();
 }
 
-Status on_allocate_other(Call *call) {
-  Status status = forward(call);
-  if (!status) add_unguarded(*(Word *)call->arguments[0], call->arguments[1], call->variant);
-  return status;
+ON_SUCCESS(on_allocate_other) { add_unguarded(*(Word *)call->arguments[0], call->arguments[1], call->variant); }
+
+ON_SUCCESS(on_create_pool) {
+  const MemoryProperties *pool = (const MemoryProperties *)call->arguments[1]; /* a pool's properties start alike */
+  bool is_plain = pool->type == PINNED && pool->location.type == ON_DEVICE && !pool->handle_types;
+  LOCKED(map_set(&pool_devices, *(Word *)call->arguments[0], is_plain ? pool->location.id + 1 : 0));
+}
+
+static bool is_of_other_context(Word stream) {
+  Word current, its;
+  return !DRIVER(cuCtxGetCurrent, &current) && !DRIVER(cuStreamGetCtx, stream, &its) && its != current;
+}
+
+/* A guarded buffer can stand in only for plain memory of this device. Pool 0 is the device's current one. */
+static bool is_plain_pool(Word pool, Word stream) {
+  int device, mode = relax_capture();
+  Word standard;
+  bool is_known = !DRIVER(cuCtxGetDevice, &device) && !is_of_other_context(stream) &&
+                  !DRIVER(cuDeviceGetDefaultMemPool, &standard, device) &&
+                  (pool || !DRIVER(cuDeviceGetMemPool, &pool, device));
+  restore_capture(mode);
+  return LOCKED(is_known && (pool == standard || map_get(&pool_devices, pool) == device + 1ul));
 }
 
 Status on_allocate_async(Call *call) {
@@ -149,47 +164,32 @@ Status on_allocate_async(Call *call) {
   return allocate(call, STREAM_ORDERED, stream, may_guard);
 }
 
-Status on_register(Call *call) {
-  Status status = forward(call);
-  if (!status) add_unguarded(call->arguments[0], call->arguments[1], HOST);
-  return status;
-}
+ON_SUCCESS(on_register) { add_unguarded(call->arguments[0], call->arguments[1], HOST); }
 
 Status on_create_memory(Call *call) {
   Status status = forward_making_room(call);
-  lock();
-  if (!status) map_set(&mapped, *(Word *)call->arguments[0], false);
-  unlock();
+  if (!status) LOCKED(map_set(&mapped, *(Word *)call->arguments[0], false));
   return status;
 }
 
 /* Memory that is mapped a second time holds what was written through its first address. */
-Status on_map(Call *call) {
-  Status status = forward(call);
-  if (status) return status;
-  lock();
-  bool was_mapped = map_set(&mapped, call->arguments[3], true);
-  unlock();
+ON_SUCCESS(on_map) {
+  bool was_mapped = LOCKED(map_set(&mapped, call->arguments[3], true));
   if (was_mapped) note_gap(SHARED_MAPPINGS);
   add_unguarded(call->arguments[0], call->arguments[1], MAPPED);
-  return status;
 }
 
 /* The driver gives the same address for a handle that is already open, and counts the opens. */
-Status on_import(Call *call) {
+ON_SUCCESS(on_import) {
   Word start;
   size_t size;
-  Status status = forward(call);
-  if (status) return status;
-  if (DRIVER(cuMemGetAddressRange_v2, &start, &size, *(Word *)call->arguments[0]))
-    return note_gap(UNLISTED_MEMORY), status;
+  if (DRIVER(cuMemGetAddressRange_v2, &start, &size, *(Word *)call->arguments[0])) return note_gap(UNLISTED_MEMORY);
   lock();
   Allocation *known = allocation_at(start);
   bool is_open = known && known->kind == IMPORTED && known->start == start && known->size == size;
   if (is_open) known->reopened++;
   unlock();
   if (!is_open) add_unguarded(start, size, IMPORTED);
-  return status;
 }
 
 /* A framework's pool would keep whatever a graph may use, so with the pool off that falls to the recorder. */

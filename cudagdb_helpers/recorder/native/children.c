@@ -20,13 +20,11 @@ static size_t kept_count;
 #define FIND(name) STORE(next_##name, (typeof(name) *)real_dlsym(RTLD_NEXT, #name));
 EACH_STARTER(DECLARE)
 
-static void find_starters(void){EACH_STARTER(FIND)}
+static void find_starters(void) { EACH_STARTER(FIND); }
 /* Another library's constructor may start a program before ours has run. */
 #define NEXT(name) (LOAD(next_##name) ? LOAD(next_##name) : (find_starters(), next_##name))
 
-static size_t name_length(const char *variable) {
-  return strcspn(variable, "=") + 1;
-}
+static size_t name_length(const char *variable) { return strcspn(variable, "=") + 1; }
 
 static char *const *place_of(char *const *environment, const char *variable) {
   while (environment && *environment && strncmp(*environment, variable, name_length(variable))) environment++;

@@ -10,17 +10,8 @@ enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, I
 enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
 enum { PINNED = 1, ON_DEVICE = 1 }; /* a type of memory, and one of location */
 enum { FILE_DESCRIPTOR = 1 };       /* a kind of handle to share memory by */
-enum {
-  KERNEL_NODE,
-  COPY_NODE,
-  MEMSET_NODE,
-  CHILD_NODE = 4,
-  EMPTY_NODE,
-  ALLOCATION_NODE = 10,
-  FREE_NODE,
-  WORDS_NODE,
-  CONDITIONAL_NODE
-};
+enum { KERNEL_NODE, COPY_NODE, MEMSET_NODE, CHILD_NODE = 4, EMPTY_NODE };
+enum { ALLOCATION_NODE = 10, FREE_NODE, WORDS_NODE, CONDITIONAL_NODE };
 
 typedef struct {
   unsigned grid[3], block[3], shared;

@@ -2,9 +2,8 @@
 #include "recorder.h"
 
 void note_gap(JournalGap gap) {
-  lock();
+  HOLD_LOCK;
   if (journal_header()) journal_header()->gaps |= gap;
-  unlock();
 }
 
 void note_unfollowed(Word stream, Effects effects) {
@@ -19,17 +18,14 @@ Status on_unfollowed(Call *call) {
   return forward(call);
 }
 
-Status on_lasting_gap(Call *call) {
-  Status status = forward(call);
-  if (!status) note_gap(call->variant);
-  return status;
-}
+ON_SUCCESS(on_lasting_gap) { note_gap(call->variant); }
 
 /* Whoever polls the word learns that the stream has got this far, so it orders work too. */
 Status on_write_value(Call *call) {
   Event event = event_here(UNSEEN_WRITE, stream_of(call, call->arguments[0]));
   event.transfer = (Transfer){.to = call->arguments[1], .size = call->variant, .rows = 1};
-  record(&event), note_unfollowed(event.stream, ORDERS);
+  LOCKED(append(&event, NULL, 0));
+  note_unfollowed(event.stream, ORDERS);
   if (call->variant == sizeof(Word)) flag_buffer(call->arguments[2], ADDRESS_SENT);
   return forward(call);
 }

@@ -22,20 +22,17 @@ static unsigned generation;
 #define EACH_NAME(name, names) for (const char *name = (names); *name; name += strlen(name) + 1)
 
 void watch_module(Word handle, bool is_library, bool gated, const char *names) {
-  Word context = 0;
-  if (!is_library) DRIVER(cuCtxGetCurrent, &context);
-  lock();
+  Word context = is_library ? 0 : current_context();
+  HOLD_LOCK;
   if (watched_count < MAX_WATCHED) watched[watched_count++] = (Watched){handle, context, gated, names};
   generation++;
-  unlock();
 }
 
 void unwatch(Word gone) {
-  lock();
+  HOLD_LOCK;
   for (size_t n = watched_count; n--;)
     if (watched[n].handle == gone || watched[n].context == gone) watched[n] = watched[--watched_count];
   generation++;
-  unlock();
 }
 
 static bool names_kernel(const Watched *module, const char *kernel) {

@@ -5,25 +5,16 @@
 static Map graphs_own; /* from a guarded buffer to the allocation that it stands in for */
 static Map buffers;    /* from a node to its guarded buffer, since a graph uses an address more than once */
 
-Word graphs_own_for(Word buffer) {
-  lock();
-  Word own = map_get(&graphs_own, buffer);
-  unlock();
-  return own;
-}
+Word graphs_own_for(Word buffer) { return LOCKED(map_get(&graphs_own, buffer)); }
 
 static void note_node(Word node, Word buffer) {
-  lock();
-  if (node) map_set(&buffers, node, buffer);
-  unlock();
+  if (node) LOCKED(map_set(&buffers, node, buffer));
 }
 
 Word guard_in_graph(Word own, size_t size, Word stream) {
   Word buffer = allocate_guarded((Request){size, MINIMUM_ALIGNMENT, 0, BESIDE_GRAPH});
   if (!buffer) return 0;
-  lock();
-  map_set(&graphs_own, buffer, own);
-  unlock();
+  LOCKED(map_set(&graphs_own, buffer, own));
   note_node(last_captured(stream), buffer);
   add_guarded(buffer, size, GRAPH, stream);
   return buffer;
@@ -57,15 +48,11 @@ Status on_add_node(Call *call) {
   return add_free_node(call, &node.freed);
 }
 
-Status on_read_memory_node(Call *call) {
-  Status status = forward(call);
-  if (status) return status;
+ON_SUCCESS(on_read_memory_node) {
   Word *address = (Word *)(call->arguments[1] + call->variant);
-  lock();
+  HOLD_LOCK;
   Word buffer = map_get(&buffers, call->arguments[0]);
   if (buffer && map_get(&graphs_own, buffer) == *address) *address = buffer;
-  unlock();
-  return SUCCESS;
 }
 
 void forget_graph_buffer(Word buffer) { map_set(&graphs_own, buffer, 0); }

@@ -46,10 +46,9 @@ Word last_captured(Word stream) {
 void note_captured_launch(const Event *event) {
   Word node = last_captured(event->stream);
   if (!node) return;
-  lock();
+  HOLD_LOCK;
   struct Capture *capture = capture_of(node);
   if (capture) *capture = (struct Capture){node, event->launch.name, event->stack};
-  unlock();
 }
 
 static void count_kernel(Graph *graph, KernelName *name) {
@@ -91,9 +90,7 @@ static void add_kernel(Graph *graph, Nodes *nodes, Word node) {
 static void add_memory(Word node) {
   AllocationNode memory;
   if (DRIVER(cuGraphMemAllocNodeGetParams, node, &memory)) return;
-  lock();
-  bool is_known = allocation_at(memory.address); /* from its capture */
-  unlock();
+  bool is_known = LOCKED(allocation_at(memory.address)); /* from its capture */
   if (!is_known) add_allocation(memory.address, memory.size, GRAPH, 0), count_unguarded();
 }
 
@@ -148,17 +145,8 @@ static void describe_graph(Word executable, Word source) {
   free(old), free(nodes.blobs);
 }
 
-Status on_instantiate(Call *call) {
-  Status status = forward(call);
-  if (!status) describe_graph(*(Word *)call->arguments[0], call->arguments[1]);
-  return status;
-}
-
-Status on_update_graph(Call *call) {
-  Status status = forward(call);
-  if (!status) describe_graph(call->arguments[0], call->arguments[1]);
-  return status;
-}
+ON_SUCCESS(on_instantiate) { describe_graph(*(Word *)call->arguments[0], call->arguments[1]); }
+ON_SUCCESS(on_update_graph) { describe_graph(call->arguments[0], call->arguments[1]); }
 
 Status on_edit_graph(Call *call) {
   lock();
@@ -169,9 +157,7 @@ Status on_edit_graph(Call *call) {
 }
 
 Status on_destroy_graph(Call *call) {
-  lock();
-  free((void *)map_set(&graphs, call->arguments[0], 0));
-  unlock();
+  LOCKED(free((void *)map_set(&graphs, call->arguments[0], 0)));
   return forward(call);
 }
 

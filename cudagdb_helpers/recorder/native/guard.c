@@ -3,8 +3,7 @@
  * Mapping is slow, so slots are used again. A freed one goes at once to an allocation in the stream that had its last
  * use, as in any pool. Otherwise it waits until one wait for the GPU clears many.
  *
- * This file has a lock of its own. It is held while memory is mapped, which waits for no kernel, and never across a
- * wait.
+ * This file has its own lock. It is held while memory is mapped, which waits for no kernel, and never across a wait.
  */
 #include "recorder.h"
 
@@ -200,10 +199,9 @@ static bool is_left_unguarded(size_t size) {
 }
 
 static void note_peak(size_t mapped) {
-  lock();
+  HOLD_LOCK;
   Header *header = journal_header();
   if (header && mapped > header->guarded_peak) header->guarded_peak = mapped;
-  unlock();
 }
 
 Word allocate_guarded(Request request) {
@@ -234,9 +232,6 @@ static void free_slot(Slot *slot, Word queue) {
   add_to_free_list(slot), count_slot(slot, -1);
 }
 
-/* This is the wait that cudaFree makes, which a program may count on. */
-static Status synchronise(Word context) { return DRIVER_IN(context, cuCtxSynchronize); }
-
 Status free_guarded(Word pointer, Word queue, bool waits) {
   lock_guards();
   Slot *slot = slot_at(map_get(&live, pointer));
@@ -246,7 +241,7 @@ Status free_guarded(Word pointer, Word queue, bool waits) {
   if (settings.quarantine && !waits) clear_waiting(context);
   unlock_guards();
   if (!waits || any_capture()) return SUCCESS;
-  Status status = synchronise(context);
+  Status status = DRIVER_IN(context, cuCtxSynchronize); /* the wait that cudaFree makes, which a program may count on */
   lock_guards();
   if (!status) release_waiting(context, last_free);
   unlock_guards();
@@ -266,16 +261,13 @@ EXPORT bool cudafault_release_unused_memory(void) {
 }
 
 /* A program that sizes itself by the free memory may have what the unused slots hold. */
-Status on_get_free_memory(Call *call) {
+ON_SUCCESS(on_get_free_memory) {
   int device;
-  Status status = forward(call);
   size_t *available = (size_t *)call->arguments[0];
-  if (status || !settings.guard || !available || DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES)
-    return status;
+  if (!settings.guard || !available || DRIVER(cuCtxGetDevice, &device) || device >= MAX_DEVICES) return;
   lock_guards();
   *available += usages[device].mapped - usages[device].in_live_slots;
   unlock_guards();
-  return status;
 }
 
 /* The next stream may get the handle of one that is destroyed, while that still has work. */
@@ -296,13 +288,12 @@ void free_guarded_context(Word context) {
 
 void count_unguarded(void) {
   if (!settings.guard) return;
-  lock();
+  HOLD_LOCK;
   if (journal_header()) journal_header()->unguarded++;
-  unlock();
 }
 
 /* Peer access doesn't reach mapped memory, which is opened to each device by itself. */
-void grant_peer_access(int device) {
+static void grant_peer_access(int device) {
   if (!settings.guard || device >= MAX_DEVICES) return;
   lock_guards();
   STORE(peers, peers | 1ul << device);
@@ -312,11 +303,15 @@ void grant_peer_access(int device) {
   grant_access_to_opened(device);
 }
 
-Status on_enable_peer(Call *call) {
+ON_SUCCESS(on_enable_peer) {
   int device;
-  Status status = forward(call);
-  if (!status && !DRIVER(cuCtxGetDevice, &device)) grant_peer_access(device);
-  return status;
+  if (!DRIVER(cuCtxGetDevice, &device)) grant_peer_access(device);
+}
+
+ON_SUCCESS(on_open_pool) {
+  const Access *access = (const Access *)call->arguments[1];
+  for (Word n = 0; n < call->arguments[2]; n++)
+    if (access[n].flags && access[n].location.type == ON_DEVICE) grant_peer_access(access[n].location.id);
 }
 
 bool allow_export(Word pointer) {

@@ -78,8 +78,6 @@ static Status enter(Hook *hook, Call *call) {
   return status;
 }
 
-static Handler on_get_address;
-
 enum {
 #define HOOK(name, ...) name##_hook,
 #include "hooks.def"
@@ -102,7 +100,7 @@ static Hook hooks[HOOKS] = {
 };
 
 /* Matching on the address, not the name, leaves the choice among a function's versions to the driver. */
-static Status on_get_address(Call *call) {
+Status on_get_address(Call *call) {
   const char *name = (const char *)call->arguments[0];
   void **function = (void **)call->arguments[1];
   Status status = forward(call);

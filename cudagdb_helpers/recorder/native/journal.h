@@ -132,4 +132,3 @@ void append(Event *event, const void *more, size_t size);
 int keep_live(const Event *event);
 void flag_live(int slot, uint16_t flags);
 void drop_live(int slot);
-void forget_journal(void);

@@ -36,18 +36,15 @@ static void remember(Word handle, const char *name, const Function *known, const
   Function *function = malloc(sizeof *function + size);
   if (!function) return;
   *function = *known;
-  lock();
+  HOLD_LOCK;
   if (size) function->layout = intern(memcpy(function->parameters, parameters, size), size);
   if (name) function->name = name_entry(name);
   free((void *)map_set(&functions, handle, (Word)function));
-  unlock();
 }
 
-Status on_get_function(Call *call) {
+ON_SUCCESS(on_get_function) {
   Word *a = call->arguments;
-  Status status = forward(call);
-  if (!status) remember(*(Word *)a[0], (const char *)a[2], &(Function){.is_kernel = call->variant == AS_LIBRARY}, NULL);
-  return status;
+  remember(*(Word *)a[0], (const char *)a[2], &(Function){.is_kernel = call->variant == AS_LIBRARY}, NULL);
 }
 
 /* The driver doesn't say how many parameters there are, but refuses to describe one more. */
@@ -100,14 +97,13 @@ KernelName *describe_launch(Word handle, Geometry geometry, void **parameters, v
   if (handle) learn(handle);
   Launch *launch = &described->launch;
   *launch = (Launch){.geometry = geometry};
-  lock();
+  HOLD_LOCK;
   const Function *function = (Function *)map_get(&functions, handle);
   KernelName *name = function ? function->name : NULL;
   if (name) launch->name = name->name, launch->layout = function->layout;
   if (function && parameters) launch->argument_bytes = pack_parameters(function, parameters, described->arguments);
   else if (extra) launch->argument_bytes = copy_buffer(extra, described->arguments);
   described->is_partial = parameters ? !function || !function->is_whole : launch->argument_bytes == MAX_ARGUMENT_BYTES;
-  unlock();
   return name;
 }
 

@@ -128,7 +128,7 @@ static Status load_watched(Call *call, const char *answer, size_t size) {
   bool has_copy = copy < answer + size, gated = has_copy && !load_copy(*call, copy);
   Status status = gated ? SUCCESS : forward(call);
   if (status) return status;
-  if (has_copy && !gated) free(ask_plugin(MODULE_REJECTED, NULL, 0, NULL, 0, &size));
+  if (has_copy && !gated) notify_plugin(MODULE_REJECTED);
   watch_module(*(Word *)call->arguments[0], call->variant & AS_LIBRARY, gated, names);
   return status;
 }
@@ -144,9 +144,7 @@ Status on_load_module(Call *call) {
 Status on_unload_module(Call *call) {
   unwatch(call->arguments[0]);
   Status status = forward(call);
-  lock();
-  forget_functions();
-  unlock();
+  LOCKED(forget_functions());
   if (!status) record_other(UNLOAD_MODULE, 0, call->arguments[0], 0);
   return status;
 }

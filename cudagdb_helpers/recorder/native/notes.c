@@ -13,9 +13,7 @@ EXPORT void cudafault_note(Word launch, const char *text, size_t size) {
   if (size > MAX_NOTE) return;
   Event event = event_here(NOTE, 0);
   event.other = (Other){launch, size};
-  lock();
-  append(&event, text, size);
-  unlock();
+  LOCKED(append(&event, text, size));
 }
 
 /* This takes the GIL, so it is only for an armed fault's kernel: its faulting launch, or any while there is time. */
@@ -32,22 +30,18 @@ void inspect_launch(const Event *event, const char *arguments) {
   __atomic_add_fetch(&spent, now() - started, __ATOMIC_RELEASE);
 }
 
-Status on_encode_tensor_map(Call *call) {
+ON_SUCCESS(on_encode_tensor_map) {
   struct {
     char encoded[128];
     Word base, type, rank, extents[MAX_RANK], strides[MAX_RANK], box[MAX_RANK];
   } map = {.base = call->arguments[3], .type = (uint32_t)call->arguments[1], .rank = (uint32_t)call->arguments[2]};
   Word *a = call->arguments;
-  Status status = forward(call);
-  if (status || map.rank > MAX_RANK) return status;
+  if (map.rank > MAX_RANK) return;
   memcpy(map.encoded, (void *)a[0], sizeof map.encoded);
   for (size_t n = 0; n < map.rank; n++) {
     map.extents[n] = ((Word *)a[4])[n], map.box[n] = ((uint32_t *)a[6])[n];
     if (n + 1 < map.rank) map.strides[n] = ((Word *)a[5])[n];
   }
   Event event = event_here(TENSOR_MAP, 0);
-  lock();
-  append(&event, &map, sizeof map);
-  unlock();
-  return status;
+  LOCKED(append(&event, &map, sizeof map));
 }

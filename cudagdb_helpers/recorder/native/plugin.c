@@ -73,3 +73,5 @@ char *ask_plugin(Question question, const void *head, size_t head_size, const vo
   close(connection);
   return answer;
 }
+
+void notify_plugin(Question question) { free(ask_plugin(question, NULL, 0, NULL, 0, &(size_t){0})); }

@@ -53,10 +53,9 @@ static void note_variable(const char *name, const char *value) {
   while (n < COUNT(ranks) && strcmp(name, RANK_VARIABLES[n])) n++;
   bool is_rank = n < COUNT(ranks);
   if (!is_rank && strcmp(name, TEST_VARIABLE)) return;
-  lock();
+  HOLD_LOCK;
   snprintf(is_rank ? ranks[n] : test_name, is_rank ? sizeof *ranks : sizeof test_name, "%s", value ? value : "");
   identity_changed = true;
-  unlock();
 }
 
 EXPORT int setenv(const char *name, const char *value, int overwrite) {
@@ -78,23 +77,16 @@ uint32_t this_thread(void) { return thread_id ? thread_id : (thread_id = syscall
 Event event_here(Kind kind, Word stream) {
   Event event = {.kind = kind, .flags = stream_flags(stream), .thread = this_thread(), .time = now(), .stream = stream};
   event.context = current_context(), event.stack = current_stack();
-  lock();
+  HOLD_LOCK;
   if (identity_changed && is_described && journal_header()) update_identity(journal_header());
   event.test = test;
-  unlock();
   return event;
-}
-
-void record(Event *event) {
-  lock();
-  append(event, NULL, 0);
-  unlock();
 }
 
 void record_other(Kind kind, Word stream, Word handle, Word value) {
   Event event = event_here(kind, stream);
   event.other = (Other){handle, value};
-  record(&event);
+  LOCKED(append(&event, NULL, 0));
 }
 
 /* These errors mean that a kernel has faulted. Every later call returns them too, so the first is kept. */

@@ -57,12 +57,6 @@ static void free_code(void *code) {
   python.free_code(code);
 }
 
-static void follow_deaths(void *code_type) {
-  void **deallocator = &FIELD(void *, code_type, DEALLOCATOR_AT);
-  python.free_code = *deallocator;
-  STORE(*deallocator, (void *)free_code);
-}
-
 static void find_python(void) {
   const char *(*version)(void) = real_dlsym(RTLD_DEFAULT, "Py_GetVersion");
   python.is_initialized = real_dlsym(RTLD_DEFAULT, "Py_IsInitialized");
@@ -75,7 +69,10 @@ static void find_python(void) {
   if (!code_type || sscanf(version(), "3.%d", &minor) != 1) return;
   for (size_t n = 0; n < COUNT(LAYOUTS); n++)
     if (LAYOUTS[n].minor == minor) python.layout = &LAYOUTS[n];
-  if (python.layout) follow_deaths(code_type);
+  if (!python.layout) return;
+  void **deallocator = &FIELD(void *, code_type, DEALLOCATOR_AT);
+  python.free_code = *deallocator;
+  STORE(*deallocator, (void *)free_code);
 }
 
 /* Stores the width of a character, then the characters: Latin-1, UCS-2 or UCS-4, as Python holds them. */
@@ -134,14 +131,12 @@ Blob python_stack(void) {
   Word key = 0;
   for (Frame *frame = frames; frame < frames + count; frame++)
     key = mix(mix(key, (Word)frame->code), (Word)frame->offset << 32 | LOAD(*frees_at(frame->code)));
-  lock();
+  HOLD_LOCK;
   if (cache[key % CACHED].key != key) {
     cache[key % CACHED].key = key, cache[key % CACHED].frames = intern_frames(frames, count);
     cache_used = true;
   }
-  Blob blob = cache[key % CACHED].frames;
-  unlock();
-  return blob;
+  return cache[key % CACHED].frames;
 }
 
 void forget_python_stacks(void) {

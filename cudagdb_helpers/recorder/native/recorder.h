@@ -1,5 +1,4 @@
-/* Declares what the recorder's files share. One lock guards all state, and is never held across a call to the driver.
- */
+/* Declares what the recorder's files share. One lock guards all state, and is never held across a driver call. */
 #pragma once
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -31,14 +30,24 @@ typedef struct {
 extern Settings settings;
 void lock(void);
 void unlock(void);
+static inline void unlock_on_leaving(int *unused) { (void)unused, unlock(); }
+/* HOLD_LOCK takes the lock until the enclosing block is left. LOCKED evaluates one expression with it. */
+#define HOLD_LOCK __attribute__((cleanup(unlock_on_leaving), unused)) int held_ = (lock(), 0)
+#define LOCKED(...) \
+  ({                \
+    HOLD_LOCK;      \
+    __VA_ARGS__;    \
+  })
 void complain(const char *what, const char *why);
 void describe_process(Header *header);
 Event event_here(Kind kind, Word stream); /* without the lock */
-void record(Event *event);                /* without the lock */
 void record_other(Kind kind, Word stream, Word handle, Word value);
 void note_status(Status status);
 Word now(void);
 uint32_t this_thread(void);
+typedef void Reset(void); /* drops, in a forked child, the state that one file has inherited */
+Reset forget_journal, forget_stacks, forget_python_stacks, forget_allocations, forget_graph_memory, forget_tensors,
+    forget_launches, forget_graphs, forget_gates, forget_signals, forget_sharing, forget_guards, forget_waits;
 
 /* children.c */
 void read_kept_variables(void);
@@ -68,7 +77,14 @@ typedef struct {
   int variant;     /* tells a handler which of its functions this is */
 } Call;
 typedef Status Handler(Call *call);
+#define HOOK(name, handler, ...) Handler handler;
+#include "hooks.def"
 Status forward(Call *call);
+/* Begins the definition of a handler that forwards its call, and runs its body only if the driver succeeded. */
+#define ON_SUCCESS(handler)                                                                  \
+  static void handler##_success(Call *call);                                                 \
+  Status handler(Call *call) { return forward(call) ?: (handler##_success(call), SUCCESS); } \
+  static void handler##_success(__attribute__((unused)) Call *call)
 void *real_dlsym(void *handle, const char *name);
 unsigned libraries_closed(void);
 
@@ -77,8 +93,6 @@ Blob current_stack(void);
 Blob python_stack(void);
 bool is_python(void);
 const char *library_at(Word address, Word *base);
-void forget_stacks(void);
-void forget_python_stacks(void);
 
 /* guard.c */
 #define MIB (1ul << 20)
@@ -104,10 +118,7 @@ bool cudafault_release_unused_memory(void);
 void forget_queue(Word queue);
 void free_guarded_context(Word context);
 void count_unguarded(void);
-void grant_peer_access(int device);
 bool allow_export(Word pointer);
-void forget_guards(void);
-Handler on_enable_peer, on_get_free_memory;
 
 /* allocations.c */
 typedef struct {
@@ -130,50 +141,35 @@ void add_guarded(Word start, Word size, MemoryKind kind, Word stream);
 void remove_allocations(Word start, Word size, Word born_before, Event *event);
 bool flag_buffer(Word address, EventFlag flag); /* returns whether there is one */
 void free_context(Word context);
-void forget_allocations(void);
 
 /* allocators.c */
 Word allocate_alone(Request request); /* for a tensor; 0 if its pool has to serve */
 void free_alone(Word pointer, Word queue);
-Handler on_allocate, on_allocate_pitch, on_allocate_other, on_allocate_async, on_register, on_create_memory, on_map,
-    on_import, on_free, on_free_async, on_unmap;
 
 /* gaps.c */
 typedef enum { WRITES = 1, ORDERS = 2, LAUNCHES = 4 } Effects;
 void note_gap(JournalGap gap);
 void note_unfollowed(Word stream, Effects effects);
-Handler on_unfollowed, on_lasting_gap, on_write_value, on_expose;
 
 /* graph_memory.c */
 Word guard_in_graph(Word own, size_t size, Word stream); /* 0 if the graph's own memory has to serve */
 Word graphs_own_for(Word buffer);                        /* 0 for any other address */
 Status free_in_graph(Call *call, const Event *event);
 void forget_graph_buffer(Word buffer); /* with the lock */
-void forget_graph_memory(void);
-Handler on_add_free_node, on_add_node, on_read_memory_node;
-
-/* pools.c */
-bool is_plain_pool(Word pool, Word stream); /* pool 0 is the device's current one */
-Handler on_create_pool, on_open_pool;
 
 /* waits.c */
-bool start_thread(pthread_t *thread, void *(*work)(void *),
-                  void *argument); /* it takes none of the program's signals */
-bool wait_for_gpu(Word context);   /* returns whether all its work so far has ended */
+bool start_thread(pthread_t *thread, void *(*work)(void *), void *argument); /* with all signals blocked */
+bool wait_for_gpu(Word context); /* returns whether all its work so far has ended */
 void finish_own_waits(void);
 void wait_for_faults(Word context);
-void forget_waits(void);
 
 /* sharing.c */
 void grant_access_to_opened(int device);
 void close_opened_in(Word context);
-void forget_sharing(void);
-Handler on_share, on_open_shared, on_close_shared, on_get_range, on_get_attribute, on_get_attributes, on_retain_mapping;
 
 /* tensors.c */
 void cudafault_follow_pytorch(void);
 Allocation *tensor_starting_at(Word address); /* with the lock */
-void forget_tensors(void);
 
 /* unpooled.c */
 Word allocate_unpooled(size_t size, int device, Word stream); /* 0 if the pool has to serve */
@@ -183,7 +179,6 @@ void note_pool_usage(unsigned device, size_t allocated, size_t reserved);
 /* transfers.c */
 enum { SYNCHRONOUS = 0, ASYNCHRONOUS = 8 }; /* a memset's variant adds its element size */
 bool read_copy_node(Word node, Transfer *written);
-Handler on_copy, on_copy_with_attributes, on_copy_peer, on_copy_2d, on_copy_3d, on_copy_batch, on_memset, on_memset_2d;
 
 /* streams.c */
 /* Calls the driver with this context current, and then puts the thread's own back. */
@@ -206,8 +201,6 @@ bool any_capture(void);
 int relax_capture(void); /* lets this thread make calls that a capture forbids; returns what to restore */
 void restore_capture(int mode);
 void wait_for_faults_everywhere(void);
-Handler on_init, on_create_stream, on_destroy_stream, on_begin_capture, on_end_capture, on_record_event, on_wait_event,
-    on_sync_stream, on_sync_event, on_sync_context, on_retain_context, on_release_context, on_destroy_context;
 
 /* launches.c */
 enum { MAX_ARGUMENT_BYTES = 4096 };
@@ -225,21 +218,17 @@ typedef struct {
 } Described;
 KernelName *describe_launch(Word function, Geometry geometry, void **parameters, void **extra, Described *described);
 void forget_functions(void); /* with the lock */
-void forget_launches(void);
-Handler on_launch, on_launch_ex, on_get_function;
 
 /* graphs.c */
 Word last_captured(Word stream); /* the node, or 0 */
 void note_captured_launch(const Event *event);
-void forget_graphs(void);
-Handler on_instantiate, on_update_graph, on_edit_graph, on_destroy_graph, on_replay;
 
 /* modules.c */
 enum { FROM_FILE = 1, AS_LIBRARY = 2 };
-Handler on_load_module, on_unload_module;
 
 /* plugin.c */
-const Plan *current_plan(void); /* NULL unless a fault is armed */
+const Plan *current_plan(void);        /* NULL unless a fault is armed */
+void notify_plugin(Question question); /* returns once the plugin has answered */
 char *ask_plugin(Question question, const void *head, size_t head_size, const void *body, size_t body_size,
                  size_t *size);
 
@@ -248,11 +237,9 @@ void watch_module(Word handle, bool is_library, bool gated, const char *names);
 void unwatch(Word handle_or_context);
 bool is_watched(KernelName *name); /* with the lock */
 void prepare_launch(const Event *event, bool watched, const char *arguments, size_t size);
-void forget_gates(void);
 
 /* notes.c: without the lock */
 void inspect_launch(const Event *event, const char *arguments);
-Handler on_encode_tensor_map;
 
 /* probes.c */
 enum { MAX_PER_LAUNCH = 4 };
@@ -271,4 +258,3 @@ Word marks_before(Word sequence); /* changes whenever a stream reaches a launch 
 void copy_marks(Header *header);
 void offer_to_debugger(void);
 void await_debugger(bool gated);
-void forget_signals(void);

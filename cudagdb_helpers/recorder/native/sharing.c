@@ -92,19 +92,16 @@ static void *serve(void *socket) {
   }
 }
 
-static bool start_serving(int socket) {
-  pthread_t thread;
-  return start_thread(&thread, serve, (void *)(intptr_t)socket) && !pthread_detach(thread);
-}
-
 /* Returns the name of this process's socket, which is opened when first needed, or 0 if it can't be. */
 static Word own_name(void) {
   pthread_mutex_lock(&mutex);
   if (!owner && (listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)) >= 0) {
     Word name = mix(getpid(), now());
+    pthread_t thread;
     struct sockaddr_un address = address_of(name);
     bool listens = !bind(listener, (struct sockaddr *)&address, sizeof address) && !listen(listener, SOMAXCONN);
-    if (listens && start_serving(listener)) STORE(owner, name);
+    bool serves = listens && start_thread(&thread, serve, (void *)(intptr_t)listener) && !pthread_detach(thread);
+    if (serves) STORE(owner, name);
     else close(listener), listener = -1;
   }
   Word name = owner;
@@ -206,12 +203,10 @@ Status on_close_shared(Call *call) {
 
 static Allocation opened_after(Word address) {
   size_t count;
-  lock();
+  HOLD_LOCK;
   const Allocation *buffer = live_allocations(&count), *end = buffer + count;
   while (buffer < end && !(buffer->start > address && is_opened(buffer))) buffer++;
-  Allocation copy = buffer < end ? *buffer : (Allocation){0};
-  unlock();
-  return copy;
+  return buffer < end ? *buffer : (Allocation){0};
 }
 
 #define EACH_OPENED(buffer) for (Allocation buffer = {0}; (buffer = opened_after(buffer.start)).start;)
@@ -234,28 +229,21 @@ static void describe(const Allocation *buffer, int attribute, void *value) {
   if (attribute == CAN_BE_SHARED) *(bool *)value = buffer->kind == DEVICE;
 }
 
-Status on_get_range(Call *call) {
+ON_SUCCESS(on_get_range) {
   Word *a = call->arguments;
-  Status status = forward(call);
   Allocation buffer = allocation_of(a[2]);
-  if (!status) describe(&buffer, RANGE_START, (void *)a[0]), describe(&buffer, RANGE_SIZE, (void *)a[1]);
-  return status;
+  describe(&buffer, RANGE_START, (void *)a[0]), describe(&buffer, RANGE_SIZE, (void *)a[1]);
 }
 
-Status on_get_attribute(Call *call) {
-  Word *a = call->arguments;
-  Status status = forward(call);
-  Allocation buffer = allocation_of(a[2]);
-  if (!status) describe(&buffer, a[1], (void *)a[0]);
-  return status;
+ON_SUCCESS(on_get_attribute) {
+  Allocation buffer = allocation_of(call->arguments[2]);
+  describe(&buffer, call->arguments[1], (void *)call->arguments[0]);
 }
 
-Status on_get_attributes(Call *call) {
+ON_SUCCESS(on_get_attributes) {
   Word *a = call->arguments;
-  Status status = forward(call);
   Allocation buffer = allocation_of(a[3]);
-  for (unsigned n = 0; !status && n < (unsigned)a[0]; n++) describe(&buffer, ((int *)a[1])[n], ((void **)a[2])[n]);
-  return status;
+  for (unsigned n = 0; n < (unsigned)a[0]; n++) describe(&buffer, ((int *)a[1])[n], ((void **)a[2])[n]);
 }
 
 Status on_retain_mapping(Call *call) {

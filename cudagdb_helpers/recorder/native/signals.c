@@ -69,24 +69,17 @@ static bool needs_debugger(void) {
   return plan && plan->hold_for_debugger && !tracer();
 }
 
-/* The plugin answers once it has attached, or has decided not to. */
-static void call_debugger(void) {
-  size_t size;
-  free(ask_plugin(WANT_DEBUGGER, NULL, 0, NULL, 0, &size));
-}
-
 /* If an earlier run has shown that this is the process, the debugger comes before there is a context to take over. */
 void offer_to_debugger(void) {
-  size_t size;
   if (!needs_debugger()) return;
   event_here(MORE, 0); /* brings the journal's rank up to date */
-  free(ask_plugin(MAY_WANT_DEBUGGER, NULL, 0, NULL, 0, &size));
+  notify_plugin(MAY_WANT_DEBUGGER);
 }
 
 static void *listen_to_gates(void *unused) {
   for (;; usleep(POLL_MICROSECONDS)) {
     if (!LOAD(page.gate.waiting)) continue;
-    if (needs_debugger()) call_debugger();
+    if (needs_debugger()) notify_plugin(WANT_DEBUGGER); /* it answers once it has attached, or has decided not to */
     STORE(page.gate.hold, 0);
     do usleep(10 * POLL_MICROSECONDS);
     while (!needs_debugger());
@@ -95,16 +88,13 @@ static void *listen_to_gates(void *unused) {
   return unused;
 }
 
-static void start_listening(void) {
-  pthread_t thread;
-  if (start_thread(&thread, listen_to_gates, NULL)) pthread_detach(thread), STORE(page.gate.hold, 1);
-}
-
 /* With no gate to tell a suspect launch from the rest, the debugger is needed from the first. */
 void await_debugger(bool gated) {
   if (LOAD(listening) || !needs_debugger()) return;
-  if (!gated) call_debugger();
-  else if (!__atomic_exchange_n(&listening, true, __ATOMIC_ACQ_REL)) start_listening();
+  pthread_t thread;
+  if (!gated) notify_plugin(WANT_DEBUGGER);
+  else if (!__atomic_exchange_n(&listening, true, __ATOMIC_ACQ_REL) && start_thread(&thread, listen_to_gates, NULL))
+    pthread_detach(thread), STORE(page.gate.hold, 1);
 }
 
 void forget_signals(void) {

@@ -73,10 +73,7 @@ PEEKS static bool is_on_stack(const Known *known, const Word *base) {
 static Blob intern_library(const char *path) {
   char whole[PATH_MAX];
   if (path && *path != '/') path = realpath(*path ? path : "/proc/self/exe", whole);
-  lock();
-  Blob blob = intern_text(path);
-  unlock();
-  return blob;
+  return LOCKED(intern_text(path));
 }
 
 /* Stores the Python frames' blob, then a library and an offset for each native frame but the recorder's own. */
@@ -90,20 +87,16 @@ static Blob intern_stack(const Known *known, Blob python) {
     words[count++] = intern_library(path);
     words[count++] = known->returns[n] - base;
   }
-  lock();
-  Blob stack = intern(words, count * sizeof *words);
-  unlock();
-  return stack;
+  return LOCKED(intern(words, count * sizeof *words));
 }
 
 static void remember(const Known *known) {
   Known *copy = malloc(sizeof *copy);
   if (!copy) return;
-  lock();
+  HOLD_LOCK;
   if (known_count++ == MAX_KNOWN) forget_stacks();
   *copy = *known, copy->next = buckets[known->key % BUCKETS];
   buckets[known->key % BUCKETS] = copy;
-  unlock();
 }
 
 static void find_stack_bounds(void) {

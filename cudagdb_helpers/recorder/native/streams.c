@@ -22,10 +22,9 @@ Word queue_of(Word context, Word stream) {
 }
 
 void note_work(Word queue) {
-  lock();
+  HOLD_LOCK;
   if (queue != work.queue) work.elsewhere = work.count, work.queue = queue;
   work.count++;
-  unlock();
 }
 
 Word work_so_far(void) { return work.count; }
@@ -49,10 +48,7 @@ uint16_t stream_flags(Word stream) {
   if (stream <= LEGACY_STREAM) return 0;
   int state = 0;
   if (any_capture()) DRIVER(cuStreamIsCapturing, stream, &state);
-  lock();
-  uint16_t flags = map_get(&non_blocking, stream);
-  unlock();
-  return flags | (state ? CAPTURED : 0);
+  return LOCKED(map_get(&non_blocking, stream)) | (state ? CAPTURED : 0);
 }
 
 int relax_capture(void) {
@@ -64,37 +60,25 @@ int relax_capture(void) {
 void restore_capture(int mode) { DRIVER(cuThreadExchangeStreamCaptureMode, &mode); }
 
 Status on_init(Call *call) {
-  lock();
-  journal_header();
-  unlock();
+  LOCKED(journal_header());
   cudafault_follow_pytorch(), offer_to_debugger();
   return forward(call);
 }
 
-static void set_locked(Map *map, Word key, Word value) {
-  lock();
-  map_set(map, key, value);
-  unlock();
-}
-
-Status on_create_stream(Call *call) {
-  Status status = forward(call);
-  if (!status)
-    set_locked(&non_blocking, *(Word *)call->arguments[0],
-               call->arguments[call->variant] & STREAM_NON_BLOCKING ? NON_BLOCKING : 0);
-  return status;
+ON_SUCCESS(on_create_stream) {
+  Word flags = call->arguments[call->variant] & STREAM_NON_BLOCKING ? NON_BLOCKING : 0;
+  LOCKED(map_set(&non_blocking, *(Word *)call->arguments[0], flags));
 }
 
 Status on_destroy_stream(Call *call) {
-  set_locked(&non_blocking, call->arguments[0], 0), forget_queue(call->arguments[0]);
+  LOCKED(map_set(&non_blocking, call->arguments[0], 0)), forget_queue(call->arguments[0]);
   return forward(call);
 }
 
 static void count_capture(Word stream, int change) {
-  lock();
+  HOLD_LOCK;
   Word open = map_get(&capturing, stream); /* threads share the name of their default streams */
   if (open || change > 0) map_set(&capturing, stream, open + change), STORE(captures, captures + change);
-  unlock();
 }
 
 Status on_begin_capture(Call *call) {
@@ -115,23 +99,14 @@ Status on_end_capture(Call *call) {
   return status;
 }
 
-Status on_record_event(Call *call) {
-  Status status = forward(call);
-  if (!status) record_other(RECORD_EVENT, named_stream(call, call->arguments[1]), call->arguments[0], 0);
-  return status;
+ON_SUCCESS(on_record_event) {
+  record_other(RECORD_EVENT, named_stream(call, call->arguments[1]), call->arguments[0], 0);
 }
-
-Status on_wait_event(Call *call) {
-  Status status = forward(call);
-  if (!status) record_other(WAIT_EVENT, named_stream(call, call->arguments[0]), call->arguments[1], 0);
-  return status;
-}
+ON_SUCCESS(on_wait_event) { record_other(WAIT_EVENT, named_stream(call, call->arguments[0]), call->arguments[1], 0); }
 
 /* A wait vouches only for the work that came before it began, so it notes where the journal stood then. */
 static Status forward_wait(Call *call, Kind kind, Word stream, Word handle) {
-  lock();
-  Word began = next_sequence();
-  unlock();
+  Word began = LOCKED(next_sequence());
   Status status = forward(call);
   if (!status) record_other(kind, stream, handle, began);
   return status;
@@ -158,9 +133,7 @@ static void end_context(Word context) {
   record_other(RESET_CONTEXT, 0, context, 0);
   close_opened_in(context), free_context(context), free_guarded_context(context);
   unwatch(context), unshare_signals(context);
-  lock();
-  forget_functions();
-  unlock();
+  LOCKED(forget_functions());
 }
 
 Status on_retain_context(Call *call) {

@@ -39,7 +39,7 @@ static void find_addresses(Word from, size_t size) {
 }
 
 static void record_transfer(Event *event) {
-  record(event);
+  LOCKED(append(event, NULL, 0));
   if (event->kind == COPY) find_addresses(event->transfer.from, event->transfer.size);
 }
 

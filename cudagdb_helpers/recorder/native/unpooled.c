@@ -35,13 +35,7 @@ static __thread Word graph_scope;
 EXPORT Statistics *cudafault_statistics(unsigned device) { return &statistics[device % MAX_DEVICES]; }
 EXPORT void cudafault_choose_pool(int change) { __atomic_add_fetch(&chosen_pools, change, __ATOMIC_ACQ_REL); }
 EXPORT void cudafault_allocate_for_graphs(bool begins) { graph_scope = begins ? now() : 0; }
-
-EXPORT int cudafault_is_for_graph(Word start) {
-  lock();
-  bool is = map_get(&for_graphs, start);
-  unlock();
-  return is;
-}
+EXPORT int cudafault_is_for_graph(Word start) { return LOCKED(map_get(&for_graphs, start)) != 0; }
 
 static void add_to(Tally *tally, int64_t change) {
   tally->current += change;
@@ -61,10 +55,9 @@ static void count_memory(const Tensor *tensor, int sign) {
 
 void note_pool_usage(unsigned device, size_t allocated, size_t reserved) {
   Statistics *all = cudafault_statistics(device);
-  lock();
+  HOLD_LOCK;
   all->allocated.in_pool = allocated, add_to(&all->allocated, 0);
   all->reserved.in_pool = reserved, add_to(&all->reserved, 0);
-  unlock();
 }
 
 /* Returns 0 for a tensor that no graph will use. */
@@ -78,10 +71,9 @@ static Word reuse_key_of(size_t size, Word stream, Word queue) {
 }
 
 static Tensor *take_reusable(Word reuse_key) {
-  lock();
+  HOLD_LOCK;
   Tensor *tensor = (Tensor *)map_get(&reusable, reuse_key);
   if (tensor) map_set(&reusable, reuse_key, (Word)tensor->next_reusable);
-  unlock();
   return tensor;
 }
 
@@ -90,9 +82,7 @@ static Tensor *make_tensor(Tensor wanted) {
   Request request = {wanted.size, MINIMUM_ALIGNMENT, wanted.queue, wanted.reuse_key ? FOR_GRAPH : UNTIL_FREED};
   if (!tensor || !(wanted.start = allocate_alone(request))) return free(tensor), NULL;
   *tensor = wanted;
-  lock();
-  count_memory(tensor, 1), map_set(&for_graphs, tensor->start, tensor->reuse_key);
-  unlock();
+  LOCKED(count_memory(tensor, 1), map_set(&for_graphs, tensor->start, tensor->reuse_key));
   return tensor;
 }
 
@@ -103,10 +93,9 @@ Word allocate_unpooled(size_t size, int device, Word stream) {
   Tensor *tensor = reuse_key ? take_reusable(reuse_key) : NULL;
   if (!tensor) tensor = make_tensor((Tensor){.size = size, .queue = queue, .reuse_key = reuse_key, .device = device});
   if (!tensor) return 0;
-  lock();
+  HOLD_LOCK;
   tensor->born = work_so_far();
   map_set(&live, tensor->start, (Word)tensor), count_use(tensor, 1);
-  unlock();
   return tensor->start;
 }
 

@@ -32,10 +32,9 @@ static void *synchronise(void *data) {
   Wait *wait = data;
   Status status = DRIVER(cuCtxSetCurrent, wait->context);
   if (!status) note_status(status = DRIVER(cuCtxSynchronize));
-  lock();
+  HOLD_LOCK;
   wait->status = status, wait->has_ended = true;
   if (wait->is_abandoned) map_set(&abandoned, wait->context, map_get(&abandoned, wait->context) - 1), free(wait);
-  unlock();
   return NULL;
 }
 
@@ -56,11 +55,10 @@ static bool wait_in_thread(Word context, Word began, unsigned time_limit) {
   if (wait) *wait = (Wait){.context = context};
   if (!wait || !start_thread(&thread, synchronise, wait)) return free(wait), false;
   if (!join_while_moving(thread, began, time_limit)) pthread_detach(thread);
-  lock();
+  HOLD_LOCK;
   bool has_finished = wait->has_ended && !wait->status;
   if (wait->has_ended) free(wait);
   else wait->is_abandoned = true, map_set(&abandoned, context, map_get(&abandoned, context) + 1);
-  unlock();
   return has_finished;
 }
 
@@ -72,9 +70,7 @@ static bool wait_for(Word context, unsigned time_limit, bool despite_abandoned) 
   unlock();
   if (!may_wait) return false;
   bool has_finished = wait_in_thread(context, began, time_limit);
-  lock();
-  STORE(waiting, waiting - 1);
-  unlock();
+  LOCKED(STORE(waiting, waiting - 1));
   return has_finished;
 }
 
