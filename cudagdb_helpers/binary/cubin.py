@@ -79,34 +79,24 @@ class Cubin:
         return [symbol for symbol in self.symbols if symbol.section in sections and symbol.size]
 
     def parameters(self, kernel: Function) -> list[Parameter]:
-        base, entries = 0, []
-        for _, attribute, value in self._attributes(".nv.info." + kernel.name):
-            if attribute == _PARAM_BANK and len(value) >= 6:
-                base = struct.unpack_from("<H", value, 4)[0]
-            elif attribute in (_PARAM, _WIDE_PARAM) and len(value) == 12:
-                _, ordinal, offset, packed = struct.unpack("<IHHI", value)
-                entries.append((ordinal, offset, packed >> 18 if attribute == _PARAM else packed & 0xFFFF))
-        return sorted(Parameter(ordinal, base + offset, size) for ordinal, offset, size in entries)
+        info = ".nv.info." + kernel.name
+        base = next((start for _, start in self._attributes(info, "<4xH2x", _PARAM_BANK)), 0)
+        narrow = [(n, offset, packed >> 18) for _, n, offset, packed in self._attributes(info, "<4xHHI", _PARAM)]
+        wide = [(n, offset, size) for _, n, offset, size in self._attributes(info, "<4xHHH2x", _WIDE_PARAM)]
+        return sorted(Parameter(ordinal, base + offset, size) for ordinal, offset, size in narrow + wide)
 
     def max_threads(self, kernel: Function) -> int | None:
-        for _, attribute, value in self._attributes(".nv.info." + kernel.name):
-            if attribute in (_MAX_THREADS, _REQUIRED_THREADS) and len(value) == 12:
-                x, y, z = struct.unpack("<III", value)
-                return int(x * y * z)
-        return None
+        sizes = self._attributes(".nv.info." + kernel.name, "<III", _MAX_THREADS, _REQUIRED_THREADS)
+        return next((x * y * z for _, x, y, z in sizes), None)
 
     def register_counts(self) -> dict[int, tuple[int, int]]:
         """Return each function's register count and the count's offset in `.nv.info`, by symbol number."""
-        return {
-            int.from_bytes(value[:4], "little"): (int.from_bytes(value[4:], "little"), at + 4)
-            for at, attribute, value in self._attributes(".nv.info")
-            if attribute == _REGISTER_COUNT
-        }
+        counts = self._attributes(".nv.info", "<II", _REGISTER_COUNT)
+        return {symbol: (count, at + 4) for at, symbol, count in counts}
 
     def stack_size(self, kernel: Function) -> int:
-        values = (value for _, attribute, value in self._attributes(".nv.info") if attribute == _STACK_SIZE)
-        sizes = (struct.unpack("<II", value) for value in values if len(value) == 8)
-        return next((size for symbol, size in sizes if symbol == kernel.symbol), 0)
+        sizes = self._attributes(".nv.info", "<II", _STACK_SIZE)
+        return next((size for _, symbol, size in sizes if symbol == kernel.symbol), 0)
 
     def static_shared_size(self, kernel: Function) -> int:
         section = self.elf.find(".nv.shared." + kernel.name)
@@ -133,11 +123,12 @@ class Cubin:
             reached |= more
         return [kernel for kernel in kernels if kernel.symbol in reached] or kernels
 
-    def _attributes(self, section: str) -> Iterator[tuple[int, int, bytes]]:
+    def _attributes(self, section: str, layout: str, *wanted: int) -> Iterator[tuple[int, ...]]:
+        """Yield the offset and then the fields of each wanted attribute whose value has this `struct` layout."""
         data, at = self.elf.data(self.elf.find(section)), 0
         while at + 4 <= len(data):
             form, attribute, size = struct.unpack_from("<BBH", data, at)
-            at += 4
-            if form == 4:
-                yield at, attribute, data[at : at + size]
-                at += size
+            value = data[at + 4 : at + 4 + size] if form == 4 else b""
+            if attribute in wanted and len(value) == struct.calcsize(layout):
+                yield (at + 4, *struct.unpack(layout, value))
+            at += 4 + len(value)

@@ -7,20 +7,17 @@ import gzip
 import io
 import lzma
 import zlib
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_LE
 from contextlib import contextmanager
-from typing import IO, Iterator, cast
+from typing import IO, Any, Callable, Iterator
 
 from ..model.errors import InputError
 
 MAX_LINE = 1 << 20
 MAX_LOG_BYTES = 2 << 30
 _BLOCK = 1 << 18
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\0": lzma.open}
+_BOMS = {BOM_UTF32_LE: "utf-32", BOM_UTF8: "utf-8-sig", BOM_UTF16_LE: "utf-16", BOM_UTF16_BE: "utf-16"}
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -37,13 +34,8 @@ def unpacked(path: str) -> Iterator[IO[bytes]]:
     try:
         with open(path, "rb") as file:
             start = file.peek(6)
-            if start.startswith(b"\x1f\x8b"):
-                yield cast("IO[bytes]", gzip.GzipFile(fileobj=file))
-            elif start.startswith(b"\xfd7zXZ\0"):
-                with lzma.LZMAFile(file) as packed:
-                    yield cast("IO[bytes]", packed)
-            else:
-                yield file
+            unpack = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
+            yield unpack(file) if unpack else file
     except (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path}: the compressed file is damaged or cut short") from None
     except OSError as error:
@@ -51,7 +43,7 @@ def unpacked(path: str) -> Iterator[IO[bytes]]:
 
 
 def encoding_of(start: bytes) -> str:
-    for bom, name in _BOMS:
+    for bom, name in _BOMS.items():
         if start.startswith(bom):
             return name
     sample = start[:4096]

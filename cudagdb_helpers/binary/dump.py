@@ -57,19 +57,16 @@ class DumpTables:
     def raised(self) -> Raised | None:
         """Return the exception that an SM has kept, even if its warp has exited. Older drivers don't write it."""
         rows = (_SM.unpack_from(entry) for entry in self._entries(_SM_TABLE) if len(entry) >= _SM.size)
-        exceptions = (
-            Raised(_EXCEPTIONS.get(code, f"Exception {code}"), pc * valid or None) for code, valid, pc in rows if code
-        )
+        codes = ((code, pc if is_valid and pc else None) for code, is_valid, pc in rows if code)
+        exceptions = (Raised(_EXCEPTIONS.get(code, f"Exception {code}"), pc) for code, pc in codes)
         return min(exceptions, key=lambda raised: raised.pc or 1 << 64, default=None)
 
     def place(self, pc: int) -> tuple[Cubin, int] | None:
         """Return the module and the section that hold an address."""
-        for module in reversed(self._sections):
+        for module in (table for table in reversed(self._sections) if table.kind == _LOADED_MODULE):
             with tolerated(UnavailableError, LookupError, struct.error):
-                image = (
-                    self._data[module.offset : module.offset + module.size] if module.kind == _LOADED_MODULE else b""
-                )
-                if image and _spans(image, pc) and (section := (cubin := Cubin(image)).section_at(pc)) is not None:
+                image = self._data[module.offset : module.offset + module.size]
+                if _spans(image, pc) and (section := (cubin := Cubin(image)).section_at(pc)) is not None:
                     return cubin, section
         return None
 

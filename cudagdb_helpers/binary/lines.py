@@ -28,19 +28,6 @@ class LineEntry(NamedTuple):
     caller: LineEntry | None
 
 
-class _Header(NamedTuple):
-    step: int
-    line_base: int
-    line_range: int
-    first_special: int
-    arguments: list[int]  #: how many each standard opcode takes
-    files: list[File]
-    names_at: int  #: where the inlined functions' names start in `.debug_str`
-
-    def advance(self, special: int) -> int:
-        return (special - self.first_special) // self.line_range * self.step
-
-
 @dataclass
 class _State:
     """Holds the registers of DWARF's line program, and the rows of its current sequence."""
@@ -58,11 +45,11 @@ class _ByteReader:
     def __init__(self, data: bytes) -> None:
         self.data, self.at = data, 0
 
-    def take(self, size: int) -> int:
+    def take(self, size: int, signed: bool = False) -> int:
         if self.at + size > len(self.data):
             raise IndexError("line table is cut short")
         self.at += size
-        return int.from_bytes(self.data[self.at - size : self.at], "little")
+        return int.from_bytes(self.data[self.at - size : self.at], "little", signed=signed)
 
     def leb(self, signed: bool = False) -> int:
         value = shift = 0
@@ -79,6 +66,26 @@ class _ByteReader:
         return self.data[start : self.at - 1].decode(errors="replace")
 
 
+class _Header:
+    """Reads the part of a unit's header that follows its version and its length."""
+
+    def __init__(self, reader: _ByteReader, version: int, end: int) -> None:
+        self.step = reader.take(1)
+        reader.take(2 if version == 4 else 1)
+        self.line_base, self.line_range = reader.take(1, signed=True), reader.take(1)
+        self.first_special = reader.take(1)
+        self.arguments = [reader.take(1) for _ in range(self.first_special - 1)]  #: how many each standard opcode takes
+        folders, self.files = ["", *iter(reader.text, "")], [File("", 0)]
+        for name in iter(reader.text, ""):
+            folder, _, size = reader.leb(), reader.leb(), reader.leb()
+            self.files.append(File(posixpath.join(folders[folder], name), size))
+        self.names_at = reader.take(4) if end - reader.at >= 4 else 0  #: of inlined functions' names, in `.debug_str`
+        reader.at = end
+
+    def advance(self, special: int) -> int:
+        return (special - self.first_special) // self.line_range * self.step
+
+
 class LineTable:
     def __init__(self, elf: Elf, symbols: list[Symbol]) -> None:
         self._elf, self._symbols = elf, symbols
@@ -93,14 +100,12 @@ class LineTable:
                 self._read_unit(reader)
         for rows in self.rows.values():
             rows.sort(key=lambda row: row.offset)
-        self._offsets = {section: [row.offset for row in rows] for section, rows in self.rows.items()}
 
     def chain(self, section: int, offset: int) -> list[LineEntry]:
         """Return the source position of an instruction, then each call that it was inlined through."""
-        if section not in self.rows:
-            return []
-        at = bisect.bisect_right(self._offsets[section], offset)
-        row, chain = self.rows[section][at - 1] if at else None, []
+        rows = self.rows.get(section, [])
+        after = bisect.bisect_left(rows, (offset + 1,))  # a row is a tuple that starts with its offset
+        row, chain = rows[after - 1] if after else None, []
         while row:
             chain.append(row)
             row = row.caller
@@ -119,7 +124,8 @@ class LineTable:
 
     def _read_unit(self, reader: _ByteReader) -> None:
         end = reader.take(4) + reader.at
-        header = _read_header(reader)
+        version, program = reader.take(2), reader.take(4) + reader.at
+        header = _Header(reader, version, program) if 2 <= version <= 4 else None
         state = _State()
         while header and reader.at < end:
             code = reader.take(1)
@@ -149,25 +155,6 @@ class LineTable:
             state.function = self._elf.string(names, header.names_at + name_at) if state.caller and names else None
         reader.at = after
         return state
-
-
-def _read_header(reader: _ByteReader) -> _Header | None:
-    """Read a unit's header, or return None for a version of DWARF that isn't supported."""
-    version = reader.take(2)
-    program = reader.take(4) + reader.at
-    if not 2 <= version <= 4:
-        return None
-    step = reader.take(1)
-    reader.take(2 if version == 4 else 1)
-    line_base, line_range, first_special = struct.unpack("<bBB", reader.take(3).to_bytes(3, "little"))
-    arguments = [reader.take(1) for _ in range(first_special - 1)]
-    folders, files = ["", *iter(reader.text, "")], [File("", 0)]
-    for name in iter(reader.text, ""):
-        folder, _, size = reader.leb(), reader.leb(), reader.leb()
-        files.append(File(posixpath.join(folders[folder], name), size))
-    names_at = reader.take(4) if program - reader.at >= 4 else 0
-    reader.at = program
-    return _Header(step, line_base, line_range, first_special, arguments, files, names_at)
 
 
 def _standard(code: int, reader: _ByteReader, header: _Header, state: _State) -> None:

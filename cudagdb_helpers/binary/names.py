@@ -42,7 +42,8 @@ def demangle(name: str) -> str:
     """Demangle a name with the C++ runtime. A name that it can't read comes back as it is."""
     name = name.rsplit("$", 1)[-1] if name.startswith("$") else name  # a callee in its kernel's section
     try:
-        convert, free = _runtime()["__cxa_demangle"], _runtime()["free"]
+        runtime = ctypes.CDLL("libstdc++.so.6")
+        convert, free = runtime["__cxa_demangle"], runtime["free"]
     except (OSError, AttributeError):
         return name
     convert.restype = ctypes.c_void_p
@@ -51,11 +52,6 @@ def demangle(name: str) -> str:
         name = ctypes.string_at(text).decode(errors="replace")
         free(ctypes.c_void_p(text))
     return name
-
-
-@lru_cache(maxsize=1)
-def _runtime() -> ctypes.CDLL:
-    return ctypes.CDLL("libstdc++.so.6")
 
 
 def short_name(name: str | None) -> str:

@@ -60,13 +60,6 @@ class Overrides(NamedTuple):
     libraries: Sequence[str] = ()
     own: Sequence[str] = ()
 
-    def is_library(self, path: str) -> bool | None:
-        """Return what the match that ends furthest along the path says, or None if nothing matches."""
-        ends = [(_end_of(given, path), False) for given in self.own]
-        ends += [(_end_of(given, path), True) for given in self.libraries]
-        end, verdict = max(ends, key=lambda pair: pair[0], default=(0, False))
-        return verdict if end else None
-
 
 _overrides: ContextVar[Overrides] = ContextVar("overrides")
 
@@ -102,7 +95,11 @@ def _with_slashes(path: str) -> str:
 
 
 def _override_for(path: str) -> bool | None:
-    return _overrides.get(Overrides()).is_library(os.path.normpath(path))
+    """Return whether the override that ends furthest along the path calls it a library, or None if none matches."""
+    libraries, own = _overrides.get(Overrides())
+    path = os.path.normpath(path)
+    library_end, own_end = (max((_end_of(part, path) for part in parts), default=0) for parts in (libraries, own))
+    return library_end > own_end if library_end or own_end else None
 
 
 def has_overrides() -> bool:
@@ -146,11 +143,9 @@ def own_frames(frames: Sequence[P], callers: Sequence[HasLocation] = ()) -> list
 
 
 def _in_library_folder(path: str) -> bool:
-    return bool(_INSTALLED.search(path)) or _is_vendored(path)
-
-
-def _is_vendored(path: str) -> bool:
-    """Return whether the path is in a folder of third-party code, other than one that the user is working in."""
+    """Return whether the path is installed, or in a folder of third-party code that the user is not working in."""
+    if _INSTALLED.search(path):
+        return True
     folders = [path[: match.end()] for match in _VENDORED.finditer(path)]
     folders += [path[: m.end()] for m in _MAYBE_VENDORED.finditer(path) if _may_be_project(path[: m.start()])]
     with tolerated(OSError):

@@ -26,16 +26,12 @@ def frames_at(library: str, offsets: tuple[int, ...]) -> tuple[Frame, ...]:
 
 @lru_cache(maxsize=256)
 def _frames_at(library: str, offsets: tuple[int, ...], modified: float) -> tuple[Frame, ...]:
-    printed = run_tool(
-        "addr2line", ["--functions", "--inlines", "--demangle", f"--exe={library}", *map(hex, offsets)], "/"
-    )
-    return tuple(
-        Frame(
-            None if function == "??" else function,
-            *((_source(library, file), int(line)) if line not in ("0", "?") else ()),
-        )
-        for function, file, line in _FRAME.findall(printed)
-    )
+    flags = ["--functions", "--inlines", "--demangle", f"--exe={library}"]
+    frames = []
+    for function, file, line in _FRAME.findall(run_tool("addr2line", [*flags, *map(hex, offsets)], "/")):
+        name = None if function == "??" else function
+        frames.append(Frame(name) if line in ("0", "?") else Frame(name, _source(library, file), int(line)))
+    return tuple(frames)
 
 
 @lru_cache(maxsize=64)

@@ -31,7 +31,9 @@ class Process:
         """Return the recorded launches that the kernel in focus may be, oldest first. There is one if it is known."""
         timeline = self.timeline()
         with tolerated(UnavailableError):
-            return candidates(timeline, _marks(timeline), self._running()) if timeline else []
+            if timeline:
+                marks = _signals(timeline, 0, MARKS.size)
+                return candidates(timeline, MARKS.unpack(marks) if marks else timeline.reached, self._running())
         return []
 
     def _running(self) -> Running:
@@ -62,7 +64,8 @@ class Process:
         """Add `__device__` variables, and what tells host memory from the GPU's."""
         if is_live():
             memory.allocations += [Allocation(s.value, s.size) for c in self.modules.known() for s in c.variables()]
-            memory.host = _host_memory()
+            readable = (mapping for mapping in mappings_of(gdb.selected_inferior().pid) if mapping.is_readable)
+            memory.host = [mapping.block for mapping in readable if not (mapping.is_shared or mapping.is_device)]
         # A read of a host address can succeed, from the host.
         memory.readable = lambda at: not any(block.holds(at) for block in memory.host) and _is_readable(at)
         return memory
@@ -82,18 +85,8 @@ def _signals(timeline: Timeline, offset: int, size: int) -> bytes:
     return b""
 
 
-def _marks(timeline: Timeline) -> tuple[int, ...]:
-    data = _signals(timeline, 0, MARKS.size)
-    return MARKS.unpack(data) if data else timeline.reached
-
-
 def _is_readable(address: int) -> bool:
     with tolerated(DebuggerError):
         integer(f"*(@global char *){address % (1 << 64)}UL")
         return True
     return False
-
-
-def _host_memory() -> list[Allocation]:
-    readable = (mapping for mapping in mappings_of(gdb.selected_inferior().pid) if mapping.is_readable)
-    return [mapping.block for mapping in readable if not (mapping.is_shared or mapping.is_device)]

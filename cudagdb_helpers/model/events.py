@@ -227,8 +227,7 @@ class Probe(NamedTuple):
     after: int
 
 
-@dataclass(frozen=True)
-class Replay:
+class Replay(NamedTuple):
     number: int  #: counted from 1 among this graph's replays
     stack: int
     made: int  #: the journal's sequence number when the graph was instantiated
@@ -254,21 +253,18 @@ class Launch(Event):
         return {at: int.from_bytes(self.arguments[at : at + 8], "little") for at in places}
 
 
-@dataclass(frozen=True)
-class NativeFrame:
+class NativeFrame(NamedTuple):
     library: str
     offset: int  #: the return address's offset in the library
 
 
-@dataclass(frozen=True)
-class PythonFrame:
+class PythonFrame(NamedTuple):
     function: str | None
     file: str | None
     line: int | None
 
 
-@dataclass(frozen=True)
-class HostStack:
+class HostStack(NamedTuple):
     """Holds a host thread's native and Python frames, both innermost first."""
 
     native: tuple[NativeFrame, ...] = ()

@@ -171,11 +171,10 @@ class Journal:
         """Yield the events of these kinds. Every slot is checked, since damage to its kind would hide an event."""
         for sequence in sequences:
             slot = self._ring_slot(sequence)
-            if slot and slot[12] in kinds and kernel in (None, kernel and self._kernel_in(slot)):
+            if not slot or slot[12] not in kinds:
+                continue
+            if kernel is None or kernel == self.text(_LAUNCH.unpack_from(slot, _EVENT.size)[1]):
                 yield from self._decode(slot)[:: sequences.step]
-
-    def _kernel_in(self, slot: bytes) -> str | None:
-        return self.text(_LAUNCH.unpack_from(slot, _EVENT.size)[1])
 
     def _decode(self, slot: bytes | None) -> list[Event]:
         if slot is None:
@@ -201,7 +200,8 @@ class Journal:
         if kind == EventKind.NOTE:
             return [PythonNote(**vars(event), launch=handle, text=self._following(sequence, min(value, _MAX_NOTE)))]
         if kind == EventKind.TENSOR_MAP:
-            return list(_tensor_map(event, self._following(sequence, _TENSOR_MAP.size)))
+            rows = _TENSOR_MAP.iter_unpack(self._following(sequence, _TENSOR_MAP.size))
+            return [_tensor_map(event, *row) for row in rows]
         return [HandleEvent(**vars(event), handle=handle, value=value)]
 
     def _launch(self, event: Event, payload: bytes, arguments: bytes, number: int, **changes: Any) -> Launch:
@@ -229,12 +229,11 @@ class Journal:
             yield self._launch(event, node, arguments, counts.get(name, 0), stack=stack, replay=replay)
 
 
-def _tensor_map(event: Event, data: bytes) -> Iterator[TensorMap]:
-    for encoded, base, data_type, rank, *sizes in _TENSOR_MAP.iter_unpack(data):
-        extents, strides, box = (tuple(sizes[at : at + count]) for at, count in ((0, rank), (5, rank - 1), (10, rank)))
-        yield TensorMap(
-            **vars(event), encoded=encoded, base=base, data_type=data_type, extents=extents, strides=strides, box=box
-        )
+def _tensor_map(event: Event, encoded: bytes, base: int, data_type: int, rank: int, *sizes: int) -> TensorMap:
+    extents, strides, box = sizes[:rank], sizes[5 : 5 + rank - 1], sizes[10 : 10 + rank]
+    return TensorMap(
+        **vars(event), encoded=encoded, base=base, data_type=data_type, extents=extents, strides=strides, box=box
+    )
 
 
 def _settings(text: str) -> Settings:

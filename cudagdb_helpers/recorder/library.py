@@ -41,18 +41,13 @@ def _loads(library: Path) -> bool:
     return True
 
 
-def _cached() -> Path:
-    """Return the library's path in the cache. It depends on the system too, since several may share a home folder."""
-    digest = hashlib.sha256(f"{platform.machine()} {platform.libc_ver()} {_FLAGS}".encode())
-    for source in (*sorted(SOURCES.iterdir()), HEADER):
-        digest.update(source.read_bytes())
-    return cache_folder() / "recorder" / digest.hexdigest()[:16] / NAME
-
-
 def find_library() -> Path:
     if _loads(bundled := SOURCES.with_name(NAME)):
         return bundled
-    library = _cached()
+    digest = hashlib.sha256(f"{platform.machine()} {platform.libc_ver()} {_FLAGS}".encode())  # hosts may share a cache
+    for source in (*sorted(SOURCES.iterdir()), HEADER):
+        digest.update(source.read_bytes())
+    library = cache_folder() / "recorder" / digest.hexdigest()[:16] / NAME
     try:
         if not library.exists():
             library.parent.mkdir(parents=True, exist_ok=True)

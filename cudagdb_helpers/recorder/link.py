@@ -37,12 +37,9 @@ class Offer(NamedTuple):
     image: bytes = b""  #: the changed module to load in its place
 
     def encoded(self) -> bytes:
-        groups = {
-            layout.KERNEL_NAME: self.kernels,
-            layout.TABLE_NAME: self.tables,
-            layout.VARIABLE_NAME: self.variables,
-        }
-        names = "".join(f"{letter}{name}\0" for letter, group in groups.items() for name in group).encode() + b"\0"
+        letters = layout.KERNEL_NAME, layout.TABLE_NAME, layout.VARIABLE_NAME
+        groups = zip(letters, (self.kernels, self.tables, self.variables))
+        names = "".join(f"{letter}{name}\0" for letter, group in groups for name in group).encode() + b"\0"
         names += bytes(-(len(names) + 8) % 16)  # the driver wants its image aligned
         return len(names).to_bytes(8, "little") + names + self.image
 
@@ -93,9 +90,8 @@ class Link:
                 threading.Thread(target=self._serve_one, args=self._socket.accept()[:1], daemon=True).start()
 
     def _serve_one(self, connection: socket.socket) -> None:
-        with tolerated(OSError, struct.error), connection, connection.makefile(
-            "rb"
-        ) as incoming:  # the process has died
+        """Answer one question, unless the process that asks dies meanwhile."""
+        with tolerated(OSError, struct.error), connection, connection.makefile("rb") as incoming:
             question, pid, size = _OPENING.unpack(incoming.read(_OPENING.size))
             if size <= _MAX_MODULE and len(body := incoming.read(size)) == size:
                 answer = self._answer(question, pid, body)

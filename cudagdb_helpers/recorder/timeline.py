@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Callable, Iterable, Iterator, Sequence
 
 from ..model.events import (
+    LEGACY_STREAM,
     Event,
     EventKind,
     Flag,
@@ -21,7 +22,6 @@ from ..model.events import (
 from ..model.memory import Memory
 from ..model.reports import Allocation
 from .journal import Journal
-from .ordering import Aftermath
 
 _LAUNCHES = (EventKind.LAUNCH, EventKind.REPLAY)
 _FREES_KEPT = 4096
@@ -42,16 +42,15 @@ class Timeline:
 
     def events(self, kinds: Iterable[EventKind] = EventKind, since: int = 0) -> Iterator[Event]:
         """Yield the events that the journal still holds, oldest first. A graph's replay comes as its launches."""
-        return self._journal.events(set(kinds), self._window(since))
+        return self._journal.events(set(kinds), range(max(since, self._journal.start), self.end))
 
     def newest_first(
         self, kinds: Iterable[EventKind], before: int = 0, kernel: str | None = None, since: int = 0
     ) -> Iterator[Event]:
         """Yield the events, newest first. With `kernel`, only its launches are decoded."""
-        return self._journal.events(set(kinds), self._window(since, before)[::-1], kernel)
-
-    def _window(self, since: int, before: int = 0) -> range:
-        return range(max(since, self._journal.start), before or self.end)
+        return self._journal.events(
+            set(kinds), range(max(since, self._journal.start), before or self.end)[::-1], kernel
+        )
 
     def is_whole_since(self, sequence: int) -> bool:
         """Return whether the journal still holds every event from this one on."""
@@ -102,13 +101,10 @@ class Timeline:
 
     def outstanding_launch(self) -> Launch | None:
         """Return a stream's last launch that no wait of any kind has shown to have finished, if there is one."""
-        return next((launch for launch in self._last_launches() if not self._has_finished(launch)), None)
-
-    def _last_launches(self) -> list[Launch]:
         last: dict[object, Launch] = {}
         for launch in self.unfinished_launches(lambda _: True):
             last.setdefault(launch.queue, launch)
-        return list(last.values())
+        return next((launch for launch in last.values() if not self._has_finished(launch)), None)
 
     def _has_finished(self, launch: Launch) -> bool:
         aftermath = self.aftermath(launch)
@@ -172,7 +168,7 @@ class Timeline:
 
         Of several launches that may be the one, only what holds for them all is certain.
         """
-        first = self._memory(launches[0] if launches else None)
+        first = self._memory(launches[0]) if launches else self._memory_at_end()
         if len(launches) < 2:
             return first
         last = self._memory(launches[-1])
@@ -182,9 +178,7 @@ class Timeline:
         first.complete = first.complete and not changed
         return first
 
-    def _memory(self, launch: Launch | None) -> Memory:
-        if launch is None:
-            return self._memory_at_end()
+    def _memory(self, launch: Launch) -> Memory:
         frees = [free for free in self._frees(launch.sequence) if free.born < launch.sequence]
         later = {event.sequence for event in self._changes_after(launch)}
         since = [free for free in frees if launch.sequence < free.sequence]
@@ -202,9 +196,8 @@ class Timeline:
 
     def _memory_at_end(self) -> Memory:
         """Return the memory for an unknown launch. A free after any unfinished launch may not have happened yet."""
-        oldest = min(
-            (launch.sequence for launch in itertools.islice(self._unfinished(), _FREES_KEPT)), default=self.end
-        )
+        unfinished = itertools.islice(self._unfinished(), _FREES_KEPT)
+        oldest = min((launch.sequence for launch in unfinished), default=self.end)
         frees = [free for free in self._frees(oldest) if not free.origin.is_pooled]
         doubtful = [free for free in frees if free.sequence > oldest]
         freed = [free for free in frees if free.sequence < oldest]
@@ -233,6 +226,52 @@ class Timeline:
                     yield event
             elif isinstance(event, MemoryEvent) and follows and event.origin == MemoryKind.STREAM_ORDERED:
                 yield event
+
+
+class Aftermath:
+    """Tracks the work that CUDA promises to run after a launch, judging by the calls and not by who won a race."""
+
+    def __init__(self, launch: Event, is_order_known: bool = True) -> None:
+        self._queues: dict[tuple[int, ...], Event] = {launch.queue: launch}  # each stream's first event that follows
+        self._recorded: dict[int, int] = {}  # when each CUDA event was recorded in those streams
+        self.has_finished = False  #: the host has waited for the launch
+        self._is_order_known = is_order_known
+
+    def includes(self, event: Event) -> bool:
+        """Return whether the event is ordered after the launch. It must be given every later event in turn."""
+        if event.flags & Flag.CAPTURED:
+            return False
+        self._is_order_known = self._is_order_known and event.kind != EventKind.UNSEEN_ORDER
+        if isinstance(event, HandleEvent):
+            self.has_finished = self.has_finished or self._waits_on_host(event)
+        joins = event.kind == EventKind.WAIT_EVENT and isinstance(event, HandleEvent) and event.handle in self._recorded
+        if event.stream and (joins or any(_share_legacy_order(first, event) for first in self._queues.values())):
+            self._queues.setdefault(event.queue, event)
+        follows = self.has_finished or event.queue in self._queues
+        if isinstance(event, HandleEvent) and event.kind == EventKind.RECORD_EVENT:
+            self._recorded.pop(event.handle, None)
+            if follows:
+                self._recorded[event.handle] = event.sequence
+        # A copy that isn't asynchronous may return early, but to call a free a race we must be sure.
+        if follows and event.kind == EventKind.COPY and not event.flags & Flag.IN_STREAM:
+            self.has_finished = True
+        return follows or not self._is_order_known  # after a call that may order work unseen, all of it may follow
+
+    def _waits_on_host(self, event: HandleEvent) -> bool:
+        if event.kind == EventKind.SYNC_EVENT:
+            return self._recorded.get(event.handle, event.value) < event.value
+        started = [first for first in self._queues.values() if first.sequence < event.value]
+        if event.kind == EventKind.SYNC_CONTEXT:
+            return any(first.context == (event.handle or event.context) for first in started)
+        return event.kind == EventKind.SYNC_STREAM and any(
+            first.queue == event.queue or _share_legacy_order(first, event) for first in started
+        )
+
+
+def _share_legacy_order(event: Event, other: Event) -> bool:
+    """Return whether one event is in the legacy default stream, and so is ordered with the other's stream."""
+    blocking = not (event.flags | other.flags) & Flag.NON_BLOCKING
+    return blocking and event.context == other.context and LEGACY_STREAM in (event.stream, other.stream)
 
 
 def _is_too_new(allocation: MemoryEvent, launch: Launch, reused: Iterable[Allocation]) -> bool:

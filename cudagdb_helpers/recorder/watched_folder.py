@@ -51,26 +51,22 @@ def folders_in(path: Path) -> list[Path]:
     return [path, *inner] if is_named or journals_in(path) or dumps_in(path) else inner
 
 
-def _add_folder(contents: Contents, folder: Path) -> None:
-    listing, dumps = listing_of(folder), dumps_in(folder)
-    contents.unread.update(listing.unread)
-    contents.stopped += listing.stopped
-    for pid, dump in list(dumps.items()):
-        if not dump.exists() or not dump.stat().st_size:
-            contents.unread[str(dumps.pop(pid))] = f"{dump}: the driver began this dump, but it is empty or gone"
-    for path, process in reversed(listing.processes.items()):  # an id can be used again, and the dump is the last's
-        own_dump = dumps.pop(str(process.pid), None)
-        if own_dump or process.error:
-            contents.failures.append(FailedProcess(str(process.pid), path, process, own_dump))
-        elif process.ending.is_abort:
-            contents.aborted.append(process)
-    contents.failures += [FailedProcess(pid, None, None, dump) for pid, dump in dumps.items()]
-
-
 def contents_of(folders: Sequence[Path]) -> Contents:
     contents = Contents()
     for folder in folders:
-        _add_folder(contents, folder)
+        listing, dumps = listing_of(folder), dumps_in(folder)
+        contents.unread.update(listing.unread)
+        contents.stopped += listing.stopped
+        for pid, dump in list(dumps.items()):
+            if not dump.exists() or not dump.stat().st_size:
+                contents.unread[str(dumps.pop(pid))] = f"{dump}: the driver began this dump, but it is empty or gone"
+        for path, process in reversed(listing.processes.items()):  # a dump is of the last process with its id
+            own_dump = dumps.pop(str(process.pid), None)
+            if own_dump or process.error:
+                contents.failures.append(FailedProcess(str(process.pid), path, process, own_dump))
+            elif process.ending.is_abort:
+                contents.aborted.append(process)
+        contents.failures += [FailedProcess(pid, None, None, dump) for pid, dump in dumps.items()]
     contents.failures.sort(key=lambda failure: (failure.time, failure.pid))
     return contents
 

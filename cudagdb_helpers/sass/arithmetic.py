@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from typing import Callable, NamedTuple
+from typing import Callable
 
 from ..model.errors import UnavailableError
 from .effects import PREDICATE, following
@@ -74,9 +74,6 @@ class Inputs:
         carries = filter(PREDICATE.match, self.instruction.operands[-2:]) if "X" in self.modifiers else ()
         return sum(map(self.word, carries))
 
-    def choice(self) -> bool:
-        return bool(self.word(self.instruction.operands[-1]))
-
 
 def _copy(inputs: Inputs) -> int:
     return inputs.sized(inputs.sources[0])
@@ -116,11 +113,11 @@ def _logic(inputs: Inputs) -> int:
 
 
 def _select(inputs: Inputs) -> int:
-    return inputs.sized(inputs.sources[0 if inputs.choice() else 1])
+    return inputs.sized(inputs.sources[0 if inputs.word(inputs.instruction.operands[-1]) else 1])
 
 
 def _extreme(inputs: Inputs) -> int:
-    return (min if inputs.choice() else max)(map(inputs.number, inputs.sources))
+    return (min if inputs.word(inputs.instruction.operands[-1]) else max)(map(inputs.number, inputs.sources))
 
 
 def _two_halves(inputs: Inputs) -> int:
@@ -131,22 +128,17 @@ def _two_halves(inputs: Inputs) -> int:
     return int.from_bytes(struct.pack(">ee", *map(float, halves)), "big")
 
 
-class _Operation(NamedTuple):
-    compute: Callable[[Inputs], int]
-    sources: tuple[int, ...]  #: the numbers of source operands that it may have
-    modifiers: str = ""  #: the modifiers that `compute` understands
-
-
-_OPERATIONS = {
-    **dict.fromkeys((*COPIES, "S2R", "S2UR", "CS2R"), _Operation(_copy, (1,), "32 64")),
-    **dict.fromkeys(ADDS, _Operation(_add, (2, 3), "X 64")),
-    **dict.fromkeys(("IMNMX", "VIMNMX"), _Operation(_extreme, (2,), "U32 S32")),
-    "IMAD": _Operation(_multiply_add, (3,), "WIDE U32 X MOV SHL IADD"),
-    "LEA": _Operation(_shift_add, (3, 4), "HI X SX32"),
-    "SHF": _Operation(_funnel_shift, (3,), "L R HI U32 S32 U64 S64"),
-    "LOP3": _Operation(_logic, (4,), "LUT"),
-    "SEL": _Operation(_select, (2,), "64"),
-    "HFMA2": _Operation(_two_halves, (4,), "MMA"),
+#: Gives each opcode's function, the numbers of source operands that it may have, and the modifiers that it understands.
+_OPERATIONS: dict[str, tuple[Callable[[Inputs], int], tuple[int, ...], str]] = {
+    **dict.fromkeys((*COPIES, "S2R", "S2UR", "CS2R"), (_copy, (1,), "32 64")),
+    **dict.fromkeys(ADDS, (_add, (2, 3), "X 64")),
+    **dict.fromkeys(("IMNMX", "VIMNMX"), (_extreme, (2,), "U32 S32")),
+    "IMAD": (_multiply_add, (3,), "WIDE U32 X MOV SHL IADD"),
+    "LEA": (_shift_add, (3, 4), "HI X SX32"),
+    "SHF": (_funnel_shift, (3,), "L R HI U32 S32 U64 S64"),
+    "LOP3": (_logic, (4,), "LUT"),
+    "SEL": (_select, (2,), "64"),
+    "HFMA2": (_two_halves, (4,), "MMA"),
 }
 
 
@@ -156,11 +148,7 @@ def _cannot_redo(instruction: Instruction) -> UnavailableError:
 
 def compute(inputs: Inputs) -> int:
     """Return the instruction's result, with any carry left above its top bit."""
-    operation = _OPERATIONS.get(inputs.instruction.operation)
-    if (
-        not operation
-        or len(inputs.sources) not in operation.sources
-        or set(inputs.modifiers) - set(operation.modifiers.split())
-    ):
+    function, source_counts, modifiers = _OPERATIONS.get(inputs.instruction.operation, (None, (), ""))
+    if not function or len(inputs.sources) not in source_counts or set(inputs.modifiers) - set(modifiers.split()):
         raise _cannot_redo(inputs.instruction)
-    return operation.compute(inputs)
+    return function(inputs)

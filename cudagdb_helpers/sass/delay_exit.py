@@ -3,8 +3,6 @@
 While a dump or a debugger is waiting for exceptions, the GPU drops an exception whose warp has already exited.
 """
 
-from __future__ import annotations
-
 from typing import Iterable
 
 from ..binary.cubin import Cubin
@@ -17,7 +15,7 @@ _OPERATION = (1 << 105) - 1 & ~(0xF << 12)  # an instruction's bits without its 
 
 def with_delayed_exits(cubin: Cubin, sections: Iterable[int]) -> bytes:
     """Return the cubin's image with each EXIT in these sections replaced by a branch to a memory barrier and exit."""
-    image, ending = patchable(cubin), encode.exit_after_errors()
+    image, ending = patchable(cubin), encode.EXIT_AFTER_ERRORS
     for section in sections:
         patch = CodePatch(cubin, section)
         for n, (bits, _) in enumerate(patch.code):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple, Sequence
+from typing import Sequence
 
 REGISTER = re.compile(r"(U?R)(\d+)$")
 PREDICATE = re.compile(r"!?U?P[0-6T]$")
@@ -26,12 +26,8 @@ _WRITE_PAIRS = frozenset("DADD DMUL DFMA DMNMX FADD2 FMUL2 FFMA2 CS2R CS2UR LEPC
 #: These write at most this many words. The exact width doesn't matter, since none is ever computed again.
 _WRITE_AT_MOST = {"LDSM": 4, "HMMA": 4, "IMMA": 4, "BMMA": 4, "QMMA": 4, "DMMA": 8, "HGMMA": 128, "IGMMA": 128}
 _KNOWN = _WRITE_NOTHING | _WRITE_PREDICATES | _WRITE_WORDS | _WRITE_PAIRS | set(_WRITE_AT_MOST)
+_FIXED = frozenset({"RZ", "URZ", "PT", "UPT"})
 _WIDE_TYPES = frozenset({"F64", "S64", "U64"})
-
-
-class Effects(NamedTuple):
-    results: tuple[str, ...]  #: the registers that receive the main result, low word first
-    writes: frozenset[str]  #: every register and predicate that may change
 
 
 def following(register: str, count: int = 1) -> str:
@@ -44,18 +40,15 @@ def without_uniform(opcode: str) -> str:
     return opcode[1:] if opcode.startswith("U") and opcode[1:] in _KNOWN else opcode
 
 
-def effects(opcode: str, modifiers: Sequence[str], operands: Sequence[str]) -> Effects:
-    operation = without_uniform(opcode)
+def written_by(operation: str, modifiers: Sequence[str], operands: Sequence[str]) -> frozenset[str]:
+    """Return every register and predicate that an instruction may change."""
     if operation in _WRITE_NOTHING:
-        return Effects((), frozenset())
-    if operation == "R2P":
-        return Effects((), _within_reach(operands[:1]))
+        return frozenset()
     if operation == "SYNCS" and {"PHASECHK", "ARRIVE", "EXCH"} & set(modifiers):  # a predicate, or the old state
-        return Effects((), frozenset((operands[0], following(operands[0]))) - {"RZ", "URZ", "PT", "UPT"})
+        return frozenset((operands[0], following(operands[0]))) - _FIXED
     if operation not in _KNOWN:
-        return Effects((), _within_reach(operands))
-    results = () if operation in _WRITE_PREDICATES else _results(operation, modifiers, operands)
-    return Effects(results, frozenset((*results, *_predicates(operation, operands))) - {"RZ", "URZ", "PT", "UPT"})
+        return _within_reach(operands[:1] if operation == "R2P" else operands)
+    return frozenset((*results_of(operation, modifiers, operands), *_predicates(operation, operands))) - _FIXED
 
 
 def _within_reach(operands: Sequence[str]) -> frozenset[str]:
@@ -69,7 +62,10 @@ def _within_reach(operands: Sequence[str]) -> frozenset[str]:
     return frozenset(names)
 
 
-def _results(operation: str, modifiers: Sequence[str], operands: Sequence[str]) -> tuple[str, ...]:
+def results_of(operation: str, modifiers: Sequence[str], operands: Sequence[str]) -> tuple[str, ...]:
+    """Return the registers that receive an instruction's main result, low word first."""
+    if operation not in _KNOWN or operation in _WRITE_NOTHING or operation in _WRITE_PREDICATES:
+        return ()
     targets = [operand.partition(".")[0] for operand in operands if not PREDICATE.match(operand)]
     if "256" in modifiers:  # two runs of four, with the upper half named first
         return tuple(following(target, n) for target in reversed(targets[:2]) for n in range(4))

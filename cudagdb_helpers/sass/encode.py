@@ -31,10 +31,9 @@ def _pred(predicate: int) -> str:
     return ("!" if predicate & NOT else "") + ("PT" if predicate & 7 == PT else f"P{predicate & 7}")
 
 
-def _make(text: str, low: int, high: int = 0, predicate: int = PT, barrier: int = _NO_BARRIER) -> Encoded:
+def _make(text: str, low: int, high: int = 0, barrier: int = _NO_BARRIER) -> Encoded:
     control = _WAIT_ALL | _NO_BARRIER << 113 | barrier << 110 | 15 << 105
-    text = text if predicate == PT else f"@{_pred(predicate)} {text}"
-    return Encoded(low | predicate << 12 | high << 64 | control, text)
+    return Encoded(low | PT << 12 | high << 64 | control, text)
 
 
 def without_reuse(bits: int) -> int:
@@ -62,12 +61,8 @@ def moved_sync_point(bits: int, distance: int) -> int:
 
 
 def branch(at: int, to: int, architecture: int, predicate: int = PT) -> Encoded:
-    bits, text = _make(f"BRA {to:#x}", 0x947, PT << 23, predicate)
+    bits, text = only_if(predicate, _make(f"BRA {to:#x}", 0x947, PT << 23))
     return Encoded(retargeted(bits, at, to, architecture), text)
-
-
-def nop() -> Encoded:
-    return _make("NOP", 0x918)
 
 
 def move(to: int, value: int) -> Encoded:
@@ -115,7 +110,8 @@ def compare_pairs(to: int, a: int, how: str, b: int, low: int, only_if: int = PT
 
 
 def only_if(predicate: int, instruction: Encoded) -> Encoded:
-    return Encoded(instruction.bits & ~(0xF << 12) | predicate << 12, f"@{_pred(predicate)} {instruction.text}")
+    text = instruction.text if predicate == PT else f"@{_pred(predicate)} {instruction.text}"
+    return Encoded(instruction.bits & ~(0xF << 12) | predicate << 12, text)
 
 
 def clear(predicate: int, when: int) -> Encoded:
@@ -163,6 +159,6 @@ def store(address: int, offset: int, value: int, architecture: int) -> Encoded:
     return Encoded(bits & ~(_NO_BARRIER << 113), text)
 
 
-def exit_after_errors() -> list[Encoded]:
-    """Encode the exit of a -G build, which waits until every access is done and any error in it has been raised."""
-    return [_make("MEMBAR.SC.VC", 0x992, 0x5000), _make("ERRBAR", 0x9AB), _make("EXIT", 0x94D, PT << 23)]
+NOP = _make("NOP", 0x918)
+#: This is the exit of a -G build, which waits until every access is done and any error in it has been raised.
+EXIT_AFTER_ERRORS = _make("MEMBAR.SC.VC", 0x992, 0x5000), _make("ERRBAR", 0x9AB), _make("EXIT", 0x94D, PT << 23)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterator, Sequence
+from typing import Callable, Iterable, Iterator, Sequence
 
 from .instruction import SIZE, Instruction
 
@@ -10,6 +10,16 @@ ENTRY = -1  #: stands for "whatever the register held when the function was call
 _CALLER_SAVED = frozenset(
     ["R0", *(f"R{n}" for n in range(3, 16)), *(f"P{n}" for n in range(7)), *(f"UR{n}" for n in range(36))]
 )
+
+
+def _closure(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+    """Return the start, and every offset that can be reached from it by going to neighbours."""
+    visited, queue = {start}, [start]
+    while queue:
+        unvisited = set(neighbours(queue.pop())) - visited
+        visited |= unvisited
+        queue += unvisited
+    return visited
 
 
 class Flow:
@@ -45,26 +55,18 @@ class Flow:
         return self._calls[target]
 
     def reachable(self, start: int) -> set[int]:
-        visited, queue = {start}, [start]
-        while queue:
-            unvisited = set(self._successors(self.at(queue.pop()))) - visited
-            visited |= unvisited
-            queue += unvisited
-        return visited
+        return _closure(start, lambda offset: self._successors(self.at(offset)))
 
     def in_loop(self, offset: int) -> bool:
         return any(offset in self.reachable(after) for after in self._successors(self.at(offset)))
 
     def has_passed(self, offset: int, now: int) -> bool:
         """Return whether every path to `now` goes through the instruction at `offset`."""
-        visited, queue = {offset, now}, [] if now == offset else [now]
-        while queue:
-            before = self._predecessors[queue.pop()]
-            if not before:
-                return False
-            queue += set(before) - visited
-            visited.update(before)
-        return True
+        return all(self._predecessors[at] for at in self._leading_to(now, offset) - {offset})
+
+    def _leading_to(self, now: int, limit: int) -> set[int]:
+        """Return the offsets on the paths to `now`, which are followed back no further than `limit`."""
+        return _closure(now, lambda at: () if at == limit else self._predecessors[at])
 
     def definitions(self, offset: int, register: str) -> frozenset[int]:
         """Return the offsets of the instructions whose write to the register may be the one that is read here."""
@@ -101,14 +103,9 @@ class Flow:
         return written is not None and register not in written
 
     def _written_between(self, since: int, now: int) -> frozenset[str] | None:
-        if now not in self._predecessors:
-            return None
-        visited, queue = {since}, [now]
-        while queue:
-            unvisited = set(self._predecessors[queue.pop()]) - visited
-            visited |= unvisited
-            queue += unvisited
-        onward = self.reachable(since)
+        onward = self.reachable(since) if now in self._predecessors else set()
         if now not in onward:
             return None
-        return frozenset().union(*map(self.writes, visited & onward))
+        # `now` itself has run only if a loop leads back to it.
+        between = {since}.union(*(self._leading_to(before, since) for before in self._predecessors[now]))
+        return frozenset().union(*map(self.writes, between & onward))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Callable, NamedTuple
 
-from .effects import PREDICATE, REGISTER, Effects, effects, following, without_uniform
+from .effects import PREDICATE, REGISTER, following, results_of, without_uniform, written_by
 
 SIZE = 16
 WINDOW_MASK = 0xFFFFFF  #: shared and local addresses are 24-bit offsets into a window
@@ -95,13 +95,7 @@ class Instruction:
         else:
             return ()
         parsed = (self._access(space, direction, size, operand) for space, direction, operand in kinds)
-        return tuple(self._masked(access) for access in parsed if access)
-
-    def _masked(self, access: Access) -> Access:
-        if self.opcode != "LDGSTS" or access.space != "global":
-            return access
-        mask = self.operands[-1] if PREDICATE.match(self.operands[-1]) else None
-        return access._replace(only_if=mask, partial="ZFILL" in self.modifiers)
+        return tuple(filter(None, parsed))
 
     def access(self, space: str | None = None) -> Access | None:
         """Return the instruction's memory access. If it makes two, return the one in this space."""
@@ -119,21 +113,18 @@ class Instruction:
                 terms.append(Term(name, wide, scale))
             elif name not in ("RZ", "URZ"):
                 return None
-        return Access(space, direction, size, tuple(terms), displacement)
+        is_async_read = self.opcode == "LDGSTS" and space == "global"
+        only_if = self.operands[-1] if is_async_read and PREDICATE.match(self.operands[-1]) else None
+        partial = is_async_read and "ZFILL" in self.modifiers
+        return Access(space, direction, size, tuple(terms), displacement, only_if, partial)
 
     @cached_property
-    def _effects(self) -> Effects:
-        return effects(self.opcode, self.modifiers, self.operands)
-
-    @property
     def results(self) -> tuple[str, ...]:
-        """Return the registers that receive the main result, low word first."""
-        return self._effects.results
+        return results_of(self.operation, self.modifiers, self.operands)
 
-    @property
+    @cached_property
     def writes(self) -> frozenset[str]:
-        """Return every register and predicate that the instruction may change."""
-        return self._effects.writes
+        return written_by(self.operation, self.modifiers, self.operands)
 
     @property
     def operation(self) -> str:

@@ -44,7 +44,7 @@ class CodePatch:
 
     def reserve_branch(self) -> int:
         """Leave room for a forward branch, and return its offset for `branch_here`."""
-        self.emit(encode.nop())
+        self.emit(encode.NOP)
         return self.end - SIZE
 
     def branch_here(self, offset: int, predicate: int = PT) -> None:
@@ -54,7 +54,7 @@ class CodePatch:
     def write(self, image: elf.Elf) -> None:
         """Store the code in the image. The functions that ended where the section did grow with it."""
         # Instruction prefetch reads ahead, so a section ends in padding, as the compiler's do.
-        self.code += [encode.nop()] * (8 + -len(self.code) % 8)
+        self.code += [encode.NOP] * (8 + -len(self.code) % 8)
         data = b"".join(bits.to_bytes(SIZE, "little") for bits, _ in self.code)
         old_end = self.cubin.elf.sections[self.section].size
         image.write(self.section, 0, data[:old_end])

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
-
 from ..model.errors import UnavailableError, tolerated
 from .effects import PREDICATE
 from .instruction import Access, Instruction
-from .values import Machine, RegisterHistory
+from .values import RegisterHistory, SharedState
 
 
 def step(actual: RegisterHistory, site: Instruction, access: Access, load_address: int, value: int) -> int | None:
@@ -18,9 +16,7 @@ def step(actual: RegisterHistory, site: Instruction, access: Access, load_addres
     load = _load_from(actual, site, access, load_address)
     if load is None:
         return None
-    start, second, last = (
-        _WithReplacedLoad(actual, load, replacement).address(site, access) for replacement in (0, 1, value)
-    )
+    start, second, last = (_WithReplacedLoad(actual, load, loaded).address(site, access) for loaded in (0, 1, value))
     return second - start if last - start == value * (second - start) else None
 
 
@@ -39,7 +35,7 @@ class _WithReplacedLoad(RegisterHistory):
     """
 
     def __init__(self, actual: RegisterHistory, load: Instruction, value: int) -> None:
-        super().__init__(actual.flow, _LaunchState(actual.machine), None, first_pass=True)
+        super().__init__(actual.flow, SharedState(actual.machine), None, first_pass=True)
         self._load, self._value = load, value
         self._fixed = RegisterHistory(actual.flow, self.machine, None)
 
@@ -55,21 +51,3 @@ class _WithReplacedLoad(RegisterHistory):
 
     def _compute(self, instruction: Instruction) -> int:
         return self._value if instruction.offset == self._load.offset else super()._compute(instruction)
-
-
-class _LaunchState:
-    """Gives access only to the state that all of a launch's threads share."""
-
-    def __init__(self, lane: Machine) -> None:
-        self._lane = lane
-
-    def constant(self, address: int) -> int:
-        return self._lane.constant(address)
-
-    def read(self, address: int, size: int, space: str) -> bytes:
-        return self._nothing() if space == "local" else self._lane.read(address, size, space)
-
-    def _nothing(self, *_: object) -> NoReturn:
-        raise UnavailableError("it depends on the thread")
-
-    register = special = _nothing

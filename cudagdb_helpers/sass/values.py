@@ -84,9 +84,7 @@ class RegisterHistory:
         return known
 
     def _recover(self, offset: int, register: str) -> int:
-        varies = self.first_pass and any(
-            self.flow.in_loop(at) for at in self.flow.definitions(offset, register) - {ENTRY}
-        )
+        varies = self.first_pass and any(map(self.flow.in_loop, self.flow.definitions(offset, register) - {ENTRY}))
         if self.now is not None and not varies and self.flow.survives(register, offset, self.now):
             return self.machine.register(register)
         self.recomputed = True
@@ -139,7 +137,7 @@ class RegisterHistory:
     def _literal(self, offset: int, operand: str) -> int | None:
         """Return an operand's value if the code alone fixes it."""
         with tolerated(UnavailableError):
-            code_alone = RegisterHistory(self.flow, _NoLane(), None, self.first_pass)
+            code_alone = RegisterHistory(self.flow, SharedState(None), None, self.first_pass)
             return code_alone._inputs(self.flow.at(offset)).word(operand)
         return None
 
@@ -316,13 +314,22 @@ class RegisterHistory:
         return None
 
 
-class _NoLane:
-    """Stands in for a lane where only the code may be used."""
+class SharedState:
+    """Gives only the part of a lane's state that the whole launch shares. With no lane, it gives nothing."""
+
+    def __init__(self, lane: Machine | None) -> None:
+        self._lane = lane
+
+    def constant(self, address: int) -> int:
+        return self._lane.constant(address) if self._lane else self._nothing()
+
+    def read(self, address: int, size: int, space: str) -> bytes:
+        return self._lane.read(address, size, space) if self._lane and space != "local" else self._nothing()
 
     def _nothing(self, *_: object) -> NoReturn:
-        raise UnavailableError("it depends on the thread or the launch")
+        raise UnavailableError("it depends on the thread")
 
-    register = special = constant = read = _nothing
+    register = special = _nothing
 
 
 def _loads_constant(op: Instruction) -> bool:

@@ -14,6 +14,7 @@ from . import tools
 from .programs import cache_folder, unfinished_mark
 
 DEFAULT_VERSION = "13.2"
+_PACKAGES = "packages"  # the folder in the cache where downloads are unpacked
 
 
 def _download(packages: Sequence[str], folder: Path, progress: Callable[[str], None]) -> None:
@@ -24,16 +25,12 @@ def _download(packages: Sequence[str], folder: Path, progress: Callable[[str], N
         records = await rattler.solve(["conda-forge"], list(packages), virtual_packages=rattler.VirtualPackage.detect())
         size = sum(record.size or 0 for record in records)
         progress(f"Fetching {len(records)} packages ({size / 1e6:.0f} MB) into {folder}...")
-        await rattler.install(records, folder, cache_dir=_packages(), show_progress=sys.stderr.isatty())
+        await rattler.install(records, folder, cache_dir=cache_folder() / _PACKAGES, show_progress=sys.stderr.isatty())
 
     try:
         asyncio.run(solve_and_install())
     except Exception as error:  # rattler's errors share no base class
         raise FaultError(f"The download from conda-forge failed: {' '.join(str(error).split())[:300]}") from None
-
-
-def _packages() -> Path:
-    return cache_folder() / "packages"
 
 
 def fetch(
@@ -53,7 +50,7 @@ def fetch(
         mark.touch()
         if is_retry:
             progress(f"Removing what an earlier attempt left in {folder}...")
-            for leftover in (folder, _packages()):  # a package may have been left half unpacked, too
+            for leftover in (folder, cache_folder() / _PACKAGES):  # a package may have been left half unpacked, too
                 shutil.rmtree(leftover, ignore_errors=True)
         _download(packages, folder, progress)
         tools.ask.cache_clear()

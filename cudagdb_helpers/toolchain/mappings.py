@@ -1,7 +1,5 @@
 """Lists the mappings in a process's address space."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
@@ -22,6 +20,5 @@ def mappings_of(pid: int) -> Iterator[Mapping]:
         for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines():
             span, mode, source = line.split(maxsplit=2)
             start, end = (int(edge, 16) for edge in span.split(b"-"))
-            yield Mapping(
-                Allocation(start, end - start), mode.startswith(b"r"), mode.endswith(b"s"), b"/dev/" in source
-            )
+            block = Allocation(start, end - start)
+            yield Mapping(block, mode.startswith(b"r"), mode.endswith(b"s"), b"/dev/" in source)

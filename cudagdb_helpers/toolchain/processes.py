@@ -10,7 +10,7 @@ import signal
 import subprocess
 import time
 from pathlib import Path
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterable, Sequence
 
 from ..model.runs import Cutoff
 
@@ -33,29 +33,35 @@ def start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     return process
 
 
-def _table() -> dict[int, list[str]]:
+def _read(pid: int, name: str) -> bytes:
+    """Return one of a process's files in /proc, or nothing if it has gone or can't be read."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    return b""
+
+
+def _statuses(pids: Iterable[int]) -> dict[int, list[bytes]]:
+    """Return, for each process that exists, the fields of /proc/PID/stat that follow its name."""
+    return {pid: fields for pid in pids if (fields := _read(pid, "stat").rpartition(b")")[2].split())}
+
+
+def _table() -> dict[int, list[bytes]]:
     """Return the status of each process that has not ended."""
-    pids = {int(entry.name) for entry in Path("/proc").glob("[0-9]*")}
-    return {pid: fields for pid in pids for fields in _statuses({pid}) if fields[0] != "Z"}
+    statuses = _statuses(int(entry.name) for entry in Path("/proc").glob("[0-9]*"))
+    return {pid: fields for pid, fields in statuses.items() if fields[0] != b"Z"}
 
 
 def living() -> set[int]:
     return set(_table())
 
 
-def _environment(pid: int) -> bytes:
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/environ").read_bytes()
-    return b""
-
-
 def variables_of(pid: int) -> dict[str, str]:
     """Return the environment that a process was started with, or nothing if it can't be read."""
-    pairs = (os.fsdecode(word).partition("=") for word in _environment(pid).split(b"\0") if word)
+    pairs = (os.fsdecode(word).partition("=") for word in _read(pid, "environ").split(b"\0") if word)
     return {name: value for name, _, value in pairs}
 
 
-def with_descendants(pids: set[int], table: dict[int, list[str]] | None = None) -> set[int]:
+def with_descendants(pids: set[int], table: dict[int, list[bytes]] | None = None) -> set[int]:
     parents, members = {pid: int(fields[1]) for pid, fields in (table or _table()).items()}, set(pids)
     while more := {pid for pid, parent in parents.items() if parent in members} - members:
         members |= more
@@ -65,57 +71,49 @@ def with_descendants(pids: set[int], table: dict[int, list[str]] | None = None) 
 def marked(mark: bytes, leader: int | None = None) -> set[int]:
     """Return the processes with the mark in their environment or in the leader's session, and their descendants."""
     table = _table()
-    return with_descendants({pid for pid in table if int(table[pid][3]) == leader or mark in _environment(pid)}, table)
+    members = {pid for pid in table if int(table[pid][3]) == leader or mark in _read(pid, "environ")}
+    return with_descendants(members, table)
 
 
 def family_of(process: subprocess.Popen[bytes]) -> set[int]:
     return marked(_marks[process], process.pid)
 
 
-def _statuses(pids: set[int]) -> Iterator[list[str]]:
-    """Yield, for each process that exists, the fields of /proc/PID/stat that follow its name."""
-    for pid in pids:
-        with contextlib.suppress(OSError, IndexError):
-            yield Path(f"/proc/{pid}/stat").read_text(errors="replace").rsplit(")", 1)[1].split()
-
-
 def is_stopped(pid: int) -> bool:
-    return any(fields[0] == "T" for fields in _statuses({pid}))
+    return any(fields[0] == b"T" for fields in _statuses({pid}).values())
 
 
 def is_asleep(pid: int) -> bool:
     """Return whether every thread of the process is waiting for something."""
     threads = {int(entry.name) for entry in Path(f"/proc/{pid}/task").glob("*")}
-    return all(fields[0] == "S" for fields in _statuses(threads))
+    return all(fields[0] == b"S" for fields in _statuses(threads).values())
 
 
-def _signal_set(pid: int, field: bytes) -> set[int] | None:
-    with contextlib.suppress(OSError):
-        if match := re.search(rb"^%s:\s*(\w+)" % field, Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE):
-            return {number for number in range(1, signal.NSIG) if int(match[1], 16) >> number - 1 & 1}
-    return None
+def _signal_set(pid: int, field: bytes, unknown: int = 0) -> set[int]:
+    match = re.search(rb"^%s:\s*(\w+)" % field, _read(pid, "status"), re.MULTILINE)
+    mask = int(match[1], 16) if match else unknown
+    return {number for number in range(1, signal.NSIG) if mask >> number - 1 & 1}
 
 
 def caught_signals(pid: int) -> set[int]:
-    """Return the signals for which the process may have handlers."""
-    caught = _signal_set(pid, b"SigCgt")
-    return set(range(1, signal.NSIG)) if caught is None else caught
+    """Return the signals for which the process may have handlers, which is all of them if that can't be read."""
+    return _signal_set(pid, b"SigCgt", unknown=~0)
 
 
 def blocked_signals(pid: int) -> set[int]:
-    return _signal_set(pid, b"SigBlk") or set()
+    return _signal_set(pid, b"SigBlk")
 
 
 def ignored_signals(pid: int) -> set[int]:
-    return _signal_set(pid, b"SigIgn") or set()
+    return _signal_set(pid, b"SigIgn")
 
 
 def childless(pids: set[int]) -> set[int]:
-    return pids - {int(fields[1]) for fields in _statuses(pids)}
+    return pids - {int(fields[1]) for fields in _statuses(pids).values()}
 
 
 def cpu_seconds(pids: set[int]) -> float:
-    return sum(int(ticks) for fields in _statuses(pids) for ticks in fields[11:15]) / os.sysconf("SC_CLK_TCK")
+    return sum(int(n) for fields in _statuses(pids).values() for n in fields[11:15]) / os.sysconf("SC_CLK_TCK")
 
 
 def _signal_until_gone(family: Callable[[], set[int]], number: int, seconds: float) -> None:

@@ -1,7 +1,5 @@
 """Makes a name, path or value safe to put into a gdb command."""
 
-from __future__ import annotations
-
 import re
 
 from ..model.errors import InputError

@@ -74,11 +74,8 @@ def sanitizer_version() -> str | None:
 
 
 def versions(debugger: str | None) -> dict[str, str | None]:
-    gpu, _, driver = (
-        ask("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
-        .partition("\n")[0]
-        .rpartition(", ")
-    )
+    gpus = ask("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
+    gpu, _, driver = gpus.partition("\n")[0].rpartition(", ")
     return {
         "GPU": gpu or None,
         "driver": driver if gpu else None,

@@ -40,9 +40,8 @@ READING = {"set print frame-arguments": "none", "set may-call-functions": "off",
 class DebuggerError(UnavailableError):
     def __init__(self, text: str) -> None:
         self.text = " ".join(text.split())
-        self.failure = failures.recognise(self.text)
+        self.failure = failure = failures.recognise(self.text)
         self.is_unknown_name = self.text.startswith("No symbol")
-        failure = self.failure
         if failure and failure.kind is FailureKind.BAD_READ:
             missing = "MISSING_DATA" in self.text
             super().__init__("that memory is not in the dump" if missing else "that address can't be read")

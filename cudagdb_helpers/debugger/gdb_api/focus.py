@@ -42,13 +42,11 @@ class WarpRow(NamedTuple):
 
 
 def current() -> Focus | None:
-    match = None
     with tolerated(DebuggerError):
-        match = _FOCUS.search(execute("cuda block thread device sm warp lane"))
-    if not match:
-        return None
-    x, y, z, thread_x, thread_y, thread_z, *slot = map(int, match.groups())
-    return Focus((x, y, z), (thread_x, thread_y, thread_z), HardwareSlot(*slot))
+        if match := _FOCUS.search(execute("cuda block thread device sm warp lane")):
+            x, y, z, thread_x, thread_y, thread_z, *slot = map(int, match.groups())
+            return Focus((x, y, z), (thread_x, thread_y, thread_z), HardwareSlot(*slot))
+    return None
 
 
 def require(in_condition: bool = False) -> Focus:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from typing import Callable, Iterator, TypeVar
+from typing import Callable, Iterator, TypeVar, cast
 
 import gdb
 
@@ -129,20 +129,15 @@ class GdbLane:
         return self.on_it(lambda: GdbValue(self, _look_up(level, name)))
 
 
-def _symbol(name: str, block: gdb.Block) -> tuple[gdb.Symbol | None, bool]:
-    """Look up a name. Where the class of `this` has no debug information, gdb finds only the function's variables."""
-    with tolerated(gdb.error):
-        return gdb.lookup_symbol(name, block)
-    return None, False
-
-
 def _look_up(level: int, name: str) -> gdb.Value:
     frame: gdb.Frame | None = gdb.newest_frame()
     for _ in range(level):
         frame = frame and frame.older()
     if frame is None:
         raise UnavailableError("this lane has no such frame")
-    symbol, is_member = _symbol(name, frame.block())
+    block, symbol, is_member = frame.block(), None, False
+    with tolerated(gdb.error):  # where the class of `this` has no debug information, only the function's own are found
+        symbol, is_member = gdb.lookup_symbol(name, block)
     if is_member:
         return frame.read_var("this").dereference()[name]
     # gdb would also find a host variable of the same name.
@@ -183,16 +178,6 @@ def _members(value: gdb.Value) -> Iterator[gdb.Value]:
             yield from _members(value[field])
 
 
-def _is_pointer(value: gdb.Value) -> bool:
-    return value.type.strip_typedefs().code == gdb.TYPE_CODE_PTR
-
-
-def _decayed(array: gdb.Value) -> gdb.Value:
-    pointer = array[0].address
-    assert pointer is not None
-    return pointer
-
-
 class GdbValue(Value):
     def __init__(self, lane: GdbLane, value: gdb.Value, space: str | None = None) -> None:
         if value.type.strip_typedefs().code in (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF):
@@ -218,11 +203,14 @@ class GdbValue(Value):
 
     def pointers(self) -> list[Value]:
         members = itertools.islice(_members(self._value), _MAX_MEMBERS)
-        return self._lane.on_it(lambda: [GdbValue(self._lane, field) for field in members if _is_pointer(field)])
+        pointers = (field for field in members if field.type.strip_typedefs().code == gdb.TYPE_CODE_PTR)
+        return self._lane.on_it(lambda: [GdbValue(self._lane, field) for field in pointers])
 
     def item(self, index: int) -> Value:
         if not self.points:
             return super().item(index)
         if self.type.kind == values.ARRAY and self.address is not None:  # gdb would refuse an index out of range
-            return self._lane.on_it(lambda: GdbValue(self._lane, _decayed(self._value)[index], self.space))
+            return self._lane.on_it(
+                lambda: GdbValue(self._lane, cast(gdb.Value, self._value[0].address)[index], self.space)
+            )
         return self._lane.on_it(lambda: GdbValue(self._lane, self._value[index], self.space))

@@ -11,18 +11,17 @@ from ...diagnosis.stop.decide import plan_for
 from ...diagnosis.stop.target import Patch, Target
 from ...model.notices import Caveat, CaveatKind
 from ...model.stops import Element
-from ...recorder.link import Offer, in_background
+from ...recorder.link import Offer
 from ...render.session import notices
 from ...source.locate import Sources
-from ..gdb_api.calls import program_path, progress
+from ..gdb_api.calls import progress
 from ..process import Process
-from .breakpoints import stand_in
+from .breakpoints import Sites, stand_in
 from .callers import Callers
 from .gate_table import Gates
 from .hit_filter import HitFilter
 from .module_patcher import Patcher
 from .recorder_setup import Recording
-from .sites import Sites
 
 
 class Session(Protocol):
@@ -46,17 +45,15 @@ class ArmedFault:
         self.probed: Element | None = None  #: the element whose changes the next run records
         self._start_run()
         self._events: tuple[tuple[Any, Callable[..., None]], ...] = (
-            (gdb.events.new_objfile, self._loaded), (gdb.events.exited, self._ended),
+            (gdb.events.new_objfile, lambda event: self._break_in(event.new_objfile, loading=True)),
+            (gdb.events.exited, self._ended),
             (gdb.events.breakpoint_deleted, self._deleted),
-        )  # fmt: skip
+        )
         for event, handler in self._events:
             event.connect(handler)
         session.recording.link.listener = self
         if gdb.selected_inferior().pid:
             self.break_in_loaded_modules()
-        elif wants_gate:
-            program = program_path()
-            in_background(lambda: self.patcher.prepare(program))
 
     def _start_run(self) -> None:
         self.notes: list[Caveat] = []
@@ -98,9 +95,6 @@ class ArmedFault:
     def break_in_loaded_modules(self) -> None:
         for objfile in gdb.objfiles():
             self._break_in(objfile, loading=False)
-
-    def _loaded(self, event: gdb.NewObjFileEvent) -> None:
-        self._break_in(event.new_objfile, loading=True)
 
     def _break_in(self, objfile: gdb.Objfile, loading: bool) -> None:
         process = self._session.process

@@ -38,15 +38,13 @@ class Gates:
     def watch_one_thread(self, tables: list[int]) -> None:
         self.change(all_threads=False, hold_for_debugger=False)
         for table in tables:
-            with tolerated(DebuggerError):
-                _write(table + layout.GateTable.all_threads.offset, 0)  # which clears `head_start` too
+            _write(table + layout.GateTable.all_threads.offset, 0)  # which clears `head_start` too
 
     def open(self, tables: list[int]) -> None:
         """Send the reported thread to the real site every time in this launch, so that the user can step to it."""
         self.watch_one_thread(tables)
         for table in tables:
-            with tolerated(DebuggerError):
-                _write(_row(table, 0), 0, 0)
+            _write(_row(table, 0), 0, 0)
 
 
 def _row(table: int, number: int) -> int:
@@ -59,7 +57,8 @@ def _words(address: int, count: int) -> str:
 
 def _write(address: int, *words: int) -> None:
     listed = ",".join(f"{word}UL" for word in words)
-    in_either_language(lambda: gdb.parse_and_eval(f"{_words(address, len(words))} = {{{listed}}}"))
+    with tolerated(DebuggerError):
+        in_either_language(lambda: gdb.parse_and_eval(f"{_words(address, len(words))} = {{{listed}}}"))
 
 
 def _count_rows(table: int) -> int:

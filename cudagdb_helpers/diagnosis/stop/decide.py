@@ -41,11 +41,8 @@ def plan_for(target: Target) -> Plan:
         return replace(plan, all_threads=True, harmless=((0, 1),))
     if record.space == "shared":
         return replace(plan, all_threads=True, harmless=(_harmless_offsets(target.fault),))
-    offset = _offset_from_allocation(record)
-    overrun = (record.allocation.size, offset) if record.allocation and offset is not None else None
-    return replace(
-        plan, all_threads=True, use_allocations=True, overrun=overrun, distrust_other_streams=not _is_overrun(record)
-    )
+    overrun, is_far = _outside_allocation(record), not _is_overrun(record)
+    return replace(plan, all_threads=True, use_allocations=True, overrun=overrun, distrust_other_streams=is_far)
 
 
 def static_shared(cubin: Cubin, kernels: Iterable[Function]) -> int:
@@ -53,20 +50,18 @@ def static_shared(cubin: Cubin, kernels: Iterable[Function]) -> int:
     return max(_SHARED_RESERVED, *map(cubin.static_shared_size, kernels))
 
 
-def _offset_from_allocation(record: Record) -> int | None:
-    """Return the reported address's offset from its allocation, or None if it lies inside it."""
+def _outside_allocation(record: Record) -> tuple[int, int] | None:
+    """Return the size of the report's allocation and the address's offset from it, unless the access lies inside."""
     allocation, address = record.allocation, record.location
     if allocation is None or address is None or allocation.holds(address, record.size or 1):
         return None
-    return address - allocation.start
+    return allocation.size, address - allocation.start
 
 
 def _is_overrun(record: Record) -> bool:
     """Return whether the address lies so near the report's allocation that the allocation's size matters."""
-    offset = _offset_from_allocation(record)
-    if record.allocation is None or offset is None:
-        return False
-    return -_STABLE_BITS < offset < record.allocation.size + _STABLE_BITS
+    size, offset = _outside_allocation(record) or (0, None)
+    return offset is not None and -_STABLE_BITS < offset < size + _STABLE_BITS
 
 
 def _reported_offsets(fault: Fault) -> set[int]:
@@ -83,10 +78,8 @@ def _harmless_offsets(fault: Fault) -> tuple[int, int]:
 
 def _expected_addresses(record: Record, memory: Memory) -> list[int]:
     """Return where the reported address would be in this run: as far from each allocation of the same size."""
-    offset = _offset_from_allocation(record)
-    if record.allocation is None or offset is None:
-        return []
-    return [allocation.start + offset for allocation in memory.allocations if allocation.size == record.allocation.size]
+    size, offset = _outside_allocation(record) or (None, 0)
+    return [allocation.start + offset for allocation in memory.allocations if allocation.size == size]
 
 
 def decide(hit: Hit, fault: Fault, memory: Memory) -> Decision:

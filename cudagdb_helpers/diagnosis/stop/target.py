@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Iterator, NamedTuple
+from typing import NamedTuple
 
 from ...binary.cubin import Cubin, Function
 from ...binary.names import demangle, file_name, identifier, stem
@@ -61,17 +61,14 @@ class Target:
         frame = self.record.frame
         named = [function for caller in self.record.frames for function in _functions_named(cubin, caller)]
         if frame.offset is not None:
-            for function in named:
-                exact = [
-                    (f.section, f.start + frame.offset)
-                    for f in named
-                    if identifier(demangle(f.name)) == identifier(demangle(function.name))
-                ]
+            for name in dict.fromkeys(identifier(demangle(function.name)) for function in named):
+                exact = [(f.section, f.start + frame.offset) for f in named if identifier(demangle(f.name)) == name]
                 if exact := [site for site in dict.fromkeys(exact) if self._is_reported(cubin, *site)]:
                     return Location(self._with_unrolled(cubin, exact))
         has_lines = bool(frame.file and frame.line and cubin.lines.rows)
         functions = named or (cubin.functions if has_lines and not frame.function else [])
-        places = [site for site in _instructions(functions) if not has_lines or _is_on_line(cubin, frame, *site)]
+        code = dict.fromkeys((f.section, at) for f in functions for at in range(f.start, f.start + f.size, SIZE))
+        places = [site for site in code if not has_lines or _is_on_line(cubin, frame, *site)]
         sites = self._similar_accesses(cubin, places)
         if not sites and self.record.access is None and not self.record.trapped:
             sites = list({section: (section, offset) for section, offset in reversed(places)}.values())
@@ -124,10 +121,6 @@ def _listing(cubin: Cubin, section: int) -> tuple[Instruction, ...]:
 
 def _lines(cubin: Cubin, section: int, offset: int) -> list[tuple[str, int]]:
     return [(row.file.path, row.line) for row in cubin.lines.chain(section, offset)]
-
-
-def _instructions(functions: list[Function]) -> Iterator[tuple[int, int]]:
-    return iter(dict.fromkeys((f.section, at) for f in functions for at in range(f.start, f.start + f.size, SIZE)))
 
 
 def _is_on_line(cubin: Cubin, frame: Frame, section: int, offset: int) -> bool:

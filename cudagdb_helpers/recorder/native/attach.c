@@ -5,12 +5,7 @@
  */
 #include "recorder.h"
 
-#include <dlfcn.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <sys/prctl.h>
-#include <unistd.h>
 
 enum { DETACH_SECONDS = 10 };
 
@@ -19,17 +14,17 @@ void allow_attach(void) {
   if (settings.watcher) prctl(PR_SET_PTRACER, settings.watcher, 0, 0, 0);
 }
 
-static void read_start(const char *path, char *text, size_t size) {
+size_t read_start(const char *path, char *bytes, size_t size) {
   int file = open(path, O_RDONLY | O_CLOEXEC);
-  ssize_t count = file < 0 ? 0 : read(file, text, size - 1);
-  text[count > 0 ? count : 0] = 0;
+  ssize_t count = file < 0 ? 0 : read(file, bytes, size);
   if (file >= 0) close(file);
+  return count > 0 ? count : 0;
 }
 
 int tracer(void) {
   static const char FIELD[] = "TracerPid:";
   char status[1024];
-  read_start("/proc/self/status", status, sizeof status);
+  status[read_start("/proc/self/status", status, sizeof status - 1)] = 0;
   const char *field = strstr(status, FIELD);
   return field ? atoi(field + strlen(FIELD)) : -1;
 }
@@ -37,7 +32,7 @@ int tracer(void) {
 static bool is_traced_by_cuda_gdb(void) {
   char path[32], name[16];
   snprintf(path, sizeof path, "/proc/%d/comm", tracer());
-  read_start(path, name, sizeof name);
+  name[read_start(path, name, sizeof name - 1)] = 0;
   return strstr(name, "cuda-gdb");
 }
 

@@ -4,9 +4,7 @@
  */
 #include "recorder.h"
 
-#include <dlfcn.h>
 #include <spawn.h>
-#include <unistd.h>
 
 #define KEPT "CUDAFAULT_KEPT" /* NAME=value for each variable, each followed by the separator */
 #define SEPARATOR "\x1e"
@@ -84,15 +82,13 @@ static char *const *restored(char *const *environment, char **room, size_t size)
   char *room[size + 1];                \
   environment = restored(environment, room, size)
 
-EXPORT int execve(const char *path, char *const words[], char *const environment[]) {
-  RESTORE(environment);
-  return NEXT(execve)(path, words, environment);
-}
-
-EXPORT int execvpe(const char *name, char *const words[], char *const environment[]) {
-  RESTORE(environment);
-  return NEXT(execvpe)(name, words, environment);
-}
+#define EXECUTE(function)                                                                 \
+  EXPORT int function(const char *path, char *const words[], char *const environment[]) { \
+    RESTORE(environment);                                                                 \
+    return NEXT(function)(path, words, environment);                                      \
+  }
+EXECUTE(execve)
+EXECUTE(execvpe)
 
 EXPORT int execv(const char *path, char *const words[]) {
   return room_for(environ) ? execve(path, words, environ) : NEXT(execv)(path, words);

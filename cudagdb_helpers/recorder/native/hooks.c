@@ -1,9 +1,6 @@
 /* Intercepts the program's calls to the driver, which it reaches by linking, by dlsym and by cuGetProcAddress. */
 #include "recorder.h"
 
-#include <dlfcn.h>
-#include <errno.h>
-
 /* Sanitizers call dlsym before they are ready to check anything, and their checks would undo its tail call. */
 #define BARE __attribute__((no_sanitize("address", "thread", "undefined")))
 #define PARAMETERS \

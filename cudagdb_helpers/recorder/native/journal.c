@@ -1,15 +1,10 @@
 /* Writes the journal. It is a shared mapping of a file, so it outlives any kind of death. */
 #include "recorder.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 enum { HEAP_AT = HEADER_BYTES, LIVE_AT = HEAP_AT + HEAP_BYTES, RING_AT = LIVE_AT + LIVE_SLOTS * sizeof(Event) };
 enum { FILE_BYTES = RING_AT + RING_SLOTS * sizeof(Event), CHUNK = 256 << 10, INTERNED = 1 << 19 };

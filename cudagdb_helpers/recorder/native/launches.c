@@ -126,11 +126,6 @@ static const LaunchAttribute *attribute_of(const LaunchConfig *config, int id) {
   return NULL;
 }
 
-static bool may_start_early(const LaunchConfig *config) {
-  const LaunchAttribute *attribute = attribute_of(config, MAY_START_EARLY);
-  return attribute && attribute->value[0];
-}
-
 /* A launch is recorded first, because a debugger can stop in the kernel before the call has returned.
  *
  * A launch that may start before the last has ended gets no mark, since any work between the two keeps them apart. A
@@ -141,11 +136,12 @@ static Status launch(Call *call, Word function, LaunchConfig config, Word parame
   KernelName *name = describe_launch(function, config.geometry, (void **)parameters, (void **)extra, &described);
   Event event = event_here(LAUNCH, stream_of(call, config.stream));
   bool runs = !(event.flags & CAPTURED);
+  const LaunchAttribute *starts_early = attribute_of(&config, MAY_START_EARLY);
   lock();
   bool watched = name && is_watched(name);
   if (runs) count_launch(name, 1);
   if (described.is_partial) event.flags |= PARTIAL;
-  if (settings.marks && runs && !watched && may_start_early(&config)) event.flags |= UNMARKED;
+  if (settings.marks && runs && !watched && starts_early && starts_early->value[0]) event.flags |= UNMARKED;
   event.launch = described.launch, event.launch.number = runs && name ? name->launches : 0;
   append(&event, described.arguments, event.launch.argument_bytes);
   unlock();

@@ -2,9 +2,8 @@
 #include "recorder.h"
 
 #include <elf.h>
-#include <fcntl.h>
+#include <sys/param.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 enum { WRAPPER_MAGIC = 0x466243b1, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
 #define FATBIN_MAGIC 0xba55ed50u
@@ -26,18 +25,16 @@ static uint32_t magic_of(const char *image) {
   return magic;
 }
 
-static size_t larger(size_t one, size_t other) { return one > other ? one : other; }
-
 static size_t cubin_size(const char *image) {
   Elf64_Ehdr header;
   Elf64_Shdr section;
   memcpy(&header, image, sizeof header);
   size_t size =
-      larger(header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr), header.e_shoff + header.e_shnum * sizeof section);
+      MAX(header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr), header.e_shoff + header.e_shnum * sizeof section);
   for (size_t n = 0; n < header.e_shnum; n++) {
     memcpy(&section, image + header.e_shoff + n * sizeof section, sizeof section);
     bool has_bytes = section.sh_type == SHT_PROGBITS || section.sh_type == SHT_STRTAB || section.sh_type == SHT_SYMTAB;
-    if (has_bytes) size = larger(size, section.sh_offset + section.sh_size);
+    if (has_bytes) size = MAX(size, section.sh_offset + section.sh_size);
   }
   return size;
 }
@@ -72,10 +69,9 @@ static bool has_name_pattern(const Plan *plan, Image image) {
 static bool may_hold_fault(const Plan *plan, Image image) {
   if (magic_of(image.bytes) != FATBIN_MAGIC) return has_name_pattern(plan, image);
   Word base;
-  size_t size;
   const char *library = library_at((Word)image.bytes, &base);
   if (!library) return true;
-  char *answer = ask_plugin(ABOUT_LIBRARY, library, strlen(library), NULL, 0, &size);
+  char *answer = ask_plugin(ABOUT_LIBRARY, library, strlen(library), NULL, 0, &(size_t){0});
   bool may = answer;
   free(answer);
   return may;

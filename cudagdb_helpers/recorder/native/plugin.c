@@ -1,13 +1,9 @@
 /* Reads the plugin's plan from a shared file, and asks it questions on a socket. recorder/link.py is the other end. */
 #include "recorder.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 static const Plan *plan;
 
@@ -15,9 +11,8 @@ static int open_folder(void) { return settings.plugin_folder ? open(settings.plu
 
 static void report_wrong_version(void) {
   uint32_t own = PLAN_VERSION;
-  size_t size;
   complain("the recorder ignores the plugin's plan, which is of another version", "reinstall cudagdb-helpers");
-  free(ask_plugin(WRONG_VERSION, &own, sizeof own, NULL, 0, &size));
+  free(ask_plugin(WRONG_VERSION, &own, sizeof own, NULL, 0, &(size_t){0}));
 }
 
 /* A plan of another version is never mapped, so the program runs as if no fault were armed. */

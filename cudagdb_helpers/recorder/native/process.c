@@ -1,12 +1,8 @@
 /* Reads the process's settings, follows its rank and its forks, and fills in what every event says about its caller. */
 #include "recorder.h"
 
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <sys/syscall.h>
 #include <time.h>
-#include <unistd.h>
 
 Settings settings;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -38,10 +34,8 @@ static void update_identity(Header *header) {
 
 void describe_process(Header *header) {
   char command[4096];
-  int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-  ssize_t size = file < 0 ? 0 : read(file, command, sizeof command);
-  if (file >= 0) close(file);
-  header->command = size > 0 ? intern(command, size) : 0;
+  size_t size = read_start("/proc/self/cmdline", command, sizeof command);
+  header->command = size ? intern(command, size) : 0;
   header->settings = intern_text(recorded_settings);
   update_identity(header);
   is_described = true;

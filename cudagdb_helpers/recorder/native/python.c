@@ -5,10 +5,6 @@
  */
 #include "recorder.h"
 
-#include <dlfcn.h>
-#include <limits.h>
-#include <stdio.h>
-
 enum { MAX_FRAMES = 64, CACHED = 1 << 14, NONE = -1, FIRST_SHIM_OWNER = 3, DEALLOCATOR_AT = 48 };
 #define FIELD(type, object, offset) (*(type *)((char *)(object) + (offset)))
 

@@ -1,9 +1,15 @@
 /* Declares what the recorder's files share. One lock guards all state, and is never held across a driver call. */
 #pragma once
 #define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../../model/plan.h"
 #include "journal.h"
@@ -54,7 +60,8 @@ void read_kept_variables(void);
 
 /* attach.c */
 void allow_attach(void);
-int tracer(void); /* 0 if there is none, and -1 if that is unknown */
+size_t read_start(const char *path, char *bytes, size_t size); /* returns how many of the file's bytes it read */
+int tracer(void);                                              /* 0 if there is none, and -1 if that is unknown */
 
 /* map.c: from a handle to a word. 0 stands for no entry. */
 typedef struct Entry Entry;

@@ -5,11 +5,8 @@
  */
 #include "recorder.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #define TICKET_MAGIC 0x746c756166756323ul
 enum { RANGE_START = 11, RANGE_SIZE = 12, CAN_BE_SHARED = 10 };

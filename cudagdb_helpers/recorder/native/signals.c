@@ -5,8 +5,6 @@
  */
 #include "recorder.h"
 
-#include <unistd.h>
-
 enum { PROBES = 1 << 16, PORTABLE_AND_MAPPED = 3, POLL_MICROSECONDS = 20000 };
 
 static struct {

@@ -5,7 +5,6 @@
  */
 #include "recorder.h"
 
-#include <limits.h>
 #include <link.h>
 #include <unwind.h>
 

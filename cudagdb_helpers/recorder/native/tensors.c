@@ -7,9 +7,7 @@
  */
 #include "recorder.h"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #define REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 #define ALLOCATOR "_ZN3c104cuda20CUDACachingAllocator9allocatorE"

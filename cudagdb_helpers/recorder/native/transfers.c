@@ -1,9 +1,7 @@
 /* Records copies and memsets. Each is `rows` runs of `size` bytes, `pitch` apart where they are written. */
 #include "recorder.h"
 
-#include <errno.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
 enum { HOST_MEMORY = 1, DEVICE_MEMORY, ARRAY_MEMORY, SEARCHED_BYTES = 64 << 10 };
 

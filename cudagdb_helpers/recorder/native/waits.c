@@ -7,7 +7,6 @@
 #include "recorder.h"
 
 #include <signal.h>
-#include <unistd.h>
 
 enum { TICK_MILLISECONDS = 10, STALL_MILLISECONDS = 1000, FAULT_MILLISECONDS = 10000 };
 

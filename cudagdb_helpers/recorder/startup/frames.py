@@ -88,16 +88,15 @@ def _tensors(frame: FrameType, variables: dict[str, Any]) -> Iterator[dict[str, 
 
 def loop_counters(frame: FrameType, variables: dict[str, Any]) -> list[dict[str, Any]]:
     """Return the integer variables of the `for` loops around the frame's line."""
-    if frame.f_code.co_filename.count("-packages"):
+    file = frame.f_code.co_filename
+    if "-packages" in file:
         return []
     code = [op for op in dis.get_instructions(frame.f_code) if op.opname != "EXTENDED_ARG"]
     starts = [n for n, op in enumerate(code) if op.opname == "FOR_ITER" and op.offset < frame.f_lasti < op.argval]
     stores = (code[n + 1 + (code[n + 1].opname == "UNPACK_SEQUENCE")] for n in starts)
     names = (op.argval[0] if type(op.argval) is tuple else op.argval for op in stores if "STORE_" in op.opname)
-    file = frame.f_code.co_filename
-    return [
-        {"name": name, "file": file, "value": variables[name]} for name in names if type(variables.get(name)) is int
-    ]
+    counters = (name for name in names if type(variables.get(name)) is int)
+    return [{"name": name, "file": file, "value": variables[name]} for name in counters]
 
 
 def _triton_signature(variables: dict[str, Any]) -> dict[str, Any]:

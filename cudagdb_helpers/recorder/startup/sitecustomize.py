@@ -16,10 +16,6 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _FIRST_DESCRIPTOR = 200  # the program's own files keep the numbers that they would have had
 
 
-def _unpool_cupy(cupy: Any) -> None:
-    cupy.cuda.set_allocator(None)
-
-
 def _unpool_jax(client: Any) -> None:
     """Turn JAX's pool off even if the script chooses an allocator after the environment has been set."""
     choose = getattr(client, "generate_pjrt_gpu_plugin_options", None)
@@ -109,7 +105,7 @@ def _start() -> None:
     if os.environ.get("CUDAFAULT_UNPOOLED") or os.environ.get("CUDAFAULT_CHECK_INDICES"):
         actions["torch"] = _prepare_pytorch
     if os.environ.get("CUDAFAULT_UNPOOLED"):
-        actions["cupy"], actions["jaxlib.xla_client"] = _unpool_cupy, _unpool_jax
+        actions["cupy"], actions["jaxlib.xla_client"] = lambda cupy: cupy.cuda.set_allocator(None), _unpool_jax
         actions["torch.storage"] = functools.partial(_adapt, "sharing", "install")
         actions["torch._inductor.cudagraph_trees"] = functools.partial(_adapt, "pool", "install_in_graph_trees")
     sys.meta_path.insert(0, _AfterImport(actions))
