@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterable
 
 from ..model.access import AccessFinding, Comparison, Load, Step
-from ..model.findings import Assertion, Clue, ClueKind, Finding
+from ..model.findings import Assertion, Clue, ClueKind, Finding, Race
 from ..model.kinds import BAD_INDICES, BAD_POINTERS, Cause
 
 
@@ -16,8 +16,8 @@ def find(finding: Finding) -> Clue | None:
         return Clue(ClueKind.WRONG_TYPE)
     if isinstance(finding.payload, Assertion):
         return _if_only_load(finding.loads)
-    if cause is Cause.RACE:
-        return _between_lines(finding)
+    if isinstance(finding.payload, Race):
+        return _between_lines(finding.payload)
     if cause is Cause.INT32_OVERFLOW or (access and access.wrap):
         return Clue(ClueKind.WIDEN if cause is Cause.INT32_OVERFLOW else ClueKind.UNSIGNED)
     if access is None:
@@ -33,8 +33,8 @@ def find(finding: Finding) -> Clue | None:
     return _bad_index(access) if cause in BAD_INDICES else None
 
 
-def _between_lines(finding: Finding) -> Clue | None:
-    own, others = finding.record.frame, {(frame.file, frame.line) for _, frame in finding.record.partners}
+def _between_lines(race: Race) -> Clue | None:
+    own, others = race.accesses[0].frame, {(frame.file, frame.line) for _, frame in race.accesses[1:]}
     is_pair = len(others) == 1 and all(file and file == own.file and line != own.line for file, line in others)
     return Clue(ClueKind.SYNCHRONIZE) if is_pair else None
 

@@ -70,13 +70,6 @@ class Construction(NamedTuple):
     members: tuple[tuple[Declared, Node], ...]
 
 
-class Slot(NamedTuple):
-    """Says where a variable is in the functor or lambda closure that carries it to the GPU."""
-
-    carrier: object  #: identifies the functor or closure
-    order: int
-
-
 class Condition(NamedTuple):
     condition: Node
     outcome: bool  #: what it must have been for the access to be reached
@@ -187,9 +180,9 @@ class Source:
         """Return the variables that the lambda around a position may capture by value, in the closure's order."""
         return None
 
-    def slot(self, name: str, position: int) -> Slot | None:
-        """For a name that is used at a place, if it is a member of the class or is copied by the lambda around it."""
-        return None
+    def is_carried(self, name: str, position: int) -> bool:
+        """Return whether a name comes to the GPU inside an object: as a class's member, or a lambda's copy."""
+        return False
 
     def allocated(self, line: int) -> str | None:
         """Return the variable that a line allocates memory for, if there is only one."""

@@ -31,7 +31,7 @@ def test_the_marked_line_is_the_root(name, build):
     [
         (REALISTIC / "wetted_cells.cu", "kernel-write", 22),
         (REALISTIC / "adapter_stream.cu", "freed", 9),
-        (REALISTIC / "sample_cutoff.cu", "wrong-type", 28),
+        (REALISTIC / "sample_cutoff.cu", "wrong-type", 26),
         (FAULTS / "last_store.cu", "host-copy", 14),
         (FAULTS / "late_gather.cu", "host-copy", 29),
         (FAULTS / "use_after_free.cu", "freed", 11),

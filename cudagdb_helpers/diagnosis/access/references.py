@@ -32,7 +32,7 @@ class References(NamedTuple):
         variable = self.source.variable(node.label, node.start)
         if not variable or not variable.declared or "&" not in variable.declared.type:
             return False
-        if self.source.slot(node.label, node.start):  # the lambda has a copy
+        if self.source.is_carried(node.label, node.start):
             return False
         bound = (self, variable.value) if variable.value and not variable.changes else self._argument(node)
         return bound is None or hops > _MAX_HOPS or bound[0].may_be_element(bound[1], hops + 1)

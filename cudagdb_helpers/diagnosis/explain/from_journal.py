@@ -21,6 +21,10 @@ from .examine_warp import WarpAnalysis
 from .tensor_coordinates import place_in
 
 _MAX_KERNELS_NAMED = 8
+#: These lose no record. They only rule out some inferences, which then are not made.
+_GAPS_IN_INFERENCE = {
+    JournalGap.SHARED_MAPPINGS, JournalGap.SHARED_EVENTS, JournalGap.UNSEARCHED_COPIES, JournalGap.UNMARKED_LAUNCHES,
+}  # fmt: skip
 
 
 def with_launch(
@@ -66,8 +70,8 @@ def with_suspect_launch(finding: Finding, timeline: Timeline, is_dumped: bool) -
 
 
 def caveats(timeline: Timeline | None) -> list[Caveat]:
-    """Return a caveat for each way in which the journal is incomplete."""
-    gaps = timeline.gaps if timeline else ()
+    """Return a caveat for each kind of record that the journal lacks."""
+    gaps = timeline.gaps - _GAPS_IN_INFERENCE if timeline else ()
     return [Caveat(CaveatKind.JOURNAL_INCOMPLETE, journal_gap=gap) for gap in JournalGap if gap in gaps]
 
 

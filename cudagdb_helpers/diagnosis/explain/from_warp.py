@@ -164,11 +164,12 @@ def _access(analysis: WarpAnalysis, cause: Cause | None, wrap: Wrap | None) -> A
     site, access, classification, snapshot = analysis.site, analysis.access, analysis.classification, analysis.snapshot
     scope, expression, element = access.scope, site.expression, access.element
     written = element.written.candidate
-    index = Fact(element.index, written.assumptions)
-    if element.index is None:
+    counted = element.written if cause is Cause.MISALIGNED else element  # there the byte offset is what is wrong
+    index = Fact(counted.index, written.assumptions)
+    if counted.index is None:
         index = unavailable(WhyMissing.NO_ADDRESS if access.address.value is None else WhyMissing.NO_POINTER)
-    length = Fact(element.length, analysis.log_bounds.assumptions)
-    if element.length is None or not classification.has_bounds:
+    length = Fact(counted.length, analysis.log_bounds.assumptions)
+    if counted.length is None or not classification.has_bounds:
         length = Fact() if analysis.reported_cause else unavailable(WhyMissing.NO_ALLOCATION)
     is_thread_number = cause is Cause.PAST_END and conditions.is_thread_number(scope, written.subscript)
     return AccessFinding(

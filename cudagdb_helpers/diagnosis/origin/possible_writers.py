@@ -8,6 +8,7 @@ from functools import cached_property
 
 from ...binary.names import parameter_types
 from ...model.events import EventKind, Flag, JournalGap, Launch, MemoryEvent, MemoryKind
+from ...model.memory import is_device_pointer
 from ...model.reports import Allocation
 from ...recorder.timeline import Timeline
 
@@ -61,7 +62,8 @@ class Reach:
         recent = self._timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY], since=self._born)
         launches = (event for event in itertools.islice(recent, _LAUNCHES_SEARCHED) if isinstance(event, Launch))
         others = {word: launch for launch in filter(self.is_given, launches) for word in _table_words(launch)}
-        tables = ((launch, self._timeline.allocation_of(word, launch)) for word, launch in others.items() if word >> 32)
+        pointers = ((word, launch) for word, launch in others.items() if is_device_pointer(word))
+        tables = ((launch, self._timeline.allocation_of(word, launch)) for word, launch in pointers)
         return [(launch.sequence, table.block) for launch, table in tables if table and table.block != self._buffer]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...model.access import Placement, ReportedAccess
-from ...model.findings import Difference, Finding, SourceDoubt
+from ...model.findings import Difference, Finding, Race, SourceDoubt
 from ...model.kinds import Evidence, Kind, Violation
 from ...model.reports import Record
 from ..words import count, place, thread_name
@@ -89,7 +89,8 @@ def source_doubts(doubt: SourceDoubt) -> list[str]:
 def records(finding: Finding) -> list[str]:
     """Return the sentences that the log's records add to any explanation."""
     record, odd = finding.record, finding.odd_record
-    lines = [f"It races with the {access} at {place(frame)}." for access, frame in record.partners[:_MAX_PARTNERS]]
+    others = finding.payload.accesses[1 : 1 + _MAX_PARTNERS] if isinstance(finding.payload, Race) else ()
+    lines = [f"It races with the {direction} at {place(frame)}." for direction, frame in others]
     if record.kind == Kind.EXCEPTION and record.thread and finding.evidence is Evidence.REPORT:
         lines.append("An exception is exact to the warp only: the guilty thread may be another of these 32.")
     if finding.evidence is Evidence.REPORT and Violation.named_in(record.problem) is Violation.OUTSIDE_WINDOW:

@@ -7,10 +7,10 @@ import itertools
 from functools import cached_property
 
 from ..caching import cached_method
-from ..tree import Declared, Definition, Node, Route, Signature, Slot, Source
+from ..tree import Declared, Definition, Node, Route, Signature, Source
 from .analysis.allocation_names import allocation_targets
 from .analysis.conditions import Router
-from .analysis.lambda_captures import captured, captured_slot
+from .analysis.lambda_captures import captured, copying_lambda
 from .analysis.symbols import Catalog
 from .analysis.variables import Local, Locals
 from .analysis.writes import Callees
@@ -245,19 +245,16 @@ class CppSource(Catalog, Source):
         function = self._function_at(position)
         return captured(function.code, function.locals, function.places.at(position)[-1], self) if function else None
 
-    def slot(self, name: str, position: int) -> Slot | None:
+    def is_carried(self, name: str, position: int) -> bool:
         function = self._function_at(position)
         if function is None:
-            return None
+            return False
         at = function.places.at(position)[-1]
-        if not function.locals.find(name, at).is_outer:
-            return captured_slot(function.code, function.locals, name, at)
+        if not (local := function.locals.find(name, at)).is_outer:
+            inner = copying_lambda(function.code, at)
+            return inner is not None and local.scope.start < inner.first
         declarations = self._declarations(function, name)
-        if len(declarations) != 1:
-            return None
-        _, item, declarator = declarations[0]
-        is_member = item.owner and declarator.declared and "static" not in declarator.declared.type.split()
-        return Slot(item.owner, declarator.at) if is_member else None
+        return len(declarations) == 1 and bool(declarations[0][1].owner)
 
     def allocated(self, line: int) -> str | None:
         near = self._places.between(self.start_of(line), self.start_of(line + 1))

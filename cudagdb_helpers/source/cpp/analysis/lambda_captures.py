@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ...tree import Declared, Slot
+from ...tree import Declared
 from ..syntax.expressions import UNEVALUATED, parse
 from ..syntax.statements import CodeText, Statement, StatementKind
 from ..syntax.tokens import is_name
@@ -14,7 +14,7 @@ from .variables import Local, Locals
 
 def captured(code: CodeText, variables: Locals, at: int, catalog: Catalog) -> list[Declared] | None:
     """Return the captures in closure order (as listed, then by first use), or None unless all are typed copies."""
-    inner = _copying_lambda(code, at)
+    inner = copying_lambda(code, at)
     if inner is None:
         return None
     captures: dict[str, Declared | None] = {}
@@ -27,14 +27,6 @@ def captured(code: CodeText, variables: Locals, at: int, catalog: Catalog) -> li
     return [declared for declared in captures.values() if declared] if all(captures.values()) else None
 
 
-def captured_slot(code: CodeText, variables: Locals, name: str, at: int) -> Slot | None:
-    inner, local = _copying_lambda(code, at), variables.find(name, at)
-    if inner is None or local.scope.start >= inner.first:
-        return None
-    own = {use for use in code.uses(name) if inner.holds(use) and variables.find(name, use) is local}
-    return next((Slot(inner, use) for use in _evaluated(code, inner) if use in own), None)
-
-
 def _evaluated(code: CodeText, inner: Statement) -> Iterator[int]:
     """Yield a lambda's token positions, skipping `sizeof(...)` and its like, which capture nothing."""
     at = inner.first
@@ -43,7 +35,7 @@ def _evaluated(code: CodeText, inner: Statement) -> Iterator[int]:
         at = code.after(at + 1) if code.text(at) in UNEVALUATED and code.text(at + 1) == "(" else at + 1
 
 
-def _copying_lambda(code: CodeText, at: int) -> Statement | None:
+def copying_lambda(code: CodeText, at: int) -> Statement | None:
     """Return the lambda around a token, if the host makes it for the GPU and it captures only by value."""
     inner = next((outer for outer in code.root.path(at) if outer.kind is StatementKind.LAMBDA), None)
     if inner is None or code.is_doubtful(inner.first, inner.end) or code.hides_text(inner):
