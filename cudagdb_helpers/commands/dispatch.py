@@ -189,7 +189,7 @@ _HANDLERS: dict[str, Callable[[Request], Any]] = {
     "fault status": _plain(lambda _: fault_recover.status()),
     "fault recover": _plain(lambda request: fault_recover.recover(request.from_tty)),
     "warp indices": _plain(lambda _: warp_print.indices()),
-    "warp waits": _plain(lambda _: all_warps.show()),
+    "warp waits": _plain(lambda _: all_warps.show(session.process, session.sources)),
     "warp print": lambda request: warp_print.show(arguments.expressions(request.text, request.usage, calls=True)),
     **dict.fromkeys(("warp step", "warp next", "warp stepi"), _step),
     "warp trace": _trace,

@@ -18,4 +18,5 @@ def explanation(path: str) -> None:
 
 def sample(path: str, pid: int, may_run_kernel: bool) -> None:
     with settings():
-        Path(path).write_bytes(pickle.dumps(attach_sample.take(pid, may_run_kernel), _PROTOCOL))
+        sampled = attach_sample.take(pid, may_run_kernel, session.process, session.sources)
+        Path(path).write_bytes(pickle.dumps(sampled, _PROTOCOL))

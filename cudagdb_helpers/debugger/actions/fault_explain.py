@@ -14,6 +14,7 @@ from ...model.errors import FaultError, UnavailableError, tolerated
 from ...model.events import Launch
 from ...model.explanation import Explanation
 from ...model.facts import Missing, WhyMissing
+from ...model.hangs import KernelWaits
 from ...model.kinds import Kind
 from ...model.notices import Caveat, CaveatKind
 from ...model.reports import Coords, Fault
@@ -21,8 +22,9 @@ from ...model.stops import Stop, StopEnding
 from ...render.session import notices
 from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, is_dump, is_live, is_running
-from ..read import all_warps, other_warps, warp_snapshot
+from ..read import all_warps, warp_snapshot
 from ..session import session
+from . import other_warps
 
 _THREADS_TRIED = 8
 
@@ -47,7 +49,7 @@ def _gather() -> Evidence:
     evidence = Evidence(session.sources(), session.report)
     if not (is_dump() or is_live()):
         return evidence
-    if kernels := all_warps.if_interrupted():
+    if kernels := _interrupted_kernels():
         return replace(evidence, kernels=kernels, timeline=session.process.timeline())
     try:
         return replace(evidence, warp=_guilty_warp(), timeline=session.process.timeline())
@@ -58,6 +60,14 @@ def _gather() -> Evidence:
         is_empty = is_dump() and not is_running() and not focus.current()
         missing = Missing(WhyMissing.NO_THREAD) if is_empty else Missing.after(error)
         return replace(evidence, caveats=(Caveat(CaveatKind.NO_GPU_STATE, missing=missing),))
+
+
+def _interrupted_kernels() -> tuple[KernelWaits, ...]:
+    """Return the running kernels if the GPU was stopped from outside, and no fault is loaded that could be meant."""
+    with tolerated(UnavailableError):
+        if not session.report.sites and all_warps.was_interrupted(session.last_stop, bool(session.armed_fault)):
+            return all_warps.sample(session.process, session.sources)
+    return ()
 
 
 def fault_at(snapshot: WarpSnapshot) -> Fault | None:

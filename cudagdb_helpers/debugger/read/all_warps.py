@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Iterator, NamedTuple
+from typing import Callable, Iterator, NamedTuple
 
 import gdb
 
@@ -15,10 +15,11 @@ from ...model.kinds import Evidence, LaneState
 from ...model.reports import Coords
 from ...model.results import Json
 from ...render.hang.wait_table import waiting
+from ...source.locate import Sources
 from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, contained, execute, is_dump, is_live, is_running
 from ..gdb_api.lanes import GdbLane, Warp
-from ..session import session
+from ..process import Process
 
 _POINT = r"\((\d+),(\d+),(\d+)\)"
 _HEX = r"(0x[0-9a-f]+)"
@@ -64,7 +65,8 @@ def _rows() -> dict[int, list[_Row]]:
 
 
 class _Launch:
-    def __init__(self, rows: list[_Row]) -> None:
+    def __init__(self, process: Process, rows: list[_Row]) -> None:
+        self._modules = process.modules
         self._rows = sorted(rows, key=lambda row: (row.block[::-1], row.thread[::-1]))
         self._sizes = Warp(focus.to_slot(self._rows[0].slot))
         self._slots: dict[tuple[Coords, int], focus.HardwareSlot] = {}
@@ -75,7 +77,7 @@ class _Launch:
         strands = [strand for row in self._rows for strand in self._strands(row)]
         fills_gpu = len({row.slot.sm for row in self._rows}) >= sms
         evidence, sizes = Evidence.DUMP if is_dump() else Evidence.LIVE, self._sizes
-        code_at = session.process.modules.code_at
+        code_at = self._modules.code_at
         return KernelSnapshot(evidence, number, sizes.grid, sizes.block_size, strands, fills_gpu, code_at, self._lane)
 
     def _strands(self, row: _Row) -> Iterator[Strand]:
@@ -101,7 +103,7 @@ class _Launch:
         if pc not in self._is_called:
             self._is_called[pc] = False
             with tolerated(UnavailableError):
-                cubin, section, offset = session.process.modules.place(pc)
+                cubin, section, offset = self._modules.place(pc)
                 function = cubin.function_at(section, offset)
                 self._is_called[pc] = function is not None and not function.is_kernel
         return self._is_called[pc]
@@ -149,37 +151,39 @@ def _return_addresses() -> tuple[int, ...]:
     return tuple(addresses)
 
 
-def sample() -> tuple[KernelWaits, ...]:
+def sample(process: Process, sources: Callable[[], Sources]) -> tuple[KernelWaits, ...]:
     """Examine every launch that has a warp on a GPU. The first is the likeliest to hold up the rest."""
     kernels = []
     with focus.kept():
         rows = _rows()
         numbers = dict(_KERNEL_ROW.findall(execute("info cuda kernels"))) if rows else {}
         for kernel, own in rows.items():
-            snapshot = _Launch(own).snapshot(int(numbers.get(str(kernel), 0)), devices()[own[0].slot.device].sms)
-            kernels.append(stuck_kernel.examine(snapshot, session.sources()))
+            snapshot = _Launch(process, own).snapshot(
+                int(numbers.get(str(kernel), 0)), devices()[own[0].slot.device].sms
+            )
+            kernels.append(stuck_kernel.examine(snapshot, sources()))
     return stuck_job.culprit_first(kernels)
 
 
-def show() -> Json:
+def show(process: Process, sources: Callable[[], Sources]) -> Json:
     """Return the JSON of `warp waits`."""
     if is_running() or not (is_dump() or is_live()):
         raise FaultError("Nothing is stopped. Interrupt the program with Ctrl-C, attach to it, or open a dump.")
-    if not (kernels := sample()):
+    if not (kernels := sample(process, sources)):
         raise FaultError("No kernel is running; `thread apply all backtrace` shows what the host is doing.")
     return {"waiting": waiting(kernels)}
 
 
-def _was_interrupted() -> bool:
+def was_interrupted(stop: object, is_armed: bool) -> bool:
     """Return whether the GPU was stopped from outside, not by an exception or at a breakpoint.
 
-    A stop before the first plugin command came with nobody listening, so gdb is asked about that.
+    `stop` is gdb's latest event. One before the first plugin command came with nobody listening, so then gdb is asked.
     """
-    stop, inferior = session.last_stop, gdb.selected_inferior()
+    inferior = gdb.selected_inferior()
     if is_running() or _has_exception():
         return False
     if is_dump() or (inferior.was_attached and not isinstance(stop, (gdb.BreakpointEvent, gdb.SignalEvent))):
-        return not session.armed_fault and _has_no_breakpoint_or_exception()
+        return not is_armed and _has_no_breakpoint_or_exception()
     reason = getattr(stop, "stop_signal", "") if stop else execute("info program")
     return bool(re.search(r"\bSIG(?:INT|STOP)\b", reason))
 
@@ -196,11 +200,3 @@ def _has_no_breakpoint_or_exception() -> bool:
     if cuda is None or contained(lambda: any(sm.exception for n in devices() for sm in cuda.device(n).sms())):
         return False
     return not contained(lambda: any(cuda.warp(*row.slot[:3]).is_broken for rows in _rows().values() for row in rows))
-
-
-def if_interrupted() -> tuple[KernelWaits, ...]:
-    """Return the running kernels if the GPU was stopped from outside, and no fault is loaded that could be meant."""
-    with tolerated(UnavailableError):
-        if not session.report.sites and _was_interrupted():
-            return sample()
-    return ()

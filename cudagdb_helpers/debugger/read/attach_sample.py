@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import re
-from typing import Iterator, NamedTuple, Sequence
+from typing import Callable, Iterator, NamedTuple, Sequence
 
 import gdb
 
@@ -15,9 +15,11 @@ from ...model.errors import FaultError, UnavailableError, tolerated
 from ...model.hangs import HostThread, HostWait, KernelWaits, ProcessSample
 from ...model.reports import Frame
 from ...recorder.library import NAME
+from ...source.locate import Sources
 from ...toolchain.mappings import Mapping, mappings_of
 from ..gdb_api import focus
 from ..gdb_api.calls import READING, DebuggerError, attach, contained, execute, integer, program_path, settings
+from ..process import Process
 from . import all_warps
 from .frames import gdb_frames
 
@@ -108,12 +110,12 @@ def _threads() -> Iterator[HostThread]:
             yield HostThread(number, wait, frames, tuple(filter(_is_own, frames)), owner or None, handle)
 
 
-def _read(may_run_kernel: bool) -> ProcessSample:
+def _read(may_run_kernel: bool, process: Process, sources: Callable[[], Sources]) -> ProcessSample:
     kernels: tuple[KernelWaits, ...] = ()
     unseen, has_gpu = None, False
     try:
         has_gpu = bool(all_warps.devices())
-        kernels = all_warps.sample() if has_gpu else ()
+        kernels = all_warps.sample(process, sources) if has_gpu else ()
     except FaultError as error:
         unseen = str(error)
     threads = tuple(_threads())
@@ -131,11 +133,11 @@ def _undo_interruptions() -> None:
                 execute(f"set var $rax = -{_RESTART_UNLESS_HANDLED}")
 
 
-def take(pid: int, may_run_kernel: bool) -> ProcessSample:
+def take(pid: int, may_run_kernel: bool, process: Process, sources: Callable[[], Sources]) -> ProcessSample:
     try:
         attach(pid)
         with settings(READING):
-            return _read(may_run_kernel)
+            return _read(may_run_kernel, process, sources)
     except DebuggerError as error:
         return ProcessSample(unseen=f"cuda-gdb could not attach to it ({error})")
     finally:

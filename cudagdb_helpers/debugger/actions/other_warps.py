@@ -16,8 +16,8 @@ from ...render.session import notices
 from ..gdb_api import focus
 from ..gdb_api.calls import is_dump
 from ..gdb_api.lanes import Warp
+from ..read import warp_snapshot
 from ..session import session
-from . import warp_snapshot
 
 _SURVEY_WARPS = 24
 
