@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple, Union
+from typing import Union
 
 from .facts import Missing
 from .kinds import Cause, LaneState
@@ -58,9 +58,3 @@ class LaneTable:
 def thread_columns(block_size: Coords) -> dict[str, int]:
     """Return the columns that every table starts with, and the axis of each."""
     return {f"threadIdx.{'xyz'[axis]}": axis for axis, size in enumerate(block_size) if not axis or size > 1}
-
-
-class Danger(NamedTuple):
-    lane: int
-    standing: Standing | Cause
-    is_fatal: bool  #: the hardware would raise an exception, where otherwise only memcheck would object

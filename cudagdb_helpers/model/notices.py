@@ -71,6 +71,7 @@ class CaveatKind(Enum):
     LOG_OF_OTHER_PLACE = auto()
     LOG_OF_OTHER_FAULT = auto()
     LOG_OF_OTHER_SIZES = auto()
+    LOG_OMITS_THREADS = auto()
     WARP_EXITED = auto()
     ONE_OF_SEVERAL_KERNELS = auto()
     PERHAPS_EARLIER_LAUNCH = auto()
@@ -101,4 +102,5 @@ class Caveat:
     missing: Missing | None = None
     thread: tuple[Coords, Coords] | None = None
     frames: tuple[Frame, ...] = ()
+    count: int = 0
     journal_gap: JournalGap | None = None

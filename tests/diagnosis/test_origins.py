@@ -12,7 +12,7 @@ from cudagdb_helpers.diagnosis import advice
 from cudagdb_helpers.diagnosis.explain import from_journal
 from cudagdb_helpers.diagnosis.launch import tma
 from cudagdb_helpers.diagnosis.launch.which_launch import Running, candidates
-from cudagdb_helpers.diagnosis.origin import last_writer
+from cudagdb_helpers.diagnosis.origin import last_writer, value_origin
 from cudagdb_helpers.model.access import AccessFinding, Array, Derivation, Load, PointerName, Step
 from cudagdb_helpers.model.context import Candidates, Copied, Lifetime, NeverWritten, Written
 from cudagdb_helpers.model.events import EventKind, Probe, Settings
@@ -65,7 +65,7 @@ def loaded(address):
 def test_the_only_value_behind_a_negative_index_is_followed():
     step = Step(Derivation.DEFINED, "id", 0, load=load_at(64, value=0))
     below, beyond = (finding(Cause.BEFORE_START, index=Fact(index), history=(step,)) for index in (-1, 35))
-    assert (last_writer.guilty_load(below), last_writer.guilty_load(beyond)) == (step.load, None)
+    assert (value_origin.guilty_load(below), value_origin.guilty_load(beyond)) == (step.load, None)
 
 
 def test_a_copy_is_the_writer_if_only_readers_follow(recorded):

@@ -4,7 +4,7 @@ import pytest
 
 from cudagdb_helpers import api
 from cudagdb_helpers.diagnosis import advice
-from cudagdb_helpers.diagnosis.origin import last_writer
+from cudagdb_helpers.diagnosis.origin import value_origin
 from cudagdb_helpers.model.facts import WhyMissing
 from cudagdb_helpers.model.findings import ClueKind
 from cudagdb_helpers.model.kinds import Cause
@@ -52,7 +52,7 @@ def test_a_loaded_value_is_given_with_its_own_element(explained, kernel, place, 
 def test_a_key_is_not_blamed_for_a_mask_that_is_too_wide(explained):
     finding = explained("by_hash", [OUT, TABLE, IDS], 100, data=words_with(3, 123_000))
     assert (finding.access.index.value, finding.loads[0].value) == (120, 123_000)
-    assert (advice.find(finding), last_writer.guilty_load(finding)) == (None, None)
+    assert (advice.find(finding), value_origin.guilty_load(finding)) == (None, None)
 
 
 def test_a_reference_counts_in_its_arrays_elements(explained):

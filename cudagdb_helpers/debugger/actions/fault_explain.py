@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from dataclasses import replace
-from typing import Any, Iterator, Sequence
+from typing import Iterator
 
 from ...diagnosis.explain.examine_warp import WarpAnalysis
 from ...diagnosis.explain.pipeline import Evidence, StoppedWarp, analyse_warp, explain
 from ...diagnosis.explain.sizes_from_log import is_about
 from ...diagnosis.variables.snapshot import WarpSnapshot
 from ...model.errors import FaultError, UnavailableError, tolerated
-from ...model.events import Launch
 from ...model.explanation import Explanation
 from ...model.facts import Missing, WhyMissing
 from ...model.hangs import KernelWaits
@@ -24,7 +24,6 @@ from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, is_dump, is_live, is_running
 from ..read import all_warps, warp_snapshot
 from ..session import session
-from . import other_warps
 
 _THREADS_TRIED = 8
 
@@ -70,7 +69,7 @@ def _interrupted_kernels() -> tuple[KernelWaits, ...]:
     return ()
 
 
-def fault_at(snapshot: WarpSnapshot) -> Fault | None:
+def _fault_at(snapshot: WarpSnapshot) -> Fault | None:
     """Return the loaded fault that this warp is at: the selected one if it fits, or else the first that does."""
     fitting = [fault for fault in (session.fault, *session.report.faults) if fault and is_about(fault, snapshot)]
     access = snapshot.access()
@@ -92,7 +91,7 @@ def _guilty_warp() -> StoppedWarp:
     fault, raised = session.fault, None
     with tolerated(UnavailableError):
         first = warp_snapshot.take(session.process)
-        fault, raised = (fault_at(first), first) if first.exception else (fault, None)
+        fault, raised = (_fault_at(first), first) if first.exception else (fault, None)
     if fault and fault.first.kind != Kind.EXCEPTION and not (is_live() and session.at_armed_fault()):
         for block, thread in itertools.islice(_named_threads(fault), _THREADS_TRIED):
             try:
@@ -100,27 +99,19 @@ def _guilty_warp() -> StoppedWarp:
                 snapshot = warp_snapshot.take(session.process, raised=raised)
                 may_fault = snapshot.exception or fault.first.kind == Kind.SYNCCHECK
                 if is_about(fault, snapshot) and (snapshot.access() or may_fault):
-                    return _stopped(snapshot, fault)
+                    return replace(_stopped(snapshot), fault=fault)
                 reasons.append(Missing(WhyMissing.THREAD_ELSEWHERE))
             except UnavailableError as error:
                 reasons.append(Missing.after(error))
         focus.to_slot(start.slot)
     snapshot = warp_snapshot.take(session.process)
-    return replace(_stopped(snapshot, fault_at(snapshot)), why_elsewhere=next(iter(reasons), None))
+    return replace(_stopped(snapshot), why_elsewhere=next(iter(reasons), None))
 
 
-def _stopped(snapshot: WarpSnapshot, fault: Fault | None) -> StoppedWarp:
-    def kept(survey: Any) -> Any:
-        def call(*arguments: Any) -> Any:
-            with focus.kept():
-                return survey(*arguments)
-
-        return call
-
-    sizes, threads = kept(other_warps.doubts_about_sizes), kept(other_warps.with_threads)
-    return StoppedWarp(snapshot, fault, session.process.launches(), session.fault, None, sizes, threads)
+def _stopped(snapshot: WarpSnapshot) -> StoppedWarp:
+    survey = functools.partial(warp_snapshot.threads_where, session.process, snapshot)
+    return StoppedWarp(snapshot, _fault_at(snapshot), session.process.launches(), session.fault, survey=survey)
 
 
-def examine_warp(snapshot: WarpSnapshot, fault: Fault | None, launches: Sequence[Launch]) -> WarpAnalysis:
-    evidence = Evidence(session.sources(), session.report, session.process.timeline())
-    return analyse_warp(evidence, StoppedWarp(snapshot, fault, launches))
+def analyse(snapshot: WarpSnapshot) -> WarpAnalysis:
+    return analyse_warp(Evidence(session.sources(), session.report, session.process.timeline()), _stopped(snapshot))

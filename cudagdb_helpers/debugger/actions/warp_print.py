@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import gdb
 
+from ...binary.names import short_name
 from ...diagnosis.access.site import AccessSite
 from ...diagnosis.explain import lane_table
 from ...diagnosis.explain.examine_warp import WarpAnalysis, without_access
@@ -20,13 +21,14 @@ from ...model.lanes import Address, Cell, LaneTable
 from ...model.results import Json
 from ...render.fault import certainty
 from ...render.fault.lane_table import table, value_of
-from ...render.session import warp as wording
+from ...render.result import source_result
+from ...render.words import capital, place
 from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, contained
 from ..gdb_api.lanes import GdbLane
 from ..read import warp_snapshot
 from ..session import session
-from .fault_explain import examine_warp, fault_at
+from .fault_explain import analyse
 
 _MAX_VALUE = 60
 
@@ -41,13 +43,13 @@ def position(site: AccessSite) -> Json:
     source, frame = site.scope.source, site.scope.frame
     marked = site.expression.node if site.expression else None
     excerpt = device_frames.excerpt(source, frame.line, marked) if source and frame.line else None
-    return wording.position(frame.plain, excerpt)
+    return {"location": f"{short_name(frame.function)}, {place(frame.plain)}", "source": source_result(excerpt)}
 
 
 def examine_here() -> WarpAnalysis:
     snapshot = warp_snapshot.take(session.process)
     if snapshot.access():
-        return examine_warp(snapshot, fault_at(snapshot), session.process.launches())
+        return analyse(snapshot)
     return without_access(snapshot, session.sources())
 
 
@@ -55,12 +57,13 @@ def indices() -> Json:
     with focus.kept():
         analysis = examine_here()
         site, address, written = analysis.site, analysis.access.address, analysis.access.element.written
+        instruction = site.snapshot.instruction and str(site.snapshot.instruction)
         if site.operand:
             assumptions = address.assumptions + written.candidate.assumptions
             notes = certainty.inferences(assumptions, written.array, address.gap)
         else:
-            notes = [wording.no_addresses(site.snapshot.instruction, site.snapshot.no_code)]
-        instruction = site.snapshot.instruction and str(site.snapshot.instruction)
+            why = site.snapshot.no_code or f"`{instruction}` is no memory access; `warp stepi` moves on"
+            notes = [f"Addresses are unavailable, because {why}."]
         shown = table(lane_table.indices(analysis, whole_line=True))
         return {**shown, **position(site), "instruction": instruction, "notes": notes}
 
@@ -86,7 +89,7 @@ def _from_indices(snapshot: WarpSnapshot, expressions: list[str], values: list[l
     """Fill in missing values from the columns of `warp indices`, which can go by the instruction's address."""
     if not snapshot.access() or not any(isinstance(value.cell, Missing) for row in values for value in row):
         return
-    shown = lane_table.indices(examine_warp(snapshot, fault_at(snapshot), session.process.launches()), whole_line=True)
+    shown = lane_table.indices(analyse(snapshot), whole_line=True)
     columns = [user_expression.spelling(name if isinstance(name, str) else name.name.lower()) for name in shown.columns]
     for row, measured in zip(values, shown.rows):
         for n, (text, value) in enumerate(zip(expressions, row)):
@@ -138,7 +141,8 @@ def tabulate(
     rows = tuple(lane_table.row(lane, (value.cell for value in row)) for lane, row in zip(snapshot.lanes, values))
     own = snapshot.focus
     shown = table(LaneTable(own.block, snapshot.block_size, own.number, own.thread, tuple(expressions), rows))
-    notes = wording.worked_out({text for row in values for text, value in zip(expressions, row) if value.is_worked_out})
+    names = ", ".join(sorted({text for row in values for text, value in zip(expressions, row) if value.is_worked_out}))
+    notes = [f"{names} has no value in the debug information here, and is worked out from the code."] if names else []
     return {**shown, **position(site), "notes": notes}, [value for row in values for value in row]
 
 
@@ -147,6 +151,5 @@ def show(expressions: list[str]) -> Json:
     with focus.kept():
         shown, values = tabulate(warp_snapshot.take(session.process), expressions, level, thorough=not level)
     if values and all(value.is_unknown for value in values):
-        reason = str(value_of(values[0].cell))
-        raise InputError(f"{reason[0].upper()}{reason[1:]}.")
+        raise InputError(capital(f"{value_of(values[0].cell)}."))
     return shown

@@ -11,7 +11,7 @@ from ...model.facts import Missing, WhyMissing
 from ...model.kinds import LaneState
 from ...model.results import Json
 from ...render.fault.lane_table import value_of
-from ...render.session import warp as wording
+from ...render.words import capital, thread_name
 from ..gdb_api import focus
 from ..gdb_api.calls import READING, DebuggerError, contained, integer, is_dump, settings
 from ..read import warp_snapshot
@@ -22,12 +22,13 @@ from .fault_run import drive
 MAX_TRACE = 100
 _MAX_CATCH_UP = 400
 _MAX_CHANGED = 4
+_ENDED = "A hardware exception has ended the kernel"
 
 
 class _Stepper:
     def __init__(self, force: bool) -> None:
         if is_dump():
-            raise FaultError(wording.DUMP_CANT_STEP)
+            raise FaultError("A dump can't be stepped; `warp indices` and `warp print` read it.")
         self.chosen, self.force = focus.require(), force
         self.messages: list[str] = []
         self.moved, self.gone, self.fatal = 0, False, False
@@ -58,32 +59,36 @@ class _Stepper:
         _, error = drive(command)
         name = getattr(session.last_stop, "stop_signal", "")
         if error:
-            raise FaultError(wording.step_failed(error))
+            raise FaultError(f"The step failed: {error}. See `fault status`.")
         try:
             if name.startswith("CUDA_EXCEPTION"):
-                self.messages.append(wording.ENDED_BY_STEP)
+                self.messages.append(f"{_ENDED}. `fault explain` reads it; `fault run` starts again.")
             at = focus.to_thread(self.chosen.block, self.chosen.thread)
             self.gone = at.slot != self.chosen.slot
         except UnavailableError:
             self.gone = True
         if self.gone:
-            self.messages.append(wording.exited(self.chosen.block, self.chosen.thread))
+            self.messages.append(f"{capital(thread_name(self.chosen.block, self.chosen.thread))} has exited.")
         return not (self.gone or name.startswith("CUDA_EXCEPTION"))
 
     def _is_safe(self) -> bool:
         with focus.kept():
             site = warp_print.examine_here().site
             if site.snapshot.exception:
-                raise FaultError(wording.ENDED_CANT_STEP)
+                raise FaultError(f"{_ENDED}, so it can't be stepped; `fault run` starts again.")
             worst = danger(site) if site.operand else None
         if worst is None:
             return True
         here, self.fatal = (gdb.selected_inferior().pid, self.chosen, site.snapshot.pc), worst.is_fatal
+        bad = f"lane {worst.lane}'s access is {value_of(worst.standing)}"
         if self.fatal and not self.force and session.warned_at != here:
             session.warned_at = here
-            self.messages += wording.refused(worst)
+            self.messages += [
+                f"Warning: {bad}. Stepping over it will kill the CUDA context, so the warp was not moved.",
+                "Repeat the command, or add --force, to step anyway.",
+            ]
             return False
-        self.messages.append(wording.stepped_over(worst))
+        self.messages.append(f"Warning: stepped over a bad access: {bad}.")
         return True
 
 
@@ -136,9 +141,9 @@ def trace(expressions: list[str], until: str | None, force: bool) -> Json:
         values = [str(value_of(cell)) for cell in cells]
         steps.append({"location": warp_print.position(site)["location"], "values": values})
         if until and _holds(until):
-            stepper.messages.append(wording.trace_reached(until))
+            stepper.messages.append(f"Stopped, because {until} holds.")
         elif len(steps) > MAX_TRACE:
-            stepper.messages.append(wording.trace_limit(MAX_TRACE))
+            stepper.messages.append(f"Stopped after {MAX_TRACE} steps; repeat the command to go on.")
         elif going:
             moved, going = stepper.moved, stepper.step("next")
             if stepper.moved > moved:

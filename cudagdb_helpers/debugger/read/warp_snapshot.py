@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 import gdb
 
 from ...binary.cubin import Function, Parameter
 from ...diagnosis.bounds.classify import STACK_TOP
 from ...diagnosis.hangs.kernel_snapshot import number_of
-from ...diagnosis.variables.snapshot import StackFrame, WarpSnapshot
+from ...diagnosis.variables.snapshot import Lane, StackFrame, WarpSnapshot
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Missing
 from ...model.hangs import point_at
 from ...model.kinds import Build, Evidence, Kind, LaneState
-from ...model.reports import Record
+from ...model.reports import Coords, Record
 from ...sass.windows import windows
 from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, contained, execute, integer, is_dump
@@ -26,6 +26,8 @@ from .frames import from_line_table, gdb_frames, leading_to
 _LANE_ROW = re.compile(r"[* ] *(\d+) +(\w+) +(0x[0-9a-f]+) +\((\d+),(\d+),(\d+)\) *(.*)")
 _STATES = {"active": LaneState.ACTIVE, "divergent": LaneState.DIVERGED}
 _SANITIZER_STACK = 0x200  # it keeps more than this for itself, above the kernel's own stack
+
+_MAX_WARPS_TESTED = 24
 
 
 class WarpGoneError(UnavailableError):
@@ -152,3 +154,19 @@ def _add_code(process: Process, snapshot: WarpSnapshot) -> None:
     if snapshot.code and (access := snapshot.access()) and access.space == "generic":
         with tolerated(DebuggerError):
             snapshot.windows = windows(snapshot.code.cubin.architecture, constant_pointer)
+
+
+def threads_where(process: Process, snapshot: WarpSnapshot, test: Callable[[Lane], bool]) -> set[tuple[Coords, Coords]]:
+    """Return the threads that pass a test, in the warps that are at a snapshot's instruction, from its block on."""
+    is_there, own = snapshot.was_passed_at if snapshot.exception else lambda pc: pc == snapshot.pc, snapshot.focus.block
+    rows = [row for row in focus.warps() if is_there(row.pc)]
+    rows.sort(key=lambda row: (row.block[::-1] < own[::-1], row.block[::-1]))
+    threads: set[tuple[Coords, Coords]] = set()
+    with focus.kept():
+        for row in rows[:_MAX_WARPS_TESTED]:
+            with tolerated(UnavailableError):
+                warp = Warp(at := focus.to_slot(row.slot, any_lane=True))
+                warp.architecture = snapshot.code.cubin.architecture if snapshot.code else 0
+                lanes, _ = read_lanes(process, warp, at, LaneState.EXITED)
+                threads.update((lane.block, lane.thread) for lane in lanes if test(lane))
+    return threads

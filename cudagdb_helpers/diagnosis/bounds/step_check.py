@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from ...model.kinds import WINDOWS, Cause
-from ...model.lanes import Danger
 from ..access.site import AccessSite
 from .classify import classify, standing
 
@@ -24,3 +25,9 @@ def danger(site: AccessSite) -> Danger | None:
             if is_fatal:
                 break
     return worst
+
+
+class Danger(NamedTuple):
+    lane: int
+    standing: Standing | Cause
+    is_fatal: bool  #: the hardware would raise an exception, where otherwise only memcheck would object

@@ -16,7 +16,7 @@ from ...model.notices import Caveat, CaveatKind
 from ...recorder.timeline import Timeline
 from ..launch import arguments, python_notes, tma, which_launch
 from ..location.host_frames import own_frame
-from ..origin import last_writer
+from ..origin import value_origin
 from .examine_warp import WarpAnalysis
 from .tensor_coordinates import place_in
 
@@ -49,7 +49,7 @@ def with_context(
         return replace(finding, cause=Fact(Cause.PAST_END), payload=descriptor, lanes=None) if descriptor else finding
     buffer = _buffer(timeline, launches[0], finding.access, finding.cause.value) if finding.access else None
     coordinates = place_in(buffer.tensor, finding) if buffer and buffer.tensor else None
-    origin = last_writer.find(timeline, launches[0], finding, finding.context.launch)
+    origin = value_origin.find(timeline, launches[0], finding, finding.context.launch)
     context = replace(finding.context, buffer=buffer, coordinates=coordinates, origins=(origin,) if origin else ())
     return replace(finding, context=context)
 

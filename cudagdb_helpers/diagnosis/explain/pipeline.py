@@ -8,7 +8,7 @@ what the journal knows about it, and last of all its advice.
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Callable, Sequence
+from typing import Sequence
 
 from ...model.context import BadIndex
 from ...model.errors import FaultError
@@ -18,7 +18,7 @@ from ...model.facts import Missing
 from ...model.findings import Finding, HostCrash
 from ...model.hangs import JobFinding, KernelWaits
 from ...model.kinds import Kind
-from ...model.notices import Caveat, CaveatKind, Notice
+from ...model.notices import Caveat, CaveatKind
 from ...model.remarks import RemarkKind
 from ...model.reports import Fault, Record, Report
 from ...recorder.timeline import Timeline
@@ -27,7 +27,7 @@ from .. import advice
 from ..launch import tma, which_launch
 from ..location import cupy_script, library_call
 from ..variables.snapshot import WarpSnapshot
-from . import from_host, from_journal, from_log, from_waits, from_warp, tensor_coordinates
+from . import from_host, from_journal, from_log, from_waits, from_warp, other_warps, tensor_coordinates
 from .examine_warp import WarpAnalysis, examine
 
 
@@ -40,8 +40,7 @@ class StoppedWarp:
     launches: Sequence[Launch] = ()  #: the journal's launches that it may belong to
     wanted: Fault | None = None  #: the logs' fault that the user selected
     why_elsewhere: Missing | None = None  #: why this is not a warp that the log names
-    check_sizes: Callable[[WarpAnalysis], Sequence[Notice]] = lambda _: ()
-    count_threads: Callable[[Finding, WarpAnalysis], Finding] = lambda finding, _: finding
+    survey: other_warps.Survey = lambda _: frozenset()
 
 
 @dataclass(frozen=True)
@@ -143,13 +142,15 @@ def _of_warp(evidence: Evidence, warp: StoppedWarp) -> Explanation:
     finding = cupy_script.in_script(finding, script) if script else finding
     if evidence.timeline and (bad_index := from_journal.bad_index_behind(finding, evidence.timeline)):
         finding = from_journal.with_bad_index(finding, bad_index)
-    explanation = _with_finding(explanation.with_notices(*warp.check_sizes(analysis)), finding, warp.fault)
+    doubts = other_warps.doubts_about_sizes(analysis, evidence.report, warp.survey)
+    explanation = _with_finding(explanation.with_notices(*doubts), finding, warp.fault)
     return explanation.with_notices(*from_journal.caveats(evidence.timeline))
 
 
 def _warp_finding(evidence: Evidence, warp: StoppedWarp, analysis: WarpAnalysis) -> Finding:
     timeline, sources = evidence.timeline, evidence.sources
-    finding = warp.count_threads(from_warp.diagnose(analysis, evidence.report), analysis)
+    finding = from_warp.diagnose(analysis, evidence.report)
+    finding = other_warps.with_threads(finding, analysis, evidence.report, warp.survey)
     finding = tensor_coordinates.with_overrun(finding, warp.snapshot.inspection)
     if timeline:
         finding = library_call.with_buffers_named(finding, sources, timeline, warp.launches)

@@ -46,6 +46,12 @@ _CAVEATS = {
         "The log doesn't fit the GPU's state: it is from a run with other sizes, so its length is not used.",
         _SAME_RUN,
     ),
+    CaveatKind.LOG_OMITS_THREADS: Notice(
+        Category.MISMATCH,
+        "By the log's length, {more_threads} here would be out of bounds too, and the log lists none of them. "
+        "If it is from a run with other sizes, that length and the thread that it blames are wrong.",
+        _SAME_RUN,
+    ),
     CaveatKind.WARP_EXITED: Notice(
         Category.DEGRADED,
         "The warp had exited before the GPU reported its access, so the dump doesn't give the thread or the index.",
@@ -114,6 +120,7 @@ def of_caveat(caveat: Caveat) -> Notice:
         subject=caveat.subject or _UNREACHED,  # only a missing gate can come without its reason
         why=caveat.missing and lowered(because(caveat.missing).rstrip(".")),
         thread=caveat.thread and thread_name(*caveat.thread),
+        more_threads=count(caveat.count, "more thread"),
         functions=[short_name(frame.function) for frame in caveat.frames],
         places=[place(frame) for frame in caveat.frames],
         journal_gap=None if caveat.journal_gap is None else _JOURNAL_GAPS[caveat.journal_gap],
@@ -131,11 +138,3 @@ def dump_not_read(error: Exception) -> Notice:
 
 def journals_loaded(number: int) -> Notice:
     return Notice(Category.JOURNAL, f"{number} journal(s) loaded.")
-
-
-def doubtful_sizes(omitted: int) -> Notice:
-    message = (
-        f"By the log's length, {count(omitted, 'more thread')} here would be out of bounds too, and the log lists none "
-        "of them. If it is from a run with other sizes, that length and the thread that it blames are wrong."
-    )
-    return Notice(Category.MISMATCH, message, _SAME_RUN)

@@ -1,0 +1,78 @@
+"""Decides where a fault's bad value came from: a free, an earlier write, or an argument of the launch."""
+
+from __future__ import annotations
+
+import re
+
+from ...model.access import AccessFinding, Load, PointerName
+from ...model.context import (
+    Freed,
+    LaunchFacts,
+    Lifetime,
+    Meaning,
+    Passed,
+    ValueOrigin,
+)
+from ...model.events import EventKind, Launch
+from ...model.findings import ClueKind, Finding
+from ...model.kinds import BAD_POINTERS, WINDOWS, Cause
+from ...recorder.timeline import Timeline
+from .. import advice
+from ..location.host_frames import own_frame
+from .last_writer import trace
+
+
+def guilty_load(finding: Finding) -> Load | None:
+    """Return the load whose value made the index bad or the assert fail."""
+    clue = advice.find(finding)
+    if clue and clue.comparison:  # the condition is what is wrong
+        return None
+    loads = [load for load in finding.loads if load.address is not None and load.space not in WINDOWS]
+    best = clue.load if clue and clue.load else finding.access and advice.guilty_load(finding.access)
+    if best:
+        return best if best in loads else None
+    access = finding.access
+    if access and len(loads) == 1 and (access.index.value or 0) < 0:  # such as a one-based number that is 0
+        return loads[0]
+    return next((load for load in loads if access and _is_a_row_too_far(load, access)), None)
+
+
+def _is_a_row_too_far(load: Load, access: AccessFinding) -> bool:
+    """Return whether a loaded value is negative or, with no known step, numbers the first row past the array."""
+    value, index, length = load.value or 0, access.index.value, access.length.value
+    if load.step is not None or not (value > 1 and index and length):
+        return value < 0
+    return not length % value and index * value // length == value
+
+
+def find(timeline: Timeline, launch: Launch, finding: Finding, facts: LaunchFacts) -> ValueOrigin | None:
+    """Return where a fault's bad value came from: a free, an earlier write, or an argument of the launch."""
+    access, cause = finding.access, finding.cause.value
+    if access and cause is Cause.STALE_POINTER and (pointer := access.base_pointer or access.address.value):
+        return _freed(timeline, launch, pointer, access.array.name)
+    if load := guilty_load(finding):
+        return trace(timeline, launch, load)
+    return _passed(finding, access, facts) if access and access.is_bad and cause not in BAD_POINTERS else None
+
+
+def _freed(timeline: Timeline, launch: Launch, pointer: int, name: PointerName | None) -> Freed | None:
+    free = timeline.allocation_of(pointer, launch, pooled=False)
+    if free is None or free.kind != EventKind.FREE:
+        return None
+    how = Lifetime.FREED_IN_OTHER_STREAM if free.sequence > launch.sequence else Lifetime.FREED_BEFORE
+    if launch.replay and launch.replay.made <= free.sequence < launch.sequence:
+        how = Lifetime.HELD_BY_GRAPH
+    return Freed(how, name, own_frame(timeline, free.born_stack), own_frame(timeline, free.stack))
+
+
+def _passed(finding: Finding, access: AccessFinding, facts: LaunchFacts) -> Passed | None:
+    """Return an argument used by the index or its condition that is new in this launch, or is too large a bound."""
+    texts = [finding.expression, *(step.definition for step in access.history)]
+    texts += [check.condition for check in access.conditions.value or ()]
+    used, clue = set(re.findall(r"\w+", " ".join(filter(None, texts)))), advice.find(finding)
+    bound = clue.comparison.high if clue and clue.comparison and clue.kind is ClueKind.BOUND_TOO_LARGE else None
+    if clue and clue.comparison and not bound:  # the condition itself is wrong
+        return None
+    numbers = [arg for arg in facts.arguments or () if arg.meaning is Meaning.INTEGER and arg.name in used]
+    unusual = [arg for arg in numbers if arg.name == bound] or [arg for arg in numbers if arg.earlier]
+    return Passed(unusual[0], next(iter(facts.stack or ()), None)) if unusual else None
