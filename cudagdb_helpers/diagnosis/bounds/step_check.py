@@ -5,8 +5,15 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...model.kinds import WINDOWS, Cause
+from ...model.lanes import Standing
 from ..access.site import AccessSite
 from .classify import classify, standing
+
+
+class Danger(NamedTuple):
+    lane: int
+    standing: Standing | Cause
+    is_fatal: bool  #: the hardware would raise an exception, where otherwise only memcheck would object
 
 
 def danger(site: AccessSite) -> Danger | None:
@@ -25,9 +32,3 @@ def danger(site: AccessSite) -> Danger | None:
             if is_fatal:
                 break
     return worst
-
-
-class Danger(NamedTuple):
-    lane: int
-    standing: Standing | Cause
-    is_fatal: bool  #: the hardware would raise an exception, where otherwise only memcheck would object
