@@ -1,6 +1,4 @@
-"""The public Python API: read a report, explain a dump, run a program. Each returns what `--json` prints."""
-
-from __future__ import annotations
+"""Is the public Python API, which reads a report, explains a dump or runs a program, and returns what `--json` does."""
 
 import os
 from collections.abc import Sequence
@@ -31,7 +29,7 @@ __all__ = [
 ]
 
 
-def _words(given: Sequence[str | os.PathLike[str]]) -> list[str]:
+def _as_strings(given: Sequence[str | os.PathLike[str]]) -> list[str]:
     try:
         return [os.fsdecode(word) for word in given]
     except TypeError as error:
@@ -53,7 +51,7 @@ def explain(*paths: str | os.PathLike[str], options: Options | None = None) -> R
         raise InputError("no file was given")
     options = options or Options()
     with overridden(options.overrides):
-        return explain_folder.explain_paths(_words(paths), options)
+        return explain_folder.explain_paths(_as_strings(paths), options)
 
 
 def run(program: Sequence[str | os.PathLike[str]], options: Options | None = None) -> Result:
@@ -62,11 +60,11 @@ def run(program: Sequence[str | os.PathLike[str]], options: Options | None = Non
         raise InputError("give the program and its arguments as a list")
     options = options or Options()
     with overridden(options.overrides):
-        return result_of(investigation.run(_words(program), options))
+        return result_of(investigation.run(_as_strings(program), options))
 
 
 def render(result: Result, format: str = "text") -> str:
-    """A result as text, json, sarif, junit or markdown."""
+    """Return a result as text, json, sarif, junit or markdown."""
     if format not in FORMATS:
         raise InputError(f"the format must be one of {', '.join(FORMATS)}")
     return FORMATS[format](result)

@@ -35,7 +35,8 @@ for name, command in commands.items():
 lines += ["## In cuda-gdb", "", "With `--json`, a command prints its result as one line of JSON.", ""]
 for declared in catalog.COMMANDS:
     lines += [f"### {declared.name}", "", f"    {declared.usage}", "", f"{declared.summary} {declared.details}", ""]
-    lines += [f"Example: `{declared.example}`", ""] * (declared.example != declared.name)
+    if declared.example:
+        lines += [f"Example: `{declared.name} {declared.example}`", ""]
 lines += ["### Settings", "", "| `set cudafault ...` | Default | Sets |", "|---|---|---|"]
 for setting in catalog.SETTINGS:
     default = {"True": "on", "None": "auto", "": "none"}.get(str(setting.default), setting.default)

@@ -1,1 +1,1 @@
-"""The shell commands and the guide: thin layers over `runner`."""
+"""Implements the `cudafault` command and its guide, as thin layers over `runner`."""

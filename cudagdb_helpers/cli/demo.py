@@ -1,10 +1,8 @@
-"""The main job on a bundled off-by-one: live where that is possible, otherwise on a real dump of it."""
+"""Implements `cudafault demo`, which explains a bundled off-by-one: live if it can, or else from a real dump."""
 
-from __future__ import annotations
-
-import dataclasses
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from ..model.errors import FaultError
@@ -27,15 +25,13 @@ def _live(options: Options, compiler: str) -> Explanation:
         built = subprocess.run(command, capture_output=True, text=True, check=False)
         if built.returncode:
             raise FaultError(f"nvcc could not build the demo: {built.stderr.strip()[-300:]}")
-        return investigation.run([program], dataclasses.replace(options, commands=["warp indices", "warp next"]))
+        return investigation.run([program], replace(options, commands=["warp indices", "warp next"]))
 
 
 def demo(options: Options) -> int:
     if tools.debugger_with_python(options.cuda_gdb) is None:
-        options = dataclasses.replace(
-            options, cuda_gdb=install.fetch_debugger(install.DEFAULT_VERSION, options.progress)
-        )
-    options, compiler = dataclasses.replace(options, sources=[str(BUNDLE)]), find_tool("nvcc")
+        options = replace(options, cuda_gdb=install.fetch_debugger(install.DEFAULT_VERSION, options.progress))
+    options, compiler = replace(options, sources=[str(BUNDLE)]), find_tool("nvcc")
     has_gpu = tools.versions(None)["GPU"] is not None
     if has_gpu and compiler and tools.sanitizer():
         print("Live, on this machine's GPU: cudafault run -- ./off_by_one\n", flush=True)
@@ -44,7 +40,7 @@ def demo(options: Options) -> int:
         lacking = "nvcc or compute-sanitizer" if has_gpu else "GPU"
         print(f"No {lacking} here, so this is a real dump from an H100: cudafault explain LOG DUMP\n", flush=True)
         bundled = [str(BUNDLE / f"off_by_one.debug.{name}") for name in ("memcheck.log", "stopped.core.xz")]
-        explanation = inputs.explain_evidence(bundled, dataclasses.replace(options, commands=["warp indices"]))
+        explanation = inputs.explain_evidence(bundled, replace(options, commands=["warp indices"]))
     print(render(result_of(explanation)))
     if not explanation.examined:
         raise FaultError("the demo did not reach the thread; `cudafault doctor` says why")

@@ -1,28 +1,26 @@
-"""`cudafault`. Results go to stdout and progress to stderr."""
+"""Runs `cudafault`, with results on stdout and progress on stderr. To start quickly, commands import what they need."""
 
-from __future__ import annotations
-
-import argparse
 import contextlib
-import dataclasses
 import os
 import re
-import shlex
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import fields, replace
 
-from ..binary.ownership import Overrides, overridden, spellings
+from ..binary.ownership import overridden
 from ..model.errors import FaultError, InputError, internal, start_debug_log
 from ..model.results import BAD_INPUT, EXIT_STATUS, Result
 from ..model.runs import Dump
 from ..render.formats import text
+from ..render.formats.for_tools import FORMATS
 from ..runner.options import Options
 from ..toolchain import tools
 from ..toolchain.programs import find_tool
 from . import interrupts, parser
-from .stdin import open_closed_streams, replayable
+from .stdin import open_closed_streams, with_replayable_stdin
 
 _INTERRUPTED = 130
 
@@ -31,158 +29,100 @@ def progress(message: str) -> None:
     print(text.plain(message), file=sys.stderr, flush=True)
 
 
-def _options(arguments: argparse.Namespace, stdin: str | None = None) -> Options:
-    from ..runner.gdb.scripts import read_script
-
-    given = vars(arguments)
-    try:
-        under = shlex.split(given.get("under", ""))
-    except ValueError as error:
-        raise InputError(f"--under: {error}") from None
-    commands = [
-        line
-        for kind, value in given.get("commands") or ()
-        for line in (read_script(value) if kind == "file" else [value])
-    ]
-    same = {
-        name: given[name]
-        for name in (
-            "cuda_gdb",
-            "timeout",
-            "fault",
-            "report",
-            "tool",
-            "repeat",
-            "max_runs",
-            "out",
-            "quick",
-            "kernel",
-            "quarantine",
-            "stall",
-        )
-        if name in given
-    }
-    return Options(
-        given.get("source", ()),
-        commands=commands,
-        progress=progress,
-        under=under,
-        gate=not given.get("no_gate"),
-        stdin=stdin,
-        libraries=given.get("library", ()),
-        own=given.get("own", ()),
-        **same,
-    )
+def _progress_if_possible(message: str) -> None:
+    with contextlib.suppress(OSError):  # a watched job goes on when nobody reads standard error any more
+        print(text.lines_to_text(message.split("\n")), file=sys.stderr, flush=True)
 
 
-def _overrides(arguments: argparse.Namespace) -> Overrides:
-    return Overrides(*(spellings(vars(arguments).get(flag, ())) for flag in ("library", "own")))
-
-
-def _replayable_stdin(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[str | None]:
-    if vars(arguments).get("report") == "-" and not arguments.stdin:
-        return contextlib.nullcontext()
-    return replayable(arguments.stdin, arguments.timeout, progress)
-
-
-def _show(result: Result, arguments: argparse.Namespace) -> int:
-    from ..render.formats.for_tools import FORMATS
-
+def _show(result: Result, arguments: Namespace, options: Options) -> int:
+    """Print a result, and return its exit status."""
     if arguments.format == "markdown" and "versions" not in result:
-        result["versions"] = tools.versions(next(iter(tools.debuggers(arguments.cuda_gdb)), None))
+        result["versions"] = tools.versions(next(iter(tools.debuggers(options.cuda_gdb)), None))
     print(FORMATS[arguments.format](result), flush=True)
     failed = [command for command in result.get("commands", []) if command["error"]]
-    if failed and vars(arguments).get("commands"):
+    if failed and options.commands:
         raise InputError(f"`{failed[-1]['command']}` failed: {failed[-1]['error']}")
     return EXIT_STATUS[result["verdict"]]
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def _run(arguments: Namespace, options: Options) -> int:
     from ..render.result import result_of
     from ..runner.execute import find_program
     from ..runner.run import investigation
 
     find_program.resolve(arguments.program)
-    with _replayable_stdin(arguments) as stdin:
-        return _show(result_of(investigation.run(arguments.program, _options(arguments, stdin))), arguments)
+    with with_replayable_stdin(options) as options:
+        return _show(result_of(investigation.run(arguments.program, options)), arguments, options)
 
 
-def _watch(arguments: argparse.Namespace) -> int:
-    """Standard output and the exit status are the job's."""
-    from ..runner.watch import job
-    from ..runner.watch.command import watch
+def _watch(arguments: Namespace, options: Options) -> int:
+    """Watch a job, leaving standard output and the exit status to it."""
+    from ..runner.watch import command, job
 
     for number in arguments.closed_streams:
         os.set_inheritable(number, False)
-    options = dataclasses.replace(_options(arguments), progress=_tell_if_possible)
-    status = watch(arguments.program, options, arguments.guard, Dump.FULL if arguments.full_dump else Dump.SMALL)
-    return job.end_like(_given_up(status))
+    options, dump = replace(options, progress=_progress_if_possible), Dump.FULL if arguments.full_dump else Dump.SMALL
+    return job.end_like(_ending(command.watch(arguments.program, options, arguments.guard, dump)))
 
 
-def _tell_if_possible(message: str) -> None:
-    with contextlib.suppress(OSError):  # a job goes on when nobody reads standard error any more
-        print(text.lines_to_text(message.split("\n")), file=sys.stderr, flush=True)
+def _look(arguments: Namespace, options: Options) -> int:
+    from ..runner.hang.look_command import look
+
+    return _show(look(arguments.job, options), arguments, options)
 
 
-def _look(arguments: argparse.Namespace) -> int:
-    from ..runner.hang import look_command
+def _explain(arguments: Namespace, options: Options) -> int:
+    from ..runner.watch.explain_folder import explain_paths
 
-    return _show(look_command.look(arguments.job, _options(arguments)), arguments)
-
-
-def _explain(arguments: argparse.Namespace) -> int:
-    from ..runner.watch import explain_folder
-
-    return _show(explain_folder.explain_paths(arguments.files, _options(arguments)), arguments)
+    return _show(explain_paths(arguments.files, options), arguments, options)
 
 
-def _guide(arguments: argparse.Namespace) -> int:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
-        raise InputError(
-            "the guide needs a terminal; without one, use `cudafault run -- PROGRAM` or `cudafault explain FILE`"
-        )
+def _guide(arguments: Namespace, options: Options) -> int:
     from .guide import Guide
 
-    with _replayable_stdin(arguments) as stdin:
-        return Guide(arguments.files, arguments.program, _options(arguments, stdin)).start()
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        remedy = "without one, use `cudafault run -- PROGRAM` or `cudafault explain FILE`"
+        raise InputError(f"the guide needs a terminal; {remedy}")
+    with with_replayable_stdin(options) as options:
+        return Guide(arguments.files, arguments.program, options).start()
 
 
 def _gdb(words: list[str]) -> int:
+    """Become cuda-gdb. The words are its own, except for a leading --cuda-gdb."""
     chosen = None
     if words and words[0].partition("=")[0] == "--cuda-gdb":
         chosen, words = (words[0].partition("=")[2], words[1:]) if "=" in words[0] else ("".join(words[1:2]), words[2:])
     path = tools.debugger_with_python(chosen)
     if path is None:
         raise FaultError("no cuda-gdb with Python was found; `cudafault setup` fetches one")
-    os.execve(
-        path, [path, *tools.PYTHON_FLAGS, "-ix", str(tools.PLUGIN), *words], {**os.environ, "PATH": tools.search_path()}
-    )
+    command = [path, *tools.PYTHON_FLAGS, "-ix", str(tools.PLUGIN), *words]
+    os.execve(path, command, {**os.environ, "PATH": tools.search_path()})
 
 
-def _plugin_path(_: argparse.Namespace) -> int:
+def _plugin_path(arguments: Namespace, options: Options) -> int:
     print(tools.PLUGIN)
     return 0
 
 
-def _doctor(arguments: argparse.Namespace) -> int:
+def _doctor(arguments: Namespace, options: Options) -> int:
     from ..runner.doctor.checks import run_checks
 
     checks = []
-    for check in run_checks(arguments.program, _options(arguments)):
-        checks.append(check._replace(remedy=None) if check.ok else check)
+    for check in run_checks(arguments.program, options):
+        checks.append(check)
         if not arguments.json:
-            print(text.lines_to_text(text.check_lines(*checks[-1])), flush=True)
+            print(text.lines_to_text(text.check_lines(*check)), flush=True)
     if arguments.json:
         print(text.to_json({"checks": [check._asdict() for check in checks]}))
     return EXIT_STATUS["clean" if all(check.ok for check in checks) else "inconclusive"]
 
 
-def _setup(arguments: argparse.Namespace) -> int:
+def _setup(arguments: Namespace, options: Options) -> int:
     from ..toolchain import install
 
     if arguments.version and not re.fullmatch(r"\d+\.\d+", arguments.version):
         raise InputError("--version takes a version such as 13.2")
-    path = None if arguments.version else tools.debugger_with_python(arguments.cuda_gdb)
+    path = None if arguments.version else tools.debugger_with_python(options.cuda_gdb)
     if path and (find_tool("nvdisasm") or shutil.which("nvdisasm", path=os.path.dirname(path))):
         progress("A cuda-gdb with Python is already here.")
     else:
@@ -194,13 +134,13 @@ def _setup(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _demo(arguments: argparse.Namespace) -> int:
+def _demo(arguments: Namespace, options: Options) -> int:
     from .demo import demo
 
-    return demo(_options(arguments))
+    return demo(options)
 
 
-_COMMANDS: dict[str, Callable[[argparse.Namespace], int]] = {
+_HANDLERS = {
     "run": _run,
     "watch": _watch,
     "look": _look,
@@ -213,21 +153,22 @@ _COMMANDS: dict[str, Callable[[argparse.Namespace], int]] = {
 }
 
 
-def _parse(words: list[str]) -> argparse.Namespace:
+def _parse(words: list[str]) -> tuple[Namespace, Options]:
     program: list[str] = []
     if "--" in words and words[0] in ("run", "watch", "guide", "doctor"):
         words, program = words[: words.index("--")], words[words.index("--") + 1 :]
     arguments = parser.build()[0].parse_args(words)
-    before = vars(arguments).get("program") or []
-    arguments.program = [*before, *["--"] * bool(before and program), *program]
-    return arguments
+    before = vars(arguments).get("program", [])
+    arguments.program = [*before, "--", *program] if before and program else before or program
+    chosen = {field.name: getattr(arguments, field.name) for field in fields(Options) if field.name in arguments}
+    return arguments, Options(progress=progress, **chosen)
 
 
-def _given_up(status: int, why: str | None = None) -> int:
-    """A stream that can't be written is dropped, or Python would fail on it as it exits, with a status of its own."""
-    if why:
+def _ending(status: int, problem: object = None) -> int:
+    """Print any problem and return the status. An unwritable stream is dropped, or Python would change the status."""
+    if problem:
         with contextlib.suppress(OSError):
-            progress(f"cudafault: {why}")
+            progress(f"cudafault: {problem}")
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -245,19 +186,19 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         if words[0] == "gdb":
             return _gdb(words[1:])
-        arguments = _parse(words)
+        arguments, options = _parse(words)
         arguments.closed_streams = closed_streams
-        signals = contextlib.nullcontext() if arguments.command == "guide" else interrupts.interrupting_on_signals()
-        with signals, overridden(_overrides(arguments)):
-            status = _COMMANDS[arguments.command](arguments)
+        with interrupts.unwinding_on_signals(arguments.command == "guide"), overridden(options.overrides):
+            status = _HANDLERS[arguments.command](arguments, options)
         sys.stdout.flush()
         return status
     except BrokenPipeError:
-        return _given_up(128 + signal.SIGPIPE)
-    except (FaultError, OSError) as error:
-        is_input = isinstance(error, (InputError, OSError))
-        return _given_up(BAD_INPUT if is_input else EXIT_STATUS["inconclusive"], str(error))
+        return _ending(128 + signal.SIGPIPE)
+    except (InputError, OSError) as error:
+        return _ending(BAD_INPUT, error)
+    except FaultError as error:
+        return _ending(EXIT_STATUS["inconclusive"], error)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:  # Python's own status for this is 1, which here means that a fault was found
-        return _given_up(EXIT_STATUS["inconclusive"], internal(error))
+        return _ending(EXIT_STATUS["inconclusive"], internal(error))

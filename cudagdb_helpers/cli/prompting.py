@@ -1,9 +1,10 @@
-"""The guide's prompt: completion, history, and telling a paste from typing."""
+"""Reads the guide's input, with completion and history, and tells a pasted log from typed commands."""
 
-from __future__ import annotations
-
+import contextlib
+import os
 import re
 import select
+import shlex
 from collections.abc import Callable, Iterable
 
 from prompt_toolkit import PromptSession
@@ -18,6 +19,7 @@ from ..render.formats import text
 from ..runner.gdb import mi
 from ..runner.gdb.scripts import OPENS_BLOCK
 from ..toolchain.programs import cache_folder
+from . import screens
 
 _OWN_COMMANDS = ("look", "watch", "unwatch", "again", "output", "save", "quit", "help")
 #: cuda-gdb's standard input is how it is given commands, so nothing that it runs may read from it.
@@ -31,7 +33,7 @@ _OWN_PROMPT = re.compile(
 
 
 def without_input(line: str) -> str:
-    """The command in a form that doesn't wait for the keyboard, which cuda-gdb doesn't have here."""
+    """Return the command in a form that doesn't wait for the keyboard, which cuda-gdb doesn't have here."""
     shell, make = _SHELL.match(line), _MAKE.match(line)
     if OPENS_BLOCK.match(line):
         raise FaultError("blocks can't be typed here; put it in a file and `source` that")
@@ -51,9 +53,8 @@ class _Completer(Completer):
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         typed, debugger = document.text_before_cursor.lstrip(), self._debugger()
-        known = {
-            name for name in (*_OWN_COMMANDS, *(command.name for command in catalog.COMMANDS)) if name.startswith(typed)
-        }
+        names = (*_OWN_COMMANDS, *(command.name for command in catalog.COMMANDS))
+        known = {name for name in names if name.startswith(typed)}
         if debugger and debugger.alive and typed:
             with tolerated(FaultError):
                 known.update(debugger.complete(typed))
@@ -71,10 +72,30 @@ def _history() -> History:
     return InMemoryHistory()
 
 
-def more_is_pasted(prompts: PromptSession[str]) -> bool:
-    """Whether the line just read was part of a paste, whose other lines must not be taken for commands."""
+def _more_is_pasted(prompts: PromptSession[str]) -> bool:
+    """Return whether the line just read was part of a paste, whose other lines must not be taken for commands."""
     terminal = prompts.app.input
     keys = get_typeahead(terminal)
     store_typeahead(terminal, keys)
     with terminal.raw_mode():
         return bool(keys or select.select([terminal.fileno()], [], [], catalog.PASTE_GAP)[0])
+
+
+def typed_words(answer: str, prompts: PromptSession[str]) -> list[str]:
+    """Split an answer into a program's words or the names of files. Return none if it is the start of a log."""
+    if "\n" not in answer and "=====" not in answer and not _more_is_pasted(prompts):
+        with contextlib.suppress(ValueError):
+            return [os.path.expanduser(word) for word in shlex.split(answer)]
+    return []
+
+
+def pasted_log(start: str) -> str:
+    """Return the whole of a log, reading the rest of it unless it was pasted in one piece."""
+    lines = [start]
+    if "\n" not in start:
+        screens.say("Paste it, then type `end` on a line of its own.")
+        pasting: PromptSession[str] = PromptSession()  # no history: a log is not a command
+        with contextlib.suppress(EOFError, KeyboardInterrupt):
+            while lines[-1].strip().rsplit("\n", 1)[-1] != "end" or _more_is_pasted(pasting):
+                lines.append(pasting.prompt(""))
+    return "\n".join(lines)

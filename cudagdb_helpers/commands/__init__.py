@@ -1,1 +1,1 @@
-"""The plugin's commands: thin layers over `debugger`."""
+"""Implements the plugin's commands, as thin layers over `debugger`."""

@@ -1,6 +1,6 @@
-"""Every plugin command and setting, declared once: help, completion and the reference page come from here.
+"""Declares every plugin command and setting. Help, completion and the reference page are made from this.
 
-This module loads at start-up and outside gdb too, so it imports nothing of weight.
+This module loads at start-up and outside gdb too, so it imports nothing else from the package.
 """
 
 from __future__ import annotations
@@ -9,17 +9,18 @@ from typing import NamedTuple
 
 
 class Command(NamedTuple):
-    name: str
-    arguments: str
+    syntax: str  #: the name, of two words, and then the arguments: keywords in lower case and values in upper case
     summary: str
     details: str
-    example: str
-    words: tuple[str, ...] = ()  #: offered by completion
-    completes: str | None = None  #: `file` or `expression`
+    example: str = ""  #: arguments that show its use
+
+    @property
+    def name(self) -> str:
+        return " ".join(self.syntax.split()[:2])
 
     @property
     def usage(self) -> str:
-        return " ".join(filter(None, (self.name, self.arguments, "[--json]")))
+        return f"{self.syntax} [--json]"
 
 
 class Setting(NamedTuple):
@@ -33,147 +34,111 @@ def _stepping(name: str, what: str) -> Command:
         "The focus stays on the chosen thread. Shows the variables that changed and the lanes that diverged. "
         "At an access that would kill the context it warns and stays; repeat it, or add --force, to go on."
     )
-    return Command(
-        f"warp {name}", "[N] [--force]", f"Move this warp by {what}.", details, f"warp {name} 2", ("--force",)
-    )
+    return Command(f"warp {name} [N] [--force]", f"Move this warp by {what}.", details, "2")
 
 
 PASTE_GAP = 0.2  #: seconds: lines that come closer together than this were pasted, not typed
 GROUPS = {
     "fault": "Go from a report to the faulting thread, and explain it.",
     "warp": "Read and step the warp in focus.",
+    "set cudafault": "Change a setting of the fault commands.",
+    "show cudafault": "Show a setting of the fault commands.",
 }
 COMMANDS = (
     Command(
-        "fault load",
-        "FILE...",
+        "fault load FILE...",
         "Read a report and list its faults, grouped by site.",
         "Takes sanitizer text or XML, cuda-gdb transcripts and device asserts, also as .gz or .xz. "
         "A journal adds the settings and the rank of its run, and for a dump the allocations and the launch. "
         "A folder from `cudafault watch` gives the journal of the process that failed first, and names its dump. "
         "The first fault that names a thread is selected. If a file can't be read, the faults loaded before are kept.",
-        "fault load report.log",
-        completes="file",
+        "report.log",
     ),
     Command(
         "fault paste",
-        "",
         "Read a report that you paste.",
         "End it with a line that says `end`, or with Ctrl-D. The text is read from standard input and never run.",
-        "fault paste",
     ),
     Command(
-        "fault at",
-        "LOCATION block B thread T",
+        "fault at LOCATION block B thread T",
         "Name a fault by hand.",
         "LOCATION is FILE:LINE, FUNCTION or FUNCTION+0xOFFSET. B and T are X, X,Y or (X,Y,Z). "
         "The stop is the thread's first access there, unless `fault break` adds a condition.",
-        "fault at saxpy.cu:9 block 3 thread 232",
-        ("block", "thread"),
+        "saxpy.cu:9 block 3 thread 232",
     ),
-    Command("fault list", "", "List the loaded faults.", "The selected one has a star.", "fault list"),
+    Command("fault list", "List the loaded faults.", "The selected one has a star."),
     Command(
-        "fault select",
-        "N",
+        "fault select N",
         "Choose among the loaded faults.",
         "An armed breakpoint moves to it, and so does the focus if its thread is on the GPU.",
-        "fault select 2",
+        "2",
     ),
     Command(
-        "fault break",
-        "[index EXPR=VALUE] [--no-gate] [if COND]",
+        "fault break [index EXPR=VALUE] [--no-gate] [if COND]",
         "Arm the conditional breakpoint.",
         "Works before `run` and lasts through reruns; `delete` disarms it. "
         "By itself it stops at the pass whose address is bad. "
         "With `index` or `if` it stops at the thread's first pass that meets them.",
-        "fault break index id=1003",
-        ("index", "if", "--no-gate"),
+        "index id=1003",
     ),
     Command(
-        "fault run",
-        "[--no-gate] [--once]",
+        "fault run [--no-gate] [--once]",
         "Run to just before the bad access, and explain it.",
         "Starts the program afresh, with the arguments of `set args`; at a terminal it asks before ending one. "
         "With no report it runs to a hardware exception. On a dump it moves the focus to the guilty thread. "
         "If the gate never fires, the program is run again without it, unless --once is given.",
-        "fault run",
-        ("--no-gate", "--once"),
     ),
     Command(
         "fault explain",
-        "",
         "Say which index went wrong, and why.",
         "Works at a live stop, after an exception, in a dump, or from the loaded report alone. "
         "After an interrupt, or in a dump of a running kernel, it says what the kernel waits for.",
-        "fault explain",
     ),
     Command(
         "fault launch",
-        "",
         "Show the launch: its host stack, number, stream, sizes, arguments and their buffers.",
         "It is read from the journal of `fault run`, or from one that was loaded with a dump.",
-        "fault launch",
     ),
     Command(
-        "fault origin",
-        "[--runs N]",
+        "fault origin [--runs N]",
         "Find who wrote the bad value, or freed the buffer.",
         "If a kernel may have written it, the program is run up to twice more (or N times), to stop just before "
         "that store. Ask again there to follow the stored value back; `fault run` returns to the fault.",
-        "fault origin",
-        ("--runs",),
     ),
-    Command(
-        "fault status",
-        "",
-        "Say what state the session is in, and what to do next.",
-        "Safe in any state.",
-        "fault status",
-    ),
+    Command("fault status", "Say what state the session is in, and what to do next.", "Safe in any state."),
     Command(
         "fault recover",
-        "",
         "Get out of a stuck or broken session.",
         "Tries an interrupt or another warp first. Failing that it ends the program, "
         "asking first at a terminal, and runs to the fault again.",
-        "fault recover",
     ),
     Command(
         "warp indices",
-        "",
         "Show each lane's indices and address, and whether it is in bounds.",
         "The indices come from the source line and the address from the instruction, so it works without variables.",
-        "warp indices",
     ),
     Command(
-        "warp print",
-        "EXPR...",
+        "warp print EXPR...",
         "Show expressions across the lanes.",
         "Separate them with spaces or commas. Assignments, ++ and -- are refused. Nothing is called: "
         "an accessor is worked out from its source, and refused if that doesn't show it to be harmless. "
         "It fails if none of them is in scope.",
-        "warp print i, x[i]",
-        completes="expression",
+        "i, x[i]",
     ),
     Command(
         "warp waits",
-        "",
         "Show where every warp of a stuck kernel waits, and for what.",
         "Works after an interrupt, after `attach`, and in a dump. The waiter that holds up the rest comes first; "
         "`fault explain` says why it can't go on.",
-        "warp waits",
     ),
     _stepping("step", "a line, into calls"),
     _stepping("next", "a line, over calls"),
     _stepping("stepi", "an instruction"),
     Command(
-        "warp trace",
-        "EXPR... [--force] [until COND]",
+        "warp trace EXPR... [--force] [until COND]",
         "Step line by line and record the chosen thread's values.",
         "Ends when COND holds, at the fault, when the thread exits, or after 100 steps.",
-        "warp trace i sum until i > 4",
-        ("until", "--force"),
-        "expression",
+        "i sum until i > 4",
     ),
 )
 SETTINGS = (
@@ -188,5 +153,5 @@ SETTINGS = (
 
 
 def find(line: str) -> Command | None:
-    """The plugin command that a line starts with."""
+    """Return the plugin command that a line starts with, if any."""
     return next((command for command in COMMANDS if command.name.split() == line.split()[:2]), None)

@@ -1,7 +1,5 @@
 """Hands typed values to `cudafault`, which drives this cuda-gdb from outside, through a private file that it names."""
 
-from __future__ import annotations
-
 import pickle
 from pathlib import Path
 

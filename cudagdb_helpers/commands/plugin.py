@@ -1,4 +1,4 @@
-"""The file that cuda-gdb sources. It exposes this one package, not the site-packages around it."""
+"""Loads the plugin when cuda-gdb sources this file. It imports this one package, not the site-packages around it."""
 
 
 def _load_cudafault(here: str) -> None:

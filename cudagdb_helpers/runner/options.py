@@ -1,6 +1,4 @@
-"""The choices that `run`, `explain` and the guide share."""
-
-from __future__ import annotations
+"""Holds the choices that `run`, `explain` and the guide share."""
 
 import math
 import os
@@ -32,8 +30,8 @@ class Options:
     quick: bool = False  #: only the runs at near-native speed: no sanitizer and no live stop
     kernel: str | None = None  #: a regular expression for the kernels that the sanitizer checks
     quarantine: bool = False  #: in guarded runs, freed memory stays unmapped for a while
-    stall: float = 30  #: seconds with no launch and no finished wait, after which the job is looked at; 0 is never
-    offer_look: Callable[[], bool] = lambda: False  #: asked at Ctrl-C: whether to look at the job instead of ending it
+    stall: float = 30  #: seconds with no launch and no finished wait, after which the job is sampled; 0 is never
+    offer_look: Callable[[], bool] = lambda: False  #: asked at Ctrl-C: whether to sample the job instead of ending it
     libraries: Sequence[str] = ()  #: files and folders to take for a library's, wherever they live
     own: Sequence[str] = ()  #: files and folders to take for the user's own
 
@@ -57,10 +55,6 @@ class Options:
             raise InputError(f"the tool must be one of {', '.join(TOOLS)}")
         if self.quick and self.tool != "memcheck":
             raise InputError(f"--quick runs no sanitizer, so it can't go with --tool {self.tool}")
-        if not (
-            0 < self.timeout < 1e9
-            and self.repeat > 0
-            and self.fault > 0
-            and (self.max_runs is None or self.max_runs > 0)
-        ):
+        counts = (self.repeat, self.fault, 1 if self.max_runs is None else self.max_runs)
+        if not 0 < self.timeout < 1e9 or min(counts) <= 0:
             raise InputError("the timeout, the number of runs and the fault's number must be positive")

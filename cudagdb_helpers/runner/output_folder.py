@@ -1,6 +1,4 @@
-"""Where an investigation keeps what it gathers. Dumps hold the program's data, so it is all private."""
-
-from __future__ import annotations
+"""Keeps what an investigation gathers, and reopens saved results. Dumps hold the program's data, so all is private."""
 
 import contextlib
 import fcntl
@@ -28,7 +26,7 @@ MAX_RESULT_BYTES = 256 << 20
 
 
 class EvidenceFolder:
-    """`out/result.json` is the latest result; `out/evidence-N/` holds each investigation's files."""
+    """Keeps the latest result in `out/result.json`, and each investigation's files in `out/evidence-N/`."""
 
     def __init__(self, out: str | None) -> None:
         self.temporary = out is None
@@ -38,12 +36,19 @@ class EvidenceFolder:
             earlier = self.out / RESULT
             if earlier.exists() and earlier.stat().st_size and not any(self.out.glob(f"evidence-*/{RESULT}")):
                 raise InputError(f"{earlier} was not written by --out, and would be replaced; choose another folder")
-            self.folder = next(path for n in itertools.count(1) if _is_made(path := self.out / f"evidence-{n}"))
+            self.folder = self._claim_folder()
             self._running = self._opened(".running")
             self._started = self._join_batch()
         except OSError as error:
             raise InputError(f"{out}: can't be used for evidence: {error.strerror}") from None
         self._numbers = itertools.count(1)
+
+    def _claim_folder(self) -> Path:
+        numbers = itertools.count(1)
+        while True:
+            with contextlib.suppress(FileExistsError):
+                (folder := self.out / f"evidence-{next(numbers)}").mkdir(mode=0o700)
+                return folder
 
     def new(self, name: str) -> Path:
         path = self.folder / f"{next(self._numbers):02}-{name}"
@@ -74,7 +79,7 @@ class EvidenceFolder:
             yield
 
     def _join_batch(self) -> int:
-        """When the folder was last idle. Each investigation holds a shared lock on a file that is dated then."""
+        """Return when the folder was last idle. Each investigation holds a shared lock on a file that is dated then."""
         with self._locked(), tolerated(OSError):
             with tolerated(BlockingIOError):
                 fcntl.flock(self._running, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -89,20 +94,18 @@ class EvidenceFolder:
         os.replace(file.name, folder / RESULT)
 
     def _with_simultaneous(self, result: Result) -> Result:
-        """An earlier run is superseded, but one that has ended since the folder was last idle keeps its faults."""
+        """Add the faults of runs that have ended since the folder was last idle. Earlier runs are superseded."""
         for path in sorted(self.out.glob(f"evidence-*/{RESULT}")):
             with tolerated(InputError, OSError):
                 is_simultaneous = path.parent != self.folder and path.stat().st_mtime_ns > self._started
                 if is_simultaneous and (other := load_result(path)) and other["faults"]:
-                    notices = [notice_result(shared_out(path.parent.name))]
-                    result = joined(result, {**other, "notices": notices})
+                    result = joined(result, {**other, "notices": [notice_result(shared_out(path.parent.name))]})
         return result
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.folder).free
 
     def close(self) -> None:
-        """A temporary folder is deleted."""
         self._running.close()
         if self.temporary:
             shutil.rmtree(self.out, ignore_errors=True)
@@ -111,35 +114,26 @@ class EvidenceFolder:
 
 
 def reserve(free: int) -> int:
-    """How much of this free disk space a run or a dump must leave."""
+    """Return how much of this free disk space a run or a dump must leave."""
     return min(RESERVE, free // 2)
 
 
-def _is_made(folder: Path) -> bool:
-    try:
-        folder.mkdir(mode=0o700)
-    except FileExistsError:
-        return False
-    return True
-
-
 def tail(path: Path, size: int) -> str:
-    """The last `size` bytes of a program's output."""
+    """Return the last `size` bytes of a program's output."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - size))
         return file.read().decode(errors="replace")
 
 
 def _starts_like_result(path: Path) -> bool:
-    """A file that can't be read is left for whatever reads it next to refuse."""
-    with tolerated(InputError), unpacked(str(path)) as file:
+    with tolerated(InputError), unpacked(str(path)) as file:  # whatever reads the file next reports the error
         start = file.read(200).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
         return start.startswith(b"{") and any(key in start for key in (b'"schema"', b'"faults"', b'"commands"'))
     return False
 
 
 def load_result(path: Path) -> Result | None:
-    """A saved result or `--out` folder. None if the file is something else."""
+    """Return the result that is saved in a file or an `--out` folder, or None if the file is something else."""
     if path.is_dir():
         if not (path / RESULT).is_file():
             raise InputError(f"{path}: this folder has no {RESULT}, so `cudafault run --out` didn't make it")
@@ -153,9 +147,8 @@ def load_result(path: Path) -> Result | None:
     try:
         saved: Any = json.loads(data)
         if saved["schema"] != SCHEMA:
-            raise InputError(
-                f"{path}: it has schema {saved['schema']!r}, and this version reads {SCHEMA}; upgrade cudafault"
-            )
+            problem = f"it has schema {saved['schema']!r}, and this version reads {SCHEMA}"
+            raise InputError(f"{path}: {problem}; upgrade cudafault")
         EXIT_STATUS[saved["verdict"]]
         for process in filter(None, (fault.get("process") for fault in saved["faults"])):
             process["command"] = hidden_in_command(process["command"])

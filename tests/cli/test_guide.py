@@ -1,4 +1,4 @@
-"""The guide, in a real terminal of 80 columns."""
+"""Tests the guide, in a real terminal of 80 columns."""
 
 import json
 import os

@@ -34,7 +34,7 @@ def test_a_named_secret_is_hidden_however_it_looks(form):
     ("prefix", "letters", "size"),
     [("hf_", string.ascii_letters, 34), ("", "0123456789abcdef", 40), ("", string.ascii_letters + string.digits, 32)],
 )
-def test_a_token_is_known_by_its_looks(prefix, letters, size):
+def test_a_token_is_recognised_by_its_format(prefix, letters, size):
     generator = random.Random(size)
     tokens = [prefix + "".join(generator.choices(letters, k=size)) for _ in range(300)]
     assert [token for token in tokens if token in hidden_in_command(["login", token])[1]] == []
@@ -69,7 +69,7 @@ def test_ordinary_arguments_stay():
     assert hidden_in_command(command) == command
 
 
-def test_no_result_or_kept_journal_holds_one(job, tmp_path):
+def test_no_result_or_kept_journal_holds_a_secret(job, tmp_path):
     program = [*job("launch('crash', 0, 0, 0)"), "--token", "letmein123"]
     result = as_json("run", "--quick", "--out", "run", *program, **job.options)
     cudafault("watch", "--guard", "--out", "watch", *program, **job.options)
@@ -81,6 +81,6 @@ def test_no_result_or_kept_journal_holds_one(job, tmp_path):
     assert "letmein" not in str(as_json("explain", tmp_path / "saved.json"))
 
 
-def test_one_that_the_program_prints_last_is_not_quoted(job):
+def test_a_secret_that_the_program_prints_last_is_not_quoted(job):
     program = [*job("import sys; exit('refused: ' + sys.argv[2])"), "--token", "letmein123"]
     assert "It ends with: refused: ***" in str(as_json("run", "--quick", *program, **job.options))

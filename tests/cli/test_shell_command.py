@@ -1,4 +1,4 @@
-"""The shell command: errors, formats, scripts, saved results, installing and the guide."""
+"""Tests the shell command: errors, formats, scripts, saved results, installing and the guide."""
 
 import json
 import os

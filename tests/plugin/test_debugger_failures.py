@@ -1,4 +1,4 @@
-"""Real debugger failures: each costs only what it must."""
+"""Tests that a real debugger's failure loses as little of the answer as it can."""
 
 import json
 import os
@@ -62,7 +62,7 @@ WARP_TABLE = 0x8000000E
         ("Fatal Python error: init_fs_encoding", "dead-debugger", None, []),
     ],
 )
-def test_wording(text, kind, code, coordinates):
+def test_debugger_errors_are_put_in_plain_words(text, kind, code, coordinates):
     failure = failures.recognise(text)
     assert (failure.kind.value, failure.code, [value for _, value in failure.coordinates]) == (
         kind,
@@ -72,7 +72,7 @@ def test_wording(text, kind, code, coordinates):
 
 
 def damage(path, tmp_path):
-    """A command that makes each partly filled warp claim lanes that the dump has no rows for.
+    """Return a command that makes each partly filled warp claim lanes that the dump has no rows for.
 
     cuda-gdb maps the file and reads warps lazily, so the damage is done after it has opened the dump.
     """
@@ -84,7 +84,7 @@ def damage(path, tmp_path):
     return f"shell dd if={tmp_path}/damaged of={path} conv=notrunc status=none"
 
 
-def test_damaged_warps_cost_only_themselves(each_debugger, core, tmp_path):
+def test_damaged_warps_do_not_stop_the_rest(each_debugger, core, tmp_path):
     dump = core("stencil_halo.debug.stopped")
     done = in_gdb(
         each_debugger,

@@ -1,4 +1,4 @@
-"""Real GPU dumps in real debuggers."""
+"""Tests real GPU dumps in real debuggers."""
 
 import shutil
 
@@ -77,7 +77,7 @@ def test_guilty_lanes_of_an_exception(debugger):
     assert [lane["lane"] for lane in fault["diagnosis"]["warp"]["lanes"] if lane["faults"]] == [1, 3, 5, 7]
 
 
-def test_pattern(debugger):
+def test_the_faulting_threads_are_given_as_ranges(debugger):
     assert explain("int_overflow.debug.stopped")["faults"][0]["pattern"] == "512 threads, all of blocks 16..19"
 
 
@@ -223,7 +223,7 @@ def test_log_of_another_program_beside_a_dump_of_a_stop(debugger):
 
 
 @pytest.mark.parametrize("made_by", ["stopped", "sanitizer"])
-def test_log_of_a_smaller_run_lends_no_length(made_by, debugger, tmp_path):
+def test_the_length_is_not_taken_from_a_smaller_runs_log(made_by, debugger, tmp_path):
     text = log_for("off_by_one.debug").read_text()
     log = tmp_path / "small.log"
     log.write_text(text.replace("block (3,", "block (1,").replace("800fa0", "8007a0").replace("4,000", "1,952"))
@@ -232,7 +232,7 @@ def test_log_of_a_smaller_run_lends_no_length(made_by, debugger, tmp_path):
     assert result["faults"][0]["block"] == [1, 0, 0] or "its first is block (1,0,0)" in details(result)
 
 
-def test_a_guard_that_the_values_contradict_is_not_said_to_pass(debugger, tmp_path):
+def test_a_condition_that_the_values_contradict_is_not_said_to_pass(debugger, tmp_path):
     (tmp_path / "off_by_one.cu").write_text((FAULTS / "off_by_one.cu").read_text().replace("i <= n", "i <  n"))
     said = details(explain("off_by_one.debug.stopped", source=tmp_path))
     assert "passed" not in said

@@ -1,4 +1,4 @@
-"""The plugin itself: loading, help, errors and host programs."""
+"""Tests the plugin itself: loading, help, errors and host programs."""
 
 import re
 import shutil
@@ -39,6 +39,7 @@ def test_loads_twice_from_a_bare_copy_anywhere(each_debugger, tmp_path):
             "-ex",
             "fault list",
         ],
+        env={"CUDAFAULT_DEBUG": ""},
         cwd="/",
     )
     assert (done.returncode, done.stdout.count("saxpy"), done.stderr) == (0, 2, "")
@@ -78,7 +79,7 @@ def test_every_command_has_help_and_completes(each_debugger):
     ]
     said = in_gdb(each_debugger, *commands).stdout
     for command in catalog.COMMANDS:
-        assert f"Example: {command.example}" in said
+        assert f"Example: {command.name} {command.example}".strip() in said
         assert f"{command.name} --json\n" in said
 
 

@@ -1,4 +1,4 @@
-"""What is said about programs that are modelled on real bugs, and what must never be said."""
+"""Tests what is said about programs that are modelled on real bugs, and what must never be said."""
 
 import functools
 import json
@@ -98,13 +98,13 @@ def test_an_accessors_coordinates_and_range(kind, debugger):
     assert "k + 2 is 11, but that dimension runs -1..10" in said(explained("wide_flux", kind))
 
 
-def test_a_log_of_another_size_lends_no_length(debugger):
+def test_the_length_is_not_taken_from_a_log_of_another_size(debugger):
     result = as_json("explain", CORES / "off_by_one.debug.stopped.core.xz", EVIDENCE / "other-size.log")
     assert "mismatch" in categories(result)
     assert [(f["diagnosis"]["evidence"], f["diagnosis"]["length"]) for f in result["faults"]] == [("report", None)]
 
 
-def test_a_log_that_omits_the_other_warps_is_doubted(debugger, tmp_path):
+def test_threads_that_a_log_omits_are_mentioned(debugger, tmp_path):
     log = (EVIDENCE / "other-size.log").read_text().replace("(232,0,0) in block (1", "(255,0,0) in block (2")
     (tmp_path / "log").write_text(log.replace("8007a0", "800bfc").replace("1,952", "3,068"))
     assert "233 more threads" in said(as_json("explain", CORES / "off_by_one.debug.stopped.core.xz", tmp_path / "log"))
@@ -122,7 +122,7 @@ def test_a_count_of_threads_claims_no_more_than_it_knows(debugger):
         ("shared-first-byte-bulk-copy", "false alarm", "is outside"),
     ],
 )
-def test_a_log_that_allows_two_readings_gives_both(name, true, false):
+def test_a_log_with_two_possible_causes_gives_the_true_one(name, true, false):
     words = said(api.explain(DATA / "meanings" / f"{name}.log"))
     assert (true in words, false in words) == (True, False)
 
@@ -174,7 +174,7 @@ def test_the_guilty_expression_is_never_cut(before, terms):
     assert max(map(len, shown)) <= text.WIDTH
 
 
-def test_the_debug_variable_logs_what_was_passed_over(debugger, core):
+def test_the_debug_variable_logs_tolerated_errors(debugger, core):
     commands = (f"target cudacore {core('late_gather.lineinfo.sanitizer')}", f"directory {FAULTS}", "fault explain")
     assert "debug: " in in_gdb(debugger, *commands).stderr
     assert "debug: " not in in_gdb(debugger, *commands, env={"CUDAFAULT_DEBUG": ""}).stderr

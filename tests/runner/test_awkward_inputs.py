@@ -1,4 +1,4 @@
-"""Awkward inputs: empty, packed and damaged files, sources in odd places, and standard streams."""
+"""Tests awkward inputs: empty, packed and damaged files, sources in odd places, and standard streams."""
 
 import contextlib
 import gzip
@@ -41,14 +41,14 @@ def with_source(folder, text=SOURCE):
 @pytest.mark.parametrize(
     "bad", [b"", b"\x1f\x8b cut short", LOG.read_bytes().replace(b":9", b":7") + b"x" * (3 << 20)], ids=range(3)
 )
-def test_one_bad_log_among_several_costs_only_itself(bad, tmp_path):
+def test_one_bad_log_among_several_does_not_stop_the_rest(bad, tmp_path):
     (tmp_path / "bad.log").write_bytes(bad)
     result = api.explain(tmp_path / "bad.log", LOG)
     assert ([fault["line"] for fault in result["faults"]], categories(result)[-1]) == ([9], "bad-input")
     assert api.explain(LOGS / "clean.memcheck.log", tmp_path / "bad.log")["verdict"] == "inconclusive"
 
 
-def test_an_empty_log_does_not_cost_the_dump(debugger):
+def test_a_dump_is_explained_beside_an_empty_log(debugger):
     assert api.explain("/dev/null", LOG, DUMP)["faults"][0]["diagnosis"]["evidence"] == "dump"
 
 
@@ -198,7 +198,7 @@ def test_awkward_sources(changes, wanted, debugger, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "kept"), [("cut.json", 200), ("cut.journal", 20), ("cut.journal.xz", 200)])
-def test_a_damaged_result_or_journal_costs_only_itself(name, kept, tmp_path):
+def test_a_damaged_result_or_journal_does_not_stop_the_rest(name, kept, tmp_path):
     packed = min(DATA.rglob("*.journal.xz")).read_bytes()
     whole = {".json": cudafault("explain", "--json", LOG).stdout.encode(), ".journal": lzma.decompress(packed)}
     (tmp_path / name).write_bytes(whole.get((tmp_path / name).suffix, packed)[:kept])
@@ -207,7 +207,7 @@ def test_a_damaged_result_or_journal_costs_only_itself(name, kept, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["two\nlines.log", os.fsdecode(b"\xff.log")])
-def test_a_logs_name_does_not_cost_the_dump(name, debugger, tmp_path):
+def test_a_dump_is_explained_beside_a_log_with_any_name(name, debugger, tmp_path):
     (tmp_path / name).write_bytes(LOG.read_bytes())
     (fault,) = api.explain(tmp_path / name, DUMP)["faults"]
     assert (fault["diagnosis"]["evidence"], fault["diagnosis"]["length"]) == ("dump", 1000)

@@ -70,7 +70,7 @@ def test_host_deadlock(each_debugger, host_program):
     assert not processes_mentioning(program)
 
 
-def test_timeout_looks_before_it_kills(debugger, host_program):
+def test_a_job_is_sampled_before_the_timeout_ends_it(debugger, host_program):
     result = as_json("run", "--stall", "0", "--timeout", "1", "--", host_program(CROSSED))
     assert (result["faults"][0]["diagnosis"]["summary"], len(result["runs"])) == ("Host deadlock", 1)
 
@@ -90,7 +90,7 @@ def test_watch_ends_a_python_deadlock_and_keeps_its_stacks(debugger, tmp_path):
     assert rows(as_json("explain", tmp_path / "out")["faults"][0]["waiting"]) == [(6, "host-lock", 2)]
 
 
-def test_looking_does_not_harm_a_slow_job(debugger, host_program, tmp_path):
+def test_sampling_does_not_harm_a_slow_job(debugger, host_program, tmp_path):
     done = cudafault("watch", "--stall", "0.5", "--", host_program(JOINS_A_SLEEPER), cwd=tmp_path)
     assert (done.returncode, done.stdout) == (7, "0 left\n")
     assert "It is left to run" in done.stderr

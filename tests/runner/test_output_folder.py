@@ -107,3 +107,11 @@ def test_a_dump_whose_warps_have_exited_still_gives_the_line(tmp_path):
     result = as_json("explain", tmp_path / "bare.core")
     assert (result["faults"][0]["user_frame"]["function"], result["faults"][0]["line"]) == ("mark_rows", 7)
     assert (result["faults"][0]["thread"], "had exited" in str(result["notices"])) == (None, True)
+
+
+def test_a_clean_log_does_not_clear_the_run_that_a_journal_is_from(job, tmp_path):
+    as_json("run", "--quick", "--out", "out", *job("launch('fine', 0, 0, 0)"), **job.options)
+    log = tmp_path / "clean.log"
+    log.write_text("========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n")
+    journal = next((tmp_path / "out").rglob("*.journal"))
+    assert [api.explain(*files)["verdict"] for files in ([log], [log, journal])] == ["clean", "inconclusive"]

@@ -1,4 +1,4 @@
-"""The search, `watch` and what they keep, with programs that run on the stand-in driver."""
+"""Tests the search, `watch` and what they keep, with programs that run on the stand-in driver."""
 
 import os
 import shlex
@@ -52,7 +52,7 @@ def test_a_program_that_our_settings_break_is_not_blamed(job):
     assert "may not work with memory pools off" in str(result["notices"])
 
 
-def test_a_buffer_is_spared_if_sharing_it_with_its_guard_fails_the_program(job):
+def test_a_buffer_is_left_unguarded_if_sharing_it_with_its_guard_fails_the_program(job):
     code = "assert not any(share(allocate(4000)).bytes), 'no handle of the driver'; launch('fine', allocate(64), 0, 0)"
     result = as_json("run", "--quick", *job(code), **job.options)
     assert (result["verdict"], "1 allocation(s) had no guard" in str(result["notices"])) == ("clean", True)
@@ -182,7 +182,7 @@ def test_an_old_sanitizer_is_given_filters_that_it_takes(pattern, filters, old_s
     assert ([word for word in command if "=" in word], "Usage:" in done.stdout) == (filters, False)
 
 
-def test_a_script_with_no_first_line_is_run(job, tmp_path):
+def test_a_script_with_no_shebang_is_run(job, tmp_path):
     (tmp_path / "script").write_text(shlex.join(map(str, job("launch('crash', 0, 0, 0)")[1:])))
     (tmp_path / "script").chmod(0o755)
     assert as_json("run", "--quick", "--", "./script", **job.options)["verdict"] == "fault"

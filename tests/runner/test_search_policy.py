@@ -130,6 +130,8 @@ def played(outcomes, **given):
         ({"quick": True}, "assert-dump assert", "OVERRUN LOST_EXCEPTION", "fault"),
         ({"quick": True}, "pass pass pass pass", "OVERRUN LOST_EXCEPTION UNDERRUN AS_IT_IS", "clean"),
         ({"quick": True}, "unseen pass pass pass", "OVERRUN STALL UNDERRUN AS_IT_IS", "clean"),
+        ({"quick": True}, "assert-dump pass pass pass", "OVERRUN LOST_EXCEPTION UNDERRUN AS_IT_IS", "inconclusive"),
+        ({"repeat": 2}, "timeout pass pass pass", "RATE RATE OVERRUN UNDERRUN", "inconclusive"),
         ({"tool": "racecheck"}, "report", "ASKED", "fault"),
         ({"repeat": 3}, "pass dump pass", "RATE RATE RATE", "fault"),
         ({"repeat": 2}, "pass pass pass pass pass", "RATE RATE OVERRUN UNDERRUN UNGUARDED_ACCESS", "clean"),

@@ -204,7 +204,7 @@ def test_nobody_need_read_standard_error(flags, debugger, job, start):
     assert watcher.wait(TIME_LIMIT) == 7
 
 
-def test_a_script_with_no_first_line(tmp_path):
+def test_a_script_with_no_shebang(tmp_path):
     (tmp_path / "script").write_text('echo "$1"; exit 6')
     (tmp_path / "script").chmod(0o755)
     done = cudafault("watch", "--", "./script", "a b", cwd=tmp_path)
@@ -300,7 +300,7 @@ def test_a_wait_for_another_programs_semaphore_is_no_hang(debugger, host_program
     assert finished(watcher)[0] == 0
 
 
-def with_short_patience(*words):
+def with_short_overdue_limit(*words):
     code = "from cudagdb_helpers.runner.watch import command as w; w.OVERDUE_SECONDS, w._TICKS_BETWEEN_CHECKS = 1, 1"
     return [sys.executable, "-c", f"{code}; from cudagdb_helpers.cli.main import main; exit(main())", "watch", *words]
 
@@ -309,9 +309,9 @@ def with_short_patience(*words):
     ("wait", "notices"),
     [("0", 1), ("call('cuCtxSynchronize')", 0), ("copy(allocate(4), 1)", 0), ("call('cuMemFree_v2', allocate(4))", 0)],
 )
-def test_a_kernel_that_is_long_outstanding_is_told_of_once_with_no_debugger(wait, notices, job, start):
+def test_a_long_running_kernel_is_reported_once_with_no_debugger(wait, notices, job, start):
     code = f"launch('slow', 0, 0, 0), {wait}, __import__('time').sleep(4)"
-    status, _, said = finished(start(with_short_patience("--cuda-gdb", "/bin/false", *job(code))))
+    status, _, said = finished(start(with_short_overdue_limit("--cuda-gdb", "/bin/false", *job(code))))
     assert (status, said.count("launched slow"), said.count("cudafault look"), said.count("\n")) == (
         0,
         notices,

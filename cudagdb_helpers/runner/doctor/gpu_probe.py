@@ -1,6 +1,4 @@
-"""Ask the driver about the GPU, and run one known-good or known-bad kernel. Runs as a process of its own."""
-
-from __future__ import annotations
+"""Asks the driver about the GPU, or runs one known-good or known-bad kernel. It runs as a process of its own."""
 
 import ctypes
 import json

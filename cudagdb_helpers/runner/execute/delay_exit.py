@@ -1,7 +1,5 @@
 """Delays the suspect kernels' exits in a run that writes a dump, so that an exception in a last store is not lost."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 
@@ -30,7 +28,7 @@ class _ExitDelayer(ModuleSearch):
 
 
 @contextlib.contextmanager
-def lingering(kernels: Sequence[str]) -> Iterator[dict[str, str]]:
+def delaying_exits(kernels: Sequence[str]) -> Iterator[dict[str, str]]:
     """Serve patched modules while the body runs, and give the environment variables for the run."""
     if not kernels:
         yield {}

@@ -1,34 +1,28 @@
-"""Finding the program that the user names."""
-
-from __future__ import annotations
+"""Finds and starts the program that the user names, as a shell would."""
 
 import contextlib
 import errno
 import os
 import shutil
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from subprocess import Popen
 
 from ...binary.elf import MAGIC
 from ...model.errors import InputError
-
-T = TypeVar("T")
 
 
 def resolve(program: Sequence[str]) -> list[str]:
     if not program:
         raise InputError("no program was given; put it after --")
-    path = shutil.which(program[0])
-    if path is None:
-        exists = os.path.exists(program[0])
-        hint = f" (did you mean ./{program[0]}?)" if exists and os.sep not in program[0] else ""
-        raise InputError(
-            f"{program[0]}: {'not an executable file' if exists and not hint else 'no such program'}{hint}"
-        )
-    return [path, *program[1:]]
+    if path := shutil.which(program[0]):
+        return [path, *program[1:]]
+    if os.path.exists(program[0]) and os.sep in program[0]:
+        raise InputError(f"{program[0]}: not an executable file")
+    hint = f" (did you mean ./{program[0]}?)" if os.path.exists(program[0]) else ""
+    raise InputError(f"{program[0]}: no such program{hint}")
 
 
-def started(command: Sequence[str], start: Callable[[Sequence[str]], T]) -> T:
+def start_command(command: Sequence[str], start: Callable[[Sequence[str]], Popen[bytes]]) -> Popen[bytes]:
     """Start a command as a shell would: a file that the system can't execute is a script with no `#!` line."""
     try:
         return start(command)
@@ -40,7 +34,7 @@ def started(command: Sequence[str], start: Callable[[Sequence[str]], T]) -> T:
 
 
 def through_interpreter(program: Sequence[str]) -> list[str]:
-    """cuda-gdb loads only ELF files, so a script is named after its `#!` line."""
+    """Return the command with a script's interpreter in front, since cuda-gdb loads only ELF files."""
     with open(program[0], "rb") as file:
         first = file.readline(1024)
     if first.startswith(MAGIC):

@@ -1,9 +1,9 @@
-"""Reads what a finished run has left, its logs, journals and dumps, into its `Outcome`."""
-
-from __future__ import annotations
+"""Reads what a run leaves, its logs, journals and dumps, into its `Outcome`."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from ...diagnosis.launch import tma, which_launch
 from ...model.errors import FaultError, InputError, tolerated
@@ -11,23 +11,50 @@ from ...model.events import Ending
 from ...model.kinds import Violation
 from ...model.runs import Cutoff, Outcome, Suspects
 from ...model.secrets import hidden_in
-from ...recorder.folder import listing_of
+from ...recorder import library
+from ...recorder.folder import journals_in, listing_of
 from ...recorder.timeline import Timeline, failing_order
 from ...reports import reading
 from ..gdb import dumps
 from ..output_folder import tail
 
 
-def fill_in(run: Outcome, output: Path, log: Path | None, dump: Path | None, journals: Path) -> None:
-    """Complete an outcome from its run's files. The name of each dump starts with `dump`."""
-    lines = tail(output, 2000).strip().splitlines()
+class RunFiles(NamedTuple):
+    journals: Path  #: a folder
+    log: Path | None  #: the sanitizer's
+    dump: Path | None  #: what the name of each dump starts with
+    output: Path
+
+
+def unrecorded_among(family: set[int], journals: Path) -> Iterator[int]:
+    """Yield the running processes that have loaded the CUDA driver out of the recorder's reach.
+
+    The recorder follows a child through `exec` and `posix_spawn`, and one that can't write its journal leaves an empty
+    file. That leaves a child started in another way with an environment of its own, and one that can't see the folder.
+    """
+    recorded = {path.name.partition("-")[0] for path in journals_in(journals)}
+    for pid in (pid for pid in family if str(pid) not in recorded):
+        with tolerated(OSError):
+            mapped = Path(f"/proc/{pid}/maps").read_bytes()
+            can_write = os.stat(f"/proc/{pid}").st_uid == os.geteuid() and os.path.isdir(f"/proc/{pid}/root{journals}")
+            is_reached = library.NAME.encode() in mapped and can_write
+            if b"/libcuda.so" in mapped and not is_reached and os.path.exists(f"/proc/{pid}/exe"):
+                yield pid
+
+
+def fill_in(run: Outcome, files: RunFiles) -> None:
+    """Complete an outcome from its run's files."""
+    lines = tail(files.output, 2000).strip().splitlines()
     run.last_line = hidden_in(lines[-1], run.spec.program.command)[-200:] if lines else "(no output)"
-    for path in filter(None, (log, output)):
-        _read_log(run, path)
-    listing = listing_of(journals)
+    for path in filter(None, (files.log, files.output)):
+        before = run.report.faults
+        with tolerated(InputError):  # the program may print nothing, or binary data
+            if reading.read_file(str(path), run.report).faults != before:
+                run.logs.append(str(path))
+    listing = listing_of(files.journals)
     run.journals = listing.processes
     run.unrecorded += len(listing.unread) + len(listing.stopped)
-    run.dumps = _whole_dumps(dump, run.cutoff) if dump else []
+    run.dumps = _whole_dumps(files.dump, run.cutoff) if files.dump else []
     if run.found_fault:
         run.suspects = _suspects(run)
         run.has_dumped_bad_address = bool(run.dumps) and _shows_bad_address(run.dumps[0])
@@ -35,14 +62,6 @@ def fill_in(run: Outcome, output: Path, log: Path | None, dump: Path | None, jou
         run.shared_sizes = frozenset(share.value for path in run.journals for share in Timeline(path).shares())
     elif run.passed:
         run.has_left_kernel_running = _has_left_kernel_running(run)
-
-
-def _read_log(run: Outcome, path: Path) -> None:
-    before = run.report.faults
-    with tolerated(InputError):  # the program may print nothing, or binary data
-        reading.read_file(str(path), run.report)
-        if run.report.faults != before:
-            run.logs.append(str(path))
 
 
 def _whole_dumps(prefix: Path, cutoff: Cutoff | None) -> list[Path]:
@@ -56,9 +75,7 @@ def _whole_dumps(prefix: Path, cutoff: Cutoff | None) -> list[Path]:
 
 
 def _suspects(run: Outcome) -> Suspects:
-    paths = [
-        path for path, process in run.journals.items() if not run.dumps or run.dumps[0].suffix == f".{process.pid}"
-    ]
+    paths = [path for path, facts in run.journals.items() if not run.dumps or run.dumps[0].suffix == f".{facts.pid}"]
     if not paths:
         return Suspects()
     timeline = Timeline(min(paths, key=lambda path: failing_order(run.journals[path])))

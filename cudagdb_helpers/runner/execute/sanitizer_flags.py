@@ -1,6 +1,4 @@
-"""The command line for compute-sanitizer, whose flags differ between its versions."""
-
-from __future__ import annotations
+"""Builds the command line for compute-sanitizer, whose flags differ between its versions."""
 
 import re
 from pathlib import Path
@@ -30,12 +28,12 @@ def command(path: str, spec: RunSpec, pattern: str | None, log: Path, dump: Path
 def _kernel_flags(usage: str, spec: RunSpec, pattern: str | None) -> list[str]:
     suspects = [f"kne={name}" for name in spec.kernels if re.fullmatch(r"[\w$.]+", name)]
     flag = "--kernel-name" if "--kernel-name" in usage else "--kernel-regex"
-    flags = [word for one in suspects or _filters(usage, pattern) for word in (flag, one)]
+    flags = [word for kernels in suspects or _filters(usage, pattern) for word in (flag, kernels)]
     return [*flags, "--launch-skip", str(spec.skip)] if spec.skip and suspects else flags
 
 
 def _filters(usage: str, pattern: str | None) -> list[str]:
-    """An older sanitizer takes only parts of names. For any other pattern it checks every kernel."""
+    """Return the filters for a pattern. An older sanitizer takes only parts of names, or else checks every kernel."""
     if pattern and re.search(r"^ *regex +:", usage, re.MULTILINE):
         return [f"regex={pattern}"]
     parts = pattern.split("|") if pattern else []

@@ -1,6 +1,4 @@
-"""Making single runs of the program: by itself, under a wrapper, under the sanitizer or under the debugger."""
-
-from __future__ import annotations
+"""Makes single runs of the program: by itself, under a wrapper, under the sanitizer or under the debugger."""
 
 import os
 import shlex
@@ -19,13 +17,12 @@ from ...recorder.library import find_library
 from ...render.session import runs as wording
 from ...toolchain import processes, tools
 from ..gdb import mi
-from ..hang.detect import HangError, Lookout, is_stuck_after_fault, supervise
+from ..hang.detect import HangError, StallDetector, is_stuck_after_fault
 from ..options import Options
 from ..output_folder import EvidenceFolder, reserve
 from . import outcome, sanitizer_flags
-from .delay_exit import lingering
-from .find_program import started, through_interpreter
-from .unrecorded import unrecorded_among
+from .delay_exit import delaying_exits
+from .find_program import start_command, through_interpreter
 
 # With only the first, driver 580 gives up on the dump of a kernel whose module has variables. Parameters are kept.
 _SMALL_DUMP = "skip_global_memory,skip_constbank_memory"
@@ -33,7 +30,7 @@ _HARMLESS_SIGNALS = " ".join(["SIGPIPE SIGUSR1 SIGUSR2 SIGHUP SIGPWR SIGXCPU", *
 
 
 class OutOfRunsError(FaultError):
-    pass
+    """`--max-runs` allows no more runs."""
 
 
 def why_no_recorder() -> str | None:
@@ -45,7 +42,7 @@ def why_no_recorder() -> str | None:
 
 
 def dump_variables(dump: Path, kind: Dump) -> dict[str, str]:
-    """The driver dumps at an exception, and aborts. With `skip_abort` later kernels would go on running."""
+    """Return the variables that make the driver dump at an exception, and then abort so that no later kernel runs."""
     return {
         "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1",
         "CUDA_ENABLE_CPU_COREDUMP_ON_EXCEPTION": "0",
@@ -79,72 +76,60 @@ class Runner:
         journals = self.evidence.new_folder("journals")
         log = self.evidence.new(f"{spec.tool}.log") if spec.tool else None
         dump = None if spec.dump == Dump.NONE else self.evidence.new("sanitizer.core" if log else "driver.core")
-        variables = _variables(spec, journals)
-        variables.update(dump_variables(dump, spec.dump) if dump and not log else {})
-        sanitizer = log and sanitizer_flags.command(tools.sanitizer() or "", spec, self.options.kernel, log, dump)
-        command = [*(sanitizer or spec.wrapper), *spec.program.command]
-        output = self.evidence.new("output.txt")
-        with lingering(() if log else spec.kernels) as link:
-            run = self._execute(spec, command, {**variables, **link}, journals, log, output)
-        outcome.fill_in(run, output, log, dump, journals)
+        files = outcome.RunFiles(journals, log, dump, self.evidence.new("output.txt"))
+        dumping = dump_variables(dump, spec.dump) if dump and not log else {}
+        with delaying_exits(() if log else spec.kernels) as link:
+            run = self._execute(spec, files, {**_variables(spec, journals), **dumping, **link})
+        outcome.fill_in(run, files)
         self.record(RunSummary(wording.run_name(spec), run.seconds, wording.outcome(run)))
         return run
 
-    def _execute(
-        self,
-        spec: RunSpec,
-        command: list[str],
-        variables: dict[str, str],
-        journals: Path,
-        log: Path | None,
-        output: Path,
-    ) -> Outcome:
-        began = time.monotonic()
+    def _execute(self, spec: RunSpec, files: outcome.RunFiles, variables: dict[str, str]) -> Outcome:
+        journals, log, dump, output = files
+        sanitizer = log and sanitizer_flags.command(tools.sanitizer() or "", spec, self.options.kernel, log, dump)
+        command, started = [*(sanitizer or spec.wrapper), *spec.program.command], time.monotonic()
         floor, unrecorded = reserve(self.evidence.free_bytes()), set[int]()
 
-        def objection() -> Cutoff | None:
+        def reason_to_end() -> Cutoff | None:
             if not log and "CUDAFAULT_JOURNALS" in variables:
-                unrecorded.update(unrecorded_among(processes.family_of(process), journals))
+                unrecorded.update(outcome.unrecorded_among(processes.family_of(process), journals))
             if log and spec.dump == Dump.NONE and is_stuck_after_fault(journals, [log, output]):
                 return Cutoff.STUCK_AFTER_FAULT
             return Cutoff.DISK_FULL if self.evidence.free_bytes() < floor else None
 
         with output.open("ab") as sink, open(spec.program.stdin or os.devnull, "rb") as source:
             given = {"stdin": source, "stdout": sink, "stderr": subprocess.STDOUT, "env": {**os.environ, **variables}}
-            process = started(command, lambda words: processes.start(words, **given))
-            cutoff, seen = self._finish(spec, process, journals, objection)
-        if process.returncode and not self.evidence.free_bytes():  # it filled the disk between two looks
+            process = start_command(command, lambda words: processes.start(words, **given))
+            cutoff, last_seen = self._wait_for(spec, process, journals, reason_to_end)
+        if process.returncode and not self.evidence.free_bytes():  # it filled the disk between two checks
             raise InputError(f"{self.evidence.out}: the disk is full; free some space, or give another --out")
-        seconds = time.monotonic() - began
-        return Outcome(spec, seconds, process.returncode, cutoff, last_seen=seen, unrecorded=len(unrecorded))
+        seconds = time.monotonic() - started
+        return Outcome(spec, seconds, process.returncode, cutoff, last_seen=last_seen, unrecorded=len(unrecorded))
 
-    def _finish(
-        self, spec: RunSpec, process: subprocess.Popen[bytes], journals: Path, objection: Callable[[], Cutoff | None]
+    def _wait_for(
+        self, spec: RunSpec, process: subprocess.Popen[bytes], journals: Path, reason: Callable[[], Cutoff | None]
     ) -> tuple[Cutoff | None, JobFinding | None]:
-        """cuda-gdb can't attach beside another tool, and a run for a dump is known to end in a fault."""
+        """Wait for a run, and return why it was ended early and what it was doing then."""
+        # cuda-gdb can't attach beside another tool, and a run for a dump is known to end in a fault.
         if spec.tool or spec.wrapper or spec.purpose is Purpose.DUMP:
-            return processes.finish(process, self.options.timeout, objection), None
-        lookout, began = Lookout(journals, lambda: processes.family_of(process), self.options), time.monotonic()
-        may_rerun = spec.dump != Dump.NONE and self.runs_left > 1
+            return processes.finish(process, self.options.timeout, reason), None
+        detector = StallDetector(journals, lambda: processes.family_of(process), self.options)
+        started, may_rerun = time.monotonic(), spec.dump != Dump.NONE and self.runs_left > 1
         try:
-            cutoff = supervise(
-                process, lookout, self.options, lambda: Cutoff.UNSEEN if may_rerun and lookout.is_blind else objection()
-            )
+            cutoff = detector.supervise(process, lambda: Cutoff.UNSEEN if may_rerun and detector.is_blind else reason())
         except HangError:
             if spec.settings.guard and listing_of(journals).processes:  # so the guards may be the cause
-                return Cutoff.HUNG_WITH_GUARDS, lookout.job
-            self.record(RunSummary(wording.run_name(spec), time.monotonic() - began, "it hangs"))
+                return Cutoff.HUNG_WITH_GUARDS, detector.job
+            self.record(RunSummary(wording.run_name(spec), time.monotonic() - started, "it hangs"))
             raise
-        return cutoff, lookout.job if cutoff else None
+        return cutoff, detector.job if cutoff else None
 
     def debugger(self, program: Program) -> mi.Debugger:
-        """Ready to run the program, whose input and output are files, so that they never mix with MI's."""
+        """Return a cuda-gdb that is ready to run the program, whose streams are files, to keep them apart from MI."""
         options, output = self.options, self.evidence.new("output.txt")
         log = self.evidence.new("cuda-gdb.mi")
         redirect = f"<{shlex.quote(os.path.abspath(program.stdin or os.devnull))} >>{shlex.quote(str(output))} 2>&1"
-        restore = "".join(
-            f"export {name}={shlex.quote(os.environ[name])}\n" for name in ("SHELL",) if name in os.environ
-        )
+        restore = f"export SHELL={shlex.quote(os.environ['SHELL'])}\n" if "SHELL" in os.environ else ""
         wrapper = self.evidence.new("start.sh")
         wrapper.write_bytes(os.fsencode(f'{restore}exec "$@" {redirect}\n'))
         command = through_interpreter(program.command)

@@ -1,11 +1,8 @@
-"""Explain files: logs, dumps and saved results, in any mix. No GPU is needed."""
-
-from __future__ import annotations
+"""Explains files: logs, dumps and saved results, in any mix. No GPU is needed."""
 
 import contextlib
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -42,7 +39,7 @@ def check_number(number: int, faults: int) -> None:
 
 @contextlib.contextmanager
 def as_files(paths: Sequence[str]) -> Iterator[list[str]]:
-    """Standard input and pipes can be read only once, so they are copied first."""
+    """Give paths that can be read many times, by copying standard input and pipes."""
     with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
         files = []
         for number, path in enumerate(paths):
@@ -51,10 +48,7 @@ def as_files(paths: Sequence[str]) -> Iterator[list[str]]:
             if path == "-" or Path(path).is_fifo():
                 copy = Path(folder, f"{number}", "stdin")
                 copy.parent.mkdir()
-                with (
-                    copy.open("wb") as target,
-                    open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as source,
-                ):
+                with copy.open("wb") as target, open(0 if path == "-" else path, "rb", closefd=path != "-") as source:
                     shutil.copyfileobj(source, target)
                 path = str(copy)
             files.append(path)
@@ -65,43 +59,38 @@ def as_files(paths: Sequence[str]) -> Iterator[list[str]]:
 
 
 def sort_files(paths: Sequence[str]) -> tuple[list[str], list[str], list[Notice]]:
-    """The logs, the dumps, and what is wrong with the files that are neither."""
-    logs: list[str] = []
-    found: list[str] = []
-    problems = []
-    for path in paths:
-        try:
-            is_dump = dumps.is_dump(path) or path.endswith((".core", ".core.gz", ".core.xz"))
-            if is_dump and not dumps.is_dump(path):
-                raise InputError(f"{path}: this is not a GPU dump")
-            (found if is_dump else logs).append(path)
-        except InputError as error:
-            problems.append(Notice(Category.BAD_INPUT, str(error)))
-    return logs, found, problems
+    """Return the logs, the dumps, and what is wrong with the files that are neither."""
+    dump_paths, refused = _read_each(paths, lambda path: path if dumps.is_dump(path) else None)
+    logs = [path for path in paths if path not in dump_paths and path not in refused]
+    return logs, dump_paths, [Notice(Category.BAD_INPUT, str(error)) for error in refused.values()]
 
 
 def explain(paths: Sequence[str], options: Options) -> Result:
     with as_files(paths) as files:
-        saved, damaged = _each(files, lambda path: load_result(Path(path)))
+        saved, damaged = _read_each(files, lambda path: load_result(Path(path)))
         files = [path for path in files if path not in damaged]
         if saved and len(files) > 1:
             raise InputError("a saved result is reopened by itself, not with other files")
         if saved and not damaged:
-            return _reopened(saved[0], options)
+            result = saved[0]
+            result["faults"] = _chosen_first(result["faults"], options.fault)
+            for reply in run_commands(None, options.commands):
+                result.setdefault("commands", []).append(reply._asdict())
+            return result
         if saved or not files:
             raise next(iter(damaged.values()))
         return result_of(explain_evidence(files, options, list(damaged.values())))
 
 
-def _each(paths: Sequence[str], read: Callable[[str], T | None]) -> tuple[list[T], dict[str, InputError]]:
-    """What the files hold, and what is wrong with those that can't be read."""
-    found, refused = [], {}
+def _read_each(paths: Sequence[str], read: Callable[[str], T | None]) -> tuple[list[T], dict[str, InputError]]:
+    """Return what `read` makes of the files that it recognises, and its error for each that it refuses."""
+    contents, refused = [], {}
     for path in paths:
         try:
-            found.append(read(path))
+            contents.append(read(path))
         except InputError as error:
             refused[path] = error
-    return [one for one in found if one is not None], refused
+    return [content for content in contents if content is not None], refused
 
 
 def _chosen_first(faults: Sequence[T], number: int) -> list[T]:
@@ -109,25 +98,17 @@ def _chosen_first(faults: Sequence[T], number: int) -> list[T]:
     return [*faults[number - 1 : number], *faults[: number - 1], *faults[number:]]
 
 
-def _reopened(result: Result, options: Options) -> Result:
-    result["faults"] = _chosen_first(result["faults"], options.fault)
-    for reply in run_commands(None, options.commands):
-        result.setdefault("commands", []).append(reply._asdict())
-    return result
-
-
 def explain_evidence(paths: Sequence[str], options: Options, damaged: Sequence[InputError] = ()) -> Explanation:
     """Explain logs, journals and dumps together. A file that can't be read costs only itself."""
     logs, dump_paths, problems = sort_files(paths)
-    timelines, unread = _each(logs, lambda path: Timeline(path) if is_journal(path) else None)
+    timelines, unread = _read_each(logs, lambda path: Timeline(path) if is_journal(path) else None)
     logs = [path for path in logs if path not in unread and not is_journal(path)]
     report, refused = reading.read_files(logs)
     logs = [log for log in logs if log not in refused]
     problems += [Notice(Category.BAD_INPUT, str(error)) for error in (*damaged, *unread.values(), *refused.values())]
     check_number(options.fault, len(report.sites))
-    evidence = Evidence(
-        Sources(options.sources, report.folders), report, first_to_fail(timelines) if timelines else None
-    )
+    timeline = first_to_fail(timelines) if timelines else None
+    evidence = Evidence(Sources(options.sources, report.folders), report, timeline)
     explanation = None
     for dump in dump_paths:
         try:
@@ -141,7 +122,7 @@ def explain_evidence(paths: Sequence[str], options: Options, damaged: Sequence[I
         explanation = pipeline.explain(replace(evidence, timeline=None) if report.sites else evidence)
         findings = _chosen_first(explanation.findings, options.fault)
         explanation = replace(explanation, findings=tuple(findings), commands=run_commands(None, options.commands))
-    if problems:
+    if problems or timelines:  # a clean log says nothing of an unread file, or of the run that a journal is from
         return replace(explanation, verdict_if_no_fault=Verdict.INCONCLUSIVE).with_notices(*problems)
     return explanation
 
@@ -150,20 +131,10 @@ def _explain_dump(dump: str, logs: Sequence[str], evidence: Evidence, options: O
     exception, has_warp = dumps.raised_in(dump) or (None, True)
     if not has_warp:
         return pipeline.explain(replace(evidence, exception=exception, caveats=(Caveat(CaveatKind.WARP_EXITED),)))
-    with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
-        paths = [*logs, *([evidence.timeline.path] if evidence.timeline else [])]
-        named = [_plainly_named(path, Path(folder, f"input-{n}")) for n, path in enumerate(paths, 1)]
-        debugger, explanation = open_dump(dump, named, options, options.fault)
-        with debugger:
-            return replace(explanation, commands=run_commands(debugger, options.commands))
-
-
-def _plainly_named(path: str, link: Path) -> str:
-    """cuda-gdb can't be given a name with a line break, or one that is not text."""
-    if path.isprintable():
-        return path
-    link.symlink_to(Path(path).resolve())
-    return str(link)
+    files = [*logs, evidence.timeline.path] if evidence.timeline else logs
+    debugger, explanation = open_dump(dump, files, options, options.fault)
+    with debugger:
+        return replace(explanation, commands=run_commands(debugger, options.commands))
 
 
 def _merged(first: Explanation | None, second: Explanation, dump: str) -> Explanation:
@@ -173,9 +144,6 @@ def _merged(first: Explanation | None, second: Explanation, dump: str) -> Explan
     known = {finding.site: finding for finding in first.findings}
     for finding in second.findings:
         if (earlier := known.get(finding.site)) and finding.is_examined:
-            first = (
-                first.with_notices(wording.same_site(dump))
-                if earlier.is_examined
-                else first.replacing(earlier, finding)
-            )
+            is_repeat = earlier.is_examined
+            first = first.with_notices(wording.same_site(dump)) if is_repeat else first.replacing(earlier, finding)
     return first.followed_by(replace(second, findings=tuple(f for f in second.findings if f.site not in known)))

@@ -1,9 +1,7 @@
-"""A cuda-gdb with the plugin in it, driven over MI, with a deadline on every wait.
+"""Drives a cuda-gdb with the plugin in it over MI, with a deadline on every wait.
 
 pygdbmi's parser reads the records. Its controller isn't used: it polls, and can't tell that gdb has died.
 """
-
-from __future__ import annotations
 
 import contextlib
 import json
@@ -17,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -26,15 +24,27 @@ from pygdbmi.gdbmiparser import parse_response
 from ...commands import catalog
 from ...model.errors import DEBUG_PREFIX, FaultError
 from ...model.explanation import Explanation, Reply
+from ...model.results import Json
 from ...render.formats.plugin_text import render_command
 from ...render.formats.text import PROGRESS
 from ...toolchain import processes, tools
-from ...toolchain.quoting import one_line, quoted
+from ...toolchain.quoting import one_line
 
+_Progress = Callable[[str], None]
 _TICK = 0.2
 _START_SECONDS = 60
-_PATIENCE = 10  # times the timeout, for a command that keeps reporting progress
+_MAX_TIMEOUTS = 10  # a command that keeps reporting progress may take this many times the timeout
 _EXIT_SECONDS = 8
+_SETUP = (
+    "set host-charset UTF-8",
+    "set confirm off",
+    "set width unlimited",
+    "set height unlimited",
+    "set debuginfod enabled off",
+    "set print thread-events off",
+    "maint set internal-error quit no",
+    "maint set internal-error corefile no",
+)
 _IGNORED = re.compile(r"\d*[=*+][a-z-]+(?:,|$)|\(gdb\)|\d*\^(?:running|exit|connected)")
 
 
@@ -46,123 +56,88 @@ def _quoted(text: str) -> str:
     return '"' + re.sub(r'[\\"\x00-\x1f]', lambda match: f"\\{ord(match[0]):03o}", text) + '"'
 
 
-def argument(path: str | os.PathLike[str]) -> str:
-    """A path as one word of a plugin command."""
-    return quoted(os.path.abspath(path))
+def result_in(reply: Reply) -> Json:
+    """Return the JSON in a plugin command's reply, or raise its error if it has none."""
+    if reply.result is None:
+        raise FaultError(" ".join((reply.error or "").split()))
+    return reply.result
 
 
-class Debugger:
+class Debugger(contextlib.AbstractContextManager["Debugger"]):
     def __init__(
-        self,
-        path: str,
-        timeout: float,
-        progress: Callable[[str], None],
-        program: Sequence[str] = (),
-        environment: Mapping[str, str] | None = None,
-        log: Path | None = None,
+        self, path: str, timeout: float, progress: _Progress, program: Sequence[str] = (), log: Path | None = None
     ) -> None:
-        self.path, self.timeout, self.progress = path, timeout, progress
-        self.waiting: Callable[[float], None] = lambda _: None  #: told the seconds waited so far
-        self._token = secrets.randbelow(10**8) + 10**8
-        self._last_words = ""
-        self._busy, self._heard = False, 0.0
+        self.timeout, self.progress = timeout, progress
+        self.waiting: Callable[[float], None] = lambda _: None  #: is called with the seconds waited so far
         self.cleanup = contextlib.ExitStack()  #: what is to be released with the debugger
-        variables = {**os.environ, **(environment or {}), "SHELL": "/bin/sh", "PATH": tools.search_path()}
-        command = [
-            path,
-            "-nx",
-            "-q",
-            *tools.PYTHON_FLAGS,
-            "--interpreter=mi",
-            *(["--args", *program] if program else []),
-        ]
+        self._token = secrets.randbelow(10**8) + 10**8
+        self._first_error = ""  # the first line on stderr during the latest command
+        self._busy, self._last_progress = False, 0.0
+        command = [path, "-nx", "-q", *tools.PYTHON_FLAGS, "--interpreter=mi"]
+        command += ["--args", *program] if program else []
+        variables, pipe = {**os.environ, "SHELL": "/bin/sh", "PATH": tools.search_path()}, subprocess.PIPE
         try:
-            pipe = subprocess.PIPE
-            self._process = processes.start(command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, bufsize=0)
+            self.process = processes.start(command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, bufsize=0)
         except OSError as error:
             raise DebuggerLostError(f"{path} could not be started: {error.strerror}") from None
-        assert self._process.stdout
-        assert self._process.stderr
-        self._log = log.open("ab", buffering=0) if log else None
-        self._stderr = self._process.stderr.fileno()
-        self._buffers = {self._process.stdout.fileno(): b"", self._stderr: b""}
+        streams = filter(None, (self.process.stdin, self.process.stdout, self.process.stderr))
+        self._stdin, stdout, self._stderr = (self.cleanup.enter_context(stream) for stream in streams)
+        self._log = self.cleanup.enter_context(log.open("ab", buffering=0)) if log else None
+        self._buffers = {stdout: b"", self._stderr: b""}  # the unfinished line of each stream that is still open
         try:
-            self._prepare()
+            self._load_plugin(path)
         except BaseException:
             self.close()
             raise
 
-    def _prepare(self) -> None:
+    def _load_plugin(self, path: str) -> None:
         load = f"python import runpy; runpy.run_path({str(tools.PLUGIN)!a})"
-        reply = self.console(load, min(self.timeout, _START_SECONDS))
-        if reply.error:
-            raise DebuggerLostError(
-                f"{self.path} can't load the plugin: "
-                f"{'it has no Python' if 'not supported' in reply.error else reply.error}"
-            )
-        for setting in (
-            "host-charset UTF-8",
-            "confirm off",
-            "width unlimited",
-            "height unlimited",
-            "debuginfod enabled off",
-            "print thread-events off",
-        ):
-            self.console("set " + setting)
-        for setting in ("quit no", "corefile no"):
-            self.console("maint set internal-error " + setting)
-
-    def __enter__(self) -> Debugger:
-        return self
+        if error := self.console(load, min(self.timeout, _START_SECONDS)).error:
+            problem = "it has no Python" if "not supported" in error else error
+            raise DebuggerLostError(f"{path} can't load the plugin: {problem}")
+        for command in _SETUP:
+            self.console(command)
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
-
-    def send_signal(self, number: int) -> None:
-        self._process.send_signal(number)
+        return self.process.poll() is None
 
     def close(self) -> None:
-        if self.alive and not self._busy:  # asked nicely, it removes its temporary files
+        if self.alive and not self._busy:  # if it exits by itself, it removes its temporary files
             with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
-                self._send("-gdb-exit\n")
-                self._process.wait(_EXIT_SECONDS)
-        processes.end(self._process)
-        for stream in (self._process.stdin, self._process.stdout, self._process.stderr, self._log):
-            if stream:
-                stream.close()
+                self._stdin.write(b"-gdb-exit\n")
+                self.process.wait(_EXIT_SECONDS)
+        processes.end(self.process)
+        self._buffers.clear()
         self.cleanup.close()
 
-    def _send(self, text: str) -> None:
-        assert self._process.stdin
-        self._process.stdin.write(os.fsencode(text))
-
-    def _lines(self, timeout: float) -> list[str]:
+    def _read_lines(self) -> list[str]:
+        """Return the lines that arrive on stdout within a moment, and deal with those on stderr."""
         lines = []
-        for descriptor in select.select(list(self._buffers), [], [], timeout)[0]:
-            data = os.read(descriptor, 1 << 16)
+        for stream in select.select(list(self._buffers), [], [], _TICK)[0]:
+            data = stream.read(1 << 16)
             if self._log:
                 self._log.write(data)
-            *whole, self._buffers[descriptor] = (self._buffers[descriptor] + data).split(b"\n")
+            *whole, self._buffers[stream] = (self._buffers[stream] + data).split(b"\n")
             if not data:
-                del self._buffers[descriptor]
+                del self._buffers[stream]
             for line in (raw.decode(errors="replace").rstrip("\r") for raw in whole):
-                if descriptor != self._stderr:
+                if stream != self._stderr:
                     lines.append(line)
                 elif line.startswith(PROGRESS):
-                    self._heard = time.monotonic()
+                    self._last_progress = time.monotonic()
                     self.progress(line[len(PROGRESS) :])
                 elif line.startswith(DEBUG_PREFIX):
                     print(line, file=sys.stderr)
-                elif line.strip() and not self._last_words:
-                    self._last_words = line[:200]
+                elif line.strip() and not self._first_error:
+                    self._first_error = line[:200]
         return lines
 
-    def request(self, command: str, timeout: float | None = None) -> tuple[str, str | None, Any]:
-        """Send an MI command: its output, its error and its payload.
+    def _request(self, command: str, timeout: float | None = None) -> tuple[str, str | None, Any]:
+        """Send an MI command, and return its output, its error and its payload.
 
         A command that runs the program has no closing record of its own, so a second one marks the end.
         """
@@ -170,13 +145,14 @@ class Debugger:
         own, marker = f"{self._token}^", f"{self._token + 1}^"
         output: list[str] = []
         error = payload = None
-        started, limit, self._last_words = time.monotonic(), timeout or self.timeout, ""
+        started, limit, self._first_error = time.monotonic(), timeout or self.timeout, ""
         self._busy = True
         with contextlib.suppress(OSError, ValueError):
-            self._send(f"{self._token}{command}\n{self._token + 1}-gdb-show confirm\n")
-        while self._buffers and time.monotonic() < min(max(started, self._heard) + limit, started + _PATIENCE * limit):
+            self._stdin.write(os.fsencode(f"{self._token}{command}\n{self._token + 1}-gdb-show confirm\n"))
+        latest = started + _MAX_TIMEOUTS * limit
+        while self._buffers and time.monotonic() < min(max(started, self._last_progress) + limit, latest):
             self.waiting(time.monotonic() - started)
-            lines = self._lines(_TICK)
+            lines = self._read_lines()
             if not lines and not self.alive:
                 break
             for line in lines:
@@ -190,28 +166,23 @@ class Debugger:
                     output.append(parse_response(line)["payload"])
                 elif not _IGNORED.match(line):
                     output.append(line + "\n")
-        raise self._lost(
-            round(time.monotonic() - started) if self._heard > started else limit,
-            hung=bool(self._buffers) and self.alive,
-        )
-
-    def _lost(self, limit: float, hung: bool) -> DebuggerLostError:
-        said = self._last_words
-        processes.end(self._process)
-        code = self._process.returncode
+        is_hung, seconds = self._buffers and self.alive, time.monotonic() - started
+        processes.end(self.process)
+        if is_hung:
+            waited = round(seconds) if self._last_progress > started else limit
+            raise DebuggerLostError(f"cuda-gdb gave no answer in {waited:g} s")
+        code = self.process.returncode
         how = f"was ended by {signal.Signals(-code).name}" if code and code < 0 else f"exited with status {code}"
-        return DebuggerLostError(
-            f"cuda-gdb gave no answer in {limit:g} s" if hung else f"cuda-gdb {how}{': ' + said if said else ''}"
-        )
+        raise DebuggerLostError(f"cuda-gdb {how}: {self._first_error}" if self._first_error else f"cuda-gdb {how}")
 
     def console(self, command: str, timeout: float | None = None) -> Reply:
-        output, error, _ = self.request(f"-interpreter-exec console {_quoted(one_line(command))}", timeout)
+        output, error, _ = self._request(f"-interpreter-exec console {_quoted(one_line(command))}", timeout)
         if error and output.rstrip().endswith(error.rstrip()):
             output = output.rstrip()[: -len(error.rstrip())]
         return Reply(command, output.rstrip(), error)
 
     def execute(self, command: str) -> Reply:
-        """Any command, or a block that ends in `end`. A plugin command's result comes as both JSON and text."""
+        """Run a command, or a block that ends in `end`. A plugin command's result comes as both JSON and text."""
         declared = catalog.find(command)
         if "\n" in command:
             with tempfile.NamedTemporaryFile("w", prefix="cudafault-", suffix=".gdb", buffering=1) as block:
@@ -229,15 +200,9 @@ class Debugger:
                     return Reply(command, render_command(declared.name, result), reply.error, result)
         return Reply(command, "", reply.error or "the command gave no result")
 
-    def require(self, command: str) -> Reply:
-        reply = self.execute(command)
-        if reply.error and reply.result is None:
-            raise FaultError(" ".join(reply.error.split()))
-        return reply
-
     def explanation(self, command: str) -> Explanation:
         """Run a plugin command that explains faults, and return its typed result."""
-        self.require(command)
+        result_in(self.execute(command))
         return cast("Explanation", self.fetch("explanation"))
 
     def fetch(self, function: str, *arguments: int) -> object:
@@ -252,12 +217,12 @@ class Debugger:
             return pickle.loads(path.read_bytes())
 
     def complete(self, text: str) -> list[str]:
-        payload = self.request(f"-complete {_quoted(text)}", min(self.timeout, 10))[2]
+        payload = self._request(f"-complete {_quoted(text)}", min(self.timeout, 10))[2]
         return list((payload or {}).get("matches", []))
 
 
-def connect(chosen: str | None, timeout: float, progress: Callable[[str], None], **options: Any) -> Debugger:
-    """The first cuda-gdb that can run the plugin."""
+def connect(chosen: str | None, timeout: float, progress: _Progress, **options: Any) -> Debugger:
+    """Start the first cuda-gdb that can run the plugin."""
     problem = DebuggerLostError("no cuda-gdb was found")
     for path in tools.debuggers(chosen):
         try:

@@ -1,6 +1,4 @@
-"""Session scripts: plain cuda-gdb command files, run one command at a time."""
-
-from __future__ import annotations
+"""Reads session scripts, which are plain cuda-gdb command files, and runs them one command at a time."""
 
 import re
 from collections.abc import Iterable

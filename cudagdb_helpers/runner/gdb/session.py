@@ -1,21 +1,24 @@
 """Sets up the plugin in a cuda-gdb, and takes it to the fault in a program or a dump."""
 
-from __future__ import annotations
-
+import contextlib
 import os
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
+from ...model.errors import FaultError
 from ...model.explanation import Explanation
 from ...source.locate import join_folders, join_paths
+from ...toolchain.quoting import quoted
 from ..options import Options
 from . import dumps, mi
 
 
 def _add_directory(debugger: mi.Debugger, folder: str) -> None:
-    """For gdb's own `list`, which can't be given every name."""
+    """Add a folder to the source path of gdb's own `list`, unless gdb can't be given its name."""
     folder = os.path.abspath(folder)
     if folder.isprintable() and os.pathsep not in folder:
-        debugger.console("directory " + mi.argument(folder))
+        debugger.console("directory " + quoted(folder))
 
 
 def configure(debugger: mi.Debugger, logs: Sequence[str], options: Options, number: int) -> None:
@@ -27,9 +30,9 @@ def configure(debugger: mi.Debugger, logs: Sequence[str], options: Options, numb
         if paths:
             debugger.console(f"set cudafault {setting} {join_paths(paths)}")
     if logs:
-        debugger.require("fault load " + " ".join(map(mi.argument, logs)))
+        mi.result_in(debugger.execute("fault load " + " ".join(quoted(os.path.abspath(log)) for log in logs)))
     if number != 1:
-        debugger.require(f"fault select {number}")
+        mi.result_in(debugger.execute(f"fault select {number}"))
 
 
 def run_to_fault(debugger: mi.Debugger, once: bool = False) -> Explanation:
@@ -41,11 +44,24 @@ def run_to_fault(debugger: mi.Debugger, once: bool = False) -> Explanation:
 
 
 def open_dump(dump: str, logs: Sequence[str], options: Options, number: int) -> tuple[mi.Debugger, Explanation]:
-    """A debugger with the focus on the dump's guilty thread, and the explanation."""
-    debugger = dumps.open_dump(dump, options)
-    try:
+    """Return a cuda-gdb with the focus on the dump's faulting thread, and its explanation."""
+    with contextlib.ExitStack() as on_failure:
+        folder = tempfile.TemporaryDirectory(prefix="cudafault-")
+        plain = dumps.prepare(dump, Path(on_failure.enter_context(folder)))
+        debugger = on_failure.enter_context(mi.connect(options.cuda_gdb, options.timeout, options.progress))
+        debugger.cleanup.enter_context(folder)
+        if error := debugger.console(f"target cudacore {plain}").error:
+            raise FaultError(f"cuda-gdb could not open {dump}: {' '.join(error.split())}")
+        logs = [_plainly_named(log, plain.with_name(f"input-{n}")) for n, log in enumerate(logs, 1)]
         configure(debugger, logs, options, number)
-        return debugger, run_to_fault(debugger)
-    except BaseException:
-        debugger.close()
-        raise
+        explanation = run_to_fault(debugger)
+        on_failure.pop_all()
+    return debugger, explanation
+
+
+def _plainly_named(path: str, link: Path) -> str:
+    """Return the path, or a link to it if cuda-gdb can't be given its name, as when that has a line break."""
+    if path.isprintable():
+        return path
+    link.symlink_to(Path(path).resolve())
+    return str(link)

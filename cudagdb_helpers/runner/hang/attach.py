@@ -1,6 +1,4 @@
-"""Look at a running job without harming it: attach cuda-gdb to each process, read it, and detach."""
-
-from __future__ import annotations
+"""Samples a running job without harming it: attaches cuda-gdb to each process, reads it, and detaches."""
 
 import os
 import signal
@@ -25,8 +23,8 @@ from ..gdb import mi, session
 from ..options import Options
 from . import python_stacks
 
-_GAP = 1.0  # seconds for which a process runs freely between two looks
-_PATIENCE = 120  # seconds for one command: ending cuda-gdb in the middle of one may leave the GPU suspended
+_INTERVAL = 1.0  # seconds for which a process runs freely between two samples
+_COMMAND_SECONDS = 120  # seconds for one command: ending cuda-gdb in the middle of one may leave the GPU suspended
 _MAX_PROCESSES = 16
 _WORLD_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
 _NEVER_AWAITED = {
@@ -35,13 +33,13 @@ _NEVER_AWAITED = {
 }  # fmt: skip
 
 
-def sample(one: Observed, options: Options) -> ProcessSample:
+def _sample(process: Observed, options: Options) -> ProcessSample:
     try:
-        with mi.connect(options.cuda_gdb, _PATIENCE, lambda _: None) as debugger:
+        with mi.connect(options.cuda_gdb, _COMMAND_SECONDS, lambda _: None) as debugger:
             session.configure(debugger, (), options, 1)
-            may_run_kernel = bool(one.timeline and one.timeline.outstanding_launch())
-            taken = cast("ProcessSample", debugger.fetch("sample", one.pid, may_run_kernel))
-            return replace(taken, signals=frozenset(processes.caught_signals(one.pid) - _NEVER_AWAITED))
+            may_run_kernel = bool(process.timeline and process.timeline.outstanding_launch())
+            sample = cast("ProcessSample", debugger.fetch("sample", process.pid, may_run_kernel))
+            return replace(sample, signals=frozenset(processes.caught_signals(process.pid) - _NEVER_AWAITED))
     except (FaultError, OSError) as error:
         return ProcessSample(unseen=str(error))
 
@@ -51,48 +49,48 @@ def _world_size(pid: int) -> int:
     return max((int(size) for name in _WORLD_SIZES if (size := variables.get(name, "")).isdecimal()), default=0)
 
 
-def _looks_needed(job: Sequence[Observed]) -> int:
-    suspects = [one.samples[-1] for one in job if one.samples and not stuck_job.has_moved(one.samples)]
-    if any(kernel.is_signature_weak for taken in suspects for kernel in taken.kernels):
+def _samples_needed(job: Sequence[Observed]) -> int:
+    suspects = [process.samples[-1] for process in job if process.samples and not stuck_job.has_moved(process.samples)]
+    if any(kernel.is_signature_weak for sample in suspects for kernel in sample.kernels):
         return 3
-    return 2 if any(taken.kernels or stuck_job.may_be_locked(taken.threads) for taken in suspects) else 1
+    return 2 if any(sample.kernels or stuck_job.may_be_locked(sample.threads) for sample in suspects) else 1
 
 
 def _sample_until_sure(job: Sequence[Observed], options: Options) -> None:
-    looks = 0
-    while not looks or looks < _looks_needed(job):
-        time.sleep(_GAP if looks else 0)
-        for one in job:
-            if os.path.exists(f"/proc/{one.pid}/exe"):
-                one.samples.append(sample(one, options))
+    rounds = 0
+    while not rounds or rounds < _samples_needed(job):
+        time.sleep(_INTERVAL if rounds else 0)
+        for process in job:
+            if os.path.exists(f"/proc/{process.pid}/exe"):
+                process.samples.append(_sample(process, options))
             else:
-                one.samples.clear()
-        looks += 1
-    for one in (one for one in job if one.samples):
-        one.samples[:] = python_stacks.added(one.pid, one.samples)
+                process.samples.clear()
+        rounds += 1
+    for process in filter(lambda process: process.samples, job):
+        process.samples[:] = python_stacks.with_python_frames(process.pid, process.samples)
 
 
 def _only_waits_for_children(pid: int, options: Options) -> bool:
-    threads = sample(Observed(pid, None, []), options).threads
+    threads = _sample(Observed(pid, None, []), options).threads
     return bool(threads) and all(thread.wait is HostWait.CHILD for thread in threads)
 
 
 def _exited_ranks(listed: dict[str, ProcessFacts], job: Sequence[Observed]) -> list[Observed]:
     """Return the last process of each rank that has none now."""
-    running = {one.rank for one in job}
-    last = {one.rank: (one.pid, path) for path, one in listed.items() if one.rank not in running and one.launches}
+    running = {process.rank for process in job}
+    last = {old.rank: (old.pid, path) for path, old in listed.items() if old.rank not in running and old.launches}
     gone = [(pid, path) for rank, (pid, path) in last.items() if rank and not os.path.exists(f"/proc/{pid}/exe")]
     return [Observed(pid, Timeline(path), []) for pid, path in gone[-_MAX_PROCESSES:]]
 
 
 def _has_work_elsewhere(job: Sequence[Observed], launchers: set[int], options: Options) -> bool:
-    """Return whether a launcher or a rank that was not seen may be at work, while these are parked for good."""
-    has_other_ranks = max(one.world_size for one in job) > len(job)
+    """Return whether a launcher or a rank that was not seen may be at work, while these wait for ever."""
+    has_other_ranks = max(process.world_size for process in job) > len(job)
     return has_other_ranks or not all(_only_waits_for_children(pid, options) for pid in launchers)
 
 
 def examine(alive: set[int], folders: Sequence[Path], options: Options) -> JobFinding:
-    """Of the job's processes, those that use CUDA or have no children are looked at. The rest are launchers."""
+    """Sample the processes that use CUDA or have no children, and judge the job. The other processes are launchers."""
     listed = {path: process for folder in folders for path, process in listing_of(folder).processes.items()}
     journals = {process.pid: path for path, process in listed.items()}
     chosen = [*(pid for pid in journals if pid in alive), *sorted(processes.childless(alive) - set(journals))]
@@ -111,7 +109,7 @@ def examine(alive: set[int], folders: Sequence[Path], options: Options) -> JobFi
 
 
 def explain_job(job: JobFinding, folders: Sequence[Path], options: Options) -> Explanation:
-    """Explain a job that stands still, and is still there."""
+    """Explain a job that makes no progress. Its processes must still be there."""
     pid, beside = job.members[0].pid, []
     with tolerated(OSError):
         beside.append(os.path.dirname(os.readlink(f"/proc/{pid}/exe")))

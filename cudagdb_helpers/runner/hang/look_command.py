@@ -1,10 +1,8 @@
-"""`cudafault look`: explain where a running job waits, and leave it running.
+"""Implements `cudafault look`, which explains where a running job waits and leaves it running.
 
-It attaches by itself where it can. A job on another host, or one that only its ancestors may trace, is looked at by its
+It attaches by itself where it can. A job on another host, or one that only its ancestors may trace, is sampled by its
 watcher, which is asked through a file in its folder.
 """
-
-from __future__ import annotations
 
 import dataclasses
 import os
@@ -25,40 +23,36 @@ from ..options import Options
 from ..output_folder import load_result
 from . import attach
 
-_JOURNALS = "CUDAFAULT_JOURNALS"
-_ASKED, _TAKEN, _ANSWERED = ".asked", ".taken", ".answered"
-_PATIENCE = 5  # seconds for a watcher to take a request
+_ASKED, _ACCEPTED, _ANSWERED = ".asked", ".accepted", ".answered"
+_ACCEPT_SECONDS = 5  # seconds for a watcher to take a request
 _POLL = 0.1
 
 
 def look(target: str, options: Options) -> Result:
-    """Look at a process and its descendants, or at the job that is watched in a folder."""
+    """Explain where a process and its descendants wait, or the job that is watched in a folder."""
     is_pid = target.isascii() and target.isdecimal() and not folders_in(Path(target))
     family, folders = _job_of_process(int(target)) if is_pid else _job_in_folder(Path(target))
-    if family and _may_attach():
-        return result_of(_look_at(family, folders, options))
-    answers = [answer for folder in folders if (answer := _ask_watcher(folder, options))]
-    if answers:
+    watched = [] if family and _may_attach() else folders
+    if answers := [answer for folder in watched if (answer := _ask_watcher(folder, options))]:
         return joined(*answers)
     if family:
-        return result_of(_look_at(family, folders, options))
+        return result_of(_explain_waits(family, folders, options))
     raise InputError(f"{target}: no job is running there; `cudafault explain` reads what a job has left")
 
 
 def _journal_folders(pids: set[int]) -> dict[int, Path]:
-    named = {pid: processes.variables_of(pid).get(_JOURNALS) for pid in pids}
+    named = {pid: processes.variables_of(pid).get("CUDAFAULT_JOURNALS") for pid in pids}
     return {pid: Path(os.path.realpath(folder)) for pid, folder in named.items() if folder}
 
 
 def _job_of_process(pid: int) -> tuple[set[int], list[Path]]:
-    """A watcher's own id stands for its job."""
+    """Return a process's family and its folders of journals. A watcher's own id stands for its job."""
     if pid not in processes.living():
         raise InputError(f"there is no process {pid}")
     family = processes.with_descendants({pid}) - {os.getpid()}
     recorded = _journal_folders(family)
-    is_watcher = pid not in recorded and any(
-        processes.variables_of(one).get("CUDAFAULT_WATCHER") == str(pid) for one in recorded
-    )
+    watchers = {processes.variables_of(member).get("CUDAFAULT_WATCHER") for member in recorded}
+    is_watcher = pid not in recorded and str(pid) in watchers
     return processes.with_descendants(set(recorded)) if is_watcher else family, sorted(set(recorded.values()))
 
 
@@ -82,43 +76,43 @@ def _may_attach() -> bool:
     return True
 
 
-def _look_at(family: set[int], folders: Sequence[Path], options: Options) -> Explanation:
+def _explain_waits(family: set[int], folders: Sequence[Path], options: Options) -> Explanation:
     options.progress(wording.ATTACHING)
     job = attach.examine(family, folders, options)
     if not job.members:
         raise FaultError("the job has ended")
-    return (
-        attach.explain_job(job, folders, options) if job.is_suspect else Explanation(notices=(*wording.no_hang(job),))
-    )
+    if job.is_suspect:
+        return attach.explain_job(job, folders, options)
+    return Explanation(notices=tuple(wording.no_hang(job)))
 
 
 def _ask_watcher(folder: Path, options: Options) -> Result | None:
-    """Return None if no watcher takes the request."""
+    """Ask the folder's watcher to sample its job, and return its answer, or None if no watcher takes the request."""
     request = folder / f"look-{secrets.token_hex(4)}{_ASKED}"
-    taken, answer = request.with_suffix(_TAKEN), request.with_suffix(_ANSWERED)
+    accepted, answer = request.with_suffix(_ACCEPTED), request.with_suffix(_ANSWERED)
     try:
         request.touch(mode=0o600)
         started = time.monotonic()
         while not answer.exists():
             waited = time.monotonic() - started
-            if not folder.exists() or (request.exists() and waited > _PATIENCE):
+            if not folder.exists() or (request.exists() and waited > _ACCEPT_SECONDS):
                 return None
             if waited > options.timeout:
                 raise FaultError(f"the job's watcher has not answered in {options.timeout:g} s")
             time.sleep(_POLL)
         return load_result(answer)
     finally:
-        for path in (request, taken, answer):
+        for path in (request, accepted, answer):
             path.unlink(missing_ok=True)
 
 
 def answer_requests(folder: Path, options: Options) -> None:
-    """In a watcher, look at its job for each `cudafault look` that has asked."""
+    """In a watcher, sample its job for each `cudafault look` that has asked."""
     for request in folder.glob(f"look-*{_ASKED}"):
-        taken, real = request.rename(request.with_suffix(_TAKEN)), [Path(os.path.realpath(folder))]
+        accepted, real = request.rename(request.with_suffix(_ACCEPTED)), [Path(os.path.realpath(folder))]
         try:
-            explanation = _look_at(_family_in(real), real, dataclasses.replace(options, progress=lambda _: None))
+            explanation = _explain_waits(_family_in(real), real, dataclasses.replace(options, progress=lambda _: None))
         except FaultError as error:
             explanation = Explanation(notices=(wording.not_looked_at(error),))
-        taken.write_text(to_json(result_of(explanation)))
-        taken.rename(taken.with_suffix(_ANSWERED))
+        accepted.write_text(to_json(result_of(explanation)))
+        accepted.rename(accepted.with_suffix(_ANSWERED))

@@ -1,6 +1,4 @@
-"""The Python frames of a stuck process's threads, which a debugger sees only as the interpreter's own."""
-
-from __future__ import annotations
+"""Gets the Python frames of a stuck process's threads, which a debugger sees only as the interpreter's own."""
 
 import os
 import re
@@ -25,16 +23,16 @@ _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 _WAIT, _TRIES = 0.1, 10
 
 
-def added(pid: int, samples: Sequence[ProcessSample]) -> list[ProcessSample]:
-    """Return the looks at a process that runs no kernel with its Python frames, if it can be asked without harm."""
+def with_python_frames(pid: int, samples: Sequence[ProcessSample]) -> list[ProcessSample]:
+    """Add Python frames to the samples of a process that runs no kernel, if it can be asked for them without harm."""
     last = samples[-1]
     is_safe = not last.kernels and last.threads and _survives_signal(last.threads[0]) and processes.is_asleep(pid)
     stacks = _stacks(pid) if is_safe else {}
-    return [replace(one, threads=tuple(_with_python(thread, stacks) for thread in one.threads)) for one in samples]
+    return [replace(old, threads=tuple(_with_python(thread, stacks) for thread in old.threads)) for old in samples]
 
 
 def _survives_signal(main: HostThread) -> bool:
-    """The kernel restarts a wait for a lock or a child, and Python restarts its own calls but `pause`."""
+    """Return whether a wait resumes after a signal: those for a lock or a child do, and Python's own except `pause`."""
     if main.wait is HostWait.SIGNAL:
         return False
     caller = next((frame for frame in main.frames if not _C_LIBRARY.match(os.path.basename(frame.module or ""))), None)
@@ -48,7 +46,7 @@ def _with_python(thread: HostThread, stacks: dict[int, list[Frame]]) -> HostThre
 
 
 def _stacks(pid: int) -> dict[int, list[Frame]]:
-    """By each thread's pthread_t."""
+    """Signal a process to write its Python stacks, and return them by each thread's pthread_t."""
     with tolerated(OSError):
         path = next((link for link in Path(f"/proc/{pid}/fd").iterdir() if link.resolve().name == _FILE), None)
         if path is None or SIGNAL not in processes.caught_signals(pid) - processes.blocked_signals(pid):
@@ -60,9 +58,9 @@ def _stacks(pid: int) -> dict[int, list[Frame]]:
             before, size = size, path.stat().st_size
             if start < size == before:
                 break
-        found = _THREAD.findall(path.read_bytes()[start:].decode(errors="replace"))
+        threads = _THREAD.findall(path.read_bytes()[start:].decode(errors="replace"))
         return {
             int(handle, 16): [Frame(function, file, int(line)) for file, line, function in _FRAME.findall(frames)]
-            for handle, frames in found
+            for handle, frames in threads
         }
     return {}

@@ -8,8 +8,7 @@ Two kinds of fault are better explained another way, so that is tried first. PyT
 variables, so Python can say more about their asserts. A TMA copy gets no live stop, so it needs a dump.
 """
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -17,7 +16,7 @@ from pathlib import Path
 from ...model.events import Settings
 from ...model.kinds import Kind
 from ...model.reports import Record, Report
-from ...model.runs import Outcome, Purpose, Suspects
+from ...model.runs import Purpose, Suspects
 from ..options import Options
 from .search import Search
 
@@ -27,15 +26,11 @@ class LocatedFault:
     """Holds the files that show a fault, and the settings that it takes to make it happen again."""
 
     report: Report
-    logs: tuple[str, ...] = ()
-    dumps: tuple[Path, ...] = ()
+    logs: Sequence[str] = ()
+    dumps: Sequence[Path] = ()
     settings: Settings = field(default_factory=Settings)
     suspects: Suspects = field(default_factory=Suspects)
     passes_memcheck: bool = False  #: so a gate won't see the access either, or it depends on timing
-
-    @classmethod
-    def of(cls, run: Outcome, passes_memcheck: bool = False) -> LocatedFault:
-        return cls(run.report, tuple(run.logs), tuple(run.dumps), run.spec.settings, run.suspects, passes_memcheck)
 
     @property
     def records(self) -> list[Record]:
@@ -50,9 +45,11 @@ class LocatedFault:
 def located_by(search: Search) -> LocatedFault | None:
     """Return the search's fault, as memcheck reported it if that was asked for the threads and saw it too."""
     checks = search.made_for(Purpose.THREADS)
-    if checks and checks[0].report.sites:
-        return LocatedFault.of(checks[0])
-    return LocatedFault.of(search.faulting, any(run.passed for run in checks)) if search.faulting else None
+    run = next((check for check in checks if check.report.sites), search.faulting)
+    if run is None:
+        return None
+    passes_memcheck = any(check.passed for check in checks)
+    return LocatedFault(run.report, run.logs, run.dumps, run.spec.settings, run.suspects, passes_memcheck)
 
 
 class Step(Enum):

@@ -1,8 +1,7 @@
-"""Takes the steps that `evidence_steps` chooses: it reruns the program for a live stop, a dump or an index check."""
-
-from __future__ import annotations
+"""Reruns a failing program for evidence: the steps that `evidence_steps` chooses, or the backtrace of a host crash."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,8 +14,10 @@ from ...model.context import BadIndex, Descriptor
 from ...model.errors import FaultError, lowered
 from ...model.events import FAILED_ASSERT, EventKind, Launch
 from ...model.explanation import Explanation, RunSummary
-from ...model.kinds import Kind
-from ...model.reports import Record
+from ...model.facts import Fact, Missing
+from ...model.findings import HostCrash
+from ...model.kinds import Kind, Verdict
+from ...model.reports import Frame, Record
 from ...model.runs import Cutoff, Dump, Program, Purpose, Retry, RunSpec
 from ...model.stops import StopEnding
 from ...recorder.timeline import Timeline
@@ -30,6 +31,8 @@ from ..output_folder import RESERVE
 from .evidence_steps import LocatedFault, Step, steps
 
 _MAX_DUMPED_BYTES = 256 << 20  # of device memory
+_CRASH_TRIES = 3
+_HOST_FRAME = re.compile(r"^#\d+ +(?:0x[0-9a-f]+ in )?(.+?) \(.*?\)(?: at (.+):(\d+)| from (.+))?$", re.MULTILINE)
 
 
 class Examiner:
@@ -62,7 +65,9 @@ class Examiner:
         """Explain the fault from its logs, its journal and the tables of any dump that could not be opened."""
         sources = Sources(self._options.sources, [os.path.dirname(self._program.command[0])])
         report, timeline = self._fault.report, self._timeline
-        return explain(Evidence(sources, report, timeline, exception=self._exception, bad_index=bad_index))
+        explanation = explain(Evidence(sources, report, timeline, exception=self._exception, bad_index=bad_index))
+        # With no log, the report is only the output of a run that did fault, so a summary in it clears nothing.
+        return explanation if self._fault.logs else replace(explanation, verdict_if_no_fault=Verdict.INCONCLUSIVE)
 
     def _is_relaunched(self) -> bool:
         names = {identifier(frame.function) for frame in self._record.frames}
@@ -152,3 +157,30 @@ class Examiner:
         if not explanation.examined:
             raise FaultError("it shows no faulting thread")
         return explanation
+
+
+def explain_host_crash(runner: Runner, program: Program, name: str) -> Explanation:
+    """Explain a program whose host code died of the named signal, by running it under cuda-gdb for a backtrace."""
+    try:
+        crash = HostCrash(name, Fact(tuple(_backtrace(runner, program, name))))
+    except FaultError as error:
+        crash = HostCrash(name, Fact(gap=Missing.after(error)))
+    return explain(Evidence(Sources(runner.options.sources), crash=crash))
+
+
+def _backtrace(runner: Runner, program: Program, name: str) -> list[Frame]:
+    with runner.debugger(program) as debugger:
+        for setting in ("disable-randomization off", "print frame-arguments none", "filename-display absolute"):
+            debugger.console("set " + setting)
+        for _ in range(max(_CRASH_TRIES, runner.options.repeat)):
+            runner.announce(wording.DEBUGGER, Purpose.HOST_BACKTRACE)
+            started = time.monotonic()
+            crashed = name in debugger.console("run").output
+            outcome = f"failed: {name}" if crashed else "no crash"
+            runner.record(RunSummary(wording.DEBUGGER, time.monotonic() - started, outcome))
+            if crashed:
+                break
+        else:
+            raise FaultError("it did not crash under the debugger, or crashed in a child process")
+        rows = _HOST_FRAME.findall(debugger.console("backtrace 40").output)
+    return [Frame(call, file or None, int(line) if line else None, None, module) for call, file, line, module in rows]

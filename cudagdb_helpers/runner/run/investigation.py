@@ -1,7 +1,5 @@
 """Drives `cudafault run`: it makes the runs that the policies choose, and keeps the best result so far on disk."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,8 +27,7 @@ from ..hang.detect import HangError
 from ..options import Options
 from ..output_folder import EvidenceFolder
 from .evidence_steps import LocatedFault, Step, located_by
-from .examiner import Examiner
-from .host_crash import explain_host_crash
+from .examiner import Examiner, explain_host_crash
 from .next_run import EXPOSED, next_run
 from .search import Search
 from .verdict import notices_about, verdict
@@ -45,7 +42,7 @@ _STEP_NAMES = {
 
 
 class Investigation:
-    def __init__(self, command: Sequence[str], options: Options) -> None:
+    def __init__(self, command: Sequence[str], options: Options, on_debugger: Callable[[mi.Debugger], None]) -> None:
         self.program, self.options = Program(tuple(resolve(command)), options.stdin), options
         if options.under:
             resolve(options.under)
@@ -53,7 +50,7 @@ class Investigation:
         self.evidence = EvidenceFolder(options.out)
         self.runner = Runner(options, self.evidence)
         self.debugger: mi.Debugger | None = None  #: at the stop, or on the dump, that the result is from
-        self.prepare: Callable[[mi.Debugger], None] = lambda _: None
+        self._on_debugger = on_debugger
         self._search_notices: list[Notice] = []
         self.latest = self.keep(Explanation())
 
@@ -64,13 +61,17 @@ class Investigation:
         return self.latest
 
     def close(self) -> None:
+        self._close_debugger()
+        self.evidence.close()
+
+    def _close_debugger(self) -> None:
         if self.debugger:
             self.debugger.close()
             self.debugger = None
 
     def _adopt(self, debugger: mi.Debugger) -> None:
         self.debugger = debugger
-        self.prepare(debugger)
+        self._on_debugger(debugger)
 
     def examiner(self, fault: LocatedFault, number: int = 1) -> Examiner:
         return Examiner(self.runner, self.program, fault, number, self._adopt)
@@ -119,7 +120,7 @@ class Investigation:
 
     def examine(self, fault: LocatedFault, number: int = 1) -> Explanation:
         """Take the steps for a fault until one works, and say why each before it failed."""
-        self.close()
+        self._close_debugger()
         examiner, failures = self.examiner(fault, number), dict[Step, Notice]()
         findings = self.keep(examiner.without_debugger()).findings
         inputs.check_number(number, len(fault.records))
@@ -131,7 +132,7 @@ class Investigation:
                 failures.pop(Step.KEPT_DUMP, None)  # a new dump is as good
                 return self.keep(explanation.with_notices(*failures.values()))
             except FaultError as error:
-                self.close()
+                self._close_debugger()
                 if step not in _STEP_NAMES:
                     continue
                 name = "second dump" if Step.KEPT_DUMP in failures else _STEP_NAMES[step]
@@ -148,9 +149,7 @@ class Investigation:
     def trace_origin(self, explanation: Explanation) -> Explanation:
         """Find which of several launches wrote the bad value. This comes last, since it leaves the stop."""
         finding, runs = explanation.examined, int(min(2, self.runner.runs_left))
-        if not (
-            finding and isinstance(finding.context.origin, Candidates) and explanation.stop and self.debugger and runs
-        ):
+        if not (finding and can_trace_origin(explanation) and self.debugger and runs):
             return explanation
         self.options.progress(wording.TRACING)
         try:
@@ -166,12 +165,18 @@ class Investigation:
         return self.keep(explanation.with_notices(*reasons))
 
 
+def can_trace_origin(explanation: Explanation) -> bool:
+    """Return whether this is a live stop at a bad value that one of several launches wrote."""
+    finding = explanation.examined
+    return bool(finding and explanation.stop and isinstance(finding.context.origin, Candidates))
+
+
 def run(command: Sequence[str], options: Options) -> Explanation:
     """Find a program's fault, examine it, run the user's commands at it, and trace its bad value."""
-    investigation = Investigation(command, options)
+    investigation = Investigation(command, options, lambda _: None)
     try:
-        found = investigation.find()
-        explanation = investigation.examine(found, options.fault) if isinstance(found, LocatedFault) else found
+        fault = investigation.find()
+        explanation = investigation.examine(fault, options.fault) if isinstance(fault, LocatedFault) else fault
         if not explanation.findings:
             return explanation
         replies = run_commands(investigation.debugger, options.commands)
@@ -184,4 +189,3 @@ def run(command: Sequence[str], options: Options) -> Explanation:
         raise
     finally:
         investigation.close()
-        investigation.evidence.close()

@@ -11,8 +11,6 @@ The first run that locates a fault ends the search, with at most one more run to
 own settings may have spoiled is made again without them, and only the second counts.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -22,6 +20,7 @@ from ...model.runs import Cutoff, Dump, Outcome, Purpose, Retry, RunSpec
 from .search import Search
 
 EXPOSED = Settings(padding=4096, unpooled=True)  #: memcheck sees no overrun into a neighbour or within a pool
+_GUARDED = Settings(unpooled=True, guard=GuardSide.AFTER, marks=True)
 _MAX_UNGUARDED_SIZES = 16  # as many as the recorder takes
 _MAX_SHARING_RETRIES = 3
 _FEW_LAUNCHES = 200  # a program with no more is checked whole, so that its very first bad access is the one found
@@ -54,8 +53,8 @@ def _retry(search: Search) -> RunSpec | None:
     if run.cutoff == Cutoff.UNSEEN:
         return replace(run.spec, dump=Dump.NONE, retry=Retry.STALL)
     # Only a process with the recorder can open a guarded buffer, so sharing one may be why the run failed.
-    settings, retries = run.spec.settings, [one for one in search.history if one.spec.retry is Retry.SHARED_BUFFERS]
-    if settings.guard and len(retries) < _MAX_SHARING_RETRIES and (shared := run.shared_sizes - set(settings.spared)):
+    settings, retries = run.spec.settings, sum(made.spec.retry is Retry.SHARED_BUFFERS for made in search.history)
+    if settings.guard and retries < _MAX_SHARING_RETRIES and (shared := run.shared_sizes - set(settings.spared)):
         sizes = (*settings.spared, *sorted(shared))[:_MAX_UNGUARDED_SIZES]
         return replace(run.spec, settings=replace(settings, spared=sizes), retry=Retry.SHARED_BUFFERS)
     return None
@@ -83,9 +82,7 @@ def _guarded(search: Search) -> Iterator[RunSpec]:
     if search.no_recorder:
         return
     sizes = next((run.spec.settings.spared for run in reversed(search.history) if run.spec.settings.guard), ())
-    after = Settings(
-        unpooled=True, guard=GuardSide.AFTER, marks=True, quarantine=search.options.quarantine, spared=sizes
-    )
+    after = replace(_GUARDED, quarantine=search.options.quarantine, spared=sizes)
     yield RunSpec(search.program, Purpose.OVERRUN, after, dump=Dump.SMALL if search.options.quick else Dump.NONE)
     if not search.guarded:
         yield RunSpec(search.program, Purpose.LOST_EXCEPTION, after)

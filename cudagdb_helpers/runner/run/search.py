@@ -39,9 +39,10 @@ class Search:
 
     @property
     def plain(self) -> Outcome | None:
-        """Return the first run of the program as it is that failed, or else the last."""
+        """Return the first run of the program as it is that failed, or else that was cut off, or else the last."""
         runs = [run for run in self.runs if run.spec.is_plain]
-        return next((run for run in runs if run.failed), runs[-1] if runs else None)
+        troubled = [run for run in runs if run.failed] or [run for run in runs if run.cutoff]
+        return troubled[0] if troubled else next(reversed(runs), None)
 
     @property
     def guarded(self) -> list[Outcome]:
@@ -60,9 +61,8 @@ class Search:
     @property
     def faulting(self) -> Outcome | None:
         """Return the first run that shows a fault. Of several plain runs, only the first to fail is kept whole."""
-        return next(
-            (run for run in self.runs if locates_fault(run) and (run is self.plain or not run.spec.is_plain)), None
-        )
+        kept = (run for run in self.runs if run is self.plain or not run.spec.is_plain)
+        return next(filter(locates_fault, kept), None)
 
 
 def locates_fault(run: Outcome) -> bool:

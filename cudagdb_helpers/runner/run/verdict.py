@@ -6,8 +6,6 @@ under a tool is probably the tool's victim. After that come the ways in which pa
 not recorded, a check that did not finish, or no kernel at all.
 """
 
-from __future__ import annotations
-
 from ...model.events import FAILED_ASSERT, Settings
 from ...model.explanation import Explanation
 from ...model.kinds import Verdict
@@ -68,7 +66,9 @@ def _unchecked_code(search: Search, plain: Outcome) -> list[Notice]:
 def _unfinished_checks(search: Search, _: Outcome) -> list[Notice]:
     checks, passed = search.sanitized, _passed_checks(search)
     unexplained = [run.report for run in checks if run.report.unexplained]
-    if len(passed) == len(checks) and (passed or _passed_guards(search)) and not unexplained:
+    # An assert that dumped in the quick run is not located, and may not have come again in the run after it.
+    is_lost = _passed_guards(search) and any(run.dumps for run in search.made_for(Purpose.OVERRUN))
+    if len(passed) == len(checks) and (passed or _passed_guards(search)) and not (unexplained or is_lost):
         return []
     errors = [notice for report in unexplained for notice in log_notices.of_report(report)]
     return _tool_failures(checks) or errors or [wording.UNFINISHED]

@@ -1,6 +1,4 @@
-"""`cudafault watch`: run a job once, as it would have run, and keep the evidence of a fault."""
-
-from __future__ import annotations
+"""Drives `cudafault watch`: runs a job once, as it would have run, and keeps the evidence of a fault."""
 
 import functools
 import math
@@ -24,31 +22,33 @@ from ...recorder.timeline import Timeline
 from ...recorder.watched_folder import DUMP, PREFIX, contents_of
 from ...render.formats import text
 from ...render.hang import describe
+from ...render.result import result_of
 from ...render.session import runs as wording
 from ...render.session import watching as watch_wording
 from ...toolchain import processes
 from ..execute.find_program import resolve
 from ..execute.single_run import dump_variables
 from ..hang import look_command
-from ..hang.detect import Lookout
+from ..hang.detect import StallDetector
 from ..options import Options
+from ..output_folder import RESULT
 from . import explain_folder, job, own_dumps
 from .pruning import Pruner
 
-OVERDUE_SECONDS = 300  #: for which a kernel may be outstanding before the watcher says so
+OVERDUE_SECONDS = 300  #: for which a kernel may be outstanding before the watcher reports it
 _TICK = 0.5
 _TICKS_BETWEEN_CHECKS = 20
 
 
 class _Observer(threading.Thread):
-    """It reads the job's journals while the main thread passes signals on. It attaches only if the user has asked."""
+    """Reads the job's journals while the main thread passes signals on. It attaches only if the user has asked."""
 
     def __init__(self, folder: Path, options: Options, guard: GuardSide) -> None:
         super().__init__(daemon=True)
         self._folder, self._options, self._guard = folder, options, guard
         self.family = functools.partial(processes.marked, os.fsencode(folder))  # its variables name the folder
-        self._lookout = Lookout(folder, self.family, options)
-        self._has_ended, self._has_told = threading.Event(), False
+        self._detector = StallDetector(folder, self.family, options)
+        self._has_ended, self._has_reported = threading.Event(), False
         self._quiet: dict[str, tuple[int, float]] = {}  # each journal's launches, and since when it has had so many
         self.pruner = Pruner(folder)
         self.hang: Explanation | None = None  #: if it ended the job
@@ -60,9 +60,9 @@ class _Observer(threading.Thread):
             with tolerated(Exception):  # no trouble of ours may reach the job
                 self.pruner.prune()
                 look_command.answer_requests(self._folder, self._options)
-                if not self._has_told and not ticks % _TICKS_BETWEEN_CHECKS:
-                    self._tell_if_overdue()
-                if self._options.stall and self._lookout.check():
+                if not self._has_reported and not ticks % _TICKS_BETWEEN_CHECKS:
+                    self._report_if_overdue()
+                if self._options.stall and self._detector.check():
                     return self._end_hung_job()
 
     def finish(self) -> None:
@@ -70,7 +70,7 @@ class _Observer(threading.Thread):
         self.join()
         self.pruner.prune()
 
-    def _tell_if_overdue(self) -> None:
+    def _report_if_overdue(self) -> None:
         for path, process in running_in(self._folder).items():
             launches, since = self._quiet.get(path, (None, 0))
             if launches != process.launches:
@@ -78,19 +78,19 @@ class _Observer(threading.Thread):
             elif time.monotonic() - since > OVERDUE_SECONDS:
                 self._quiet[path] = process.launches, math.inf  # to read a journal is slow, so that is done once
                 if launch := Timeline(path).outstanding_launch():
-                    self._has_told = True
+                    self._has_reported = True
                     return self._options.progress(watch_wording.overdue(process, launch, OVERDUE_SECONDS, self._folder))
 
     def _end_hung_job(self) -> None:
-        assert self._lookout.job
+        assert self._detector.job
         is_guarded = self._guard and listing_of(self._folder).processes
-        doubt = wording.hung_with_guards(self._guard, self._lookout.job) if is_guarded else None
-        self.hang = Explanation(notices=(doubt,)) if doubt else self._lookout.explanation()
+        doubt = wording.hung_with_guards(self._guard, self._detector.job) if is_guarded else None
+        self.hang = Explanation(notices=(doubt,)) if doubt else self._detector.explanation()
         processes.terminate(self.family)
 
 
 def watch(program: Sequence[str], options: Options, guard: GuardSide = GuardSide.NONE, dump: Dump = Dump.SMALL) -> int:
-    """Return the status to end with, which is negative for a signal. Whatever is found goes to `options.progress`."""
+    """Return the status to end with, which is negative for a signal. Any explanation goes to `options.progress`."""
     resolve(program)
     folder, given = _own_folder(options.out), job.own_variables()
     observer = _Observer(folder, options, guard)
@@ -105,10 +105,9 @@ def watch(program: Sequence[str], options: Options, guard: GuardSide = GuardSide
         if own_dumps.are_set(given):
             own_dumps.link_into(folder, given)
         _conclude(folder, observer, bool(status), guard, options)
-    except KeyboardInterrupt:
-        options.progress(watch_wording.evidence_kept(folder.parent))
-    except Exception as error:  # the status is the job's, whatever happens to its explanation
-        options.progress(f"cudafault: {error if isinstance(error, (FaultError, OSError)) else internal(error)}")
+    except (Exception, KeyboardInterrupt) as error:  # the status is the job's, whatever happens to its explanation
+        if isinstance(error, Exception):
+            options.progress(f"cudafault: {error if isinstance(error, (FaultError, OSError)) else internal(error)}")
         options.progress(watch_wording.evidence_kept(folder.parent))
     return status
 
@@ -131,7 +130,7 @@ def _conclude(folder: Path, observer: _Observer, has_failed: bool, guard: GuardS
     hide_secrets(folder)
     contents = contents_of([folder])
     if observer.hang:
-        explain_folder.keep_hang(folder, observer.hang)
+        (folder / RESULT).write_text(text.to_json(result_of(observer.hang)) + "\n")  # a hang leaves no dump to keep
         options.progress(describe.ENDED)
     if observer.hang or contents.may_hold_fault:
         dropped = observer.pruner.failures_dropped
@@ -146,7 +145,7 @@ def _conclude(folder: Path, observer: _Observer, has_failed: bool, guard: GuardS
         options.progress(wording.unguarded(observer.pruner.unguarded).message)
     if running_in(folder):
         return options.progress(watch_wording.outlived(folder.parent))
-    # A rank that another's fault took down is part of the story, and a child that lives on may yet have one.
+    # A rank that another's fault took down is part of the evidence, and a child that lives on may yet have one.
     if not (options.out and (has_failed or observer.family())):
         _discard(folder, options)
 
@@ -159,7 +158,7 @@ def _discard(folder: Path, options: Options) -> None:
 
 
 def _own_folder(chosen: str | None) -> Path:
-    """Every rank may have a watcher of its own, on any host. The current folder may be one that we can't write to."""
+    """Make this watcher's folder, since every rank may have a watcher. The current folder may be read-only."""
     name = time.strftime("cudafault-%Y%m%d-%H%M%S")
     try:
         return _new_folder_in(Path(chosen or name).absolute())

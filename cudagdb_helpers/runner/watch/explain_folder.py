@@ -1,9 +1,8 @@
-"""Explain the folder that `cudafault watch` leaves: the first failure first, and ranks with one fault as one."""
-
-from __future__ import annotations
+"""Explains the folder that `cudafault watch` leaves: the first failure first, and ranks with one fault as one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from ...model.errors import FaultError, InputError, tolerated
@@ -14,7 +13,6 @@ from ...model.notices import Category, Notice
 from ...model.results import Result, joined
 from ...model.runs import FailedProcess
 from ...recorder.watched_folder import contents_of, folders_in
-from ...render.formats.text import to_json
 from ...render.result import result_of
 from ...render.session import watching as wording
 from ..explain import inputs
@@ -27,23 +25,14 @@ _GUARDED_ALIGNMENT = 16
 
 
 def _site(failure: FailedProcess) -> object:
-    """What two failures share if they are the same fault. Where that is unknown, they are kept apart."""
+    """Return a key that is equal for two failures that are known to be the same fault."""
     with tolerated(FaultError):
         if failure.dump and (raised := dumps.raised_in(str(failure.dump))) and raised[0].frames:
             return raised[0].problem, *raised[0].frames
     return id(failure)
 
 
-def keep_hang(folder: Path, explanation: Explanation) -> None:
-    """A hang leaves no dump, so its explanation is what is kept."""
-    (folder / RESULT).write_text(to_json(result_of(explanation)) + "\n")
-
-
-def _hangs_in(folders: Sequence[Path]) -> list[Result]:
-    return list(filter(None, (load_result(folder / RESULT) for folder in folders if (folder / RESULT).is_file())))
-
-
-def _may_be_the_guards_doing(finding: Finding) -> bool:
+def _may_be_caused_by_guards(finding: Finding) -> bool:
     """Return whether an access needs more alignment than guards keep, which is that of any plain load or store."""
     size = finding.record.size
     return finding.cause.value is Cause.MISALIGNED and not (size and size <= _GUARDED_ALIGNMENT)
@@ -58,7 +47,7 @@ def _explain_alike(group: Sequence[FailedProcess], options: Options) -> Explanat
         explanation = Explanation(notices=(Notice(Category.BAD_INPUT, str(error)),))
     if not explanation.findings:
         return Explanation(notices=(wording.unexplained(first),)).followed_by(explanation)
-    if first.is_guarded and any(map(_may_be_the_guards_doing, explanation.findings)):
+    if first.is_guarded and any(map(_may_be_caused_by_guards, explanation.findings)):
         return Explanation(notices=(wording.MISALIGNED_UNDER_GUARDS,))
     ranks = tuple(failure.rank or f"pid {failure.pid}" for failure in group) if len(group) > 1 else ()
     return explanation.replacing(explanation.findings[0], replace(explanation.findings[0], ranks=ranks))
@@ -66,7 +55,8 @@ def _explain_alike(group: Sequence[FailedProcess], options: Options) -> Explanat
 
 def explain(folders: Sequence[Path], options: Options, *more: Notice) -> Result:
     """Explain the folders' faults, and add the results that were saved there for hangs."""
-    contents, hangs, alike = contents_of(folders), _hangs_in(folders), dict[object, list[FailedProcess]]()
+    contents, alike = contents_of(folders), dict[object, list[FailedProcess]]()
+    hangs = [hang for folder in folders if (folder / RESULT).is_file() and (hang := load_result(folder))]
     for failure in contents.failures:
         alike.setdefault(_site(failure), []).append(failure)
     whole, notices = Explanation(), []
@@ -83,10 +73,6 @@ def explain(folders: Sequence[Path], options: Options, *more: Notice) -> Result:
 
 
 def explain_paths(paths: Sequence[str], options: Options) -> Result:
-    """Watched folders, or else logs, dumps and saved results."""
-    folders = [folders_in(Path(path)) if Path(path).is_dir() else [] for path in paths]
-    return (
-        explain([one for found in folders for one in found], options)
-        if all(folders)
-        else inputs.explain(paths, options)
-    )
+    """Explain watched folders, or else logs, dumps and saved results."""
+    watched = [folders_in(Path(path)) if Path(path).is_dir() else [] for path in paths]
+    return explain(list(chain(*watched)), options) if all(watched) else inputs.explain(paths, options)

@@ -1,10 +1,8 @@
-"""Run a job as our child, so that neither it nor whatever started us can tell that we stand between them.
+"""Runs a job as our child, so that neither it nor whatever started us can tell that we stand between them.
 
 The job stays in our process group, so the terminal and any signal to the group reach it unaided. A signal that was sent
 to us alone is passed on, and a witness tells the two kinds apart. We stop when the job stops, and end as it ended.
 """
-
-from __future__ import annotations
 
 import contextlib
 import os
@@ -17,7 +15,7 @@ from pathlib import Path
 
 from ...model.errors import tolerated
 from ...toolchain import processes
-from ..execute.find_program import started
+from ..execute.find_program import start_command
 
 _ALL = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _INTERRUPTING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
@@ -26,7 +24,7 @@ _PASS_ON_IGNORING = (b"sh", b"bash", b"dash", b"ksh", b"zsh", b"systemd")
 
 
 class _Witness:
-    """The other end of witness.py."""
+    """Starts witness.py and talks to it."""
 
     def __init__(self, program: Sequence[str]) -> None:
         with Path(__file__).with_name("witness.py").open() as script:  # by descriptor, to keep our name out of its own
@@ -37,7 +35,7 @@ class _Witness:
             )  # fmt: skip
         self.pid = self._process.pid
 
-    def tell(self, *words: object) -> None:
+    def send(self, *words: object) -> None:
         assert self._process.stdin
         with tolerated(OSError):
             self._process.stdin.write(f"{' '.join(map(str, words))}\n".encode())
@@ -46,10 +44,10 @@ class _Witness:
         assert self._process.stdout
         if processes.is_stopped(self.pid):  # we were stopped together, and resumed alone
             os.kill(self.pid, signal.SIGCONT)
-        self.tell("had", received.si_signo, received.si_pid)
+        self.send("had", received.si_signo, received.si_pid)
         return self._process.stdout.read(1) == b"y"
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         self._process.kill()
         self._process.communicate()
 
@@ -61,7 +59,7 @@ def own_variables() -> dict[str, str]:
     return {**variables, "LC_CTYPE": given["LC_CTYPE"]} if "LC_CTYPE" in given else variables
 
 
-def _let_go_of_files() -> None:
+def _close_inherited_files() -> None:
     """Close our copies of the job's files, since a pipe's other end may wait for the job to close it."""
     for number in map(int, os.listdir("/proc/self/fd")):
         with contextlib.suppress(OSError):  # the listing's own is closed already
@@ -91,11 +89,11 @@ def _pass_on(received: signal.struct_siginfo, job: int, witness: _Witness) -> No
     with tolerated(OSError):  # it has gone, or become another user's
         if not witness.has_had(received):
             os.kill(os.getppid() if received.si_pid == job else job, number)
-        elif _has_taken_our_place(job):
+        elif _has_become_group_leader(job):
             os.killpg(job, number)
 
 
-def _has_taken_our_place(job: int) -> bool:
+def _has_become_group_leader(job: int) -> bool:
     """Return whether the job has made itself a group's leader, which it would have been from the start."""
     return os.getpgid(job) == job and os.getpgrp() == os.getpid()
 
@@ -103,7 +101,7 @@ def _has_taken_our_place(job: int) -> bool:
 def _hand_over_terminal(job: int) -> bool:
     """Return whether the job was stopped only because our group has the terminal, and now has it itself."""
     with tolerated(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
-        if _has_taken_our_place(job) and os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+        if _has_become_group_leader(job) and os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
             os.tcsetpgrp(terminal.fileno(), job)
             os.killpg(job, signal.SIGCONT)
             return True
@@ -111,7 +109,7 @@ def _hand_over_terminal(job: int) -> bool:
 
 
 def _raise_unhandled(number: int) -> None:
-    """Have a signal do to us what it does by default."""
+    """Raise a signal in this process with its default action."""
     if number not in _ALL:  # it can be neither handled nor blocked
         return signal.raise_signal(number)
     before = signal.signal(number, signal.SIG_DFL)
@@ -124,27 +122,27 @@ def _stop_with(job: int, number: int, witness: _Witness) -> None:
     """Stop as the job has, so that a shell gets its terminal back."""
     if number in (signal.SIGTTIN, signal.SIGTTOU) and _hand_over_terminal(job):
         return
-    witness.tell("stopping")
+    witness.send("stopping")
     if processes.is_stopped(job):
         _raise_unhandled(number)
-    witness.tell("running")
+    witness.send("running")
 
 
 def _follow(job: int, witness: _Witness) -> int:
     """Pass signals on until the job ends, and return its status."""
     while True:
         _pass_on(signal.sigwaitinfo(_ALL), job, witness)
-        has_news, status = os.waitpid(job, os.WNOHANG | os.WUNTRACED)
-        if has_news and not os.WIFSTOPPED(status):
+        has_changed, status = os.waitpid(job, os.WNOHANG | os.WUNTRACED)
+        if has_changed and not os.WIFSTOPPED(status):
             return os.waitstatus_to_exitcode(status)
-        if has_news:
+        if has_changed:
             _stop_with(job, os.WSTOPSIG(status), witness)
 
 
 def run(program: Sequence[str], variables: Mapping[str, str], when_started: Callable[[], None]) -> int:
     """Return the job's exit status, which is negative for a signal.
 
-    From then on only the signals that interrupt a command are heeded, since the others were meant for the job.
+    From then on only the signals that interrupt a command are acted on, since the others were meant for the job.
     """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL)
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # while it is ignored, no exit status is kept
@@ -152,11 +150,11 @@ def run(program: Sequence[str], variables: Mapping[str, str], when_started: Call
     witness = _Witness(program)
 
     def become_the_job() -> None:
-        witness.tell("job", os.getpid())
+        witness.send("job", os.getpid())
         for number in filter(lambda number: callable(signal.getsignal(number)), _ALL):
             signal.signal(number, signal.SIG_DFL)
-        for unheeded in ignored:
-            signal.signal(unheeded, signal.SIG_IGN)
+        for ignored_signal in ignored:
+            signal.signal(ignored_signal, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def start(command: Sequence[str]) -> subprocess.Popen[bytes]:
@@ -164,16 +162,16 @@ def run(program: Sequence[str], variables: Mapping[str, str], when_started: Call
 
     try:
         early = signal.sigpending() & _INTERRUPTING
-        job = started(program, start)
+        job = start_command(program, start)
         for number in early:
             os.kill(job.pid, signal.sigwait([number]))
         with tolerated(OSError, RuntimeError):  # with no descriptor or thread to spare, the job still runs
-            _let_go_of_files()
+            _close_inherited_files()
             when_started()
         job.returncode = _follow(job.pid, witness)
         return job.returncode
     finally:
-        witness.dismiss()
+        witness.close()
         for number in signal.sigpending() & _INTERRUPTING:
             signal.sigwait([number])
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTING - set(mask))

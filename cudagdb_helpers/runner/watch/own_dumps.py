@@ -1,6 +1,4 @@
-"""The dumps of a watched job whose user has set the driver's dump variables. Those settings stand."""
-
-from __future__ import annotations
+"""Finds the dumps of a watched job whose user has set the driver's dump variables, which are left as they are."""
 
 import glob
 import os
@@ -25,15 +23,14 @@ def are_set(variables: Mapping[str, str]) -> bool:
 def _written_by(process: ProcessFacts, name: str) -> str | None:
     fields = {"%p": str(process.pid), "%h": glob.escape(process.host or "*"), "%t": "[0-9]*"}
     pattern = re.sub("%[pht]", lambda field: fields[field[0]], glob.escape(name))
-    found = [path for path in glob.glob(pattern) if os.path.isfile(path)]
-    newest = max(found, key=os.path.getmtime, default=None)
+    newest = max(filter(os.path.isfile, glob.glob(pattern)), key=os.path.getmtime, default=None)
     return newest if newest and os.stat(newest).st_mtime_ns > process.started - _CLOCK_SLACK else None
 
 
 def link_into(folder: Path, variables: Mapping[str, str]) -> None:
-    """Give each such dump a name in the folder, where it is sure which process wrote it."""
+    """Link each such dump into the folder, if it is certain which process wrote it."""
     name = variables.get("CUDA_COREDUMP_FILE") or _DEFAULT_NAME
-    failed = [one for one in listing_of(folder).processes.values() if one.error or one.ending.is_abort]
+    failed = [process for process in listing_of(folder).processes.values() if process.error or process.ending.is_abort]
     for process in failed if "%p" in name or len(failed) == 1 else ():
         with tolerated(OSError):
             if dump := _written_by(process, name):

@@ -1,11 +1,8 @@
-"""Keep a watched job's folder within bounds, however many processes the job starts.
+"""Keeps a watched job's folder within bounds, however many processes the job starts.
 
 Only the files of a process that has finished are deleted, and only if its journal could be read.
 """
 
-from __future__ import annotations
-
-from collections import deque
 from pathlib import Path
 
 from ...model.errors import InputError, tolerated
@@ -21,15 +18,16 @@ FAILURES = 32  #: the first so many processes that saw one keep their journals a
 class Pruner:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._healthy: deque[tuple[Path, int]] = deque()  # each with the disk space that it takes, oldest first
-        self._healthy_bytes = self._failures = 0
+        self._healthy: dict[Path, int] = {}  # the disk space that each takes, oldest first
+        self._failures = 0
         self._finished: set[Path] = set()
         self.unguarded = 0  #: allocations with no guard, in all the processes that have finished
         self.failures_dropped = 0
 
     def prune(self) -> None:
         dumps, failed = dumps_in(self._folder), []
-        for path in sorted(set(journals_in(self._folder)) - self._finished, key=_start_time):
+        unfinished = set(journals_in(self._folder)) - self._finished
+        for path in sorted(unfinished, key=lambda path: path.name.partition("-")[2]):  # by the time that each began
             with tolerated(InputError, OSError):
                 process = Journal(str(path)).process
                 if not has_finished(str(path), process):
@@ -45,28 +43,18 @@ class Pruner:
                 else:
                     self._keep_healthy(path)
         for _, path, dump in sorted(failed):
-            self._keep_failure(path, dump)
+            self._failures += 1
+            if self._failures > FAILURES:
+                self.failures_dropped += 1
+                for file in filter(None, (dump, path)):
+                    self._delete(file)
 
     def _keep_healthy(self, path: Path) -> None:
-        size = path.stat().st_blocks * 512
-        self._healthy.append((path, size))
-        self._healthy_bytes += size
-        while self._healthy_bytes > HEALTHY_BYTES:
-            oldest, size = self._healthy.popleft()
-            self._healthy_bytes -= size
-            self._delete(oldest)
-
-    def _keep_failure(self, path: Path, dump: Path | None) -> None:
-        self._failures += 1
-        if self._failures > FAILURES:
-            self.failures_dropped += 1
-            for file in filter(None, (dump, path)):
-                self._delete(file)
+        self._healthy[path] = path.stat().st_blocks * 512
+        while sum(self._healthy.values()) > HEALTHY_BYTES:
+            self._delete(next(iter(self._healthy)))
 
     def _delete(self, path: Path) -> None:
+        self._healthy.pop(path, None)
         path.unlink(missing_ok=True)
         self._finished.discard(path)
-
-
-def _start_time(journal: Path) -> str:
-    return journal.name.partition("-")[2]

@@ -1,4 +1,4 @@
-"""A process that stands beside a watched job, in its process group, with every signal blocked.
+"""Runs beside a watched job, in its process group, with every signal blocked.
 
 A signal that reaches it was sent to the whole group, or to every process of the job, so the job has had it too. It also
 does the two things that the watcher can't: wake it when the job is resumed alone, and pass on its SIGKILL.
@@ -18,7 +18,7 @@ _latest: dict[tuple[int, int], float] = {}  # when each signal last came from ea
 
 
 def _has_had(number: int, sender: int) -> bool:
-    """Two that came in quick succession may have merged here, though not in the watcher."""
+    """Return whether this signal has just come here too. Two in quick succession may have merged into one."""
     asked = time.monotonic()
     while True:
         while number in signal.sigpending():
