@@ -67,11 +67,8 @@ class Cubin:
         return min(inside, key=lambda function: function.size, default=None)
 
     def section_at(self, address: int) -> int | None:
-        for function in self.functions:
-            base = self.base(function.section)
-            if base and 0 <= address - base < self.elf.sections[function.section].size:
-                return function.section
-        return None
+        loaded = (function.section for function in self.functions if self.base(function.section))
+        return next((n for n in loaded if 0 <= address - self.base(n) < self.elf.sections[n].size), None)
 
     def variables(self) -> list[elf.Symbol]:
         """Return the symbols of the `__device__` variables."""

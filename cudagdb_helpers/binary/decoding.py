@@ -43,9 +43,8 @@ def unpacked(path: str) -> Iterator[IO[bytes]]:
 
 
 def encoding_of(start: bytes) -> str:
-    for bom, name in _BOMS.items():
-        if start.startswith(bom):
-            return name
+    if marked := next((name for bom, name in _BOMS.items() if start.startswith(bom)), None):
+        return marked
     sample = start[:4096]
     for name, half, other in (("utf-16-le", sample[1::2], sample[::2]), ("utf-16-be", sample[::2], sample[1::2])):
         if half.count(0) > len(half) * 0.7 and not other.count(0):

@@ -72,10 +72,8 @@ def runnable(entries: list[Entry], device: int) -> list[int]:
 def extract_cubins(container: bytes | Path) -> list[bytes]:
     """Return every cubin in a fat binary, or in a program or library on disk."""
     with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
+        path = container.resolve() if isinstance(container, Path) else Path(folder, "module.fatbin")
         if isinstance(container, bytes):
-            path = Path(folder, "module.fatbin")
             path.write_bytes(container)
-        else:
-            path = container.resolve()
         run_tool("cuobjdump", ["-xelf", "all", str(path)], folder)
         return [cubin.read_bytes() for cubin in sorted(Path(folder).glob("*.cubin"))]

@@ -61,15 +61,13 @@ class Modules:
 
     def outside_gate(self, pc: int) -> int | None:
         """Return the address as the unpatched program has it, or None for one of a gate's own instructions."""
-        try:
+        with tolerated(UnavailableError):
             cubin, section, offset = self.place(pc)
-        except UnavailableError:
-            return pc
-        patch = self.patch_of(cubin)
-        if patch is None or offset < patch.original.elf.sections[section].size:
-            return pc
-        original = patch.gated.copies.get((section, offset))
-        return None if original is None else pc - offset + original
+            patch = self.patch_of(cubin)
+            if patch and offset >= patch.original.elf.sections[section].size:
+                original = patch.gated.copies.get((section, offset))
+                return None if original is None else pc - offset + original
+        return pc
 
     def code_at(self, pc: int) -> Code:
         cubin, section, _ = self.place(pc)
