@@ -57,21 +57,33 @@ class DumpTables:
         exceptions = (Raised(_EXCEPTIONS.get(code, f"Exception {code}"), pc) for code, pc in codes)
         return min(exceptions, key=lambda raised: raised.pc or 1 << 64, default=None)
 
-    def frames_at(self, pc: int) -> list[Frame]:
-        """Return the frames at an address, with its inlined calls, innermost first."""
+    def code_in_use(self) -> tuple[bytes, int] | None:
+        """Return the code section that the dump's first lane is in, and its architecture."""
+        lane = next(self._entries(_LANE_TABLE), None)
+        place = self._place(int.from_bytes(lane[:8], "little")) if lane else None
+        return (place[0].elf.data(place[1]), place[0].architecture) if place else None
+
+    def _place(self, pc: int) -> tuple[Cubin, int] | None:
+        """Return the module and the section that hold an address."""
         for module in (table for table in reversed(self._sections) if table.kind == _LOADED_MODULE):
             with tolerated(UnavailableError, LookupError, struct.error):
-                if frames := _frames_in(self._data[module.offset : module.offset + module.size], pc):
-                    return frames
-        return []
+                image = self._data[module.offset : module.offset + module.size]
+                if _spans(image, pc) and (section := (cubin := Cubin(image)).section_at(pc)) is not None:
+                    return cubin, section
+        return None
+
+    def frames_at(self, pc: int) -> list[Frame]:
+        """Return the frames at an address, with its inlined calls, innermost first."""
+        place = self._place(pc)
+        if place is None:
+            return []
+        (cubin, section), offset = place, pc - place[0].base(place[1])
+        function = cubin.function_at(section, offset)
+        name = function and demangle(function.name)
+        rows = cubin.lines.chain(section, offset)
+        return [Frame(demangle(r.function) if r.function else name, r.file.path, r.line) for r in rows] or [Frame(name)]
 
 
-def _frames_in(image: bytes, pc: int) -> list[Frame]:
-    sections = elf.section_table(lambda at, count: image[at : at + count])  # far quicker than reading the cubin
-    spans_pc = any(section.address and 0 <= pc - section.address < section.size for section in sections)
-    if not spans_pc or (section := (cubin := Cubin(image)).section_at(pc)) is None:
-        return []
-    offset = pc - cubin.base(section)
-    function, rows = cubin.function_at(section, offset), cubin.lines.chain(section, offset)
-    name = function and demangle(function.name)
-    return [Frame(demangle(r.function) if r.function else name, r.file.path, r.line) for r in rows] or [Frame(name)]
+def _spans(image: bytes, pc: int) -> bool:
+    sections = elf.section_table(lambda at, count: image[at : at + count])
+    return any(section.address and 0 <= pc - section.address < section.size for section in sections)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 from ..model.errors import UnavailableError
 from ..toolchain.programs import run_tool
@@ -44,6 +44,14 @@ class Entry(NamedTuple):
         struct.pack_into("<Q", header, 40, int.from_bytes(header[40:48], "little") & ~_COMPRESSED)
         struct.pack_into("<Q", header, 56, 0)
         return Entry(bytes(header), payload)
+
+
+def embedded_in(program: str) -> Iterator[bytes]:
+    """Yield the fat binaries that lie in a program's file."""
+    data, at = Path(program).read_bytes(), 0
+    while 0 <= (at := data.find(MAGIC + struct.pack("<HH", 1, _HEADER.size), at)) <= len(data) - _HEADER.size:
+        start, at = at, at + _HEADER.size + _HEADER.unpack_from(data, at)[3]
+        yield data[start:at]
 
 
 def split(image: bytes) -> list[Entry]:

@@ -137,6 +137,7 @@ def joined(first: Result, *others: Result) -> Result:
     """Return finished results as one, such as a new one and those that other processes have saved."""
     faults = [fault for result in (first, *others) for fault in result["faults"]]
     notices = [notice for result in (first, *others) for notice in result["notices"]]
+    notices = [notice for n, notice in enumerate(notices) if notice not in notices[:n]]
     return {**first, "verdict": "fault" if faults else first["verdict"], "faults": faults, "notices": notices}
 
 

@@ -19,6 +19,7 @@ from ..model.errors import UnavailableError, tolerated
 from .link import Offer
 
 _SEARCH_SECONDS = 15
+_MAX_PREPARED = 4 << 20
 
 
 def file_holds(path: str, name_patterns: Sequence[bytes]) -> bool:
@@ -49,6 +50,15 @@ class ModuleSearch:
         if key not in self._libraries:
             self._libraries[key] = self._wanted(library) and file_holds(library, self.name_patterns)
         return self._libraries[key]
+
+    def prepare(self, program: str) -> None:
+        """Change a small program's own modules while it starts, since nvdisasm is slow."""
+        with tolerated(OSError, UnavailableError):
+            if os.path.getsize(program) < _MAX_PREPARED and self.may_hold_fault(program):
+                for image in fatbin.embedded_in(program):
+                    built_for = {entry.architecture for entry in fatbin.split(image) if entry.is_cubin}
+                    if len(built_for) == 1:
+                        self.offer(image, built_for)
 
     def offer(self, image: bytes, architectures: set[int]) -> Offer | None:
         with self._lock:

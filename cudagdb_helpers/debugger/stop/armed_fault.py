@@ -11,10 +11,10 @@ from ...diagnosis.stop.decide import plan_for
 from ...diagnosis.stop.target import Patch, Target
 from ...model.notices import Caveat, CaveatKind
 from ...model.stops import Element
-from ...recorder.link import Offer
+from ...recorder.link import Offer, in_background
 from ...render.session import notices
 from ...source.locate import Sources
-from ..gdb_api.calls import progress
+from ..gdb_api.calls import program_path, progress
 from ..process import Process
 from .breakpoints import Sites, stand_in
 from .callers import Callers
@@ -54,6 +54,9 @@ class ArmedFault:
         session.recording.link.listener = self
         if gdb.selected_inferior().pid:
             self.break_in_loaded_modules()
+        elif wants_gate:
+            program = program_path()
+            in_background(lambda: self.patcher.prepare(program))
 
     def _start_run(self) -> None:
         self.notes: list[Caveat] = []

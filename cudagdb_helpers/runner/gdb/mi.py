@@ -65,7 +65,13 @@ def result_in(reply: Reply) -> Json:
 
 class Debugger(contextlib.AbstractContextManager["Debugger"]):
     def __init__(
-        self, path: str, timeout: float, progress: _Progress, program: Sequence[str] = (), log: Path | None = None
+        self,
+        path: str,
+        timeout: float,
+        progress: _Progress,
+        program: Sequence[str] = (),
+        log: Path | None = None,
+        **variables: str,
     ) -> None:
         self.timeout, self.progress = timeout, progress
         self.waiting: Callable[[float], None] = lambda _: None  #: is called with the seconds waited so far
@@ -75,7 +81,7 @@ class Debugger(contextlib.AbstractContextManager["Debugger"]):
         self._busy, self._last_progress = False, 0.0
         command = [path, "-nx", "-q", *tools.PYTHON_FLAGS, "--interpreter=mi"]
         command += ["--args", *program] if program else []
-        variables, pipe = {**os.environ, "SHELL": "/bin/sh", "PATH": tools.search_path()}, subprocess.PIPE
+        variables, pipe = {**os.environ, **variables, "SHELL": "/bin/sh", "PATH": tools.search_path()}, subprocess.PIPE
         try:
             self.process = processes.start(command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, bufsize=0)
         except OSError as error:

@@ -6,8 +6,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...binary.dump import DumpTables
 from ...model.errors import FaultError
 from ...model.explanation import Explanation
+from ...sass import listing
 from ...source.locate import join_folders, join_paths
 from ...toolchain.quoting import quoted
 from ..options import Options
@@ -45,11 +47,16 @@ def run_to_fault(debugger: mi.Debugger, once: bool = False) -> Explanation:
 
 def open_dump(dump: str, logs: Sequence[str], options: Options, number: int) -> tuple[mi.Debugger, Explanation]:
     """Return a cuda-gdb with the focus on the dump's faulting thread, and its explanation."""
-    with contextlib.ExitStack() as on_failure:
+    with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as early:
         folder = tempfile.TemporaryDirectory(prefix="cudafault-")
         plain = dumps.prepare(dump, Path(on_failure.enter_context(folder)))
-        debugger = on_failure.enter_context(mi.connect(options.cuda_gdb, options.timeout, options.progress))
-        debugger.cleanup.enter_context(folder)
+        code = DumpTables(plain).code_in_use()
+        if nvdisasm := code and listing.start_disassembly(*code, plain.parent):
+            early.enter_context(nvdisasm)
+            early.callback(nvdisasm.kill)
+        variables = {listing.LISTINGS: folder.name}
+        debugger = mi.connect(options.cuda_gdb, options.timeout, options.progress, **variables)
+        on_failure.enter_context(debugger).cleanup.enter_context(folder)
         if error := debugger.console(f"target cudacore {plain}").error:
             raise FaultError(f"cuda-gdb could not open {dump}: {' '.join(error.split())}")
         logs = [_plainly_named(log, plain.with_name(f"input-{n}")) for n, log in enumerate(logs, 1)]
