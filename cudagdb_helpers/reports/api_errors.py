@@ -32,8 +32,6 @@ _ANY_ERROR = re.compile(
     r"|CudaAPIError: \[\d{1,4}\]|(?:CUDA [Ee]rror|GPUassert|Triton Error \[CUDA\]): "
     r"(?!no error|cudaSuccess|0\b|%|CUDA_|cudaError|CU[A-Z]{3,8}_STATUS)\w[\w -]{0,80}"
 )
-
-
 _LAUNCH_CALL = re.compile(r"cu(?:da)?(?:Launch(?:Cooperative)?Kernel|GraphLaunch)")
 _CALL_PROBLEMS = {
     CallProblem.NO_CODE: "no kernel image is available|NoKernelImageForDevice|NO_BINARY_FOR_GPU|invalid device function"

@@ -20,7 +20,6 @@ _WORDINGS = {
     FailureKind.LOST_WARP: r"internal-error: |[Ff]ailed to (?:get|read) warp state|error=CUDBG_ERROR_"
     r"|Error: Failed to .{0,200}error=\d",
 }
-_PATTERNS = [(kind, re.compile(pattern)) for kind, pattern in _WORDINGS.items()]
 _CODE = re.compile(r"CUDBG_ERROR_\w+|(?<=error=)\d+")
 _CODES = {
     3: "UNKNOWN_FUNCTION",
@@ -36,7 +35,7 @@ _AXES = {"dev": "device", "wp": "warp", "ln": "lane"}
 
 def recognise(text: str) -> Failure | None:
     text = " ".join(text[:2000].split())
-    kind = next((kind for kind, pattern in _PATTERNS if pattern.search(text)), None)
+    kind = next((kind for kind, wording in _WORDINGS.items() if re.search(wording, text)), None)
     if kind is None:
         return None
     match = _CODE.search(text)

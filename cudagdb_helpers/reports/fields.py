@@ -7,7 +7,7 @@ from enum import IntEnum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..model.reports import Allocation, Coords, Frame, HostEvent
+from ..model.reports import Allocation, Coords, HostEvent
 from . import messages
 from .frames import HEX, device_frame, host_frame
 
@@ -61,19 +61,6 @@ class Field(NamedTuple):
     part: Part
     value: Any = None
     is_complete: bool = True  #: False if the line may go on in the next one
-
-
-class RacingAccess(NamedTuple):
-    is_first: bool
-    access: str
-    frame: Frame
-    hazards: int
-
-
-class HazardThread(NamedTuple):
-    access: str
-    thread: Coords
-    frame: Frame
 
 
 def number(text: str) -> int:
@@ -154,12 +141,11 @@ def _classify_header(text: str) -> Field:
     if fields := header(plain):
         return Field(Part.HEADER, fields)
     if match := _RACE.match(plain):
-        racing = RacingAccess(match[1] != "and", match[2].lower(), device_frame(match[3]), number(match[4] or "1"))
+        racing = match[1] != "and", match[2].lower(), device_frame(match[3]), number(match[4] or "1")
         return Field(Part.RACE, racing, bool(_COMPLETE_FRAME.search(text)))
     if match := _HAZARD.match(plain):
         fields = {"kind": "racecheck", "headline": f"{match[1]} hazard", "space": match[2], "address": match[3]}
         return Field(Part.HEADER, {**fields, "block": _coords(*match.groups()[3:])})
     if match := _HAZARD_THREAD.match(plain):
-        thread = HazardThread(match[1].lower(), _coords(*match.groups()[1:4]), device_frame(match[5]))
-        return Field(Part.HAZARD_THREAD, thread)
+        return Field(Part.HAZARD_THREAD, (match[1].lower(), _coords(*match.groups()[1:4]), device_frame(match[5])))
     return Field(Part.MESSAGE, text, messages.is_whole(text))

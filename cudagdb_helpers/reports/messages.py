@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from ..model.remarks import Blame, Remark, RemarkKind
+from ..model.remarks import Blame, Remark, RemarkKind, Xid
 from ..model.reports import FailedCall, JobEnding, Report, Witness
-from . import api_errors, failures, xids
+from . import api_errors, failures
 
 _BANNERS = ("COMPUTE-SANITIZER", "CUDA-MEMCHECK")
 _API = re.compile(r'Program hit (\w+)(?: \(error \d+\))?(?: due to "([^"]*)")? on CUDA API call to (\w+)')
@@ -34,6 +34,12 @@ HOST_SIDE = {
     "Fatal UVM": "memcheck",
     "Host API memory access error": "initcheck",
 }
+_XID = re.compile(r"(S?)Xid \(([^()]{1,40})\): (\d{1,5}),(.*)")
+_PROCESS = re.compile(r"pid=(\d{1,9}), name=([^,]{1,40})")
+_EARLIER = re.compile(r"caused by previous Xid (\d{1,4})")
+_WARP_EXCEPTION = re.compile(r"Warp Exception on \([^()]{0,60}\): ([\w -]{1,60})")
+_ADDRESS = re.compile(r"faulted @ (0x[0-9a-f_]{1,20})")
+_DIRECTION = re.compile(r"ACCESS_TYPE_(?:VIRT_)?(READ|WRITE|ATOMIC)")
 
 
 def is_whole(text: str) -> bool:
@@ -93,7 +99,7 @@ def _counted_remark(text: str) -> Remark | None:
 
 def system_message(report: Report, text: str) -> bool:
     """Add a message from the driver, the kernel's log or a debugger. Return False if the line is not one."""
-    if xid := xids.recognise(text):
+    if xid := _xid(text):
         report.has_other_cause |= xid.blame in (Blame.HARDWARE, Blame.DRIVER, Blame.LONG_KERNEL, Blame.ANYONE)
         report.add_message(xid)
     elif failure := failures.recognise(text):
@@ -107,3 +113,22 @@ def system_message(report: Report, text: str) -> bool:
     else:
         return False
     return True
+
+
+def _xid(text: str) -> Xid | None:
+    match = _XID.search(text)
+    if match is None:
+        return None
+    switch, gpu, code, rest = match.groups()
+    patterns = _EARLIER, _WARP_EXCEPTION, _ADDRESS, _DIRECTION, _PROCESS
+    earlier, exception, address, direction, process = (pattern.search(rest) for pattern in patterns)
+    return Xid(
+        int(code),
+        gpu,
+        is_switch=bool(switch),
+        cause=int(earlier[1]) if earlier and not switch else None,
+        exception=exception[1].strip() if exception else None,
+        address=address[1].replace("_", "") if address else None,
+        direction=direction[1].lower() if direction else None,
+        process=(process[2], int(process[1])) if process else None,
+    )

@@ -11,7 +11,7 @@ from ..binary import decoding
 from ..model.errors import InputError
 from ..model.reports import MAX_PROCESSES, Report
 from . import api_errors, asserts, layout
-from .prefixes import MARKER
+from .layout import MARKER
 from .sanitizer import SanitizerReader
 from .transcript import TranscriptReader
 from .xml import ROOTS, read_xml
@@ -58,7 +58,12 @@ def read_stream(file: IO[bytes], report: Report | None = None) -> Report:
         read_xml(itertools.chain([first[root.start() :]], blocks), report)
     else:
         _read_lines(itertools.chain([first], blocks), report)
-    _conclude(report)
+    _merge_asserts(report)
+    if report.fragment and not report.sites:  # little is known, but there was a fault
+        report.add(report.fragment)
+    for call in report.failed_calls.values():
+        call.problem = api_errors.problem_of(call)
+    report.logs += 1
     return report
 
 
@@ -90,13 +95,3 @@ def _merge_asserts(report: Report) -> None:
             same_assert = next((other for other in printed if where in other.samples), printed[0])
             same_assert.first.host_frames = same_assert.first.host_frames or fault.first.host_frames
             del report.sites[key]
-
-
-def _conclude(report: Report) -> None:
-    """Derive what follows from all the logs read so far. This runs again when another log is added."""
-    _merge_asserts(report)
-    if report.fragment and not report.sites:  # little is known, but there was a fault
-        report.add(report.fragment)
-    for call in report.failed_calls.values():
-        call.problem = api_errors.problem_of(call)
-    report.logs += 1

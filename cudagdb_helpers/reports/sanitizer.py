@@ -9,7 +9,7 @@ from ..binary.ownership import is_library
 from ..model.remarks import Remark, RemarkKind
 from ..model.reports import MAX_FRAMES, Allocation, Coords, FailedCall, Frame, HostEvent, Record, Report, next_order
 from . import endings, messages
-from .fields import Field, HazardThread, Part, RacingAccess, classify
+from .fields import Field, Part, classify
 
 _CONTINUES = ("in ", "of size", "at 0x", "bytes", "[", "is ", "and is")
 _FIELD_STARTS = (
@@ -174,21 +174,21 @@ class SanitizerReader:
         if call and frame.file and len(call.callers) < _MAX_CALLERS and not is_library(frame.function, frame.file):
             call.callers.append(frame)
 
-    def _race(self, racing: RacingAccess) -> None:
-        if racing.is_first:
+    def _race(self, racing: tuple[bool, str, Frame, int]) -> None:
+        is_first, access, frame, hazards = racing
+        if is_first:
             fields = {"kind": "racecheck", "headline": "Race", "space": "shared"}
-            self._start_record({**fields, "access": racing.access, "count": racing.hazards, "frames": [racing.frame]})
+            self._start_record({**fields, "access": access, "count": hazards, "frames": [frame]})
         elif self.record and len(self.record.partners) < MAX_FRAMES:
-            self.record.count = racing.hazards + (self.record.count if self.record.partners else 0)
-            self.record.partners.append((racing.access, racing.frame))
+            self.record.count = hazards + (self.record.count if self.record.partners else 0)
+            self.record.partners.append((access, frame))
 
-    def _hazard_thread(self, hazard: HazardThread) -> None:
-        record = self._record_for_field()
+    def _hazard_thread(self, hazard: tuple[str, Coords, Frame]) -> None:
+        record, (access, thread, frame) = self._record_for_field(), hazard
         if record.frames:
-            record.partners.append((hazard.access, hazard.frame))
+            record.partners.append((access, frame))
         else:
-            record.kind, record.frames = "racecheck", [hazard.frame]
-            record.access, record.thread = hazard.access, hazard.thread
+            record.kind, record.frames, record.access, record.thread = "racecheck", [frame], access, thread
 
     def _message(self, text: str) -> None:
         if text.startswith(("Invalid __", "Uninitialized __")):

@@ -119,19 +119,14 @@ class _Backtrace:
         if identifier(frames[0].function) != identifier(self.record.frame.function):
             return []
         # An inlined function's caller has no PC. The warp ran on after the trigger, maybe into another inlined copy.
-        pc, callers_pc = map(_frame_pc, self._frames[:2])
+        numbers = map(_FRAME_NUMBER.match, self._frames[:2])
+        pc, callers_pc = (int(number[2], 16) if number and number[2] else None for number in numbers)
         return [] if callers_pc is None and self._trigger_pc not in (None, pc) else frames[1:]
 
 
 def _parse_frame(text: str) -> Frame:
     name, place = _FRAME.match(text), _AT.search(text)
-    function = name[1] if name else None
-    return Frame(function, place[1], int(place[2])) if place else Frame(function)
-
-
-def _frame_pc(text: str) -> int | None:
-    number = _FRAME_NUMBER.match(text)
-    return int(number[2], 16) if number and number[2] else None
+    return Frame(name and name[1], place and place[1], int(place[2]) if place else None)
 
 
 class TranscriptReader:
@@ -143,9 +138,7 @@ class TranscriptReader:
         self._unfinished = ""
 
     def line(self, text: str) -> None:
-        if text[0] in "~&*" and self._takes_mi(text):
-            return
-        if self._asserts.takes(text):
+        if (text[0] in "~&*" and self._takes_mi(text)) or self._asserts.takes(text):
             return
         if self._unfinished:
             text, self._unfinished = f"{self._unfinished} {text}".strip(), ""

@@ -85,19 +85,15 @@ def _add(report: Report, element: Element) -> None:
         add_host_side(report, record)
     elif kind == "api":
         report.add_call(messages.failed_call(text) or _failed_call(what, text))
-    else:
-        if not messages.sanitizer_message(report, text):
-            _add_unlocated(report, "leak" if "leak" in (kind + text).lower() else record.kind, text)
+    elif messages.sanitizer_message(report, text):
         return
-    report.understood += 1
-
-
-def _add_unlocated(report: Report, category: str, text: str) -> None:
-    if category == "leak":
-        report.understood += 1
+    elif "leak" in (kind + text).lower():
+        report.add_message(Remark(RemarkKind.UNLOCATED, text[:200], "leak"))
     else:
         report.unknown_records += 1
-    report.add_message(Remark(RemarkKind.UNLOCATED, text[:200], category))
+        report.add_message(Remark(RemarkKind.UNLOCATED, text[:200], record.kind))
+        return
+    report.understood += 1
 
 
 class _XmlReader:
@@ -110,9 +106,8 @@ class _XmlReader:
         self.depth += 1
         self.elements += 1
         if self.depth > MAX_DEPTH or self.elements > MAX_RECORD_ELEMENTS:
-            raise InputError(
-                f"the XML nests more than {MAX_DEPTH} deep, or has over {MAX_RECORD_ELEMENTS:,} elements in a record"
-            )
+            limits = f"nests more than {MAX_DEPTH} deep, or has over {MAX_RECORD_ELEMENTS:,} elements in a record"
+            raise InputError(f"the XML {limits}")
         if self.depth == 2:
             self.builder, self.elements = TreeBuilder(), 0
         if self.builder:

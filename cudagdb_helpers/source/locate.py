@@ -88,7 +88,7 @@ class Sources:
         paths = set(map(os.path.abspath, self._candidates(path))) if _SUFFIXES.search(path) else set()
         return paths.pop() if len(paths) == 1 else None
 
-    def is_obstructed(self, path: str) -> bool:
+    def search_was_incomplete(self, path: str) -> bool:
         """Return whether `get` failed because of a search limit or an unreadable file."""
         return path in self._unread or bool(self._too_large_trees)
 
@@ -148,10 +148,10 @@ class Sources:
             texts = dict(self._texts(path, list(filter(os.path.isfile, tied))))
             texts = {file: text for file, text in texts.items() if function in text} or texts
             for chosen, text in texts.items():
-                source = copy.copy(self._parsed(chosen, text))  # `changed` and `has_namesake` depend on the request
+                source = copy.copy(self._parsed(chosen, text))  # `changed` and `is_ambiguous` depend on the request
                 plain = len(text.encode())  # a checkout may have changed only the line ends
                 source.changed = size not in (0, os.path.getsize(chosen), plain, plain + text.count("\n"))
-                source.has_namesake = len(set(texts.values())) > 1
+                source.is_ambiguous = len(set(texts.values())) > 1
                 return source
         return None
 

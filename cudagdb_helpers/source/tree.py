@@ -31,6 +31,14 @@ class Node:
     def is_lambda(self) -> bool:
         return (self.kind, self.label) == ("other", "[]")
 
+    @property
+    def uncast(self) -> Node:
+        return self.children[0].uncast if self.kind == "cast" else self
+
+    def in_place(self, kind: str, label: str, *children: Node) -> Node:
+        """Return a new node that stands for the same text as this one."""
+        return Node(kind, label, children, self.start, self.end)
+
     def walk(self) -> Iterator[Node]:
         yield self
         for child in self.children:
@@ -54,7 +62,7 @@ class Definition(NamedTuple):
     changes: bool  #: whether anything else may assign it as well
 
 
-class Formula(NamedTuple):
+class PureFunction(NamedTuple):
     """Describes a function that only computes a value. Its nodes may be from another file."""
 
     parameters: tuple[Declared, ...]
@@ -63,7 +71,7 @@ class Formula(NamedTuple):
     returns: str
 
 
-class Construction(NamedTuple):
+class Constructor(NamedTuple):
     """Describes a constructor that only initializes members. Its nodes may be from another file."""
 
     parameters: tuple[Declared, ...]
@@ -75,7 +83,7 @@ class Condition(NamedTuple):
     outcome: bool  #: what it must have been for the access to be reached
 
 
-class Route(NamedTuple):
+class PathConditions(NamedTuple):
     """Lists the conditions that a thread passes on its way to a position."""
 
     conditions: list[Condition]  #: those that certainly held, outermost first
@@ -89,7 +97,7 @@ class Source:
         self.path, self.text = path, text
         self.lines = text.split("\n")
         self.changed = False  #: known not to be the file that the binary was built from
-        self.has_namesake = False  #: a different file with the same name fits just as well
+        self.is_ambiguous = False  #: a different file with the same name fits just as well
         self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
         self._cache: dict[object, object] = {}  # made now, so that copies share what `cached_method` keeps in it
 
@@ -109,12 +117,21 @@ class Source:
         """Return the expressions of every statement that touches a line."""
         raise NotImplementedError
 
+    def nodes(self, line: int | None, *kinds: str) -> list[Node]:
+        """Return every part of a line's expressions, or only the parts of these kinds."""
+        tops = self.expressions(line) if line else ()
+        return [node for top in tops for node in top.walk() if not kinds or node.kind in kinds]
+
     def function(self, position: int) -> Signature | None:
         raise NotImplementedError
 
     def variable(self, name: str, position: int) -> Definition | None:
         """Return the declaration and value of a name used at a position, or None if they were not understood."""
         raise NotImplementedError
+
+    def declared(self, name: Node) -> Declared | None:
+        definition = self.variable(name.label, name.start)
+        return definition.declared if definition else None
 
     def is_local(self, name: str, position: int) -> bool:
         """Return whether a name used at a position may be a local variable, a parameter or a template parameter."""
@@ -138,11 +155,11 @@ class Source:
         """Return whether a variable may be written between two positions in a function."""
         raise NotImplementedError
 
-    def is_hidden(self, name: str, since: int, until: int) -> bool:
+    def is_shadowed(self, name: str, since: int, until: int) -> bool:
         """Return whether the variable that a name means at `since` is shadowed by another at `until`."""
         return False
 
-    def route(self, position: int) -> Route:
+    def route(self, position: int) -> PathConditions:
         raise NotImplementedError
 
     def members(self, type_name: str) -> list[Declared] | None:
@@ -160,11 +177,11 @@ class Source:
     def has_member(self, type_name: str, name: str) -> bool:
         return False
 
-    def formula(self, name: str, arguments: int, type_name: str | None) -> Formula | None:
+    def formula(self, name: str, arguments: int, type_name: str | None) -> PureFunction | None:
         """Return the pure function that a call must mean. `type_name` is the object's class, for a method."""
         return None
 
-    def constructor(self, type_name: str, arguments: int) -> Construction | None:
+    def constructor(self, type_name: str, arguments: int) -> Constructor | None:
         """Return the constructor that takes this many arguments, if it only initializes members."""
         return None
 
@@ -189,7 +206,6 @@ class Source:
         return None
 
     def launches(self, kernel: str) -> list[int]:
-        """Return the lines that launch a kernel."""
         return []
 
 

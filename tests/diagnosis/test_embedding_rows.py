@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from cudagdb_helpers.diagnosis.explain import tensor_coordinates
+from cudagdb_helpers.diagnosis.bounds import dimensions
 from cudagdb_helpers.diagnosis.origin import value_origin
 from cudagdb_helpers.model.context import Inspection, Tensor
 from cudagdb_helpers.model.errors import UnavailableError
@@ -92,8 +92,6 @@ def test_a_long_hash_has_no_step(cubin_of, tmp_path):
 def test_a_value_that_is_the_coordinate_outside_the_hosts_tensor(explained, shape, is_blamed):
     finding = explained("inner_dimension", 25)
     strides = tuple(4 * math.prod(shape[n + 1 :]) for n in range(len(shape)))
-    shaped = tensor_coordinates.with_overrun(
-        finding, Inspection((Tensor("cache", TABLE, "float32", 4, shape, strides),))
-    )
+    shaped = dimensions.with_overrun(finding, Inspection((Tensor("cache", TABLE, "float32", 4, shape, strides),)))
     assert value_origin.guilty_load(finding) is None
     assert ("find what wrote 25 to ids[3]" in text_of(shaped)) == is_blamed

@@ -7,7 +7,7 @@ import pytest
 
 from cudagdb_helpers.diagnosis.access.languages import python
 from cudagdb_helpers.diagnosis.access.ranker import Axis, Candidate, Measurement, rank
-from cudagdb_helpers.diagnosis.explain import tensor_coordinates
+from cudagdb_helpers.diagnosis.bounds import dimensions
 from cudagdb_helpers.model.access import PointerName, View
 from cudagdb_helpers.model.context import Tensor
 from cudagdb_helpers.model.facts import Assumption
@@ -127,7 +127,7 @@ def test_a_findings_figures_lanes_and_coordinates_agree(seed, cubin_of):
     assert (access.byte_offset, finding.cause.value) == (4 * access.index.value, Cause.PAST_END)
     assert [row.faults for row in finding.lanes.rows] == [block * width + n >= length for n in range(32)]
     tensor = Tensor("matrix", TABLE, "float32", 4, (rows, width), (4 * width, 4))
-    assert tensor_coordinates.place_in(tensor, finding) == divmod(block * width + lane, width)
+    assert dimensions.place_in(tensor, finding) == divmod(block * width + lane, width)
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_a_condition_on_a_hidden_variable_is_not_given_the_inner_ones_value(expl
 def test_only_a_later_declaration_hides_a_variable():
     text = "void f(int i) { first(i); { second(i); int i = 0; third(i); } fourth(i); }"
     source, since = CppSource("k.cu", text), text.index("i); {")
-    assert [source.is_hidden("i", since, text.index(call)) for call in ("second", "third", "fourth")] == [
+    assert [source.is_shadowed("i", since, text.index(call)) for call in ("second", "third", "fourth")] == [
         False,
         True,
         False,

@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple, Sequence
 
-from ...binary.names import parameter_types
 from ...model.access import PointerName
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Assumption
@@ -65,15 +64,8 @@ def _declared(scope: Scope, pointer: BasePointer) -> tuple[PointerName, Type | N
         return PointerName(declared.name + part.path, parameter.ordinal), part.type.item
     name = PointerName(declared.name if declared else None, parameter.ordinal, None if parameter.size == 8 else byte)
     item = type.item if type and parameter.size == 8 else None
-    return name, _instantiated(scope, parameter.ordinal) or item if item and not item.size else item
-
-
-def _instantiated(scope: Scope, ordinal: int) -> Type | None:
-    """Return what a template's `T *` parameter points to, going by the kernel's mangled name."""
-    snapshot = scope.snapshot
-    types = parameter_types(snapshot.kernel.name) if snapshot.kernel else []
-    item = named_type(types[ordinal]).item if len(types) == len(snapshot.parameters) else None
-    return item if item and item.size else None
+    actual = named_type(scope.snapshot.mangled_types().get(parameter, "")).item  # for a template's `T *`
+    return name, actual if item and not item.size and actual and actual.size else item
 
 
 class Owners:

@@ -30,16 +30,14 @@ def line_uses(scope: Scope, parameter: str | None) -> bool | None:
 def inward_calls(scope: Scope, line: int) -> list[Node]:
     """Return the calls on this line that may lead to the callee frame."""
     assert scope.source
-    callee, expressions = scope.snapshot.frames[scope.depth - 1], scope.source.expressions(line)
-    if not identifier(callee.function).startswith("operator"):
-        return list(filter(None, (call_to([top], callee) for top in expressions)))
-    nodes = (node for top in expressions for node in top.walk())
-    return [node for node in nodes if node.kind in ("call", "index") and _is_on_object(scope, node)]
+    callee = scope.snapshot.frames[scope.depth - 1]
+    if identifier(callee.function).startswith("operator"):
+        return [node for node in scope.source.nodes(line, "call", "index") if _is_on_object(scope, node)]
+    return list(filter(None, (call_to(top.walk(), callee) for top in scope.source.expressions(line))))
 
 
 def _is_on_object(scope: Scope, call: Node) -> bool:
-    name = leftmost_name(call) if call.kind == "index" else call
-    declared = scope.variable(name).declared
+    declared = scope.variable(leftmost_name(call) if call.kind == "index" else call).declared
     return declared is not None and "*" not in declared.type and not declared.dimensions
 
 

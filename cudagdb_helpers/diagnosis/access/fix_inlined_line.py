@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...model.kinds import Build
-from ..location.device_frames import own_depths
+from ..location.device_frames import user_depths
 from ..variables.evaluator import Scope
 from .call_arguments import inward_calls, line_uses, parameter_name, uses
 from .site import AccessSite
@@ -26,7 +26,7 @@ def on_true_line(site: AccessSite) -> AccessSite:
     executed = site.executed_by(snapshot.focus)
     pointer = executed.base_pointer(snapshot.memory) if executed else None
     name = parameter_name(scope, snapshot.descriptor_address or (pointer and pointer.parameter) or 0)
-    for depth in reversed(own_depths(frames, scope.sources)):
+    for depth in reversed(user_depths(frames, scope.sources)):
         if depth and name and (line := _true_line(scope.like(depth=depth), name)):
             frames[depth] = frames[depth]._replace(line=line, listed_line=frames[depth].line)
             moved = replace(snapshot, frames=frames)

@@ -11,7 +11,7 @@ from ...model.memory import ALIGNMENT, is_device_pointer
 from ...model.reports import Allocation
 from ...sass.values import BasePointer
 from ..variables.evaluator import Scope
-from ..variables.values import FLOAT, INT, Type
+from ..variables.values import FLOAT, INT
 from .base_pointer import NamedPointer, named
 from .call_arguments import line_uses, parameter_name
 from .ranker import Candidate, Measurement, rank
@@ -65,8 +65,7 @@ def _widened(buffer: Allocation, margin: int) -> Allocation:
 
 
 def _nearest(clues: _Clues) -> list[Allocation]:
-    address = clues.address
-    return sorted(clues.passed, key=lambda buffer: max(buffer.start - address, address - buffer.end, 0))[:1]
+    return sorted(clues.passed, key=lambda buffer: max(buffer.start - clues.address, clues.address - buffer.end, 0))[:1]
 
 
 def _distant(clues: _Clues) -> dict[Allocation, NamedPointer]:
@@ -82,12 +81,9 @@ def _used_by_line(clues: _Clues) -> list[Allocation]:
     scope, passed = clues.site.scope, _distant(clues)
     uses = {buffer: line_uses(scope, parameter_name(scope, passed[buffer].parameter or 0)) for buffer in passed}
     used = [buffer for buffer, is_used in uses.items() if is_used]
-    is_direct = all(_holds_no_pointers(passed[buffer].item) for buffer in used)
+    items = [passed[buffer].item for buffer in used]
+    is_direct = all(item and (item.kind in (INT, FLOAT) or (item.size or 8) < 8) for item in items)
     return used if is_direct and None not in uses.values() else []
-
-
-def _holds_no_pointers(item: Type | None) -> bool:
-    return item is not None and (item.kind in (INT, FLOAT) or (item.size or 8) < 8)
 
 
 def _used_by_lanes(clues: _Clues) -> list[Allocation]:

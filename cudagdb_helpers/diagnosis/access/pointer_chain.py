@@ -55,8 +55,7 @@ def type_of(scope: Scope, node: Node) -> Type | None:
     if value := pointer_value(scope, node):
         return value.type
     if node.kind == "name":
-        declared = scope.variable(node).declared
-        return scope.type_of(declared) if declared and declared.type else None
+        return scope.declared_type(node)
     is_part = node.kind in ("index", "member") or (node.kind, node.label) == ("unary", "*")
     whole = type_of(scope, node.children[0]) if is_part else None
     if whole and node.kind == "member":
@@ -121,10 +120,8 @@ def _unwrapped(scope: Scope, node: Node) -> tuple[Node | None, Node | None]:
 
 def _given(scope: Scope, node: Node) -> tuple[Scope, Node] | None:
     """Return the expression that was assigned or passed to a name, unless another may have been."""
-    variable = scope.variable(node)
-    if variable.changes and not (scope.source and scope.source.is_only_stepped(node.label, node.start)):
-        return None
-    return (scope, variable.value) if variable.value else scope.argument(node.label)
+    is_only_stepped = scope.source and scope.source.is_only_stepped(node.label, node.start)
+    return scope.given(node) if is_only_stepped or not scope.variable(node).changes else None
 
 
 def source_name(scope: Scope, node: Node) -> PointerName:

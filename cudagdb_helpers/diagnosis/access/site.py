@@ -22,9 +22,8 @@ from . import base_pointer, languages, providers
 from .base_pointer import NamedPointer, Owners
 from .executed import Executed
 from .languages.source_array import Query, SourceArray, axes_of
-from .on_line import SourceAccess, find_accesses
+from .on_line import References, SourceAccess, find_accesses
 from .ranker import NO_ELEMENT, Axis, Element, Measurement, rank
-from .references import References
 
 
 @dataclass(frozen=True)

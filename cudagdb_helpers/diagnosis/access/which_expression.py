@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...binary.names import short_name
 from ...model.kinds import WINDOWS, Space
 from ...source.tree import Node
-from ..location.device_frames import call_to, own_depths
+from ..location.device_frames import call_to, user_depths
 from ..variables.evaluator import Scope, is_shared
 from ..variables.snapshot import Lane
 from ..variables.values import ARRAY
@@ -43,12 +43,12 @@ class _Rated(NamedTuple):
 def matched(site: AccessSite, lane: Lane, direction: str | None = None, logged: int | None = None) -> AccessSite:
     """Return the site matched with the expression that fits this lane best. `logged` is its address in a log's run."""
     passed = site.match.passed
-    site = replace(site, scope=site.scope.like(lane, redo=False), match=NO_MATCH)
+    site = replace(site, scope=site.scope.like(lane, recompute=False), match=NO_MATCH)
     bare = site.read(lane)
     direction = site.operand.direction if site.operand else direction
     pool = [access for access in site.on_line if direction is None or direction in access.directions]
     ratings: list[_Rated] = []
-    for scope in (site.scope, site.scope.like(redo=True)):
+    for scope in (site.scope, site.scope.like(recompute=True)):
         ratings += [_Rated(_fit(site, access, scope, bare, logged), access, scope) for access in pool]
         if any(rated.fit >= Fit.SAME_ADDRESS_HANDED_ON for rated in ratings):
             break
@@ -91,7 +91,7 @@ def _whole(rated: _Rated, pool: list[SourceAccess]) -> SourceAccess:
 
 def call_inward(scope: Scope) -> Node | None:
     """Return the call that leads to the instruction, if this frame is not the innermost."""
-    return call_to(scope.expressions(), scope.snapshot.frames[scope.depth - 1]) if scope.depth else None
+    return call_to(scope.nodes(), scope.snapshot.frames[scope.depth - 1]) if scope.depth else None
 
 
 def _is_part_of_another(rated: _Rated, winners: list[_Rated], is_no_pointer: bool) -> bool:
@@ -105,7 +105,7 @@ def _is_part_of_another(rated: _Rated, winners: list[_Rated], is_no_pointer: boo
 def where_formed(site: AccessSite, direction: str | None, logged: int | None) -> AccessSite:
     """Return the site in the frame that computed the address, outside accessors and helpers that were handed it."""
     snapshot, sources, best, current = site.snapshot, site.scope.sources, site, site
-    own = own_depths(snapshot.frames, sources)
+    own = user_depths(snapshot.frames, sources)
     for depth in range(site.scope.depth + 1, len(snapshot.frames)):
         if not (_is_in_member(current) or _is_handed_on(current)):
             break
@@ -146,9 +146,7 @@ def _is_handed_on(site: AccessSite) -> bool:
     access, scope = site.expression, site.scope
     if access is None or access.is_opaque:
         return all(candidate.is_opaque for candidate in site.match.candidates)
-    name = access.base
-    while name.kind == "cast":
-        name = name.children[0]
+    name = access.base.uncast
     is_given = name.kind == "name" and scope.is_parameter(name.label) and not scope.variable(name).changes
     return is_given and access.subscript is None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Iterator, NamedTuple, Tuple
+from typing import Iterator, Tuple
 
 from ...model.access import Comparison, ConditionCheck, Operand
 from ...model.facts import Fact, WhyMissing, unavailable
@@ -14,6 +14,7 @@ from ..variables.evaluator import Scope, is_builtin, operands
 from ..variables.values import INT, INT64, Value
 
 _Key = Tuple[str, ...]
+_Ordering = Tuple[Node, Node, bool]  #: the lower side, the higher side, and whether they may be equal
 _MAX_CONDITIONS = 2
 _MAX_INPUTS = 50
 _MAX_PARTS = 1000
@@ -21,12 +22,6 @@ _LIMITS = re.compile(r"(?:[\w.: ]*[.:] ?)?(?:u?l{0,2}(?:min|max)|minimum|maximum
 _SEEN_THROUGH = re.compile(rf"{_LIMITS.pattern}|sizeof.*|abs|__ldg|__builtin_expect")  # they use only their arguments
 _LITERALS = ("true", "false", "nullptr", "NULL")
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
-
-
-class _Ordering(NamedTuple):
-    low: Node
-    high: Node
-    allows_equal: bool
 
 
 def on_index(expression: SourceAccess | None, access: LaneAccess) -> Fact[tuple[ConditionCheck, ...]]:
@@ -49,9 +44,8 @@ def on_index(expression: SourceAccess | None, access: LaneAccess) -> Fact[tuple[
         return Fact(()) if is_complete and not is_tested else unavailable(WhyMissing.NOT_UNDERSTOOD)
     index = access.element.written.index
     known = {} if index is None or subscript.kind == "tuple" else {scope.show(subscript): Value(INT64, index)}
-    return Fact(
-        tuple(_check(scope, branch, expression.node, subscript, known) for branch in testing[-_MAX_CONDITIONS:])
-    )
+    innermost = testing[-_MAX_CONDITIONS:]
+    return Fact(tuple(_check(scope, branch, expression.node, subscript, known) for branch in innermost))
 
 
 def of_mask(scope: Scope, mask: Node, expression: SourceAccess) -> ConditionCheck:
@@ -73,9 +67,8 @@ def is_thread_number(scope: Scope, node: Node | None) -> bool:
     if node is None or node.kind == "call":
         return node is not None and node.label == "cuda.grid"
     parts = list(operands(node))
-    value = scope.attempt(node)
     number = scope.lane.block[0] * scope.snapshot.block_size[0] + scope.lane.thread[0]
-    return len(parts) == 3 and all(map(is_builtin, parts)) and bool(value and value.integer() == number)
+    return len(parts) == 3 and all(map(is_builtin, parts)) and scope.integer(node) == number
 
 
 def _value(scope: Scope, node: Node, known: dict[str, Value]) -> Value | None:
@@ -92,7 +85,7 @@ def _uses_hidden(scope: Scope, branch: Condition, expression: SourceAccess) -> b
     """Return whether the condition tests a variable that another of the same name hides at the access."""
     assert scope.source
     names = (node for node in branch.condition.walk() if node.kind == "name")
-    return any(scope.source.is_hidden(name.label, name.start, expression.node.start) for name in names)
+    return any(scope.source.is_shadowed(name.label, name.start, expression.node.start) for name in names)
 
 
 def _parts_of(scope: Scope, expression: Node) -> Iterator[Node | None]:
@@ -177,7 +170,7 @@ def _orderings(node: Node, outcome: bool) -> Iterator[_Ordering]:
         operator = node.label if outcome else _NEGATED[node.label]
         low, high = node.children if "<" in operator else node.children[::-1]
         is_last = "=" in operator and (high.kind, high.label) == ("binary", "-") and high.children[1].label == "1"
-        yield _Ordering(low, high.children[0], False) if is_last else _Ordering(low, high, "=" in operator)
+        yield (low, high.children[0], False) if is_last else (low, high, "=" in operator)
 
 
 def _compared(scope: Scope, ordering: _Ordering, parts: set[str], known: dict[str, Value]) -> Comparison | None:
@@ -185,5 +178,5 @@ def _compared(scope: Scope, ordering: _Ordering, parts: set[str], known: dict[st
     lower, higher = (_value(scope, node, known) for node in ordering[:2])
     if lower and higher and lower.type.kind == higher.type.kind == INT:
         is_of_index = low in parts and high not in parts
-        return Comparison(low, lower.integer(), high, higher.integer(), ordering.allows_equal, is_of_index)
+        return Comparison(low, lower.integer(), high, higher.integer(), ordering[2], is_of_index)
     return None

@@ -46,10 +46,6 @@ def _unmapped(site: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAcce
     return lanes if len(lanes) < len(accesses) or site.snapshot.in_patch else []
 
 
-def _wrapped(site: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAccess]:
-    return [access for access in accesses if find_wrap(site, access)]
-
-
 def _far(_: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAccess]:
     """Return the few lanes that are much further from the rest than those are from each other."""
     if len(accesses) < 3:
@@ -60,14 +56,10 @@ def _far(_: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAccess]:
     return [access for access, distance in zip(accesses, distances) if distance > limit]
 
 
-def _negative(_: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAccess]:
-    return [access for access in accesses if (access.element.index or 0) < 0]
-
-
 #: The signs that a lane faulted, strongest first.
 _SIGNS: tuple[tuple[Assumption, Callable[[AccessSite, Sequence[LaneAccess]], list[LaneAccess]]], ...] = (
     (Assumption.LANE_UNMAPPED, _unmapped),
-    (Assumption.LANE_WRAPPED, _wrapped),
+    (Assumption.LANE_WRAPPED, lambda site, accesses: [access for access in accesses if find_wrap(site, access)]),
     (Assumption.LANE_FAR, _far),
-    (Assumption.LANE_NEGATIVE, _negative),
+    (Assumption.LANE_NEGATIVE, lambda _, accesses: [access for access in accesses if (access.element.index or 0) < 0]),
 )

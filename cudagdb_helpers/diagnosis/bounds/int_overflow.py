@@ -47,11 +47,7 @@ def _redone(scope: Scope, node: Node) -> Wrap | None:
 def _arithmetic_of(scope: Scope, node: Node) -> tuple[Scope, Node]:
     """Return the expression that a name stands for, in this function or a caller."""
     for _ in range(_MAX_HOPS):
-        if node.kind != "name":
-            break
-        definition = scope.variable(node).value
-        given = (scope, definition) if definition else scope.argument(node.label)
-        if given is None:
+        if node.kind != "name" or not (given := scope.given(node)):
             break
         scope, node = given
     return scope, node

@@ -15,7 +15,6 @@ from ..access.site import AccessSite, LaneAccess
 from ..access.which_expression import matched, where_formed
 from ..bounds.classify import Classification, classify
 from ..bounds.faulting_lane import single_out
-from ..variables.evaluator import Scope
 from ..variables.snapshot import Lane, WarpSnapshot
 from .sizes_from_log import LogBounds, with_log_bounds
 
@@ -78,7 +77,7 @@ def examine(
     site = fix_inlined_line.on_true_line(AccessSite.of(snapshot, sources, record.space, disabled=disabled))
     site = where_formed(matched(site, lane, record.access, logged), record.access, logged)
     snapshot, log_bounds = with_log_bounds(site, fault, report) if fault else (site.snapshot, LogBounds())
-    site = replace(site, scope=Scope(snapshot, lane, site.scope.depth, sources, site.scope.redo))
+    site = replace(site, scope=site.scope.like(snapshot=snapshot))
     site = _with_guess(site, [site.read(lane)], record.access, logged)
     access = site.read(lane)
 

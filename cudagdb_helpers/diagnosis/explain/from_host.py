@@ -8,7 +8,7 @@ from ...model.facts import Fact
 from ...model.findings import Finding, HostCrash
 from ...model.hangs import Hang, HangKind, JobFinding, Progress, Role
 from ...model.kinds import Cause, Evidence, Kind
-from ...model.location import Excerpt, FaultLocation
+from ...model.location import FaultLocation
 from ...model.reports import Frame, Record
 from ...source.locate import Sources
 from ..hangs.stuck_job import lock_cycle
@@ -24,7 +24,7 @@ def diagnose_crash(crash: HostCrash, sources: Sources) -> Finding:
         Fact(Cause.UNKNOWN),
         device_frames.locate(record, frames, sources),
         Fact(),
-        _excerpt(own, sources),
+        Fact(device_frames.excerpt_at(own, sources)),
         payload=replace(crash, is_in_driver=bool(frames) and "libcuda" in (frames[0].module or "")),
     )
 
@@ -43,11 +43,6 @@ def diagnose_hang(job: JobFinding, sources: Sources) -> Finding:
         Fact(Cause.DEADLOCK if is_final else Cause.UNKNOWN),
         FaultLocation(next(iter(frames), Frame()), own, frames, None),
         Fact(),
-        _excerpt(own, sources),
+        Fact(device_frames.excerpt_at(own, sources)),
         payload=Hang(HangKind.MISSED_COLLECTIVE if job.peer_ahead else kind, job, (), False, threads, len(cycle)),
     )
-
-
-def _excerpt(frame: Frame | None, sources: Sources) -> Fact[Excerpt]:
-    source = sources.get(frame.file) if frame else None
-    return Fact(device_frames.excerpt(source, frame.line)) if source and frame and frame.line else Fact()

@@ -7,18 +7,19 @@ from typing import Sequence
 
 from ...binary.names import identifier, short_name
 from ...model.access import AccessFinding
-from ...model.context import BadIndex, Buffer, Inspection, JournalContext, LaunchFacts
+from ...model.context import BadIndex, Buffer, JournalContext, LaunchFacts
 from ...model.events import EventKind, JournalGap, Launch
 from ...model.facts import Fact
 from ...model.findings import Finding
 from ...model.kinds import Cause
 from ...model.notices import Caveat, CaveatKind
 from ...recorder.timeline import Timeline
+from ..access.call_arguments import parameter_name
+from ..bounds.dimensions import place_in
 from ..launch import arguments, python_notes, tma, which_launch
-from ..location.host_frames import own_frame
+from ..location.host_frames import user_frame
 from ..origin import value_origin
 from .examine_warp import WarpAnalysis
-from .tensor_coordinates import place_in
 
 _MAX_KERNELS_NAMED = 8
 #: These lose no record. They only rule out some inferences, which then are not made.
@@ -33,7 +34,8 @@ def with_launch(
     """Add the process, and whatever the launches that the fault may be in have in common."""
     tests = {timeline.text(launch.test) for launch in launches}
     length = finding.access.length.value if finding.access else None
-    facts = arguments.describe(timeline, launches, _parameter_names(analysis), length) if launches else None
+    names = [parameter_name(analysis.access.scope, p.address) for p in analysis.snapshot.parameters] if analysis else []
+    facts = arguments.describe(timeline, launches, names, length) if launches else None
     return replace(finding, context=JournalContext(timeline.process, tests.pop() if len(tests) == 1 else None, facts))
 
 
@@ -45,7 +47,7 @@ def with_context(
     if len(launches) != 1 or finding.context.launch is None:
         return finding
     if analysis and tma.is_tile_copy(analysis.snapshot):
-        descriptor = tma.overreaching(timeline, launches[0], analysis.snapshot)
+        descriptor = tma.oversized_descriptor(timeline, launches[0], analysis.snapshot)
         return replace(finding, cause=Fact(Cause.PAST_END), payload=descriptor, lanes=None) if descriptor else finding
     buffer = _buffer(timeline, launches[0], finding.access, finding.cause.value) if finding.access else None
     coordinates = place_in(buffer.tensor, finding) if buffer and buffer.tensor else None
@@ -59,7 +61,7 @@ def with_suspect_launch(finding: Finding, timeline: Timeline, is_dumped: bool) -
     names = {identifier(frame.function) for frame in finding.record.frames}
     suspects, doubts = which_launch.suspects(timeline), caveats(timeline)
     reached = max((launch.sequence for launch in suspects), default=timeline.end)
-    begun = timeline.unfinished_launches(lambda one: identifier(one.kernel) in names and one.sequence <= reached)
+    begun = timeline.unfinished_launches(lambda event: identifier(event.kernel) in names and event.sequence <= reached)
     launches = [launch for launch in suspects if identifier(launch.kernel) in names] or begun
     if suspects and not names:
         kernels = sorted({short_name(launch.kernel) for launch in suspects})
@@ -75,11 +77,6 @@ def caveats(timeline: Timeline | None) -> list[Caveat]:
     return [Caveat(CaveatKind.JOURNAL_INCOMPLETE, journal_gap=gap) for gap in JournalGap if gap in gaps]
 
 
-def bad_index_behind(finding: Finding, timeline: Timeline) -> BadIndex | None:
-    """Return the index that failed an assert in PyTorch, if this run checked the indices on their way in."""
-    return python_notes.bad_index_in(timeline) if finding.cause.value is Cause.ASSERT else None
-
-
 def with_bad_index(finding: Finding, bad_index: BadIndex) -> Finding:
     """Move an assert in one of PyTorch's kernels to the Python line that passed the bad index."""
     finding = replace(finding, payload=bad_index, excerpt=Fact(bad_index.excerpt))
@@ -90,27 +87,11 @@ def with_bad_index(finding: Finding, bad_index: BadIndex) -> Finding:
     return replace(finding, where=where, context=replace(finding.context, launch=launch))
 
 
-def _parameter_names(seen: WarpAnalysis | None) -> list[str | None]:
-    if seen is None:
-        return []
-    kernel = seen.access.scope.like(depth=len(seen.snapshot.frames) - 1)
-    names = {address: declared.name for declared, address, _ in kernel.kernel_parameters()}
-    return [names.get(parameter.address) for parameter in seen.snapshot.parameters]
-
-
 def _buffer(timeline: Timeline, launch: Launch, access: AccessFinding, cause: Cause | None) -> Buffer | None:
     pointer = access.array.base or access.base_pointer
-    found = (
-        arguments.buffer_at(timeline, launch, pointer, python_notes.inspection_of(timeline, launch))
-        if pointer
-        else None
-    )
-    home = timeline.allocation_of(pointer or 0, launch)
-    if found is None or home is None:
+    allocation = timeline.allocation_of(pointer, launch) if pointer else None
+    if not pointer or allocation is None:
         return None
-    is_freed = cause is Cause.STALE_POINTER and home.kind == EventKind.FREE
-    return replace(found[0], freed=own_frame(timeline, home.stack)) if is_freed else found[0]
-
-
-def inspection(timeline: Timeline | None, launches: Sequence[Launch]) -> Inspection:
-    return python_notes.inspection_of(timeline, launches[0]) if timeline and len(launches) == 1 else Inspection()
+    buffer = arguments.buffer_of(timeline, allocation, pointer, python_notes.inspection_of(timeline, launch))
+    is_freed = cause is Cause.STALE_POINTER and allocation.kind == EventKind.FREE
+    return replace(buffer, freed=user_frame(timeline, allocation.stack)) if is_freed else buffer

@@ -12,34 +12,32 @@ from ...model.findings import Difference, Finding, OddRecord, Race, RaceAccess, 
 from ...model.kinds import CAUSE_OF_KIND, Cause, Evidence, Kind, Space, Violation
 from ...model.memory import ALIGNMENT, NULL_PAGE, is_device_pointer, looks_like_host
 from ...model.reports import Allocation, Fault, Record, Report
+from ...reports import asserts
 from ...source.locate import Sources
-from ...source.tree import Declared, Node, Source
-from ..access.on_line import SourceAccess, find_accesses
+from ...source.tree import Source
+from ..access.on_line import References, SourceAccess, find_accesses
 from ..access.pointer_chain import leftmost_name
 from ..access.ranker import Candidate, Element, Measurement, rank
-from ..access.references import References
 from ..bounds.classify import CAUSE_OF_SIDE
 from ..location import cupy_script, device_frames, library_call
 from ..variables.evaluator import is_shared
 from ..variables.struct_layout import Layouts
-from ..variables.values import Type
 
 _FAR = 1 << 20
 _LOAD_SIZES = (1, 2, 4, 8, 16, 32)
 _FIRST_SHARED_BYTE = 0x400  # from sm_80, the bytes before it are the system's
 _ABOUT_ACCESSES = (Kind.MEMCHECK, Kind.INITCHECK, Kind.RACECHECK)
-_ASSERT = "Assertion failed"  # the headline of a record whose problem is the condition
 _WRAPPED = "wrapped index"
 _UNKNOWN = Fact(Cause.UNKNOWN)
 _IN_STREAM_ORDER = ("cudaMallocAsync", "cudaMallocFromPoolAsync", "cuMemAllocAsync", "cuMemAllocFromPoolAsync")
-_BUILT_IN_COPIES = ("memcpy", "memmove", "memset")
+_BUILT_IN_COPIES = ("memcpy", "memmove", "memset")  # the compiler puts their accesses on the caller's line
 
 
 class _Array(NamedTuple):
     """Describes the array that the line's only fitting access subscripts."""
 
-    declared: Declared
-    item: Type | None
+    is_extern: bool
+    item_size: int | None
 
 
 def diagnose(fault: Fault, report: Report, sources: Sources) -> Finding:
@@ -67,7 +65,7 @@ def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:
     if record.partners:
         accesses = (RaceAccess(*access) for access in ((record.access, record.frame), *record.partners))
         return replace(finding, payload=Race(tuple(accesses)))
-    return replace(finding, expression=record.problem) if record.headline == _ASSERT else finding
+    return replace(finding, expression=record.problem) if record.headline == asserts.HEADLINE else finding
 
 
 def _with_stream_doubt(reported: ReportedAccess, report: Report) -> ReportedAccess:
@@ -131,12 +129,12 @@ def odd_record(fault: Fault) -> OddRecord | None:
 
 
 def _with_source(finding: Finding, sources: Sources) -> tuple[Finding, _Array | None]:
-    """Add the line. If only one access on it can be meant, name that, and return its array's declaration too."""
+    """Add the line. If only one access on it can be meant, name that, and describe its array too."""
     record = finding.record
     depth = device_frames.user_depth(record.frames, sources)
     frame = record.frames[depth] if record.frames else None
     source = sources.get(frame.file, function=stem(frame.function), line=frame.line) if frame else None
-    if not source and frame and frame.file and sources.is_obstructed(frame.file):
+    if not source and frame and frame.file and sources.search_was_incomplete(frame.file):
         return replace(finding, excerpt=unavailable(WhyMissing.FILE_NOT_FOUND, sources.why_missing(frame.file))), None
     if not source or not frame or not frame.line:
         return finding, None
@@ -145,7 +143,7 @@ def _with_source(finding: Finding, sources: Sources) -> tuple[Finding, _Array | 
     is_access = record.kind in _ABOUT_ACCESSES
     references = References(source, record.frames[depth:], sources)
     accesses = find_accesses(source, frame.line, may_be_element=references.may_be_element) if is_access else []
-    is_in_callee = depth > 0 or _calls_built_in_copy(source, frame.line)
+    is_in_callee = depth > 0 or any(call.label.endswith(_BUILT_IN_COPIES) for call in source.nodes(frame.line, "call"))
     fitting = {source.show(access.node): access for access in _fitting(record, source, accesses, is_in_callee)}
     only = next(iter(fitting.values())) if len(fitting) == 1 else None
     excerpt = device_frames.excerpt(source, frame.line, only.node if only else None)
@@ -155,17 +153,12 @@ def _with_source(finding: Finding, sources: Sources) -> tuple[Finding, _Array | 
         excerpt=Fact(excerpt),
         expression=source.show(only.node) if only else None,
         candidates=() if only else tuple(fitting),
-        source_doubt=SourceDoubt(source.path, source.has_namesake, frame.line if lacks_access else None),
+        source_doubt=SourceDoubt(source.path, source.is_ambiguous, frame.line if lacks_access else None),
     )
     is_array = only and only.base.kind == "name" and not only.is_opaque
-    declared = _declaration(source, only.base) if only and is_array else None
-    return finding, declared and _Array(declared, Layouts(source, lambda length: None).type_of(declared).item)
-
-
-def _calls_built_in_copy(source: Source, line: int) -> bool:
-    """Return whether the line calls `memcpy` or its like, whose accesses the compiler puts on that line."""
-    nodes = (node for top in source.expressions(line) for node in top.walk())
-    return any(node.kind == "call" and node.label.endswith(_BUILT_IN_COPIES) for node in nodes)
+    declared = source.declared(only.base) if only and is_array else None
+    item = Layouts(source, lambda length: None).type_of(declared).item if declared else None
+    return finding, _Array(declared is not None and "extern" in declared.type, item.size if item else None)
 
 
 def _fitting(record: Record, source: Source, accesses: list[SourceAccess], is_in_callee: bool) -> list[SourceAccess]:
@@ -174,22 +167,14 @@ def _fitting(record: Record, source: Source, accesses: list[SourceAccess], is_in
     direct = [access for access in possible if not access.is_argument]
     if not is_in_callee or not direct or any(access.is_intrinsic for access in direct):
         return direct
-    return [access for access in possible if not access.is_argument or _is_pointer(_declaration(source, access.base))]
-
-
-def _is_pointer(declared: Declared | None) -> bool:
-    return declared is not None and "*" in declared.type
-
-
-def _declaration(source: Source, name: Node) -> Declared | None:
-    definition = source.variable(name.label, name.start)
-    return definition.declared if definition else None
+    declared = ((access, source.declared(access.base)) for access in possible)
+    return [access for access, base in declared if not access.is_argument or (base and "*" in base.type)]
 
 
 def _can_be(record: Record, source: Source, access: SourceAccess) -> bool:
     name = leftmost_name(access.base)
-    declared, function = _declaration(source, name), source.function(name.start)
-    if is_shared(declared) and not _is_pointer(declared):
+    declared, function = source.declared(name), source.function(name.start)
+    if declared and is_shared(declared) and "*" not in declared.type:
         is_elsewhere = record.space == Space.GLOBAL
     else:  # any other pointer may lead into shared memory, but not one that the host passed
         is_elsewhere = record.space == Space.SHARED and len(record.frames) == 1
@@ -211,8 +196,7 @@ def _by_address(fault: Fault, array: _Array | None) -> tuple[Fact[Cause], Report
     if record.space == Space.REMOTE_SHARED:
         return _UNKNOWN, ReportedAccess(Placement.REMOTE_WINDOW)
     if record.space == Space.SHARED:
-        is_dynamic = array is not None and "extern" in array.declared.type and address < _FAR
-        is_dynamic = is_dynamic and not _ends_where_shared_starts(fault)
+        is_dynamic = array and array.is_extern and address < _FAR and not _ends_where_shared_starts(fault)
         placement = Placement.WINDOW_START if address == _FIRST_SHARED_BYTE else Placement.OUTSIDE_WINDOW
         return Fact(Cause.SHARED_SIZE) if is_dynamic else _UNKNOWN, ReportedAccess(placement)
     return _in_global(fault, address, array)
@@ -247,7 +231,7 @@ def _in_global(fault: Fault, address: int, array: _Array | None) -> tuple[Fact[C
         return _UNKNOWN, ReportedAccess(Placement.INSIDE, address - allocation.start)
     # A load or a store may move one element. A bulk copy moves many, so its bytes are counted.
     likely_size = record.size if record.size in _LOAD_SIZES else 1
-    item_size = (array and array.item and array.item.size) or likely_size
+    item_size = (array and array.item_size) or likely_size
     measured = Measurement(address, record.size or 1, buffer=allocation)
     return _reported(rank(_offers(fault, allocation, item_size), measured), item_size)
 

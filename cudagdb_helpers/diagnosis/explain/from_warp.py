@@ -32,7 +32,8 @@ def diagnose(analysis: WarpAnalysis, report: Report) -> Finding:
     finding = _common_parts(analysis, report)
     cause, marked = finding.cause.value, site.expression.node if site.expression else None
     if cause is Cause.ASSERT:
-        marked = _asserted(analysis.access.scope)
+        calls = analysis.access.scope.nodes("call")
+        marked = next((call.children[0] for call in calls if call.children and "assert" in call.label.lower()), None)
         finding = _with_assertion(finding, analysis.access.scope, marked) if marked else finding
     elif cause is not Cause.BARRIER and (site.operand or site.expression):
         finding = _with_access(finding, analysis)
@@ -46,7 +47,8 @@ def diagnose(analysis: WarpAnalysis, report: Report) -> Finding:
 def _common_parts(analysis: WarpAnalysis, report: Report) -> Finding:
     """Return the parts of a finding that every fault has, whatever its cause."""
     snapshot, fault, lane = analysis.snapshot, analysis.fault, analysis.access.lane
-    logged = fault.first if fault else Record(_kind(analysis))
+    kind = Kind.EXCEPTION if snapshot.exception else Kind.MEMCHECK
+    logged = fault.first if fault else Record(str(Kind.ASSERT if snapshot.violation is Violation.ASSERT else kind))
     record = replace(logged, block=lane.block, thread=analysis.thread.value)
     is_other = not analysis.is_in_log(snapshot.focus) and record.kind != Kind.EXCEPTION
     threads = from_log.logged_threads(fault, report, snapshot.threads_per_block) if fault else None
@@ -66,12 +68,6 @@ def _common_parts(analysis: WarpAnalysis, report: Report) -> Finding:
     )
 
 
-def _kind(analysis: WarpAnalysis) -> str:
-    if analysis.snapshot.violation is Violation.ASSERT:
-        return str(Kind.ASSERT)
-    return str(Kind.EXCEPTION if analysis.snapshot.exception else Kind.MEMCHECK)
-
-
 def _excerpt(analysis: WarpAnalysis, marked: Node | None) -> Fact[Excerpt]:
     scope, build = analysis.access.scope, analysis.snapshot.build
     source, frame = scope.source, scope.frame
@@ -86,15 +82,10 @@ def _excerpt(analysis: WarpAnalysis, marked: Node | None) -> Fact[Excerpt]:
     return unavailable(WhyMissing.BUILT_WITHOUT_LINES if build is Build.RELEASE else WhyMissing.NO_LINE)
 
 
-def _asserted(scope: Scope) -> Node | None:
-    calls = (node for top in scope.expressions() for node in top.walk() if node.kind == "call" and node.children)
-    return next((call.children[0] for call in calls if "assert" in call.label.lower()), None)
-
-
 def _with_assertion(finding: Finding, scope: Scope, condition: Node) -> Finding:
     """Add the assert's operands. Its call reuses registers, so only values that make it fail are believed."""
     assertion = Assertion(unavailable(WhyMissing.REGISTERS_REUSED))
-    for candidate in (scope.like(redo=True), scope):
+    for candidate in (scope.like(recompute=True), scope):
         outcome = candidate.attempt(condition)
         if outcome and not outcome.number():
             operands = conditions.operand_values(candidate, condition)

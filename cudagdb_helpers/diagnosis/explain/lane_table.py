@@ -15,6 +15,7 @@ from ..variables.snapshot import Lane
 from .examine_warp import WarpAnalysis
 
 _MAX_HEADING = 24
+_NOT_WORTH_A_COLUMN = ("number", "tuple")
 
 
 class _Columns(NamedTuple):
@@ -38,20 +39,17 @@ def indices(analysis: WarpAnalysis, whole_line: bool) -> LaneTable:
     return LaneTable(focus.block, snapshot.block_size, focus.number, focus.thread, tuple(filter(None, headings)), rows)
 
 
-def _is_worth_a_column(subscript: Node) -> bool:
-    return subscript.kind not in ("number", "tuple")
-
-
 def _columns(analysis: WarpAnalysis, whole_line: bool) -> _Columns:
     site, scope, written = analysis.site, analysis.site.scope, analysis.access.element.written
     shown = thread_columns(analysis.snapshot.block_size)
     direct = (access for access in site.on_line if whole_line and not (access.is_argument or access.call))
-    subscripts = (access.subscript for access in direct if access.subscript and _is_worth_a_column(access.subscript))
-    others = {text: node for node in subscripts if (text := scope.show(node)) not in shown}
+    subscripts = (access.subscript for access in direct if access.subscript)
+    others = {scope.show(node): node for node in subscripts if node.kind not in _NOT_WORTH_A_COLUMN}
+    others = {text: node for text, node in others.items() if text not in shown}
     if not site.operand and not site.expression:
         return _Columns(None, others, None, None)
     subscript = written.candidate.subscript
-    own = scope.show(subscript) if subscript and _is_worth_a_column(subscript) else None
+    own = scope.show(subscript) if subscript and subscript.kind not in _NOT_WORTH_A_COLUMN else None
     others.pop(own or "", None)
     text = scope.show(site.expression.node) if site.expression else ""
     return _Columns(

@@ -17,17 +17,18 @@ from ...model.explanation import Explanation
 from ...model.facts import Missing
 from ...model.findings import Finding, HostCrash
 from ...model.hangs import JobFinding, KernelWaits
-from ...model.kinds import Kind
+from ...model.kinds import Cause, Kind
 from ...model.notices import Caveat, CaveatKind
 from ...model.remarks import RemarkKind
 from ...model.reports import Fault, Record, Report
 from ...recorder.timeline import Timeline
 from ...source.locate import Sources
 from .. import advice
-from ..launch import tma, which_launch
+from ..bounds import dimensions
+from ..launch import python_notes, tma, which_launch
 from ..location import cupy_script, library_call
 from ..variables.snapshot import WarpSnapshot
-from . import from_host, from_journal, from_log, from_waits, from_warp, other_warps, tensor_coordinates
+from . import from_host, from_journal, from_log, from_waits, from_warp, other_warps
 from .examine_warp import WarpAnalysis, examine
 
 
@@ -123,8 +124,9 @@ def _of_exception(evidence: Evidence, exception: Record) -> Explanation:
 
 def analyse_warp(evidence: Evidence, warp: StoppedWarp) -> WarpAnalysis:
     """Tie a warp's instruction to the source and pick the guilty lane, with the journal's tensors to help."""
-    warp.snapshot.inspection = from_journal.inspection(evidence.timeline, warp.launches)
-    warp.snapshot.descriptor_address = tma.address_of(evidence.timeline, warp.launches, warp.snapshot)
+    if evidence.timeline and len(warp.launches) == 1:
+        warp.snapshot.inspection = python_notes.inspection_of(evidence.timeline, warp.launches[0])
+        warp.snapshot.descriptor_address = tma.address_of(evidence.timeline, warp.launches[0], warp.snapshot)
     return examine(warp.snapshot, evidence.sources, warp.fault, evidence.report)
 
 
@@ -140,7 +142,8 @@ def _of_warp(evidence: Evidence, warp: StoppedWarp) -> Explanation:
         return explanation
     finding = _warp_finding(evidence, warp, analysis)
     finding = cupy_script.in_script(finding, script) if script else finding
-    if evidence.timeline and (bad_index := from_journal.bad_index_behind(finding, evidence.timeline)):
+    is_assert = finding.cause.value is Cause.ASSERT
+    if is_assert and evidence.timeline and (bad_index := python_notes.bad_index_in(evidence.timeline)):
         finding = from_journal.with_bad_index(finding, bad_index)
     doubts = other_warps.doubts_about_sizes(analysis, evidence.report, warp.survey)
     explanation = _with_finding(explanation.with_notices(*doubts), finding, warp.fault)
@@ -151,7 +154,7 @@ def _warp_finding(evidence: Evidence, warp: StoppedWarp, analysis: WarpAnalysis)
     timeline, sources = evidence.timeline, evidence.sources
     finding = from_warp.diagnose(analysis, evidence.report)
     finding = other_warps.with_threads(finding, analysis, evidence.report, warp.survey)
-    finding = tensor_coordinates.with_overrun(finding, warp.snapshot.inspection)
+    finding = dimensions.with_overrun(finding, warp.snapshot.inspection)
     if timeline:
         finding = library_call.with_buffers_named(finding, sources, timeline, warp.launches)
         finding = from_journal.with_context(finding, timeline, warp.launches, analysis)

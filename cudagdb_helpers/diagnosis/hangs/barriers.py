@@ -56,8 +56,8 @@ def _shared_words_on_line(kernel: KernelSnapshot, waiter: Waiter, sources: Sourc
     level = user_depth(waiter.point.frames)
     frame = waiter.point.frames[level]
     source, lane = sources.get(frame.file, frame.file_size), kernel.lane(waiter.strand)
-    nodes = source.expressions(frame.line) if source and frame.line and not source.changed else []
-    for name in {node.label for top in nodes for node in top.walk() if node.kind == "name"}:
+    nodes = source.nodes(frame.line, "name") if source and not source.changed else []
+    for name in {node.label for node in nodes}:
         for depth in range(level, len(waiter.strand.stack) + level):
             with tolerated(UnavailableError):
                 value = lane.variable(depth, name)
@@ -128,18 +128,16 @@ def named_barrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter]) -
 
 def split(kernel: KernelSnapshot, block: list[Waiter]) -> tuple[Waiter, Split] | None:
     """Find a warp whose lanes wait at different places, or else a block whose warps wait at different barriers."""
-    warps: dict[int, list[Waiter]] = {}
-    for waiter in block:
-        warps.setdefault(waiter.strand.first, []).append(waiter)
-    for lanes in warps.values():
-        if len(thread_groups.gathered(lanes)) > 1:
+    for first in dict.fromkeys(waiter.strand.first for waiter in block):
+        lanes = [waiter for waiter in block if waiter.strand.first == first]
+        if len(thread_groups.by_wait(lanes)) > 1:
             return _apart(kernel, lanes, is_one_warp=True)
     barriers = {(point.wait, point.instruction.operands[:1]) for _, point in block if point.instruction}
-    if len(thread_groups.gathered(block)) > 1 and len(barriers) > 1 and all(point.wait in _SYNCS for _, point in block):
+    if len(thread_groups.by_wait(block)) > 1 and len(barriers) > 1 and all(point.wait in _SYNCS for _, point in block):
         return _apart(kernel, block, is_one_warp=False)
     return None
 
 
 def _apart(kernel: KernelSnapshot, waiters: list[Waiter], is_one_warp: bool) -> tuple[Waiter, Split]:
     here, *elsewhere = thread_groups.groups(kernel, waiters)
-    return thread_groups.gathered(waiters)[0][0], Split(here, tuple(elsewhere), is_one_warp)
+    return thread_groups.by_wait(waiters)[0][0], Split(here, tuple(elsewhere), is_one_warp)

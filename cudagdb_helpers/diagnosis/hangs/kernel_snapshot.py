@@ -58,7 +58,7 @@ def number_of(point: Coords, size: Coords) -> int:
     return point[0] + size[0] * (point[1] + size[1] * point[2])
 
 
-def places_of(stack: tuple[int, ...]) -> list[int]:
+def frame_pcs(stack: tuple[int, ...]) -> list[int]:
     """Return the PC of each frame's current instruction. For a caller that is the call, not the return address."""
     return [pc - SIZE if depth else pc for depth, pc in enumerate(stack)]
 
@@ -73,6 +73,6 @@ def frames_at(code: Code, offset: int) -> list[StackFrame]:
     ] or [StackFrame(name, None, None)]
 
 
-def own_frame(code: Code, offset: int) -> Frame:
+def user_frame(code: Code, offset: int) -> Frame:
     frames = frames_at(code, offset)
     return frames[user_depth(frames)].plain

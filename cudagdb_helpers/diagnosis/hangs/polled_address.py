@@ -21,7 +21,7 @@ from ..access.executed import Executed
 from ..access.ranker import Candidate, Measurement, rank
 from ..variables.evaluator import Scope
 from ..variables.snapshot import Code, Lane, WarpSnapshot
-from .kernel_snapshot import KernelSnapshot, number_of, own_frame
+from .kernel_snapshot import KernelSnapshot, number_of, user_frame
 from .thread_groups import exits_before
 from .wait_kind import Waiter
 
@@ -49,28 +49,28 @@ class Imagined:
         raise MissingError(WhyMissing.NEEDS_EARLIER_MEMORY)
 
 
-def registers_of(snapshot: KernelSnapshot, waiter: Waiter) -> RegisterHistory:
+def registers_of(kernel: KernelSnapshot, waiter: Waiter) -> RegisterHistory:
     """Return the registers as of the instruction that the thread waits on."""
     code = waiter.point.code
     if code is None or waiter.point.instruction is None:
         raise MissingError(WhyMissing.READ_IN_LIBRARY)
     now = None if waiter.point.is_in_callee else code.offset(waiter.strand.stack[0])
-    return RegisterHistory(code.flow, snapshot.lane(waiter.strand), now)
+    return RegisterHistory(code.flow, kernel.lane(waiter.strand), now)
 
 
-def _executed(snapshot: KernelSnapshot, waiter: Waiter) -> Executed:
+def _executed(kernel: KernelSnapshot, waiter: Waiter) -> Executed:
     """Return the polling access. In unoptimised code an atomic is a call, whose first argument is the address."""
-    registers, poll, loop = registers_of(snapshot, waiter), waiter.point.instruction, waiter.point.loop
+    registers, poll, loop = registers_of(kernel, waiter), waiter.point.instruction, waiter.point.loop
     access = _LOCKING_CALLS_ACCESS if loop and _LOCKING_CALL.search(loop.callee) else poll and poll.access()
     if not (poll and access):
         raise MissingError(WhyMissing.READ_IN_LIBRARY)
     return Executed(registers, poll, access)
 
 
-def read(snapshot: KernelSnapshot, waiter: Waiter) -> Polled:
+def read(kernel: KernelSnapshot, waiter: Waiter) -> Polled:
     """Return the polled address and its value."""
     try:
-        registers, poll, access = _executed(snapshot, waiter)
+        registers, poll, access = _executed(kernel, waiter)
         address = registers.address(poll, access)
     except UnavailableError as error:
         return Polled(Fact(gap=Missing.after(error)))
@@ -92,50 +92,48 @@ def _last_read(poll: Instruction, registers: RegisterHistory) -> Fact[int] | Non
     return None
 
 
-def explain(
-    snapshot: KernelSnapshot, waiter: Waiter, waiters: list[Waiter], polled: Polled, sources: Sources
-) -> Polled:
+def explain(kernel: KernelSnapshot, waiter: Waiter, waiters: list[Waiter], polled: Polled, sources: Sources) -> Polled:
     """Add the element's name and its writer."""
     address = polled.address.value
     if address is None or polled.is_shared:
         return polled
     with tolerated(UnavailableError):
-        polled = _named(snapshot, waiter, polled, sources)
+        polled = _named(kernel, waiter, polled, sources)
     with tolerated(UnavailableError):
-        code = snapshot.code_at(waiter.strand.stack[-1])
-        writes = _stores_to(address, code, snapshot.lane(waiter.strand), snapshot.grid)
+        code = kernel.code_at(waiter.strand.stack[-1])
+        writes = _stores_to(address, code, kernel.lane(waiter.strand), kernel.grid)
         stores = [(store, block) for store, block in writes if store is not waiter.point.instruction]
         if len({block for _, block in stores}) == 1:
             store, block = stores[-1]
-            writer = Writer(own_frame(code, store.offset), block, block and _fate(snapshot, waiters, block))
-            return replace(polled, writer=writer, exits=exits_before(snapshot, waiter, store.offset))
+            writer = Writer(user_frame(code, store.offset), block, block and _fate(kernel, waiters, block))
+            return replace(polled, writer=writer, exits=exits_before(kernel, waiter, store.offset))
     return polled
 
 
-def absent(snapshot: KernelSnapshot) -> Absent | None:
+def absent(kernel: KernelSnapshot) -> Absent | None:
     """Return how many blocks are not on the GPU, and whether they have exited or have yet to start."""
-    resident = {number_of(strand.block, snapshot.grid) for strand in snapshot.strands}
-    is_first_wave = snapshot.fills_gpu and max(resident) == len(resident) - 1
-    missing = snapshot.blocks - len(resident)
+    resident = {number_of(strand.block, kernel.grid) for strand in kernel.strands}
+    is_first_wave = kernel.fills_gpu and max(resident) == len(resident) - 1
+    missing = kernel.blocks - len(resident)
     return Absent(missing, Fate.NOT_STARTED if is_first_wave else Fate.EXITED) if missing else None
 
 
-def _fate(snapshot: KernelSnapshot, waiters: list[Waiter], block: Coords) -> Fate:
+def _fate(kernel: KernelSnapshot, waiters: list[Waiter], block: Coords) -> Fate:
     """Return what has become of a block. Blocks start in order, for as long as there is room."""
     waits = {point.wait for strand, point in waiters if strand.block == block}
     if waits:
         return Fate.RUNNING if waits & {Wait.NOTHING, Wait.UNKNOWN} else Fate.WAITING
-    is_later = number_of(block, snapshot.grid) > number_of(snapshot.strands[-1].block, snapshot.grid)
-    return Fate.NOT_STARTED if is_later and snapshot.fills_gpu else Fate.EXITED
+    is_later = number_of(block, kernel.grid) > number_of(kernel.strands[-1].block, kernel.grid)
+    return Fate.NOT_STARTED if is_later and kernel.fills_gpu else Fate.EXITED
 
 
-def _named(snapshot: KernelSnapshot, waiter: Waiter, polled: Polled, sources: Sources) -> Polled:
+def _named(kernel: KernelSnapshot, waiter: Waiter, polled: Polled, sources: Sources) -> Polled:
     """Add the kernel parameter that the polled address was computed from, and the index in it."""
-    executed, code, lane = _executed(snapshot, waiter), waiter.point.code, snapshot.lane(waiter.strand)
+    executed, code, lane = _executed(kernel, waiter), waiter.point.code, kernel.lane(waiter.strand)
     pointer, kernels = executed.base_pointer(), code.cubin.kernels_reaching(code.section) if code else []
     if not (code and len(kernels) == 1 and pointer and is_device_pointer(pointer.value or 0)):
         return polled
-    warp = WarpSnapshot(snapshot.evidence, snapshot.grid, snapshot.block_size, [lane], lane, [*waiter.point.frames], 0)
+    warp = WarpSnapshot(kernel.evidence, kernel.grid, kernel.block_size, [lane], lane, [*waiter.point.frames], 0)
     warp.kernel, warp.parameters = kernels[0], code.cubin.parameters(kernels[0])
     base, name, item = named(Scope(warp, lane, 0, sources), pointer)[:3]
     size = executed.access.size
@@ -143,9 +141,8 @@ def _named(snapshot: KernelSnapshot, waiter: Waiter, polled: Polled, sources: So
     if index is None or name is None or name.parameter is None or name.byte is not None:
         return polled
     # The index counts accesses, so it is the source's subscript only if the elements have their size.
-    return replace(
-        polled, array=name.text if item and item.size == size else None, parameter=name.parameter, index=index
-    )
+    array = name.text if item and item.size == size else None
+    return replace(polled, array=array, parameter=name.parameter, index=index)
 
 
 def _stores_to(address: int, code: Code, lane: Lane, grid: Coords) -> Iterator[tuple[Instruction, Coords | None]]:

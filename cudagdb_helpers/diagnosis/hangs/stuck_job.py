@@ -19,7 +19,6 @@ from ...recorder.timeline import Timeline
 
 _COLLECTIVE = re.compile(r"nccl|nvshmem|mscclpp|cross_device_reduce", re.IGNORECASE)
 _INTERPRETER = re.compile(r"(?:lib)?(?:python|julia|jvm)")
-_ROLES = list(Role)
 _LOSES_LAUNCHES = {
     JournalGap.DISK_FULL, JournalGap.HEAP_FULL, JournalGap.UNCOUNTED_LAUNCHES, JournalGap.CUT_SHORT, JournalGap.DAMAGED,
 }  # fmt: skip
@@ -189,6 +188,6 @@ def judge(job: Sequence[Observed], is_whole: bool, seconds: float) -> JobFinding
         is_bystander = member.role is Role.EXITED or (bool(awaited) and member.rank is None)
         return member.role is not Role.OWN_KERNEL, not (is_behind and member.rank is not None), is_bystander
 
-    members.sort(key=lambda member: (order(member), _ROLES.index(member.role)))
+    members.sort(key=lambda member: (order(member), list(Role).index(member.role)))
     count = max((len(process.samples) for process in job), default=0)
     return JobFinding(_progress(job, roles, is_whole), tuple(members), count, seconds)

@@ -34,8 +34,8 @@ class _Suspect(NamedTuple):
 class _Sample:
     def __init__(self, kernel: KernelSnapshot, sources: Sources) -> None:
         self.kernel, self.sources, points = kernel, sources, WaitPoints(kernel)
-        self.waiters = [Waiter(strand, points.of(strand)) for strand in kernel.strands]
-        self.gathered = thread_groups.gathered(self.waiters)
+        self.waiters = [Waiter(strand, points.of(strand.stack, strand.is_split)) for strand in kernel.strands]
+        self.by_wait = thread_groups.by_wait(self.waiters)
         self.blocks: dict[Coords, list[Waiter]] = {}
         for waiter in self.waiters:
             self.blocks.setdefault(waiter.strand.block, []).append(waiter)
@@ -47,7 +47,7 @@ class _Sample:
             if suspect.is_deadlock:
                 return suspect
             fallback = fallback or suspect
-        return fallback or _Suspect(self.gathered[0][0])
+        return fallback or _Suspect(self.by_wait[0][0])
 
     def _blocks_at_barriers(self) -> list[list[Waiter]]:
         held = [block for block in self.blocks.values() if all(point.wait in _BARRIERS for _, point in block)]
@@ -56,7 +56,7 @@ class _Sample:
     def _candidates(self) -> Iterator[_Suspect]:
         for block in self._blocks_at_barriers():
             yield from self._at_barrier(block)
-        for alike in self.gathered[:_GROUPS_COMPARED]:
+        for alike in self.by_wait[:_GROUPS_COMPARED]:
             wait, tried = alike[0].point.wait, _from_end_blocks(alike)
             if wait is Wait.ENDLESS_LOOP:
                 yield _Suspect(alike[0], None, alike[0].point.loop is not None and len(alike[0].point.loop.body) == 1)
@@ -67,7 +67,7 @@ class _Sample:
                 yield from map(self._at_mbarrier, tried)
 
     def _at_barrier(self, block: list[Waiter]) -> Iterator[_Suspect]:
-        for alike in thread_groups.gathered(block):
+        for alike in thread_groups.by_wait(block):
             if counted := barriers.named_barrier(self.kernel, alike[0], block):
                 yield _Suspect(alike[0], counted, not counted.elsewhere)
         if split := barriers.split(self.kernel, block):
@@ -96,12 +96,12 @@ class _Sample:
         return _Suspect(waiter, counted, is_deadlock)
 
     def polled_addresses(self) -> tuple[int | None, ...]:
-        pollers = (alike for alike in self.gathered if alike[0].point.wait in _POLLS)
+        pollers = (alike for alike in self.by_wait if alike[0].point.wait in _POLLS)
         polls = (polled_address.read(self.kernel, waiter) for alike in pollers for waiter in _from_end_blocks(alike))
         return tuple(dict.fromkeys(poll.address.value for poll in polls if not poll.is_shared))
 
     def compared(self) -> list[Waiter]:
-        known = [alike for alike in self.gathered if alike[0].point.wait is not Wait.UNKNOWN]
+        known = [alike for alike in self.by_wait if alike[0].point.wait is not Wait.UNKNOWN]
         firsts = [waiter for alike in known[:_GROUPS_COMPARED] for waiter in _one_per_block(alike)[:_BLOCKS_COMPARED]]
         running = {w.strand.stack: w for w in self.waiters if w.point.wait is Wait.NOTHING}
         # A block that is wholly at a barrier may just be passing through it.
@@ -206,7 +206,7 @@ def _kernel_names(kernel: KernelSnapshot) -> frozenset[str]:
 def examine(kernel: KernelSnapshot, sources: Sources) -> KernelWaits:
     sample = _Sample(kernel, sources)
     (strand, point), obstacle, is_deadlock = sample.suspect()
-    groups = [thread_groups.group_of(kernel, alike) for alike in sample.gathered]
+    groups = [thread_groups.group_of(kernel, alike) for alike in sample.by_wait]
     groups.sort(key=lambda group: (group.wait, group.frame) != (point.wait, point.frame))
     return KernelWaits(
         kernel.evidence, _kernel_names(kernel), kernel.grid, kernel.block_size, tuple(groups),

@@ -6,22 +6,20 @@ from typing import Iterable
 
 from ...model.hangs import Group, ThreadGroup, Wait
 from ...model.reports import Coords, Frame
-from .kernel_snapshot import KernelSnapshot, own_frame, places_of
+from .kernel_snapshot import KernelSnapshot, frame_pcs, user_frame
 from .spin_loops import early_exits
 from .wait_kind import Waiter
 
-_ORDER = list(Wait)
 
-
-def gathered(waiters: Iterable[Waiter]) -> list[list[Waiter]]:
+def by_wait(waiters: Iterable[Waiter]) -> list[list[Waiter]]:
     """Group waiters by kind of wait and by line. The groups likelier to hold up the others come first."""
-    by_wait: dict[tuple[Wait, Frame], list[Waiter]] = {}
+    groups: dict[tuple[Wait, Frame], list[Waiter]] = {}
     frames: dict[int, Frame] = {}
     for waiter in waiters:
         if id(waiter.point) not in frames:
             frames[id(waiter.point)] = waiter.point.frame
-        by_wait.setdefault((waiter.point.wait, frames[id(waiter.point)]), []).append(waiter)
-    return sorted(by_wait.values(), key=lambda alike: _ORDER.index(alike[0].point.wait))
+        groups.setdefault((waiter.point.wait, frames[id(waiter.point)]), []).append(waiter)
+    return sorted(groups.values(), key=lambda alike: list(Wait).index(alike[0].point.wait))
 
 
 def group_of(kernel: KernelSnapshot, alike: list[Waiter]) -> Group:
@@ -32,7 +30,7 @@ def group_of(kernel: KernelSnapshot, alike: list[Waiter]) -> Group:
 
 
 def groups(kernel: KernelSnapshot, waiters: Iterable[Waiter]) -> tuple[Group, ...]:
-    return tuple(group_of(kernel, alike) for alike in gathered(waiters))
+    return tuple(group_of(kernel, alike) for alike in by_wait(waiters))
 
 
 def exited(kernel: KernelSnapshot, block: list[Waiter]) -> ThreadGroup | None:
@@ -43,7 +41,7 @@ def exited(kernel: KernelSnapshot, block: list[Waiter]) -> ThreadGroup | None:
 
 def exits_before(kernel: KernelSnapshot, waiter: Waiter, offset: int | None = None) -> tuple[Frame, ...]:
     """Return the lines at which a thread can leave the kernel before it reaches the waiter, or `offset`."""
-    pc = places_of(waiter.strand.stack)[-1]
+    pc = frame_pcs(waiter.strand.stack)[-1]
     code = kernel.code_at(pc)
-    frames = (own_frame(code, at) for at in early_exits(code, pc - code.base if offset is None else offset))
+    frames = (user_frame(code, at) for at in early_exits(code, pc - code.base if offset is None else offset))
     return tuple(dict.fromkeys(frame for frame in frames if frame.line))

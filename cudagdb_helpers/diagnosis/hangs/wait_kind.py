@@ -12,9 +12,10 @@ from ...model.facts import Missing
 from ...model.hangs import Wait
 from ...model.reports import Frame
 from ...sass.instruction import SIZE, Instruction
+from ...source.caching import cached_method
 from ..location.device_frames import user_depth
 from ..variables.snapshot import Code, StackFrame
-from .kernel_snapshot import KernelSnapshot, Strand, frames_at, places_of
+from .kernel_snapshot import KernelSnapshot, Strand, frame_pcs, frames_at
 from .spin_loops import Loop, Loops, is_phase_check
 
 _MAX_OVERRUN = 4  # instructions that a warp may get past a barrier before it is held, if they touch no memory
@@ -50,19 +51,16 @@ class WaitPoints:
     def __init__(self, kernel: KernelSnapshot) -> None:
         self._kernel = kernel
         self._loops: dict[int, Loops] = {}
-        self._known: dict[tuple[tuple[int, ...], bool], WaitPoint] = {}
 
-    def of(self, strand: Strand) -> WaitPoint:
-        key = strand.stack, strand.is_split
-        if key not in self._known:
-            try:
-                self._known[key] = self._find(strand) if strand.stack else WaitPoint(Wait.UNKNOWN)
-            except UnavailableError as error:
-                self._known[key] = WaitPoint(Wait.UNKNOWN, unread=Missing.after(error))
-        return self._known[key]
+    @cached_method
+    def of(self, stack: tuple[int, ...], is_split: bool) -> WaitPoint:
+        try:
+            return self._find(stack, is_split) if stack else WaitPoint(Wait.UNKNOWN)
+        except UnavailableError as error:
+            return WaitPoint(Wait.UNKNOWN, unread=Missing.after(error))
 
-    def _find(self, strand: Strand) -> WaitPoint:
-        places = [(code := self._kernel.code_at(pc), pc - code.base) for pc in places_of(strand.stack)]
+    def _find(self, stack: tuple[int, ...], is_split: bool) -> WaitPoint:
+        places = [(code := self._kernel.code_at(pc), pc - code.base) for pc in frame_pcs(stack)]
         callers = [frames_at(*place) for place in places]
 
         def point(wait: Wait, depth: int, at: Instruction | None, loop: Loop | None = None) -> WaitPoint:
@@ -76,7 +74,7 @@ class WaitPoints:
                 self._loops[code.base] = Loops(code)
             if loop := self._loops[code.base].around(offset):
                 return point(named or loop.wait, depth, loop.poll, loop._replace(gives_up=loop.gives_up and not named))
-        held = _barrier_holding(*places[0], strand.is_split)
+        held = _barrier_holding(*places[0], is_split)
         if held and (not named or held[0] is Wait.BLOCK or len(places) == 1):
             return point(held[0], 0, held[1])
         return point(named or Wait.NOTHING, 0, None)

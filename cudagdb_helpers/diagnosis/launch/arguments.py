@@ -6,15 +6,17 @@ import itertools
 import re
 import struct
 from dataclasses import fields, replace
-from typing import Any, Sequence
+from typing import Any, List, Optional, Sequence, Tuple
 
 from ...binary.names import parameter_types
 from ...model.context import Argument, Buffer, Inspection, LaunchFacts, Meaning
-from ...model.events import EventKind, Flag, Launch
+from ...model.events import EventKind, Flag, Launch, MemoryEvent
 from ...recorder.timeline import Timeline
-from ..location.host_frames import own_frame, user_frames
+from ..location.host_frames import user_frame, user_frames
 from .python_notes import inspection_of
 
+Names = Sequence[Optional[str]]  #: of a kernel's parameters
+_Tiles = List[Tuple[Optional[str], int]]  #: each tile size, after the name of its constant
 _MAX_COMPARED, _MAX_EARLIER = 5000, 3
 _SMALLEST_NORMAL_FLOAT = 1 << 23  # as bits; a smaller word is taken for an integer
 _SMALLEST_TILE = 8
@@ -29,14 +31,10 @@ def values_of(launch: Launch) -> list[bytes]:
     return values if all(values) else []
 
 
-def buffer_at(timeline: Timeline, launch: Launch, pointer: int, inspection: Inspection) -> tuple[Buffer, int] | None:
-    """Return the buffer that a pointer points into, and its start address."""
-    allocation = timeline.allocation_of(pointer, launch)
-    if allocation is None:
-        return None
+def buffer_of(timeline: Timeline, allocation: MemoryEvent, pointer: int, inspection: Inspection) -> Buffer:
+    """Describe an allocation, with the host's tensor that starts at the pointer."""
     tensor = next((tensor for tensor in inspection.tensors if tensor.address == pointer), None)
-    start, size = allocation.block
-    return Buffer(size, own_frame(timeline, allocation.born_stack), tensor=tensor), start
+    return Buffer(allocation.block.size, user_frame(timeline, allocation.born_stack), tensor=tensor)
 
 
 def facts_of(timeline: Timeline, launch: Launch) -> LaunchFacts:
@@ -48,17 +46,15 @@ def facts_of(timeline: Timeline, launch: Launch) -> LaunchFacts:
         stream=launch.stream,
         in_graph=replay is not None,
         replay=replay.number if replay else None,
-        replayed=own_frame(timeline, replay.stack) if replay else None,
+        replayed=user_frame(timeline, replay.stack) if replay else None,
         grid=launch.grid,
         block_size=launch.block_size,
         shared=launch.shared,
     )
 
 
-def describe(
-    timeline: Timeline, launches: Sequence[Launch], names: Sequence[str | None], length: int | None
-) -> LaunchFacts:
-    """Return what all the candidate launches agree on. `names` are the parameters'; `length` is the bad array's."""
+def describe(timeline: Timeline, launches: Sequence[Launch], names: Names, length: int | None) -> LaunchFacts:
+    """Return what all the candidate launches agree on. `length` is the bad array's."""
     launch, inspection = launches[0], inspection_of(timeline, launches[0])
     earlier, tiles = _earlier_arguments(timeline, launch), _tiles(timeline, launch, inspection)
     arguments = [
@@ -83,11 +79,8 @@ def _earlier_arguments(timeline: Timeline, launch: Launch) -> list[list[bytes]]:
     return list(itertools.islice(filter(None, alike), _MAX_COMPARED))
 
 
-def _arguments(
-    timeline: Timeline, launch: Launch, names: Sequence[str | None], inspection: Inspection
-) -> list[Argument]:
-    values = values_of(launch)
-    declared = parameter_types(launch.kernel)
+def _arguments(timeline: Timeline, launch: Launch, names: Names, inspection: Inspection) -> list[Argument]:
+    values, declared = values_of(launch), parameter_types(launch.kernel)
     types = declared if len(declared) == len(values) else []
     if triton_parameters := inspection.passed:
         names, types = [name for name, _ in triton_parameters], [type for _, type in triton_parameters]
@@ -96,8 +89,9 @@ def _arguments(
         argument = _typed(data, name, type or "")
         is_address = argument.meaning in (Meaning.POINTER, Meaning.UNKNOWN) and isinstance(argument.value, int)
         pointer = int(argument.value or 0) if is_address else 0
-        if pointer and (target := buffer_at(timeline, launch, pointer, inspection)):
-            argument = replace(argument, meaning=Meaning.POINTER, buffer=target[0], offset=pointer - target[1])
+        if pointer and (allocation := timeline.allocation_of(pointer, launch)):
+            buffer, offset = buffer_of(timeline, allocation, pointer, inspection), pointer - allocation.block.start
+            argument = replace(argument, meaning=Meaning.POINTER, buffer=buffer, offset=offset)
         arguments.append(argument)
     return arguments
 
@@ -114,18 +108,16 @@ def _typed(data: bytes, name: str | None, type: str) -> Argument:
     return Argument(name, len(data), Meaning.POINTER if is_pointer else Meaning.UNKNOWN, unsigned)
 
 
-def _tiles(timeline: Timeline, launch: Launch, inspection: Inspection) -> list[tuple[str | None, int]]:
+def _tiles(timeline: Timeline, launch: Launch, inspection: Inspection) -> _Tiles:
     """Return the tile sizes, smallest first: Triton's constants that are named like one, or else the block's width."""
-    constants: list[tuple[str | None, int]] = [pair for pair in inspection.constants if _TILE_NAME.search(pair[0])]
+    constants: _Tiles = [pair for pair in inspection.constants if _TILE_NAME.search(pair[0])]
     callers = timeline.stack(launch.stack).python
     is_tritons = inspection.parameters or any("/triton/" in (frame.file or "") for frame in callers)
     tiles = constants if is_tritons else [(None, launch.block_size[0])]
     return sorted((tile for tile in tiles if tile[1] >= _SMALLEST_TILE), key=lambda tile: tile[1])
 
 
-def _with_anomalies(
-    argument: Argument, history: list[bytes], tiles: list[tuple[str | None, int]], length: int | None
-) -> Argument:
+def _with_anomalies(argument: Argument, history: list[bytes], tiles: _Tiles, length: int | None) -> Argument:
     """Note if an integer differs from the few values of earlier launches, or is not a multiple of a tile size."""
     value = argument.value
     if argument.meaning is not Meaning.INTEGER or not isinstance(value, int):

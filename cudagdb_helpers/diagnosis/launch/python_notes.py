@@ -67,7 +67,6 @@ def _bad_index(facts: dict[str, Any], timeline: Timeline, note: PythonNote) -> B
     details = facts["bad_index"]
     indices, indexed = (next(iter(_in_user_code(facts[key])), {}) for key in ("indices", "indexed"))
     stack = tuple(user_frames(timeline.stack(note.stack)))
-    source = Sources().get(stack[0].file) if stack else None
     return BadIndex(
         operator=str(details["operator"]),
         name=indices.get("name"),
@@ -80,6 +79,6 @@ def _bad_index(facts: dict[str, Any], timeline: Timeline, note: PythonNote) -> B
         dtype=str(details["dtype"]),
         shape=tuple(map(int, details["shape"])),
         stack=stack,
-        excerpt=device_frames.excerpt(source, stack[0].line or 0) if source else None,
+        excerpt=device_frames.excerpt_at(stack[0], Sources()) if stack else None,
         counters=_counters(facts),
     )

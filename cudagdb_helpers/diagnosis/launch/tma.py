@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Sequence
 
 from ...model.context import Descriptor, Inspection
 from ...model.errors import UnavailableError, tolerated
@@ -11,9 +10,9 @@ from ...model.events import EventKind, Launch, TensorMap
 from ...recorder.timeline import Timeline
 from ...sass.arithmetic import signed
 from ...sass.values import RegisterHistory
-from ..location.host_frames import own_frame
+from ..location.host_frames import user_frame
 from ..variables.snapshot import WarpSnapshot
-from .arguments import buffer_at, values_of
+from .arguments import buffer_of, values_of
 
 #: The name and size of each element type, indexed by the driver's number for it.
 _TYPES = [
@@ -29,16 +28,15 @@ def is_tile_copy(snapshot: WarpSnapshot) -> bool:
     return snapshot.instruction is not None and snapshot.instruction.opcode in _COORDINATES_AT
 
 
-def overreaching(timeline: Timeline, launch: Launch, snapshot: WarpSnapshot) -> Descriptor | None:
+def oversized_descriptor(timeline: Timeline, launch: Launch, snapshot: WarpSnapshot) -> Descriptor | None:
     """Return the launch's descriptor that is too large for its buffer, if just one is."""
     too_large = all_too_large(timeline, launch)
     return replace(too_large[0], tile=_tile(snapshot, too_large[0])) if len(too_large) == 1 else None
 
 
-def address_of(timeline: Timeline | None, launches: Sequence[Launch], snapshot: WarpSnapshot) -> int | None:
+def address_of(timeline: Timeline, launch: Launch, snapshot: WarpSnapshot) -> int | None:
     """Return the address of the parameter that holds the too-large descriptor, if the warp is at a tile copy."""
-    is_copy = len(launches) == 1 and is_tile_copy(snapshot)
-    too_large = all_too_large(timeline, launches[0]) if timeline and is_copy else []
+    too_large = all_too_large(timeline, launch) if is_tile_copy(snapshot) else []
     is_placed = len(too_large) == 1 and too_large[0].parameter < len(snapshot.parameters)
     return snapshot.parameters[too_large[0].parameter].address if is_placed else None
 
@@ -61,16 +59,16 @@ def places_in(argument: bytes, encoded: bytes) -> list[int]:
 
 
 def _too_large(timeline: Timeline, launch: Launch, parameter: int, map: TensorMap) -> Descriptor | None:
-    target = buffer_at(timeline, launch, map.base, Inspection())
-    if target is None or map.data_type >= len(_TYPES):
+    allocation = timeline.allocation_of(map.base, launch)
+    if allocation is None or map.data_type >= len(_TYPES):
         return None
-    (buffer, start), (dtype, item_size) = target, _TYPES[map.data_type]
+    dtype, item_size = _TYPES[map.data_type]
     extents, strides = map.extents[::-1], (item_size, *map.strides)[::-1]
     inner = item_size + sum((extent - 1) * stride for extent, stride in zip(extents[1:], strides[1:]))
-    fitting = max(0, (start + buffer.size - map.base - inner) // (strides[0] or 1) + 1)
+    fitting = max(0, (allocation.block.end - map.base - inner) // (strides[0] or 1) + 1)
     if fitting >= extents[0]:
         return None
-    made = own_frame(timeline, map.stack)
+    buffer, made = buffer_of(timeline, allocation, map.base, Inspection()), user_frame(timeline, map.stack)
     return Descriptor(parameter, map.base, dtype, extents, strides, map.box[::-1], fitting, buffer, made, None)
 
 

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Iterable, Sequence
+from typing import Iterable
 
 from ...binary.names import identifier
 from ...model.access import AccessFinding, Step
 from ...model.facts import Fact
 from ...model.findings import Assertion, Finding
-from ...model.location import Excerpt
 from ...model.reports import Frame
 from ...source.locate import Sources
 from ...source.python import cupy_strings
-from ...source.python.cupy_strings import Embedded
+from ...source.python.cupy_strings import KernelString
 from ...source.python.reader import PythonSource
-from ..variables.snapshot import StackFrame
+from .device_frames import Frames
 
 
-def supply(sources: Sources, frames: Sequence[Frame | StackFrame], callers: Iterable[Frame]) -> Embedded | None:
+def supply(sources: Sources, frames: Frames, callers: Iterable[Frame]) -> KernelString | None:
     """Use a script's string as the kernel's source file, and return it, if just one in the calling scripts fits."""
     kernel = frames[-1] if frames else None
     if kernel is None or not kernel.file or not kernel.file.endswith(cupy_strings.TEMPORARY):
@@ -33,31 +32,21 @@ def supply(sources: Sources, frames: Sequence[Frame | StackFrame], callers: Iter
     return string
 
 
-def in_script(finding: Finding, string: Embedded) -> Finding:
+def in_script(finding: Finding, string: KernelString) -> Finding:
     """Return a finding with its file and line numbers moved from the kernel's string to the script."""
-    own, excerpt = finding.where.own, finding.excerpt.value
+    own, excerpt, payload, shift = finding.where.own, finding.excerpt.value, finding.payload, string.lines_before
     if not (own and own.line and excerpt and excerpt.path.endswith(cupy_strings.TEMPORARY)):
         return finding
-    moved = own._replace(file=string.script, line=own.line + string.lines_before)
-    payload = finding.payload
-    if isinstance(payload, AccessFinding):
-        payload = _shifted_access(payload, string.lines_before)
-    elif isinstance(payload, Assertion):
-        payload = replace(payload, history=_shifted(payload.history, string.lines_before))
-    where = replace(finding.where, own=moved)
-    return replace(finding, where=where, excerpt=Fact(_shifted_excerpt(excerpt, string)), payload=payload)
-
-
-def _shifted_excerpt(excerpt: Excerpt, string: Embedded) -> Excerpt:
-    shift, mark = string.lines_before, excerpt.mark
+    if isinstance(payload, (AccessFinding, Assertion)):
+        payload = replace(payload, history=_shifted(payload.history, shift))
+    if isinstance(payload, AccessFinding) and payload.conditions.value:
+        checks = tuple(replace(check, line=check.line + shift) for check in payload.conditions.value)
+        payload = replace(payload, conditions=replace(payload.conditions, value=checks))
     lines = tuple((number + shift, text) for number, text in excerpt.lines)
-    return replace(excerpt, path=string.script, lines=lines, mark=mark and replace(mark, line=mark.line + shift))
-
-
-def _shifted_access(access: AccessFinding, shift: int) -> AccessFinding:
-    checks = access.conditions.value
-    checks = checks and tuple(replace(check, line=check.line + shift) for check in checks)
-    return replace(access, history=_shifted(access.history, shift), conditions=replace(access.conditions, value=checks))
+    mark = excerpt.mark and replace(excerpt.mark, line=excerpt.mark.line + shift)
+    excerpt = replace(excerpt, path=string.script, lines=lines, mark=mark)
+    where = replace(finding.where, own=own._replace(file=string.script, line=own.line + shift))
+    return replace(finding, where=where, excerpt=Fact(excerpt), payload=payload)
 
 
 def _shifted(history: tuple[Step, ...], shift: int) -> tuple[Step, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Iterable, Sequence, Union
 
 from ...binary.names import file_name, identifier, short_name
 from ...binary.ownership import has_overrides, is_assigned, own_frames
@@ -13,18 +13,17 @@ from ...source.locate import Sources
 from ...source.tree import Node, Source
 from ..variables.snapshot import StackFrame
 
+Frames = Sequence[Union[Frame, StackFrame]]  #: innermost first
 _MAX_LINES_AFTER = 16
 
 
-def user_depth(frames: Sequence[Frame | StackFrame], sources: Sources | None = None) -> int:
+def user_depth(frames: Frames, sources: Sources | None = None) -> int:
     """Return the index of the innermost frame in the user's own code, preferring one with a file, or else 0."""
-    own = own_depths(frames, sources)
+    own = user_depths(frames, sources)
     return next((n for n in own if frames[n].file), own[0] if own else 0)
 
 
-def own_depths(
-    frames: Sequence[Frame | StackFrame], sources: Sources | None, callers: Sequence[Frame] = ()
-) -> list[int]:
+def user_depths(frames: Frames, sources: Sources | None, callers: Frames = ()) -> list[int]:
     placed = [_with_real_path(frame, sources) for frame in frames]
     own = own_frames(placed, [_with_real_path(frame, sources) for frame in callers])
     return [n for n, frame in enumerate(placed) if frame in own]
@@ -37,13 +36,7 @@ def _with_real_path(frame: Frame | StackFrame, sources: Sources | None) -> Frame
     return Frame(frame.function, path if path and (is_bare or is_assigned(path)) else frame.file, frame.line)
 
 
-def is_all_library(frames: Sequence[Frame], sources: Sources, callers: Sequence[Frame]) -> bool:
-    return bool(frames) and not own_depths(frames, sources, callers)
-
-
-def locate(
-    record: Record, stack: Sequence[Frame | StackFrame], sources: Sources, depth: int | None = None
-) -> FaultLocation:
+def locate(record: Record, stack: Frames, sources: Sources, depth: int | None = None) -> FaultLocation:
     """Return a fault's location from the debugger's stack or the record's. The record's spelling of a file is kept."""
     frames = tuple(Frame(frame.function, frame.file, frame.line) for frame in stack)
     if not frames:
@@ -54,15 +47,15 @@ def locate(
         innermost = record.frame if record.frames else own
     printed = (frame.file for frame in record.frames if file_name(frame.file or "") == file_name(own.file or "?"))
     shortened = Frame(own.function and short_name(own.function), next(printed, own.file), own.line)
-    user_frame = shortened if depth in own_depths(frames, sources) else None
+    users = shortened if depth in user_depths(frames, sources) else None
     listed = next((frame.listed_line for frame in stack if isinstance(frame, StackFrame) and frame.listed_line), None)
-    return FaultLocation(innermost, user_frame, frames, _launch(record, frames[-1], sources), listed_line=listed)
+    return FaultLocation(innermost, users, frames, _launch(record, frames[-1], sources), listed_line=listed)
 
 
 def callers(record: Record, sources: Sources, kernel: Frame | None = None) -> list[Frame]:
     """Return the record's host frames that are the user's own and have a line, without the kernel's stub."""
     name = identifier((kernel or (record.frames or [Frame()])[-1]).function)
-    own = (record.host_frames[n] for n in own_depths(record.host_frames, sources))
+    own = (record.host_frames[n] for n in user_depths(record.host_frames, sources))
     written = (frame for frame in own if frame.file and not (frame.function or "").startswith("__"))
     return [frame for frame in written if identifier(frame.function) != name]
 
@@ -76,9 +69,9 @@ def _launch(record: Record, kernel: Frame, sources: Sources) -> Frame | None:
     return Frame(None, kernel.file, lines[0]) if len(lines) == 1 else None
 
 
-def call_to(expressions: list[Node], callee: Frame | StackFrame) -> Node | None:
-    """Return the call to `callee` among a line's expressions, if there is just one."""
-    calls = (node for top in expressions for node in top.walk() if node.kind == "call")
+def call_to(nodes: Iterable[Node], callee: Frame | StackFrame) -> Node | None:
+    """Return the call to `callee` among these nodes, if there is just one."""
+    calls = (node for node in nodes if node.kind == "call")
     named = [call for call in calls if call.label and identifier(call.label.lstrip(".")) == identifier(callee.function)]
     return named[0] if len(named) == 1 else None
 
@@ -98,3 +91,8 @@ def excerpt(source: Source, line: int, marked: Node | None = None, earliest: int
         first = earliest
     lines = tuple((n, source.lines[n - 1][:2000]) for n in range(max(first, line - 4), last + 1))
     return Excerpt(source.path, lines, mark, source.changed)
+
+
+def excerpt_at(frame: Frame | None, sources: Sources) -> Excerpt | None:
+    source = sources.get(frame.file) if frame else None
+    return excerpt(source, frame.line or 0) if source and frame else None

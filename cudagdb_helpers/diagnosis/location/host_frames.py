@@ -44,7 +44,7 @@ def is_built_in(timeline: Timeline, launch: Launch) -> bool:
     return bool(parameter_types(launch.kernel)) and all(is_installed(frame.library) for frame in native)
 
 
-def own_frame(timeline: Timeline, stack: int, kernel: str | None = None) -> Frame | None:
+def user_frame(timeline: Timeline, stack: int, kernel: str | None = None) -> Frame | None:
     """Return the user's innermost frame, preferring one that has a source line."""
     frames = user_frames(timeline.stack(stack), kernel)
     return next((frame for frame in frames if frame.file), next(iter(frames), None))

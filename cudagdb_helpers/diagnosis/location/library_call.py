@@ -17,7 +17,7 @@ from ...recorder.timeline import Timeline
 from ...source.locate import Sources
 from ...source.tree import Node, Source
 from . import device_frames
-from .host_frames import is_built_in, own_frame, user_frames
+from .host_frames import is_built_in, user_frame, user_frames
 
 
 def lead(
@@ -32,7 +32,7 @@ def lead(
         return finding
     has_lines = any(frame.file for frame in frames)
     is_frameworks = timeline and recorded and not has_lines and is_built_in(timeline, launches[0])
-    if not (is_frameworks or device_frames.is_all_library(frames, sources, callers)):
+    if not is_frameworks and device_frames.user_depths(frames, sources, callers):
         return finding
     call, source = callers[0], sources.get(callers[0].file, line=callers[0].line)
     excerpt = device_frames.excerpt(source, call.line, _main_call(source, call.line)) if source and call.line else None
@@ -59,7 +59,7 @@ def python_callers(fault: Fault | None, timeline: Timeline | None, launches: Seq
 
 def _main_call(source: Source, line: int) -> Node | None:
     """Return the line's call with the most arguments, as opposed to a check around it or an iterator inside it."""
-    calls = [node for top in source.expressions(line) for node in top.walk() if node.kind == "call"]
+    calls = source.nodes(line, "call")
     most = [call for call in calls if len(call.children) == max(len(other.children) for other in calls)]
     return most[0] if len(most) == 1 else None
 
@@ -86,7 +86,7 @@ def with_buffers_named(finding: Finding, sources: Sources, timeline: Timeline, l
         return finding
     callers = user_frames(timeline.stack(launches[0].stack), launches[0].kernel)
     callers = callers or device_frames.callers(finding.record, sources)
-    is_foreign = device_frames.is_all_library(finding.where.frames, sources, callers)
+    is_foreign = finding.where.frames and not device_frames.user_depths(finding.where.frames, sources, callers)
 
     def named(name: PointerName | None, pointer: int) -> PointerName | None:
         is_good = name and name.text and name.byte is None and not is_foreign
@@ -112,6 +112,6 @@ def _renamed(access: AccessFinding, named: Callable[[PointerName | None, int], P
 
 def _allocated_as(pointer: int, sources: Sources, timeline: Timeline, launch: Launch) -> str | None:
     allocation = timeline.allocation_of(pointer, launch)
-    frame = own_frame(timeline, allocation.born_stack) if allocation and allocation.block.start == pointer else None
+    frame = user_frame(timeline, allocation.born_stack) if allocation and allocation.block.start == pointer else None
     source = sources.get(frame.file, line=frame.line) if frame else None
     return source.allocated(frame.line) if source and frame and frame.line and not source.changed else None

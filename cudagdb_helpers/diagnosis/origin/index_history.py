@@ -7,27 +7,30 @@ from typing import Iterator, NamedTuple
 
 from ...binary.names import demangle, short_name
 from ...binary.ownership import own_frames
-from ...model.access import Derivation, Load, Step
-from ...model.errors import UnavailableError
+from ...model.access import Derivation, Load, Member, Step
+from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Missing
 from ...model.kinds import Build
 from ...model.lanes import Address
 from ...model.memory import NULL_PAGE
 from ...model.reports import Frame
+from ...sass import supposing
 from ...sass.instruction import WINDOW_MASK, Instruction
-from ...source.tree import Declared, Node
+from ...source.tree import Node
+from ..access.base_pointer import Owners, named
 from ..access.executed import Executed
 from ..access.pointer_chain import leftmost_name, source_name
+from ..access.ranker import Candidate, Measurement, rank
 from ..access.site import AccessSite, LaneAccess
-from ..location.device_frames import own_depths
+from ..location.device_frames import user_depths
 from ..variables.evaluator import Scope, is_builtin, operands
-from ..variables.values import INT, Value
+from ..variables.values import INT, STRUCT, Type, Value
 from . import loads_debug_build
-from .loads import load_by, with_step
 
 _MAX_STEPS = 4
 _MAX_NAMES = 24
 _MAX_LOADS = 2
+_WIDEST = 8
 
 
 class _Use(NamedTuple):
@@ -91,7 +94,7 @@ def _computed(scope: Scope, subscript: Node, index: int) -> Iterator[Step]:
 
 
 def _is_reduced(node: Node) -> bool:
-    return _is_reduced(node.children[0]) if node.kind == "cast" else node.kind == "binary" and node.label in ("%", "&")
+    return node.uncast.kind == "binary" and node.uncast.label in ("%", "&")
 
 
 def _loads_among(scope: Scope, subscript: Node | None) -> Iterator[Step]:
@@ -141,29 +144,22 @@ def _explain(use: _Use) -> tuple[Step | None, list[_Use]]:
     variable = scope.variable(name)
     if variable.changes:
         return (_changing(scope, name, number, variable.value) if variable.value and number is not None else None), []
-    where, definition = (scope.argument(name.label) if variable.value is None else None) or (scope, variable.value)
-    if definition is None or definition.kind == "number" or not _is_users(where):
+    where, definition = scope.given(name) or (scope, None)
+    is_users = where.depth in user_depths(scope.snapshot.frames, scope.sources)
+    if definition is None or definition.kind == "number" or not is_users:
         return None, []
     if definition.kind == "name" and definition.label == name.label and where is not scope:
         return None, [_Use(where, definition, number)]  # it is the caller's variable of the same name
     step = _assigned(Derivation.DEFINED, name, number, where, definition)
     evaluated = where.attempt(definition)
     if evaluated and number is not None and not _gives(where, definition, number):
-        if not _narrows_to(scope, variable.declared, evaluated.integer(), number):
+        type = scope.declared_type(name)
+        if not (type and type.kind == INT and Value(type, evaluated.integer()).integer() == number):
             return replace(step, link=Derivation.OUTDATED, load=None), []
         step = replace(step, link=Derivation.NARROWED, load=None, wide_value=evaluated.integer())
     if evaluated and not evaluated.points:
         step = replace(step, filled_in=where.filled_in(definition))
     return step, [_Use(where, inner) for inner in _names(definition)]
-
-
-def _narrows_to(scope: Scope, declared: Declared | None, wide: int, number: int) -> bool:
-    type = scope.type_of(declared) if declared else None
-    return type is not None and type.kind == INT and Value(type, wide).integer() == number
-
-
-def _is_users(scope: Scope) -> bool:
-    return scope.depth in own_depths(scope.snapshot.frames, scope.sources)
 
 
 def _assigned(link: Derivation, name: Node, number: int | None, scope: Scope, definition: Node) -> Step:
@@ -219,3 +215,39 @@ def _frame_of(site: AccessSite, instruction: Instruction) -> Frame | None:
     rows = code.cubin.lines.chain(code.section, instruction.offset) if code else ()
     frames = [Frame(demangle(row.function) if row.function else kernel, row.file.path, row.line) for row in rows]
     return next((frame._replace(function=short_name(frame.function)) for frame in own_frames(frames)), None)
+
+
+def load_by(executed: Executed, scope: Scope, owners: Owners) -> Load | None:
+    """Return the load, if it reads one number through a kernel parameter."""
+    size, space = executed.access.size, executed.access.space
+    pointer = executed.base_pointer(scope.snapshot.memory)
+    if pointer is None or pointer.parameter is None or not pointer.value or size > _WIDEST:
+        return None
+    start, name, item = owners.named(named(scope, pointer))[:3]
+    assert name
+    declared = item if item and (item.size or 0) >= size else None
+    # Bytes are counted where the load's size is known not to be the element's.
+    is_cast = bool(item and not declared and (item.size or executed.scale() not in (None, size)))
+    offers = [("declared type", Candidate(name, start, declared.size))] if declared else []
+    offers.append(("load's size", Candidate(replace(name, is_cast=name.is_cast or is_cast), start, size)))
+    element = rank(offers, Measurement(executed.address(), size))
+    array, position = element.candidate, element.index
+    assert array.name and array.item_size and position is not None and element.byte_offset is not None
+    byte, type = element.byte_offset % array.item_size, declared or Type(INT, "", size)
+    member = Member("", byte, size) if is_cast else None
+    if type.kind == STRUCT:
+        if not (part := scope.layouts.part_at(type, byte)) or (part.type.size or 0) < size:
+            return None
+        type, member = part.type, Member(part.path, byte, array.item_size)
+    load = Load(array.name, position, None, None, type.size, space, None, member)
+    data = scope.lane.read(start + load.offset, type.size or size, space)
+    value = int.from_bytes(data, "little", signed=type.kind != INT or type.is_signed)
+    return replace(load, value=value, address=start + load.offset)
+
+
+def with_step(load: Load, executed: Executed | None) -> Load:
+    """Add how far the address of the access `executed` moves for each unit of the loaded value."""
+    if executed and load.address is not None and load.value is not None:
+        with tolerated(UnavailableError):
+            return replace(load, step=supposing.step(*executed, load.address, load.value))
+    return load

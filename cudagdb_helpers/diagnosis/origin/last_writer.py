@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
+import re
+from functools import cached_property
 from typing import Iterator, NamedTuple, Sequence
 
+from ...binary.names import parameter_types
 from ...model.access import Load
-from ...model.context import (
-    Candidates,
-    Copied,
-    Freed,
-    LaunchFacts,
-    Lifetime,
-    NeverWritten,
-    ValueOrigin,
-    Written,
-)
+from ...model.context import Candidates, Copied, Freed, LaunchFacts, Lifetime, NeverWritten, ValueOrigin, Written
 from ...model.events import Event, EventKind, Flag, JournalGap, Launch, MemoryEvent, MemoryKind, Probe, Transfer
+from ...model.memory import is_device_pointer
+from ...model.reports import Allocation
 from ...recorder.timeline import Timeline
 from ..launch.arguments import facts_of
-from ..location.host_frames import is_built_in, own_frame
-from .possible_writers import Reach
+from ..location.host_frames import is_built_in, user_frame
 
 _MAX_CANDIDATES = 64
 _WORK = (EventKind.LAUNCH, EventKind.REPLAY, EventKind.COPY, EventKind.MEMSET, EventKind.UNSEEN_WRITE)
 _LOSES_EVENTS = {JournalGap.CUT_SHORT, JournalGap.DAMAGED, JournalGap.DISK_FULL}
-_WRITTEN_UNSEEN = (
-    MemoryKind.HOST,
-    MemoryKind.MANAGED,
-    MemoryKind.IMPORTED,
-)  # the host or another process may write these
+_WRITTEN_UNSEEN = (MemoryKind.HOST, MemoryKind.MANAGED, MemoryKind.IMPORTED)  # by the host or another process
+_LAUNCHES_SEARCHED = 2048
+_CANT_HOLD_ADDRESS = re.compile(r"(?:(?:un)?signed |const| |bool|char|short|int|float|double|__half|__nv_bfloat16)+\*")
 
 
 class _Writes(NamedTuple):
@@ -47,7 +41,7 @@ def trace(timeline: Timeline, launch: Launch, load: Load) -> ValueOrigin | None:
         return None
     if reuse := _taken_by_pool(timeline, launch, load, allocation):
         return reuse
-    reach = Reach(timeline, allocation)
+    reach = BufferReach(timeline, allocation)
     likely, unlikely, has_unseen_write, before = _scan_backwards(timeline, launch, load, allocation, reach)
     if reach.is_shared or has_unseen_write or timeline.gaps & _LOSES_EVENTS or (likely and unlikely):
         before = None
@@ -56,7 +50,9 @@ def trace(timeline: Timeline, launch: Launch, load: Load) -> ValueOrigin | None:
     return Candidates(load, launches, latest, before, reach.is_shared, has_unseen_write) if launches else before
 
 
-def _scan_backwards(timeline: Timeline, launch: Launch, load: Load, allocation: MemoryEvent, reach: Reach) -> _Writes:
+def _scan_backwards(
+    timeline: Timeline, launch: Launch, load: Load, allocation: MemoryEvent, reach: BufferReach
+) -> _Writes:
     """Collect the possible writes of the loaded address, back to its latest copy or else to its allocation."""
     address, writes = load.address or 0, _Writes([], [], False, None)
     for event in _work_before(timeline, launch, allocation):
@@ -67,12 +63,12 @@ def _scan_backwards(timeline: Timeline, launch: Launch, load: Load, allocation: 
         elif isinstance(event, Launch) and not event.flags & Flag.CAPTURED:
             if reach.may_write(event):
                 writes.likely.append(event)
-            elif not writes.unlikely and reach.may_have_been_told(event):
+            elif not writes.unlikely and reach.may_read_stored_address(event):
                 writes.unlikely.append(event)
         if len(writes.likely) == _MAX_CANDIDATES:
             return writes
     if timeline.is_whole_since(allocation.born):
-        return writes._replace(before=NeverWritten(load, own_frame(timeline, allocation.born_stack)))
+        return writes._replace(before=NeverWritten(load, user_frame(timeline, allocation.born_stack)))
     return writes
 
 
@@ -105,7 +101,7 @@ def _covers(transfer: Transfer, address: int) -> bool:
 
 def _copied(timeline: Timeline, load: Load, transfer: Transfer) -> Copied:
     on_device = any(block.origin != MemoryKind.HOST for block in timeline.blocks_at(transfer.source))
-    return Copied(load, own_frame(timeline, transfer.stack), transfer.kind == EventKind.MEMSET, on_device)
+    return Copied(load, user_frame(timeline, transfer.stack), transfer.kind == EventKind.MEMSET, on_device)
 
 
 def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, allocation: MemoryEvent) -> Freed | None:
@@ -117,7 +113,7 @@ def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, allocation: M
     if not successors:
         return None
     successor, aftermath = successors[-1], timeline.aftermath(launch)
-    reach = Reach(timeline, successor)
+    reach = BufferReach(timeline, successor)
     is_in_graph = launch.replay is not None and launch.replay.made <= allocation.sequence < launch.sequence
     for event in timeline.events(since=successor.born if is_in_graph else launch.sequence + 1):
         is_after = event.sequence > launch.sequence and aftermath.includes(event)
@@ -126,7 +122,7 @@ def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, allocation: M
         if writes and event.sequence > successor.born and not is_after:
             stacks = allocation.born_stack, allocation.stack, successor.born_stack, event.stack
             how = Lifetime.HELD_BY_GRAPH if is_in_graph else Lifetime.REUSED_BY_POOL
-            return Freed(how, load.array, *(own_frame(timeline, stack) for stack in stacks))
+            return Freed(how, load.array, *(user_frame(timeline, stack) for stack in stacks))
     return None
 
 
@@ -146,8 +142,79 @@ def narrowed(
     allocation = timeline.allocation_of(last.address, launch, pooled=False)
     if not allocation or (last.launch < launch.sequence and last.after & mask != value):
         return candidates, None
-    writers = list(filter(Reach(timeline, allocation).may_write, timeline.launches_at(last.launch)))
+    writers = list(filter(BufferReach(timeline, allocation).may_write, timeline.launches_at(last.launch)))
     writers = [writer for writer in writers if writer.kernel != launch.kernel] or writers
     if len(writers) != 1 or (candidates.has_unseen_write and writers[0].replay):
         return candidates, None  # in a graph, one of its own copies may be the writer
     return Written(load, facts_of(timeline, writers[0]), is_built_in(timeline, writers[0])), writers[0]
+
+
+class BufferReach:
+    """Decides which launches may write a buffer. One is ruled out only if it had no way to learn the address."""
+
+    def __init__(self, timeline: Timeline, allocation: MemoryEvent) -> None:
+        around = [event for event in timeline.blocks_at(allocation.block.start) if event.born <= allocation.born]
+        whole = next((event for event in around if not event.origin.is_pooled), allocation)
+        self._timeline, self._born = timeline, allocation.born
+        self._buffer, self._on_host = timeline.buffer_of(allocation), timeline.host_blocks()
+        self._end = None if timeline.blocks_at(self._buffer.end) else self._buffer.end  # a one-past-the-end pointer
+        mapped = (event for event in timeline.live() if event.origin == MemoryKind.MAPPED)
+        chunks = [chunk for chunk in mapped if self._buffer.holds(chunk.block.start)]
+        is_sent = any(event.flags & Flag.ADDRESS_SENT for event in (allocation, whole, *chunks))
+        self._is_in_table = is_sent or JournalGap.UNSEARCHED_COPIES in timeline.gaps
+        is_aliased = whole.origin == MemoryKind.MAPPED and JournalGap.SHARED_MAPPINGS in timeline.gaps
+        is_offered = any(whole.block.holds(share.handle) for share in timeline.shares(since=whole.born))
+        #: Says that another process or device may write the buffer at any time.
+        self.is_shared = bool(whole.flags & Flag.SHARED) or is_aliased or is_offered
+
+    def is_given(self, launch: Launch) -> bool:
+        """Return whether the launch's arguments point into the buffer, other than to const."""
+        types = _types_by_offset(launch)
+        read_only = [at for at, type in types.items() if type.endswith("const*") and type.count("*") == 1]
+        given = (at for at, word in launch.words.items() if self._buffer.holds(word) or word == self._end)
+        return any(at not in read_only for at in given)
+
+    def may_write(self, launch: Launch) -> bool:
+        """Return whether a launch was given the buffer, has unknown arguments, or may find the address in memory."""
+        return self._is_in_table or _has_unknown_arguments(launch) or self.is_given(launch) or self._reads_table(launch)
+
+    def _reads_table(self, launch: Launch) -> bool:
+        """Return whether a launch is given a pointer to pointers, or host memory, which is filled with no copy."""
+        if any(type.count("*") > 1 for type in parameter_types(launch.kernel)):
+            return True
+        return any(table.holds(word) for word in launch.words.values() for table in self._on_host)
+
+    def may_read_stored_address(self, launch: Launch) -> bool:
+        """Return whether a launch was given a buffer in which an earlier launch could have stored the address."""
+        tables = (table for filled, table in self._filled_tables if filled < launch.sequence)
+        return any(table.holds(word) for table in tables for word in _table_words(launch))
+
+    @cached_property
+    def _filled_tables(self) -> list[tuple[int, Allocation]]:
+        """Return each buffer in which a launch may have stored the address, after the first such launch's sequence."""
+        recent = self._timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY], since=self._born)
+        launches = (event for event in itertools.islice(recent, _LAUNCHES_SEARCHED) if isinstance(event, Launch))
+        others = {word: launch for launch in filter(self.is_given, launches) for word in _table_words(launch)}
+        pointers = ((word, launch) for word, launch in others.items() if is_device_pointer(word))
+        tables = ((launch, self._timeline.allocation_of(word, launch)) for word, launch in pointers)
+        return [(launch.sequence, table.block) for launch, table in tables if table and table.block != self._buffer]
+
+
+def _types_by_offset(launch: Launch) -> dict[int, str]:
+    """Return the parameters' types, or none of them if the kernel's name doesn't give one for each."""
+    types = parameter_types(launch.kernel)
+    return {at: type for (at, _), type in zip(launch.layout, types)} if len(types) == len(launch.layout) else {}
+
+
+def _table_words(launch: Launch) -> list[int]:
+    """Return the argument words that could point to a table of pointers, going by their types."""
+    plain = {at for at, type in _types_by_offset(launch).items() if _CANT_HOLD_ADDRESS.fullmatch(type)}
+    return [word for at, word in launch.words.items() if at not in plain]
+
+
+def _has_unknown_arguments(launch: Launch) -> bool:
+    """Return whether any argument went unrecorded. Only a mangled name can show that a kernel takes none."""
+    if launch.arguments:
+        return bool(launch.flags & Flag.PARTIAL)
+    name = launch.kernel or ""
+    return bool(parameter_types(name)) or not (name.startswith("_Z") and name.endswith("v"))

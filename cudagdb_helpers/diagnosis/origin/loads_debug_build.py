@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Iterator, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Iterator
 
 from ...model.access import Derivation, Load, PointerName, Step
 from ...model.errors import UnavailableError, tolerated
@@ -29,42 +29,36 @@ def completed(history: tuple[Step, ...], site: AccessSite, access: LaneAccess) -
     return (*history, *_gathered(site, access))
 
 
-class _Supposition(NamedTuple):
-    name: str
-    value: int
-    own: int  #: stands for whatever else differs from thread to thread
-
-
+@dataclass(eq=False)
 class _Supposing(Scope):
     """Evaluates expressions as if one variable had another value."""
 
-    def __init__(self, scope: Scope, supposed: _Supposition) -> None:
-        super().__init__(scope.snapshot, scope.lane, scope.depth, scope.sources, redo=True)
-        self._supposed = supposed
-
-    def like(self, lane: Lane | None = None, depth: int | None = None, **modes: bool) -> Scope:
-        return _Supposing(super().like(lane, depth, **modes), self._supposed)
+    name: str = ""
+    value: int = 0
+    own: int = 0  #: stands for whatever else differs from thread to thread
 
     def _evaluate(self, node: Node) -> Value:
-        if (node.kind, node.label) == ("name", self._supposed.name):
-            return Value(INT64, self._supposed.value)
+        if (node.kind, node.label) == ("name", self.name):
+            return Value(INT64, self.value)
         is_own = is_builtin(node) and node.children[0].label.endswith("Idx")
-        return Value(INT64, self._supposed.own) if is_own else super()._evaluate(node)
+        return Value(INT64, self.own) if is_own else super()._evaluate(node)
 
-    def _debugged(self, node: Node) -> Value:
-        value = super()._debugged(node)
-        return Value(value.type, self._supposed.own) if value.type.kind == INT else value
+    def _from_debugger(self, node: Node) -> Value:
+        value = super()._from_debugger(node)
+        return Value(value.type, self.own) if value.type.kind == INT else value
 
 
 def _with_step(step: Step, site: AccessSite, access: LaneAccess) -> Step:
     """Add how far the address moves for each unit of a loaded variable, if that is one fixed amount."""
-    written, load = access.element.written.candidate, step.load
+    written, load, depth, sources = access.element.written.candidate, step.load, site.scope.depth, site.scope.sources
     array = written.pointer or (site.expression and leftmost_name(site.expression.base))
     if not (load and load.value and load.step is None and step.name and array):
         return step
 
     def address(value: int, own: int) -> int:
-        scope = _Supposing(access.scope, _Supposition(step.name, value, own))
+        scope = _Supposing(
+            site.snapshot, access.lane, depth, sources, recompute=True, name=step.name, value=value, own=own
+        )
         index = scope.evaluate(written.subscript).integer() if written.subscript else 0
         return scope.evaluate(array).integer() + index * (written.item_size or 0)
 

@@ -10,7 +10,6 @@ from ...model.stops import Element, Write
 from ...recorder.timeline import Timeline
 from ...sass.effects import REGISTER, following
 from ...source.locate import Sources
-from ...source.tree import Node
 from ..access.site import AccessSite
 from ..access.which_expression import matched
 from ..variables.snapshot import WarpSnapshot
@@ -55,16 +54,11 @@ def describe(snapshot: WarpSnapshot, sources: Sources, load: Load, address: int)
     """Describe the write. `load` is the faulting launch's, and `address` is its element's place in this run."""
     lane = snapshot.focus
     site = matched(AccessSite.of(snapshot, sources, "global"), lane)
-    access, scope, statement = site.read(lane), site.scope, _assignment(site)
+    access, scope, target = site.read(lane), site.scope, site.expression and site.expression.node
+    statement = next((node for node in scope.nodes("assign") if node.children[0] == target), None)
     pointer, written = access.pointer, access.element.written
     is_from_base = pointer and pointer.is_complete and pointer.value == written.candidate.base
     before = address - load.offset - pointer.value if pointer and is_from_base else 0
     steps = index_history.of_value(scope, statement.children[1]) if statement else ()
     text, name = scope.show(statement) if statement else None, written.candidate.name
     return Store(scope.frame.plain, lane.block, lane.thread, text, name, written.index, max(before, 0) or None, steps)
-
-
-def _assignment(site: AccessSite) -> Node | None:
-    target = site.expression.node if site.expression else None
-    nodes = (node for top in site.scope.expressions() for node in top.walk())
-    return next((node for node in nodes if node.kind == "assign" and node.children[0] == target), None)

@@ -5,20 +5,13 @@ from __future__ import annotations
 import re
 
 from ...model.access import AccessFinding, Load, PointerName
-from ...model.context import (
-    Freed,
-    LaunchFacts,
-    Lifetime,
-    Meaning,
-    Passed,
-    ValueOrigin,
-)
+from ...model.context import Freed, LaunchFacts, Lifetime, Meaning, Passed, ValueOrigin
 from ...model.events import EventKind, Launch
 from ...model.findings import ClueKind, Finding
 from ...model.kinds import BAD_POINTERS, WINDOWS, Cause
 from ...recorder.timeline import Timeline
 from .. import advice
-from ..location.host_frames import own_frame
+from ..location.host_frames import user_frame
 from .last_writer import trace
 
 
@@ -46,7 +39,6 @@ def _is_a_row_too_far(load: Load, access: AccessFinding) -> bool:
 
 
 def find(timeline: Timeline, launch: Launch, finding: Finding, facts: LaunchFacts) -> ValueOrigin | None:
-    """Return where a fault's bad value came from: a free, an earlier write, or an argument of the launch."""
     access, cause = finding.access, finding.cause.value
     if access and cause is Cause.STALE_POINTER and (pointer := access.base_pointer or access.address.value):
         return _freed(timeline, launch, pointer, access.array.name)
@@ -62,7 +54,7 @@ def _freed(timeline: Timeline, launch: Launch, pointer: int, name: PointerName |
     how = Lifetime.FREED_IN_OTHER_STREAM if free.sequence > launch.sequence else Lifetime.FREED_BEFORE
     if launch.replay and launch.replay.made <= free.sequence < launch.sequence:
         how = Lifetime.HELD_BY_GRAPH
-    return Freed(how, name, own_frame(timeline, free.born_stack), own_frame(timeline, free.stack))
+    return Freed(how, name, user_frame(timeline, free.born_stack), user_frame(timeline, free.stack))
 
 
 def _passed(finding: Finding, access: AccessFinding, facts: LaunchFacts) -> Passed | None:

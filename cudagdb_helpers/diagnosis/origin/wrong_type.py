@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
+from typing import Optional, Tuple
 
 from ...model.access import Load, Lookalike, Misreading, RootCause
 from ...model.errors import UnavailableError, tolerated
@@ -12,23 +12,19 @@ from ...model.memory import Memory, is_device_pointer, is_near
 from ...sass.arithmetic import signed
 from ..variables.snapshot import Lane
 
+_Likeness = Tuple[Optional[Lookalike], Tuple[float, ...]]  #: the kind, and the value or values read that way
 _NEIGHBOURS = 16  # on each side
 _ENOUGH_FLOATS = 8
 _SMALL = 1 << 24  # an index, a count or a size is below this
 _PLAIN_FLOATS = (2.0**-20, 2.0**20)
 
 
-class _Likeness(NamedTuple):
-    kind: Lookalike | None
-    parts: tuple[float, ...] = ()
-
-
 def misreading(load: Load, lane: Lane, memory: Memory, pointer: int | None) -> Misreading | None:
     """Return what the loaded value looks like, and how many of its neighbours do. `pointer` is any device pointer."""
-    kind, parts = _Likeness(None) if load.value is None else _likeness(load.value, load.size, memory, pointer)
+    kind, parts = _likeness(load.value or 0, load.size, memory, pointer)
     if kind is None:
         return None
-    others = [_likeness(value, load.size, memory, pointer).kind for value in _neighbours(load, lane) if value]
+    others = [_likeness(value, load.size, memory, pointer)[0] for value in _neighbours(load, lane) if value]
     return Misreading(load, kind, parts, others.count(kind), len(others) - others.count(kind))
 
 
@@ -42,16 +38,16 @@ def root_cause(misread: Misreading | None) -> RootCause | None:
 
 def _likeness(value: int, size: int | None, memory: Memory, pointer: int | None) -> _Likeness:
     if size not in (4, 8):
-        return _Likeness(None)
+        return None, ()
     if signed(value, 8 * size) == -1:
-        return _Likeness(Lookalike.PADDING)
+        return Lookalike.PADDING, ()
     if size == 8 and is_device_pointer(value, memory) and (memory.is_allocated(value) or is_near(value, pointer or 0)):
-        return _Likeness(Lookalike.POINTER)
+        return Lookalike.POINTER, ()
     low, high = signed(value), signed(value >> 32)
     if size == 8 and high not in (0, -1) and max(abs(low), abs(high)) < _SMALL:
-        return _Likeness(Lookalike.HALVES, (low, high))
+        return Lookalike.HALVES, (low, high)
     (number,) = struct.unpack("<f" if size == 4 else "<d", (value % (1 << 8 * size)).to_bytes(size, "little"))
-    return _Likeness(Lookalike.FLOAT if _PLAIN_FLOATS[0] <= abs(number) <= _PLAIN_FLOATS[1] else None, (number,))
+    return Lookalike.FLOAT if _PLAIN_FLOATS[0] <= abs(number) <= _PLAIN_FLOATS[1] else None, (number,)
 
 
 def _neighbours(load: Load, lane: Lane) -> list[int]:

@@ -9,13 +9,22 @@ from dataclasses import dataclass, field, replace
 from typing import Callable, NamedTuple, Tuple
 
 from ...binary.names import identifier
-from ...source.python.reaching_definitions import Assigned, Chosen, Counted, Given, Header, Origin, Stepped, Updated
+from ...source.python.reaching_definitions import (
+    Assigned,
+    Chosen,
+    Counted,
+    FunctionSummary,
+    Given,
+    ReachingDefinition,
+    Stepped,
+    Updated,
+)
 from ...source.python.reader import PythonSource
 from ...source.python.triton_calls import argument, mask_of
 from ...source.tree import Node
 from ..access.pointer_chain import triton_item
 from ..variables.evaluator import Scope
-from ..variables.values import NoValueError, Obstacle
+from ..variables.values import NoValueError, WhyNoValue
 from . import terms
 from .terms import Base, Point, Term
 
@@ -36,13 +45,13 @@ class Activation(NamedTuple):
     """Stands for one call of a function."""
 
     source: PythonSource
-    header: Header
+    summary: FunctionSummary
     call: Node | None = None
     caller: Activation | None = None
 
     def written(self) -> set[str]:
         """Return the pointers that it or its callers store through, whose memory may have changed since a load."""
-        return self.header.written | (self.caller.written() if self.caller else set())
+        return self.summary.written | (self.caller.written() if self.caller else set())
 
 
 @dataclass
@@ -53,7 +62,7 @@ class Use:
     source: PythonSource
     inputs: list[Use] = field(default_factory=list)  #: its operands; for a name, what its definition is made of
     term: Term = field(init=False)
-    definition: Origin | None = None  #: how it got its value, if it is a name
+    definition: ReachingDefinition | None = None  #: how it got its value, if it is a name
     is_initial: bool = False  #: it is a variable as it was before the loop that steps it
     iterations: Term | None = None  #: the loop's earlier iterations, if the loop steps it
     pointer: Term | None = None  #: the address, if it is a load
@@ -71,23 +80,23 @@ def builtin(call: Node) -> str | None:
 def activations(scope: Scope) -> list[Activation]:
     """Return each way in which the kernel calls the access's function. Triton's line table doesn't say which."""
     source = scope.source
-    if not isinstance(source, PythonSource) or source.changed or not (header := source.header(scope.position)):
+    if not isinstance(source, PythonSource) or source.changed or not (summary := source.summary(scope.position)):
         return []
     name = identifier(scope.snapshot.frames[-1].function)
-    kernel = header if header.name == name else source.header_named(name)
+    kernel = summary if summary.name == name else source.summary_named(name)
     calls = [Activation(source, kernel)] if kernel else []
     for caller in calls:
         if len(calls) > _MAX_CALLS:
             return []
-        callees = ((call, source.header_named(call.label)) for call in caller.header.calls)
+        callees = ((call, source.summary_named(call.label)) for call in caller.summary.calls)
         calls += [Activation(source, callee, call, caller) for call, callee in callees if callee]
-    return [activation for activation in calls if activation.header.name == header.name]
+    return [activation for activation in calls if activation.summary.name == summary.name]
 
 
 def _converted(term: Term, type: str) -> Term:
     match = re.fullmatch(r"(?:\w+\.)+int(8|16|32|64)", type)
     if match is None:
-        raise NoValueError(Obstacle.UNKNOWN_TYPE)
+        raise NoValueError(WhyNoValue.UNKNOWN_TYPE)
     return terms.converted(term, int(match[1]))
 
 
@@ -102,14 +111,14 @@ class Lowering:
     def use(self, node: Node, where: Activation, axes: Axes = tuple(range(_MAX_AXES))) -> Use:
         self._terms_made += 1
         if self._terms_made > _MAX_TERMS:
-            raise NoValueError(Obstacle.TOO_LONG)
+            raise NoValueError(WhyNoValue.TOO_LONG)
         use = Use(node, where.source)
         use.term = self._term(use, where, axes)
         return use
 
     def _input(self, use: Use, node: Node | None, where: Activation, axes: Axes) -> Term:
         if node is None:
-            raise NoValueError(Obstacle.NO_DEFINITION)
+            raise NoValueError(WhyNoValue.NO_DEFINITION)
         use.inputs.append(self.use(node, where, axes))
         return use.inputs[-1].term
 
@@ -120,7 +129,7 @@ class Lowering:
         if kind == "other" and (truth := where.source.show(use.node)) in ("True", "False"):
             return terms.constant(truth == "True")
         if kind == "name":
-            return self._defined_by(where.source.origin(label, use.node.start), use, where, axes)
+            return self._defined_by(where.source.reaching_definition(label, use.node.start), use, where, axes)
         if kind == "call":
             return self._call(use, where, axes)
         if kind == "axes" and len(label) <= len(axes):
@@ -136,11 +145,11 @@ class Lowering:
             return terms.applied(operator.not_, 1, *operands)
         if kind == "unary":
             return terms.applied(operator.neg if label == "-" else operator.invert, operands[0].bits, *operands)
-        raise NoValueError(Obstacle.UNKNOWN_TYPE)
+        raise NoValueError(WhyNoValue.UNKNOWN_TYPE)
 
     # Names
 
-    def _defined_by(self, definition: Origin | None, use: Use, where: Activation, axes: Axes) -> Term:
+    def _defined_by(self, definition: ReachingDefinition | None, use: Use, where: Activation, axes: Axes) -> Term:
         use.definition = definition
         if isinstance(definition, Given):
             return self._given(definition.name, use, where, axes)
@@ -157,13 +166,15 @@ class Lowering:
             return terms.applied(lambda n: span[n], 32 if span.stop < 1 << 31 else 64, iterations)
         if isinstance(definition, Stepped):
             return self._stepped(definition, use, where, axes)
-        raise NoValueError(Obstacle.CHANGES)
+        raise NoValueError(WhyNoValue.CHANGES)
 
     def _given(self, name: str, use: Use, where: Activation, axes: Axes) -> Term:
-        if name not in where.header.parameters:
-            raise NoValueError(Obstacle.NO_DEFINITION)
+        if name not in where.summary.parameters:
+            raise NoValueError(WhyNoValue.NO_DEFINITION)
         if where.call and where.caller:
-            return self._input(use, argument(where.call, where.header.parameters.index(name), name), where.caller, axes)
+            return self._input(
+                use, argument(where.call, where.summary.parameters.index(name), name), where.caller, axes
+            )
         if name in self._constants:
             return terms.constant(self._constants[name])
         type, address = self._parameters.get(name, ("", 0))
@@ -172,7 +183,7 @@ class Lowering:
             return terms.constant(base.address, 64, base)
         if type in ("i32", "i64"):
             return terms.converted(terms.constant(self._word(address, int(type[1:]))), int(type[1:]))
-        raise NoValueError(Obstacle.UNKNOWN_TYPE)
+        raise NoValueError(WhyNoValue.UNKNOWN_TYPE)
 
     def _word(self, address: int, bits: int) -> int:
         return sum(self._lane.constant(address + shift // 8) << shift for shift in range(0, bits, 32))
@@ -182,10 +193,10 @@ class Lowering:
         given = (argument(over, n, keyword) for n, keyword in enumerate(("arg1", "arg2", "step")))
         first, second, step = (self.use(node, where).term.fixed() if node else None for node in given)
         if builtin(over) not in _RANGES or first is None or step == 0:
-            raise NoValueError(Obstacle.CHANGES)
+            raise NoValueError(WhyNoValue.CHANGES)
         span = range(0, first, step or 1) if second is None else range(first, second, step or 1)
         if not span or span[_MAX_PASSES:]:
-            raise NoValueError(Obstacle.TOO_LONG)
+            raise NoValueError(WhyNoValue.TOO_LONG)
         return span, terms.unknown((over, where.call), len(span))
 
     def _stepped(self, definition: Stepped, use: Use, where: Activation, axes: Axes) -> Term:
@@ -195,7 +206,7 @@ class Lowering:
         amount = self._input(use, definition.update.amount, where, axes)
         use.iterations = self._loop(definition.over, where)[1]
         if amount.unknowns & use.iterations.unknowns:
-            raise NoValueError(Obstacle.CHANGES)
+            raise NoValueError(WhyNoValue.CHANGES)
         iterations = terms.converted(use.iterations, max(32, start.term.bits))
         return terms.binary(definition.update.operator, start.term, terms.binary("*", amount, iterations))
 
@@ -205,8 +216,8 @@ class Lowering:
         call, name = use.node, builtin(use.node)
         if name == "load":
             return self._load(use, where, axes)
-        if name is None and (header := where.source.header_named(call.label)):
-            return self._input(use, header.result, Activation(where.source, header, call, where), axes)
+        if name is None and (summary := where.source.summary_named(call.label)):
+            return self._input(use, summary.result, Activation(where.source, summary, call, where), axes)
         if name in _HINTS:
             return self._input(use, argument(call, 0, "input"), where, axes)
         if name in ("cast", "full") and (type := argument(call, 1 + (name == "full"), "dtype")):
@@ -221,20 +232,20 @@ class Lowering:
             return terms.selected(*operands)
         if name in _FUNCTIONS and len(operands) == 2 and not call.label.endswith((".min", ".max")):  # those reduce
             return terms.applied(_FUNCTIONS[name], terms.widest(*operands), *operands)
-        raise NoValueError(Obstacle.SIDE_EFFECTS)
+        raise NoValueError(WhyNoValue.SIDE_EFFECTS)
 
     def _load(self, use: Use, where: Activation, axes: Axes) -> Term:
         """Return the loaded value. A masked-off element is undefined without `other`, but in practice it is 0."""
         use.pointer = pointer = self._input(use, argument(use.node, 0, "pointer"), where, axes)
         base = pointer.base
         if base is None or not re.fullmatch(r"i\d+|u1", base.item_type):
-            raise NoValueError(Obstacle.UNKNOWN_TYPE)
+            raise NoValueError(WhyNoValue.UNKNOWN_TYPE)
         if base.name in where.written():
-            raise NoValueError(Obstacle.CHANGES)
+            raise NoValueError(WhyNoValue.CHANGES)
 
         def loaded(point: Point) -> int:
             if self._read.cache_info().currsize > _MAX_READS:
-                raise NoValueError(Obstacle.TOO_LONG)
+                raise NoValueError(WhyNoValue.TOO_LONG)
             return int.from_bytes(self._read(pointer.at(point), base.item_size, "global"), "little", signed=True)
 
         term = Term(loaded, pointer.unknowns, int(base.item_type[1:]))

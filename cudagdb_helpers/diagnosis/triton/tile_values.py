@@ -16,10 +16,9 @@ from ..access.site import AccessSite, LaneAccess
 from ..bounds import conditions
 from ..origin import index_history
 from ..variables.evaluator import Scope
-from ..variables.values import INT64, NoValueError, Obstacle, Value
+from ..variables.values import INT64, NoValueError, Value, WhyNoValue
 from .lowering import Activation, Lowering, Use, activations, builtin
-from .solving import solutions
-from .terms import Term
+from .terms import Term, solutions
 
 _MAX_STEPS, _MAX_LOADS = 5, 2
 
@@ -48,7 +47,7 @@ class _Element:
     def __init__(self, scope: Scope, where: Activation, call: Node, address: int) -> None:
         lowering, pointer, mask = Lowering(scope), argument(call, 0, "pointer"), mask_of(call)
         if pointer is None:
-            raise NoValueError(Obstacle.NO_ADDRESS)
+            raise NoValueError(WhyNoValue.NO_ADDRESS)
         self._scope, self._address = scope, lowering.use(pointer, where)
         self.mask: Use | None = None
         with tolerated(UnavailableError):
@@ -66,10 +65,11 @@ class _Element:
         """Return a scope in which the expression's parts have their values, except a name used for two elements."""
         scope, uses = self._scope.like(), expression.walk()
         meanings: dict[Node | str, list[Term]] = {}
-        for use in uses:
-            meanings.setdefault(_meaning(use), []).append(use.term)
-        for use in uses:
-            if not use.term.base and (value := self._agreed(*meanings[_meaning(use)])) is not None:
+        keys = [use.node.label if use.node.kind == "name" else use.node for use in uses]
+        for use, key in zip(uses, keys):
+            meanings.setdefault(key, []).append(use.term)
+        for use, key in zip(uses, keys):
+            if not use.term.base and (value := self._agreed(*meanings[key])) is not None:
                 scope.known[use.node] = Value(INT64, value)
         return scope
 
@@ -119,7 +119,7 @@ class _Element:
             return step if step.load else None
         if isinstance(definition, Counted):
             step = Step(Derivation.ELEMENT, name, value, source.show(definition.over))
-            return self._placed(step, use, definition.over)
+            return replace(step, line=source.line_of(definition.over.start))
         if isinstance(definition, Updated):
             return self._updated(use, definition, value)
         if not use.inputs or (given := use.inputs[0]).node.kind == "number" or given.source.show(given.node) == name:
@@ -128,8 +128,8 @@ class _Element:
         step = Step(link, name, value, given.source.show(given.node), self._filled_in(given, given.node))
         is_reduced = given.node.kind == "binary" and given.node.label in ("mod", "&")
         step = replace(step, is_reduced=is_reduced, escapes_mask=self._escapes_mask(use.term))
-        step = self._with_load(step, _unconverted(given))
-        return self._placed(replace(step, link=Derivation.INITIAL) if use.is_initial else step, given, given.node)
+        step = replace(self._with_load(step, _unconverted(given)), line=given.source.line_of(given.node.start))
+        return replace(step, link=Derivation.INITIAL) if use.is_initial else step
 
     def _stepped(self, use: Use, definition: Stepped) -> Step | None:
         iterations, amount = self._agreed(use.iterations), self._agreed(use.inputs[1].term)
@@ -138,17 +138,14 @@ class _Element:
         name, update = use.node.label, definition.update
         statement = f"{name} {update.operator}= {use.source.show(update.amount)}"
         step = Step(Derivation.STEPPED, name, definition=statement, filled_in=str(amount), iterations=iterations)
-        step = replace(step, escapes_mask=self._escapes_mask(use.iterations))
-        return self._placed(step, use, update.amount)
+        line = use.source.line_of(update.amount.start)
+        return replace(step, escapes_mask=self._escapes_mask(use.iterations), line=line)
 
     def _updated(self, use: Use, definition: Updated, value: int | None) -> Step:
         name, amount = use.node.label, self._agreed(use.inputs[1].term)
         statement = f"{name} {definition.operator}= {use.source.show(definition.amount)}"
         step = Step(Derivation.UPDATED, name, value, statement, None if amount is None else str(amount))
-        return self._placed(step, use, definition.amount)
-
-    def _placed(self, step: Step, use: Use, node: Node) -> Step:
-        return replace(step, line=use.source.line_of(node.start))
+        return replace(step, line=use.source.line_of(definition.amount.start))
 
     def _with_load(self, step: Step, use: Use) -> Step:
         """Add the load that a part is, unless the element is masked off and so has no address."""
@@ -156,8 +153,8 @@ class _Element:
         address, value, base = min(addresses), self._agreed(use.term), use.pointer and use.pointer.base
         if not address or value is None or not base:
             return step
-        header = use.source.header(use.node.start)
-        frame = Frame(header and header.name, use.source.path, use.source.line_of(use.node.start))
+        summary = use.source.summary(use.node.start)
+        frame = Frame(summary and summary.name, use.source.path, use.source.line_of(use.node.start))
         position = (address - base.address) // base.item_size
         load = Load(PointerName(base.name), position, value, address, base.item_size, "global", frame)
         return replace(step, load=load, readers=len(addresses))
@@ -179,10 +176,6 @@ class _Element:
 def _is_balanced(text: str) -> bool:
     depths = [text.count("(", 0, end) - text.count(")", 0, end) for end in range(len(text) + 1)]
     return min(depths) == depths[-1] == 0
-
-
-def _meaning(use: Use) -> Node | str:
-    return use.node.label if use.node.kind == "name" else use.node
 
 
 def _unconverted(use: Use) -> Use:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import operator
 import struct
+from dataclasses import dataclass, replace
 from typing import Any, Callable, Iterator
 
 from ...binary.names import identifier
 from ...model.errors import UnavailableError, tolerated
 from ...source.locate import Sources
 from ...source.tree import Declared, Definition, Node, Signature, Source, substituted
-from . import inline_calls, kernel_params, lambda_captures, library_views, values
+from . import inline_calls, kernel_params, library_views, values
 from .inline_calls import BUILTINS
 from .snapshot import Lane, WarpSnapshot
 from .struct_layout import Layouts
-from .values import FLOAT, INT, INT32, INT64, POINTER, STRUCT, UINT32, NoValueError, Obstacle, Type, Value
+from .values import FLOAT, INT, INT32, INT64, POINTER, STRUCT, UINT32, NoValueError, Type, Value, WhyNoValue
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "&": operator.and_, "|": operator.or_, "^": operator.xor,
@@ -43,42 +44,43 @@ def operands(node: Node) -> Iterator[Node]:
             yield from operands(child)
 
 
+@dataclass(eq=False)
 class Scope:
     """Evaluates expressions in one frame of one lane.
 
     A name is the debugger's variable if there is one. Otherwise it is recomputed from the kernel's parameter, the
-    caller's argument or its only assignment. `redo` tries recomputing first, for when the debugger's variables are
+    caller's argument or its only assignment. `recompute` tries that first, for when the debugger's variables are
     suspect; `wide` also does all arithmetic in 64 bits.
     """
 
-    def __init__(
-        self, snapshot: WarpSnapshot, lane: Lane, depth: int, sources: Sources, redo: bool = False, wide: bool = False
-    ) -> None:
-        self.snapshot, self.lane, self.depth, self.sources = snapshot, lane, depth, sources
-        self.redo, self.wide = redo or wide, wide
-        self.frame = snapshot.frames[depth]
-        self.source: Source | None = sources.get(self.frame.file, self.frame.file_size, line=self.frame.line)
+    snapshot: WarpSnapshot
+    lane: Lane
+    depth: int
+    sources: Sources
+    recompute: bool = False
+    wide: bool = False
+
+    def __post_init__(self) -> None:
+        self.frame = self.snapshot.frames[self.depth]
+        self.source: Source | None = self.sources.get(self.frame.file, self.frame.file_size, line=self.frame.line)
         self.position = self.source.start_of((self.frame.line or 0) + 1) - 2 if self.source else 0
         self.shared_starts: dict[str, int] = {}  #: addresses of `__shared__` variables, from the instructions
         self.known: dict[Node, Value] = {}  #: values that override evaluation, for one element of a Triton tile
         self._steps = 0
         self.layouts = Layouts(self.source, self.integer)
-        self._raw = values.RawMemory(
-            lambda space: lambda at, size: lane.read(at, size, space or "generic"), self.layouts.fields
-        )
+        self._raw = values.RawMemory(self.lane.read, self.layouts.fields)
 
-    def like(self, lane: Lane | None = None, depth: int | None = None, **modes: bool) -> Scope:
-        """Return a copy of this scope with another lane, frame, `redo` or `wide`."""
-        modes = {"redo": self.redo, "wide": self.wide, **modes}
-        other = Scope(self.snapshot, lane or self.lane, self.depth if depth is None else depth, self.sources, **modes)
+    def like(self, lane: Lane | None = None, **changes: Any) -> Scope:
+        """Return a copy of this scope with other values for some of its fields."""
+        other = replace(self, lane=lane or self.lane, **changes)
         other.shared_starts = dict(self.shared_starts)
         return other
 
     def kernel(self) -> Scope:
         return self.like(depth=len(self.snapshot.frames) - 1)
 
-    def expressions(self) -> list[Node]:
-        return self.source.expressions(self.frame.line) if self.source and self.frame.line else []
+    def nodes(self, *kinds: str) -> list[Node]:
+        return self.source.nodes(self.frame.line, *kinds) if self.source else []
 
     def show(self, node: Node) -> str:
         return self.source.show(node) if self.source else node.label
@@ -93,8 +95,7 @@ class Scope:
 
     def integer(self, node: Node) -> int | None:
         with tolerated(UnavailableError):
-            value = self.attempt(node)
-            return value.integer() if value else None
+            return self.evaluate(node).integer()
         return None
 
     def type_name(self, node: Node) -> str | None:
@@ -116,10 +117,9 @@ class Scope:
         types = self.snapshot.library_views
         if not types or node.kind != "name" or hops > _MAX_HOPS or not self.source or self.source.changed:
             return None
-        _, definition, changes = self.variable(node)
-        if changes:
+        if self.variable(node).changes:
             return None
-        if given := (self, definition) if definition else self.argument(node.label):
+        if given := self.given(node):
             return given[0].library_view(given[1], hops + 1)
         for declared, address, size in self.kernel_parameters():
             if declared.name == node.label and address in types and self.variable(node).declared == declared:
@@ -144,12 +144,12 @@ class Scope:
         try:
             return self._evaluate(node)
         except RecursionError:
-            raise NoValueError(Obstacle.TOO_LONG) from None
+            raise NoValueError(WhyNoValue.TOO_LONG) from None
 
     def _evaluate(self, node: Node) -> Value:
         self._steps += 1
         if self._steps > _MAX_STEPS:
-            raise NoValueError(Obstacle.TOO_LONG)
+            raise NoValueError(WhyNoValue.TOO_LONG)
         if node in self.known:
             return self.known[node]
         kind, label, children = node.kind, node.label, node.children
@@ -180,7 +180,7 @@ class Scope:
             return self._binary(label, *map(self._evaluate, children))
         if kind == "call":
             return self._pure_call(node)
-        raise NoValueError(Obstacle.SIDE_EFFECTS)
+        raise NoValueError(WhyNoValue.SIDE_EFFECTS)
 
     def _subscripted(self, node: Node) -> Value:
         if self.source and inline_calls.is_on_temporary(self.source, node, self.type_name):
@@ -205,13 +205,13 @@ class Scope:
         source = self.source
         if source and not source.changed and (body := inline_calls.inlined(source, call, self.type_name)):
             return self._evaluate(body)
-        raise NoValueError(Obstacle.SIDE_EFFECTS)
+        raise NoValueError(WhyNoValue.SIDE_EFFECTS)
 
     def _aggregate(self, type_name: str, parts: tuple[Node, ...]) -> Value:
         type = values.named_type(type_name)
         fields = self.layouts.fields(type.name)
         if len(fields) != len(parts) or not fields or (self.source and self.source.has_member(type.name, type.name)):
-            raise NoValueError(Obstacle.UNKNOWN_TYPE)  # the braces may call a constructor
+            raise NoValueError(WhyNoValue.UNKNOWN_TYPE)  # the braces may call a constructor
         given = zip(fields.items(), map(self._evaluate, parts))
         return values.Aggregate(type, {name: self._convert(value, field) for (name, (_, field)), value in given})
 
@@ -220,7 +220,7 @@ class Scope:
             return value.item(0)
         if label == "&":
             if value.address is None:
-                raise NoValueError(Obstacle.NO_ADDRESS)
+                raise NoValueError(WhyNoValue.NO_ADDRESS)
             return values.Pointer(Type(POINTER, "", 8, False, value.type), value.address, self._raw, value.space)
         if label == "!":
             return Value(INT32, not value.number())
@@ -239,7 +239,7 @@ class Scope:
         try:
             result = _ARITHMETIC[label](*((float(a), float(b)) if common.kind == FLOAT else (a, b)))
         except (ArithmeticError, TypeError):
-            raise NoValueError(Obstacle.NOT_A_NUMBER) from None
+            raise NoValueError(WhyNoValue.NOT_A_NUMBER) from None
         return self._convert(Value(common, result // (left.item_size or 1) if left.points else result), common)
 
     def _convert(self, value: Value, to: Type) -> Value:
@@ -268,35 +268,33 @@ class Scope:
     def _name(self, node: Node) -> Value:
         if node.label in ("warpSize", "true", "false", "nullptr", "NULL"):
             return Value(INT32, {"warpSize": 32, "true": 1}.get(node.label, 0))
-        problem = None
-        from_source = (self._from_closure, self._recomputed)
-        for lookup in (*from_source, self._debugged) if self.redo else (self._debugged, *from_source):
+        problems = []
+        from_source, from_debugger = [self._from_closure, self._recomputed], [self._from_debugger]
+        for lookup in from_source + from_debugger if self.recompute or self.wide else from_debugger + from_source:
             try:
                 value = lookup(node)
                 if value.type.kind != STRUCT:
                     value.number()
                 return value
             except UnavailableError as error:
-                problem = problem or error
-        assert problem
-        raise problem
+                problems.append(error)
+        raise problems[0]
 
-    def _debugged(self, node: Node) -> Value:
+    def _from_debugger(self, node: Node) -> Value:
         if self.frame.level is None:
-            raise NoValueError(Obstacle.NO_VARIABLES)
-        if self.source and self.source.is_hidden(node.label, node.start, self.source.start_of(self.frame.line or 0)):
-            raise NoValueError(Obstacle.NO_DEFINITION)  # the debugger would give the variable that shadows it
+            raise NoValueError(WhyNoValue.NO_VARIABLES)
+        if self.source and self.source.is_shadowed(node.label, node.start, self.source.start_of(self.frame.line or 0)):
+            raise NoValueError(WhyNoValue.NO_DEFINITION)  # the debugger would give the variable that shadows it
         return self.lane.variable(self.frame.level, node.label)
 
     def _recomputed(self, node: Node) -> Value:
         if self.source and self.source.variable(node.label, node.start) is None:
-            raise NoValueError(Obstacle.NO_DEFINITION)
+            raise NoValueError(WhyNoValue.NO_DEFINITION)
         declared, definition, changes = self.variable(node)
         if declared and is_shared(declared) and node.label in self.shared_starts:
-            start = self.shared_starts[node.label]
-            return values.Stored(self.type_of(declared), start, self._raw, self._raw.reader("shared"), "shared")
+            return self._raw.at(self.type_of(declared), self.shared_starts[node.label], "shared")
         if changes or not self.source or self.source.changed:
-            raise NoValueError(Obstacle.CHANGES)
+            raise NoValueError(WhyNoValue.CHANGES)
         if definition:
             return self._as_declared(self._evaluate(definition), declared)
         if declared and (passed := self.argument(node.label)):
@@ -304,12 +302,12 @@ class Scope:
         for parameter, address, size in self.kernel_parameters():
             if parameter.name == node.label:
                 return self._in_parameters(self._parameter_type(parameter, address, size), address)
-        raise NoValueError(Obstacle.NO_DEFINITION)
+        raise NoValueError(WhyNoValue.NO_DEFINITION)
 
     def _from_closure(self, node: Node) -> Value:
         closure = None if self.is_parameter(node.label) else self.closure()
         if closure is None or node.label not in closure.fields:
-            raise NoValueError(Obstacle.NO_DEFINITION)
+            raise NoValueError(WhyNoValue.NO_DEFINITION)
         offset, type = closure.fields[node.label]
         return self._in_parameters(type, closure.address + offset)
 
@@ -321,6 +319,11 @@ class Scope:
         type = self.type_of(declared) if declared and not declared.dimensions else None
         return self._convert(value, type) if type and (type.item or type).size else value
 
+    def given(self, name: Node) -> tuple[Scope, Node] | None:
+        """Return the expression that was assigned or passed to a name, with the scope that it is in."""
+        value = self.variable(name).value
+        return (self, value) if value else self.argument(name.label)
+
     def argument(self, name: str) -> tuple[Scope, Node] | None:
         """Return the caller's scope and the expression that it passed for a parameter, if that is unambiguous."""
         function = self.source.function(self.position) if self.source else None
@@ -328,8 +331,7 @@ class Scope:
         if not function or name not in names or self.is_kernel:
             return None
         caller = self.like(depth=self.depth + 1)
-        nodes = (node for top in caller.expressions() for node in top.walk())
-        calls = [node for node in nodes if node.kind == "call" and caller._may_call(node, function)]
+        calls = [call for call in caller.nodes("call") if caller._may_call(call, function)]
         at = names.index(name)
         given = {caller.show(call.children[at]): call.children[at] for call in calls if at < len(call.children)}
         return (caller, given.popitem()[1]) if len(given) == 1 else None
@@ -341,8 +343,7 @@ class Scope:
             return False
         if function.name != "operator()":  # it may have been called through a pointer
             return function.name.isidentifier() and self.source.is_local(call.label, call.start)
-        variable = self.source.variable(call.label, call.start)
-        return variable is not None and variable.declared is not None
+        return self.source.declared(call) is not None
 
     def kernel_parameters(self) -> Iterator[tuple[Declared, int, int]]:
         """Yield each locatable parameter's declaration, address and size, if this frame is the kernel."""
@@ -365,8 +366,12 @@ class Scope:
     def type_of(self, declared: Declared) -> Type:
         return self.layouts.type_of(declared)
 
-    def closure(self) -> lambda_captures.Closure | None:
+    def declared_type(self, name: Node) -> Type | None:
+        declared = self.variable(name).declared if name.kind == "name" else None
+        return self.type_of(declared) if declared and declared.type else None
+
+    def closure(self) -> kernel_params.Closure | None:
         """Return the closure of the lambda that this frame is in."""
         if not self.source or self.is_kernel:
             return None
-        return lambda_captures.find(self.source, self.layouts, self.position, self.kernel().kernel_parameters())
+        return kernel_params.closure_of(self.source, self.layouts, self.position, self.kernel().kernel_parameters())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Callable
 
-from ...source.tree import Declared, Formula, Node, Source
+from ...source.tree import Declared, Node, PureFunction, Source
 from .values import FLOAT, INT, named_type
 
 BUILTINS = {"threadIdx": "TID", "blockIdx": "CTAID", "blockDim": "NTID", "gridDim": "NCTAID"}
@@ -70,7 +70,7 @@ def _through_pointer(source: Source, call: Node, type_name: TypeName, place: Nod
     """Inline `view[i][j]` or `view.row(i)[j]`, where the accessor returns an offset pointer."""
     row, index = call.children
     pointer = inlined(source, row, type_name, place) if row.kind in ("call", "index") else None
-    return Node("index", "", (pointer, index), place.start, place.end) if pointer and _offset(pointer) else None
+    return place.in_place("index", "", pointer, index) if pointer and _offset(pointer) else None
 
 
 def _offset(pointer: Node) -> tuple[Node, ...] | None:
@@ -83,9 +83,8 @@ def _offset(pointer: Node) -> tuple[Node, ...] | None:
 def _flattened(element: Node, place: Node) -> Node:
     """Rewrite `(p + m)[n]` as `p[m + n]`, with a sum as wide as a pointer."""
     while element.kind == "index" and (parts := _offset(element.children[0])):
-        wide = (Node("cast", "long", (term,), place.start, place.end) for term in (parts[1], element.children[1]))
-        total = Node("binary", "+", tuple(wide), place.start, place.end)
-        element = Node("index", "", (parts[0], total), place.start, place.end)
+        wide = (place.in_place("cast", "long", term) for term in (parts[1], element.children[1]))
+        element = place.in_place("index", "", parts[0], place.in_place("binary", "+", *wide))
     return element
 
 
@@ -115,7 +114,7 @@ class _Rewriter:
         self._bound: dict[str, Node] = {}
         self._has_failed = False
 
-    def result(self, formula: Formula, given: tuple[Node, ...]) -> Node | None:
+    def result(self, formula: PureFunction, given: tuple[Node, ...]) -> Node | None:
         for declared, value in zip(formula.parameters, given):
             self._bound[declared.name] = self._typed(value, declared)
         for declared, value in formula.variables:
@@ -123,17 +122,15 @@ class _Rewriter:
         result = self._rewritten(formula.result)
         is_constructed = result.kind == "call" and _class_name(result.label) == _class_name(formula.returns)
         if result.kind == "other" or is_constructed:
-            result = self._node("braces", formula.returns, *result.children)
+            result = self._call.in_place("braces", formula.returns, *result.children)
         elif "&" not in formula.returns:
             result = self._typed(result, Declared("", formula.returns))
         is_small = not any(itertools.islice(result.walk(), _MAX_NODES, None))
         return result if is_small and not self._has_failed else None
 
-    def _node(self, kind: str, label: str, *children: Node) -> Node:
-        return Node(kind, label, children, self._call.start, self._call.end)
-
     def _typed(self, value: Node, declared: Declared) -> Node:
-        return self._node("cast", declared.type, value) if named_type(declared.type).kind in (INT, FLOAT) else value
+        is_number = named_type(declared.type).kind in (INT, FLOAT)
+        return self._call.in_place("cast", declared.type, value) if is_number else value
 
     def _rewritten(self, node: Node) -> Node:
         if node.kind == "name":
@@ -146,17 +143,17 @@ class _Rewriter:
         if node.kind == "call" and not node.label.startswith("."):
             self._has_failed |= node.label in self._bound
             if self._receiver and self._source.has_member(self._owner or "", node.label):
-                return self._node("call", "." + node.label, *children, self._receiver)
-        return self._node(node.kind, node.label, *children)
+                return self._call.in_place("call", "." + node.label, *children, self._receiver)
+        return self._call.in_place(node.kind, node.label, *children)
 
     def _member(self, receiver: Node, name: str) -> Node:
         """Return an object's member. For a temporary, that is the value that its constructor gave the member."""
         made = self._source.constructor(receiver.label, len(receiver.children)) if receiver.kind == "braces" else None
         given = [pair for pair in made.members if pair[0].name == name] if made else []
         if not made or not given:
-            return self._node("member", name, receiver)
+            return self._call.in_place("member", name, receiver)
         inner = _Rewriter(self._source, self._call, None, None)
-        value = inner.result(Formula(made.parameters, (), given[0][1], given[0][0].type), receiver.children)
+        value = inner.result(PureFunction(made.parameters, (), given[0][1], given[0][0].type), receiver.children)
         self._has_failed |= value is None
         return value or receiver
 
@@ -164,9 +161,9 @@ class _Rewriter:
         if name in self._bound:
             return self._bound[name]
         if name in BUILTINS or name in ("true", "false", "warpSize"):
-            return self._node("name", name)
+            return self._call.in_place("name", name)
         if self._receiver and self._source.has_member(self._owner or "", name):
             return self._member(self._receiver, name)
         number = self._source.constant(name)
         self._has_failed |= number is None
-        return self._node("number", number or "")
+        return self._call.in_place("number", number or "")

@@ -1,14 +1,16 @@
-"""Pairs a kernel's declared parameters with its compiled ones."""
+"""Pairs a kernel's declared parameters, and its lambda's captured variables, with the compiled parameters."""
 
 from __future__ import annotations
 
-from typing import Sequence, TypeVar
+from typing import Iterable, NamedTuple, Sequence, TypeVar
 
 from ...binary.cubin import Parameter
 from ...model.errors import UnavailableError, tolerated
 from ...model.memory import is_device_pointer
 from ...source.tree import Declared, Source
 from .snapshot import Lane
+from .struct_layout import Fields, Layouts, size_of
+from .values import INT, STRUCT, named_type
 
 T = TypeVar("T")
 _TRITONS_OWN = 2  #: the pointers to scratch memory that it adds at the end
@@ -53,3 +55,29 @@ def _runs(items: Sequence[T], is_pointer: Sequence[bool]) -> list[list[T]]:
         else:
             runs[-1].append(item)
     return runs
+
+
+class Closure(NamedTuple):
+    address: int  #: in constant bank 0
+    fields: Fields
+
+
+def closure_of(
+    source: Source, layouts: Layouts, position: int, parameters: Iterable[tuple[Declared, int, int]]
+) -> Closure | None:
+    """Return the closure of the lambda around a position, if just one of the kernel's parameters fits it.
+
+    An integer constant may be captured or folded in, so a member counts only if its offset is the same either way.
+    """
+    captured = source.captures(position)
+    if not captured:
+        return None
+    variables = [var for var in captured if not ("const" in var.type and named_type(var.type).kind == INT)]
+    possible = [fields for fields in map(layouts.laid_out, (captured, variables)) if fields]
+    types = ((layouts.type_of(declared), address, size) for declared, address, size in parameters)
+    unexplained = [(address, size) for type, address, size in types if type.kind == STRUCT and type.size is None]
+    fitting = [Closure(at, fields) for at, size in unexplained for fields in possible if size_of(fields) == size]
+    if len({closure.address for closure in fitting}) != 1:
+        return None
+    address, fields = fitting[0]
+    return Closure(address, {name: at for name, at in fields.items() if all(c.fields.get(name) == at for c in fitting)})

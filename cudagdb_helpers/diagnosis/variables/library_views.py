@@ -32,12 +32,9 @@ class Family(Enum):
 
 
 class Order(Enum):
-    ROWS = auto()
-    COLUMNS = auto()
-    STRIDED = auto()
-
-
-_ORDERS = {"layout_right": Order.ROWS, "layout_left": Order.COLUMNS, "layout_stride": Order.STRIDED}
+    ROWS = "layout_right"
+    COLUMNS = "layout_left"
+    STRIDED = "layout_stride"
 
 
 class ViewType(NamedTuple):
@@ -72,9 +69,6 @@ class LibraryView(NamedTuple):
         return 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides)) if all(self.shape) else 0
 
 
-ViewOf = Callable[[Node], "LibraryView | None"]
-
-
 @lru_cache(maxsize=256)
 def view_type(spelling: str) -> ViewType | None:
     """Parse a demangled type, or return None if it is not a known view."""
@@ -86,7 +80,8 @@ def view_type(spelling: str) -> ViewType | None:
     elif re.fullmatch(r"cuda::std::(?:\w+::)?span", name) and len(given) == 2:
         view = ViewType(Family.SPAN, given[0], "unsigned long", (_number(given[1]),), Order.ROWS)
     elif re.fullmatch(r"cuda::std::(?:\w+::)?mdspan", name) and len(given) == 4:
-        (index, *extents), order = template_arguments(given[1]) or [""], _ORDERS.get(given[2].rpartition("::")[2])
+        index, *extents = template_arguments(given[1]) or [""]
+        order = next((order for order in Order if order.value == given[2].rpartition("::")[2]), None)
         if order and re.match(r"cuda::(?:\w+::)*default_accessor<", given[3]):
             view = ViewType(Family.MDSPAN, given[0], index, tuple(map(_number, extents)), order)
     is_usable = view and view.extents and named_type(view.index_type).kind == INT
@@ -116,7 +111,7 @@ def subscripted(node: Node) -> tuple[Node, tuple[Node, ...]]:
     return node, given
 
 
-def rewritten(node: Node, view_of: ViewOf) -> Node | None:
+def rewritten(node: Node, view_of: Callable[[Node], LibraryView | None]) -> Node | None:
     """Rewrite a view's element as `pointer[index]`, or a call such as `view.size(1)` as its result."""
     if node.kind == "call" and node.label.startswith("."):
         view = view_of(node.children[-1])
@@ -126,11 +121,12 @@ def rewritten(node: Node, view_of: ViewOf) -> Node | None:
     if view is None or len(given) != len(view.shape):
         return None
     index = view.type.index_type
-    terms = [_product(_cast(index, at, node), _literal(index, step, node)) for at, step in zip(given, view.strides)]
+    factors = ((node.in_place("cast", index, at), _literal(index, step, node)) for at, step in zip(given, view.strides))
+    terms = [node.in_place("binary", "*", *pair) for pair in factors]
     if view.type.family is Family.TORCH:  # PyTorch adds each term to the pointer separately, in 64 bits
-        terms = [_cast("long", term, node) for term in terms]
-    total = reduce(lambda left, right: Node("binary", "+", (left, right), node.start, node.end), terms)
-    return Node("index", "", (_literal(f"{view.type.item} *", view.pointer, owner), total), node.start, node.end)
+        terms = [node.in_place("cast", "long", term) for term in terms]
+    total = reduce(lambda left, right: node.in_place("binary", "+", left, right), terms)
+    return node.in_place("index", "", _literal(f"{view.type.item} *", view.pointer, owner), total)
 
 
 def _method_result(view: LibraryView, call: Node) -> Node | None:
@@ -144,13 +140,5 @@ def _method_result(view: LibraryView, call: Node) -> Node | None:
     return _literal(view.type.index_type, numbers[axis], call) if axis is not None and axis < len(numbers) else None
 
 
-def _product(left: Node, right: Node) -> Node:
-    return Node("binary", "*", (left, right), left.start, left.end)
-
-
-def _cast(type: str, value: Node, place: Node) -> Node:
-    return Node("cast", type, (value,), place.start, place.end)
-
-
 def _literal(type: str, number: int, place: Node) -> Node:
-    return _cast(type, Node("number", f"{number % (1 << 64)}ul", (), place.start, place.end), place)
+    return place.in_place("cast", type, place.in_place("number", f"{number % (1 << 64)}ul"))

@@ -13,7 +13,7 @@ from ...model.kinds import Build, Evidence, LaneState, Space, Violation
 from ...model.memory import Memory
 from ...model.reports import Allocation, Coords, Frame
 from ...sass.flow import Flow
-from ...sass.instruction import Access, Instruction
+from ...sass.instruction import SIZE, Access, Instruction
 from ...sass.values import Machine
 from .library_views import ViewType, view_type
 from .values import Value
@@ -55,8 +55,7 @@ class Code(NamedTuple):
         return self.cubin.base(self.section)
 
     def offset(self, pc: int | None) -> int | None:
-        inside = pc is not None and 0 <= pc - self.base < len(self.flow.listing) * 16
-        return pc - self.base if inside and pc is not None else None
+        return pc - self.base if pc is not None and 0 <= pc - self.base < len(self.flow.listing) * SIZE else None
 
 
 @dataclass
@@ -114,9 +113,13 @@ class WarpSnapshot:
     @property
     def library_views(self) -> dict[int, ViewType]:
         """Return the parameters that are a library's views, by their addresses."""
-        types = [view_type(spelling) for spelling in parameter_types(self.kernel.name)] if self.kernel else []
-        pairs = zip(self.parameters, types) if len(types) == len(self.parameters) else ()
+        pairs = ((parameter, view_type(spelling)) for parameter, spelling in self.mangled_types().items())
         return {parameter.address: type for parameter, type in pairs if type and type.size == parameter.size}
+
+    def mangled_types(self) -> dict[Parameter, str]:
+        """Return each parameter's type, if the kernel's mangled name gives them all."""
+        types = parameter_types(self.kernel.name) if self.kernel else []
+        return dict(zip(self.parameters, types)) if len(types) == len(self.parameters) else {}
 
     def typed_parameters(self) -> dict[Parameter, tuple[str, str]]:
         """Return the name and type of each parameter of a Triton kernel, if its launch was inspected."""

@@ -89,8 +89,7 @@ class Layouts:
 
 
 def size_of(fields: Fields) -> int:
-    end = _end(fields)
-    return end + -end % _struct_alignment(fields)
+    return _end(fields) + -_end(fields) % _struct_alignment(fields)
 
 
 def _end(fields: Fields) -> int:

@@ -10,7 +10,7 @@ from ...model.lanes import Address, Cell
 from ...source.cpp.syntax import expressions, tokens
 from ...source.tree import Node
 from .evaluator import Scope
-from .values import INT, NoValueError, Obstacle
+from .values import INT, NoValueError, WhyNoValue
 
 _NOT_CALLS = ("sizeof", "alignof")
 
@@ -45,7 +45,7 @@ def _is_refused(scope: Scope, node: Node) -> bool:
     try:
         scope.evaluate(node)
     except UnavailableError as error:
-        return isinstance(error, NoValueError) and error.args[0] is Obstacle.SIDE_EFFECTS
+        return isinstance(error, NoValueError) and error.args[0] is WhyNoValue.SIDE_EFFECTS
     return False
 
 
@@ -60,8 +60,7 @@ def _interpretations(scope: Scope, expression: str) -> Iterator[tuple[Scope, Nod
         typed = expressions.parse([tokens.Token(word, frame.position, frame.position) for word in words])
         if typed is None or any(_declares(inner, typed) for inner in frames[:number]):
             return
-        on_line = (node for top in frame.expressions() for node in top.walk())
-        yield frame, next((node for node in on_line if spelling(frame.show(node)) == words), typed)
+        yield frame, next((node for node in frame.nodes() if spelling(frame.show(node)) == words), typed)
 
 
 def _declares(scope: Scope, expression: Node) -> bool:

@@ -15,7 +15,7 @@ Read = Callable[[int, int], bytes]
 INT, FLOAT, POINTER, ARRAY, STRUCT = "int", "float", "pointer", "array", "struct"
 
 
-class Obstacle(Enum):
+class WhyNoValue(Enum):
     """Says why an expression has no value."""
 
     CHANGES = auto()
@@ -29,7 +29,7 @@ class Obstacle(Enum):
 
 
 class NoValueError(UnavailableError):
-    """Reports that an expression has no value. Its argument is an `Obstacle`."""
+    """Reports that an expression has no value. Its argument is an `WhyNoValue`."""
 
 
 class Type(NamedTuple):
@@ -101,14 +101,14 @@ class Value:
     def integer(self) -> int:
         number = self.number()
         if number != number or abs(number) == float("inf"):
-            raise NoValueError(Obstacle.NOT_A_NUMBER)
+            raise NoValueError(WhyNoValue.NOT_A_NUMBER)
         return int(number)
 
     def member(self, name: str) -> Value:
-        raise NoValueError(Obstacle.UNKNOWN_TYPE)
+        raise NoValueError(WhyNoValue.UNKNOWN_TYPE)
 
     def item(self, index: int) -> Value:
-        raise NoValueError(Obstacle.SIDE_EFFECTS)
+        raise NoValueError(WhyNoValue.SIDE_EFFECTS)
 
     def pointers(self) -> list[Value]:
         """Return the pointers among an object's members, at any depth, if debug information lists them."""
@@ -133,7 +133,7 @@ class Shifted(Value):
 
     def __init__(self, pointer: Value, by: int) -> None:
         if not pointer.item_size:
-            raise NoValueError(Obstacle.UNKNOWN_TYPE)
+            raise NoValueError(WhyNoValue.UNKNOWN_TYPE)
         super().__init__(Type(POINTER, "", 8, False, pointer.type.item), pointer.integer() + by * pointer.item_size)
         self._pointer, self._by, self.space = pointer, by, pointer.space
 
@@ -149,7 +149,7 @@ class Aggregate(Value):
         self._members = members
 
     def number(self) -> float:
-        raise NoValueError(Obstacle.NOT_A_NUMBER)
+        raise NoValueError(WhyNoValue.NOT_A_NUMBER)
 
     def member(self, name: str) -> Value:
         return self._members.get(name) or super().member(name)
@@ -164,14 +164,16 @@ class Pointer(Value):
 
     def item(self, index: int) -> Value:
         if self.type.item is None or not (self.item_size or not index):
-            raise NoValueError(Obstacle.UNKNOWN_TYPE)
-        address = self.integer() + index * (self.item_size or 0)
-        return Stored(self.type.item, address, self._memory, self._memory.reader(self.space), self.space)
+            raise NoValueError(WhyNoValue.UNKNOWN_TYPE)
+        return self._memory.at(self.type.item, self.integer() + index * (self.item_size or 0), self.space)
 
 
 class RawMemory(NamedTuple):
-    reader: Callable[[str | None], Read]
+    read: Callable[[int, int, str], bytes]
     layout: Callable[[str], dict[str, tuple[int, Type]]]
+
+    def at(self, type: Type, address: int, space: str | None) -> Stored:
+        return Stored(type, address, self, lambda at, size: self.read(at, size, space or "generic"), space)
 
 
 class Stored(Value):
@@ -186,7 +188,7 @@ class Stored(Value):
         if self.type.kind == ARRAY:
             return self.address
         if self.type.kind == STRUCT or not self.type.size:
-            raise NoValueError(Obstacle.NOT_A_NUMBER)
+            raise NoValueError(WhyNoValue.NOT_A_NUMBER)
         data = self._read(self.address, self.type.size)
         if self.type.kind == FLOAT:
             return float(struct.unpack("<f" if len(data) == 4 else "<d", data)[0])
@@ -216,4 +218,4 @@ def literal(text: str) -> Value:
             return Value(Type(INT, "", 8 if wide else 4, is_signed), number)
         return Value(named_type("float") if text.endswith("f") else DOUBLE, float(text.rstrip("fl")))
     except ValueError:
-        raise NoValueError(Obstacle.NOT_A_NUMBER) from None
+        raise NoValueError(WhyNoValue.NOT_A_NUMBER) from None

@@ -63,11 +63,8 @@ def details(finding: Finding, access: AccessFinding) -> list[str]:
         return [*lines, f"The pointer is at fault, not the index{cause_evidence}."]
     lines += _coordinates(finding, access) + index_history.steps(access.history)
     lines += [wrong_type.misreading(access.misreading)] if access.misreading else []
-    lines += (
-        [index_history.wrap(access.wrap, access.length.value)]
-        if access.wrap
-        else conditions.on_index(access.conditions)
-    )
+    wrap, length = access.wrap, access.length.value
+    lines += [index_history.wrap(wrap, length)] if wrap else conditions.on_index(access.conditions)
     if access.cause_evidence and cause is Cause.UNKNOWN:
         lines.append(f"{_evidence(access).capitalize()}.")
     if access.is_in_bounds and cause is Cause.UNKNOWN:

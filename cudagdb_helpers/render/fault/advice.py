@@ -80,10 +80,8 @@ def _align(_: Finding, access: AccessFinding) -> str:
         return f"Round {offset}, now {count(derived.offset, 'byte')}, up to a multiple of {size}."
     if access.byte_offset is not None and size and not access.byte_offset % size:
         return f"Align {pointer(access.array.name)} itself to {size} bytes, or use narrower accesses."
-    offset = access.subscript or "the offset"
-    return (
-        f"Make {offset} come to a multiple of {size} bytes (here it is {access.byte_offset}), or use narrower accesses."
-    )
+    offset, here = access.subscript or "the offset", access.byte_offset
+    return f"Make {offset} come to a multiple of {size} bytes (here it is {here}), or use narrower accesses."
 
 
 def _shared(_: Finding, access: AccessFinding) -> str:

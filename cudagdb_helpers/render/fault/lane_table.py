@@ -95,22 +95,10 @@ def table(lanes: LaneTable) -> Json:
 
 
 def _lane(row: LaneRow, columns: list[str]) -> Json:
-    values = dict(zip(columns, map(value_of, row.cells)))
-    return {
-        "lane": row.number,
-        "thread": list(row.thread),
-        "state": _state(row),
-        "faults": row.faults,
-        "values": values,
-    }
+    values, thread = dict(zip(columns, map(value_of, row.cells))), list(row.thread)
+    return {"lane": row.number, "thread": thread, "state": _state(row), "faults": row.faults, "values": values}
 
 
 def _run(run: list[LaneRow]) -> Json:
-    first, cells = run[0], [_span(cells) for cells in zip(*(row.cells for row in run))]
-    return {
-        "first": first.number,
-        "last": run[-1].number,
-        "state": _state(first),
-        "faults": first.faults,
-        "cells": cells,
-    }
+    first, last, cells = run[0], run[-1], [_span(cells) for cells in zip(*(row.cells for row in run))]
+    return {"first": first.number, "last": last.number, "state": _state(first), "faults": first.faults, "cells": cells}

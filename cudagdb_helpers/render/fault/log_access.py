@@ -80,9 +80,8 @@ def source_doubts(doubt: SourceDoubt) -> list[str]:
     if doubt.has_namesake:
         lines.append(f"Several files have this name. This is {doubt.path}; narrow --source if wrong.")
     if line := doubt.line_without_access:
-        lines.append(
-            f"No access is in sight on line {line} of {doubt.path}, so it may not be the file that was compiled."
-        )
+        where = f"line {line} of {doubt.path}"
+        lines.append(f"No access is in sight on {where}, so it may not be the file that was compiled.")
     return lines
 
 
@@ -99,7 +98,6 @@ def records(finding: Finding) -> list[str]:
         lines.append(f"The log does not name this thread; its first is {thread_name(*finding.logs_first_thread)}.")
     if odd:
         who, how = thread_name(odd.sample.block, odd.sample.thread), _DIFFERENCES[odd.difference]
-        lines.append(
-            f"Not all of the log's records are like its first: {who} has {odd.sample.address:#x}, which is {how}."
-        )
+        example = f"{who} has {odd.sample.address:#x}, which is {how}"
+        lines.append(f"Not all of the log's records are like its first: {example}.")
     return lines

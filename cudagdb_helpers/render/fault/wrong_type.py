@@ -40,12 +40,6 @@ def inference(root_cause: RootCause) -> str:
 
 
 def root_result(root_cause: RootCause) -> RootResult:
-    frame = root_cause.frame or Frame()
-    return RootResult(
-        kind=str(root_cause.kind),
-        function=frame.function,
-        file=frame.file,
-        line=frame.line,
-        summary=summary(root_cause),
-        details=[],
-    )
+    function, file, line = (root_cause.frame or Frame())[:3]
+    kind, text = str(root_cause.kind), summary(root_cause)
+    return RootResult(kind=kind, function=function, file=file, line=line, summary=text, details=[])

@@ -7,13 +7,12 @@ import itertools
 from functools import cached_property
 
 from ..caching import cached_method
-from ..tree import Declared, Definition, Node, Route, Signature, Source
-from .analysis.allocation_names import allocation_targets
+from ..tree import Declared, Definition, Node, PathConditions, Signature, Source
 from .analysis.conditions import Router
 from .analysis.lambda_captures import captured, copying_lambda
 from .analysis.symbols import Catalog
 from .analysis.variables import Local, Locals
-from .analysis.writes import Callees
+from .analysis.writes import Callees, allocation_targets
 from .syntax.declarations import Declarator, is_constant, parameters
 from .syntax.expressions import parse, parse_all
 from .syntax.outline import Holds, Item, Outline
@@ -134,14 +133,14 @@ class CppSource(Catalog, Source):
         function = self._function_at(position)
         return function.signature(function.places.at(position)[-1]) if function else None
 
-    def route(self, position: int) -> Route:
+    def route(self, position: int) -> PathConditions:
         function = self._function_at(position)
         if function is None or self.function(position) is None:
-            return Route([], False)
+            return PathConditions([], False)
         places = function.places.at(position)
         first, last = function.router.route(places[0]), function.router.route(places[-1])
         inside = {function.code.root.path(at)[-1] for at in places}  # a macro may hold several statements
-        return last if len(inside) == 1 else Route(first.conditions, False)
+        return last if len(inside) == 1 else PathConditions(first.conditions, False)
 
     def is_local(self, name: str, position: int) -> bool:
         function = self._function_at(position)
@@ -157,23 +156,21 @@ class CppSource(Catalog, Source):
 
     def inputs(self, name: str, position: int) -> list[Node] | None:
         function = self._function_at(position)
-        if function is None:
-            return None
-        local = function.local(name, position)
-        return super().inputs(name, position) if local.is_outer else function.locals.inputs(local)
+        if function is None or (local := function.local(name, position)).is_outer:
+            return super().inputs(name, position)
+        return function.locals.inputs(local)
 
     def assigned(self, name: str, position: int) -> list[Node] | None:
         function = self._function_at(position)
         return function.locals.assigned(function.local(name, position)) if function else None
 
     def may_change(self, name: str, since: int, until: int) -> bool:
-        function = self._function_at(since)
-        if function is None:
+        if not (function := self._function_at(since)):
             return True
         first, last = function.places.at(since)[0], function.places.last_before(until)
         return function.locals.may_change(function.locals.find(name, first), first, last)
 
-    def is_hidden(self, name: str, since: int, until: int) -> bool:
+    def is_shadowed(self, name: str, since: int, until: int) -> bool:
         function = self._function_at(since)
         if function is None or until <= since or function is not self._function_at(until):
             return False
@@ -181,8 +178,7 @@ class CppSource(Catalog, Source):
 
     @cached_method
     def variable(self, name: str, position: int) -> Definition | None:
-        function = self._function_at(position)
-        if function is None:
+        if not (function := self._function_at(position)):
             return None
         places = function.places.at(position)
         here = next((at for at in reversed(places) if function.code.text(at) == name), places[-1])
@@ -226,10 +222,8 @@ class CppSource(Catalog, Source):
         is_qualified = header and tokens.text(header.opening - 2) == "::"
         return tokens.text(tokens.before_angles(header.opening - 2)) if header and is_qualified else ""
 
-    def _declared_outside(
-        self, outline: Outline, item: Item, declarator: Declarator, compiled: Branch
-    ) -> Definition | None:
-        declared, span = declarator.declared, declarator.initializer
+    def _declared_outside(self, outline: Outline, item: Item, where: Declarator, compiled: Branch) -> Definition | None:
+        _, declared, span = where
         if not declared or not all(is_certain(t.branch, compiled) for t in outline.tokens.all[item.first : item.end]):
             return None
         is_default = item.owner is not None and "static" not in declared.type.split()
@@ -246,8 +240,7 @@ class CppSource(Catalog, Source):
         return captured(function.code, function.locals, function.places.at(position)[-1], self) if function else None
 
     def is_carried(self, name: str, position: int) -> bool:
-        function = self._function_at(position)
-        if function is None:
+        if not (function := self._function_at(position)):
             return False
         at = function.places.at(position)[-1]
         if not (local := function.locals.find(name, at)).is_outer:

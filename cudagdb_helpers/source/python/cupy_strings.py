@@ -13,13 +13,13 @@ TEMPORARY = ".cubin.cu"  #: the suffix of CuPy's temporary files
 _COMPILERS = ("RawKernel", "RawModule")
 
 
-class Embedded(NamedTuple):
+class KernelString(NamedTuple):
     script: str
     lines_before: int  #: how many lines of the script precede the string
     text: str
 
 
-def kernels_in(script: PythonSource, kernel: str) -> Iterator[Embedded | None]:
+def kernels_in(script: PythonSource, kernel: str) -> Iterator[KernelString | None]:
     """Yield each string that may define a kernel, or None for one that is computed or has escaped line breaks."""
     nodes = list(ast.walk(script.module))
     calls = (node for node in nodes if isinstance(node, ast.Call) and _may_compile(node, kernel))
@@ -28,7 +28,7 @@ def kernels_in(script: PythonSource, kernel: str) -> Iterator[Embedded | None]:
             yield None
         elif re.search(rf"__global__[^;{{]*\b{re.escape(kernel)}\s*\(", code.value):
             is_in_step = code.value.count("\n") == (code.end_lineno or 0) - code.lineno
-            yield Embedded(script.path, code.lineno - 1, code.value) if is_in_step else None
+            yield KernelString(script.path, code.lineno - 1, code.value) if is_in_step else None
 
 
 def _may_compile(call: ast.Call, kernel: str) -> bool:

@@ -6,7 +6,7 @@ import ast
 from typing import Any, Callable, NamedTuple, Sequence, Union
 
 from ..tree import Node
-from .triton_pointers import written_in
+from .triton_calls import written_in
 
 _UPDATES: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 
@@ -47,8 +47,8 @@ class Updated(NamedTuple):
 
 class Chosen(NamedTuple):
     test: Node
-    then: Origin | None
-    otherwise: Origin | None
+    then: ReachingDefinition | None
+    otherwise: ReachingDefinition | None
 
 
 class Counted(NamedTuple):
@@ -61,14 +61,14 @@ class Stepped(NamedTuple):
     """Says that each earlier iteration of a loop has made this one update."""
 
     over: Node
-    start: Origin | None
+    start: ReachingDefinition | None
     update: Updated
 
 
-Origin = Union[Given, Assigned, Updated, Chosen, Counted, Stepped]
+ReachingDefinition = Union[Given, Assigned, Updated, Chosen, Counted, Stepped]
 
 
-class Header(NamedTuple):
+class FunctionSummary(NamedTuple):
     name: str
     parameters: list[str]
     result: Node | None  #: the returned value, if only the last statement returns
@@ -76,13 +76,13 @@ class Header(NamedTuple):
     calls: list[Node]  #: its calls of plain names
 
 
-def header_of(function: ast.FunctionDef, node: Callable[[Any], Node]) -> Header:
+def summary_of(function: ast.FunctionDef, node: Callable[[Any], Node]) -> FunctionSummary:
     parts = list(ast.walk(function))
     returns = [part for part in parts if isinstance(part, ast.Return)]
     result = node(returns[0].value) if returns == function.body[-1:] and returns[0].value else None
     parameters = [part.arg for part in (*function.args.posonlyargs, *function.args.args)]
     calls = [node(call) for call in parts if isinstance(call, ast.Call) and isinstance(call.func, ast.Name)]
-    return Header(function.name, parameters, result, written_in(function), calls)
+    return FunctionSummary(function.name, parameters, result, written_in(function), calls)
 
 
 def bound_name(node: ast.AST) -> str | None:
@@ -96,9 +96,9 @@ class Reaching:
     def __init__(self, name: str, node: Callable[[Any], Node]) -> None:
         self._name, self._node = name, node
 
-    def at(self, path: Sequence[Place]) -> Origin | None:
+    def at(self, path: Sequence[Place]) -> ReachingDefinition | None:
         """Return the definition that reaches the end of `path`, which leads from a function's body inwards."""
-        definition: Origin | None = Given(self._name)
+        definition: ReachingDefinition | None = Given(self._name)
         for place in path:
             if isinstance(place.outer, (ast.For, ast.While)) and self._is_bound_in(place.outer):
                 definition = self._in_loop(place.outer, definition) if place.block is place.outer.body else None
@@ -106,12 +106,12 @@ class Reaching:
         return definition
 
     def _is_bound_in(self, statement: ast.AST) -> bool:
-        return any(self._is_target(node) for node in ast.walk(statement))
+        return any(map(self._is_target, ast.walk(statement)))
 
     def _is_target(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id == self._name and isinstance(node.ctx, ast.Store)
 
-    def _after(self, statements: Sequence[Any], definition: Origin | None) -> Origin | None:
+    def _after(self, statements: Sequence[Any], definition: ReachingDefinition | None) -> ReachingDefinition | None:
         for statement in filter(self._is_bound_in, statements):
             if isinstance(statement, ast.If):
                 arms = (self._after(arm, definition) for arm in (statement.body, statement.orelse))
@@ -138,7 +138,7 @@ class Reaching:
                 pairs += zip(target.elts, value.elts)
         return next((Assigned(self._node(value)) for target, value in pairs if self._is_target(target)), None)
 
-    def _in_loop(self, loop: ast.For | ast.While, before: Origin | None) -> Origin | None:
+    def _in_loop(self, loop: ast.For | ast.While, before: ReachingDefinition | None) -> ReachingDefinition | None:
         """Return the definition that reaches the start of an iteration."""
         if isinstance(loop, ast.While) or any(isinstance(node, ast.Continue) for node in ast.walk(loop)):
             return None

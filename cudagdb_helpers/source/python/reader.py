@@ -8,9 +8,9 @@ from typing import Any
 
 from ...model.errors import tolerated
 from ..caching import cached_method
-from ..tree import MAX_HEIGHT, Condition, Declared, Definition, Node, Route, Signature, Source
-from .reaching_definitions import Header, Origin, Place, Reaching, bound_name, header_of
-from .triton_pointers import pointers_in
+from ..tree import MAX_HEIGHT, Condition, Declared, Definition, Node, PathConditions, Signature, Source
+from .reaching_definitions import FunctionSummary, Place, Reaching, ReachingDefinition, bound_name, summary_of
+from .triton_calls import pointers_in
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "mod", ast.LShift: "<<", ast.RShift: ">>",
@@ -94,9 +94,8 @@ class PythonSource(Source):
         parts: list[Any] = []
         pending: list[Any] = [self.module]
         for outer in pending:
-            inside = [
-                inner for block in _inner_blocks(outer) for inner in block if inner.lineno <= line <= inner.end_lineno
-            ]
+            statements = (inner for block in _inner_blocks(outer) for inner in block)
+            inside = [inner for inner in statements if inner.lineno <= line <= inner.end_lineno]
             pending += inside
             parts += [part for inner in inside for part in _evaluated(inner) if part.lineno <= line <= part.end_lineno]
         return [self._node(node) for node in parts]
@@ -146,19 +145,19 @@ class PythonSource(Source):
                 return Definition(declared, self._node(earlier.value), len(bound) > 1)
         return Definition(declared, None, len(bound) > bool(declared))
 
-    def origin(self, name: str, position: int) -> Origin | None:
+    def reaching_definition(self, name: str, position: int) -> ReachingDefinition | None:
         """Return the definition that reaches a use of a name, or None if that was not understood."""
         path = self._path(position)
         return Reaching(name, self._node).at(path) if path else None
 
-    def header(self, position: int) -> Header | None:
+    def summary(self, position: int) -> FunctionSummary | None:
         """Summarize the function around a position."""
-        return next((header_of(step.outer, self._node) for step in self._path(position)[:1]), None)
+        return next((summary_of(step.outer, self._node) for step in self._path(position)[:1]), None)
 
-    def header_named(self, name: str) -> Header | None:
+    def summary_named(self, name: str) -> FunctionSummary | None:
         """Summarize the top-level function of this name, if there is only one."""
         functions = [node for node in self.module.body if isinstance(node, ast.FunctionDef) and node.name == name]
-        return header_of(functions[0], self._node) if len(functions) == 1 else None
+        return summary_of(functions[0], self._node) if len(functions) == 1 else None
 
     def may_change(self, name: str, since: int, until: int) -> bool:
         path = self._path(until - 1)
@@ -168,7 +167,7 @@ class PythonSource(Source):
         end = max([statement_start, *(end for start, end in loops if start > since)])
         return any(since <= at < end for at in writes)
 
-    def route(self, position: int) -> Route:
+    def route(self, position: int) -> PathConditions:
         path, conditions = self._path(position), []
         complete = bool(path)
         for step in path:
@@ -184,7 +183,7 @@ class PythonSource(Source):
                     conditions.append(Condition(self._node(earlier.test), leaving is earlier.orelse))
                 rest = [inner for arm in arms if arm is not leaving for inner in arm] if leaving else [earlier]
                 complete &= not any(_may_leave(inner) or _clamps(inner) for inner in rest)
-        return Route(conditions, complete)
+        return PathConditions(conditions, complete)
 
     @cached_method
     def launches(self, kernel: str) -> list[int]:

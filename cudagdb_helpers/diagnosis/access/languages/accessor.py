@@ -85,6 +85,5 @@ def _stride(scope: Scope, access: SourceAccess, argument: Node) -> int | None:
 def _shifted(node: Node, argument: Node, by: int) -> Node:
     """Return the expression with `argument + by` in place of the argument."""
     if node is argument:
-        step = Node("number", str(by), (), node.start, node.end)
-        return Node("binary", "+", (node, step), node.start, node.end)
+        return node.in_place("binary", "+", node, node.in_place("number", str(by)))
     return replace(node, children=tuple(_shifted(child, argument, by) for child in node.children))

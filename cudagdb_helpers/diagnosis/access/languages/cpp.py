@@ -69,7 +69,7 @@ def _from_values(scope: Scope, access: SourceAccess, *assumptions: Assumption) -
     node, subscript = _dimension_to_count(scope, access)
     base, lineage = pointer_value(scope, node), trace(scope, node)
     declared = scope.variable(node).declared if node.kind == "name" else None
-    type = base.type if base else scope.type_of(declared) if declared and declared.type else None
+    type = base.type if base else scope.declared_type(node)
     array = replace(_array(scope, node, subscript, type), base=base.integer() if base else None).assuming(*assumptions)
     first, pointer, space = lineage.earliest, None, Space.SHARED if is_shared(declared) else None
     if base and first:

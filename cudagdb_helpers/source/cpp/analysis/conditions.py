@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ...caching import cached_method
-from ...tree import Condition, Node, Route
+from ...tree import Condition, Node, PathConditions
 from ..syntax.expressions import parse
 from ..syntax.statements import JUMPS, LOOPS, CodeText, Statement, StatementKind
 from ..syntax.tokens import is_name
@@ -21,7 +21,7 @@ class Router:
     def __init__(self, code: CodeText) -> None:
         self.code = code
 
-    def route(self, at: int) -> Route:
+    def route(self, at: int) -> PathConditions:
         path = self.code.root.path(at)
         conditions: list[Condition] = []
         complete = is_plain = self.code.is_understood(path[-1]) and not self.code.hides_text(path[-1])
@@ -32,27 +32,27 @@ class Router:
             is_block = outer.kind is StatementKind.BLOCK
             step = self._through_block(outer, inner) if is_block else self._into(outer, inner, at)
             conditions, complete = conditions + step.conditions, complete and step.is_complete
-        return Route([], False) if self.code.has_label else Route(conditions, complete)
+        return PathConditions([], False) if self.code.has_label else PathConditions(conditions, complete)
 
-    def _into(self, outer: Statement, inner: Statement, at: int) -> Route:
+    def _into(self, outer: Statement, inner: Statement, at: int) -> PathConditions:
         """Return the conditions that hold on entering one part of a statement."""
         if outer.kind is StatementKind.LAMBDA:  # unless it is called at once, its caller may have conditions
-            return Route([], self.code.text(outer.end) == "(")
+            return PathConditions([], self.code.text(outer.end) == "(")
         if outer.kind is StatementKind.SIMPLE or inner not in (outer.body, outer.otherwise):
-            return Route([], outer.kind is not StatementKind.UNKNOWN)
+            return PathConditions([], outer.kind is not StatementKind.UNKNOWN)
         if outer.kind not in (StatementKind.IF, StatementKind.LOOP):
-            return Route([], outer.kind is StatementKind.DO and self._is_run_once(outer))
+            return PathConditions([], outer.kind is StatementKind.DO and self._is_run_once(outer))
         tested = self._tested(outer, inner is outer.body)
         later = (child for step in inner.path(at) for child in step.children if child.first > at)
         if outer.kind is StatementKind.LOOP and any(self._ways_out(child) - {"continue"} for child in later):
-            return Route(tested.conditions, False)  # a later exit is a condition on the next iteration
+            return PathConditions(tested.conditions, False)  # a later exit is a condition on the next iteration
         return tested
 
     def _is_run_once(self, loop: Statement) -> bool:
         assert loop.condition
         return self.code.words(loop.condition.first, loop.condition.end) in (["0"], ["false"])
 
-    def _through_block(self, block: Statement, inner: Statement) -> Route:
+    def _through_block(self, block: Statement, inner: Statement) -> PathConditions:
         conditions: list[Condition] = []
         complete = True
         for earlier in block.children[: block.children.index(inner)]:
@@ -60,39 +60,41 @@ class Router:
                 conditions = []
             conditions += self._past(earlier).conditions
             complete &= self._past(earlier).is_complete
-        return Route(conditions, complete)
+        return PathConditions(conditions, complete)
 
     @cached_method
-    def _past(self, statement: Statement) -> Route:
+    def _past(self, statement: Statement) -> PathConditions:
         """Return the conditions that hold once a statement has run without jumping away."""
         if statement.kind is StatementKind.DO and self._is_run_once(statement):
             assert statement.body
             is_plain = not self._ways_out(statement.body) & {"break", "continue"}
-            return self._past(statement.body) if is_plain else Route([], False)
+            return self._past(statement.body) if is_plain else PathConditions([], False)
         if statement.kind is StatementKind.BLOCK:
             parts = [self._past(child) for child in statement.children]
             own_names = any(self.code.declarators(child) for child in statement.children)
             conditions = [condition for part in parts for condition in part.conditions]
             complete = all(part.is_complete for part in parts)
-            return Route([], complete and not conditions) if own_names else Route(conditions, complete)
+            return (
+                PathConditions([], complete and not conditions) if own_names else PathConditions(conditions, complete)
+            )
         if statement.kind is StatementKind.IF:
             for arm, other in ((statement.body, statement.otherwise), (statement.otherwise, statement.body)):
                 if arm and self._always_jumps(arm):
                     tested = self._tested(statement, arm is statement.otherwise)
-                    rest = self._past(other) if other else Route([], True)
-                    return Route(tested.conditions + rest.conditions, tested.is_complete and rest.is_complete)
+                    rest = self._past(other) if other else PathConditions([], True)
+                    return PathConditions(tested.conditions + rest.conditions, tested.is_complete and rest.is_complete)
         if statement.kind is StatementKind.SWITCH and statement.body and statement.body.kind is StatementKind.CASE:
-            return Route([], False)  # with no braces, it controls the next statement
-        return Route([], not self._ways_out(statement) and not self._clamps(statement))
+            return PathConditions([], False)  # with no braces, it controls the next statement
+        return PathConditions([], not self._ways_out(statement) and not self._clamps(statement))
 
-    def _tested(self, statement: Statement, outcome: bool) -> Route:
+    def _tested(self, statement: Statement, outcome: bool) -> PathConditions:
         clause = statement.condition
         assert clause
         if clause.first == clause.end:
-            return Route([], True)
+            return PathConditions([], True)
         condition = None if self.code.is_doubtful(statement.first, clause.end) else self._condition(clause)
         conditions = [Condition(condition, outcome)] if condition else []
-        return Route(conditions, bool(conditions) and not self.code.hides_text(clause))
+        return PathConditions(conditions, bool(conditions) and not self.code.hides_text(clause))
 
     def _condition(self, clause: Statement) -> Node | None:
         declared = self.code.declarators(clause)  # `if (int *p = find())` tests p

@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 
 from ...caching import cached_method
-from ...tree import Construction, Declared, Formula, Node
-from ..syntax.declarations import is_constant, parameters
+from ...tree import Constructor, Declared, Node, PureFunction
+from ..syntax.declarations import declarators, is_constant, parameters
+from ..syntax.expressions import ASSIGNMENTS, parse
 from ..syntax.outline import Holds, Item, Outline
-from ..syntax.tokens import split, tokenize
-from .pure_functions import construction, formula, return_type
+from ..syntax.tokens import Tokens, split, tokenize
 
 _MAX_BASES = 6
+_MAX_TOKENS = 600
+_CHECK = re.compile(r"\w*assert\w*$", re.IGNORECASE)
+_SPECIFIER = re.compile(r"__\w+__$|[A-Z][A-Z0-9_]{3,}$|(?:static|inline|constexpr|friend)$")
 
 
 class Catalog:
@@ -55,26 +58,22 @@ class Catalog:
     def aliases(self, type_name: str) -> list[str]:
         mentions = [(outline, item) for outline in self._outlines for item in outline.mentions.get(type_name, ())]
         aliases = [(item, type) for outline, item in mentions if (type := _aliased(outline, item, type_name))]
-        is_hidden = self._is_template_parameter(type_name) or any(item.owner for item, _ in aliases)
-        return [] if is_hidden else [type for _, type in aliases]
+        is_shadowed = self._is_template_parameter(type_name) or any(item.owner for item, _ in aliases)
+        return [] if is_shadowed else [type for _, type in aliases]
 
     def has_member(self, type_name: str, name: str) -> bool:
-        for outline, owner in self._with_bases(type_name):
-            items = [*outline.functions.get(name, ()), *(item for item, _ in outline.declarations(name))]
-            if any(item.owner is owner for item in items):
-                return True
-        return False
+        return any(name in outline.member_names(owner) for outline, owner in self._with_bases(type_name))
 
     def _with_bases(self, type_name: str) -> list[tuple[Outline, Item]]:
         return list(filter(None, map(self._class, (type_name, *self.bases(type_name)))))
 
     @cached_method
-    def formula(self, name: str, arguments: int, type_name: str | None) -> Formula | None:
+    def formula(self, name: str, arguments: int, type_name: str | None) -> PureFunction | None:
         """Return the pure function that a call means. Overloads must agree, as `const` and non-`const` ones do."""
         formulas = [formula(*pair) for pair in self._overloads(name, type_name) if _arity(*pair) == arguments]
         return formulas[0] if all(formulas) and len(set(map(_comparable_form, formulas))) == 1 else None
 
-    def constructor(self, type_name: str, arguments: int) -> Construction | None:
+    def constructor(self, type_name: str, arguments: int) -> Constructor | None:
         """Return how an object is built. A struct with no constructor takes one value for each member in turn."""
         definition = self._class(type_name)
         members = definition[0].plain_members(definition[1]) if definition and not definition[1].has_colon else None
@@ -84,15 +83,15 @@ class Catalog:
             fitting = [overload for overload in own if _arity(*overload) == arguments]
             return construction(*fitting[0], members) if len(fitting) == 1 else None
         values = tuple((member, Node("name", member.name, (), 0, 0)) for member in members)
-        return Construction(tuple(members), values) if len(members) == arguments else None
+        return Constructor(tuple(members), values) if len(members) == arguments else None
 
     def _overloads(self, name: str, type_name: str | None) -> list[tuple[Outline, Item]]:
         functions = [(outline, item) for outline in self._outlines for item in outline.functions.get(name, ())]
         if type_name:
             owners = [owner for _, owner in self._with_bases(type_name)]
             return [overload for overload in functions if overload[1].owner in owners]
-        is_hidden = any(item.owner for _, item in functions)  # inside a class, the name could mean a method
-        return [] if is_hidden else [overload for overload in functions if overload[1].holds is Holds.FUNCTION]
+        is_shadowed = any(item.owner for _, item in functions)  # inside a class, the name could mean a method
+        return [] if is_shadowed else [overload for overload in functions if overload[1].holds is Holds.FUNCTION]
 
     def return_type(self, name: str) -> str | None:
         overloads = self._overloads(name, None)
@@ -129,7 +128,7 @@ def _arity(outline: Outline, function: Item) -> int:
     return len(parameters(outline.parameter_tokens(function)))
 
 
-def _comparable_form(function: Formula | None) -> object:
+def _comparable_form(function: PureFunction | None) -> object:
     assert function
     nodes = (function.result, *(value for _, value in function.variables))
     return function.parameters, tuple((inner.kind, inner.label) for node in nodes for inner in node.walk())
@@ -153,7 +152,70 @@ def _substituted(member: Declared, given: dict[str, str]) -> Declared:
         if node is None or not any(inner.label in given for inner in node.walk()):
             return node
         is_number = node.kind == "name" and given[node.label].isdigit()
-        return Node("number", given[node.label], (), node.start, node.end) if is_number else None
+        return node.in_place("number", given[node.label]) if is_number else None
 
     type = re.sub(r"\w+", lambda word: given.get(word[0], word[0]), member.type)
     return Declared(member.name, type, tuple(map(sized, member.dimensions)))
+
+
+def formula(outline: Outline, item: Item) -> PureFunction | None:
+    """Return a function as a Formula, if it has only asserts, initialized variables and one `return`, and is pure."""
+    tokens = outline.tokens
+    if item.holds is not Holds.FUNCTION or not item.header or item.end - item.first > _MAX_TOKENS:
+        return None
+    whole, opening = tokens.all[item.first : item.end], item.header.opening
+    if any(token.opaque or token.branch != whole[0].branch for token in whole[opening - item.first :]):
+        return None
+    if "virtual" in tokens.words(item.first, opening) or tokens.text(opening - 2) == "::":
+        return None
+    *earlier, last = [part for part in split(tokens.all[item.body + 1 : item.end - 1], ";") if part] or [[]]
+    result = parse(last[1:]) if len(last) > 1 and last[0].text == "return" else None
+    variables = [_variables(Tokens(part)) for part in earlier]
+    if result is None or None in variables:
+        return None
+    defined = tuple(variable for group in variables for variable in group or ())
+    if any(map(_writes, (result, *(value for _, value in defined)))):
+        return None
+    return PureFunction(tuple(parameters(tokens.inside(opening))), defined, result, return_type(outline, item))
+
+
+def construction(outline: Outline, item: Item, members: list[Declared]) -> Constructor | None:
+    """Return a constructor as a Construction, if its body is empty and each initializer has one value."""
+    tokens = outline.tokens
+    if item.holds is not Holds.FUNCTION or not item.header or not item.has_colon or item.end != item.body + 2:
+        return None
+    opening, by_name, given = item.header.opening, {member.name: member for member in members}, []
+    colon = next(at for at in range(tokens.after(opening), item.body + 1) if tokens.text(at) in (":", "{"))
+    for part in split(tokens.all[colon + 1 : item.body]):
+        value = parse(part[2:-1]) if len(part) > 3 and part[0].text in by_name else None
+        if value is None or _writes(value):
+            return None
+        given.append((by_name[part[0].text], value))
+    return Constructor(tuple(parameters(tokens.inside(opening))), tuple(given))
+
+
+def _variables(statement: Tokens) -> list[tuple[Declared, Node]] | None:
+    if _CHECK.match(statement.text(0)) and statement.after(1) == len(statement.all):
+        return []
+    variables = []
+    for decl in declarators(statement, 0, len(statement.all)):
+        value = parse(statement.all[decl.initializer.start : decl.initializer.stop]) if decl.initializer else None
+        if not decl.declared or decl.declared.dimensions or value is None:
+            return None
+        variables.append((decl.declared, value))
+    return variables or None
+
+
+def _writes(node: Node) -> bool:
+    return any(inner.kind == "step" or inner.label in ASSIGNMENTS for inner in node.walk())
+
+
+def return_type(outline: Outline, item: Item) -> str:
+    """Return the type that is written before a function's name."""
+    assert item.header
+    tokens, first = outline.tokens, item.first
+    if tokens.text(first) == "template":
+        first = tokens.after_angles(first + 1, item.end) or first
+    words = tokens.words(first, item.header.opening)
+    words = words[: words.index("operator")] if "operator" in words else words[:-1]
+    return " ".join(word for word in words if not _SPECIFIER.match(word))

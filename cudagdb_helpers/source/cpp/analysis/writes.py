@@ -1,12 +1,13 @@
-"""Decides whether one use of a C++ variable changes it."""
+"""Decides whether one use of a C++ variable changes it, and finds the variable that an allocation writes."""
 
 from __future__ import annotations
 
 import re
 from enum import Enum, auto
-from typing import Sequence
+from typing import Iterator, Sequence
 
 from ...caching import cached_method
+from ...tree import Node
 from ..syntax.declarations import is_constant, parameters
 from ..syntax.expressions import ASSIGNMENTS, STEPS, TYPE_WORD
 from ..syntax.outline import Item, Outline
@@ -132,3 +133,23 @@ def _references(code: CodeText, callee: int, callees: Callees) -> set[int] | Non
         if code.text(at + 1) not in ("(", "<"):
             return callees.references("operator()")
     return callees.references(name)
+
+
+def allocation_targets(statement: Node) -> Iterator[Node]:
+    """Yield the `p` of `cudaMalloc(&p, n)` or `p = allocate(n)`."""
+    for node in statement.walk():
+        if node.kind == "assign" and node.label == "=" and _allocates(node.children[1].uncast):
+            if not any(map(_address_of, node.children[1].uncast.children)):  # or else `p` is only the status
+                yield node.children[0]
+        elif _allocates(node):
+            yield from filter(None, map(_address_of, node.children[:1]))
+
+
+def _allocates(node: Node) -> bool:
+    return node.kind == "call" and "alloc" in node.label.lower()
+
+
+def _address_of(argument: Node) -> Node | None:
+    node = argument.uncast
+    is_variable = (node.kind, node.label) == ("unary", "&") and node.children[0].kind in ("name", "member")
+    return node.children[0] if is_variable else None

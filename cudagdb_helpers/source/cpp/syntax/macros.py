@@ -22,11 +22,6 @@ class Macro(NamedTuple):
         return self.parameters is None and bool(self.body) and not any(map(is_name, self.body))
 
 
-class _Definition(NamedTuple):
-    branch: Branch
-    macro: Macro | None  #: None after #undef
-
-
 #: Stands for a macro whose definition depends on how the file was compiled.
 UNKNOWN = Macro(None, ("unknown", "#"))
 #: Stands for such a macro that names no variable. It stays in the text, like any constant of unknown value.
@@ -51,7 +46,7 @@ class _OverBudgetError(Exception):
 
 class Macros:
     def __init__(self) -> None:
-        self._definitions: dict[str, list[_Definition]] = {name: [] for name in _LIBRARY_MACROS}
+        self._definitions: dict[str, list[tuple[Branch, Macro | None]]] = {name: [] for name in _LIBRARY_MACROS}
         self._file_steps_left, self._steps_left = _STEPS_FOR_A_FILE, 0
         self._allowance = _STEPS_FOR_A_USE
 
@@ -66,17 +61,18 @@ class Macros:
             self.set(texts[0], Macro(None, tuple(texts[1:])), branch)
 
     def set(self, name: str, macro: Macro | None, branch: Branch) -> None:
+        """Record a definition, or None for an #undef."""
         definitions = self._definitions.setdefault(name, [])
-        definitions.append(_Definition(branch, macro))
+        definitions.append((branch, macro))
         del definitions[:-_MAX_DEFINITIONS]
 
     def _possible(self, name: str, branch: Branch) -> tuple[list[Macro | None], bool]:
         """Return the definitions that a name may have, and whether the file certainly gave it one of them."""
         macros = []
-        for definition in reversed(self._definitions.get(name, ())):
-            if not is_excluded(definition.branch, branch):
-                macros.append(definition.macro)
-                if is_certain(definition.branch, branch):
+        for defined_in, macro in reversed(self._definitions.get(name, ())):
+            if not is_excluded(defined_in, branch):
+                macros.append(macro)
+                if is_certain(defined_in, branch):
                     return macros, True
         return macros, False
 
@@ -94,14 +90,11 @@ class Macros:
             return macros[0]
         return None if all(macro.is_constant for macro in macros if macro) else UNKNOWN
 
-    def expand(self, tokens: list[Token]) -> list[Token]:
+    def expand(self, tokens: list[Token], active: frozenset[str] = frozenset(), depth: int = 0) -> list[Token]:
         """Expand macros. One that is unknown, too deep or too large stays as it is, marked opaque.
 
         Tokens from a macro's body get the text offsets of the whole call. Its arguments keep their own.
         """
-        return self._expand(tokens, frozenset(), 0)
-
-    def _expand(self, tokens: list[Token], active: frozenset[str], depth: int) -> list[Token]:
         uses = [at for at, token in enumerate(tokens) if token.text in self._definitions and token.text not in active]
         if not uses:
             return tokens
@@ -157,7 +150,7 @@ class Macros:
             if before == "#":
                 piece = [own._replace(text='""')]
             elif word in arguments and "##" not in (before, after):
-                piece = self._expand(piece, active, depth)
+                piece = self.expand(piece, active, depth)
             if pasted and body[-1].text == ",":  # GNU's `, ## __VA_ARGS__`
                 body = body if piece else body[:-1]
             elif pasted and piece:
@@ -166,7 +159,7 @@ class Macros:
                 piece = [*(own._replace(text=token.text) for token in tokenize(joined)), *piece[1:]]
             self._spend(len(piece), depth)
             body += piece
-        return self._expand(body, active | {own.text}, depth)
+        return self.expand(body, active | {own.text}, depth)
 
 
 def _arguments(macro: Macro, call: list[Token]) -> dict[str, list[Token]] | None:

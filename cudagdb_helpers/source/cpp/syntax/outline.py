@@ -119,6 +119,7 @@ class Outline:
         words = [token.text for token in bases[0] if token.text not in _ACCESS] if len(bases) == 1 else []
         return None if "virtual" in words or "..." in words else " ".join(words) or None
 
+    @cached_method
     def member_names(self, owner: Item) -> set[str]:
         items = [item for item in self.items if item.owner is owner]
         functions = {item.header.name for item in items if item.header}

@@ -6,7 +6,6 @@ import bisect
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Iterator
 
 from ...caching import cached_method
 from .declarations import Declarator, after_attributes, declarators
@@ -67,13 +66,6 @@ class Statement:
             path.append(path[-1].children[n - 1])
         return path
 
-    def walk(self) -> Iterator[Statement]:
-        pending = [self]
-        while pending:
-            statement = pending.pop()
-            yield statement
-            pending += reversed(statement.children)
-
 
 class CodeText(Tokens):
     """Holds the tokens and statements of one top-level item, assuming that the #if branch `compiled` was compiled."""
@@ -98,7 +90,10 @@ class CodeText(Tokens):
     @cached_property
     def has_label(self) -> bool:
         """Return whether a `goto` could arrive somewhere, so that the order of statements proves nothing."""
-        return any(statement.kind is StatementKind.LABEL for statement in self.root.walk())
+        statements = [self.root]
+        for statement in statements:
+            statements += statement.children
+        return any(statement.kind is StatementKind.LABEL for statement in statements)
 
     def is_doubtful(self, first: int, end: int) -> bool:
         """Return whether any of these tokens may not have been compiled."""
