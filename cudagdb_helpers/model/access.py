@@ -12,8 +12,6 @@ from .reports import Allocation, Frame
 
 @dataclass(frozen=True)
 class PointerName:
-    """Names a pointer, as far as that is possible."""
-
     text: str | None = None  #: how the source spells it
     parameter: int | None = None  #: the kernel parameter that it is or lies in, from 0
     byte: int | None = None  #: its place in a parameter that is a struct
@@ -83,8 +81,6 @@ class RootCause:
 
 
 class Derivation(Enum):
-    """Says how a step's variable got its value."""
-
     COMPUTED = auto()  #: it is the subscript, an expression
     DEFINED = auto()  #: by its only assignment, or by the caller
     OUTDATED = auto()  #: by its only assignment, which would now give another value
@@ -194,7 +190,7 @@ class Array:
     base: int | None = None
     item_size: int | None = None
     item_name: str = ""
-    view: View | None = None
+    view: View | None = None  #: the library's view that the access goes through
 
 
 @dataclass(frozen=True)

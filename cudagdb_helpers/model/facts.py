@@ -12,8 +12,6 @@ T = TypeVar("T", covariant=True)
 
 
 class Assumption(Enum):
-    """Names what an inferred value rests on."""
-
     # An address
     RECOMPUTED = auto()
     FROM_VARIABLES = auto()
@@ -45,8 +43,6 @@ class Assumption(Enum):
 
 
 class WhyMissing(Enum):
-    """Says why a value is unavailable."""
-
     FAILED = auto()  #: the debugger or the disassembly could not give it; `Missing.detail` has their account
     NOT_AN_ACCESS = auto()
     NOT_EVALUATED = auto()

@@ -7,7 +7,7 @@ from collections import deque
 
 from ..model.remarks import Remark, RemarkKind
 from ..model.reports import Frame, Record, Report
-from .frames import TRIPLE, block_and_thread
+from .fields import TRIPLE, block_and_thread
 
 HEADLINE = "Assertion failed"
 _THREAD = rf"block: \[{TRIPLE}\], thread: \[{TRIPLE}\]"

@@ -30,7 +30,6 @@ _WORDINGS = {
     JobEnding.DOUBTFUL: r"(?i:\b(?:fail(?:ed|ure)|fatal|abort(?:ed|ing)|crashed|segfault|timed out|out of memory)\b"
     r"|\berror(?: (?:in|at|while|during) \S{1,200})?: +(?![-+]?[\d.]|nan|inf))",
 }
-_PATTERNS = {ending: re.compile(wording) for ending, wording in _WORDINGS.items()}
 _ALL_PASSED = re.compile(
     r"\b(?:0|no) (?:\w{1,20} )?fail\w{0,4}|\bfail\w{0,4} ?[:=] ?0\b|error: (?:no error|none|(?:cuda)?success)"
     r"|xfail\w{0,2}|terminated (?:normally|successfully)",
@@ -48,4 +47,4 @@ HINTS = (
 
 def recognise(text: str) -> JobEnding | None:
     text = _ALL_PASSED.sub("", text[:2000])
-    return next((ending for ending, pattern in _PATTERNS.items() if pattern.search(text)), None)
+    return next((ending for ending, wording in _WORDINGS.items() if re.search(wording, text)), None)

@@ -9,7 +9,7 @@ from ..model.remarks import Remark, RemarkKind
 from ..model.reports import MAX_FRAMES, Frame, Record, Report
 from . import endings, messages
 from .asserts import AssertReader
-from .frames import TRIPLE, block_and_thread
+from .fields import TRIPLE, block_and_thread
 from .program import ProgramReader
 
 #: Every line that matters to one of these readers contains one of these.

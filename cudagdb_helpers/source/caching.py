@@ -1,7 +1,5 @@
 """Caches the results of methods."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any, Callable, TypeVar, cast
 

@@ -1,4 +1,4 @@
-"""Defines one expression tree for C++ and Python, and the questions that a source file can answer.
+"""Defines one expression tree for C++ and Python, and the questions that a file in either language can answer.
 
 A `position` is an offset into the file's text.
 """
@@ -138,72 +138,17 @@ class Source:
         definition = self.variable(name, position)
         return definition is None or bool(definition.declared or definition.value or definition.changes)
 
-    def is_only_stepped(self, name: str, position: int) -> bool:
-        """Return whether every write to a variable adds or subtracts, so that a pointer keeps its base."""
-        return False
-
     def inputs(self, name: str, position: int) -> list[Node] | None:
         """Return every expression that may feed a variable or choose its value, or None if that is unknown."""
         definition = self.variable(name, position)
         return None if definition is None or definition.changes else [definition.value] if definition.value else []
 
-    def assigned(self, name: str, position: int) -> list[Node] | None:
-        """Return the expressions visibly assigned to a variable. A function with no source here may assign more."""
-        return None
-
     def may_change(self, name: str, since: int, until: int) -> bool:
         """Return whether a variable may be written between two positions in a function."""
         raise NotImplementedError
 
-    def is_shadowed(self, name: str, since: int, until: int) -> bool:
-        """Return whether the variable that a name means at `since` is shadowed by another at `until`."""
-        return False
-
     def route(self, position: int) -> PathConditions:
         raise NotImplementedError
-
-    def members(self, type_name: str) -> list[Declared] | None:
-        """Return a plain struct's data members, without the inherited ones."""
-        return None
-
-    def bases(self, type_name: str) -> list[str]:
-        """Return a class's base classes, nearest first. The list is empty unless all of them are understood."""
-        return []
-
-    def aliases(self, type_name: str) -> list[str]:
-        """Return the types that a global `typedef` or `using` gives a name, one for each #if branch that may apply."""
-        return []
-
-    def has_member(self, type_name: str, name: str) -> bool:
-        return False
-
-    def formula(self, name: str, arguments: int, type_name: str | None) -> PureFunction | None:
-        """Return the pure function that a call must mean. `type_name` is the object's class, for a method."""
-        return None
-
-    def constructor(self, type_name: str, arguments: int) -> Constructor | None:
-        """Return the constructor that takes this many arguments, if it only initializes members."""
-        return None
-
-    def pointers(self, position: int) -> set[str]:
-        """Return the untyped parameters that the function around a position loads or stores through."""
-        return set()
-
-    def constant(self, name: str) -> str | None:
-        """Return the literal that a global constant is defined as."""
-        return None
-
-    def captures(self, position: int) -> list[Declared] | None:
-        """Return the variables that the lambda around a position may capture by value, in the closure's order."""
-        return None
-
-    def is_carried(self, name: str, position: int) -> bool:
-        """Return whether a name comes to the GPU inside an object: as a class's member, or a lambda's copy."""
-        return False
-
-    def allocated(self, line: int) -> str | None:
-        """Return the variable that a line allocates memory for, if there is only one."""
-        return None
 
     def launches(self, kernel: str) -> list[int]:
         return []

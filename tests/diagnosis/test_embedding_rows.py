@@ -51,7 +51,7 @@ def explained(cubin_of, tmp_path_factory):
 @pytest.mark.parametrize("kernel", PICKING)
 def test_a_token_beyond_the_last_row_is_followed(explained, kernel, architecture):
     finding = explained(kernel, 107, architecture)
-    assert value_origin.guilty_load(finding).address == IDS + 3 * 4
+    assert value_origin.load_to_trace(finding).address == IDS + 3 * 4
     assert "At 8 elements a row, table holds 100 rows: find what wrote 107 to ids[3]," in text_of(finding)
 
 
@@ -72,7 +72,7 @@ def test_an_array_that_does_not_divide_into_rows_is_not_said_to(explained):
 def test_a_value_that_is_not_the_row_is_not_blamed(explained, kernel):
     finding = explained(kernel, 107)
     assert finding.loads and finding.access.is_bad
-    assert value_origin.guilty_load(finding) is None and "Next:" not in text_of(finding)
+    assert value_origin.load_to_trace(finding) is None and "Next:" not in text_of(finding)
 
 
 def test_a_long_hash_has_no_step(cubin_of, tmp_path):
@@ -93,5 +93,5 @@ def test_a_value_that_is_the_coordinate_outside_the_hosts_tensor(explained, shap
     finding = explained("inner_dimension", 25)
     strides = tuple(4 * math.prod(shape[n + 1 :]) for n in range(len(shape)))
     shaped = dimensions.with_overrun(finding, Inspection((Tensor("cache", TABLE, "float32", 4, shape, strides),)))
-    assert value_origin.guilty_load(finding) is None
+    assert value_origin.load_to_trace(finding) is None
     assert ("find what wrote 25 to ids[3]" in text_of(shaped)) == is_blamed

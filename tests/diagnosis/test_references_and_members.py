@@ -52,7 +52,7 @@ def test_a_loaded_value_is_given_with_its_own_element(explained, kernel, place, 
 def test_a_key_is_not_blamed_for_a_mask_that_is_too_wide(explained):
     finding = explained("by_hash", [OUT, TABLE, IDS], 100, data=words_with(3, 123_000))
     assert (finding.access.index.value, finding.loads[0].value) == (120, 123_000)
-    assert (advice.find(finding), value_origin.guilty_load(finding)) == (None, None)
+    assert (advice.find(finding), value_origin.load_to_trace(finding)) == (None, None)
 
 
 def test_a_reference_counts_in_its_arrays_elements(explained):

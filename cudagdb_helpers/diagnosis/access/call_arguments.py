@@ -20,8 +20,7 @@ def parameter_name(scope: Scope, address: int) -> str | None:
 
 def line_uses(scope: Scope, parameter: str | None) -> bool | None:
     """Return whether the frame's line passes the kernel parameter to its callee, or None if that is unknown."""
-    source, line = scope.source, scope.frame.line
-    is_readable = source and not source.python and not source.changed
+    line, is_readable = scope.frame.line, scope.cpp and not scope.cpp.changed
     calls = inward_calls(scope, line) if line and is_readable and scope.depth else []
     answers = {uses(scope, call, parameter) for call in calls if parameter}
     return answers.pop() if len(answers) == 1 else None
@@ -67,8 +66,7 @@ def _may_hold_pointer(scope: Scope, name: Node) -> bool:
 
 def _inputs(scope: Scope, name: Node) -> list[tuple[Scope, Node]] | None:
     """Return every expression that is assigned or passed to a variable, or None if some are out of sight."""
-    assert scope.source
-    assigned = scope.source.assigned(name.label, name.start)
+    assigned = scope.cpp.assigned(name.label, name.start) if scope.cpp else None
     if assigned is None:
         return None
     inputs = [(scope, value) for value in assigned]

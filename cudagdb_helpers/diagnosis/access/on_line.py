@@ -6,6 +6,7 @@ import re
 from typing import Callable, Iterable, Iterator, NamedTuple, Optional, Tuple
 
 from ...binary.names import identifier
+from ...source.cpp.reader import CppSource
 from ...source.locate import Sources
 from ...source.python.triton_calls import mask_of
 from ...source.tree import Node, Source
@@ -194,7 +195,7 @@ class References(NamedTuple):
         variable = self.source.variable(node.label, node.start)
         if not variable or not variable.declared or "&" not in variable.declared.type:
             return False
-        if self.source.is_carried(node.label, node.start):
+        if not isinstance(self.source, CppSource) or self.source.is_carried(node.label, node.start):
             return False
         bound = (self, variable.value) if variable.value and not variable.changes else self._argument(node)
         return bound is None or hops > _MAX_HOPS or bound[0].may_be_element(bound[1], hops + 1)

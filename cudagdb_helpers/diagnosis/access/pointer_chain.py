@@ -120,7 +120,7 @@ def _unwrapped(scope: Scope, node: Node) -> tuple[Node | None, Node | None]:
 
 def _given(scope: Scope, node: Node) -> tuple[Scope, Node] | None:
     """Return the expression that was assigned or passed to a name, unless another may have been."""
-    is_only_stepped = scope.source and scope.source.is_only_stepped(node.label, node.start)
+    is_only_stepped = scope.cpp and scope.cpp.is_only_stepped(node.label, node.start)
     return scope.given(node) if is_only_stepped or not scope.variable(node).changes else None
 
 

@@ -16,8 +16,6 @@ from .ranker import Axis, Candidate, Measurement, distance
 
 
 class Clues(NamedTuple):
-    """Holds everything that the providers may go by."""
-
     scope: Scope
     measured: Measurement
     executed: Executed | None

@@ -24,7 +24,7 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Iterable, NamedTuple
 
-from ...model.access import Array, Derived, PointerName, View
+from ...model.access import Array, Derived
 from ...model.facts import Assumption
 from ...model.kinds import WINDOWS, Space
 from ...model.lanes import Standing
@@ -44,13 +44,9 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Candidate(Array):
     """Describes an array that an access may belong to. A field that is None is unknown."""
 
-    name: PointerName | None = None
-    base: int | None = None
-    item_size: int | None = None
-    item_name: str = ""
     extent: int | None = None  #: the declared number of elements
     assumptions: tuple[Assumption, ...] = ()
 
@@ -65,7 +61,6 @@ class Candidate:
     pointer: Node | None = None  #: the expression whose value is `base`
     subscript: Node | None = None  #: the expression whose value is the index
     axes: tuple[Axis, ...] = ()
-    view: View | None = None  #: the library's view that the access goes through
 
     def assuming(self, *assumptions: Assumption) -> Candidate:
         return replace(self, assumptions=self.assumptions + assumptions)

@@ -31,7 +31,7 @@ def on_index(expression: SourceAccess | None, access: LaneAccess) -> Fact[tuple[
         return Fact()
     route = source.route(expression.node.start)
     conditions = [_spelled_out(scope, Condition(*branch)) for branch in (*route.conditions, *expression.conditions)]
-    visible = [branch for branch in conditions if not _uses_hidden(scope, branch, expression)]
+    visible = [branch for branch in conditions if not _uses_shadowed(scope, branch, expression)]
     is_complete, conditions = route.is_complete and len(visible) == len(conditions), visible
     related = _inputs(scope, subscript)
     testing = [branch for branch in conditions if related & set(map(_key, operands(branch.condition)))]
@@ -81,11 +81,10 @@ def _spelled_out(scope: Scope, branch: Condition) -> Condition:
     return Condition(variable.value, branch.outcome) if variable and variable.value and not variable.changes else branch
 
 
-def _uses_hidden(scope: Scope, branch: Condition, expression: SourceAccess) -> bool:
+def _uses_shadowed(scope: Scope, branch: Condition, expression: SourceAccess) -> bool:
     """Return whether the condition tests a variable that another of the same name hides at the access."""
-    assert scope.source
     names = (node for node in branch.condition.walk() if node.kind == "name")
-    return any(scope.source.is_shadowed(name.label, name.start, expression.node.start) for name in names)
+    return any(scope.cpp and scope.cpp.is_shadowed(name.label, name.start, expression.node.start) for name in names)
 
 
 def _parts_of(scope: Scope, expression: Node) -> Iterator[Node | None]:

@@ -1,7 +1,5 @@
 """Makes findings for trouble in host code: a crash, or a process that waits with no kernel running."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ...model.facts import Fact

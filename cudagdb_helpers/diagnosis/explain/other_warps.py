@@ -14,6 +14,7 @@ from ...model.reports import Coords, Report
 from ..variables.snapshot import Lane
 from .examine_warp import WarpAnalysis
 from .sizes_from_log import lists_every_thread
+import math
 
 #: Returns the block and thread of each lane that passes a test, in the warps that are at the same instruction.
 Survey = Callable[[Callable[[Lane], bool]], AbstractSet[Tuple[Coords, Coords]]]
@@ -34,7 +35,7 @@ def with_threads(finding: Finding, analysis: WarpAnalysis, report: Report, surve
     if len(faulting) <= max(1, len(fault.samples) if fault else 0):
         return finding
     # Other threads may be on their way, or not have started, unless these are all or a log's total vouches for them.
-    is_everyone = len(faulting) == snapshot.grid[0] * snapshot.grid[1] * snapshot.grid[2] * snapshot.threads_per_block
+    is_everyone = len(faulting) == math.prod(snapshot.grid) * snapshot.threads_per_block
     is_vouched = fault is not None and 0 <= (report.errors or -1) - len(faulting) <= 2
     threads = Threads(faulting, snapshot.threads_per_block, is_everyone or is_vouched)
     return replace(finding, threads=threads, count=fault.count if fault else len(faulting))

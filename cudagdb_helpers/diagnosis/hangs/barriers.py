@@ -12,7 +12,7 @@ from ...sass.instruction import WINDOW_MASK, Instruction
 from ...sass.values import RegisterHistory
 from ...source.locate import Sources
 from ..location.device_frames import user_depth
-from . import thread_groups
+from . import wait_kind
 from .kernel_snapshot import LANES, KernelSnapshot
 from .polled_address import Imagined, registers_of
 from .spin_loops import is_phase_check
@@ -83,9 +83,9 @@ def mbarrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter], state:
     if state.value and state.value.pending_bytes and state.value.expected == 1:
         with tolerated(UnavailableError):
             announced, copied = _bytes_in_code(kernel, waiter)
-    gone = thread_groups.exited(kernel, block)
-    exits = thread_groups.exits_before(kernel, waiter) if gone else ()
-    return Counted(state, announced, copied, gone, thread_groups.groups(kernel, others), exits)
+    gone = wait_kind.exited(kernel, block)
+    exits = wait_kind.exits_before(kernel, waiter) if gone else ()
+    return Counted(state, announced, copied, gone, wait_kind.groups(kernel, others), exits)
 
 
 def _bytes_in_code(kernel: KernelSnapshot, waiter: Waiter) -> tuple[int | None, int | None]:
@@ -120,9 +120,9 @@ def named_barrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter]) -
     expected, arrived = int(operands[1], 16), LANES * len({other.strand.first for other in here})
     if arrived >= expected:
         return None
-    gone = thread_groups.exited(kernel, block)
-    others = thread_groups.groups(kernel, (other for other in block if other not in here))
-    exits = thread_groups.exits_before(kernel, waiter) if gone else ()
+    gone = wait_kind.exited(kernel, block)
+    others = wait_kind.groups(kernel, (other for other in block if other not in here))
+    exits = wait_kind.exits_before(kernel, waiter) if gone else ()
     return Counted(Fact(BarrierState(expected, expected - arrived, 0)), None, None, gone, others, exits)
 
 
@@ -130,14 +130,14 @@ def split(kernel: KernelSnapshot, block: list[Waiter]) -> tuple[Waiter, Split] |
     """Find a warp whose lanes wait at different places, or else a block whose warps wait at different barriers."""
     for first in dict.fromkeys(waiter.strand.first for waiter in block):
         lanes = [waiter for waiter in block if waiter.strand.first == first]
-        if len(thread_groups.by_wait(lanes)) > 1:
+        if len(wait_kind.by_wait(lanes)) > 1:
             return _apart(kernel, lanes, is_one_warp=True)
     barriers = {(point.wait, point.instruction.operands[:1]) for _, point in block if point.instruction}
-    if len(thread_groups.by_wait(block)) > 1 and len(barriers) > 1 and all(point.wait in _SYNCS for _, point in block):
+    if len(wait_kind.by_wait(block)) > 1 and len(barriers) > 1 and all(point.wait in _SYNCS for _, point in block):
         return _apart(kernel, block, is_one_warp=False)
     return None
 
 
 def _apart(kernel: KernelSnapshot, waiters: list[Waiter], is_one_warp: bool) -> tuple[Waiter, Split]:
-    here, *elsewhere = thread_groups.groups(kernel, waiters)
-    return thread_groups.by_wait(waiters)[0][0], Split(here, tuple(elsewhere), is_one_warp)
+    here, *elsewhere = wait_kind.groups(kernel, waiters)
+    return wait_kind.by_wait(waiters)[0][0], Split(here, tuple(elsewhere), is_one_warp)

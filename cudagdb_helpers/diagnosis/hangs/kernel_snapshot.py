@@ -45,9 +45,6 @@ class KernelSnapshot:
     code_at: Callable[[int], Code]
     lane: Callable[[Strand], Lane]  #: returns a strand's first lane
 
-    @property
-    def blocks(self) -> int:
-        return self.grid[0] * self.grid[1] * self.grid[2]
 
     @property
     def threads_per_block(self) -> int:

@@ -22,8 +22,8 @@ from ..access.ranker import Candidate, Measurement, rank
 from ..variables.evaluator import Scope
 from ..variables.snapshot import Code, Lane, WarpSnapshot
 from .kernel_snapshot import KernelSnapshot, number_of, user_frame
-from .thread_groups import exits_before
-from .wait_kind import Waiter
+from .wait_kind import Waiter, exits_before
+import math
 
 _MAX_STORES = 200
 _LOCKING_CALL = re.compile(r"atomic(?:CAS|Exch)\w*\((?:unsigned )?int\*")
@@ -114,7 +114,7 @@ def absent(kernel: KernelSnapshot) -> Absent | None:
     """Return how many blocks are not on the GPU, and whether they have exited or have yet to start."""
     resident = {number_of(strand.block, kernel.grid) for strand in kernel.strands}
     is_first_wave = kernel.fills_gpu and max(resident) == len(resident) - 1
-    missing = kernel.blocks - len(resident)
+    missing = math.prod(kernel.grid) - len(resident)
     return Absent(missing, Fate.NOT_STARTED if is_first_wave else Fate.EXITED) if missing else None
 
 

@@ -61,8 +61,6 @@ def _inputs(instruction: Instruction) -> list[str]:
 
 
 class Loops:
-    """Finds the spin-wait loops of one code section."""
-
     def __init__(self, code: Code) -> None:
         self._flow = code.flow
         self._predecessors: dict[int, list[int]] = {}

@@ -150,8 +150,6 @@ def _is_stuck_in_own_kernel(process: Observed, job: Sequence[Observed]) -> bool:
     return _is_blocked(process.samples) and not is_in_host_memory and not any(may_end)
 
 
-def _has_every_rank(job: Sequence[Observed]) -> bool:
-    return 1 < max(process.world_size for process in job) <= len({process.rank for process in job if process.rank})
 
 
 def _progress(job: Sequence[Observed], roles: Sequence[Role], is_whole: bool) -> Progress:
@@ -166,7 +164,9 @@ def _progress(job: Sequence[Observed], roles: Sequence[Role], is_whole: bool) ->
     if Role.AWAITS_PEERS in roles:
         unlocked = [(process, role) for process, role in alive if role is not Role.HOST_LOCKED]
         is_closed = all(role is Role.AWAITS_PEERS and _is_blocked(process.samples) for process, role in unlocked)
-        return Progress.NEVER if is_closed and is_whole and _has_every_rank(job) else Progress.NONE
+        ranks = {process.rank for process in job if process.rank}
+        has_every_rank = 1 < max(process.world_size for process in job) <= len(ranks)
+        return Progress.NEVER if is_closed and is_whole and has_every_rank else Progress.NONE
     if alive and all(role is Role.HOST_LOCKED for _, role in alive):
         return Progress.NEVER if is_whole else Progress.NONE
     return Progress.NONE if Role.OWN_KERNEL in roles else Progress.SOME

@@ -15,7 +15,7 @@ from ...source.locate import Sources
 from ..bounds.classify import STACK_TOP
 from ..location import device_frames
 from ..variables.snapshot import StackFrame
-from . import barriers, polled_address, thread_groups
+from . import barriers, polled_address, wait_kind
 from .kernel_snapshot import KernelSnapshot
 from .wait_kind import Waiter, WaitPoints
 
@@ -35,7 +35,7 @@ class _Sample:
     def __init__(self, kernel: KernelSnapshot, sources: Sources) -> None:
         self.kernel, self.sources, points = kernel, sources, WaitPoints(kernel)
         self.waiters = [Waiter(strand, points.of(strand.stack, strand.is_split)) for strand in kernel.strands]
-        self.by_wait = thread_groups.by_wait(self.waiters)
+        self.by_wait = wait_kind.by_wait(self.waiters)
         self.blocks: dict[Coords, list[Waiter]] = {}
         for waiter in self.waiters:
             self.blocks.setdefault(waiter.strand.block, []).append(waiter)
@@ -67,7 +67,7 @@ class _Sample:
                 yield from map(self._at_mbarrier, tried)
 
     def _at_barrier(self, block: list[Waiter]) -> Iterator[_Suspect]:
-        for alike in thread_groups.by_wait(block):
+        for alike in wait_kind.by_wait(block):
             if counted := barriers.named_barrier(self.kernel, alike[0], block):
                 yield _Suspect(alike[0], counted, not counted.elsewhere)
         if split := barriers.split(self.kernel, block):
@@ -206,7 +206,7 @@ def _kernel_names(kernel: KernelSnapshot) -> frozenset[str]:
 def examine(kernel: KernelSnapshot, sources: Sources) -> KernelWaits:
     sample = _Sample(kernel, sources)
     (strand, point), obstacle, is_deadlock = sample.suspect()
-    groups = [thread_groups.group_of(kernel, alike) for alike in sample.by_wait]
+    groups = [wait_kind.group_of(kernel, alike) for alike in sample.by_wait]
     groups.sort(key=lambda group: (group.wait, group.frame) != (point.wait, point.frame))
     return KernelWaits(
         kernel.evidence, _kernel_names(kernel), kernel.grid, kernel.block_size, tuple(groups),

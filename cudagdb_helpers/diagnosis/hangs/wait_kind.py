@@ -1,22 +1,22 @@
-"""Decides what a thread waits for, from the instructions around its PC and the functions that it is in."""
+"""Decides what a thread waits for, from the code around its PC, and groups the threads that wait alike."""
 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Iterable, NamedTuple
 
 from ...binary.names import short_name
 from ...binary.ownership import is_library
 from ...model.errors import UnavailableError
 from ...model.facts import Missing
-from ...model.hangs import Wait
-from ...model.reports import Frame
+from ...model.hangs import Group, ThreadGroup, Wait
+from ...model.reports import Coords, Frame
 from ...sass.instruction import SIZE, Instruction
 from ...source.caching import cached_method
 from ..location.device_frames import user_depth
 from ..variables.snapshot import Code, StackFrame
-from .kernel_snapshot import KernelSnapshot, Strand, frame_pcs, frames_at
-from .spin_loops import Loop, Loops, is_phase_check
+from .kernel_snapshot import KernelSnapshot, Strand, frame_pcs, frames_at, user_frame
+from .spin_loops import Loop, Loops, early_exits, is_phase_check
 
 _MAX_OVERRUN = 4  # instructions that a warp may get past a barrier before it is held, if they touch no memory
 _LIBRARY_WAITS = (
@@ -109,3 +109,39 @@ def _barrier_holding(code: Code, offset: int, is_split: bool) -> tuple[Wait, Ins
         return wait, here
     is_gathering = is_split and behind and behind[0].opcode in _WARP_WAITS
     return (_WARP_WAITS[behind[0].opcode], behind[0]) if is_gathering else None
+
+
+def by_wait(waiters: Iterable[Waiter]) -> list[list[Waiter]]:
+    """Group waiters by kind of wait and by line. The groups likelier to hold up the others come first."""
+    groups: dict[tuple[Wait, Frame], list[Waiter]] = {}
+    frames: dict[int, Frame] = {}
+    for waiter in waiters:
+        if id(waiter.point) not in frames:
+            frames[id(waiter.point)] = waiter.point.frame
+        groups.setdefault((waiter.point.wait, frames[id(waiter.point)]), []).append(waiter)
+    return sorted(groups.values(), key=lambda alike: list(Wait).index(alike[0].point.wait))
+
+
+def group_of(kernel: KernelSnapshot, alike: list[Waiter]) -> Group:
+    masks: dict[Coords, int] = {}
+    for strand, _ in alike:
+        masks[strand.block] = masks.get(strand.block, 0) | strand.threads
+    return Group(alike[0].point.wait, alike[0].point.frame, ThreadGroup(tuple(masks.items()), kernel.block_size))
+
+
+def groups(kernel: KernelSnapshot, waiters: Iterable[Waiter]) -> tuple[Group, ...]:
+    return tuple(group_of(kernel, alike) for alike in by_wait(waiters))
+
+
+def exited(kernel: KernelSnapshot, block: list[Waiter]) -> ThreadGroup | None:
+    """Return the threads of one block that are no longer on the GPU."""
+    gone = (1 << kernel.threads_per_block) - 1 - sum(waiter.strand.threads for waiter in block)
+    return ThreadGroup(((block[0].strand.block, gone),), kernel.block_size) if gone else None
+
+
+def exits_before(kernel: KernelSnapshot, waiter: Waiter, offset: int | None = None) -> tuple[Frame, ...]:
+    """Return the lines at which a thread can leave the kernel before it reaches the waiter, or `offset`."""
+    pc = frame_pcs(waiter.strand.stack)[-1]
+    code = kernel.code_at(pc)
+    frames = (user_frame(code, at) for at in early_exits(code, pc - code.base if offset is None else offset))
+    return tuple(dict.fromkeys(frame for frame in frames if frame.line))

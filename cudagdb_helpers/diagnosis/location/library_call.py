@@ -14,6 +14,7 @@ from ...model.kinds import Cause
 from ...model.lanes import Heading
 from ...model.reports import Fault, Frame
 from ...recorder.timeline import Timeline
+from ...source.cpp.reader import CppSource
 from ...source.locate import Sources
 from ...source.tree import Node, Source
 from . import device_frames
@@ -113,5 +114,5 @@ def _renamed(access: AccessFinding, named: Callable[[PointerName | None, int], P
 def _allocated_as(pointer: int, sources: Sources, timeline: Timeline, launch: Launch) -> str | None:
     allocation = timeline.allocation_of(pointer, launch)
     frame = user_frame(timeline, allocation.born_stack) if allocation and allocation.block.start == pointer else None
-    source = sources.get(frame.file, line=frame.line) if frame else None
-    return source.allocated(frame.line) if source and frame and frame.line and not source.changed else None
+    source, line = (sources.get(frame.file, line=frame.line), frame.line) if frame else (None, None)
+    return source.allocated(line) if isinstance(source, CppSource) and line and not source.changed else None

@@ -68,7 +68,7 @@ def with_code(steps: list[Step], site: AccessSite, access: LaneAccess) -> tuple[
     if not any(step.load for step in steps):
         steps = [*steps, *dict.fromkeys(_loads_in_code(site, access))]
     executed = site.executed_by(access.lane)
-    return tuple(replace(step, load=step.load and with_step(step.load, executed)) for step in steps)
+    return tuple(replace(step, load=step.load and _with_step(step.load, executed)) for step in steps)
 
 
 def of_condition(scope: Scope, condition: Node) -> tuple[Step, ...]:
@@ -202,7 +202,7 @@ def _loads_in_code(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
     registers = executed.registers
     for instruction in registers.index_loads(executed.instruction, executed.access)[:_MAX_LOADS]:
         try:
-            load = load_by(Executed(registers, instruction, instruction.accesses[0]), access.scope, site.owners)
+            load = _load_by(Executed(registers, instruction, instruction.accesses[0]), access.scope, site.owners)
         except UnavailableError as error:
             yield Step(Derivation.FED, gap=Missing.after(error))
             continue
@@ -217,7 +217,7 @@ def _frame_of(site: AccessSite, instruction: Instruction) -> Frame | None:
     return next((frame._replace(function=short_name(frame.function)) for frame in own_frames(frames)), None)
 
 
-def load_by(executed: Executed, scope: Scope, owners: Owners) -> Load | None:
+def _load_by(executed: Executed, scope: Scope, owners: Owners) -> Load | None:
     """Return the load, if it reads one number through a kernel parameter."""
     size, space = executed.access.size, executed.access.space
     pointer = executed.base_pointer(scope.snapshot.memory)
@@ -245,7 +245,7 @@ def load_by(executed: Executed, scope: Scope, owners: Owners) -> Load | None:
     return replace(load, value=value, address=start + load.offset)
 
 
-def with_step(load: Load, executed: Executed | None) -> Load:
+def _with_step(load: Load, executed: Executed | None) -> Load:
     """Add how far the address of the access `executed` moves for each unit of the loaded value."""
     if executed and load.address is not None and load.value is not None:
         with tolerated(UnavailableError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from functools import cached_property
-from typing import Iterator, NamedTuple, Sequence
+from typing import Iterator, Sequence
 
 from ...binary.names import parameter_types
 from ...model.access import Load
@@ -25,51 +25,40 @@ _LAUNCHES_SEARCHED = 2048
 _CANT_HOLD_ADDRESS = re.compile(r"(?:(?:un)?signed |const| |bool|char|short|int|float|double|__half|__nv_bfloat16)+\*")
 
 
-class _Writes(NamedTuple):
-    """Lists what may have written an address since it was last copied to. Launches are newest first."""
-
-    likely: list[Launch]
-    unlikely: list[Launch]  #: these cast doubt on the copy, but would bury the likely ones in a list
-    has_unseen_write: bool
-    before: Copied | NeverWritten | None
-
-
 def trace(timeline: Timeline, launch: Launch, load: Load) -> ValueOrigin | None:
     """Return what last wrote the value that a launch loaded, or else the launches that may have."""
     allocation = timeline.allocation_of(load.address or 0, launch)
     if allocation is None or allocation.origin in _WRITTEN_UNSEEN:
         return None
-    if reuse := _taken_by_pool(timeline, launch, load, allocation):
-        return reuse
-    reach = BufferReach(timeline, allocation)
-    likely, unlikely, has_unseen_write, before = _scan_backwards(timeline, launch, load, allocation, reach)
+    return _taken_by_pool(timeline, launch, load, allocation) or _last_writes(timeline, launch, load, allocation)
+
+
+def _last_writes(timeline: Timeline, launch: Launch, load: Load, allocation: MemoryEvent) -> ValueOrigin | None:
+    """Collect the possible writes of the loaded address, back to its latest copy or else to its allocation."""
+    reach, address, has_unseen_write = BufferReach(timeline, allocation), load.address or 0, False
+    likely: list[Launch] = []
+    unlikely: list[Launch] = []  # these cast doubt on the copy, but would bury the likely ones in a list
+    before: Copied | NeverWritten | None = None
+    for event in _work_before(timeline, launch, allocation):
+        if isinstance(event, Transfer) and _is_unseen_write(event, address):
+            has_unseen_write = True
+        elif isinstance(event, Transfer) and _covers(event, address):
+            on_device = any(block.origin != MemoryKind.HOST for block in timeline.blocks_at(event.source))
+            before = Copied(load, user_frame(timeline, event.stack), event.kind == EventKind.MEMSET, on_device)
+        elif isinstance(event, Launch) and not event.flags & Flag.CAPTURED:
+            if reach.may_write(event):
+                likely.append(event)
+            elif not unlikely and reach.may_read_stored_address(event):
+                unlikely.append(event)
+        if before or len(likely) == _MAX_CANDIDATES:
+            break
+    if not before and len(likely) < _MAX_CANDIDATES and timeline.is_whole_since(allocation.born):
+        before = NeverWritten(load, user_frame(timeline, allocation.born_stack))
     if reach.is_shared or has_unseen_write or timeline.gaps & _LOSES_EVENTS or (likely and unlikely):
         before = None
     launches = tuple(likely or unlikely)
     latest = _one_per_kernel(timeline, launches)
     return Candidates(load, launches, latest, before, reach.is_shared, has_unseen_write) if launches else before
-
-
-def _scan_backwards(
-    timeline: Timeline, launch: Launch, load: Load, allocation: MemoryEvent, reach: BufferReach
-) -> _Writes:
-    """Collect the possible writes of the loaded address, back to its latest copy or else to its allocation."""
-    address, writes = load.address or 0, _Writes([], [], False, None)
-    for event in _work_before(timeline, launch, allocation):
-        if isinstance(event, Transfer) and _is_unseen_write(event, address):
-            writes = writes._replace(has_unseen_write=True)
-        elif isinstance(event, Transfer) and _covers(event, address):
-            return writes._replace(before=_copied(timeline, load, event))
-        elif isinstance(event, Launch) and not event.flags & Flag.CAPTURED:
-            if reach.may_write(event):
-                writes.likely.append(event)
-            elif not writes.unlikely and reach.may_read_stored_address(event):
-                writes.unlikely.append(event)
-        if len(writes.likely) == _MAX_CANDIDATES:
-            return writes
-    if timeline.is_whole_since(allocation.born):
-        return writes._replace(before=NeverWritten(load, user_frame(timeline, allocation.born_stack)))
-    return writes
 
 
 def _one_per_kernel(timeline: Timeline, launches: Sequence[Launch]) -> tuple[LaunchFacts, ...]:
@@ -99,9 +88,6 @@ def _covers(transfer: Transfer, address: int) -> bool:
     return 0 <= row < max(1, transfer.rows) and 0 <= column < transfer.size
 
 
-def _copied(timeline: Timeline, load: Load, transfer: Transfer) -> Copied:
-    on_device = any(block.origin != MemoryKind.HOST for block in timeline.blocks_at(transfer.source))
-    return Copied(load, user_frame(timeline, transfer.stack), transfer.kind == EventKind.MEMSET, on_device)
 
 
 def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, allocation: MemoryEvent) -> Freed | None:

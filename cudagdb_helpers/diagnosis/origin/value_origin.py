@@ -15,7 +15,7 @@ from ..location.host_frames import user_frame
 from .last_writer import trace
 
 
-def guilty_load(finding: Finding) -> Load | None:
+def load_to_trace(finding: Finding) -> Load | None:
     """Return the load whose value made the index bad or the assert fail."""
     clue = advice.find(finding)
     if clue and clue.comparison:  # the condition is what is wrong
@@ -42,7 +42,7 @@ def find(timeline: Timeline, launch: Launch, finding: Finding, facts: LaunchFact
     access, cause = finding.access, finding.cause.value
     if access and cause is Cause.STALE_POINTER and (pointer := access.base_pointer or access.address.value):
         return _freed(timeline, launch, pointer, access.array.name)
-    if load := guilty_load(finding):
+    if load := load_to_trace(finding):
         return trace(timeline, launch, load)
     return _passed(finding, access, facts) if access and access.is_bad and cause not in BAD_POINTERS else None
 

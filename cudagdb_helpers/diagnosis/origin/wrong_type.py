@@ -11,6 +11,7 @@ from ...model.kinds import RootKind
 from ...model.memory import Memory, is_device_pointer, is_near
 from ...sass.arithmetic import signed
 from ..variables.snapshot import Lane
+from typing import Iterator
 
 _Likeness = Tuple[Optional[Lookalike], Tuple[float, ...]]  #: the kind, and the value or values read that way
 _NEIGHBOURS = 16  # on each side
@@ -50,12 +51,10 @@ def _likeness(value: int, size: int | None, memory: Memory, pointer: int | None)
     return Lookalike.FLOAT if _PLAIN_FLOATS[0] <= abs(number) <= _PLAIN_FLOATS[1] else None, (number,)
 
 
-def _neighbours(load: Load, lane: Lane) -> list[int]:
-    values: list[int] = []
+def _neighbours(load: Load, lane: Lane) -> Iterator[int]:
     if load.address is None or load.size is None:
-        return values
+        return
     for step in filter(None, range(-min(load.position, _NEIGHBOURS), _NEIGHBOURS + 1)):
         with tolerated(UnavailableError):
             data = lane.read(load.address + step * load.stride, load.size, load.space)
-            values.append(int.from_bytes(data, "little", signed=True))
-    return values
+            yield int.from_bytes(data, "little", signed=True)

@@ -9,16 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Callable, NamedTuple, Tuple
 
 from ...binary.names import identifier
-from ...source.python.reaching_definitions import (
-    Assigned,
-    Chosen,
-    Counted,
-    FunctionSummary,
-    Given,
-    ReachingDefinition,
-    Stepped,
-    Updated,
-)
+from ...source.python.reaching_definitions import Chosen, Counted, FunctionSummary, ReachingDefinition, Stepped, Updated
 from ...source.python.reader import PythonSource
 from ...source.python.triton_calls import argument, mask_of
 from ...source.tree import Node
@@ -102,10 +93,10 @@ def _converted(term: Term, type: str) -> Term:
 
 class Lowering:
     def __init__(self, scope: Scope) -> None:
-        self._lane, self._constants = scope.lane, dict(scope.snapshot.inspection.constants)
+        self._scope, self._constants = scope, dict(scope.snapshot.inspection.constants)
         typed = scope.snapshot.typed_parameters()
         self._parameters = {name: (type, real.address) for real, (name, type) in typed.items()}
-        self._read = functools.lru_cache(None)(self._lane.read)
+        self._read = functools.lru_cache(None)(self._scope.lane.read)
         self._terms_made = 0
 
     def use(self, node: Node, where: Activation, axes: Axes = tuple(range(_MAX_AXES))) -> Use:
@@ -151,10 +142,10 @@ class Lowering:
 
     def _defined_by(self, definition: ReachingDefinition | None, use: Use, where: Activation, axes: Axes) -> Term:
         use.definition = definition
-        if isinstance(definition, Given):
-            return self._given(definition.name, use, where, axes)
-        if isinstance(definition, Assigned):
-            return self._input(use, definition.value, where, axes)
+        if isinstance(definition, str):
+            return self._given(definition, use, where, axes)
+        if isinstance(definition, Node):
+            return self._input(use, definition, where, axes)
         if isinstance(definition, Updated):
             operands = [self._input(use, node, where, axes) for node in (definition.target, definition.amount)]
             return terms.binary(definition.operator, *operands)
@@ -179,14 +170,13 @@ class Lowering:
             return terms.constant(self._constants[name])
         type, address = self._parameters.get(name, ("", 0))
         if (item := triton_item(type)) and item.size:
-            base = Base(name, self._word(address, 64), item.size, item.name)
+            base = Base(name, int.from_bytes(self._scope.read_parameter(address, 8), "little"), item.size, item.name)
             return terms.constant(base.address, 64, base)
         if type in ("i32", "i64"):
-            return terms.converted(terms.constant(self._word(address, int(type[1:]))), int(type[1:]))
+            data = self._scope.read_parameter(address, int(type[1:]) // 8)
+            return terms.constant(int.from_bytes(data, "little", signed=True), 8 * len(data))
         raise NoValueError(WhyNoValue.UNKNOWN_TYPE)
 
-    def _word(self, address: int, bits: int) -> int:
-        return sum(self._lane.constant(address + shift // 8) << shift for shift in range(0, bits, 32))
 
     def _loop(self, over: Node, where: Activation) -> tuple[range, Term]:
         """Return a loop's values, and a term for how many iterations came before this one."""
@@ -224,7 +214,7 @@ class Lowering:
             value = argument(call, 1, "value") if name == "full" else argument(call, 0, "input")
             return _converted(self._input(use, value, where, axes), where.source.show(type))
         if name in _SPECIALS and (axis := self._input(use, argument(call, 0, "axis"), where, axes).fixed()) in range(3):
-            return terms.constant(self._lane.special(f"{_SPECIALS[name]}.{'XYZ'[axis]}"), 32)
+            return terms.constant(self._scope.lane.special(f"{_SPECIALS[name]}.{'XYZ'[axis]}"), 32)
         operands = [self._input(use, child, where, axes) for child in call.children]
         if name == "arange" and len(operands) == 2 and axes:
             return terms.binary("+", operands[0], terms.unknown(axes[0], operands[1].fixed() - operands[0].fixed()))

@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterator
 
 from ...binary.names import identifier
 from ...model.errors import UnavailableError, tolerated
+from ...source.cpp.reader import CppSource
 from ...source.locate import Sources
 from ...source.tree import Declared, Definition, Node, Signature, Source, substituted
 from . import inline_calls, kernel_params, library_views, values
@@ -63,6 +64,7 @@ class Scope:
     def __post_init__(self) -> None:
         self.frame = self.snapshot.frames[self.depth]
         self.source: Source | None = self.sources.get(self.frame.file, self.frame.file_size, line=self.frame.line)
+        self.cpp = self.source if isinstance(self.source, CppSource) else None
         self.position = self.source.start_of((self.frame.line or 0) + 1) - 2 if self.source else 0
         self.shared_starts: dict[str, int] = {}  #: addresses of `__shared__` variables, from the instructions
         self.known: dict[Node, Value] = {}  #: values that override evaluation, for one element of a Triton tile
@@ -110,7 +112,7 @@ class Scope:
         self._steps = 0
         if (known := library_views.rewritten(call, self.library_view)) and known.kind == "index":
             return known
-        return inline_calls.element(self.source, call, self.type_name) if self.source else None
+        return inline_calls.element(self.cpp, call, self.type_name) if self.cpp else None
 
     def library_view(self, node: Node, hops: int = 0) -> library_views.LibraryView | None:
         """Return the library view that a name refers to, if that is an unchanged parameter of the kernel."""
@@ -124,7 +126,7 @@ class Scope:
         for declared, address, size in self.kernel_parameters():
             if declared.name == node.label and address in types and self.variable(node).declared == declared:
                 with tolerated(UnavailableError):
-                    return library_views.decoded(types[address], self._read_parameter(address, size))
+                    return library_views.decoded(types[address], self.read_parameter(address, size))
         return None
 
     def filled_in(self, node: Node) -> str | None:
@@ -183,7 +185,7 @@ class Scope:
         raise NoValueError(WhyNoValue.SIDE_EFFECTS)
 
     def _subscripted(self, node: Node) -> Value:
-        if self.source and inline_calls.is_on_temporary(self.source, node, self.type_name):
+        if self.cpp and inline_calls.temporary(self.cpp, node.children[0], self.type_name, node):
             return self._inlined(node)
         array = self._evaluate(node.children[0])
         return array.item(self._evaluate(node.children[1]).integer()) if array.points else self._inlined(node)
@@ -202,15 +204,14 @@ class Scope:
         return self._inlined(node)
 
     def _inlined(self, call: Node) -> Value:
-        source = self.source
-        if source and not source.changed and (body := inline_calls.inlined(source, call, self.type_name)):
+        if self.cpp and not self.cpp.changed and (body := inline_calls.inlined(self.cpp, call, self.type_name)):
             return self._evaluate(body)
         raise NoValueError(WhyNoValue.SIDE_EFFECTS)
 
     def _aggregate(self, type_name: str, parts: tuple[Node, ...]) -> Value:
         type = values.named_type(type_name)
         fields = self.layouts.fields(type.name)
-        if len(fields) != len(parts) or not fields or (self.source and self.source.has_member(type.name, type.name)):
+        if len(fields) != len(parts) or not fields or (self.cpp and self.cpp.has_member(type.name, type.name)):
             raise NoValueError(WhyNoValue.UNKNOWN_TYPE)  # the braces may call a constructor
         given = zip(fields.items(), map(self._evaluate, parts))
         return values.Aggregate(type, {name: self._convert(value, field) for (name, (_, field)), value in given})
@@ -253,9 +254,8 @@ class Scope:
 
     def variable(self, node: Node) -> Definition:
         """Return a name's definition. One that was not understood has no value, and counts as changing."""
-        if not self.source:
-            return Definition(None, None, False)
-        return self.source.variable(node.label, node.start) or Definition(None, None, True)
+        definition = self.source.variable(node.label, node.start) if self.source else None
+        return definition or Definition(None, None, changes=self.source is not None)
 
     def is_parameter(self, name: str) -> bool:
         function = self.source.function(self.position) if self.source else None
@@ -283,7 +283,7 @@ class Scope:
     def _from_debugger(self, node: Node) -> Value:
         if self.frame.level is None:
             raise NoValueError(WhyNoValue.NO_VARIABLES)
-        if self.source and self.source.is_shadowed(node.label, node.start, self.source.start_of(self.frame.line or 0)):
+        if self.cpp and self.cpp.is_shadowed(node.label, node.start, self.cpp.start_of(self.frame.line or 0)):
             raise NoValueError(WhyNoValue.NO_DEFINITION)  # the debugger would give the variable that shadows it
         return self.lane.variable(self.frame.level, node.label)
 
@@ -312,7 +312,7 @@ class Scope:
         return self._in_parameters(type, closure.address + offset)
 
     def _in_parameters(self, type: Type, address: int) -> Value:
-        return values.Stored(type, address, self._raw, self._read_parameter)
+        return values.Stored(type, address, self._raw, self.read_parameter)
 
     def _as_declared(self, value: Value, declared: Declared | None) -> Value:
         """Convert a value to its declared type, unless that is unknown here, as a template's `T *` is."""
@@ -358,7 +358,7 @@ class Scope:
         is_pointer = kernel_params.is_address(self.lane, address, size)
         return Type(POINTER, "", 8, False, Type(STRUCT, "", None)) if is_pointer else Type(INT, "", size)
 
-    def _read_parameter(self, address: int, size: int) -> bytes:
+    def read_parameter(self, address: int, size: int) -> bytes:
         start = address - address % 4
         words = (self.lane.constant(at).to_bytes(4, "little") for at in range(start, address + size, 4))
         return b"".join(words)[address - start :][:size]
@@ -372,6 +372,6 @@ class Scope:
 
     def closure(self) -> kernel_params.Closure | None:
         """Return the closure of the lambda that this frame is in."""
-        if not self.source or self.is_kernel:
+        if not self.cpp or self.is_kernel:
             return None
-        return kernel_params.closure_of(self.source, self.layouts, self.position, self.kernel().kernel_parameters())
+        return kernel_params.closure_of(self.cpp, self.layouts, self.position, self.kernel().kernel_parameters())

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from typing import Callable
 
-from ...source.tree import Declared, Node, PureFunction, Source
+from ...source.cpp.reader import CppSource
+from ...source.tree import Declared, Node, PureFunction
 from .values import FLOAT, INT, named_type
 
 BUILTINS = {"threadIdx": "TID", "blockIdx": "CTAID", "blockDim": "NTID", "gridDim": "NCTAID"}
@@ -31,11 +32,11 @@ def coordinates(call: Node, pointer: Node) -> tuple[Node, ...]:
     return given
 
 
-def inlined(source: Source, call: Node, type_name: TypeName, place: Node | None = None) -> Node | None:
+def inlined(source: CppSource, call: Node, type_name: TypeName, place: Node | None = None) -> Node | None:
     """Return a call's result as an expression. Its new nodes get the text span of `place`, or else of the call."""
     given, place = arguments(call), place or call
     for name, receiver in _callees(source, call):
-        made = _temporary(source, receiver, type_name, place) if receiver else None
+        made = temporary(source, receiver, type_name, place) if receiver else None
         owner = made.label if made else type_name(receiver) if receiver else None
         formula = source.formula(name, len(given), owner) if owner or not receiver else None
         if formula:
@@ -43,17 +44,15 @@ def inlined(source: Source, call: Node, type_name: TypeName, place: Node | None 
     return None
 
 
-def is_on_temporary(source: Source, call: Node, type_name: TypeName) -> bool:
-    """Return whether a subscript applies to an object that an accessor returned, as in `view[i][j]`."""
-    return _temporary(source, call.children[0], type_name, call) is not None
 
 
-def _temporary(source: Source, receiver: Node, type_name: TypeName, place: Node) -> Node | None:
+def temporary(source: CppSource, receiver: Node, type_name: TypeName, place: Node) -> Node | None:
+    """Return the object that an accessor makes and returns, as the `view[i]` of `view[i][j]` may."""
     made = inlined(source, receiver, type_name, place) if receiver.kind in ("call", "index") else receiver
     return made if made and made.kind == "braces" else None
 
 
-def element(source: Source, call: Node, type_name: TypeName) -> Node | None:
+def element(source: CppSource, call: Node, type_name: TypeName) -> Node | None:
     """Return the `p[i]` or `*p` that a call to an accessor stands for."""
     result, place = None, call
     for _ in range(_MAX_DEPTH):
@@ -66,7 +65,7 @@ def element(source: Source, call: Node, type_name: TypeName) -> Node | None:
     return _flattened(result, place) if result and is_element else None
 
 
-def _through_pointer(source: Source, call: Node, type_name: TypeName, place: Node) -> Node | None:
+def _through_pointer(source: CppSource, call: Node, type_name: TypeName, place: Node) -> Node | None:
     """Inline `view[i][j]` or `view.row(i)[j]`, where the accessor returns an offset pointer."""
     row, index = call.children
     pointer = inlined(source, row, type_name, place) if row.kind in ("call", "index") else None
@@ -88,7 +87,7 @@ def _flattened(element: Node, place: Node) -> Node:
     return element
 
 
-def _callees(source: Source, call: Node) -> list[tuple[str, Node | None]]:
+def _callees(source: CppSource, call: Node) -> list[tuple[str, Node | None]]:
     """Return each function that a call may mean, with the object that it would be called on."""
     if call.kind == "index":
         return [("operator[]", call.children[0])]
@@ -109,7 +108,7 @@ def _class_name(type_name: str) -> str:
 
 
 class _Rewriter:
-    def __init__(self, source: Source, call: Node, receiver: Node | None, owner: str | None) -> None:
+    def __init__(self, source: CppSource, call: Node, receiver: Node | None, owner: str | None) -> None:
         self._source, self._call, self._receiver, self._owner = source, call, receiver, owner
         self._bound: dict[str, Node] = {}
         self._has_failed = False

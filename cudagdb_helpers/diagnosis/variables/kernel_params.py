@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Iterable, NamedTuple, Sequence, TypeVar
+from typing import Iterable, List, NamedTuple, Sequence, Tuple, TypeVar
 
 from ...binary.cubin import Parameter
 from ...model.errors import UnavailableError, tolerated
 from ...model.memory import is_device_pointer
+from ...source.cpp.reader import CppSource
+from ...source.python.reader import PythonSource
 from ...source.tree import Declared, Source
 from .snapshot import Lane
 from .struct_layout import Fields, Layouts, size_of
 from .values import INT, STRUCT, named_type
 
 T = TypeVar("T")
+_Pairs = List[Tuple[Declared, Parameter]]
 _TRITONS_OWN = 2  #: the pointers to scratch memory that it adds at the end
 
 
@@ -21,11 +24,11 @@ def is_address(lane: Lane, address: int, size: int) -> bool:
     return size == 8 and is_device_pointer(lane.constant(address + 4) << 32)
 
 
-def lined_up(source: Source, position: int, actual: list[Parameter], lane: Lane) -> list[tuple[Declared, Parameter]]:
+def lined_up(source: Source, position: int, actual: list[Parameter], lane: Lane) -> _Pairs:
     """Return the pairs for the function around a position, leaving out parameters that can't be placed."""
     function = source.function(position)
     declared = function.parameters if function else []
-    if source.python:
+    if isinstance(source, PythonSource):
         if len(actual) < _TRITONS_OWN or any(parameter.size != 8 for parameter in actual[-_TRITONS_OWN:]):
             return []
         actual = actual[:-_TRITONS_OWN]
@@ -34,9 +37,7 @@ def lined_up(source: Source, position: int, actual: list[Parameter], lane: Lane)
     return list(zip(declared, actual)) if len(actual) == len(declared) else []
 
 
-def _around_pointers(
-    declared: list[Declared], pointers: set[str], actual: list[Parameter], lane: Lane
-) -> list[tuple[Declared, Parameter]]:
+def _around_pointers(declared: list[Declared], pointers: set[str], actual: list[Parameter], lane: Lane) -> _Pairs:
     """Pair them where Triton has dropped integers that equal 1: the pointers, and whole runs between those."""
     with tolerated(UnavailableError):
         named = _runs(declared, [parameter.name in pointers for parameter in declared])
@@ -63,7 +64,7 @@ class Closure(NamedTuple):
 
 
 def closure_of(
-    source: Source, layouts: Layouts, position: int, parameters: Iterable[tuple[Declared, int, int]]
+    source: CppSource, layouts: Layouts, position: int, parameters: Iterable[tuple[Declared, int, int]]
 ) -> Closure | None:
     """Return the closure of the lambda around a position, if just one of the kernel's parameters fits it.
 

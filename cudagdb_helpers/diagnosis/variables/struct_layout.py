@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Callable, Dict, Iterable, NamedTuple, Tuple
 
+from ...source.cpp.analysis.symbols import Catalog
 from ...source.tree import Declared, Node, Source
 from .values import ARRAY, STRUCT, Type, named_type
 
@@ -19,7 +20,7 @@ class Part(NamedTuple):
 
 class Layouts:
     def __init__(self, source: Source | None, length_of: Callable[[Node], int | None]) -> None:
-        self._source, self._length_of = source, length_of
+        self._catalog, self._length_of = source if isinstance(source, Catalog) else Catalog([]), length_of
 
     def type_of(self, declared: Declared, depth: int = 0) -> Type:
         type = named_type(declared.type)
@@ -32,9 +33,8 @@ class Layouts:
 
     def fields(self, type_name: str, depth: int = 0) -> Fields:
         """Return each member's offset and type, or {} unless all of them are known."""
-        members = _vector_members(type_name) or (self._source.members(type_name) if self._source else None)
-        bases = self._source.bases(type_name) if self._source else []
-        if members is None or not bases:
+        members = _vector_members(type_name) or self._catalog.members(type_name)
+        if members is None or not (bases := self._catalog.bases(type_name)):
             return self.laid_out(members or (), depth)
         inherited = self.fields(bases[0], depth + 1) if depth < _MAX_DEPTH else {}
         return inherited and self.laid_out(members, depth, inherited)
@@ -80,8 +80,7 @@ class Layouts:
 
     def _aliased(self, name: str, depth: int) -> Type | None:
         """Resolve a typedef. If #if branches disagree on the type but not on its size, only the size is known."""
-        spellings = self._source.aliases(name) if self._source else []
-        types = {self.type_of(Declared("", spelling), depth + 1) for spelling in spellings}
+        types = {self.type_of(Declared("", spelling), depth + 1) for spelling in self._catalog.aliases(name)}
         if len(types) == 1:
             return types.pop()
         sizes = {(type.size, _alignment(type)) for type in types}

@@ -16,8 +16,6 @@ INT, FLOAT, POINTER, ARRAY, STRUCT = "int", "float", "pointer", "array", "struct
 
 
 class WhyNoValue(Enum):
-    """Says why an expression has no value."""
-
     CHANGES = auto()
     NO_ADDRESS = auto()
     NO_DEFINITION = auto()

@@ -1,7 +1,5 @@
 """Words what a wild value looks like as another type, and the root cause that follows from that."""
 
-from __future__ import annotations
-
 from ...model.access import Lookalike, Misreading, RootCause
 from ...model.reports import Frame
 from ...model.results import RootResult

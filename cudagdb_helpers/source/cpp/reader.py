@@ -9,10 +9,9 @@ from functools import cached_property
 from ..caching import cached_method
 from ..tree import Declared, Definition, Node, PathConditions, Signature, Source
 from .analysis.conditions import Router
-from .analysis.lambda_captures import captured, copying_lambda
 from .analysis.symbols import Catalog
-from .analysis.variables import Local, Locals
-from .analysis.writes import Callees, allocation_targets
+from .analysis.variables import Local, Locals, captured, copying_lambda
+from .analysis.writes import allocation_targets
 from .syntax.declarations import Declarator, is_constant, parameters
 from .syntax.expressions import parse, parse_all
 from .syntax.outline import Holds, Item, Outline
@@ -50,7 +49,7 @@ class _TokenIndex:
 class _Function:
     """Parses one top-level item, on the assumption that a given #if branch was compiled."""
 
-    def __init__(self, outline: Outline, item: Item, compiled: Branch, callees: Callees) -> None:
+    def __init__(self, outline: Outline, item: Item, compiled: Branch, catalog: Catalog) -> None:
         numbers = [at for at in range(item.first, item.end) if not is_excluded(outline.tokens.all[at].branch, compiled)]
         body = bisect.bisect_left(numbers, item.body) if item.holds in (Holds.FUNCTION, Holds.UNKNOWN) else None
         self.item, self.code = item, CodeText([outline.tokens.all[at] for at in numbers], body, compiled)
@@ -62,7 +61,7 @@ class _Function:
             self.listed = range(opening + 1, self.code.after(opening) - 1)
             self.is_understood = self.code.text(opening) == "(" and not self.code.is_doubtful(opening, opening + 1)
         self.is_understood &= not any(token.text == "#" for token in self.code.all)
-        self.locals, self.router = Locals(self.code, self.listed, callees), Router(self.code)
+        self.locals, self.router = Locals(self.code, self.listed, catalog), Router(self.code)
 
     def signature(self, at: int) -> Signature | None:
         code = self.code
@@ -108,7 +107,6 @@ class CppSource(Catalog, Source):
         self._places = _TokenIndex(self._tokens)
         self._firsts = [item.first for item in self._outline.items]
         Catalog.__init__(self, [self._outline, self._headers])
-        self._callees = Callees(self._outlines)
 
     def _function_around(self, at: int) -> _Function | None:
         before = bisect.bisect_right(self._firsts, at)
@@ -117,7 +115,7 @@ class CppSource(Catalog, Source):
 
     @cached_method
     def _parse_item(self, item: Item, compiled: Branch) -> _Function:
-        return _Function(self._outline, item, compiled, self._callees)
+        return _Function(self._outline, item, compiled, self)
 
     def _function_at(self, position: int) -> _Function | None:
         function = self._function_around(self._places.last_before(position + 1))
@@ -147,6 +145,7 @@ class CppSource(Catalog, Source):
         return bool(function and (not function.local(name, position).is_outer or name in function.item.template_names))
 
     def is_only_stepped(self, name: str, position: int) -> bool:
+        """Return whether every write to a variable adds or subtracts, so that a pointer keeps its base."""
         function = self._function_at(position)
         if function is None or self.variable(name, position) is None:
             return False
@@ -161,6 +160,7 @@ class CppSource(Catalog, Source):
         return function.locals.inputs(local)
 
     def assigned(self, name: str, position: int) -> list[Node] | None:
+        """Return the expressions visibly assigned to a variable. A function with no source here may assign more."""
         function = self._function_at(position)
         return function.locals.assigned(function.local(name, position)) if function else None
 
@@ -171,6 +171,7 @@ class CppSource(Catalog, Source):
         return function.locals.may_change(function.locals.find(name, first), first, last)
 
     def is_shadowed(self, name: str, since: int, until: int) -> bool:
+        """Return whether the variable that a name means at `since` is shadowed by another at `until`."""
         function = self._function_at(since)
         if function is None or until <= since or function is not self._function_at(until):
             return False
@@ -236,10 +237,12 @@ class CppSource(Catalog, Source):
 
     @cached_method
     def captures(self, position: int) -> list[Declared] | None:
+        """Return the variables that the lambda around a position may capture by value, in the closure's order."""
         function = self._function_at(position)
         return captured(function.code, function.locals, function.places.at(position)[-1], self) if function else None
 
     def is_carried(self, name: str, position: int) -> bool:
+        """Return whether a name comes to the GPU inside an object: as a class's member, or a lambda's copy."""
         if not (function := self._function_at(position)):
             return False
         at = function.places.at(position)[-1]
@@ -250,6 +253,7 @@ class CppSource(Catalog, Source):
         return len(declarations) == 1 and bool(declarations[0][1].owner)
 
     def allocated(self, line: int) -> str | None:
+        """Return the variable that a line allocates memory for, if there is only one."""
         near = self._places.between(self.start_of(line), self.start_of(line + 1))
         names = {self._tokens[at].text for at in near if self._is_declared_by(at)}
         names |= {self.show(node) for top in self.expressions(line) for node in allocation_targets(top)}

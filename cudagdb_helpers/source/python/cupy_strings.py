@@ -23,7 +23,8 @@ def kernels_in(script: PythonSource, kernel: str) -> Iterator[KernelString | Non
     """Yield each string that may define a kernel, or None for one that is computed or has escaped line breaks."""
     nodes = list(ast.walk(script.module))
     calls = (node for node in nodes if isinstance(node, ast.Call) and _may_compile(node, kernel))
-    for code in dict.fromkeys(_literal(argument, nodes) for call in calls for argument in _code_of(call)):
+    codes = (call.args[:1] + [given.value for given in call.keywords if given.arg == "code"] for call in calls)
+    for code in dict.fromkeys(_literal(argument, nodes) for given in codes for argument in given):
         if not (isinstance(code, ast.Constant) and isinstance(code.value, str)):
             yield None
         elif re.search(rf"__global__[^;{{]*\b{re.escape(kernel)}\s*\(", code.value):
@@ -36,8 +37,6 @@ def _may_compile(call: ast.Call, kernel: str) -> bool:
     return getattr(call.func, "attr", getattr(call.func, "id", "")) in _COMPILERS and name == kernel
 
 
-def _code_of(call: ast.Call) -> list[ast.expr]:
-    return call.args[:1] + [keyword.value for keyword in call.keywords if keyword.arg == "code"]
 
 
 def _literal(argument: ast.expr, nodes: list[ast.AST]) -> ast.expr | None:

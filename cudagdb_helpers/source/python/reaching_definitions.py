@@ -27,16 +27,6 @@ class Place(NamedTuple):
         return self.block[: self.number]
 
 
-class Given(NamedTuple):
-    """Says that the function has not assigned the name, so it is a parameter or a global."""
-
-    name: str
-
-
-class Assigned(NamedTuple):
-    value: Node
-
-
 class Updated(NamedTuple):
     """Describes an update such as `target += amount`."""
 
@@ -65,7 +55,8 @@ class Stepped(NamedTuple):
     update: Updated
 
 
-ReachingDefinition = Union[Given, Assigned, Updated, Chosen, Counted, Stepped]
+#: A `Node` is the assigned value. A `str` is a name that the function has not assigned: a parameter or a global.
+ReachingDefinition = Union[str, Node, Updated, Chosen, Counted, Stepped]
 
 
 class FunctionSummary(NamedTuple):
@@ -98,7 +89,7 @@ class Reaching:
 
     def at(self, path: Sequence[Place]) -> ReachingDefinition | None:
         """Return the definition that reaches the end of `path`, which leads from a function's body inwards."""
-        definition: ReachingDefinition | None = Given(self._name)
+        definition: ReachingDefinition | None = self._name
         for place in path:
             if isinstance(place.outer, (ast.For, ast.While)) and self._is_bound_in(place.outer):
                 definition = self._in_loop(place.outer, definition) if place.block is place.outer.body else None
@@ -128,7 +119,7 @@ class Reaching:
             return Updated(self._node(value.left), _UPDATES[type(value.op)], self._node(value.right))
         return None
 
-    def _assignment(self, statement: Any) -> Assigned | None:
+    def _assignment(self, statement: Any) -> Node | None:
         if not isinstance(statement, (ast.Assign, ast.AnnAssign)) or not statement.value:
             return None
         targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
@@ -136,7 +127,7 @@ class Reaching:
         for target, value in list(pairs):
             if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
                 pairs += zip(target.elts, value.elts)
-        return next((Assigned(self._node(value)) for target, value in pairs if self._is_target(target)), None)
+        return next((self._node(value) for target, value in pairs if self._is_target(target)), None)
 
     def _in_loop(self, loop: ast.For | ast.While, before: ReachingDefinition | None) -> ReachingDefinition | None:
         """Return the definition that reaches the start of an iteration."""

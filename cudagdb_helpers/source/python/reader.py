@@ -125,6 +125,7 @@ class PythonSource(Source):
         return None
 
     def pointers(self, position: int) -> set[str]:
+        """Return the untyped parameters that the function around a position loads or stores through."""
         path, function = self._path(position), self.function(position)
         return pointers_in(path[0].outer, {parameter.name for parameter in function.parameters}) if function else set()
 

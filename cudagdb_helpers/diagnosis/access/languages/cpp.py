@@ -129,5 +129,5 @@ def _from_declaration(scope: Scope, access: SourceAccess) -> SourceArray | None:
             row_size = None if type is whole else type.size
         type = type.item
     extent = whole.size // type.size if whole.size and type.size else None
-    flat = Candidate(source_name(scope, variable), None, type.size, type.name, extent, pointer=variable)
+    flat = Candidate(source_name(scope, variable), None, type.size, type.name, extent=extent, pointer=variable)
     return SourceArray(flat.assuming(Assumption.FLAT_ARRAY), indexed, row_size=row_size)

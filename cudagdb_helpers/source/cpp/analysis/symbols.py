@@ -6,12 +6,13 @@ import re
 
 from ...caching import cached_method
 from ...tree import Constructor, Declared, Node, PureFunction
-from ..syntax.declarations import declarators, is_constant, parameters
+from ..syntax.declarations import declarators, is_constant, parameters, reference_places
 from ..syntax.expressions import ASSIGNMENTS, parse
 from ..syntax.outline import Holds, Item, Outline
 from ..syntax.tokens import Tokens, split, tokenize
 
 _MAX_BASES = 6
+_CONST_METHODS = ("size", "stride", "extent", "data", "data_handle")  # const methods of libraries' views
 _MAX_TOKENS = 600
 _CHECK = re.compile(r"\w*assert\w*$", re.IGNORECASE)
 _SPECIFIER = re.compile(r"__\w+__$|[A-Z][A-Z0-9_]{3,}$|(?:static|inline|constexpr|friend)$")
@@ -28,7 +29,7 @@ class Catalog:
 
     @cached_method
     def members(self, type_name: str) -> list[Declared] | None:
-        """Return a struct's own data members, with template arguments substituted."""
+        """Return a plain struct's own data members, with template arguments substituted."""
         definition = self._class(type_name)
         if definition is None or (definition[1].has_colon and not self.bases(type_name)):
             return None
@@ -56,6 +57,7 @@ class Catalog:
 
     @cached_method
     def aliases(self, type_name: str) -> list[str]:
+        """Return the types that a global `typedef` or `using` gives a name, one for each #if branch that may apply."""
         mentions = [(outline, item) for outline in self._outlines for item in outline.mentions.get(type_name, ())]
         aliases = [(item, type) for outline, item in mentions if (type := _aliased(outline, item, type_name))]
         is_shadowed = self._is_template_parameter(type_name) or any(item.owner for item, _ in aliases)
@@ -70,7 +72,7 @@ class Catalog:
     @cached_method
     def formula(self, name: str, arguments: int, type_name: str | None) -> PureFunction | None:
         """Return the pure function that a call means. Overloads must agree, as `const` and non-`const` ones do."""
-        formulas = [formula(*pair) for pair in self._overloads(name, type_name) if _arity(*pair) == arguments]
+        formulas = [_pure_function(*pair) for pair in self._overloads(name, type_name) if _arity(*pair) == arguments]
         return formulas[0] if all(formulas) and len(set(map(_comparable_form, formulas))) == 1 else None
 
     def constructor(self, type_name: str, arguments: int) -> Constructor | None:
@@ -81,12 +83,26 @@ class Catalog:
             return None
         if own := self._overloads(_class_name(type_name), type_name):
             fitting = [overload for overload in own if _arity(*overload) == arguments]
-            return construction(*fitting[0], members) if len(fitting) == 1 else None
+            return _constructor(*fitting[0], members) if len(fitting) == 1 else None
         values = tuple((member, Node("name", member.name, (), 0, 0)) for member in members)
         return Constructor(tuple(members), values) if len(members) == arguments else None
 
+    def _functions(self, name: str) -> list[tuple[Outline, Item]]:
+        return [(outline, item) for outline in self._outlines for item in outline.functions.get(name, ())]
+
+    @cached_method
+    def references(self, function: str) -> set[int] | None:
+        """Return the argument positions that any overload takes by non-const reference, or None if it is undeclared."""
+        lists = [outline.parameter_tokens(item) for outline, item in self._functions(function)]
+        return {place for listed in lists for place in reference_places(listed)} if lists else None
+
+    def is_const(self, method: str) -> bool:
+        lists = ((outline.tokens, item.header.opening) for outline, item in self._functions(method) if item.header)
+        qualifiers = {tokens.text(tokens.after(opening)) for tokens, opening in lists}
+        return qualifiers == {"const"} or (not qualifiers and method in _CONST_METHODS)
+
     def _overloads(self, name: str, type_name: str | None) -> list[tuple[Outline, Item]]:
-        functions = [(outline, item) for outline in self._outlines for item in outline.functions.get(name, ())]
+        functions = self._functions(name)
         if type_name:
             owners = [owner for _, owner in self._with_bases(type_name)]
             return [overload for overload in functions if overload[1].owner in owners]
@@ -99,6 +115,7 @@ class Catalog:
         return types.pop() if len(types) == 1 else None
 
     def constant(self, name: str) -> str | None:
+        """Return the literal that a global constant is defined as."""
         declarations = [(outline, *pair) for outline in self._outlines for pair in outline.declarations(name)]
         if len(declarations) != 1 or self._is_template_parameter(name):
             return None
@@ -158,8 +175,8 @@ def _substituted(member: Declared, given: dict[str, str]) -> Declared:
     return Declared(member.name, type, tuple(map(sized, member.dimensions)))
 
 
-def formula(outline: Outline, item: Item) -> PureFunction | None:
-    """Return a function as a Formula, if it has only asserts, initialized variables and one `return`, and is pure."""
+def _pure_function(outline: Outline, item: Item) -> PureFunction | None:
+    """Return a function's parts, if it has only asserts, initialized variables and one `return`, and is pure."""
     tokens = outline.tokens
     if item.holds is not Holds.FUNCTION or not item.header or item.end - item.first > _MAX_TOKENS:
         return None
@@ -179,8 +196,8 @@ def formula(outline: Outline, item: Item) -> PureFunction | None:
     return PureFunction(tuple(parameters(tokens.inside(opening))), defined, result, return_type(outline, item))
 
 
-def construction(outline: Outline, item: Item, members: list[Declared]) -> Constructor | None:
-    """Return a constructor as a Construction, if its body is empty and each initializer has one value."""
+def _constructor(outline: Outline, item: Item, members: list[Declared]) -> Constructor | None:
+    """Return a constructor's parts, if its body is empty and each initializer has one value."""
     tokens = outline.tokens
     if item.holds is not Holds.FUNCTION or not item.header or not item.has_colon or item.end != item.body + 2:
         return None

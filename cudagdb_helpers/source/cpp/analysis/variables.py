@@ -1,17 +1,19 @@
-"""Finds the declaration that a name in a C++ function refers to, and what is assigned to it."""
+"""Finds the declaration that a name in a C++ function refers to, what is assigned to it, and what lambdas capture."""
 
 from __future__ import annotations
 
 import bisect
 from dataclasses import dataclass, field
+from typing import Iterator
 
 from ...caching import cached_method
 from ...tree import Declared, Definition, Node
 from ..syntax.declarations import is_constant, parameters
-from ..syntax.expressions import parse
+from ..syntax.expressions import UNEVALUATED, parse
 from ..syntax.statements import LOOPS, CodeText, Statement, StatementKind
 from ..syntax.tokens import is_name, split
-from .writes import Callees, Effect, effect
+from .symbols import Catalog
+from .writes import Effect, effect
 
 
 @dataclass(eq=False)
@@ -28,8 +30,8 @@ class Local:
 
 
 class Locals:
-    def __init__(self, code: CodeText, parameter_positions: range, callees: Callees) -> None:
-        self.code, self._parameters, self._callees = code, parameter_positions, callees
+    def __init__(self, code: CodeText, parameter_positions: range, catalog: Catalog) -> None:
+        self.code, self._parameters, self._catalog = code, parameter_positions, catalog
 
     def find(self, name: str, here: int) -> Local:
         return next(local for local in reversed(self._variables_named(name)) if local.is_outer or here in local.scope)
@@ -151,7 +153,7 @@ class Locals:
         declared = local.declared
         if declared and (is_constant(declared) or (declared.dimensions and local.scope.start not in self._parameters)):
             return
-        use = effect(self.code, at, self._callees) if self.code.is_understood(statement) else Effect.UNKNOWN
+        use = effect(self.code, at, self._catalog) if self.code.is_understood(statement) else Effect.UNKNOWN
         if use is Effect.UNKNOWN or (use is Effect.WRITES and self.code.is_doubtful(at, at + 1)):
             local.possible_writes.append(at)
         elif use is Effect.WRITES:
@@ -176,3 +178,51 @@ class Locals:
             if parent.holds(here) and (in_sequence or statement is parent.setup) and not self.code.has_label:
                 return range(at + 2, code.span(statement).stop)
         return None
+
+
+def captured(code: CodeText, variables: Locals, at: int, catalog: Catalog) -> list[Declared] | None:
+    """Return the captures in closure order (as listed, then by first use), or None unless all are typed copies."""
+    inner = copying_lambda(code, at)
+    if inner is None:
+        return None
+    captures: dict[str, Declared | None] = {}
+    for use in _evaluated(code, inner):
+        name = code.text(use)
+        if is_name(name) and name not in captures and use in code.uses(name):
+            local = variables.find(name, use)
+            if not local.is_outer and local.scope.start < inner.first:
+                captures[name] = _with_type(code, local, catalog)
+    return [declared for declared in captures.values() if declared] if all(captures.values()) else None
+
+
+def _evaluated(code: CodeText, inner: Statement) -> Iterator[int]:
+    """Yield a lambda's token positions, skipping `sizeof(...)` and its like, which capture nothing."""
+    at = inner.first
+    while at < inner.end:
+        yield at
+        at = code.after(at + 1) if code.text(at) in UNEVALUATED and code.text(at + 1) == "(" else at + 1
+
+
+def copying_lambda(code: CodeText, at: int) -> Statement | None:
+    """Return the lambda around a token, if the host makes it for the GPU and it captures only by value."""
+    inner = next((outer for outer in code.root.path(at) if outer.kind is StatementKind.LAMBDA), None)
+    if inner is None or code.is_doubtful(inner.first, inner.end) or code.hides_text(inner):
+        return None
+    specifiers = code.words(inner.first, inner.body.first) if inner.body else []
+    if "__device__" not in specifiers or "mutable" in specifiers:
+        return None  # it is made on the GPU and is no kernel parameter, or it may change its copies
+    listed = code.words(inner.first + 1, code.after(inner.first) - 1)
+    return None if "&" in listed or "this" in listed or "=" in listed[1:] else inner
+
+
+def _with_type(code: CodeText, local: Local, catalog: Catalog) -> Declared | None:
+    declared, span = local.declared, local.initializer
+    if not declared or not local.is_understood:
+        return None
+    if "auto" not in declared.type.split():
+        return declared._replace(type=declared.type.replace("&", ""))
+    value = parse(code.all[span.start : span.stop]) if span else None
+    if value is None or value.kind not in ("call", "cast"):
+        return None
+    type = value.label if value.kind == "cast" else catalog.return_type(value.label)
+    return declared._replace(type=type.replace("&", "")) if type else None

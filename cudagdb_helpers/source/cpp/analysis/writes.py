@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 from enum import Enum, auto
-from typing import Iterator, Sequence
+from typing import Iterator
 
-from ...caching import cached_method
 from ...tree import Node
-from ..syntax.declarations import is_constant, parameters
+from ..syntax.declarations import is_constant, reference_places
 from ..syntax.expressions import ASSIGNMENTS, STEPS, TYPE_WORD
-from ..syntax.outline import Item, Outline
 from ..syntax.statements import CodeText, StatementKind
-from ..syntax.tokens import Token, is_name, split
+from ..syntax.tokens import is_name
+from .symbols import Catalog
 
 _MAX_LOOK_BACK = 400
 #: Keywords, and the functions of CUDA and of C that take no reference.
@@ -21,7 +20,6 @@ _TAKES_VALUES = re.compile(
     r"|__[a-z]\w+|atomic[A-Z]\w+|make_\w+\d|tex\w*\dD\w*|surf\dD\w+|cuda[A-Z]\w+|u?l{0,2}(?:min|max|abs)|clamp"
     r"|is(?:nan|inf|finite)|(?:f(?:abs|min|max|ma|mod)|r?sqrt|exp2?|log2?|pow|sin|cos|tanh?|floor|ceil|round|erf)f?"
 )
-_CONST_METHODS = ("size", "stride", "extent", "data", "data_handle")  # const methods of libraries' views
 
 
 class Effect(Enum):
@@ -30,38 +28,7 @@ class Effect(Enum):
     UNKNOWN = auto()
 
 
-class Callees:
-    """Works out from the visible declarations what a call does to its arguments."""
-
-    def __init__(self, outlines: Sequence[Outline]) -> None:
-        self._outlines = outlines
-
-    def _declarations(self, function: str) -> list[tuple[Outline, Item]]:
-        return [(outline, item) for outline in self._outlines for item in outline.functions.get(function, ())]
-
-    @cached_method
-    def references(self, function: str) -> set[int] | None:
-        """Return the argument positions that any overload takes by non-const reference, or None if it is undeclared."""
-        lists = [outline.parameter_tokens(item) for outline, item in self._declarations(function)]
-        return {place for listed in lists for place in reference_places(listed)} if lists else None
-
-    def is_const(self, method: str) -> bool:
-        lists = ((outline.tokens, item.header.opening) for outline, item in self._declarations(method) if item.header)
-        qualifiers = {tokens.text(tokens.after(opening)) for tokens, opening in lists}
-        return qualifiers == {"const"} or (not qualifiers and method in _CONST_METHODS)
-
-
-def reference_places(listed: list[Token]) -> set[int]:
-    positions: set[int] = set()
-    for place, (declared, part) in enumerate(zip(parameters(listed), split(listed, angles=True))):
-        if any(token.text in ("&", "&&") for token in split(part, "=")[0]):
-            type = declared.type or " ".join(token.text for token in part)
-            if not is_constant(declared._replace(type=type)):
-                positions.update(range(place, place + (64 if "..." in type else 1)))
-    return positions
-
-
-def effect(code: CodeText, at: int, callees: Callees) -> Effect:
+def effect(code: CodeText, at: int, catalog: Catalog) -> Effect:
     """Return what the use of a name at this token does to the variable itself, not to what it points to."""
     first, end = at, at + 1
     while True:
@@ -73,7 +40,7 @@ def effect(code: CodeText, at: int, callees: Callees) -> Effect:
             break
     before, after = code.text(first - 1), code.text(end)
     if after == "(" and code.text(end - 2) == ".":
-        return Effect.READS if callees.is_const(code.text(end - 1)) else Effect.UNKNOWN
+        return Effect.READS if catalog.is_const(code.text(end - 1)) else Effect.UNKNOWN
     if after in ("[", "->", "("):
         return Effect.READS
     if after in STEPS or before in STEPS or (after in ASSIGNMENTS and before != "*"):
@@ -82,7 +49,7 @@ def effect(code: CodeText, at: int, callees: Callees) -> Effect:
         return Effect.WRITES
     if before in ("=", "{", "(") and code.text(first - 3) in ("&", "&&") and _binds_reference(code, first - 2):
         return Effect.WRITES
-    return _effect_as_argument(code, first, callees) if before in ("(", ",") and after in (")", ",") else Effect.READS
+    return _effect_as_argument(code, first, catalog) if before in ("(", ",") and after in (")", ",") else Effect.READS
 
 
 def _ends_operand(text: str) -> bool:
@@ -99,7 +66,7 @@ def _binds_reference(code: CodeText, name: int) -> bool:
     return any(decl.at == name and not (decl.declared and is_constant(decl.declared)) for decl in declarators)
 
 
-def _effect_as_argument(code: CodeText, at: int, callees: Callees) -> Effect:
+def _effect_as_argument(code: CodeText, at: int, catalog: Catalog) -> Effect:
     opening, place = at - 1, 0
     for _ in range(_MAX_LOOK_BACK):
         if code.text(opening) in ("(", "[", "{", ";", "<<<", ""):
@@ -116,13 +83,13 @@ def _effect_as_argument(code: CodeText, at: int, callees: Callees) -> Effect:
         return Effect.WRITES
     if not is_name(name):
         return Effect.UNKNOWN if name in (")", "]", ">", ">>") else Effect.READS
-    references = None if code.all[callee].opaque else _references(code, callee, callees)
+    references = None if code.all[callee].opaque else _references(code, callee, catalog)
     if references is None:
         return Effect.READS if _TAKES_VALUES.fullmatch(name) or TYPE_WORD.match(name) else Effect.UNKNOWN
     return Effect.WRITES if place in references else Effect.READS
 
 
-def _references(code: CodeText, callee: int, callees: Callees) -> set[int] | None:
+def _references(code: CodeText, callee: int, catalog: Catalog) -> set[int] | None:
     """Return the argument positions taken by non-const reference, for a function, a lambda or a functor."""
     name = code.text(callee)
     for at in code.uses(name)[:1]:
@@ -131,8 +98,8 @@ def _references(code: CodeText, callee: int, callees: Callees) -> set[int] | Non
             listed = code.lambda_parameters(value)
             return reference_places(code.all[listed.start : listed.stop])
         if code.text(at + 1) not in ("(", "<"):
-            return callees.references("operator()")
-    return callees.references(name)
+            return catalog.references("operator()")
+    return catalog.references(name)
 
 
 def allocation_targets(statement: Node) -> Iterator[Node]:

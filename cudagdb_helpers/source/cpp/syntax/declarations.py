@@ -133,3 +133,13 @@ def parameters(listed: list[Token]) -> list[Declared]:
         declared = first.declared if first and is_read else None
         parsed.append(declared or Declared(tokens.text(first.at) if first else "", ""))
     return parsed
+
+
+def reference_places(listed: list[Token]) -> set[int]:
+    positions: set[int] = set()
+    for place, (declared, part) in enumerate(zip(parameters(listed), split(listed, angles=True))):
+        if any(token.text in ("&", "&&") for token in split(part, "=")[0]):
+            type = declared.type or " ".join(token.text for token in part)
+            if not is_constant(declared._replace(type=type)):
+                positions.update(range(place, place + (64 if "..." in type else 1)))
+    return positions

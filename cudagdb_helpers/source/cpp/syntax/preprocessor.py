@@ -33,8 +33,6 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 @dataclass
 class _Conditional:
-    """Tracks one #if while it is being read."""
-
     number: int
     outer: Branch | None  #: None inside code that is dropped
     first_token: int = 0  #: where the current arm starts
