@@ -7,10 +7,8 @@ from enum import IntEnum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..model.reports import Allocation, Coords, HostEvent
+from ..model.reports import Allocation, Coords, Frame, HostEvent
 from . import messages
-import re
-from ..model.reports import Coords, Frame
 
 TRIPLE = r"(\d{1,10}), ?(\d{1,10}), ?(\d{1,10})"
 HEX = r"0x[0-9a-fA-F]{1,16}"
@@ -157,8 +155,6 @@ def _classify_header(text: str) -> Field:
     if match := _HAZARD_THREAD.match(plain):
         return Field(Part.HAZARD_THREAD, (match[1].lower(), _coords(*match.groups()[1:4]), device_frame(match[5])))
     return Field(Part.MESSAGE, text, messages.is_whole(text))
-
-
 
 
 def block_and_thread(match: re.Match[str]) -> tuple[Coords, Coords]:

@@ -42,9 +42,9 @@ def test_a_wrapped_index_singles_out_a_lane_with_no_bounds():
     assert finding.access.length.gap == Missing(WhyMissing.NO_ALLOCATION)
 
 
-def test_a_misaligned_shared_pointer_counts_from_the_array_that_it_came_from():
+def test_a_misaligned_access_keeps_its_index_and_counts_bytes_from_the_shared_array():
     access = diagnose(replayed("norm_residual")).access
-    assert (access.index.value, access.byte_offset, access.array.name.text) == (7, 28, "smem")
+    assert (access.index.value, access.byte_offset, access.array.name.text) == (0, 28, "smem")
     assert (access.derived.name.text, access.derived.index) == ("staged", 0)
     assert (access.history[0].name, access.history[0].value) == ("i", 0)
 

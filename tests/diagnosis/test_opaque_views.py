@@ -96,4 +96,4 @@ def test_a_files_own_definition_of_a_librarys_macro_comes_first():
     body = "void f(V v) { run(KOKKOS_LAMBDA(int i) { v(i) = 0; }); }"
     for before, is_carried in (("", True), ("#define KOKKOS_LAMBDA [&]\n", False)):
         source = CppSource("k.cu", before + body)
-        assert bool(source.slot("v", source.text.index("v(i)"))) == is_carried
+        assert source.is_carried("v", source.text.index("v(i)")) == is_carried

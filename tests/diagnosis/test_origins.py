@@ -65,7 +65,7 @@ def loaded(address):
 def test_the_only_value_behind_a_negative_index_is_followed():
     step = Step(Derivation.DEFINED, "id", 0, load=load_at(64, value=0))
     below, beyond = (finding(Cause.BEFORE_START, index=Fact(index), history=(step,)) for index in (-1, 35))
-    assert (value_origin.load_to_trace(below), value_origin.guilty_load(beyond)) == (step.load, None)
+    assert (value_origin.load_to_trace(below), value_origin.load_to_trace(beyond)) == (step.load, None)
 
 
 def test_a_copy_is_the_writer_if_only_readers_follow(recorded):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import AbstractSet, Callable, Tuple
 
@@ -14,7 +15,6 @@ from ...model.reports import Coords, Report
 from ..variables.snapshot import Lane
 from .examine_warp import WarpAnalysis
 from .sizes_from_log import lists_every_thread
-import math
 
 #: Returns the block and thread of each lane that passes a test, in the warps that are at the same instruction.
 Survey = Callable[[Callable[[Lane], bool]], AbstractSet[Tuple[Coords, Coords]]]

@@ -45,7 +45,6 @@ class KernelSnapshot:
     code_at: Callable[[int], Code]
     lane: Callable[[Strand], Lane]  #: returns a strand's first lane
 
-
     @property
     def threads_per_block(self) -> int:
         return self.block_size[0] * self.block_size[1] * self.block_size[2]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,6 @@ from ..variables.evaluator import Scope
 from ..variables.snapshot import Code, Lane, WarpSnapshot
 from .kernel_snapshot import KernelSnapshot, number_of, user_frame
 from .wait_kind import Waiter, exits_before
-import math
 
 _MAX_STORES = 200
 _LOCKING_CALL = re.compile(r"atomic(?:CAS|Exch)\w*\((?:unsigned )?int\*")

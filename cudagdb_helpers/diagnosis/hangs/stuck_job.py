@@ -150,8 +150,6 @@ def _is_stuck_in_own_kernel(process: Observed, job: Sequence[Observed]) -> bool:
     return _is_blocked(process.samples) and not is_in_host_memory and not any(may_end)
 
 
-
-
 def _progress(job: Sequence[Observed], roles: Sequence[Role], is_whole: bool) -> Progress:
     for process, role in zip(job, roles):
         if role is Role.OWN_KERNEL and _is_stuck_in_own_kernel(process, job):

@@ -88,8 +88,6 @@ def _covers(transfer: Transfer, address: int) -> bool:
     return 0 <= row < max(1, transfer.rows) and 0 <= column < transfer.size
 
 
-
-
 def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, allocation: MemoryEvent) -> Freed | None:
     """Detect that a pool gave the loaded tensor's memory to another, whose writes may run before the launch."""
     if not allocation.origin.is_pooled or allocation.kind != EventKind.FREE:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import Optional, Tuple
+from typing import Iterator, Optional, Tuple
 
 from ...model.access import Load, Lookalike, Misreading, RootCause
 from ...model.errors import UnavailableError, tolerated
@@ -11,7 +11,6 @@ from ...model.kinds import RootKind
 from ...model.memory import Memory, is_device_pointer, is_near
 from ...sass.arithmetic import signed
 from ..variables.snapshot import Lane
-from typing import Iterator
 
 _Likeness = Tuple[Optional[Lookalike], Tuple[float, ...]]  #: the kind, and the value or values read that way
 _NEIGHBOURS = 16  # on each side

@@ -177,7 +177,6 @@ class Lowering:
             return terms.constant(int.from_bytes(data, "little", signed=True), 8 * len(data))
         raise NoValueError(WhyNoValue.UNKNOWN_TYPE)
 
-
     def _loop(self, over: Node, where: Activation) -> tuple[range, Term]:
         """Return a loop's values, and a term for how many iterations came before this one."""
         given = (argument(over, n, keyword) for n, keyword in enumerate(("arg1", "arg2", "step")))

@@ -44,8 +44,6 @@ def inlined(source: CppSource, call: Node, type_name: TypeName, place: Node | No
     return None
 
 
-
-
 def temporary(source: CppSource, receiver: Node, type_name: TypeName, place: Node) -> Node | None:
     """Return the object that an accessor makes and returns, as the `view[i]` of `view[i][j]` may."""
     made = inlined(source, receiver, type_name, place) if receiver.kind in ("call", "index") else receiver

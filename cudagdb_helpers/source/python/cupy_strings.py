@@ -37,8 +37,6 @@ def _may_compile(call: ast.Call, kernel: str) -> bool:
     return getattr(call.func, "attr", getattr(call.func, "id", "")) in _COMPILERS and name == kernel
 
 
-
-
 def _literal(argument: ast.expr, nodes: list[ast.AST]) -> ast.expr | None:
     """Return an expression, or the value of a name that is bound exactly once."""
     if not isinstance(argument, ast.Name):
