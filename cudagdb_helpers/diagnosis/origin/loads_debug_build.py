@@ -50,15 +50,14 @@ class _Supposing(Scope):
 
 def _with_step(step: Step, site: AccessSite, access: LaneAccess) -> Step:
     """Add how far the address moves for each unit of a loaded variable, if that is one fixed amount."""
-    written, load, depth, sources = access.element.written.candidate, step.load, site.scope.depth, site.scope.sources
+    written, load = access.element.written.candidate, step.load
     array = written.pointer or (site.expression and leftmost_name(site.expression.base))
     if not (load and load.value and load.step is None and step.name and array):
         return step
 
     def address(value: int, own: int) -> int:
-        scope = _Supposing(
-            site.snapshot, access.lane, depth, sources, recompute=True, name=step.name, value=value, own=own
-        )
+        frame = site.snapshot, access.lane, site.scope.depth, site.scope.sources
+        scope = _Supposing(*frame, recompute=True, name=step.name, value=value, own=own)
         index = scope.evaluate(written.subscript).integer() if written.subscript else 0
         return scope.evaluate(array).integer() + index * (written.item_size or 0)
 
