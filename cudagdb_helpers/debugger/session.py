@@ -62,8 +62,8 @@ class Session:
         gdb.events.stop.connect(self._stopped)
         gdb.events.exited.connect(self._ended)
         gdb.events.new_objfile.connect(self._loaded)
-        _ConditionTerm(HERE, lambda armed_fault, _: armed_fault.judge.is_faulting_pass(self.process))
-        _ConditionTerm(SUSPECT, lambda armed_fault, arguments: armed_fault.judge.is_suspect(int(arguments[0])))
+        _ConditionTerm(HERE, lambda armed_fault, _: armed_fault.hit_filter.is_faulting_hit(self.process))
+        _ConditionTerm(SUSPECT, lambda armed_fault, arguments: armed_fault.hit_filter.is_suspect(int(arguments[0])))
         _ConditionTerm(PC, lambda *_: gdb.newest_frame().pc())
 
     @cached_property
@@ -150,7 +150,7 @@ class Session:
 
     def decision(self) -> Decision | None:
         """Return the decision about the breakpoint hit that the program has stopped on."""
-        return self.armed_fault.judge.decision if self.armed_fault and self.at_armed_fault() else None
+        return self.armed_fault.hit_filter.decision if self.armed_fault and self.at_armed_fault() else None
 
     def is_gated(self) -> bool:
         return self.armed_fault is not None and self.armed_fault.sites.gated

@@ -75,7 +75,7 @@ def _bad_index(access: AccessFinding) -> Clue | None:
         return Clue(ClueKind.DIMENSION)
     if step := _left_out_of_mask(access):
         return Clue(ClueKind.UNMASKED_STEP, step=step)
-    if any(step.load or step.gap for step in access.history):
+    if any(step.load or step.why_missing for step in access.history):
         return None
     if access.lacks_mask:
         return Clue(ClueKind.MASK)

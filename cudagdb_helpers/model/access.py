@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from .facts import Fact, Missing
-from .kinds import RootKind, Space
+from .kinds import RootCauseKind, Space
 from .reports import Allocation, Frame
 
 
@@ -75,7 +75,7 @@ class Misreading:
 class RootCause:
     """Describes the mistake behind a fault, where that is not at the access itself."""
 
-    kind: RootKind
+    kind: RootCauseKind
     frame: Frame | None
     misreading: Misreading | None = None
 
@@ -113,7 +113,7 @@ class Step:
     escapes_mask: bool = False  #: it varies in a tile or a loop, and the access's mask doesn't vary with it
     iterations: int = 0  #: how often it was stepped
     is_reduced: bool = False  #: it is the result of `%` or `&`, which sets its range whatever went in
-    gap: Missing | None = None  #: why a load that the instructions show can't be read
+    why_missing: Missing | None = None  #: why a load that the instructions show can't be read
 
 
 @dataclass(frozen=True)

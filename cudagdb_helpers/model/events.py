@@ -124,7 +124,9 @@ class Settings:
     marks: bool = False  #: each launch leaves a mark as its stream reaches it
     quarantine: bool = False  #: guarded memory stays unmapped for a while after it is freed
     check_indices: bool = False  #: PyTorch's indexing operators test their indices on the way in
-    spared: tuple[int, ...] = ()  #: the sizes of allocations that are left unguarded, since other processes open them
+    unguarded_sizes: tuple[
+        int, ...
+    ] = ()  #: the sizes of allocations that are left unguarded, since other processes open them
 
 
 @dataclass(frozen=True)
@@ -170,7 +172,7 @@ class MemoryEvent(Event):
     """Records an allocation or a free."""
 
     block: Allocation
-    origin: MemoryKind
+    memory_kind: MemoryKind
     born: int  #: the allocation's sequence number
     born_stack: int
 

@@ -78,7 +78,7 @@ class Missing:
 
     @classmethod
     def after(cls, error: Exception) -> Missing:
-        return error.gap if isinstance(error, MissingError) else cls(WhyMissing.FAILED, str(error))
+        return error.why_missing if isinstance(error, MissingError) else cls(WhyMissing.FAILED, str(error))
 
 
 class MissingError(UnavailableError):
@@ -86,15 +86,15 @@ class MissingError(UnavailableError):
 
     def __init__(self, reason: WhyMissing, detail: str = "") -> None:
         super().__init__(reason.name, detail)
-        self.gap = Missing(reason, detail)
+        self.why_missing = Missing(reason, detail)
 
 
 @dataclass(frozen=True)
 class Fact(Generic[T]):
     value: T | None = None
     assumptions: tuple[Assumption, ...] = ()
-    gap: Missing | None = None  #: why it was not measured. With neither this nor a value, it doesn't apply
+    why_missing: Missing | None = None  #: why it was not measured. With neither this nor a value, it doesn't apply
 
 
 def unavailable(reason: WhyMissing, detail: str = "") -> Fact[T]:
-    return Fact(gap=Missing(reason, detail))
+    return Fact(why_missing=Missing(reason, detail))

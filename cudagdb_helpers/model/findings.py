@@ -10,7 +10,7 @@ from .access import AccessFinding, Comparison, Load, Operand, ReportedAccess, Ro
 from .context import BadIndex, Descriptor, Freed, JournalContext, Written
 from .facts import Fact
 from .hangs import Hang
-from .kinds import Cause, Evidence
+from .kinds import Cause, EvidenceKind
 from .lanes import LaneTable
 from .location import Excerpt, FaultLocation
 from .reports import Coords, Frame, Record, Sample
@@ -122,7 +122,7 @@ class SourceDoubt:
 @dataclass(frozen=True)
 class Finding:
     record: Record  #: the tool's record, with what was measured in place of what it printed
-    evidence: Evidence
+    evidence: EvidenceKind
     cause: Fact[Cause]
     where: FaultLocation
     thread: Fact[Coords]
@@ -144,7 +144,7 @@ class Finding:
     @property
     def is_examined(self) -> bool:
         """Return whether a debugger looked at the thread, live or in a dump."""
-        return self.evidence is not Evidence.REPORT
+        return self.evidence is not EvidenceKind.REPORT
 
     @property
     def rank(self) -> str | None:

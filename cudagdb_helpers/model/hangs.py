@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Union
 
 from .facts import Fact, Missing
-from .kinds import Evidence, Spelled
+from .kinds import EvidenceKind, Spelled
 from .location import Excerpt, FaultLocation
 from .reports import Coords, Frame
 
@@ -122,7 +122,7 @@ Obstacle = Union[Polled, Counted, Split]
 class KernelWaits:
     """Describes where the threads of one launch wait, in one sample."""
 
-    evidence: Evidence
+    evidence: EvidenceKind
     names: frozenset[str]  #: mangled; several if the code doesn't tell them apart
     grid: Coords
     block_size: Coords
@@ -166,7 +166,7 @@ class HostThread(NamedTuple):
     wait: HostWait
     frames: tuple[Frame, ...]
     own: tuple[Frame, ...]  #: those in the user's own code
-    holder: int | None = None  #: the thread that has the mutex
+    owner: int | None = None  #: the thread that has the mutex
     handle: int | None = None  #: its pthread_t
 
 

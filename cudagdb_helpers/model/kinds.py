@@ -68,7 +68,7 @@ CAUSE_OF_KIND: dict[str, Cause] = {
 }
 
 
-class RootKind(Spelled):
+class RootCauseKind(Spelled):
     KERNEL_WRITE = "kernel-write"
     HOST_COPY = "host-copy"
     NEVER_WRITTEN = "never-written"
@@ -88,7 +88,7 @@ class Space(Spelled):
 WINDOWS = (Space.SHARED, Space.LOCAL, Space.REMOTE_SHARED)
 
 
-class Evidence(Spelled):
+class EvidenceKind(Spelled):
     LIVE = "live"
     DUMP = "dump"
     REPORT = "report"

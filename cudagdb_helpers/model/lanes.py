@@ -42,7 +42,7 @@ class LaneRow:
     state: LaneState
     cells: tuple[Cell, ...] = ()
     faults: bool = False
-    gap: Missing | None = None  #: why the lane is unreadable
+    why_missing: Missing | None = None  #: why the lane is unreadable
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ class Caveat:
     """Stands for a notice that has no words yet, because only `render` writes them. Each kind uses only some fields."""
 
     kind: CaveatKind
-    subject: str = ""  #: the name, place, thread or reason that it quotes
+    detail: str = ""  #: the name, place, thread or reason that it quotes
     missing: Missing | None = None
     thread: tuple[Coords, Coords] | None = None
     frames: tuple[Frame, ...] = ()

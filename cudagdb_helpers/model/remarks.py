@@ -84,7 +84,7 @@ class Xid(NamedTuple):
         return Blame.HARDWARE if self.is_switch else next(known, Blame.UNKNOWN)
 
 
-class FailureKind(Enum):
+class DebuggerFailureKind(Enum):
     BAD_READ = "bad-read"
     LOST_WARP = "lost-warp"
     REFUSED = "refused-focus"
@@ -93,10 +93,10 @@ class FailureKind(Enum):
     DEAD = "dead-debugger"
 
 
-class Failure(NamedTuple):
+class DebuggerFailure(NamedTuple):
     """Describes an error of cuda-gdb itself."""
 
-    kind: FailureKind
+    kind: DebuggerFailureKind
     text: str
     code: str | None
     coordinates: tuple[tuple[str, int], ...]  #: the device, SM, warp and lane that it names

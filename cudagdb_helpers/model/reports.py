@@ -9,7 +9,7 @@ from typing import NamedTuple, Tuple, Union
 
 from .errors import InputError
 from .kinds import Verdict
-from .remarks import FAILED_LAUNCHES, CallProblem, Failure, Remark, RemarkKind, Xid
+from .remarks import FAILED_LAUNCHES, CallProblem, DebuggerFailure, Remark, RemarkKind, Xid
 
 Coords = Tuple[int, int, int]
 
@@ -150,7 +150,7 @@ class JobEnding(IntEnum):
 
 
 #: A record is among them for its host stacks.
-LogMessage = Union[Remark, Xid, Failure, Record]
+LogMessage = Union[Remark, Xid, DebuggerFailure, Record]
 
 
 @dataclass

@@ -60,7 +60,7 @@ class Unconfirmed(enum.Enum):
 @dataclass(frozen=True)
 class Decision:
     stop: bool
-    doubt: Unconfirmed | None = None
+    unconfirmed: Unconfirmed | None = None
     reason: str = ""  #: completes "because", for a value that was unavailable
     harmless: Allocation | None = None  #: masked addresses that need no further stop in this launch
     lasting: bool = False  #: whether they are harmless in later launches too
@@ -80,14 +80,14 @@ class StopEnding(enum.Enum):
     NO_EXCEPTION = enum.auto()
     NO_SITE = enum.auto()
     NO_BREAKPOINT = enum.auto()
-    NO_BAD_PASS = enum.auto()
+    NO_BAD_HIT = enum.auto()
 
 
 @dataclass(frozen=True)
 class Stop:
     ending: StopEnding
-    subject: str = ""  #: the signal, kernel, thread or cuda-gdb failure that it is about
+    detail: str = ""  #: the signal, kernel, thread or cuda-gdb failure that it is about
     decision: Decision | None = None
     exit_status: int | None = None
     gated: bool = False
-    harmless_passes: int = 0
+    harmless_hits: int = 0

@@ -60,7 +60,7 @@ def recording(journals: Path, settings: Settings, inherited: Lookup, sanitized: 
         "CUDAFAULT_WATCHER": str(os.getpid()),
         "CUDAFAULT_MARKS": str(int(settings.marks)),
         "CUDAFAULT_QUARANTINE": str(int(settings.quarantine)),
-        "CUDAFAULT_SPARED": " ".join(map(str, settings.spared or [0])),
+        "CUDAFAULT_SPARED": " ".join(map(str, settings.unguarded_sizes or [0])),
     }
 
 

@@ -188,7 +188,7 @@ class Journal:
             address, size, born, _, born_stack, memory_kind = _BLOCK.unpack_from(payload)
             born, born_stack = (born, born_stack) if kind == EventKind.FREE else (sequence, event.stack)
             block, memory = Allocation(address, size), MemoryKind(memory_kind)
-            return [MemoryEvent(**vars(event), block=block, origin=memory, born=born, born_stack=born_stack)]
+            return [MemoryEvent(**vars(event), block=block, memory_kind=memory, born=born, born_stack=born_stack)]
         if kind in (EventKind.COPY, EventKind.MEMSET, EventKind.UNSEEN_WRITE):
             return [Transfer(*head, *_TRANSFER.unpack_from(payload))]
         if kind == EventKind.LAUNCH:
@@ -245,5 +245,5 @@ def _settings(text: str) -> Settings:
         guard=next((guard for guard in GuardSide if guard == values.get("guard")), GuardSide.NONE),
         marks=bool(values.get("marks")),
         quarantine=bool(values.get("quarantine")),
-        spared=tuple(value for name, value in values.items() if name.startswith("spared")),
+        unguarded_sizes=tuple(value for name, value in values.items() if name.startswith("spared")),
     )

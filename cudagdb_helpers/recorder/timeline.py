@@ -69,7 +69,7 @@ class Timeline:
         """Return the newest tensor or allocation that held an address before the launch, even if freed since."""
         made = launch.replay.made if launch.replay else launch.sequence
         earlier = (event for event in self.blocks_at(address) if event.born < made)
-        return next((event for event in earlier if pooled or not event.origin.is_pooled), None)
+        return next((event for event in earlier if pooled or not event.memory_kind.is_pooled), None)
 
     def live(self) -> list[MemoryEvent]:
         return sorted(self._journal.live(), key=lambda event: event.born)
@@ -116,20 +116,22 @@ class Timeline:
 
     def _is_waiting_free(self, event: Event, launch: Launch) -> bool:
         """Return whether the event is a `cudaFree` that waited for the launch, which it doesn't with pools off."""
-        is_free = isinstance(event, MemoryEvent) and event.kind == EventKind.FREE and event.origin == MemoryKind.DEVICE
+        is_free = (
+            isinstance(event, MemoryEvent) and event.kind == EventKind.FREE and event.memory_kind == MemoryKind.DEVICE
+        )
         waits = not event.flags & Flag.IN_STREAM and not self.process.settings.unpooled
         return is_free and waits and event.context == launch.context
 
     def buffer_of(self, chunk: MemoryEvent) -> Allocation:
         """Return an allocation's block, together with the chunks that were mapped side by side with it."""
-        if chunk.origin != MemoryKind.MAPPED:
+        if chunk.memory_kind != MemoryKind.MAPPED:
             return chunk.block
-        chunks = [event for event in self._blocks if event.origin == MemoryKind.MAPPED]
+        chunks = [event for event in self._blocks if event.memory_kind == MemoryKind.MAPPED]
         return next(buffer for buffer in _joined(chunks) if buffer.holds(chunk.block.start))
 
     def host_blocks(self) -> list[Allocation]:
         """Return the memory that the GPU can read and the host can write without a call."""
-        return [event.block for event in self._blocks if event.origin in (MemoryKind.HOST, MemoryKind.MANAGED)]
+        return [event.block for event in self._blocks if event.memory_kind in (MemoryKind.HOST, MemoryKind.MANAGED)]
 
     def shares(self, since: int = 0) -> list[HandleEvent]:
         """Return an event, with the address and size, for each buffer that was offered to other processes."""
@@ -182,15 +184,15 @@ class Timeline:
         frees = [free for free in self._frees(launch.sequence) if free.born < launch.sequence]
         later = {event.sequence for event in self._changes_after(launch)}
         since = [free for free in frees if launch.sequence < free.sequence]
-        valid = [free for free in since if free.sequence in later or free.origin.is_pooled]
-        freed = [free for free in frees if free.sequence not in later and not free.origin.is_pooled]
-        reused = [free.block for free in since if not free.origin.is_pooled]
+        valid = [free for free in since if free.sequence in later or free.memory_kind.is_pooled]
+        freed = [free for free in frees if free.sequence not in later and not free.memory_kind.is_pooled]
+        reused = [free.block for free in since if not free.memory_kind.is_pooled]
         valid += [made for made in self.live() if made.born not in later and not _is_too_new(made, launch, reused)]
         born_before = launch.replay.made if launch.replay else launch.sequence
         return Memory(
-            _joined([made for made in valid if not made.origin.is_pooled]),
+            _joined([made for made in valid if not made.memory_kind.is_pooled]),
             [free.block for free in freed],
-            tensors=[made.block for made in valid if made.origin == MemoryKind.TENSOR and made.born < born_before],
+            tensors=[made.block for made in valid if made.memory_kind == MemoryKind.TENSOR and made.born < born_before],
             complete=not self.gaps & _LOSES_ALLOCATIONS,
         )
 
@@ -198,11 +200,11 @@ class Timeline:
         """Return the memory for an unknown launch. A free after any unfinished launch may not have happened yet."""
         unfinished = itertools.islice(self._unfinished(), _FREES_KEPT)
         oldest = min((launch.sequence for launch in unfinished), default=self.end)
-        frees = [free for free in self._frees(oldest) if not free.origin.is_pooled]
+        frees = [free for free in self._frees(oldest) if not free.memory_kind.is_pooled]
         doubtful = [free for free in frees if free.sequence > oldest]
         freed = [free for free in frees if free.sequence < oldest]
         return Memory(
-            _joined([event for event in (*self.live(), *doubtful) if not event.origin.is_pooled]),
+            _joined([event for event in (*self.live(), *doubtful) if not event.memory_kind.is_pooled]),
             [free.block for free in freed],
             [free.block for free in freed if free.flags & Flag.IN_STREAM],
             complete=not doubtful and not self.gaps & _LOSES_ALLOCATIONS,
@@ -212,7 +214,7 @@ class Timeline:
         """Return all the frees since this sequence number and some before it, oldest first."""
         frees = [event for event in self.events([EventKind.FREE], sequence) if isinstance(event, MemoryEvent)]
         earlier = self.newest_first([EventKind.FREE], before=sequence)
-        own = (event for event in earlier if isinstance(event, MemoryEvent) and not event.origin.is_pooled)
+        own = (event for event in earlier if isinstance(event, MemoryEvent) and not event.memory_kind.is_pooled)
         return [*reversed(list(itertools.islice(own, _FREES_KEPT))), *frees]
 
     def _changes_after(self, launch: Launch) -> Iterator[MemoryEvent]:
@@ -221,10 +223,10 @@ class Timeline:
         for event in self.events(since=launch.sequence + 1):
             follows = aftermath.includes(event)
             if isinstance(event, MemoryEvent) and event.kind == EventKind.FREE:
-                waits = not event.flags & Flag.IN_STREAM and event.origin != MemoryKind.MAPPED
+                waits = not event.flags & Flag.IN_STREAM and event.memory_kind != MemoryKind.MAPPED
                 if follows or waits:
                     yield event
-            elif isinstance(event, MemoryEvent) and follows and event.origin == MemoryKind.STREAM_ORDERED:
+            elif isinstance(event, MemoryEvent) and follows and event.memory_kind == MemoryKind.STREAM_ORDERED:
                 yield event
 
 
@@ -280,7 +282,10 @@ def _is_too_new(allocation: MemoryEvent, launch: Launch, reused: Iterable[Alloca
     A running kernel may be handed new memory, but not where it had a buffer, or where an argument pointed.
     """
     block = allocation.block
-    is_at_chosen_address = allocation.origin in (MemoryKind.MAPPED, MemoryKind.HOST)  # which may be passed in advance
+    is_at_chosen_address = allocation.memory_kind in (
+        MemoryKind.MAPPED,
+        MemoryKind.HOST,
+    )  # which may be passed in advance
     return allocation.born > launch.sequence and (
         any(block.start < other.end and other.start < block.end for other in reused)
         or (not is_at_chosen_address and any(map(block.holds, launch.words.values())))
@@ -290,12 +295,12 @@ def _is_too_new(allocation: MemoryEvent, launch: Launch, reused: Iterable[Alloca
 def _joined(events: list[MemoryEvent]) -> list[Allocation]:
     """Return the allocations, with chunks that were mapped side by side joined into one buffer."""
     buffers: list[Allocation] = []
-    for chunk in sorted(event.block for event in events if event.origin == MemoryKind.MAPPED):
+    for chunk in sorted(event.block for event in events if event.memory_kind == MemoryKind.MAPPED):
         if buffers and buffers[-1].end >= chunk.start:
             buffers[-1] = Allocation(buffers[-1].start, max(buffers[-1].end, chunk.end) - buffers[-1].start)
         else:
             buffers.append(chunk)
-    return buffers + [event.block for event in events if event.origin != MemoryKind.MAPPED]
+    return buffers + [event.block for event in events if event.memory_kind != MemoryKind.MAPPED]
 
 
 def failing_order(process: ProcessFacts) -> tuple[float, int]:

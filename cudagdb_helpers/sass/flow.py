@@ -77,7 +77,7 @@ class Flow:
     def _find_definitions(self, offset: int, register: str) -> Iterator[int]:
         """Search backwards. A write under the reader's own predicate surely ran, unless that has been set since."""
         visited: set[tuple[int, str | None]] = set()
-        queue = [(offset, self.at(offset).guard)]
+        queue = [(offset, self.at(offset).predicate)]
         while queue:
             here, predicate = queue.pop()
             if not self._predecessors[here]:
@@ -90,7 +90,7 @@ class Flow:
                 unchanged = None if predicate and predicate.lstrip("!") in written else predicate
                 if register in written:
                     yield before
-                if register not in written or self.at(before).guard not in (None, unchanged):
+                if register not in written or self.at(before).predicate not in (None, unchanged):
                     queue.append((before, unchanged))
 
     def survives(self, register: str, since: int, now: int) -> bool:

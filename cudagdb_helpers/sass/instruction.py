@@ -48,7 +48,7 @@ class Access(NamedTuple):
 @dataclass(frozen=True)
 class Instruction:
     offset: int
-    guard: str | None  #: the predicate that it runs under, such as `P0` or `!P0`
+    predicate: str | None  #: the predicate that it runs under, such as `P0` or `!P0`
     opcode: str
     modifiers: tuple[str, ...]
     operands: tuple[str, ...]
@@ -64,7 +64,7 @@ class Instruction:
         return cls(offset, None if predicate == "PT" else predicate, opcode, tuple(modifiers), operands)
 
     def __str__(self) -> str:
-        prefix = f"@{self.guard} " if self.guard else ""
+        prefix = f"@{self.predicate} " if self.predicate else ""
         return f"{prefix}{'.'.join((self.opcode, *self.modifiers))} {', '.join(self.operands)}".strip()
 
     @property
@@ -77,7 +77,7 @@ class Instruction:
 
     @property
     def falls_through(self) -> bool:
-        if self.guard or self.opcode not in ("BRA", "BRX", "JMP", "JMX", "EXIT", "RET"):
+        if self.predicate or self.opcode not in ("BRA", "BRX", "JMP", "JMX", "EXIT", "RET"):
             return True
         return self.opcode in ("BRA", "EXIT") and len(self.operands) > (self.opcode == "BRA")
 
@@ -85,7 +85,7 @@ class Instruction:
     def accesses(self) -> tuple[Access, ...]:
         brackets = [operand for operand in self.operands if operand.endswith("]")]
         size = next((_SIZES[modifier] for modifier in self.modifiers if modifier in _SIZES), 4)
-        if self.guard == "!PT":  # never runs: the compiler's way of waiting on a scoreboard
+        if self.predicate == "!PT":  # never runs: the compiler's way of waiting on a scoreboard
             return ()
         if self.opcode == "LDGSTS" and len(brackets) == 2:
             kinds = [("global", "read", brackets[1]), ("shared", "write", brackets[0])]

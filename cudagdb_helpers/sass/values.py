@@ -61,7 +61,7 @@ class RegisterHistory:
         return access.address(lambda register: self.value(site.offset, register))
 
     def enabled(self, site: Instruction, access: Access) -> bool:
-        return all(self._inputs(site).word(predicate) for predicate in (site.guard, access.only_if) if predicate)
+        return all(self._inputs(site).word(predicate) for predicate in (site.predicate, access.only_if) if predicate)
 
     def value(self, offset: int, register: str) -> int:
         """Return what the register held when the instruction at `offset` read it."""
@@ -141,7 +141,7 @@ class RegisterHistory:
             return code_alone._inputs(self.flow.at(offset)).word(operand)
         return None
 
-    def roots(self, site: Instruction, access: Access) -> list[BasePointer]:
+    def base_pointers(self, site: Instruction, access: Access) -> list[BasePointer]:
         """Return each base pointer that is added into the address, found by following the address's high word."""
         bases = []
         queue = [(site.offset, following(term.register)) for term in access.terms if term.wide]

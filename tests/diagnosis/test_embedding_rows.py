@@ -8,7 +8,7 @@ from cudagdb_helpers.diagnosis.bounds import dimensions
 from cudagdb_helpers.diagnosis.origin import value_origin
 from cudagdb_helpers.model.context import Inspection, Tensor
 from cudagdb_helpers.model.errors import UnavailableError
-from cudagdb_helpers.sass import supposing
+from cudagdb_helpers.sass import load_step
 from cudagdb_helpers.sass.values import RegisterHistory
 from helpers.diagnosis import IDS, OUT, TABLE, diagnose, floats, text_of
 from helpers.warps import faulted, integers
@@ -85,7 +85,7 @@ def test_a_long_hash_has_no_step(cubin_of, tmp_path):
     warp = faulted(cubin_of(tmp_path / "hash.cu"), "hashed", arguments, floats(800), data=data)
     registers = RegisterHistory(warp.code.flow, warp.focus, None)
     with pytest.raises(UnavailableError):
-        supposing.step(registers, warp.instruction, warp.instruction.accesses[0], IDS, 107)
+        load_step.step(registers, warp.instruction, warp.instruction.accesses[0], IDS, 107)
 
 
 @pytest.mark.parametrize(("shape", "is_blamed"), [((4, 25, 8), True), ((800,), False)])

@@ -8,11 +8,11 @@ import pytest
 from cudagdb_helpers.binary.cubin import Cubin
 from cudagdb_helpers.diagnosis import advice
 from cudagdb_helpers.diagnosis.access.site import AccessSite
-from cudagdb_helpers.diagnosis.stop.measure_hit import measure_pass
+from cudagdb_helpers.diagnosis.stop.measure_hit import measure
 from cudagdb_helpers.model.access import Array, Dimension, Lookalike
 from cudagdb_helpers.model.facts import Assumption, Missing, WhyMissing
 from cudagdb_helpers.model.findings import ClueKind
-from cudagdb_helpers.model.kinds import Cause, RootKind
+from cudagdb_helpers.model.kinds import Cause, RootCauseKind
 from cudagdb_helpers.model.memory import Memory
 from cudagdb_helpers.model.reports import Allocation, Record
 from cudagdb_helpers.render.fault import certainty
@@ -39,7 +39,7 @@ def test_a_wrapped_index_singles_out_a_lane_with_no_bounds():
     finding = diagnose(replayed("int_overflow"))
     assert figures(finding) == ("buffer[offset]", -(1 << 31), None, Cause.INT32_OVERFLOW)
     assert finding.thread.assumptions == (Assumption.LANE_WRAPPED,)
-    assert finding.access.length.gap == Missing(WhyMissing.NO_ALLOCATION)
+    assert finding.access.length.why_missing == Missing(WhyMissing.NO_ALLOCATION)
 
 
 def test_a_misaligned_access_keeps_its_index_and_counts_bytes_from_the_shared_array():
@@ -57,7 +57,7 @@ def test_captures_are_named_without_debug_information():
 
 def test_a_missing_source_is_not_blamed_on_the_build():
     finding = diagnose(replayed("wide_flux"), folders=())
-    assert finding.excerpt.gap.reason is WhyMissing.FILE_NOT_FOUND
+    assert finding.excerpt.why_missing.reason is WhyMissing.FILE_NOT_FOUND
     assert finding.access.index.value == 731
     assert "-lineinfo" not in text_of(finding)
     assert "no variables" not in text_of(finding)
@@ -119,7 +119,11 @@ def test_with_no_bounds_an_odd_lane_is_inferred_to_fault(cubin, value, mapped, a
 
 def test_with_no_bounds_and_no_odd_lane_none_is_blamed(cubin):
     finding = gathered(cubin, with_one(900), Memory())
-    assert (finding.thread.value, finding.thread.gap, finding.access) == (None, Missing(WhyMissing.NO_BOUNDS), None)
+    assert (finding.thread.value, finding.thread.why_missing, finding.access) == (
+        None,
+        Missing(WhyMissing.NO_BOUNDS),
+        None,
+    )
     assert not any(row.faults for row in finding.lanes.rows)
     assert fault_result(finding)["diagnosis"]["next"] is None
 
@@ -160,7 +164,7 @@ def test_a_wild_value_is_read_as_what_it_looks_like(cubin, ids, code, kind, is_w
     finding = gathered(cubin, ids, floats(64), code)
     assert (finding.access.misreading and finding.access.misreading.kind) is kind
     assert (finding.access.root_cause and finding.access.root_cause.kind) is (
-        RootKind.WRONG_TYPE if is_wrong_type else None
+        RootCauseKind.WRONG_TYPE if is_wrong_type else None
     )
     (load,) = finding.loads
     assert (load.value, load.address) == (ids[load.position], IDS + load.position * struct.calcsize(code))
@@ -189,7 +193,7 @@ def test_inline_assembly_is_walked_out_of(cubin):
 
 def test_a_harmless_pass_is_not_put_in_the_window_that_the_report_names(compiled):
     snapshot = faulted(compiled("-G"), "bounded", [OUT, TABLE, 32], floats(32), opcode="LD")
-    measured = measure_pass(snapshot, Sources([str(PROGRAMS)]), Record(space="remote_shared", access="read"))
+    measured = measure(snapshot, Sources([str(PROGRAMS)]), Record(space="remote_shared", access="read"))
     assert (measured.address, measured.space, measured.is_bad) == (TABLE, "global", False)
 
 

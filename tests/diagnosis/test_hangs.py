@@ -15,13 +15,13 @@ from cudagdb_helpers.binary import elf
 from cudagdb_helpers.binary.cubin import Cubin
 from cudagdb_helpers.diagnosis.explain import pipeline
 from cudagdb_helpers.diagnosis.hangs import stuck_job, stuck_kernel
-from cudagdb_helpers.diagnosis.hangs.kernel_snapshot import KernelSnapshot, Strand
+from cudagdb_helpers.diagnosis.hangs.kernel_snapshot import KernelSnapshot, LaneGroup
 from cudagdb_helpers.diagnosis.hangs.spin_loops import Loops
 from cudagdb_helpers.diagnosis.variables.snapshot import Code
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.model.events import JournalGap
 from cudagdb_helpers.model.hangs import HostThread, HostWait, ProcessSample, Progress, Role
-from cudagdb_helpers.model.kinds import Evidence
+from cudagdb_helpers.model.kinds import EvidenceKind
 from cudagdb_helpers.model.reports import Frame
 from cudagdb_helpers.render.result import result_of
 from cudagdb_helpers.sass.effects import following
@@ -150,9 +150,9 @@ def test_only_loops_that_wait_are_waits(compiled, flag):
 class Thread:
     """Stands for a thread that polls the start of the second parameter's buffer, which holds `value`."""
 
-    def __init__(self, strand, value, poll):
+    def __init__(self, lane_group, value, poll):
         low = poll.access().terms[0].register
-        self.block, self._value, self._registers = strand.block, value, {low: 0x9000, following(low): 0x7F00}
+        self.block, self._value, self._registers = lane_group.block, value, {low: 0x9000, following(low): 0x7F00}
 
     def constant(self, address):
         return {0x210: 0x1000, 0x214: 0x7F00, 0x218: 0x9000, 0x21C: 0x7F00}.get(address, 0)
@@ -177,13 +177,18 @@ def full_gpu(compiled):
     barrier = [one.offset for one in code.flow.listing if one.opcode == "BAR"][-1]
 
     def sample(blocks=528, value=528):
-        strands = []
+        lane_groups = []
         for block in ((x, 0, 0) for x in range(blocks)):
-            strands += [Strand(block, 0, 1, (poll.offset,), True), Strand(block, 0, ~1 & 0xFFFFFFFF, (barrier,), True)]
-            strands += [Strand(block, first, 0xFFFFFFFF, (barrier + 16,), False) for first in range(32, 512, 32)]
-        launch = Evidence.LIVE, 1, (2048, 1, 1), (512, 1, 1)
-        scene = KernelSnapshot(*launch, strands, True, lambda _: code, lambda strand: Thread(strand, value, poll))
-        return stuck_kernel.examine(scene, Sources())
+            lane_groups += [
+                LaneGroup(block, 0, 1, (poll.offset,), True),
+                LaneGroup(block, 0, ~1 & 0xFFFFFFFF, (barrier,), True),
+            ]
+            lane_groups += [LaneGroup(block, first, 0xFFFFFFFF, (barrier + 16,), False) for first in range(32, 512, 32)]
+        launch = EvidenceKind.LIVE, 1, (2048, 1, 1), (512, 1, 1)
+        kernel = KernelSnapshot(
+            *launch, lane_groups, True, lambda _: code, lambda lane_group: Thread(lane_group, value, poll)
+        )
+        return stuck_kernel.examine(kernel, Sources())
 
     return sample
 
@@ -210,11 +215,11 @@ def observed(pid, *samples, wait=HostWait.CUDA, others=(), world_size=0, signals
         for each in kernels
     ]
     journal = SimpleNamespace(process=SimpleNamespace(rank=str(pid)), gaps={JournalGap.UNCOUNTED_LAUNCHES}, live=list)
-    return stuck_job.Observed(pid, journal if world_size else None, samples, world_size)
+    return stuck_job.SampledProcess(pid, journal if world_size else None, samples, world_size)
 
 
 def judged(*job, is_whole=True):
-    finding = stuck_job.judge(job, is_whole, 2)
+    finding = stuck_job.assess_job(job, is_whole, 2)
     return finding.progress, finding.members[0].pid, finding.members[0].role
 
 
@@ -224,7 +229,7 @@ def test_launches_are_compared_between_ranks_that_share_memory(full_gpu, recorde
     ahead, behind = (recorded(sharing + "launch('nccl_sum', 0, 0, 0)\n" * times).timeline for times in (3, 2))
     assert ahead.gaps == behind.gaps == {JournalGap.SHARED_MAPPINGS}
     job = [observed(1, collective)._replace(timeline=ahead), observed(2, None)._replace(timeline=behind)]
-    assert {member.pid: member.launched for member in stuck_job.judge(job, True, 2).members} == {1: 3, 2: 2}
+    assert {member.pid: member.launched for member in stuck_job.assess_job(job, True, 2).members} == {1: 3, 2: 2}
 
 
 def test_what_counts_as_progress(full_gpu):
@@ -237,7 +242,11 @@ def test_what_counts_as_progress(full_gpu):
     assert judged(peer, observed(2, still, still)) == (Progress.NEVER, 2, Role.OWN_KERNEL)
     assert judged(peer, observed(2, further, still))[0] is Progress.SOME
     assert judged(peer, busy)[0] is Progress.NONE
-    assert judged(stuck_job.Observed(1, None, [ProcessSample(unseen="refused")])) == (Progress.SOME, 1, Role.UNSEEN)
+    assert judged(stuck_job.SampledProcess(1, None, [ProcessSample(unseen="refused")])) == (
+        Progress.SOME,
+        1,
+        Role.UNSEEN,
+    )
 
 
 SAVING = HostThread(2, HostWait.OTHER, (Frame("write"), Frame(None, None, None, None, "/usr/bin/python3.12")), ())
@@ -276,9 +285,11 @@ def test_a_kernel_that_waits_for_the_one_before_it_is_not_stuck(compiled, full_g
     still = full_gpu(4, 4)
     collective = replace(still, names=frozenset({"ncclDevKernel_AllReduce"}))
     for at in (wait, wait + 16):
-        strands = [Strand((0, 0, 0), 0, 0xFFFFFFFF, (at,), False)]
-        scene = KernelSnapshot(Evidence.LIVE, 2, (1, 1, 1), (32, 1, 1), strands, False, lambda _: code, lambda _: lane)
-        parked = stuck_kernel.examine(scene, Sources())
+        lane_groups = [LaneGroup((0, 0, 0), 0, 0xFFFFFFFF, (at,), False)]
+        kernel = KernelSnapshot(
+            EvidenceKind.LIVE, 2, (1, 1, 1), (32, 1, 1), lane_groups, False, lambda _: code, lambda _: lane
+        )
+        parked = stuck_kernel.examine(kernel, Sources())
         assert judged(observed(1, *[(parked, collective)] * 2)) == (Progress.NONE, 1, Role.AWAITS_PEERS)
         assert judged(observed(1, parked, parked))[0] is Progress.NONE
         assert judged(observed(1, *[(parked, still)] * 2))[0] is Progress.NEVER
@@ -288,7 +299,7 @@ def test_stuck_process_is_named_before_its_peers(full_gpu):
     still = full_gpu(4, 4)
     collective = replace(still, names=frozenset({"ncclDevKernel_AllReduce"}))
     job = [observed(pid, *[still if pid == 2 else collective] * 2) for pid in (1, 2, 3)]
-    result = result_of(pipeline.explain(pipeline.Evidence(Sources(), job=stuck_job.judge(job, True, 2))))
+    result = result_of(pipeline.explain(pipeline.Evidence(Sources(), job=stuck_job.assess_job(job, True, 2))))
     jsonschema.validate(result, SCHEMA)
     assert "Process 2 is stuck in its own kernel, relax" in unwrapped_text(result)
     assert "Each of process 1, process 3 waits for its peers" in unwrapped_text(result)

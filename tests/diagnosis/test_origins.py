@@ -18,7 +18,7 @@ from cudagdb_helpers.model.context import Candidates, Copied, Lifetime, NeverWri
 from cudagdb_helpers.model.events import EventKind, Probe, Settings
 from cudagdb_helpers.model.facts import Fact
 from cudagdb_helpers.model.findings import Finding
-from cudagdb_helpers.model.kinds import Cause, Evidence
+from cudagdb_helpers.model.kinds import Cause, EvidenceKind
 from cudagdb_helpers.model.location import FaultLocation
 from cudagdb_helpers.model.reports import Frame, Record
 from cudagdb_helpers.model.stops import Element, Plan
@@ -48,7 +48,7 @@ def load_at(address, value=35):
 def finding(cause, **access):
     where = FaultLocation(Frame("read"), None, (Frame("read"),), None)
     payload = AccessFinding(**{"address": Fact(1), "index": Fact(35), "length": Fact(35), "is_bad": True, **access})
-    return Finding(Record(access="read"), Evidence.LIVE, Fact(cause), where, Fact((0, 0, 0)), payload=payload)
+    return Finding(Record(access="read"), EvidenceKind.LIVE, Fact(cause), where, Fact((0, 0, 0)), payload=payload)
 
 
 def explained(timeline, diagnosed, launches=None):

@@ -84,7 +84,7 @@ def test_a_count_of_scalars_is_not_written_as_a_rows_subscript(explained):
 
 def test_a_condition_on_a_hidden_variable_is_not_given_the_inner_ones_value(explained):
     conditions = explained("hidden", [OUT, TABLE, 32], 32).access.conditions
-    assert (conditions.value, conditions.gap.reason) == (None, WhyMissing.NOT_UNDERSTOOD)
+    assert (conditions.value, conditions.why_missing.reason) == (None, WhyMissing.NOT_UNDERSTOOD)
 
 
 def test_only_a_later_declaration_hides_a_variable():

@@ -26,7 +26,7 @@ def memory_at_launch(done):
 
 
 @pytest.mark.parametrize(
-    ("size", "offset", "stop", "doubt"),
+    ("size", "offset", "stop", "unconfirmed"),
     [
         (4000, 3996, False, None),
         (4000, 4000, True, None),
@@ -34,11 +34,11 @@ def memory_at_launch(done):
         (8000, 8000, True, Unconfirmed.OTHER_SIZES),
     ],
 )
-def test_a_stop_is_checked_against_the_reports_sizes(size, offset, stop, doubt, recorded):
+def test_a_stop_is_checked_against_the_reports_sizes(size, offset, stop, unconfirmed, recorded):
     done = recorded(f"x = allocate({size}); launch('saxpy', x, 0, 0); call('cuMemFree_v2', x); print(x)")
     reading = Hit(done.numbers[0] + offset, 4, "global", is_bad=offset == size, pointer=done.numbers[0])
     decision = decide(reading, fault_of(log_for("off_by_one.debug")), memory_at_launch(done))
-    assert (decision.stop, decision.doubt) == (stop, doubt)
+    assert (decision.stop, decision.unconfirmed) == (stop, unconfirmed)
 
 
 @pytest.mark.parametrize("is_ordered", [True, False])
@@ -51,7 +51,7 @@ def test_a_later_free_in_another_stream_makes_the_hit_bad(is_ordered, recorded):
     """)
     fault = fault_of(DATA / "realistic" / "adapter_stream.lineinfo.memcheck.log")
     decision = decide(Hit(done.numbers[0], 4, "global"), fault, memory_at_launch(done))
-    assert (decision.stop, decision.doubt) == (not is_ordered, None)
+    assert (decision.stop, decision.unconfirmed) == (not is_ordered, None)
 
 
 @pytest.mark.parametrize(("offset", "stop"), [(0xC04, False), (0xC08, True), (0x2000, True)])
@@ -89,9 +89,9 @@ from cudagdb_helpers.model.reports import Allocation, Record, Report
 report, taken = Report(), warp_snapshot.take(session.process, whole_warp=False)
 report.add(Record("cuda-gdb-exception", "Illegal address", space="global", trapped=True))
 taken.memory.allocations, taken.memory.complete = [Allocation(0x7F0CB6800000, 4000)], True
-reading = measure_hit.measure_pass(taken, session.sources(), report.faults[0].first)
+reading = measure_hit.measure(taken, session.sources(), report.faults[0].first)
 decision = decide.decide(reading, report.faults[0], taken.memory)
-print("decided", decision.stop, decision.doubt, decision.lasting and hex(decision.harmless.start))
+print("decided", decision.stop, decision.unconfirmed, decision.lasting and hex(decision.harmless.start))
 """
 
 

@@ -16,7 +16,7 @@ from cudagdb_helpers.model.access import AccessFinding, Overrun
 from cudagdb_helpers.model.context import Inspection
 from cudagdb_helpers.model.facts import Fact
 from cudagdb_helpers.model.findings import Finding
-from cudagdb_helpers.model.kinds import Cause, Evidence
+from cudagdb_helpers.model.kinds import Cause, EvidenceKind
 from cudagdb_helpers.model.reports import Record
 from cudagdb_helpers.render.fault import conditions, index_history
 from cudagdb_helpers.render.fault.advice import advise
@@ -39,7 +39,7 @@ def examined(path, line, address, block=(0, 0, 0), data=None, **given):
     kernels = [(path.read_text()[: match.start()].count("\n"), match[1]) for match in KERNEL.finditer(path.read_text())]
     name = max((item for item in kernels if item[0] < line), default=kernels[0])[1]
     snapshot = WarpSnapshot(
-        Evidence.LIVE, (999, 9, 1), (32, 1, 1), [lane], lane, [StackFrame(name, str(path), line)], 0
+        EvidenceKind.LIVE, (999, 9, 1), (32, 1, 1), [lane], lane, [StackFrame(name, str(path), line)], 0
     )
     snapshot.parameters = [Parameter(n, 8 * n, 8) for n in range(len(passed))]
     types = tuple((name, TYPES.get(value, "i32")) for name, value in passed.items())
@@ -208,7 +208,7 @@ def test_a_mask_that_leaves_out_an_axis(tmp_path):
 
 def advised(access, index, outside):
     access = replace(access, index=Fact(index), length=Fact(index), overrun=Overrun(outside, 0))
-    finding = Finding(Record(), Evidence.LIVE, Fact(Cause.PAST_END), None, Fact(), payload=access)
+    finding = Finding(Record(), EvidenceKind.LIVE, Fact(Cause.PAST_END), None, Fact(), payload=access)
     clue = advice.find(finding)
     return clue and advise(clue, finding)
 

@@ -9,7 +9,7 @@ from cudagdb_helpers.binary.cubin import Cubin
 from cudagdb_helpers.binary.names import demangle, identifier
 from cudagdb_helpers.diagnosis.variables.snapshot import Code, StackFrame, WarpSnapshot
 from cudagdb_helpers.model.errors import UnavailableError
-from cudagdb_helpers.model.kinds import Build, Evidence, LaneState
+from cudagdb_helpers.model.kinds import Build, EvidenceKind, LaneState
 from cudagdb_helpers.model.memory import Memory
 from cudagdb_helpers.sass.flow import Flow
 from cudagdb_helpers.sass.instruction import SIZE, Instruction
@@ -42,7 +42,7 @@ class RecordedLane:
     state: LaneState = LaneState.ACTIVE
     pc: int | None = None
     registers: dict = field(default_factory=dict)
-    gap: None = None
+    why_missing: None = None
 
     def register(self, name):
         return _known(self.registers, name)
@@ -81,7 +81,7 @@ def replayed(name):
         for number, thread, state, pc, registers in saved["lanes"]
     ]
     memory = Memory(readable=mapped.__contains__)
-    snapshot = WarpSnapshot(Evidence.DUMP, lanes=lanes, focus=lanes[saved["focus"]], memory=memory, **fields)
+    snapshot = WarpSnapshot(EvidenceKind.DUMP, lanes=lanes, focus=lanes[saved["focus"]], memory=memory, **fields)
     cubin = Cubin(bytes.fromhex(saved["cubin"]))
     listing = [Instruction.parse(n * SIZE, text) for n, text in enumerate(saved["listing"])]
     return _with_kernel(snapshot, cubin, cubin.section_at(snapshot.pc), listing)
@@ -117,7 +117,7 @@ def faulted(cubin, kernel, arguments, memory, *, data=None, opcode="LDG", nth=-1
         for row in cubin.lines.chain(function.section, offset)
     ]
     snapshot = WarpSnapshot(
-        Evidence.DUMP, launch.grid, launch.block_size, lanes, lanes[0], frames, offset, "Warp Illegal Address"
+        EvidenceKind.DUMP, launch.grid, launch.block_size, lanes, lanes[0], frames, offset, "Warp Illegal Address"
     )
     snapshot.memory = memory
     return _with_kernel(snapshot, cubin, function.section, listing)

@@ -41,7 +41,7 @@ def test_an_opened_buffer_keeps_its_guard_and_its_size(guard, offset, recorded):
     code = f"print(in_child(lambda: at(open_shared(handle) + {offset}).value))"
     done = recorded(IN_A_CHILD + code, Settings(guard=guard))
     assert done.numbers == [-signal.SIGSEGV]
-    assert [(one.block.size, one.origin) for one in done.timelines[1].live()] == [(4000, MemoryKind.IMPORTED)]
+    assert [(one.block.size, one.memory_kind) for one in done.timelines[1].live()] == [(4000, MemoryKind.IMPORTED)]
 
 
 def test_a_freed_buffer_is_not_opened_and_its_memory_is_not_used_again(recorded):

@@ -277,7 +277,7 @@ def test_pytorchs_tensors_lie_within_their_pool(recorded):
         report(0, 512), report(512, 1024), report(0, -512)
     """
     live = recorded(code).timeline.live()
-    assert [(one.block.size, one.origin) for one in live] == [
+    assert [(one.block.size, one.memory_kind) for one in live] == [
         (1 << 21, MemoryKind.DEVICE),
         (1024, MemoryKind.ROUNDED_TENSOR),
     ]

@@ -150,7 +150,7 @@ def test_the_runs_and_the_verdict_follow_from_the_outcomes(given, outcomes, runs
 def test_a_retrys_settings_hold_for_the_guarded_runs_after_it():
     settings = [run.spec.settings for run in played("shared pass pass pass pass").history[:3]]
     expected = [(GuardSide.AFTER, ()), (GuardSide.AFTER, (4096,)), (GuardSide.BEFORE, (4096,))]
-    assert [(each.guard, each.spared) for each in settings] == expected
+    assert [(each.guard, each.unguarded_sizes) for each in settings] == expected
 
 
 @pytest.mark.parametrize(("launches", "narrowed"), [(200, ((), 0)), (201, (("kernel",), 299))])

@@ -118,8 +118,12 @@ class Answer(NamedTuple):
 
 def answer(cubin, kernel, history, site, access):
     ordinals = {parameter.address: parameter.ordinal for parameter in cubin.parameters(kernel)}
-    roots = [root for root in history.roots(site, access) if root.parameter in ordinals and root.value >= POINTER]
-    root, start = (ordinals[roots[0].parameter], roots[0].value) if len(roots) == 1 else (None, None)
+    base_pointers = [
+        root for root in history.base_pointers(site, access) if root.parameter in ordinals and root.value >= POINTER
+    ]
+    root, start = (
+        (ordinals[base_pointers[0].parameter], base_pointers[0].value) if len(base_pointers) == 1 else (None, None)
+    )
     if access.space == "shared":
         start = history.window_start(site, access)
     try:

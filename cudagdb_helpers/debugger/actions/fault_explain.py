@@ -39,7 +39,7 @@ def explain_stop(move_focus: bool = False) -> Explanation:
         with tolerated(UnavailableError):
             fallback = evidence.warp.snapshot.focus.thread if evidence.warp else (0, 0, 0)
             focus.to_thread(finding.record.block, finding.record.thread or fallback)
-    if (decision := session.decision()) and decision.doubt:
+    if (decision := session.decision()) and decision.unconfirmed:
         return replace(explanation, stop=Stop(StopEnding.AT_FAULT, decision=decision, gated=session.is_gated()))
     return explanation
 

@@ -156,11 +156,11 @@ class _Search:
         end_program()
         armed_fault = session.arm(Target(Fault(record), write=write), use_gate=True)
         has_stopped = self._run(armed_fault, "to stop on its writer")
-        if not has_stopped or armed_fault.judge.written_at is None or not session.at_armed_fault():
+        if not has_stopped or armed_fault.hit_filter.written_at is None or not session.at_armed_fault():
             raise UnavailableError(armed_fault.patcher.refusal or "no store in that launch was seen to write it")
         with focus.kept():
             snapshot = warp_snapshot.take(session.process)
-            store = stores.describe(snapshot, session.sources(), origin.load, armed_fault.judge.written_at)
+            store = stores.describe(snapshot, session.sources(), origin.load, armed_fault.hit_filter.written_at)
         return replace(origin, store=store)
 
 

@@ -87,7 +87,7 @@ def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Expla
         armed_fault = _arm(use_gate)
         started = time.monotonic()
         stop, earlier = _attempt(armed_fault), []
-        never_fired = stop.ending == StopEnding.NO_BAD_PASS and stop.gated and not stop.harmless_passes
+        never_fired = stop.ending == StopEnding.NO_BAD_HIT and stop.gated and not stop.harmless_hits
         if armed_fault and armed_fault.target.record.thread and never_fired and not once:
             end_program()
             earlier.append(RunSummary(DEBUGGER, time.monotonic() - started, "the gate never fired"))
@@ -163,15 +163,15 @@ def _attempt(armed_fault: ArmedFault | None, why: Caveat | None = None) -> Stop:
     if error and not gdb.selected_inferior().pid and not failure:
         raise FaultError(f"The program could not be started: {error.text}")
     problem = log_notices.of_failure(failure).message if failure else error.text if error else ""
-    ending, subject = (StopEnding.STUCK, problem) if error or is_running() else _ending(armed_fault, problem)
+    ending, detail = (StopEnding.STUCK, problem) if error or is_running() else _ending(armed_fault, problem)
     if gdb.selected_inferior().pid and not is_running() and not (ending in _ON_DEVICE and _is_python()):
         with tolerated(DebuggerError):
             execute("sharedlibrary")
     status = getattr(session.last_stop, "exit_code", None)
     if armed_fault is None:
-        return Stop(ending, subject, exit_status=status)
-    decision = armed_fault.judge.decision if ending == StopEnding.AT_FAULT else None
-    return Stop(ending, subject, decision, status, armed_fault.sites.gated, armed_fault.judge.passes)
+        return Stop(ending, detail, exit_status=status)
+    decision = armed_fault.hit_filter.decision if ending == StopEnding.AT_FAULT else None
+    return Stop(ending, detail, decision, status, armed_fault.sites.gated, armed_fault.hit_filter.harmless_hits)
 
 
 def _ending(armed_fault: ArmedFault | None, failure: str) -> tuple[StopEnding, str]:
@@ -190,4 +190,4 @@ def _ending(armed_fault: ArmedFault | None, failure: str) -> tuple[StopEnding, s
         return StopEnding.NO_BREAKPOINT, ""
     if not armed_fault.sites.located:
         return StopEnding.NO_SITE, short_name(armed_fault.target.record.frame.function)
-    return StopEnding.NO_BAD_PASS, stops.reported_thread(armed_fault.target.record)
+    return StopEnding.NO_BAD_HIT, stops.reported_thread(armed_fault.target.record)

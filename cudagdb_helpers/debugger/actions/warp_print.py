@@ -60,7 +60,7 @@ def indices() -> Json:
         instruction = site.snapshot.instruction and str(site.snapshot.instruction)
         if site.operand:
             assumptions = address.assumptions + written.candidate.assumptions
-            notes = certainty.inferences(assumptions, written.array, address.gap)
+            notes = certainty.inferences(assumptions, written.array, address.why_missing)
         else:
             why = site.snapshot.no_code or f"`{instruction}` is no memory access; `warp stepi` moves on"
             notes = [f"Addresses are unavailable, because {why}."]
@@ -74,7 +74,7 @@ def value_in(scope: Scope, expression: str, level: int = 0) -> Evaluated:
     assert isinstance(lane, GdbLane)
     try:
         if not user_expression.has_call(expression):
-            return Evaluated(lane.on_it(lambda: _evaluate(lane.warp.with_grid(expression), level)))
+            return Evaluated(lane.in_focus(lambda: _evaluate(lane.warp.with_grid(expression), level)))
     except UnavailableError as error:
         is_unknown = isinstance(error, DebuggerError) and error.is_unknown_name
         failure = Evaluated(Missing(WhyMissing.FAILED, lowered(str(error))), is_unknown=is_unknown)

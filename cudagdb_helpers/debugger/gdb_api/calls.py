@@ -10,7 +10,7 @@ from typing import Callable, Iterator, TypeVar
 import gdb
 
 from ...model.errors import UnavailableError, tolerated
-from ...model.remarks import FailureKind
+from ...model.remarks import DebuggerFailureKind
 from ...recorder.link import in_background
 from ...render.formats.text import PROGRESS, plain
 from ...reports import failures
@@ -42,10 +42,10 @@ class DebuggerError(UnavailableError):
         self.text = " ".join(text.split())
         self.failure = failure = failures.recognise(self.text)
         self.is_unknown_name = self.text.startswith("No symbol")
-        if failure and failure.kind is FailureKind.BAD_READ:
+        if failure and failure.kind is DebuggerFailureKind.BAD_READ:
             missing = "MISSING_DATA" in self.text
             super().__init__("that memory is not in the dump" if missing else "that address can't be read")
-        elif failure and failure.kind is FailureKind.LOST_WARP:
+        elif failure and failure.kind is DebuggerFailureKind.LOST_WARP:
             super().__init__(f"cuda-gdb could not read the warp's state ({failure.code or 'internal assertion'})")
         else:
             super().__init__(self.text.rstrip("."))

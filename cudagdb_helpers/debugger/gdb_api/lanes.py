@@ -73,12 +73,12 @@ class GdbLane:
     def __init__(self, warp: Warp, number: int, thread: Coords, state: LaneState, pc: int | None) -> None:
         self.warp, self.number, self.thread, self.state, self.pc = warp, number, thread, state, pc
         self.block = warp.block
-        self.gap: Missing | None = None
+        self.why_missing: Missing | None = None
         self._registers: dict[str, int] = {}
 
-    def on_it(self, action: Callable[[], T]) -> T:
+    def in_focus(self, action: Callable[[], T]) -> T:
         if self.state not in READABLE:
-            raise UnavailableError(self.gap.detail if self.gap else f"the lane is {self.state}")
+            raise UnavailableError(self.why_missing.detail if self.why_missing else f"the lane is {self.state}")
         slot = self.warp.slot._replace(lane=self.number)
         if self.warp.focused != slot:
             self.warp.focused = None
@@ -89,7 +89,7 @@ class GdbLane:
 
     def register(self, name: str) -> int:
         if name not in self._registers:
-            self._registers[name] = self.on_it(lambda: int(gdb.newest_frame().read_register(name))) & 0xFFFFFFFF
+            self._registers[name] = self.in_focus(lambda: int(gdb.newest_frame().read_register(name))) & 0xFFFFFFFF
         return self._registers[name]
 
     def special(self, name: str) -> int:
@@ -105,7 +105,7 @@ class GdbLane:
 
     def _in_cluster(self) -> bool:
         with tolerated(DebuggerError):
-            return max(self.on_it(lambda: dimensions("clusterDim"))) > 1
+            return max(self.in_focus(lambda: dimensions("clusterDim"))) > 1
         return False
 
     def constant(self, address: int) -> int:
@@ -115,7 +115,7 @@ class GdbLane:
             if 0 <= address - at < 12:
                 return sizes[(address - at) // 4]
         if address not in warp.constants:
-            warp.constants[address] = self.on_it(lambda: integer(f"*(@parameter unsigned int *){address}"))
+            warp.constants[address] = self.in_focus(lambda: integer(f"*(@parameter unsigned int *){address}"))
         return warp.constants[address]
 
     def read(self, address: int, size: int, space: str) -> bytes:
@@ -123,10 +123,10 @@ class GdbLane:
         expressions = (
             f"*(@{space} unsigned {_WORD_TYPES[word]} *){(address + at) % (1 << 64)}UL" for at in range(0, size, word)
         )
-        return self.on_it(lambda: b"".join(integer(text).to_bytes(word, "little") for text in expressions))
+        return self.in_focus(lambda: b"".join(integer(text).to_bytes(word, "little") for text in expressions))
 
     def variable(self, level: int, name: str) -> Value:
-        return self.on_it(lambda: GdbValue(self, _look_up(level, name)))
+        return self.in_focus(lambda: GdbValue(self, _look_up(level, name)))
 
 
 def _look_up(level: int, name: str) -> gdb.Value:
@@ -196,21 +196,21 @@ class GdbValue(Value):
             return self.address
         if self.type.kind in (values.ARRAY, values.STRUCT):
             raise UnavailableError(f"{self.type.name} is not a number")
-        return self._lane.on_it(lambda: float(self._value) if self.type.kind == values.FLOAT else int(self._value))
+        return self._lane.in_focus(lambda: float(self._value) if self.type.kind == values.FLOAT else int(self._value))
 
     def member(self, name: str) -> Value:
-        return self._lane.on_it(lambda: GdbValue(self._lane, self._value[name], self.space))
+        return self._lane.in_focus(lambda: GdbValue(self._lane, self._value[name], self.space))
 
     def pointers(self) -> list[Value]:
         members = itertools.islice(_members(self._value), _MAX_MEMBERS)
         pointers = (field for field in members if field.type.strip_typedefs().code == gdb.TYPE_CODE_PTR)
-        return self._lane.on_it(lambda: [GdbValue(self._lane, field) for field in pointers])
+        return self._lane.in_focus(lambda: [GdbValue(self._lane, field) for field in pointers])
 
     def item(self, index: int) -> Value:
-        if not self.points:
+        if not self.is_pointer_like:
             return super().item(index)
         if self.type.kind == values.ARRAY and self.address is not None:  # gdb would refuse an index out of range
-            return self._lane.on_it(
+            return self._lane.in_focus(
                 lambda: GdbValue(self._lane, cast(gdb.Value, self._value[0].address)[index], self.space)
             )
-        return self._lane.on_it(lambda: GdbValue(self._lane, self._value[index], self.space))
+        return self._lane.in_focus(lambda: GdbValue(self._lane, self._value[index], self.space))

@@ -8,10 +8,10 @@ from typing import Callable, Iterator, NamedTuple
 import gdb
 
 from ...diagnosis.hangs import stuck_job, stuck_kernel
-from ...diagnosis.hangs.kernel_snapshot import LANES, KernelSnapshot, Strand, number_of
+from ...diagnosis.hangs.kernel_snapshot import LANES, KernelSnapshot, LaneGroup, number_of
 from ...model.errors import FaultError, UnavailableError, tolerated
 from ...model.hangs import KernelWaits, point_at
-from ...model.kinds import Evidence, LaneState
+from ...model.kinds import EvidenceKind, LaneState
 from ...model.reports import Coords
 from ...model.results import Json
 from ...render.hang.wait_table import waiting
@@ -74,18 +74,20 @@ class _Launch:
         self._backtraces_left = _MAX_BACKTRACES
 
     def snapshot(self, number: int, sms: int) -> KernelSnapshot:
-        strands = [strand for row in self._rows for strand in self._strands(row)]
+        lane_groups = [lane_group for row in self._rows for lane_group in self._lane_groups(row)]
         fills_gpu = len({row.slot.sm for row in self._rows}) >= sms
-        evidence, sizes = Evidence.DUMP if is_dump() else Evidence.LIVE, self._sizes
+        evidence, sizes = EvidenceKind.DUMP if is_dump() else EvidenceKind.LIVE, self._sizes
         code_at = self._modules.code_at
-        return KernelSnapshot(evidence, number, sizes.grid, sizes.block_size, strands, fills_gpu, code_at, self._lane)
+        return KernelSnapshot(
+            evidence, number, sizes.grid, sizes.block_size, lane_groups, fills_gpu, code_at, self._lane
+        )
 
-    def _strands(self, row: _Row) -> Iterator[Strand]:
+    def _lane_groups(self, row: _Row) -> Iterator[LaneGroup]:
         first = number_of(row.thread, self._sizes.block_size) // LANES * LANES
         self._slots[row.block, first] = row.slot
         for pc, mask in sorted(self._masks(row).items(), key=lambda item: item[1] & -item[1]):
-            strand = Strand(row.block, first, mask, (pc,) if pc else (), bool(row.divergent))
-            yield strand._replace(stack=self._stack(strand)) if pc and self._has_callers(pc) else strand
+            lane_group = LaneGroup(row.block, first, mask, (pc,) if pc else (), bool(row.divergent))
+            yield lane_group._replace(stack=self._stack(lane_group)) if pc and self._has_callers(pc) else lane_group
 
     def _masks(self, row: _Row) -> dict[int, int]:
         """Return a mask of the lanes at each address. Lanes that could not be read are at address 0."""
@@ -108,20 +110,22 @@ class _Launch:
                 self._is_called[pc] = function is not None and not function.is_kernel
         return self._is_called[pc]
 
-    def _stack(self, strand: Strand) -> tuple[int, ...]:
+    def _stack(self, lane_group: LaneGroup) -> tuple[int, ...]:
         """Return the return addresses, or none at all: without its callers, a function doesn't show what it awaits."""
         if self._backtraces_left:
             self._backtraces_left -= 1
             with tolerated(UnavailableError):
-                return self._lane(strand).on_it(_return_addresses)
+                return self._lane(lane_group).in_focus(_return_addresses)
         return ()
 
-    def _lane(self, strand: Strand) -> GdbLane:
-        """Return the strand's first lane. It checks the focus at each read, since another lane may have taken it."""
-        slot, warp = self._slots[strand.block, strand.first], self._sizes
-        thread = point_at(strand.thread, warp.block_size)
-        own = _SiblingWarp(warp, slot, strand.block)
-        return GdbLane(own, strand.thread - strand.first, thread, LaneState.ACTIVE, next(iter(strand.stack), None))
+    def _lane(self, lane_group: LaneGroup) -> GdbLane:
+        """Return the group's first lane. It checks the focus at each read, since another lane may have taken it."""
+        slot, warp = self._slots[lane_group.block, lane_group.first], self._sizes
+        thread = point_at(lane_group.thread, warp.block_size)
+        own = _SiblingWarp(warp, slot, lane_group.block)
+        return GdbLane(
+            own, lane_group.thread - lane_group.first, thread, LaneState.ACTIVE, next(iter(lane_group.stack), None)
+        )
 
 
 class _SiblingWarp(Warp):

@@ -14,7 +14,7 @@ from ...diagnosis.variables.snapshot import Lane, StackFrame, WarpSnapshot
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Missing
 from ...model.hangs import point_at
-from ...model.kinds import Build, Evidence, Kind, LaneState
+from ...model.kinds import Build, EvidenceKind, Kind, LaneState
 from ...model.reports import Coords, Record
 from ...sass.windows import windows
 from ..gdb_api import focus
@@ -61,7 +61,7 @@ def read_lanes(process: Process, warp: Warp, at: focus.Focus, absent: LaneState)
         state = _STATES.get(row[2], absent) if row else absent
         pc = process.modules.outside_gate(int(row[3], 16)) if row else None
         lanes.append(GdbLane(warp, number, point_at(first + number, size), state, pc))
-        lanes[-1].gap = missing
+        lanes[-1].why_missing = missing
     raised = [row[7].strip() for row in rows.values() if row[7].strip() not in ("None", "", "n/a")]
     return lanes, raised[0] if raised else None
 
@@ -99,7 +99,7 @@ def take(process: Process, whole_warp: bool = True, raised: WarpSnapshot | None 
     if raised and not exception and raised.was_passed_at(pc):
         site_pc, exception = raised.pc, raised.exception
     frames = leading_to(process, stack, site_pc) or [StackFrame(None, None, None)]
-    evidence = Evidence.DUMP if dump else Evidence.LIVE
+    evidence = EvidenceKind.DUMP if dump else EvidenceKind.LIVE
     snapshot = WarpSnapshot(evidence, warp.grid, warp.block_size, list(lanes), own, frames, site_pc, exception)
     snapshot.memory = process.memory()
     snapshot.instrumented, snapshot.in_patch = is_sanitizers and not exception, in_patch

@@ -62,7 +62,7 @@ class ArmedFault:
         self.notes: list[Caveat] = []
         plan = replace(plan_for(self.target), probed=self.probed, inspected=self._session.guilty_launch_number())
         self.gates = Gates(self._session.recording.link, plan)
-        self.judge = HitFilter(self.target, self.gates, self._session.sources, self.note)
+        self.hit_filter = HitFilter(self.target, self.gates, self._session.sources, self.note)
         self.sites = Sites(self.target, self._device_stopped, self.note)
 
     def use_gate(self, wanted: bool) -> None:
@@ -125,7 +125,7 @@ class ArmedFault:
     def _device_stopped(self) -> bool:
         if self.is_deleted or not self.handle.enabled:
             return False
-        self.judge.device_stopped(self._session.process)
+        self.hit_filter.device_stopped(self._session.process)
         return True
 
     # The recorder's questions, on other threads

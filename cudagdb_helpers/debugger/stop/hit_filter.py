@@ -10,7 +10,7 @@ import gdb
 
 from ...diagnosis.origin import stores
 from ...diagnosis.stop import decide
-from ...diagnosis.stop.measure_hit import Hit, measure_pass
+from ...diagnosis.stop.measure_hit import Hit, measure
 from ...diagnosis.stop.target import Target
 from ...diagnosis.variables.snapshot import WarpSnapshot
 from ...model.errors import FaultError, UnavailableError, tolerated
@@ -39,7 +39,7 @@ class HitFilter:
         self._target, self._gates, self._sources, self._note = target, gates, sources, note
         self.decision: Decision | None = None
         self.written_at: int | None = None  #: the address of the target's element, at the stop on its store
-        self.passes = 0  #: how many of the reported thread's hits were harmless
+        self.harmless_hits = 0  #: how many of the reported thread's hits were harmless
         self._other_lanes = self._other_stops = 0
         self._first_stop: tuple[float, int] | None = None
         self._last_progress = time.monotonic()
@@ -59,20 +59,20 @@ class HitFilter:
                 return contained(lambda: int(gdb.newest_frame().read_register(f"R{register}"))) == 1
         return False
 
-    def is_faulting_pass(self, process: Process) -> bool:
+    def is_faulting_hit(self, process: Process) -> bool:
         record, at = self._target.record, focus.current()
         is_reported = at is None or (at.block, at.thread) == (record.block, record.thread)
         try:
             decision = self._decide(process)
         except FaultError as error:
             decision = Decision(True, Unconfirmed.NOT_EVALUATED, str(error))
-        if decision.stop and (is_reported or decision.doubt in (None, Unconfirmed.OTHER_SIZES)):
+        if decision.stop and (is_reported or decision.unconfirmed in (None, Unconfirmed.OTHER_SIZES)):
             self.decision = decision
             if not is_reported and record.thread:
                 self._note(Caveat(CaveatKind.OTHER_THREAD, stops.reported_thread(record)))
             self._gates.open(process.modules.tables())
             return True
-        self.passes += is_reported
+        self.harmless_hits += is_reported
         self._other_lanes += not is_reported
         if decision.harmless and self._other_lanes < 2:
             self._gates.learn(process.modules.tables(), decision.harmless, decision.lasting)
@@ -90,7 +90,7 @@ class HitFilter:
         snapshot = warp_snapshot.take(process, whole_warp=False)
         if target.write:
             return Decision(self._reaches(process, snapshot, target.write))
-        hit = measure_pass(snapshot, self._sources(), target.record)
+        hit = measure(snapshot, self._sources(), target.record)
         if target.record.space == "shared" and snapshot.code and snapshot.kernel and (launches := process.launches()):
             static = decide.static_shared(snapshot.code.cubin, [snapshot.kernel])
             hit = replace(hit, shared_limit=static + max(launch.shared for launch in launches))
@@ -119,7 +119,7 @@ class HitFilter:
         width, height, _ = grid_size()
         reached, wanted = (x + width * (y + height * z) for x, y, z in (at.block, block))
         since, first = self._first_stop = self._first_stop or (now, reached)
-        if now - self._last_progress >= _PROGRESS_SECONDS and now > since and (reached != wanted or self.passes):
+        if now - self._last_progress >= _PROGRESS_SECONDS and now > since and (reached != wanted or self.harmless_hits):
             self._last_progress = now
             left = (now - since) * (wanted - reached) / (reached - first) if first < reached < wanted else None
-            progress(stops.waiting_for_block(reached, wanted, self.passes, left))
+            progress(stops.waiting_for_block(reached, wanted, self.harmless_hits, left))

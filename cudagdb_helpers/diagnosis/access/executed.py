@@ -24,7 +24,7 @@ class Executed(NamedTuple):
 
     def base_pointer(self, memory: Memory | None = None) -> BasePointer | None:
         """Return the pointer that the address was computed from, if only one of its 64-bit addends can be that."""
-        addends = self.registers.roots(self.instruction, self.access)
+        addends = self.registers.base_pointers(self.instruction, self.access)
         pointers = [addend for addend in addends if is_device_pointer(addend.value or 0, memory)]
         largest = max((pointer.value or 0 for pointer in pointers), default=0)
         if all(addend.value is not None for addend in addends):  # then a host or null pointer is the one, if alone

@@ -46,7 +46,7 @@ def pointer_value(scope: Scope, node: Node) -> Value | None:
         if value.type.kind == STRUCT and scope.source and scope.source.python:
             value = value.member("data")
         value.number()
-        return value if value.points else None
+        return value if value.is_pointer_like else None
     return None
 
 

@@ -151,7 +151,7 @@ class AccessSite:
         try:
             address = executed.address()
         except UnavailableError as error:
-            return replace(access, address=Fact(gap=Missing.after(error)))
+            return replace(access, address=Fact(why_missing=Missing.after(error)))
         if access.space in WINDOWS and self.snapshot.memory.is_allocated(address):
             access = replace(access, space=Space.GLOBAL)  # it was another execution that landed in the window
         unread = address % operand.size if operand.partial else 0
@@ -169,7 +169,7 @@ class AccessSite:
                 pointer = self.guess
         pointer = pointer and self.owners.named(pointer)
         if access.address.value is None and source.span and not self.is_first_iteration:
-            address = Fact(source.span.start, (Assumption.FROM_VARIABLES,), access.address.gap)
+            address = Fact(source.span.start, (Assumption.FROM_VARIABLES,), access.address.why_missing)
             access = replace(access, address=address, size=access.size or source.span.size)
         start = pointer.value if pointer else source.array.base
         buffer = self._buffer(space, access.address.value if start is None else start)

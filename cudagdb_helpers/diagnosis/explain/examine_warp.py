@@ -7,7 +7,7 @@ from typing import Collection
 
 from ...model.access import CauseEvidence
 from ...model.facts import Assumption, Fact, Missing, WhyMissing
-from ...model.kinds import BAD_POINTERS, CAUSE_OF_KIND, Cause, Evidence, Kind, Space, Violation
+from ...model.kinds import BAD_POINTERS, CAUSE_OF_KIND, Cause, EvidenceKind, Kind, Space, Violation
 from ...model.reports import Coords, Fault, Record, Report
 from ...source.locate import Sources
 from ..access import fix_inlined_line, guess_base
@@ -83,7 +83,7 @@ def examine(
 
     is_in_log = sample is not None and not log_bounds.is_misfit and record.kind != Kind.EXCEPTION
     # At a live stop, the log's thread may be at a harmless execution of the instruction.
-    is_memcheck_dump = record.kind == Kind.MEMCHECK and snapshot.evidence is Evidence.DUMP
+    is_memcheck_dump = record.kind == Kind.MEMCHECK and snapshot.evidence is EvidenceKind.DUMP
     classification = classify(site, access, known_bad=is_memcheck_dump and (is_in_log or snapshot.instrumented))
     analysis = WarpAnalysis(site, fault, access, classification, Fact(lane.thread), log_bounds)
     # For an exception, memcheck names the whole warp and gives no address.
@@ -118,8 +118,12 @@ def _on_faulting_lane(analysis: WarpAnalysis, direction: str | None) -> WarpAnal
     suspects = single_out(site, [access for access in accesses if not access.skipped] or [analysis.access])
     if not suspects.accesses:
         address = analysis.access.address
-        gap = address.gap if address.value is None and address.gap else Missing(WhyMissing.NO_BOUNDS)
-        return replace(analysis, site=site, classification=classify(site, analysis.access), thread=Fact(gap=gap))
+        why_missing = (
+            address.why_missing if address.value is None and address.why_missing else Missing(WhyMissing.NO_BOUNDS)
+        )
+        return replace(
+            analysis, site=site, classification=classify(site, analysis.access), thread=Fact(why_missing=why_missing)
+        )
     lane = suspects.accesses[0].lane
     site = matched(site, lane, direction)
     access = site.read(lane)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...model.facts import Fact
 from ...model.findings import Finding, HostCrash
 from ...model.hangs import Hang, HangKind, JobFinding, Progress, Role
-from ...model.kinds import Cause, Evidence, Kind
+from ...model.kinds import Cause, EvidenceKind, Kind
 from ...model.location import FaultLocation
 from ...model.reports import Frame, Record
 from ...source.locate import Sources
@@ -18,7 +18,7 @@ def diagnose_crash(crash: HostCrash, sources: Sources) -> Finding:
     own = frames[device_frames.user_depth(frames, sources)] if frames else None
     return Finding(
         record,
-        Evidence.REPORT if crash.backtrace.gap else Evidence.LIVE,
+        EvidenceKind.REPORT if crash.backtrace.why_missing else EvidenceKind.LIVE,
         Fact(Cause.UNKNOWN),
         device_frames.locate(record, frames, sources),
         Fact(),
@@ -37,7 +37,7 @@ def diagnose_hang(job: JobFinding, sources: Sources) -> Finding:
     own = frames[0] if threads and threads[0].own else None
     return Finding(
         Record(Kind.HANG.value, rank=process.rank),
-        Evidence.LIVE,
+        EvidenceKind.LIVE,
         Fact(Cause.DEADLOCK if is_final else Cause.UNKNOWN),
         FaultLocation(next(iter(frames), Frame()), own, frames, None),
         Fact(),

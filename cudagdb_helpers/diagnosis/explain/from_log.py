@@ -9,7 +9,7 @@ from ...binary.names import stem
 from ...model.access import Placement, ReportedAccess, Wrap
 from ...model.facts import Assumption, Fact, WhyMissing, unavailable
 from ...model.findings import Difference, Finding, OddRecord, Race, RaceAccess, SourceDoubt, Threads
-from ...model.kinds import CAUSE_OF_KIND, Cause, Evidence, Kind, Space, Violation
+from ...model.kinds import CAUSE_OF_KIND, Cause, EvidenceKind, Kind, Space, Violation
 from ...model.memory import ALIGNMENT, NULL_PAGE, is_device_pointer, looks_like_host
 from ...model.reports import Allocation, Fault, Record, Report
 from ...reports import asserts
@@ -50,7 +50,7 @@ def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:
     record = fault.first
     finding = Finding(
         record,
-        Evidence.REPORT,
+        EvidenceKind.REPORT,
         Fact(CAUSE_OF_KIND.get(record.kind, Cause.UNKNOWN)),
         device_frames.locate(record, record.frames, sources),
         Fact(record.thread),

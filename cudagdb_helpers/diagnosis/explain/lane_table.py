@@ -28,7 +28,7 @@ class _Columns(NamedTuple):
 
 
 def row(lane: Lane, cells: Iterable[Cell] = (), faults: bool = False) -> LaneRow:
-    return LaneRow(lane.number, lane.thread, lane.state, tuple(cells), faults, lane.gap)
+    return LaneRow(lane.number, lane.thread, lane.state, tuple(cells), faults, lane.why_missing)
 
 
 def indices(analysis: WarpAnalysis, whole_line: bool) -> LaneTable:
@@ -71,7 +71,7 @@ def _measured(analysis: WarpAnalysis, lane: Lane, columns: _Columns) -> LaneRow:
         outcome, faults = _outcome(analysis, access)
         values = [access.scope.attempt(node) for node in columns.others.values()]
     except UnavailableError as error:
-        return LaneRow(lane.number, lane.thread, LaneState.UNREADABLE, gap=Missing.after(error))
+        return LaneRow(lane.number, lane.thread, LaneState.UNREADABLE, why_missing=Missing.after(error))
     address = access.address.value
     cells: list[Cell] = [_index(analysis.access, access, columns)] if columns.own_index else []
     cells += [value.integer() if value else Missing(WhyMissing.NOT_EVALUATED) for value in values]
@@ -98,4 +98,6 @@ def _outcome(analysis: WarpAnalysis, access: LaneAccess) -> tuple[Cell, bool]:
     is_reported = shares_pointer or (lane is analysis.access.lane and reported.is_bad)
     classification = reported if is_reported else classify(analysis.site, access, is_invalid)
     is_known = access.address.value is not None or classification.is_bad
-    return standing(access, classification) if is_known else access.address.gap, classification.is_bad or is_invalid
+    return standing(
+        access, classification
+    ) if is_known else access.address.why_missing, classification.is_bad or is_invalid

@@ -9,7 +9,7 @@ from typing import AbstractSet, Callable, Tuple
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Assumption
 from ...model.findings import Finding, Threads
-from ...model.kinds import Evidence
+from ...model.kinds import EvidenceKind
 from ...model.notices import Caveat, CaveatKind
 from ...model.reports import Coords, Report
 from ..variables.snapshot import Lane
@@ -30,7 +30,7 @@ def with_threads(finding: Finding, analysis: WarpAnalysis, report: Report, surve
     """Add the faulting threads of the other warps, if that is more than the log lists."""
     snapshot, fault = analysis.snapshot, analysis.fault
     all_in_log = fault and report.errors and not report.unprinted and fault.first.allocation
-    is_at_breakpoint = snapshot.evidence is Evidence.LIVE and not snapshot.exception
+    is_at_breakpoint = snapshot.evidence is EvidenceKind.LIVE and not snapshot.exception
     faulting = frozenset() if all_in_log or is_at_breakpoint else _faulting(analysis, survey)
     if len(faulting) <= max(1, len(fault.samples) if fault else 0):
         return finding
@@ -46,7 +46,7 @@ def doubts_about_sizes(analysis: WarpAnalysis, report: Report, survey: Survey) -
     snapshot, fault = analysis.snapshot, analysis.fault
     is_flagged = snapshot.exception or snapshot.instrumented
     is_on_logs_word = Assumption.LOGS_SIZES in analysis.log_bounds.assumptions and not is_flagged
-    if not (is_on_logs_word and snapshot.evidence is Evidence.DUMP and fault and lists_every_thread(fault, report)):
+    if not (is_on_logs_word and snapshot.evidence is EvidenceKind.DUMP and fault and lists_every_thread(fault, report)):
         return []
     omitted = _faulting(analysis, survey).difference(fault.samples)
     return [Caveat(CaveatKind.LOG_OMITS_THREADS, count=len(omitted))] if omitted else []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...binary.names import file_name, identifier
 from ...model.facts import Assumption
-from ...model.kinds import Evidence, Kind, Space, Violation
+from ...model.kinds import EvidenceKind, Kind, Space, Violation
 from ...model.memory import ALIGNMENT
 from ...model.reports import Allocation, Fault, Report, Sample
 from ..access.site import AccessSite, LaneAccess
@@ -96,7 +96,7 @@ def _from_same_thread(
     allocations = list(dict.fromkeys([Allocation(address - offset, size), *others]))
     memory = replace(snapshot.memory, allocations=allocations, empty=empty)
     assumptions = [Assumption.LOGS_SIZES] if address != sample.address else []
-    if snapshot.evidence is Evidence.LIVE and not snapshot.exception:
+    if snapshot.evidence is EvidenceKind.LIVE and not snapshot.exception:
         assumptions.append(Assumption.LOGS_EXECUTION)
     return replace(snapshot, memory=memory), LogBounds(tuple(assumptions))
 

@@ -55,13 +55,18 @@ def _shared_words_on_line(kernel: KernelSnapshot, waiter: Waiter, sources: Sourc
     """Yield the addresses of the 8-byte shared variables that the user's line names."""
     level = user_depth(waiter.point.frames)
     frame = waiter.point.frames[level]
-    source, lane = sources.get(frame.file, frame.file_size), kernel.lane(waiter.strand)
+    source, lane = sources.get(frame.file, frame.file_size), kernel.lane(waiter.lane_group)
     nodes = source.nodes(frame.line, "name") if source and not source.changed else []
     for name in {node.label for node in nodes}:
-        for depth in range(level, len(waiter.strand.stack) + level):
+        for depth in range(level, len(waiter.lane_group.stack) + level):
             with tolerated(UnavailableError):
                 value = lane.variable(depth, name)
-                if value.space == "shared" and value.type.size == 8 and not value.points and value.address is not None:
+                if (
+                    value.space == "shared"
+                    and value.type.size == 8
+                    and not value.is_pointer_like
+                    and value.address is not None
+                ):
                     yield value.address
                 break
 
@@ -70,10 +75,10 @@ def state_of(kernel: KernelSnapshot, waiter: Waiter, sources: Sources) -> Fact[B
     try:
         if waiter.point.code and waiter.point.code.cubin.architecture < _FIRST_ARCHITECTURE:
             raise MissingError(WhyMissing.BARRIER_LAYOUT_UNKNOWN)
-        data = kernel.lane(waiter.strand).read(_address(kernel, waiter, sources), 8, "shared")
+        data = kernel.lane(waiter.lane_group).read(_address(kernel, waiter, sources), 8, "shared")
         return Fact(decode(int.from_bytes(data, "little")))
     except UnavailableError as error:
-        return Fact(gap=Missing.after(error))
+        return Fact(why_missing=Missing.after(error))
 
 
 def mbarrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter], state: Fact[BarrierState]) -> Counted:
@@ -90,7 +95,7 @@ def mbarrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter], state:
 
 def _bytes_in_code(kernel: KernelSnapshot, waiter: Waiter) -> tuple[int | None, int | None]:
     """Return the bytes that the kernel tells the barrier to expect, if constant, and those of its only bulk copy."""
-    code, lane = waiter.point.code, kernel.lane(waiter.strand)
+    code, lane = waiter.point.code, kernel.lane(waiter.lane_group)
     if code is None or any(op.opcode == "CALL" for op in code.flow.listing):
         return None, None
     registers, listing = RegisterHistory(code.flow, Imagined(lane, lane.block), None), code.flow.listing
@@ -117,7 +122,7 @@ def named_barrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter]) -
     if any(other.opcode == "BAR" and "ARV" in other.modifiers for other in code.flow.listing):
         return None
     here = [other for other in block if other.point.instruction and other.point.instruction.operands == operands]
-    expected, arrived = int(operands[1], 16), LANES * len({other.strand.first for other in here})
+    expected, arrived = int(operands[1], 16), LANES * len({other.lane_group.first for other in here})
     if arrived >= expected:
         return None
     gone = wait_kind.exited(kernel, block)
@@ -128,8 +133,8 @@ def named_barrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter]) -
 
 def split(kernel: KernelSnapshot, block: list[Waiter]) -> tuple[Waiter, Split] | None:
     """Find a warp whose lanes wait at different places, or else a block whose warps wait at different barriers."""
-    for first in dict.fromkeys(waiter.strand.first for waiter in block):
-        lanes = [waiter for waiter in block if waiter.strand.first == first]
+    for first in dict.fromkeys(waiter.lane_group.first for waiter in block):
+        lanes = [waiter for waiter in block if waiter.lane_group.first == first]
         if len(wait_kind.by_wait(lanes)) > 1:
             return _apart(kernel, lanes, is_one_warp=True)
     barriers = {(point.wait, point.instruction.operands[:1]) for _, point in block if point.instruction}

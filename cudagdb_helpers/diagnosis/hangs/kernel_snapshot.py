@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Callable, NamedTuple
 
 from ...binary.names import demangle
-from ...model.kinds import Evidence
+from ...model.kinds import EvidenceKind
 from ...model.reports import Coords, Frame
 from ...sass.instruction import SIZE
 from ..location.device_frames import user_depth
@@ -15,7 +15,7 @@ from ..variables.snapshot import Code, Lane, StackFrame
 LANES = 32
 
 
-class Strand(NamedTuple):
+class LaneGroup(NamedTuple):
     """Describes the lanes of one warp that are at one instruction."""
 
     block: Coords
@@ -36,14 +36,14 @@ class Strand(NamedTuple):
 
 @dataclass(frozen=True)
 class KernelSnapshot:
-    evidence: Evidence
+    evidence: EvidenceKind
     launch: int  #: the driver's number for the launch
     grid: Coords
     block_size: Coords
-    strands: list[Strand]  #: in the order of their blocks and threads
+    lane_groups: list[LaneGroup]  #: in the order of their blocks and threads
     fills_gpu: bool  #: every SM has a block
     code_at: Callable[[int], Code]
-    lane: Callable[[Strand], Lane]  #: returns a strand's first lane
+    lane: Callable[[LaneGroup], Lane]  #: returns a group's first lane
 
     @property
     def threads_per_block(self) -> int:

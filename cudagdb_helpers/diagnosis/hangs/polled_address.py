@@ -54,8 +54,8 @@ def registers_of(kernel: KernelSnapshot, waiter: Waiter) -> RegisterHistory:
     code = waiter.point.code
     if code is None or waiter.point.instruction is None:
         raise MissingError(WhyMissing.READ_IN_LIBRARY)
-    now = None if waiter.point.is_in_callee else code.offset(waiter.strand.stack[0])
-    return RegisterHistory(code.flow, kernel.lane(waiter.strand), now)
+    now = None if waiter.point.is_in_callee else code.offset(waiter.lane_group.stack[0])
+    return RegisterHistory(code.flow, kernel.lane(waiter.lane_group), now)
 
 
 def _executed(kernel: KernelSnapshot, waiter: Waiter) -> Executed:
@@ -73,18 +73,18 @@ def read(kernel: KernelSnapshot, waiter: Waiter) -> Polled:
         registers, poll, access = _executed(kernel, waiter)
         address = registers.address(poll, access)
     except UnavailableError as error:
-        return Polled(Fact(gap=Missing.after(error)))
+        return Polled(Fact(why_missing=Missing.after(error)))
     try:
         value = Fact(int.from_bytes(registers.machine.read(address, access.size, access.space), "little", signed=True))
     except UnavailableError as error:
-        value = _last_read(poll, registers) or Fact(gap=Missing.after(error))
+        value = _last_read(poll, registers) or Fact(why_missing=Missing.after(error))
     is_swap = poll.opcode == "CALL" or bool({"CAS", "CAST", "EXCH"} & {*poll.modifiers})
     return Polled(Fact(address), value, access.space == "shared", is_lock=access.direction == "atomic" and is_swap)
 
 
 def _last_read(poll: Instruction, registers: RegisterHistory) -> Fact[int] | None:
     """Return what the loop's latest iteration read, if its register still has it."""
-    if registers.now is None or registers.now == poll.offset or len(poll.results) != 1 or poll.guard:
+    if registers.now is None or registers.now == poll.offset or len(poll.results) != 1 or poll.predicate:
         return None
     with tolerated(UnavailableError):
         if registers.flow.definitions(registers.now, poll.results[0]) == {poll.offset}:
@@ -100,8 +100,8 @@ def explain(kernel: KernelSnapshot, waiter: Waiter, waiters: list[Waiter], polle
     with tolerated(UnavailableError):
         polled = _named(kernel, waiter, polled, sources)
     with tolerated(UnavailableError):
-        code = kernel.code_at(waiter.strand.stack[-1])
-        writes = _stores_to(address, code, kernel.lane(waiter.strand), kernel.grid)
+        code = kernel.code_at(waiter.lane_group.stack[-1])
+        writes = _stores_to(address, code, kernel.lane(waiter.lane_group), kernel.grid)
         stores = [(store, block) for store, block in writes if store is not waiter.point.instruction]
         if len({block for _, block in stores}) == 1:
             store, block = stores[-1]
@@ -112,7 +112,7 @@ def explain(kernel: KernelSnapshot, waiter: Waiter, waiters: list[Waiter], polle
 
 def absent(kernel: KernelSnapshot) -> Absent | None:
     """Return how many blocks are not on the GPU, and whether they have exited or have yet to start."""
-    resident = {number_of(strand.block, kernel.grid) for strand in kernel.strands}
+    resident = {number_of(lane_group.block, kernel.grid) for lane_group in kernel.lane_groups}
     is_first_wave = kernel.fills_gpu and max(resident) == len(resident) - 1
     missing = math.prod(kernel.grid) - len(resident)
     return Absent(missing, Fate.NOT_STARTED if is_first_wave else Fate.EXITED) if missing else None
@@ -120,16 +120,16 @@ def absent(kernel: KernelSnapshot) -> Absent | None:
 
 def _fate(kernel: KernelSnapshot, waiters: list[Waiter], block: Coords) -> Fate:
     """Return what has become of a block. Blocks start in order, for as long as there is room."""
-    waits = {point.wait for strand, point in waiters if strand.block == block}
+    waits = {point.wait for lane_group, point in waiters if lane_group.block == block}
     if waits:
         return Fate.RUNNING if waits & {Wait.NOTHING, Wait.UNKNOWN} else Fate.WAITING
-    is_later = number_of(block, kernel.grid) > number_of(kernel.strands[-1].block, kernel.grid)
+    is_later = number_of(block, kernel.grid) > number_of(kernel.lane_groups[-1].block, kernel.grid)
     return Fate.NOT_STARTED if is_later and kernel.fills_gpu else Fate.EXITED
 
 
 def _named(kernel: KernelSnapshot, waiter: Waiter, polled: Polled, sources: Sources) -> Polled:
     """Add the kernel parameter that the polled address was computed from, and the index in it."""
-    executed, code, lane = _executed(kernel, waiter), waiter.point.code, kernel.lane(waiter.strand)
+    executed, code, lane = _executed(kernel, waiter), waiter.point.code, kernel.lane(waiter.lane_group)
     pointer, kernels = executed.base_pointer(), code.cubin.kernels_reaching(code.section) if code else []
     if not (code and len(kernels) == 1 and pointer and is_device_pointer(pointer.value or 0)):
         return polled

@@ -57,7 +57,7 @@ def _inputs(instruction: Instruction) -> list[str]:
             operands.pop(0)
     elif instruction.writes:
         operands = operands[2 if all(map(PREDICATE.match, operands[:2])) and instruction.operation != "VOTE" else 1 :]
-    return _registers_in([*operands, instruction.guard or ""])
+    return _registers_in([*operands, instruction.predicate or ""])
 
 
 class Loops:

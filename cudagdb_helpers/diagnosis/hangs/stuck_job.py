@@ -24,7 +24,7 @@ _LOSES_LAUNCHES = {
 }  # fmt: skip
 
 
-class Observed(NamedTuple):
+class SampledProcess(NamedTuple):
     pid: int
     timeline: Timeline | None
     samples: list[ProcessSample]  #: empty if it has exited
@@ -52,7 +52,7 @@ def lock_cycle(threads: Sequence[HostThread]) -> list[HostThread]:
     by_id = {thread.id: thread for thread in threads}
     for start in threads:
         chain = [start]
-        while (owner := by_id.get(chain[-1].holder or 0)) and owner not in chain:
+        while (owner := by_id.get(chain[-1].owner or 0)) and owner not in chain:
             chain.append(owner)
         if owner is start:
             return chain
@@ -96,22 +96,22 @@ def _is_blocked(samples: Sequence[ProcessSample]) -> bool:
     return waits <= {HostWait.CUDA, HostWait.LOCK} and (HostWait.CUDA in waits or _is_locked(samples))
 
 
-def _polled_buffers(process: Observed, kernel: KernelWaits) -> list[MemoryEvent]:
+def _polled_buffers(process: SampledProcess, kernel: KernelWaits) -> list[MemoryEvent]:
     live = process.timeline.live() if process.timeline else []
     return [event for event in live if any(address is None or event.block.holds(address) for address in kernel.polls)]
 
 
-def _awaits_peers(process: Observed, kernel: KernelWaits, job: Sequence[Observed]) -> bool:
+def _awaits_peers(process: SampledProcess, kernel: KernelWaits, job: Sequence[SampledProcess]) -> bool:
     shared = {MemoryKind.IMPORTED}
     if len(job) > 1 or process.world_size > 1:
         shared.add(MemoryKind.HOST)
     if process.timeline and JournalGap.SHARED_MAPPINGS in process.timeline.gaps:
         shared.add(MemoryKind.MAPPED)
     polled = _polled_buffers(process, kernel)
-    return is_collective(kernel) or any(event.origin in shared or event.flags & Flag.SHARED for event in polled)
+    return is_collective(kernel) or any(event.memory_kind in shared or event.flags & Flag.SHARED for event in polled)
 
 
-def _role(process: Observed, job: Sequence[Observed]) -> Role:
+def _role(process: SampledProcess, job: Sequence[SampledProcess]) -> Role:
     if not process.samples:
         return Role.EXITED
     last = process.samples[-1]
@@ -138,19 +138,19 @@ def _launches_of(timeline: Timeline | None, kernel: KernelWaits) -> int | None:
     return 0 if recorded >= timeline.process.launches else None
 
 
-def _is_stuck_in_own_kernel(process: Observed, job: Sequence[Observed]) -> bool:
+def _is_stuck_in_own_kernel(process: SampledProcess, job: Sequence[SampledProcess]) -> bool:
     """Return whether a kernel can never end. The host or another kernel can end a poll; in host memory, anyone can."""
     kernel, *others = process.samples[-1].kernels
     if kernel.is_parked or not (kernel.is_deadlock or (kernel.is_all_read and kernel.is_all_waiting)):
         return False
     if not kernel.polls:
         return True
-    is_in_host_memory = any(event.origin == MemoryKind.HOST for event in _polled_buffers(process, kernel))
+    is_in_host_memory = any(event.memory_kind == MemoryKind.HOST for event in _polled_buffers(process, kernel))
     may_end = (_awaits_peers(process, other, job) or not (other.is_all_waiting or other.is_parked) for other in others)
     return _is_blocked(process.samples) and not is_in_host_memory and not any(may_end)
 
 
-def _progress(job: Sequence[Observed], roles: Sequence[Role], is_whole: bool) -> Progress:
+def _progress(job: Sequence[SampledProcess], roles: Sequence[Role], is_whole: bool) -> Progress:
     for process, role in zip(job, roles):
         if role is Role.OWN_KERNEL and _is_stuck_in_own_kernel(process, job):
             return Progress.NEVER
@@ -170,7 +170,7 @@ def _progress(job: Sequence[Observed], roles: Sequence[Role], is_whole: bool) ->
     return Progress.NONE if Role.OWN_KERNEL in roles else Progress.SOME
 
 
-def judge(job: Sequence[Observed], is_whole: bool, seconds: float) -> JobFinding:
+def assess_job(job: Sequence[SampledProcess], is_whole: bool, seconds: float) -> JobFinding:
     """Decide whether a job can make progress. If not `is_whole`, it has other processes, which may yet end a wait."""
     roles = [_role(process, job) for process in job]
     samples = [process.samples[-1] if process.samples else ProcessSample() for process in job]

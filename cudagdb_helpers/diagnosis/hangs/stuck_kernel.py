@@ -34,11 +34,13 @@ class _Suspect(NamedTuple):
 class _Sample:
     def __init__(self, kernel: KernelSnapshot, sources: Sources) -> None:
         self.kernel, self.sources, points = kernel, sources, WaitPoints(kernel)
-        self.waiters = [Waiter(strand, points.of(strand.stack, strand.is_split)) for strand in kernel.strands]
+        self.waiters = [
+            Waiter(lane_group, points.of(lane_group.stack, lane_group.is_split)) for lane_group in kernel.lane_groups
+        ]
         self.by_wait = wait_kind.by_wait(self.waiters)
         self.blocks: dict[Coords, list[Waiter]] = {}
         for waiter in self.waiters:
-            self.blocks.setdefault(waiter.strand.block, []).append(waiter)
+            self.blocks.setdefault(waiter.lane_group.block, []).append(waiter)
 
     def suspect(self) -> _Suspect:
         """Return a deadlocked waiter if there is one, or else the first waiter about which anything is known."""
@@ -72,7 +74,7 @@ class _Sample:
                 yield _Suspect(alike[0], counted, not counted.elsewhere)
         if split := barriers.split(self.kernel, block):
             # Lanes that stand just past a barrier, or at a point where they rejoin, may be about to go on.
-            lanes = [waiter for waiter in block if waiter.strand.first == split[0].strand.first]
+            lanes = [waiter for waiter in block if waiter.lane_group.first == split[0].lane_group.first]
             yield _Suspect(*split, split[1].is_one_warp and sum(map(_is_at_warpsync, lanes)) > 1)
 
     def _polling(self, waiter: Waiter) -> _Suspect:
@@ -90,7 +92,7 @@ class _Sample:
         return _Suspect(waiter, polled, is_stuck and is_unmet and not gives_up)
 
     def _at_mbarrier(self, waiter: Waiter) -> _Suspect:
-        block, state = self.blocks[waiter.strand.block], barriers.state_of(self.kernel, waiter, self.sources)
+        block, state = self.blocks[waiter.lane_group.block], barriers.state_of(self.kernel, waiter, self.sources)
         counted = barriers.mbarrier(self.kernel, waiter, block, state)
         is_deadlock = _all_wait(block) and _can_never_complete(counted, self.kernel.threads_per_block)
         return _Suspect(waiter, counted, is_deadlock)
@@ -103,13 +105,15 @@ class _Sample:
     def compared(self) -> list[Waiter]:
         known = [alike for alike in self.by_wait if alike[0].point.wait is not Wait.UNKNOWN]
         firsts = [waiter for alike in known[:_GROUPS_COMPARED] for waiter in _one_per_block(alike)[:_BLOCKS_COMPARED]]
-        running = {w.strand.stack: w for w in self.waiters if w.point.wait is Wait.NOTHING}
+        running = {w.lane_group.stack: w for w in self.waiters if w.point.wait is Wait.NOTHING}
         # A block that is wholly at a barrier may just be passing through it.
         return [*firsts, *list(running.values())[:_BLOCKS_TRIED], *(block[0] for block in self._blocks_at_barriers())]
 
     def signature(self) -> str:
-        alive = [(block, sum(strand.threads for strand, _ in waiters)) for block, waiters in self.blocks.items()]
-        states = [(w.strand.block, w.strand.thread, w.point.frame, self._state(w)) for w in self.compared()]
+        alive = [
+            (block, sum(lane_group.threads for lane_group, _ in waiters)) for block, waiters in self.blocks.items()
+        ]
+        states = [(w.lane_group.block, w.lane_group.thread, w.point.frame, self._state(w)) for w in self.compared()]
         return hashlib.sha256(repr((self.kernel.launch, alive, sorted(map(repr, states)))).encode()).hexdigest()
 
     def _state(self, waiter: Waiter) -> object:
@@ -125,15 +129,19 @@ class _Sample:
         if _hides_registers(waiter) and not is_opaque:
             return point.wait, watched
         spins = point.loop is not None and not point.loop.gives_up and not is_opaque
-        return point.wait, watched, None if spins else waiter.strand.stack, list(self._registers(waiter, spins))
+        return point.wait, watched, None if spins else waiter.lane_group.stack, list(self._registers(waiter, spins))
 
     def _registers(self, waiter: Waiter, spins: bool) -> Iterator[object]:
         """Yield the values of the registers and stack that a thread's code writes. The rest may hold anything."""
-        code, loop, lane = waiter.point.code, waiter.point.loop, self.kernel.lane(waiter.strand)
-        listing = [op for pc in waiter.strand.stack for op in self.kernel.code_at(pc).flow.listing]
+        code, loop, lane = waiter.point.code, waiter.point.loop, self.kernel.lane(waiter.lane_group)
+        listing = [op for pc in waiter.lane_group.stack for op in self.kernel.code_at(pc).flow.listing]
         names = {name for op in listing for name in op.results}
         names -= {name for at in loop.body for name in code.flow.writes(at)} if code and loop and spins else set()
-        warp = (point for strand, point in self.blocks[waiter.strand.block] if strand.first == waiter.strand.first)
+        warp = (
+            point
+            for lane_group, point in self.blocks[waiter.lane_group.block]
+            if lane_group.first == waiter.lane_group.first
+        )
         is_alone = all(point.wait is waiter.point.wait for point in warp)  # its warp shares the uniform registers
         for name in sorted(name for name in names if is_alone or not name.startswith("U")):
             with tolerated(UnavailableError):
@@ -145,7 +153,7 @@ class _Sample:
 
 
 def _one_per_block(alike: list[Waiter]) -> list[Waiter]:
-    return list({waiter.strand.block: waiter for waiter in reversed(alike)}.values())[::-1]
+    return list({waiter.lane_group.block: waiter for waiter in reversed(alike)}.values())[::-1]
 
 
 def _from_end_blocks(alike: list[Waiter]) -> list[Waiter]:
@@ -165,7 +173,7 @@ def _waits_for_a_waiter(suspect: _Suspect) -> bool:
 
 def _is_at_warpsync(waiter: Waiter) -> bool:
     code = waiter.point.code
-    here = code.flow.at(waiter.strand.stack[0] - code.base) if code else None
+    here = code.flow.at(waiter.lane_group.stack[0] - code.base) if code else None
     return here is not None and here.opcode == "WARPSYNC"
 
 
@@ -198,20 +206,20 @@ def _excerpt(frame: StackFrame, sources: Sources) -> Fact[Excerpt]:
 
 def _kernel_names(kernel: KernelSnapshot) -> frozenset[str]:
     with tolerated(UnavailableError, IndexError):
-        code = kernel.code_at(kernel.strands[0].stack[-1])
+        code = kernel.code_at(kernel.lane_groups[0].stack[-1])
         return frozenset(kernel.name for kernel in code.cubin.kernels_reaching(code.section))
     return frozenset()
 
 
 def examine(kernel: KernelSnapshot, sources: Sources) -> KernelWaits:
     sample = _Sample(kernel, sources)
-    (strand, point), obstacle, is_deadlock = sample.suspect()
+    (lane_group, point), obstacle, is_deadlock = sample.suspect()
     groups = [wait_kind.group_of(kernel, alike) for alike in sample.by_wait]
     groups.sort(key=lambda group: (group.wait, group.frame) != (point.wait, point.frame))
     return KernelWaits(
         kernel.evidence, _kernel_names(kernel), kernel.grid, kernel.block_size, tuple(groups),
-        device_frames.locate(Record("hang"), point.frames, sources), strand.block,
-        point_at(strand.thread, kernel.block_size),
+        device_frames.locate(Record("hang"), point.frames, sources), lane_group.block,
+        point_at(lane_group.thread, kernel.block_size),
         _excerpt(point.frames[device_frames.user_depth(point.frames, sources)], sources), obstacle, is_deadlock,
         sample.polled_addresses(), sample.signature(), any(map(_hides_registers, sample.compared())),
         next(filter(None, (waiter.point.unread for waiter in sample.waiters)), None),

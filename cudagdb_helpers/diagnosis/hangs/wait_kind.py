@@ -15,7 +15,7 @@ from ...sass.instruction import SIZE, Instruction
 from ...source.caching import cached_method
 from ..location.device_frames import user_depth
 from ..variables.snapshot import Code, StackFrame
-from .kernel_snapshot import KernelSnapshot, Strand, frame_pcs, frames_at, user_frame
+from .kernel_snapshot import KernelSnapshot, LaneGroup, frame_pcs, frames_at, user_frame
 from .spin_loops import Loop, Loops, early_exits, is_phase_check
 
 _MAX_OVERRUN = 4  # instructions that a warp may get past a barrier before it is held, if they touch no memory
@@ -43,7 +43,7 @@ class WaitPoint(NamedTuple):
 
 
 class Waiter(NamedTuple):
-    strand: Strand
+    lane_group: LaneGroup
     point: WaitPoint
 
 
@@ -124,8 +124,8 @@ def by_wait(waiters: Iterable[Waiter]) -> list[list[Waiter]]:
 
 def group_of(kernel: KernelSnapshot, alike: list[Waiter]) -> Group:
     masks: dict[Coords, int] = {}
-    for strand, _ in alike:
-        masks[strand.block] = masks.get(strand.block, 0) | strand.threads
+    for lane_group, _ in alike:
+        masks[lane_group.block] = masks.get(lane_group.block, 0) | lane_group.threads
     return Group(alike[0].point.wait, alike[0].point.frame, ThreadGroup(tuple(masks.items()), kernel.block_size))
 
 
@@ -135,13 +135,13 @@ def groups(kernel: KernelSnapshot, waiters: Iterable[Waiter]) -> tuple[Group, ..
 
 def exited(kernel: KernelSnapshot, block: list[Waiter]) -> ThreadGroup | None:
     """Return the threads of one block that are no longer on the GPU."""
-    gone = (1 << kernel.threads_per_block) - 1 - sum(waiter.strand.threads for waiter in block)
-    return ThreadGroup(((block[0].strand.block, gone),), kernel.block_size) if gone else None
+    gone = (1 << kernel.threads_per_block) - 1 - sum(waiter.lane_group.threads for waiter in block)
+    return ThreadGroup(((block[0].lane_group.block, gone),), kernel.block_size) if gone else None
 
 
 def exits_before(kernel: KernelSnapshot, waiter: Waiter, offset: int | None = None) -> tuple[Frame, ...]:
     """Return the lines at which a thread can leave the kernel before it reaches the waiter, or `offset`."""
-    pc = frame_pcs(waiter.strand.stack)[-1]
+    pc = frame_pcs(waiter.lane_group.stack)[-1]
     code = kernel.code_at(pc)
     frames = (user_frame(code, at) for at in early_exits(code, pc - code.base if offset is None else offset))
     return tuple(dict.fromkeys(frame for frame in frames if frame.line))

@@ -14,7 +14,7 @@ from ...model.kinds import Build
 from ...model.lanes import Address
 from ...model.memory import NULL_PAGE
 from ...model.reports import Frame
-from ...sass import supposing
+from ...sass import load_step
 from ...sass.instruction import WINDOW_MASK, Instruction
 from ...source.tree import Node
 from ..access.base_pointer import Owners, named
@@ -131,7 +131,7 @@ def _gives(scope: Scope, node: Node, number: int) -> bool:
     value = scope.attempt(node)
     if value is None:
         return False
-    modulus = WINDOW_MASK + 1 if value.points and value.space else 1 << 8 * max(4, value.type.size or 0)
+    modulus = WINDOW_MASK + 1 if value.is_pointer_like and value.space else 1 << 8 * max(4, value.type.size or 0)
     return not (value.integer() - number) % modulus
 
 
@@ -140,7 +140,7 @@ def _explain(use: _Use) -> tuple[Step | None, list[_Use]]:
     scope, name, number = use.scope, use.name, use.value
     if value := scope.attempt(name):
         number = value.integer() if number is None else number
-        number = Address(number) if value.points else number
+        number = Address(number) if value.is_pointer_like else number
     variable = scope.variable(name)
     if variable.changes:
         return (_changing(scope, name, number, variable.value) if variable.value and number is not None else None), []
@@ -157,7 +157,7 @@ def _explain(use: _Use) -> tuple[Step | None, list[_Use]]:
         if not (type and type.kind == INT and Value(type, evaluated.integer()).integer() == number):
             return replace(step, link=Derivation.OUTDATED, load=None), []
         step = replace(step, link=Derivation.NARROWED, load=None, wide_value=evaluated.integer())
-    if evaluated and not evaluated.points:
+    if evaluated and not evaluated.is_pointer_like:
         step = replace(step, filled_in=where.filled_in(definition))
     return step, [_Use(where, inner) for inner in _names(definition)]
 
@@ -204,7 +204,7 @@ def _loads_in_code(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
         try:
             load = _load_by(Executed(registers, instruction, instruction.accesses[0]), access.scope, site.owners)
         except UnavailableError as error:
-            yield Step(Derivation.FED, gap=Missing.after(error))
+            yield Step(Derivation.FED, why_missing=Missing.after(error))
             continue
         if load and load.value != access.base_pointer:
             yield Step(Derivation.FED, load=replace(load, frame=_frame_of(site, instruction)))
@@ -249,5 +249,5 @@ def _with_step(load: Load, executed: Executed | None) -> Load:
     """Add how far the address of the access `executed` moves for each unit of the loaded value."""
     if executed and load.address is not None and load.value is not None:
         with tolerated(UnavailableError):
-            return replace(load, step=supposing.step(*executed, load.address, load.value))
+            return replace(load, step=load_step.step(*executed, load.address, load.value))
     return load

@@ -28,7 +28,7 @@ _CANT_HOLD_ADDRESS = re.compile(r"(?:(?:un)?signed |const| |bool|char|short|int|
 def trace(timeline: Timeline, launch: Launch, load: Load) -> ValueOrigin | None:
     """Return what last wrote the value that a launch loaded, or else the launches that may have."""
     allocation = timeline.allocation_of(load.address or 0, launch)
-    if allocation is None or allocation.origin in _WRITTEN_UNSEEN:
+    if allocation is None or allocation.memory_kind in _WRITTEN_UNSEEN:
         return None
     return _taken_by_pool(timeline, launch, load, allocation) or _last_writes(timeline, launch, load, allocation)
 
@@ -43,7 +43,7 @@ def _last_writes(timeline: Timeline, launch: Launch, load: Load, allocation: Mem
         if isinstance(event, Transfer) and _is_unseen_write(event, address):
             has_unseen_write = True
         elif isinstance(event, Transfer) and _covers(event, address):
-            on_device = any(block.origin != MemoryKind.HOST for block in timeline.blocks_at(event.source))
+            on_device = any(block.memory_kind != MemoryKind.HOST for block in timeline.blocks_at(event.source))
             before = Copied(load, user_frame(timeline, event.stack), event.kind == EventKind.MEMSET, on_device)
         elif isinstance(event, Launch) and not event.flags & Flag.CAPTURED:
             if reach.may_write(event):
@@ -90,9 +90,9 @@ def _covers(transfer: Transfer, address: int) -> bool:
 
 def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, allocation: MemoryEvent) -> Freed | None:
     """Detect that a pool gave the loaded tensor's memory to another, whose writes may run before the launch."""
-    if not allocation.origin.is_pooled or allocation.kind != EventKind.FREE:
+    if not allocation.memory_kind.is_pooled or allocation.kind != EventKind.FREE:
         return None
-    pooled = (block for block in timeline.blocks_at(load.address or 0) if block.origin.is_pooled)
+    pooled = (block for block in timeline.blocks_at(load.address or 0) if block.memory_kind.is_pooled)
     successors = [block for block in pooled if block.born > allocation.sequence]
     if not successors:
         return None
@@ -138,15 +138,15 @@ class BufferReach:
 
     def __init__(self, timeline: Timeline, allocation: MemoryEvent) -> None:
         around = [event for event in timeline.blocks_at(allocation.block.start) if event.born <= allocation.born]
-        whole = next((event for event in around if not event.origin.is_pooled), allocation)
+        whole = next((event for event in around if not event.memory_kind.is_pooled), allocation)
         self._timeline, self._born = timeline, allocation.born
         self._buffer, self._on_host = timeline.buffer_of(allocation), timeline.host_blocks()
         self._end = None if timeline.blocks_at(self._buffer.end) else self._buffer.end  # a one-past-the-end pointer
-        mapped = (event for event in timeline.live() if event.origin == MemoryKind.MAPPED)
+        mapped = (event for event in timeline.live() if event.memory_kind == MemoryKind.MAPPED)
         chunks = [chunk for chunk in mapped if self._buffer.holds(chunk.block.start)]
         is_sent = any(event.flags & Flag.ADDRESS_SENT for event in (allocation, whole, *chunks))
         self._is_in_table = is_sent or JournalGap.UNSEARCHED_COPIES in timeline.gaps
-        is_aliased = whole.origin == MemoryKind.MAPPED and JournalGap.SHARED_MAPPINGS in timeline.gaps
+        is_aliased = whole.memory_kind == MemoryKind.MAPPED and JournalGap.SHARED_MAPPINGS in timeline.gaps
         is_offered = any(whole.block.holds(share.handle) for share in timeline.shares(since=whole.born))
         #: Says that another process or device may write the buffer at any time.
         self.is_shared = bool(whole.flags & Flag.SHARED) or is_aliased or is_offered

@@ -24,7 +24,7 @@ _MOST_PER_THREAD = 64
 
 def completed(history: tuple[Step, ...], site: AccessSite, access: LaneAccess) -> tuple[Step, ...]:
     """Return the history with each load's effect on the address, or with a gather's load if it had none."""
-    if any(step.load or step.gap for step in history):
+    if any(step.load or step.why_missing for step in history):
         return tuple(_with_step(step, site, access) for step in history)
     return (*history, *_gathered(site, access))
 

@@ -7,7 +7,7 @@ from typing import Iterator, Optional, Tuple
 
 from ...model.access import Load, Lookalike, Misreading, RootCause
 from ...model.errors import UnavailableError, tolerated
-from ...model.kinds import RootKind
+from ...model.kinds import RootCauseKind
 from ...model.memory import Memory, is_device_pointer, is_near
 from ...sass.arithmetic import signed
 from ..variables.snapshot import Lane
@@ -33,7 +33,7 @@ def root_cause(misread: Misreading | None) -> RootCause | None:
     if misread is None or misread.unlike:
         return None
     is_typed = misread.kind is Lookalike.HALVES or (misread.kind is Lookalike.FLOAT and misread.alike >= _ENOUGH_FLOATS)
-    return RootCause(RootKind.WRONG_TYPE, misread.load.frame, misread) if is_typed else None
+    return RootCause(RootCauseKind.WRONG_TYPE, misread.load.frame, misread) if is_typed else None
 
 
 def _likeness(value: int, size: int | None, memory: Memory, pointer: int | None) -> _Likeness:

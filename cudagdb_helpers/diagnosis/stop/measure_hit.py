@@ -28,7 +28,7 @@ class Hit:
     missing: str = ""  #: why there is no address, if the debugger or the disassembly said
 
 
-def measure_pass(snapshot: WarpSnapshot, sources: Sources, record: Record) -> Hit:
+def measure(snapshot: WarpSnapshot, sources: Sources, record: Record) -> Hit:
     """Measure the hit. Only the lane in focus is read, so this is safe inside a breakpoint's condition."""
     site = AccessSite.of(snapshot, sources, record.space)
     if record.space == Space.GLOBAL and (elsewhere := _through_window(site)):
@@ -46,7 +46,7 @@ def measure_pass(snapshot: WarpSnapshot, sources: Sources, record: Record) -> Hi
         index=access.element.written.index,
         stack_pointer=snapshot.focus.register("R1") if record.space == Space.LOCAL else None,
         shared_size=snapshot.shared_size,
-        missing=access.address.gap.detail if access.address.gap else "",
+        missing=access.address.why_missing.detail if access.address.why_missing else "",
     )
 
 

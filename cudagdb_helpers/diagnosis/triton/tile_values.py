@@ -30,7 +30,7 @@ def with_values(described: AccessFinding, site: AccessSite, access: LaneAccess) 
         return described
     with tolerated(UnavailableError, RecursionError):
         elements = [_Element(scope, where, expression.node, address) for where in activations(scope)]
-        if len(fitting := [element for element in elements if element.points]) == 1:
+        if len(fitting := [element for element in elements if element.is_pointer_like]) == 1:
             element, mask = fitting[0], fitting[0].mask
             steps = element.steps(expression.subscript if expression.base.kind == "name" else None)
             described = replace(described, history=index_history.with_code(steps, site, access))
@@ -52,13 +52,13 @@ class _Element:
         self.mask: Use | None = None
         with tolerated(UnavailableError):
             self.mask = lowering.use(mask, where) if mask else None
-        self.points = solutions(self._address.term, address, self.mask.term if self.mask else None)
+        self.is_pointer_like = solutions(self._address.term, address, self.mask.term if self.mask else None)
 
     def _escapes_mask(self, term: Term | None) -> bool:
         return bool(self.mask and term and term.unknowns and not term.unknowns & self.mask.term.unknowns)
 
     def _agreed(self, *terms: Term | None) -> int | None:
-        values = {term.at(point) if term else None for term in terms for point in self.points}
+        values = {term.at(point) if term else None for term in terms for point in self.is_pointer_like}
         return values.pop() if len(values) == 1 else None
 
     def scope_for(self, expression: Use) -> Scope:
@@ -149,7 +149,7 @@ class _Element:
 
     def _with_load(self, step: Step, use: Use) -> Step:
         """Add the load that a part is, unless the element is masked off and so has no address."""
-        addresses = {use.pointer.at(point) for point in self.points} if use.pointer else {0}
+        addresses = {use.pointer.at(point) for point in self.is_pointer_like} if use.pointer else {0}
         address, value, base = min(addresses), self._agreed(use.term), use.pointer and use.pointer.base
         if not address or value is None or not base:
             return step

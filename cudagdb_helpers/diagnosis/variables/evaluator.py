@@ -188,7 +188,7 @@ class Scope:
         if self.cpp and inline_calls.temporary(self.cpp, node.children[0], self.type_name, node):
             return self._inlined(node)
         array = self._evaluate(node.children[0])
-        return array.item(self._evaluate(node.children[1]).integer()) if array.points else self._inlined(node)
+        return array.item(self._evaluate(node.children[1]).integer()) if array.is_pointer_like else self._inlined(node)
 
     def _pure_call(self, node: Node) -> Value:
         name = node.label.rsplit(":", 1)[-1]
@@ -228,8 +228,8 @@ class Scope:
         return self._binary(*(("^", Value(INT32, -1)) if label == "~" else (label, Value(INT32, 0))), value)
 
     def _binary(self, label: str, left: Value, right: Value) -> Value:
-        if label in ("+", "-") and left.points != right.points:
-            pointer, offset = (left, right) if left.points else (right, left)
+        if label in ("+", "-") and left.is_pointer_like != right.is_pointer_like:
+            pointer, offset = (left, right) if left.is_pointer_like else (right, left)
             return values.Shifted(pointer, offset.integer() * (1 if label == "+" else -1))
         operands = (left.type,) if label in ("<<", ">>") else (left.type, right.type)
         common = max((INT32, *operands), key=lambda t: (t.kind == FLOAT, t.size or 0, not t.is_signed))
@@ -241,7 +241,7 @@ class Scope:
             result = _ARITHMETIC[label](*((float(a), float(b)) if common.kind == FLOAT else (a, b)))
         except (ArithmeticError, TypeError):
             raise NoValueError(WhyNoValue.NOT_A_NUMBER) from None
-        return self._convert(Value(common, result // (left.item_size or 1) if left.points else result), common)
+        return self._convert(Value(common, result // (left.item_size or 1) if left.is_pointer_like else result), common)
 
     def _convert(self, value: Value, to: Type) -> Value:
         if to.kind == POINTER:

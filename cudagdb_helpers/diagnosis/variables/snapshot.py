@@ -9,7 +9,7 @@ from ...binary.cubin import Cubin, Function, Parameter
 from ...binary.names import parameter_types
 from ...model.context import Inspection
 from ...model.facts import Missing
-from ...model.kinds import Build, Evidence, LaneState, Space, Violation
+from ...model.kinds import Build, EvidenceKind, LaneState, Space, Violation
 from ...model.memory import Memory
 from ...model.reports import Allocation, Coords, Frame
 from ...sass.flow import Flow
@@ -26,7 +26,7 @@ class Lane(Machine, Protocol):
     block: Coords
     thread: Coords
     state: LaneState
-    gap: Missing | None  #: why it is unreadable
+    why_missing: Missing | None  #: why it is unreadable
     pc: int | None
 
     def variable(self, level: int, name: str) -> Value: ...
@@ -60,7 +60,7 @@ class Code(NamedTuple):
 
 @dataclass
 class WarpSnapshot:
-    evidence: Evidence
+    evidence: EvidenceKind
     grid: Coords
     block_size: Coords
     lanes: list[Lane]

@@ -31,7 +31,7 @@ def worked_out(scope: Scope, expression: str) -> Cell:
     value = next(filter(None, (frame.attempt(node) for frame, node in _interpretations(scope, expression))), None)
     if value is None:
         return None
-    if value.points:
+    if value.is_pointer_like:
         return Address(value.integer())
     return value.integer() if value.type.kind == INT else str(value)
 

@@ -113,7 +113,7 @@ class Value:
         return []
 
     @property
-    def points(self) -> bool:
+    def is_pointer_like(self) -> bool:
         return self.type.kind in (POINTER, ARRAY)
 
     @property
@@ -121,7 +121,7 @@ class Value:
         return self.type.item.size if self.type.item else None
 
     def __str__(self) -> str:
-        if self.points:
+        if self.is_pointer_like:
             return hex(self.integer())
         return f"{self.number():.9g}" if self.type.kind == FLOAT else str(self.integer())
 
@@ -193,7 +193,7 @@ class Stored(Value):
         return int.from_bytes(data, "little", signed=self.type.is_signed)
 
     def item(self, index: int) -> Value:
-        if not self.points:
+        if not self.is_pointer_like:
             return super().item(index)
         if self.type.kind == ARRAY and self.type.item and self.item_size:  # its elements are in the same memory
             return Stored(self.type.item, self.address + index * self.item_size, self._memory, self._read, self.space)

@@ -57,7 +57,7 @@ def _shaped(view: View) -> str:
 
 def details(finding: Finding, access: AccessFinding) -> list[str]:
     cause = finding.cause.value
-    lines = missing("The address is", access.address.gap if access.address.value is None else None)
+    lines = missing("The address is", access.address.why_missing if access.address.value is None else None)
     if cause in BAD_POINTERS:
         cause_evidence = f": {_evidence(access)}" if access.cause_evidence else ""
         return [*lines, f"The pointer is at fault, not the index{cause_evidence}."]
@@ -97,9 +97,9 @@ def _evidence(access: AccessFinding) -> str:
 def _figures(access: AccessFinding, cause: Cause | None) -> list[str]:
     index, length = access.index.value, access.length.value
     if index is None:
-        return missing("The index is", access.index.gap if access.address.value is not None else None)
+        return missing("The index is", access.index.why_missing if access.address.value is not None else None)
     if length is None:
-        return missing("The length is", access.length.gap)
+        return missing("The length is", access.length.why_missing)
     if cause is Cause.PAST_END and 0 <= index < length and access.size:
         return [f"The access is {access.size} bytes wide, so it runs past the end from there."]
     return []

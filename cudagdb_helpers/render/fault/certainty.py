@@ -78,17 +78,17 @@ _REASONS = {
 }
 
 
-def because(gap: Missing) -> str:
-    return _REASONS[gap.reason].format(detail=gap.detail)
+def because(why_missing: Missing) -> str:
+    return _REASONS[why_missing.reason].format(detail=why_missing.detail)
 
 
-def missing(what: str, gap: Missing | None) -> list[str]:
+def missing(what: str, why_missing: Missing | None) -> list[str]:
     """Return the sentence that a value is unavailable, if it is. `what` ends in its verb: "The length is"."""
-    return [f"{what} unavailable, because {because(gap)}."] if gap else []
+    return [f"{what} unavailable, because {because(why_missing)}."] if why_missing else []
 
 
-def inferences(assumptions: Iterable[Assumption], array: Array, gap: Missing | None = None) -> list[str]:
-    """Return a sentence for each assumption. `gap` is why the address was not measured."""
-    words = {"array": pointer(array.name), "item_size": array.item_size, "why": gap and because(gap)}
+def inferences(assumptions: Iterable[Assumption], array: Array, why_missing: Missing | None = None) -> list[str]:
+    """Return a sentence for each assumption. `why_missing` is why the address was not measured."""
+    words = {"array": pointer(array.name), "item_size": array.item_size, "why": why_missing and because(why_missing)}
     words["item_bytes"] = count(array.item_size or 0, "byte")
     return [_ASSUMPTIONS[assumption].format(**words) for assumption in dict.fromkeys(assumptions)]

@@ -15,7 +15,7 @@ def operands(values: Iterable[Operand]) -> str:
 
 def on_index(checks: Fact[tuple[ConditionCheck, ...]]) -> list[str]:
     if checks.value is None:
-        return missing("Whether a guard tests the index is", checks.gap)
+        return missing("Whether a guard tests the index is", checks.why_missing)
     return [_condition(check) for check in checks.value] or ["No guard in this function tests the index."]
 
 

@@ -9,7 +9,7 @@ from ...model.access import AccessFinding, Array, ReportedAccess
 from ...model.context import BadIndex, Descriptor
 from ...model.facts import Fact
 from ...model.findings import Assertion, BarrierError, Finding, HostCrash
-from ...model.kinds import BAD_INDICES, Cause, Evidence, Violation
+from ...model.kinds import BAD_INDICES, Cause, EvidenceKind, Violation
 from ..words import Account, coords, count, host_place, place, tensor_type
 from . import access, advice, conditions, index_history, log_access, origin, wrong_type
 from .certainty import inferences, missing
@@ -46,7 +46,7 @@ def account(finding: Finding) -> Account:
         own,
         summary=_summary(finding),
         expression=finding.expression,
-        details=details + missing("The source is", finding.excerpt.gap) + log_access.records(finding),
+        details=details + missing("The source is", finding.excerpt.why_missing) + log_access.records(finding),
         inferred=_inferred(finding),
         next=own.next or origin.next_step(finding, advice.advise(finding.clue, finding) if finding.clue else None),
     )
@@ -151,13 +151,16 @@ def _assertion(assertion: Assertion) -> Account:
     operands = assertion.operands.value or ()
     return Account(
         f"is false: {conditions.operands(operands)}" if operands else "is false",
-        missing("The operands are", assertion.operands.gap) + index_history.steps(assertion.history),
+        missing("The operands are", assertion.operands.why_missing) + index_history.steps(assertion.history),
         values={operand.text: operand.value for operand in operands},
     )
 
 
 def _host_crash(crash: HostCrash) -> Account:
-    details = ["The program crashed in host code, not in a kernel.", *missing("Its backtrace is", crash.backtrace.gap)]
+    details = [
+        "The program crashed in host code, not in a kernel.",
+        *missing("Its backtrace is", crash.backtrace.why_missing),
+    ]
     return Account(
         details=[*details, _IN_DRIVER] if crash.is_in_driver else details,
         next="Check that no device pointer is dereferenced on the host; build with -g for file and line.",
@@ -170,12 +173,12 @@ def _opening(finding: Finding) -> list[str]:
     lines = log_access.source_doubts(finding.source_doubt) if finding.source_doubt else []
     if finding.where.is_host_call:
         lines.append(_inside_library(finding))
-    if finding.candidates and finding.evidence is Evidence.REPORT:
+    if finding.candidates and finding.evidence is EvidenceKind.REPORT:
         lines.append(f"The report doesn't say which access on the line it was: {' or '.join(finding.candidates)}.")
     elif finding.candidates:
         lines.append(f"It is one of these accesses: {', '.join(finding.candidates)}.")
     if finding.lanes:
-        lines += missing("The exception flags the whole warp. Which lane is guilty is", finding.thread.gap)
+        lines += missing("The exception flags the whole warp. Which lane is guilty is", finding.thread.why_missing)
     return lines
 
 
@@ -194,7 +197,7 @@ def _inferred(finding: Finding) -> list[str]:
     lines, array, why_no_address = [], Array(), None
     if measured := finding.access:
         facts += [measured.address, measured.index, measured.length]
-        array, why_no_address = measured.array, measured.address.gap
+        array, why_no_address = measured.array, measured.address.why_missing
         if measured.dimension and not array.view:
             lines.append(access.dimension(measured.dimension))
         if measured.root_cause:

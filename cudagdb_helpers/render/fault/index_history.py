@@ -24,8 +24,8 @@ def _step(step: Step) -> str:
     named = equation(step.name, value)
     line = place(Frame(None, step.file, step.line)) if step.file else f"line {step.line}"
     at = f"   ({line})" if step.line else ""
-    if step.gap:
-        return f"The address depends on a value from memory. That is unavailable, because {because(step.gap)}."
+    if step.why_missing:
+        return f"The address depends on a value from memory. That is unavailable, because {because(step.why_missing)}."
     if step.load and step.link in _UNNAMED:
         return f"The index depends on {step.load.value}, read from {loaded_from(step.load)} ({_UNNAMED[step.link]})"
     if step.load and step.readers > 1:

@@ -35,7 +35,7 @@ def value_of(cell: Cell) -> int | str | None:
 
 
 def _state(row: LaneRow) -> str:
-    return f"{row.state}, because {because(row.gap)}" if row.gap else str(row.state)
+    return f"{row.state}, because {because(row.why_missing)}" if row.why_missing else str(row.state)
 
 
 def _step(first: Cell, other: Cell) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import List, Optional, Sequence, Tuple
 
 from ...binary.names import short_name
-from ...model.kinds import RootKind
+from ...model.kinds import RootCauseKind
 from ...model.results import FaultResult, Json, LaunchResult
 from ..words import coords, host_place, joined, tensor_type, when
 
@@ -19,7 +19,9 @@ def context_rows(fault: FaultResult) -> Rows:
     launch, process, diagnosis = fault["launch"], fault.get("process"), fault["diagnosis"]
     buffer, cause, ranks = diagnosis.get("buffer") or {}, diagnosis.get("root"), fault.get("ranks", [])
     more = when(len(ranks) > _RANKS_SHOWN, f" and {len(ranks) - _RANKS_SHOWN:,} more")
-    origin = [when(cause["kind"] != RootKind.WRONG_TYPE, cause["summary"]), *cause.get("details", [])] if cause else []
+    origin = (
+        [when(cause["kind"] != RootCauseKind.WRONG_TYPE, cause["summary"]), *cause.get("details", [])] if cause else []
+    )
     return [
         ("launched", [*_launched(launch, _FRAMES_SHOWN), *_oddities(launch)] if launch else []),
         ("test", [process["test"]] if process else []),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...model.access import Placement, ReportedAccess
 from ...model.findings import Difference, Finding, Race, SourceDoubt
-from ...model.kinds import Evidence, Kind, Violation
+from ...model.kinds import EvidenceKind, Kind, Violation
 from ...model.reports import Record
 from ..words import count, place, thread_name
 from .certainty import missing
@@ -62,7 +62,7 @@ def details(reported: ReportedAccess, record: Record) -> list[str]:
             lines.append(f"A 32-bit offset that wrapped would land here too: {wrap.exact}, in bounds, is {wrap.got}.")
     elif wrap:
         lines.append(f"In 32 bits {wrap.exact} wraps to {wrap.got}, and element {wrap.exact} is in bounds.")
-    return lines + missing("The length is", reported.length.gap)
+    return lines + missing("The length is", reported.length.why_missing)
 
 
 def _far(record: Record) -> str:
@@ -90,9 +90,9 @@ def records(finding: Finding) -> list[str]:
     record, odd = finding.record, finding.odd_record
     others = finding.payload.accesses[1 : 1 + _MAX_PARTNERS] if isinstance(finding.payload, Race) else ()
     lines = [f"It races with the {direction} at {place(frame)}." for direction, frame in others]
-    if record.kind == Kind.EXCEPTION and record.thread and finding.evidence is Evidence.REPORT:
+    if record.kind == Kind.EXCEPTION and record.thread and finding.evidence is EvidenceKind.REPORT:
         lines.append("An exception is exact to the warp only: the guilty thread may be another of these 32.")
-    if finding.evidence is Evidence.REPORT and Violation.named_in(record.problem) is Violation.OUTSIDE_WINDOW:
+    if finding.evidence is EvidenceKind.REPORT and Violation.named_in(record.problem) is Violation.OUTSIDE_WINDOW:
         lines.append("Out of range means shared or local memory: an index left a __shared__ or a local array.")
     if finding.logs_first_thread:
         lines.append(f"The log does not name this thread; its first is {thread_name(*finding.logs_first_thread)}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...binary.names import short_name
 from ...model.context import Candidates, Copied, Freed, LaunchFacts, Lifetime, NeverWritten, Passed, Written
 from ...model.findings import Finding
-from ...model.kinds import RootKind
+from ...model.kinds import RootCauseKind
 from ...model.reports import Frame
 from ...model.results import RootResult
 from ..words import count, element, host_place, loaded_from, place, pointer, thread_name
@@ -48,7 +48,7 @@ def _launch(facts: LaunchFacts) -> str:
     return f"{which}{short_name(facts.kernel)}{replay}{call}"
 
 
-def _result(kind: RootKind, frame: Frame | None, summary: str, *details: str) -> RootResult:
+def _result(kind: RootCauseKind, frame: Frame | None, summary: str, *details: str) -> RootResult:
     function, file, line = (frame or Frame())[:3]
     return RootResult(kind=kind.value, function=function, file=file, line=line, summary=summary, details=list(details))
 
@@ -59,14 +59,14 @@ def _of_origin(finding: Finding) -> RootResult | None:
     if isinstance(origin, Freed):
         return _freed(origin)
     if isinstance(origin, Copied):
-        return _result(RootKind.HOST_COPY, origin.frame, _copied(origin))
+        return _result(RootCauseKind.HOST_COPY, origin.frame, _copied(origin))
     if isinstance(origin, NeverWritten):
         summary = f"{loaded_from(origin.load)} was never written since it was allocated{_at(origin.allocated)}."
         assumption = "No copy or memset reached it, and no earlier launch was given a pointer that could."
-        return _result(RootKind.NEVER_WRITTEN, origin.allocated, summary, assumption)
+        return _result(RootCauseKind.NEVER_WRITTEN, origin.allocated, summary, assumption)
     if isinstance(origin, Passed):
         summary = f"{origin.argument.name} = {origin.argument.value} was passed{_at(origin.frame)}."
-        return _result(RootKind.ARGUMENT, origin.frame, summary)
+        return _result(RootCauseKind.ARGUMENT, origin.frame, summary)
     return _written(origin) if isinstance(origin, Written) else None
 
 
@@ -74,7 +74,7 @@ def _freed(origin: Freed) -> RootResult:
     summary = _LIFETIMES[origin.how][0].format(name=pointer(origin.array), freed=_at(origin.freed))
     details = [f"It was allocated{_at(origin.allocated)}."] if origin.allocated else []
     reuse = f"The pool gave its memory to a new tensor{_at(origin.reused)}, which was written{_at(origin.overwritten)}."
-    return _result(RootKind.FREED, origin.freed, summary, *([*details, reuse] if origin.reused else []))
+    return _result(RootCauseKind.FREED, origin.freed, summary, *([*details, reuse] if origin.reused else []))
 
 
 def _copied(origin: Copied) -> str:
@@ -86,7 +86,7 @@ def _written(origin: Written) -> RootResult:
     wrote, store, launch = f"wrote {origin.load.value} to {loaded_from(origin.load)}", origin.store, origin.launch
     if store is None:
         frame = next(iter(launch.stack or ()), None) if origin.is_frameworks else Frame(short_name(launch.kernel))
-        return _result(RootKind.KERNEL_WRITE, frame, f"{_launch(launch)} {wrote}.")
+        return _result(RootCauseKind.KERNEL_WRITE, frame, f"{_launch(launch)} {wrote}.")
     summary = f"{place(store.frame)} {wrote}" + (f": {store.statement}" if store.statement else ".")
     details = [f"That was {thread_name(store.block, store.thread)} in {_launch(launch)}."]
     if store.bytes_before and store.index is not None:
@@ -95,7 +95,7 @@ def _written(origin: Written) -> RootResult:
             f"{count(store.bytes_before, 'byte')} before {pointer(origin.load.array)}; "
             "if those are two arrays, it overran."
         )
-    return _result(RootKind.KERNEL_WRITE, store.frame, summary, *details, *index_history.steps(store.history))
+    return _result(RootCauseKind.KERNEL_WRITE, store.frame, summary, *details, *index_history.steps(store.history))
 
 
 def candidates(finding: Finding) -> list[str]:

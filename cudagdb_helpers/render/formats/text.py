@@ -8,7 +8,7 @@ import textwrap
 from typing import Any, Iterable, Sequence
 
 from ...binary.names import short_name
-from ...model.kinds import Cause, Evidence
+from ...model.kinds import Cause, EvidenceKind
 from ...model.results import FaultResult, Json, NoticeResult, Result, Waiting, is_examined
 from ..fault.launch import Rows, context_rows
 from ..hang import wait_table
@@ -185,7 +185,7 @@ def _offer_of_a_run(result: Result) -> list[str]:
     """Suggest a run if every cause is unknown, unless the result comes from a run already."""
     diagnoses = [fault["diagnosis"] for fault in result["faults"] if "waiting" not in fault]
     is_open = diagnoses and all(diagnosis["cause"] == Cause.UNKNOWN for diagnosis in diagnoses)
-    is_live = "runs" in result or any(diagnosis["evidence"] == Evidence.LIVE for diagnosis in diagnoses)
+    is_live = "runs" in result or any(diagnosis["evidence"] == EvidenceKind.LIVE for diagnosis in diagnoses)
     return [f"A run knows every allocation: {FIND_IT}"] if is_open and not is_live else []
 
 

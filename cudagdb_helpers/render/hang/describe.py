@@ -83,7 +83,7 @@ def waiting_rows(hang: Hang, rank: str | None) -> list[Waiting]:
 
 def host_thread_rows(hang: Hang) -> list[Json]:
     return [
-        {"id": thread.id, "on": thread.wait.value, "holder": thread.holder,
+        {"id": thread.id, "on": thread.wait.value, "holder": thread.owner,
          "stack": [frame_result(frame) for frame in thread.own or thread.frames]}
         for thread in hang.host_threads
     ]  # fmt: skip
@@ -152,7 +152,7 @@ def _behind(job: JobFinding) -> list[str]:
 def _thread_lines(threads: Sequence[HostThread]) -> list[str]:
     lines = []
     for thread in threads[:_THREADS_SHOWN]:
-        what = f"wants a mutex that thread {thread.holder} holds" if thread.holder else _HOST_WAITS[thread.wait]
+        what = f"wants a mutex that thread {thread.owner} holds" if thread.owner else _HOST_WAITS[thread.wait]
         lines.append(f"Thread {thread.id} {what}: {_stack(thread)}.")
     more = len(threads) - len(lines)
     return [*lines, f"{count(more, 'more thread')}: see --json."] if more else lines

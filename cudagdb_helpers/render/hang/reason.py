@@ -23,7 +23,7 @@ _IN_ORDER = "Which blocks have exited, and which have not started, is inferred f
 
 def account(kernel: KernelWaits) -> Account:
     own = _of_obstacle(kernel)
-    own.details += missing("The source is", kernel.excerpt.gap)
+    own.details += missing("The source is", kernel.excerpt.why_missing)
     own.details += missing("What some threads wait for is", kernel.unread)
     return own
 
@@ -56,14 +56,14 @@ def _others(groups: Sequence[Group]) -> list[str]:
 def _polled(polled: Polled, kernel: KernelWaits) -> Account:
     address, value, writer = polled.address.value, polled.value.value, polled.writer
     if address is None:
-        return Account("polls memory", missing("The address that it polls is", polled.address.gap))
+        return Account("polls memory", missing("The address that it polls is", polled.address.why_missing))
     element = f"{polled.array}[{polled.index}]" if polled.array else None
     name = element or f"{when(polled.is_shared, 'shared ')}address {address:#x}"
     if not element and polled.parameter is not None:
         name = f"element {polled.index} of kernel parameter {polled.parameter + 1}"
     verb = "tries to take the lock at" if polled.is_lock else "polls"
     label = f"{verb} {name}" + when(value is not None, f", which is {value}")
-    words = Account(label, missing("Its value is", polled.value.gap), expression=element, index=polled.index)
+    words = Account(label, missing("Its value is", polled.value.why_missing), expression=element, index=polled.index)
     if element and value is not None:
         words.values = {element: str(value)}
     if kernel.groups[0].wait is Wait.GRID:  # its counter is the library's
@@ -108,7 +108,7 @@ def _add_absent(words: Account, absent: Absent, kernel: KernelWaits) -> None:
 
 def _counted(counted: Counted, kernel: KernelWaits) -> Account:
     state, exited = counted.state.value, counted.exited
-    words = Account("waits at an mbarrier", missing("The barrier's counts are", counted.state.gap))
+    words = Account("waits at an mbarrier", missing("The barrier's counts are", counted.state.why_missing))
     if state and state.pending_bytes and not state.pending:
         _add_bytes(words, counted, state.pending_bytes)
     elif state:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 
 from ...model.notices import Category, Notice
-from ...model.remarks import Failure, FailureKind, Remark, RemarkKind, Xid
+from ...model.remarks import DebuggerFailure, DebuggerFailureKind, Remark, RemarkKind, Xid
 from ...model.reports import MAX_NOTICES, JobEnding, LogMessage, Report
 from ..next_commands import FIND_IT, WATCH_FOR_A_STALL, WHOLE_LOG, find_it
 from ..words import count, joined, when
@@ -52,21 +52,24 @@ _REMARKS = {
 }
 #: What each of cuda-gdb's own failures costs, and the command to go on with.
 _FAILURES = {
-    FailureKind.BAD_READ: (
+    DebuggerFailureKind.BAD_READ: (
         "one address could not be read, which is often the bad access itself; the session is fine",
         "fault explain",
     ),
-    FailureKind.LOST_WARP: ("cuda-gdb could not read some of the GPU's state; other warps may be fine", "fault status"),
-    FailureKind.REFUSED: (
+    DebuggerFailureKind.LOST_WARP: (
+        "cuda-gdb could not read some of the GPU's state; other warps may be fine",
+        "fault status",
+    ),
+    DebuggerFailureKind.REFUSED: (
         "that thread is not on the GPU now, so the focus, and every value printed next, is still the old thread's",
         "info cuda threads",
     ),
-    FailureKind.STUCK: ("cuda-gdb lost track of the program while it waited for a stop", "fault recover"),
-    FailureKind.NO_DEVICE: (
+    DebuggerFailureKind.STUCK: ("cuda-gdb lost track of the program while it waited for a stop", "fault recover"),
+    DebuggerFailureKind.NO_DEVICE: (
         "cuda-gdb and the driver don't work together, so kernels can't be debugged",
         "cudafault doctor",
     ),
-    FailureKind.DEAD: ("cuda-gdb itself failed", "cudafault setup"),
+    DebuggerFailureKind.DEAD: ("cuda-gdb itself failed", "cudafault setup"),
 }
 _FIND_THE_KILLER = "Find what killed it: dmesg or the scheduler's log shows a memory limit or a cancel."
 _ENDINGS = {
@@ -97,10 +100,10 @@ def _of_message(message: LogMessage) -> Notice:
         return of_remark(message)
     if isinstance(message, Xid):
         return of_xid(message)
-    return of_failure(message) if isinstance(message, Failure) else of_host_stacks(message)
+    return of_failure(message) if isinstance(message, DebuggerFailure) else of_host_stacks(message)
 
 
-def of_failure(failure: Failure) -> Notice:
+def of_failure(failure: DebuggerFailure) -> Notice:
     meaning, next_step = _FAILURES[failure.kind]
     known = joined(", ", *(f"{axis} {value}" for axis, value in failure.coordinates), failure.code)
     return Notice(Category.DEBUGGER_FAILURE, f'"{failure.text}": {meaning}{when(known, f" ({known})")}.', next_step)

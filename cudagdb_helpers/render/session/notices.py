@@ -20,7 +20,7 @@ _UNREACHED = "the module was loaded where the gate could not reach it"
 #: Each kind's notice, with a place for each field of the caveat that it quotes.
 _CAVEATS = {
     CaveatKind.NO_MACHINE_CODE: Notice(
-        Category.DEGRADED, "The machine code is unavailable, because {subject}.", "cudafault doctor"
+        Category.DEGRADED, "The machine code is unavailable, because {detail}.", "cudafault doctor"
     ),
     CaveatKind.NO_GPU_STATE: Notice(
         Category.DEGRADED, "The GPU's state is unavailable, because {why}.", "fault status"
@@ -58,21 +58,21 @@ _CAVEATS = {
         FIND_IT,
     ),
     CaveatKind.ONE_OF_SEVERAL_KERNELS: Notice(
-        Category.DEGRADED, "One of the kernels that were running made it: {subject}."
+        Category.DEGRADED, "One of the kernels that were running made it: {detail}."
     ),
     CaveatKind.PERHAPS_EARLIER_LAUNCH: Notice(
         Category.DEGRADED, "The GPU may have gone on before it was stopped, so the guilty launch may be an earlier one."
     ),
     CaveatKind.JOURNAL_INCOMPLETE: Notice(Category.DEGRADED, "The journal {journal_gap}."),
-    CaveatKind.NO_RECORDER: Notice(Category.DEGRADED, "No recorder, because {subject}. " + _WITHOUT_RECORDER),
+    CaveatKind.NO_RECORDER: Notice(Category.DEGRADED, "No recorder, because {detail}. " + _WITHOUT_RECORDER),
     CaveatKind.NO_JOURNAL: Notice(
         Category.DEGRADED,
         "This process has no recorder in it: it was already running, or LD_PRELOAD didn't reach it. "
         + _WITHOUT_RECORDER,
     ),
-    CaveatKind.NO_GATE: Notice(Category.DEGRADED, "No gate, because {subject}. " + _SLOW),
+    CaveatKind.NO_GATE: Notice(Category.DEGRADED, "No gate, because {detail}. " + _SLOW),
     CaveatKind.NO_GATE_FOR_TRAP: Notice(
-        Category.DEGRADED, "No gate, because {subject}. So the stop comes just after the access."
+        Category.DEGRADED, "No gate, because {detail}. So the stop comes just after the access."
     ),
     CaveatKind.GATE_MISSED: Notice(
         Category.DEGRADED, "The gate never fired, so the program is run again without it. " + _SLOW
@@ -81,16 +81,16 @@ _CAVEATS = {
         Category.DEGRADED,
         "The loaded module is gated for another fault; this one takes effect from the next `fault run`.",
     ),
-    CaveatKind.NO_BREAKPOINT: Notice(Category.DEGRADED, "The breakpoint could not be set, because {subject}."),
+    CaveatKind.NO_BREAKPOINT: Notice(Category.DEGRADED, "The breakpoint could not be set, because {detail}."),
     CaveatKind.OTHER_BUILD: Notice(
         Category.OTHER_BUILD,
-        "The report's offset matches no such access in this binary; the stop is at a like access in {subject}.",
+        "The report's offset matches no such access in this binary; the stop is at a like access in {detail}.",
     ),
     CaveatKind.OTHER_THREAD: Notice(
-        Category.OTHER_THREAD, "The report names {subject}; in this run another thread got to the fault first."
+        Category.OTHER_THREAD, "The report names {detail}; in this run another thread got to the fault first."
     ),
     CaveatKind.INDEX_UNREADABLE: Notice(
-        Category.DEGRADED, "{subject} can't be read here, so the access's own index is compared instead."
+        Category.DEGRADED, "{detail} can't be read here, so the access's own index is compared instead."
     ),
     CaveatKind.POOLS_OFF: Notice(
         Category.SETTINGS, "The frameworks' memory pools were off, as they were for the report."
@@ -100,8 +100,8 @@ _CAVEATS = {
         "The frameworks' memory pools were off, since no pool makes an allocation of the size in the report. "
         "`set cudafault pools on` keeps them.",
     ),
-    CaveatKind.IN_CHILD: Notice(Category.CHILD, "The stop is looked for in the child process {subject}."),
-    CaveatKind.NOT_ATTACHED: Notice(Category.DEGRADED, "cuda-gdb could not attach to the child process: {subject}."),
+    CaveatKind.IN_CHILD: Notice(Category.CHILD, "The stop is looked for in the child process {detail}."),
+    CaveatKind.NOT_ATTACHED: Notice(Category.DEGRADED, "cuda-gdb could not attach to the child process: {detail}."),
 }
 _JOURNAL_GAPS = {
     JournalGap.DISK_FULL: "ends early, because the disk was full",
@@ -117,7 +117,7 @@ _JOURNAL_GAPS = {
 def of_caveat(caveat: Caveat) -> Notice:
     notice = _CAVEATS[caveat.kind]
     message = notice.message.format(
-        subject=caveat.subject or _UNREACHED,  # only a missing gate can come without its reason
+        detail=caveat.detail or _UNREACHED,  # only a missing gate can come without its reason
         why=caveat.missing and lowered(because(caveat.missing).rstrip(".")),
         thread=caveat.thread and thread_name(*caveat.thread),
         more_threads=count(caveat.count, "more thread"),

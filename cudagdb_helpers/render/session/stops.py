@@ -32,25 +32,25 @@ _ENDINGS = {
         "Stopped by a hardware exception before the reported thread was caught; the kernel can't go on.",
         None,
     ),
-    StopEnding.STUCK: ("stuck", "cuda-gdb failed while it waited for the stop. {subject}", "fault recover"),
-    StopEnding.SIGNAL: ("signal", "The program stopped on {subject}, on the host, before any GPU fault.", "backtrace"),
+    StopEnding.STUCK: ("stuck", "cuda-gdb failed while it waited for the stop. {detail}", "fault recover"),
+    StopEnding.SIGNAL: ("signal", "The program stopped on {detail}, on the host, before any GPU fault.", "backtrace"),
     StopEnding.OTHER_BREAKPOINT: ("stopped", "The program stopped at another breakpoint first.", "continue"),
     StopEnding.NO_GPU_CODE: (
         "no-device-debugging",
         "{ended}cuda-gdb saw no GPU code. It ran none, ran it in a child process that did not get to the fault, "
-        "or device debugging doesn't work here. {subject}",
+        "or device debugging doesn't work here. {detail}",
         "cudafault doctor",
     ),
     StopEnding.NO_EXCEPTION: ("exited", "{ended}no exception was raised.", "cudafault run -- PROGRAM ARGS..."),
     StopEnding.NO_SITE: (
         "not-found",
-        "{ended}it loaded no code that has the site in {subject}.",
+        "{ended}it loaded no code that has the site in {detail}.",
         "Check that the report is from this program.",
     ),
     StopEnding.NO_BREAKPOINT: ("not-found", "{ended}the breakpoint could not be set.", "fault break"),
-    StopEnding.NO_BAD_PASS: (
+    StopEnding.NO_BAD_HIT: (
         "exited",
-        "{ended}{subject} {passes}.",
+        "{ended}{detail} {passes}.",
         "Check the arguments and environment against the report's run; or the fault is fixed.",
     ),
 }
@@ -61,19 +61,19 @@ def reported_thread(record: Record) -> str:
 
 
 def at_fault(decision: Decision | None) -> str:
-    if decision is None or decision.doubt is None:
+    if decision is None or decision.unconfirmed is None:
         return "Stopped just before the faulting access."
-    doubt = _DOUBTS[decision.doubt].format(decision.reason)
-    return f"Stopped on the thread, but not confirmed as the faulting execution: {doubt}."
+    unconfirmed = _DOUBTS[decision.unconfirmed].format(decision.reason)
+    return f"Stopped on the thread, but not confirmed as the faulting execution: {unconfirmed}."
 
 
 def stop_message(stop: Stop) -> str:
     how = "killed by a signal" if stop.exit_status is None else f"exit status {stop.exit_status}"
-    passes = f"passed the site harmlessly whenever it was checked ({count(stop.harmless_passes, 'time')})"
+    passes = f"passed the site harmlessly whenever it was checked ({count(stop.harmless_hits, 'time')})"
     message = _ENDINGS[stop.ending][1].format(
         ended=f"The program ended ({how}) without the stop: ",
-        subject=stop.subject,
-        passes=passes if stop.harmless_passes else "was not seen at the site",
+        detail=stop.detail,
+        passes=passes if stop.harmless_hits else "was not seen at the site",
     )
     return message.strip() or at_fault(stop.decision)
 
@@ -83,9 +83,9 @@ def stop_result(stop: Stop) -> Json:
         "state": _ENDINGS[stop.ending][0],
         "message": stop_message(stop),
         "next": _ENDINGS[stop.ending][2],
-        "confirmed": bool(stop.decision and not stop.decision.doubt),
+        "confirmed": bool(stop.decision and not stop.decision.unconfirmed),
         "gated": stop.gated,
-        "harmless_passes": stop.harmless_passes,
+        "harmless_passes": stop.harmless_hits,
     }
 
 

@@ -13,7 +13,7 @@ from ...binary import elf
 from ...binary.cubin import Cubin
 from ...binary.fatbin import extract_cubins
 from ...model.errors import FaultError, tolerated
-from ...model.kinds import Evidence, Verdict
+from ...model.kinds import EvidenceKind, Verdict
 from ...model.results import Json
 from ...toolchain import tools
 from ...toolchain.programs import find_tool
@@ -136,6 +136,6 @@ def _self_test(options: Options) -> Iterator[Check]:
     yield _check("a good kernel passes", verdict is Verdict.CLEAN, verdict.value, _BLAME_TOOLS)
     finding = next(iter(investigation.run([*_PROBE, "bad"], options).findings), None)
     index = finding.access.index.value if finding and finding.access else None
-    is_caught = finding and (index, finding.evidence) == (gpu_probe.CELLS, Evidence.LIVE)
+    is_caught = finding and (index, finding.evidence) == (gpu_probe.CELLS, EvidenceKind.LIVE)
     outcome = f"index {index}, evidence: {finding.evidence.value}" if finding else "missed"
     yield _check("a bad kernel is caught", is_caught, outcome, _BLAME_TOOLS)

@@ -10,7 +10,7 @@ from typing import cast
 
 from ...diagnosis.explain.pipeline import Evidence, explain
 from ...diagnosis.hangs import stuck_job
-from ...diagnosis.hangs.stuck_job import Observed
+from ...diagnosis.hangs.stuck_job import SampledProcess
 from ...model.errors import FaultError, tolerated
 from ...model.events import ProcessFacts
 from ...model.explanation import Explanation
@@ -33,7 +33,7 @@ _NEVER_AWAITED = {
 }  # fmt: skip
 
 
-def _sample(process: Observed, options: Options) -> ProcessSample:
+def _sample(process: SampledProcess, options: Options) -> ProcessSample:
     try:
         with mi.connect(options.cuda_gdb, _COMMAND_SECONDS, lambda _: None) as debugger:
             session.configure(debugger, (), options, 1)
@@ -49,14 +49,14 @@ def _world_size(pid: int) -> int:
     return max((int(size) for name in _WORLD_SIZES if (size := variables.get(name, "")).isdecimal()), default=0)
 
 
-def _samples_needed(job: Sequence[Observed]) -> int:
+def _samples_needed(job: Sequence[SampledProcess]) -> int:
     suspects = [process.samples[-1] for process in job if process.samples and not stuck_job.has_moved(process.samples)]
     if any(kernel.is_signature_weak for sample in suspects for kernel in sample.kernels):
         return 3
     return 2 if any(sample.kernels or stuck_job.may_be_locked(sample.threads) for sample in suspects) else 1
 
 
-def _sample_until_sure(job: Sequence[Observed], options: Options) -> None:
+def _sample_until_sure(job: Sequence[SampledProcess], options: Options) -> None:
     rounds = 0
     while not rounds or rounds < _samples_needed(job):
         time.sleep(_INTERVAL if rounds else 0)
@@ -71,19 +71,19 @@ def _sample_until_sure(job: Sequence[Observed], options: Options) -> None:
 
 
 def _only_waits_for_children(pid: int, options: Options) -> bool:
-    threads = _sample(Observed(pid, None, []), options).threads
+    threads = _sample(SampledProcess(pid, None, []), options).threads
     return bool(threads) and all(thread.wait is HostWait.CHILD for thread in threads)
 
 
-def _exited_ranks(listed: dict[str, ProcessFacts], job: Sequence[Observed]) -> list[Observed]:
+def _exited_ranks(listed: dict[str, ProcessFacts], job: Sequence[SampledProcess]) -> list[SampledProcess]:
     """Return the last process of each rank that has none now."""
     running = {process.rank for process in job}
     last = {old.rank: (old.pid, path) for path, old in listed.items() if old.rank not in running and old.launches}
     gone = [(pid, path) for rank, (pid, path) in last.items() if rank and not os.path.exists(f"/proc/{pid}/exe")]
-    return [Observed(pid, Timeline(path), []) for pid, path in gone[-_MAX_PROCESSES:]]
+    return [SampledProcess(pid, Timeline(path), []) for pid, path in gone[-_MAX_PROCESSES:]]
 
 
-def _has_work_elsewhere(job: Sequence[Observed], launchers: set[int], options: Options) -> bool:
+def _has_work_elsewhere(job: Sequence[SampledProcess], launchers: set[int], options: Options) -> bool:
     """Return whether a launcher or a rank that was not seen may be at work, while these wait for ever."""
     has_other_ranks = max(process.world_size for process in job) > len(job)
     return has_other_ranks or not all(_only_waits_for_children(pid, options) for pid in launchers)
@@ -95,16 +95,16 @@ def examine(alive: set[int], folders: Sequence[Path], options: Options) -> JobFi
     journals = {process.pid: path for path, process in listed.items()}
     chosen = [*(pid for pid in journals if pid in alive), *sorted(processes.childless(alive) - set(journals))]
     job = [
-        Observed(pid, Timeline(journals[pid]) if pid in journals else None, [], _world_size(pid))
+        SampledProcess(pid, Timeline(journals[pid]) if pid in journals else None, [], _world_size(pid))
         for pid in chosen[:_MAX_PROCESSES]
     ]
     started = time.monotonic()
     _sample_until_sure(job, options)
     seconds, job = time.monotonic() - started, [*job, *_exited_ranks(listed, job)]
-    whole = stuck_job.judge(job, len(chosen) <= _MAX_PROCESSES, seconds)
+    whole = stuck_job.assess_job(job, len(chosen) <= _MAX_PROCESSES, seconds)
     if any(member.sample.kernels for member in whole.members):
         return whole
-    part = stuck_job.judge(job, False, seconds)
+    part = stuck_job.assess_job(job, False, seconds)
     return part if part.progress != whole.progress and _has_work_elsewhere(job, alive - set(chosen), options) else whole
 
 

@@ -128,7 +128,7 @@ class Examiner:
         """Return about how much a dump with global memory would hold."""
         live = self._timeline.live() if self._timeline else []
         logged = [fault.first.allocation for fault in self._fault.report.faults[:1]]
-        recorded = sum(event.block.size for event in live if not event.origin.is_pooled)
+        recorded = sum(event.block.size for event in live if not event.memory_kind.is_pooled)
         return recorded or sum(allocation.size for allocation in logged if allocation)
 
     def _has_room_for_memory(self) -> bool:
@@ -164,7 +164,7 @@ def explain_host_crash(runner: Runner, program: Program, name: str) -> Explanati
     try:
         crash = HostCrash(name, Fact(tuple(_backtrace(runner, program, name))))
     except FaultError as error:
-        crash = HostCrash(name, Fact(gap=Missing.after(error)))
+        crash = HostCrash(name, Fact(why_missing=Missing.after(error)))
     return explain(Evidence(Sources(runner.options.sources), crash=crash))
 
 

@@ -54,9 +54,13 @@ def _retry(search: Search) -> RunSpec | None:
         return replace(run.spec, dump=Dump.NONE, retry=Retry.STALL)
     # Only a process with the recorder can open a guarded buffer, so sharing one may be why the run failed.
     settings, retries = run.spec.settings, sum(made.spec.retry is Retry.SHARED_BUFFERS for made in search.history)
-    if settings.guard and retries < _MAX_SHARING_RETRIES and (shared := run.shared_sizes - set(settings.spared)):
-        sizes = (*settings.spared, *sorted(shared))[:_MAX_UNGUARDED_SIZES]
-        return replace(run.spec, settings=replace(settings, spared=sizes), retry=Retry.SHARED_BUFFERS)
+    if (
+        settings.guard
+        and retries < _MAX_SHARING_RETRIES
+        and (shared := run.shared_sizes - set(settings.unguarded_sizes))
+    ):
+        sizes = (*settings.unguarded_sizes, *sorted(shared))[:_MAX_UNGUARDED_SIZES]
+        return replace(run.spec, settings=replace(settings, unguarded_sizes=sizes), retry=Retry.SHARED_BUFFERS)
     return None
 
 
@@ -81,8 +85,8 @@ def _requested(search: Search) -> Iterator[RunSpec]:
 def _guarded(search: Search) -> Iterator[RunSpec]:
     if search.no_recorder:
         return
-    sizes = next((run.spec.settings.spared for run in reversed(search.history) if run.spec.settings.guard), ())
-    after = replace(_GUARDED, quarantine=search.options.quarantine, spared=sizes)
+    sizes = next((run.spec.settings.unguarded_sizes for run in reversed(search.history) if run.spec.settings.guard), ())
+    after = replace(_GUARDED, quarantine=search.options.quarantine, unguarded_sizes=sizes)
     yield RunSpec(search.program, Purpose.OVERRUN, after, dump=Dump.SMALL if search.options.quick else Dump.NONE)
     if not search.guarded:
         yield RunSpec(search.program, Purpose.LOST_EXCEPTION, after)

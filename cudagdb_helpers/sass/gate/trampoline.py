@@ -118,7 +118,7 @@ class Gate:
         self.patch, self.site, self._test, self._reported = patch, patch.listing[offset // SIZE], test, reported
         # Three pairs of registers, and one register that keeps the program's predicates.
         self.key, self.cursor, self.temporary, self._saved = range(scratch, scratch + SCRATCH_REGISTERS, 2)
-        names = filter(None, (self.site.guard, *test.predicates(self.site)))
+        names = filter(None, (self.site.predicate, *test.predicates(self.site)))
         self._conditions = [_predicate_number(self.site, name) for name in names]
         # Three predicates: the lane's result, a temporary, and the low words' result in a 64-bit comparison.
         self.suspect, self.flag, self.low = [n for n in range(5) if all(n != c & 7 for c in self._conditions)][:3]
