@@ -191,12 +191,14 @@ class Candidates:
 
 
 @dataclass(frozen=True)
-class Passed:
+class BadArgument:
+    """Names the kernel argument that made the index bad."""
+
     argument: Argument
     frame: Frame | None
 
 
-ValueOrigin = Union[Freed, Copied, NeverWritten, Written, Candidates, Passed]
+ValueOrigin = Union[Freed, Copied, NeverWritten, Written, Candidates, BadArgument]
 
 
 @dataclass(frozen=True)

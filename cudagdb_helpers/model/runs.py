@@ -22,6 +22,8 @@ class Dump(enum.Enum):
 
 
 class Purpose(enum.Enum):
+    """Says what a run is made to find out. The user is told as it starts."""
+
     OVERRUN = enum.auto()
     UNDERRUN = enum.auto()
     LOST_EXCEPTION = enum.auto()
@@ -32,8 +34,8 @@ class Purpose(enum.Enum):
     COMPARISON = enum.auto()
     ASKED = enum.auto()
     BAD_ACCESS = enum.auto()
-    UNGUARDED_ACCESS = enum.auto()
-    HIDDEN_ACCESS = enum.auto()
+    MEMCHECK_AFTER_GUARDS = enum.auto()
+    MEMCHECK_POOLS_OFF = enum.auto()
     THREADS = enum.auto()
     BAD_INDEX = enum.auto()
     DUMP = enum.auto()
@@ -87,7 +89,7 @@ class RunSpec:
 
 
 @dataclass(frozen=True)
-class Suspects:
+class SuspectLaunches:
     """Holds what the journal of the first process to fail says about its fault."""
 
     journal: str | None = None
@@ -115,7 +117,7 @@ class Outcome:
     logs: list[str] = field(default_factory=list)  #: the files that hold its faults
     dumps: list[Path] = field(default_factory=list)
     journals: dict[str, ProcessFacts] = field(default_factory=dict)  #: by path
-    suspects: Suspects = field(default_factory=Suspects)
+    suspects: SuspectLaunches = field(default_factory=SuspectLaunches)
     has_dumped_bad_address: bool = False  #: as opposed to an assert or a misaligned access
     has_left_kernel_running: bool = False
     shared_sizes: frozenset[int] = frozenset()  #: of the buffers that it shared between processes before it failed

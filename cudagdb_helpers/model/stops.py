@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .reports import Allocation
 
 
-class Element(NamedTuple):
+class WatchedValue(NamedTuple):
     """Names a value in memory in a way that holds from one run to the next."""
 
     allocation_size: int = 0
@@ -21,7 +21,7 @@ class Element(NamedTuple):
 class Write:
     """Names the store that is to be stopped at."""
 
-    element: Element
+    element: WatchedValue
     value: int  #: its bytes, as an unsigned number
     launch: int  #: the number of the launch, or in a graph that of the replay
 
@@ -40,7 +40,9 @@ class Plan:
     distrust_other_streams: bool = False  #: memory that another stream allocated may be freed before the launch runs
     hold_for_debugger: bool = False  #: a process that isn't being debugged waits at the fault
     inspected: int = 0  #: the number of the faulting launch, whose Python frames are to be recorded, or 0
-    probed: Element | None = None  #: an element whose value is recorded before and after each launch that may write it
+    probed: WatchedValue | None = (
+        None  #: an element whose value is recorded before and after each launch that may write it
+    )
     write: Write | None = None
 
 

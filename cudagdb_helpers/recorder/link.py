@@ -19,7 +19,7 @@ from typing import Callable, NamedTuple, Protocol, Sequence
 
 from ..model.errors import tolerated
 from ..model.plan_layout import layout
-from ..model.stops import Element, Plan
+from ..model.stops import Plan, WatchedValue
 
 _HEAD_START = 500  # how many times other suspect warps sleep in the gate, so that the reported thread stops first
 _OPENING, _DEVICES = struct.Struct("<3Q"), struct.Struct(f"<{layout.ASKED_DEVICES}I")
@@ -139,7 +139,7 @@ def _encode(plan: Plan | None) -> bytes:
         overrun_size=size,
         overrun_offset=offset,
         inspected=plan.inspected,
-        probed=plan.probed or Element(),
+        probed=plan.probed or WatchedValue(),
         harmless_count=len(harmless),
         harmless=harmless,
         name_patterns=tuple(patterns[: layout.PATTERN_BYTES]),

@@ -38,7 +38,7 @@ def test_known_allocations_tell_guarded_memory_from_a_large_offset(word, by_form
 
 
 def base_pointer(addends, address, memory):
-    registers = SimpleNamespace(roots=lambda *_: addends, address=lambda *_: address)
+    registers = SimpleNamespace(base_pointers=lambda *_: addends, address=lambda *_: address)
     return Executed(registers, None, None).base_pointer(memory)
 
 
@@ -55,6 +55,15 @@ def test_an_offset_of_many_gigabytes_is_not_the_base_pointer(is_recorded):
     memory = memory_at(ORDINARY, is_recorded)
     assert base_pointer([offset, pointer], ORDINARY + GUARDED, memory) == pointer
     assert base_pointer([offset, UNKNOWN], ORDINARY + GUARDED, memory) is None
+
+
+@REGIONS
+@KNOWLEDGE
+@pytest.mark.parametrize("offset", [0x100, 0x80_0000])
+def test_a_pointer_just_outside_its_buffer_is_still_the_base_pointer(start, is_recorded, offset):
+    pointer = BasePointer(start - 4, 0x210)
+    addends = [pointer, BasePointer(offset, 0x218)]
+    assert base_pointer(addends, start - 4 + offset, memory_at(start, is_recorded)) == pointer
 
 
 def misreading(values, start, memory):

@@ -110,7 +110,7 @@ def test_a_librarys_pointers_take_the_names_that_the_host_allocated(cubin_of, cc
     launches, sources = list(timeline.events([EventKind.LAUNCH])), Sources()
     with overridden(Overrides(libraries=["mistakes.cu"])):
         named = library_call.with_buffers_named(diagnose(snapshot), sources, timeline, launches)
-        words = text_of(library_call.lead(named, sources, timeline, launches))
+        words = text_of(library_call.at_users_call(named, sources, timeline, launches))
     assert words.startswith("Out-of-bounds read in main, named_buffers.c:12")
     assert ("prices[64], but prices holds 64" in words, "read from order[0]" in words) == (True, True)
 

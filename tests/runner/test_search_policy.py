@@ -20,9 +20,9 @@ from cudagdb_helpers.model.events import (
 from cudagdb_helpers.model.hangs import JobFinding, Member, ProcessSample, Progress, Role
 from cudagdb_helpers.model.remarks import Remark, RemarkKind
 from cudagdb_helpers.model.reports import Frame, Record, Report
-from cudagdb_helpers.model.runs import Cutoff, Outcome, Program, Purpose, Suspects
+from cudagdb_helpers.model.runs import Cutoff, Outcome, Program, Purpose, SuspectLaunches
 from cudagdb_helpers.runner.options import Options
-from cudagdb_helpers.runner.run.evidence_steps import LocatedFault, Step, located_by, steps
+from cudagdb_helpers.runner.run.evidence_steps import EvidenceStep, LocatedFault, located_by, steps
 from cudagdb_helpers.runner.run.next_run import next_run
 from cudagdb_helpers.runner.run.search import Search
 from cudagdb_helpers.runner.run.verdict import notices_about, verdict
@@ -31,7 +31,7 @@ PROGRAM = Program(("./job",), "input.txt")
 TRAP = Record("cuda-gdb-exception", frames=[Frame("kernel")], trapped=True)
 LOGGED = Record(frames=[Frame("kernel")], block=(0, 0, 0), thread=(1, 0, 0))
 LAUNCH = Launch(1, EventKind.LAUNCH, *[0] * 7, "kernel", 300, (1, 1, 1), (32, 1, 1), 0, b"", ())
-SUSPECTS = Suspects("1.journal", TRAP, (LAUNCH,), total_launches=5)
+SUSPECTS = SuspectLaunches("1.journal", TRAP, (LAUNCH,), total_launches=5)
 STUCK = JobFinding(Progress.NEVER, (Member(1, None, Role.HOST, ProcessSample()),), 2, 1.0)
 
 
@@ -97,28 +97,33 @@ def played(outcomes, **given):
 @pytest.mark.parametrize(
     ("given", "outcomes", "runs", "ending"),
     [
-        ({}, "pass pass pass pass", "OVERRUN UNDERRUN AS_IT_IS UNGUARDED_ACCESS", "clean"),
+        ({}, "pass pass pass pass", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "clean"),
         ({}, "trap report", "OVERRUN THREADS", "fault"),
         ({}, "python-trap", "OVERRUN", "fault"),
         ({}, "assert", "OVERRUN", "fault"),
         ({}, "pass trap pass", "OVERRUN UNDERRUN THREADS", "fault"),
         ({}, "pass pass python-trap", "OVERRUN UNDERRUN AS_IT_IS", "fault"),
-        ({}, "pass pass pass report", "OVERRUN UNDERRUN AS_IT_IS UNGUARDED_ACCESS", "fault"),
+        ({}, "pass pass pass report", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "fault"),
         # Our own settings may be what breaks the program.
-        ({}, "misaligned misaligned pass pass pass", "OVERRUN UNDERRUN AS_IT_IS BAD_ACCESS HIDDEN_ACCESS", "clean"),
-        ({}, "fail pass pass report", "OVERRUN AS_IT_IS BAD_ACCESS HIDDEN_ACCESS", "fault"),
-        ({}, "fail pass pass fail", "OVERRUN AS_IT_IS BAD_ACCESS HIDDEN_ACCESS", "inconclusive"),
-        ({}, "shared pass pass pass pass", "OVERRUN SHARED_BUFFERS UNDERRUN AS_IT_IS UNGUARDED_ACCESS", "clean"),
-        ({}, "hang pass pass pass", "OVERRUN HANG BAD_ACCESS HIDDEN_ACCESS", "inconclusive"),
+        (
+            {},
+            "misaligned misaligned pass pass pass",
+            "OVERRUN UNDERRUN AS_IT_IS BAD_ACCESS MEMCHECK_POOLS_OFF",
+            "clean",
+        ),
+        ({}, "fail pass pass report", "OVERRUN AS_IT_IS BAD_ACCESS MEMCHECK_POOLS_OFF", "fault"),
+        ({}, "fail pass pass fail", "OVERRUN AS_IT_IS BAD_ACCESS MEMCHECK_POOLS_OFF", "inconclusive"),
+        ({}, "shared pass pass pass pass", "OVERRUN SHARED_BUFFERS UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "clean"),
+        ({}, "hang pass pass pass", "OVERRUN HANG BAD_ACCESS MEMCHECK_POOLS_OFF", "inconclusive"),
         # Passing runs that prove nothing
-        ({}, "no-kernel no-kernel no-kernel", "OVERRUN AS_IT_IS UNGUARDED_ACCESS", "inconclusive"),
-        ({}, "pass pass refused-launch pass", "OVERRUN UNDERRUN AS_IT_IS UNGUARDED_ACCESS", "inconclusive"),
-        ({}, "unrecorded pass pass pass", "OVERRUN UNDERRUN AS_IT_IS UNGUARDED_ACCESS", "inconclusive"),
-        ({}, "pass pass pass broken-tool", "OVERRUN UNDERRUN AS_IT_IS UNGUARDED_ACCESS", "inconclusive"),
-        ({}, "pass pass pass unread-errors", "OVERRUN UNDERRUN AS_IT_IS UNGUARDED_ACCESS", "inconclusive"),
-        ({}, "pass pass pass timeout", "OVERRUN UNDERRUN AS_IT_IS UNGUARDED_ACCESS", "inconclusive"),
+        ({}, "no-kernel no-kernel no-kernel", "OVERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "inconclusive"),
+        ({}, "pass pass refused-launch pass", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "inconclusive"),
+        ({}, "unrecorded pass pass pass", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "inconclusive"),
+        ({}, "pass pass pass broken-tool", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "inconclusive"),
+        ({}, "pass pass pass unread-errors", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "inconclusive"),
+        ({}, "pass pass pass timeout", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "inconclusive"),
         ({}, "timeout timeout", "OVERRUN AS_IT_IS", "inconclusive"),
-        ({}, "pass pass pass fail", "OVERRUN UNDERRUN AS_IT_IS UNGUARDED_ACCESS", "tool-induced"),
+        ({}, "pass pass pass fail", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "tool-induced"),
         ({}, "crash crash", "OVERRUN AS_IT_IS", "inconclusive"),
         # Missing tools
         ({"has_sanitizer": False}, "pass pass pass", "OVERRUN UNDERRUN AS_IT_IS", "clean"),
@@ -134,7 +139,7 @@ def played(outcomes, **given):
         ({"repeat": 2}, "timeout pass pass pass", "RATE RATE OVERRUN UNDERRUN", "inconclusive"),
         ({"tool": "racecheck"}, "report", "ASKED", "fault"),
         ({"repeat": 3}, "pass dump pass", "RATE RATE RATE", "fault"),
-        ({"repeat": 2}, "pass pass pass pass pass", "RATE RATE OVERRUN UNDERRUN UNGUARDED_ACCESS", "clean"),
+        ({"repeat": 2}, "pass pass pass pass pass", "RATE RATE OVERRUN UNDERRUN MEMCHECK_AFTER_GUARDS", "clean"),
         ({"under": ["nsys"]}, "dump pass", "WRAPPER COMPARISON", "fault"),
         ({"under": ["nsys"], "max_runs": 1}, "dump", "WRAPPER", "fault"),
         ({"max_runs": 2}, "trap", "OVERRUN", "fault"),
@@ -203,4 +208,6 @@ TILE_COPY = replace(FROM_JOURNAL, suspects=replace(SUSPECTS, have_oversized_tens
     ],
 )
 def test_the_steps_for_a_located_fault(fault, record, options, expected):
-    assert steps(fault, record, Options(**options), is_relaunched=True) == [Step[name] for name in expected.split()]
+    assert steps(fault, record, Options(**options), is_relaunched=True) == [
+        EvidenceStep[name] for name in expected.split()
+    ]

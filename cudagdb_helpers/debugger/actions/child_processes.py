@@ -72,7 +72,7 @@ def run_following(armed_fault: ArmedFault, drive: Callable[[str], Outcome]) -> O
         callers.follow(gdb.selected_inferior().pid, is_adopted())
 
     def follow(command: str) -> Outcome:
-        """Run a command, and note the process only meanwhile: attaching and detaching must not be interrupted."""
+        """Run a command that a child may interrupt to ask for the debugger, as it must not an attach or a detach."""
         gdb.events.cont.connect(started)
         try:
             return drive(command)

@@ -22,7 +22,7 @@ from ...model.kinds import Kind
 from ...model.notices import Category, Notice
 from ...model.reports import Fault, Frame, Record, Report
 from ...model.results import Json
-from ...model.stops import Element, Stop, StopEnding, Write
+from ...model.stops import Stop, StopEnding, WatchedValue, Write
 from ...recorder.timeline import Timeline
 from ...render.fault import origin as wording
 from ...render.result import launch_report
@@ -124,7 +124,7 @@ class _Search:
         self.runs.append(stops.run_summary(f"{runs.DEBUGGER}, {why}", time.monotonic() - started, self.stop))
         return self.stop.ending in (StopEnding.AT_FAULT, StopEnding.EARLY_EXCEPTION)
 
-    def _follow(self, load: Load, launch: Launch, element: Element) -> tuple[ValueOrigin, Launch | None]:
+    def _follow(self, load: Load, launch: Launch, element: WatchedValue) -> tuple[ValueOrigin, Launch | None]:
         """Rerun while recording the element around each launch, and return its origin and the launch that wrote it."""
         armed_fault = session.armed_fault
         if armed_fault is None or not session.is_rerunnable():
@@ -147,7 +147,7 @@ class _Search:
                 return narrowed, writer
         raise UnavailableError(_NOT_SEEN)
 
-    def _stop_on_store(self, origin: Written, writer: Launch, element: Element) -> Written:
+    def _stop_on_store(self, origin: Written, writer: Launch, element: WatchedValue) -> Written:
         value = (origin.load.value or 0) % (1 << 8 * element.size)
         write = Write(element, value, writer.replay.number if writer.replay else writer.number or 0)
         record = Record(Kind.EXCEPTION.value, space="global", frames=[Frame(writer.kernel)], trapped=True)
@@ -171,11 +171,11 @@ def _current_launch() -> tuple[Timeline, Launch]:
     return timeline, launches[0]
 
 
-def _element(timeline: Timeline, launch: Launch, load: Load) -> Element:
+def _element(timeline: Timeline, launch: Launch, load: Load) -> WatchedValue:
     allocation = timeline.allocation_of(load.address or 0, launch, pooled=False)
     if allocation is None or not load.size:
         raise UnavailableError(_NOT_SEEN)
-    return Element(allocation.block.size, (load.address or 0) - allocation.block.start, load.size)
+    return WatchedValue(allocation.block.size, (load.address or 0) - allocation.block.start, load.size)
 
 
 def _same_place(load: Load, launch: Launch, again: Launch, addresses: set[int]) -> int:

@@ -10,7 +10,7 @@ import gdb
 from ...diagnosis.stop.decide import plan_for
 from ...diagnosis.stop.target import Patch, Target
 from ...model.notices import Caveat, CaveatKind
-from ...model.stops import Element
+from ...model.stops import WatchedValue
 from ...recorder.link import Offer, in_background
 from ...render.session import notices
 from ...source.locate import Sources
@@ -42,7 +42,7 @@ class ArmedFault:
         self._session, self.target, self.wants_gate, self.armed = session, target, wants_gate, True
         self.patcher, self.callers = Patcher(target, session.patches, wants_gate), Callers()
         self.handle, self.is_deleted = stand_in(target), False
-        self.probed: Element | None = None  #: the element whose changes the next run records
+        self.probed: WatchedValue | None = None  #: the element whose changes the next run records
         self._start_run()
         self._events: tuple[tuple[Any, Callable[..., None]], ...] = (
             (gdb.events.new_objfile, lambda event: self._break_in(event.new_objfile, loading=True)),

@@ -27,7 +27,8 @@ class Gates:
         self.plan = replace(self.plan, **changes)
         self._link.publish(self.plan)
 
-    def learn(self, tables: list[int], harmless: Allocation, lasting: bool) -> None:
+    def mark_harmless(self, tables: list[int], harmless: Allocation, lasting: bool) -> None:
+        """Stop breaking on a range of addresses in this launch, and in later ones too if `lasting`."""
         if lasting and len(self.plan.harmless) < layout.PLAN_RANGES:
             self.change(harmless=(*self.plan.harmless, (harmless.start, harmless.end)))
         for table in tables:

@@ -75,7 +75,7 @@ class HitFilter:
         self.harmless_hits += is_reported
         self._other_lanes += not is_reported
         if decision.harmless and self._other_lanes < 2:
-            self._gates.learn(process.modules.tables(), decision.harmless, decision.lasting)
+            self._gates.mark_harmless(process.modules.tables(), decision.harmless, decision.lasting)
         return False
 
     def _decide(self, process: Process) -> Decision:

@@ -27,7 +27,8 @@ class Executed(NamedTuple):
         addends = self.registers.base_pointers(self.instruction, self.access)
         pointers = [addend for addend in addends if is_device_pointer(addend.value or 0, memory)]
         largest = max((pointer.value or 0 for pointer in pointers), default=0)
-        if all(addend.value is not None for addend in addends):  # then a host or null pointer is the one, if alone
+        if all(addend.value is not None for addend in addends):  # then a stray, host or null pointer is the one
+            pointers = pointers or [addend for addend in addends if is_device_pointer(addend.value or 0)]
             pointers = pointers or [addend for addend in addends if (addend.value or 0) in LOW_HEAP] or addends
         else:
             with tolerated(UnavailableError):  # the unknown addend may be the pointer

@@ -14,8 +14,8 @@ from ..variables.evaluator import Scope
 from ..variables.values import FLOAT, INT
 from .base_pointer import NamedPointer, named
 from .call_arguments import line_uses, parameter_name
-from .ranker import Candidate, Measurement, rank
 from .site import AccessSite, LaneAccess
+from .which_array import Candidate, Measurement, rank
 
 _REACH_OF_INDEX = 1 << 35  # in bytes: a 32-bit index into elements of 16
 

@@ -12,7 +12,7 @@ from .base_pointer import NamedPointer
 from .executed import Executed
 from .languages.source_array import SourceArray
 from .pointer_chain import source_name, trace
-from .ranker import Axis, Candidate, Measurement, distance
+from .which_array import Axis, Candidate, Measurement, distance
 
 
 class Clues(NamedTuple):

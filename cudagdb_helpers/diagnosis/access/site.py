@@ -23,7 +23,7 @@ from .base_pointer import NamedPointer, Owners
 from .executed import Executed
 from .languages.source_array import Query, SourceArray, axes_of
 from .on_line import References, SourceAccess, find_accesses
-from .ranker import NO_ELEMENT, Axis, Element, Measurement, rank
+from .which_array import NO_ELEMENT, Axis, Element, Measurement, rank
 
 
 @dataclass(frozen=True)

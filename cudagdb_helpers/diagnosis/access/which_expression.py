@@ -15,8 +15,8 @@ from ..variables.snapshot import Lane
 from ..variables.values import ARRAY
 from .on_line import SourceAccess
 from .pointer_chain import leftmost_name, pointer_value, span_of, type_of
-from .ranker import distance
 from .site import NO_MATCH, AccessSite, LaneAccess, Match
+from .which_array import distance
 
 _SAME_IN_EVERY_RUN = 512  # an address modulo this doesn't change from run to run
 _POINTER_SIZE = 8

@@ -10,8 +10,8 @@ from ...model.lanes import Standing
 from ...model.memory import ALIGNMENT, NULL_PAGE, is_near, looks_like_host
 from ...model.reports import Allocation
 from ...sass.instruction import WINDOW_MASK
-from ..access.ranker import distance
 from ..access.site import AccessSite, LaneAccess
+from ..access.which_array import distance
 from ..variables.snapshot import WarpSnapshot
 
 STACK_TOP = 0xFFFDC0

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...model.access import Dimension, Overrun
 from ...model.context import Inspection, Tensor
 from ...model.findings import Finding
-from ..access.ranker import Element
+from ..access.which_array import Element
 from ..variables.evaluator import Scope
 
 

@@ -15,23 +15,23 @@ _FAR = 64 << 20  # from the other lanes, in bytes
 _TIMES_FURTHER = 64  # than they are from each other
 
 
-class Suspects(NamedTuple):
+class SuspectLanes(NamedTuple):
     accesses: Sequence[LaneAccess] = ()
     assumption: Assumption | None = None  #: None if it is measured that they fault
 
 
-def single_out(site: AccessSite, accesses: Sequence[LaneAccess]) -> Suspects:
+def single_out(site: AccessSite, accesses: Sequence[LaneAccess]) -> SuspectLanes:
     """Return a lane that is out of bounds, or all if they have one address, or else those that look wrong."""
     if bad := next((access for access in accesses if _is_surely_bad(classify(site, access))), None):
-        return Suspects([bad])
+        return SuspectLanes([bad])
     addresses = {access.address.value for access in accesses}
     if len(accesses) == 1 or (len(addresses) == 1 and None not in addresses):
-        return Suspects(accesses)
+        return SuspectLanes(accesses)
     known = [access for access in accesses if access.address.value is not None]
     for assumption, sign in () if site.snapshot.violation is Violation.MISALIGNED else _SIGNS:
         if suspects := sign(site, known):
-            return Suspects(suspects, assumption)
-    return Suspects()
+            return SuspectLanes(suspects, assumption)
+    return SuspectLanes()
 
 
 def _is_surely_bad(classification: Classification) -> bool:

@@ -100,7 +100,7 @@ def without_access(snapshot: WarpSnapshot, sources: Sources) -> WarpAnalysis:
 
 
 def _with_guess(site: AccessSite, accesses: list[LaneAccess], direction: str | None, logged: int | None) -> AccessSite:
-    """Return the site with a guessed base pointer, if one of these lanes has none. Its owner may settle the match."""
+    """Guess a base pointer if a lane has none, and choose the expression again if an object holds that pointer."""
     lost = None if site.guess else next(filter(guess_base.is_lost, accesses), None)
     if lost is None or not (guess := guess_base.guess(site, lost)):
         return site

@@ -17,7 +17,7 @@ from ...source.locate import Sources
 from ...source.tree import Source
 from ..access.on_line import References, SourceAccess, find_accesses
 from ..access.pointer_chain import leftmost_name
-from ..access.ranker import Candidate, Element, Measurement, rank
+from ..access.which_array import Candidate, Element, Measurement, rank
 from ..bounds.classify import CAUSE_OF_SIDE
 from ..location import cupy_script, device_frames, library_call
 from ..variables.evaluator import is_shared
@@ -42,7 +42,7 @@ class _Array(NamedTuple):
 
 def diagnose(fault: Fault, report: Report, sources: Sources) -> Finding:
     string = cupy_script.supply(sources, fault.first.frames, library_call.python_callers(fault, None, ()))
-    finding = library_call.lead(_in_device_code(fault, report, sources), sources)
+    finding = library_call.at_users_call(_in_device_code(fault, report, sources), sources)
     return cupy_script.in_script(finding, string) if string else finding
 
 

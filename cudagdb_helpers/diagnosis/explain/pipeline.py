@@ -158,7 +158,7 @@ def _warp_finding(evidence: Evidence, warp: StoppedWarp, analysis: WarpAnalysis)
     if timeline:
         finding = library_call.with_buffers_named(finding, sources, timeline, warp.launches)
         finding = from_journal.with_context(finding, timeline, warp.launches, analysis)
-    return library_call.lead(finding, sources, timeline, warp.launches)
+    return library_call.at_users_call(finding, sources, timeline, warp.launches)
 
 
 def _with_finding(explanation: Explanation, finding: Finding, logged: Fault | None) -> Explanation:

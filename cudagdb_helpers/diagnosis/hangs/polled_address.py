@@ -19,7 +19,7 @@ from ...sass.values import RegisterHistory
 from ...source.locate import Sources
 from ..access.base_pointer import named
 from ..access.executed import Executed
-from ..access.ranker import Candidate, Measurement, rank
+from ..access.which_array import Candidate, Measurement, rank
 from ..variables.evaluator import Scope
 from ..variables.snapshot import Code, Lane, WarpSnapshot
 from .kernel_snapshot import KernelSnapshot, number_of, user_frame

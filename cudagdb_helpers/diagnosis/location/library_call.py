@@ -21,7 +21,7 @@ from . import device_frames
 from .host_frames import is_built_in, user_frame, user_frames
 
 
-def lead(
+def at_users_call(
     finding: Finding, sources: Sources, timeline: Timeline | None = None, launches: Sequence[Launch] = ()
 ) -> Finding:
     """Put the user's call to a library first, if every device frame is that library's."""

@@ -20,8 +20,8 @@ from ...source.tree import Node
 from ..access.base_pointer import Owners, named
 from ..access.executed import Executed
 from ..access.pointer_chain import leftmost_name, source_name
-from ..access.ranker import Candidate, Measurement, rank
 from ..access.site import AccessSite, LaneAccess
+from ..access.which_array import Candidate, Measurement, rank
 from ..location.device_frames import user_depths
 from ..variables.evaluator import Scope, is_builtin, operands
 from ..variables.values import INT, STRUCT, Type, Value

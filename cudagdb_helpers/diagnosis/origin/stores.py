@@ -6,7 +6,7 @@ from ...model.access import Load
 from ...model.context import Store
 from ...model.errors import UnavailableError, tolerated
 from ...model.events import Launch
-from ...model.stops import Element, Write
+from ...model.stops import WatchedValue, Write
 from ...recorder.timeline import Timeline
 from ...sass.effects import REGISTER, following
 from ...source.locate import Sources
@@ -16,7 +16,7 @@ from ..variables.snapshot import WarpSnapshot
 from . import index_history
 
 
-def addresses_of(element: Element, timeline: Timeline, launch: Launch) -> set[int]:
+def addresses_of(element: WatchedValue, timeline: Timeline, launch: Launch) -> set[int]:
     """Return where the element may lie in this run: in each allocation of its size that the launch was given."""
     events = (timeline.allocation_of(word, launch, pooled=False) for word in launch.words.values() if word)
     blocks = (event.block for event in events if event)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ...model.access import AccessFinding, Load, PointerName
-from ...model.context import Freed, LaunchFacts, Lifetime, Meaning, Passed, ValueOrigin
+from ...model.context import BadArgument, Freed, LaunchFacts, Lifetime, Meaning, ValueOrigin
 from ...model.events import EventKind, Launch
 from ...model.findings import ClueKind, Finding
 from ...model.kinds import BAD_POINTERS, WINDOWS, Cause
@@ -31,7 +31,7 @@ def load_to_trace(finding: Finding) -> Load | None:
 
 
 def _is_a_row_too_far(load: Load, access: AccessFinding) -> bool:
-    """Return whether a loaded value is negative or, with no known step, numbers the first row past the array."""
+    """Return whether a loaded value is negative, or is one past the last row of an array of unknown row width."""
     value, index, length = load.value or 0, access.index.value, access.length.value
     if load.step is not None or not (value > 1 and index and length):
         return value < 0
@@ -57,7 +57,7 @@ def _freed(timeline: Timeline, launch: Launch, pointer: int, name: PointerName |
     return Freed(how, name, user_frame(timeline, free.born_stack), user_frame(timeline, free.stack))
 
 
-def _passed(finding: Finding, access: AccessFinding, facts: LaunchFacts) -> Passed | None:
+def _passed(finding: Finding, access: AccessFinding, facts: LaunchFacts) -> BadArgument | None:
     """Return an argument used by the index or its condition that is new in this launch, or is too large a bound."""
     texts = [finding.expression, *(step.definition for step in access.history)]
     texts += [check.condition for check in access.conditions.value or ()]
@@ -67,4 +67,4 @@ def _passed(finding: Finding, access: AccessFinding, facts: LaunchFacts) -> Pass
         return None
     numbers = [arg for arg in facts.arguments or () if arg.meaning is Meaning.INTEGER and arg.name in used]
     unusual = [arg for arg in numbers if arg.name == bound] or [arg for arg in numbers if arg.earlier]
-    return Passed(unusual[0], next(iter(facts.stack or ()), None)) if unusual else None
+    return BadArgument(unusual[0], next(iter(facts.stack or ()), None)) if unusual else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...binary.names import short_name
-from ...model.context import Candidates, Copied, Freed, LaunchFacts, Lifetime, NeverWritten, Passed, Written
+from ...model.context import BadArgument, Candidates, Copied, Freed, LaunchFacts, Lifetime, NeverWritten, Written
 from ...model.findings import Finding
 from ...model.kinds import RootCauseKind
 from ...model.reports import Frame
@@ -64,7 +64,7 @@ def _of_origin(finding: Finding) -> RootResult | None:
         summary = f"{loaded_from(origin.load)} was never written since it was allocated{_at(origin.allocated)}."
         assumption = "No copy or memset reached it, and no earlier launch was given a pointer that could."
         return _result(RootCauseKind.NEVER_WRITTEN, origin.allocated, summary, assumption)
-    if isinstance(origin, Passed):
+    if isinstance(origin, BadArgument):
         summary = f"{origin.argument.name} = {origin.argument.value} was passed{_at(origin.frame)}."
         return _result(RootCauseKind.ARGUMENT, origin.frame, summary)
     return _written(origin) if isinstance(origin, Written) else None
@@ -131,12 +131,12 @@ def next_step(finding: Finding, usual: str | None) -> str | None:
         return _LIFETIMES[origin.how][1].format(name=pointer(origin.array))
     if isinstance(origin, Copied) and not origin.is_memset:
         return f"Find what put {origin.load.value} into the source of that copy."
-    if isinstance(origin, Passed) and origin.argument.earlier:
+    if isinstance(origin, BadArgument) and origin.argument.earlier:
         name, value = origin.argument.name, origin.argument.value
         if limit := _limit_passed(finding, int(value or 0)):
             return f"{name} is {value} in this launch, but {limit}."
         return usual or f"Check that the buffers of this launch are meant for {name} = {value}."
-    return usual if isinstance(origin, Passed) else None
+    return usual if isinstance(origin, BadArgument) else None
 
 
 def _limit_passed(finding: Finding, size: int) -> str | None:

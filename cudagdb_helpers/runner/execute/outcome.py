@@ -9,7 +9,7 @@ from ...diagnosis.launch import tma, which_launch
 from ...model.errors import FaultError, InputError, tolerated
 from ...model.events import Ending
 from ...model.kinds import Violation
-from ...model.runs import Cutoff, Outcome, Suspects
+from ...model.runs import Cutoff, Outcome, SuspectLaunches
 from ...model.secrets import hidden_in
 from ...recorder import library
 from ...recorder.folder import journals_in, listing_of
@@ -74,13 +74,13 @@ def _whole_dumps(prefix: Path, cutoff: Cutoff | None) -> list[Path]:
     return [path for path in paths if path.exists()]
 
 
-def _suspects(run: Outcome) -> Suspects:
+def _suspects(run: Outcome) -> SuspectLaunches:
     paths = [path for path, facts in run.journals.items() if not run.dumps or run.dumps[0].suffix == f".{facts.pid}"]
     if not paths:
-        return Suspects()
+        return SuspectLaunches()
     timeline = Timeline(min(paths, key=lambda path: failing_order(run.journals[path])))
     launches = tuple(which_launch.suspects(timeline))
-    return Suspects(
+    return SuspectLaunches(
         timeline.path,
         which_launch.trapped_record(timeline),
         launches,

@@ -16,7 +16,7 @@ from pathlib import Path
 from ...model.events import Settings
 from ...model.kinds import Kind
 from ...model.reports import Record, Report
-from ...model.runs import Purpose, Suspects
+from ...model.runs import Purpose, SuspectLaunches
 from ..options import Options
 from .search import Search
 
@@ -29,7 +29,7 @@ class LocatedFault:
     logs: Sequence[str] = ()
     dumps: Sequence[Path] = ()
     settings: Settings = field(default_factory=Settings)
-    suspects: Suspects = field(default_factory=Suspects)
+    suspects: SuspectLaunches = field(default_factory=SuspectLaunches)
     passes_memcheck: bool = False  #: so a gate won't see the access either, or it depends on timing
 
     @property
@@ -52,7 +52,7 @@ def located_by(search: Search) -> LocatedFault | None:
     return LocatedFault(run.report, run.logs, run.dumps, run.spec.settings, run.suspects, passes_memcheck)
 
 
-class Step(Enum):
+class EvidenceStep(Enum):
     INDEX_CHECK = auto()
     TILE_DUMP = auto()
     LIVE_STOP = auto()
@@ -61,26 +61,30 @@ class Step(Enum):
     NEW_DUMP = auto()
 
 
-def steps(fault: LocatedFault, record: Record, options: Options, is_relaunched: bool = False) -> list[Step]:
+def steps(fault: LocatedFault, record: Record, options: Options, is_relaunched: bool = False) -> list[EvidenceStep]:
     """Return the steps to try, in order, until one works. `is_relaunched` says that the kernel ran several times."""
     if not fault.dumps and record.thread is None and (fault.logs or not fault.suspects.journal):
         return []  # a race, or a record that names no thread to stop
     special = []
     if record.kind == Kind.ASSERT and fault.suspects.are_from_python and not options.commands:
-        special.append(Step.INDEX_CHECK)
+        special.append(EvidenceStep.INDEX_CHECK)
     if fault.suspects.have_oversized_tensor_map and not (fault.logs or fault.dumps or options.quick):
-        special.append(Step.TILE_DUMP)
+        special.append(EvidenceStep.TILE_DUMP)
     return special + _usual_steps(fault, record, options, is_relaunched)
 
 
-def _usual_steps(fault: LocatedFault, record: Record, options: Options, is_relaunched: bool) -> list[Step]:
+def _usual_steps(fault: LocatedFault, record: Record, options: Options, is_relaunched: bool) -> list[EvidenceStep]:
     if fault.dumps:  # its warp may have exited, which another run can prevent if the kernel is known
-        return [Step.KEPT_DUMP, Step.NEW_DUMP] if fault.suspects.kernels else [Step.KEPT_DUMP]
+        return [EvidenceStep.KEPT_DUMP, EvidenceStep.NEW_DUMP] if fault.suspects.kernels else [EvidenceStep.KEPT_DUMP]
     if options.quick:
-        return [Step.NEW_DUMP]
+        return [EvidenceStep.NEW_DUMP]
     if record.kind == Kind.INITCHECK and is_relaunched:  # only the sanitizer knows which launch reads unwritten memory
-        return [Step.SANITIZER_DUMP]
+        return [EvidenceStep.SANITIZER_DUMP]
     if fault.logs:
-        return [Step.LIVE_STOP, Step.SANITIZER_DUMP, Step.NEW_DUMP]
+        return [EvidenceStep.LIVE_STOP, EvidenceStep.SANITIZER_DUMP, EvidenceStep.NEW_DUMP]
     can_be_gated = record.frames and record.trapped and not fault.passes_memcheck
-    return [Step.LIVE_STOP, Step.NEW_DUMP] if can_be_gated else [Step.NEW_DUMP, Step.LIVE_STOP]
+    return (
+        [EvidenceStep.LIVE_STOP, EvidenceStep.NEW_DUMP]
+        if can_be_gated
+        else [EvidenceStep.NEW_DUMP, EvidenceStep.LIVE_STOP]
+    )

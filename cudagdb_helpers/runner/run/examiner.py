@@ -28,7 +28,7 @@ from ...toolchain import tools
 from ..execute.single_run import Runner
 from ..gdb import dumps, mi, session
 from ..output_folder import RESERVE
-from .evidence_steps import LocatedFault, Step, steps
+from .evidence_steps import EvidenceStep, LocatedFault, steps
 
 _MAX_DUMPED_BYTES = 256 << 20  # of device memory
 _CRASH_TRIES = 3
@@ -47,18 +47,18 @@ class Examiner:
         self._timeline = Timeline(fault.suspects.journal) if fault.suspects.journal else None
         self._exception: Record | None = None  # by the tables of the latest dump
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[EvidenceStep]:
         is_relaunched = self._record.kind == Kind.INITCHECK and self._is_relaunched()
         return steps(self._fault, self._record, self._options, is_relaunched)
 
-    def take(self, step: Step) -> Explanation:
+    def take(self, step: EvidenceStep) -> Explanation:
         return {
-            Step.INDEX_CHECK: self._index_check,
-            Step.TILE_DUMP: self._tile_dump,
-            Step.LIVE_STOP: self._live_stop,
-            Step.SANITIZER_DUMP: self._sanitizer_dump,
-            Step.KEPT_DUMP: lambda: self._open(self._fault.dumps[0], self._fault.files),
-            Step.NEW_DUMP: self._new_dump,
+            EvidenceStep.INDEX_CHECK: self._index_check,
+            EvidenceStep.TILE_DUMP: self._tile_dump,
+            EvidenceStep.LIVE_STOP: self._live_stop,
+            EvidenceStep.SANITIZER_DUMP: self._sanitizer_dump,
+            EvidenceStep.KEPT_DUMP: lambda: self._open(self._fault.dumps[0], self._fault.files),
+            EvidenceStep.NEW_DUMP: self._new_dump,
         }[step]()
 
     def without_debugger(self, bad_index: BadIndex | None = None) -> Explanation:

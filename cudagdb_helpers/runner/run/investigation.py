@@ -26,7 +26,7 @@ from ..gdb.scripts import run_commands
 from ..hang.detect import HangError
 from ..options import Options
 from ..output_folder import EvidenceFolder
-from .evidence_steps import LocatedFault, Step, located_by
+from .evidence_steps import EvidenceStep, LocatedFault, located_by
 from .examiner import Examiner, explain_host_crash
 from .next_run import EXPOSED, next_run
 from .search import Search
@@ -34,10 +34,10 @@ from .verdict import notices_about, verdict
 
 #: The steps that the user is told about if they fail.
 _STEP_NAMES = {
-    Step.LIVE_STOP: "live stop",
-    Step.SANITIZER_DUMP: "sanitizer's dump",
-    Step.KEPT_DUMP: "driver's dump",
-    Step.NEW_DUMP: "driver's dump",
+    EvidenceStep.LIVE_STOP: "live stop",
+    EvidenceStep.SANITIZER_DUMP: "sanitizer's dump",
+    EvidenceStep.KEPT_DUMP: "driver's dump",
+    EvidenceStep.NEW_DUMP: "driver's dump",
 }
 
 
@@ -121,7 +121,7 @@ class Investigation:
     def examine(self, fault: LocatedFault, number: int = 1) -> Explanation:
         """Take the steps for a fault until one works, and say why each before it failed."""
         self._close_debugger()
-        examiner, failures = self.examiner(fault, number), dict[Step, Notice]()
+        examiner, failures = self.examiner(fault, number), dict[EvidenceStep, Notice]()
         findings = self.keep(examiner.without_debugger()).findings
         inputs.check_number(number, len(fault.records))
         for finding in findings[number - 1 : number]:
@@ -129,13 +129,13 @@ class Investigation:
         for step in examiner.steps():
             try:
                 explanation = examiner.take(step)
-                failures.pop(Step.KEPT_DUMP, None)  # a new dump is as good
+                failures.pop(EvidenceStep.KEPT_DUMP, None)  # a new dump is as good
                 return self.keep(explanation.with_notices(*failures.values()))
             except FaultError as error:
                 self._close_debugger()
                 if step not in _STEP_NAMES:
                     continue
-                name = "second dump" if Step.KEPT_DUMP in failures else _STEP_NAMES[step]
+                name = "second dump" if EvidenceStep.KEPT_DUMP in failures else _STEP_NAMES[step]
                 failures[step] = wording.step_failed(name, error)
                 self.options.progress(f"  {failures[step].message}")
                 self.keep(examiner.without_debugger().with_notices(*failures.values()))

@@ -106,12 +106,12 @@ def _under_memcheck(search: Search) -> Iterator[RunSpec]:
     if not search.has_sanitizer or (search.plain and search.plain.cutoff):
         return
     if any(run.passed for run in search.guarded):
-        yield RunSpec(search.program, Purpose.UNGUARDED_ACCESS, EXPOSED, tool="memcheck")
+        yield RunSpec(search.program, Purpose.MEMCHECK_AFTER_GUARDS, EXPOSED, tool="memcheck")
         return
     yield (spec := RunSpec(search.program, Purpose.BAD_ACCESS, tool="memcheck"))
     run = search.outcome_of(spec)
     if run and not (run.cutoff or run.crash or run.report.remarks(RemarkKind.TOOL_FAILURE)):
-        yield RunSpec(search.program, Purpose.HIDDEN_ACCESS, EXPOSED, tool="memcheck")
+        yield RunSpec(search.program, Purpose.MEMCHECK_POOLS_OFF, EXPOSED, tool="memcheck")
 
 
 def _follow_up(search: Search, run: Outcome) -> RunSpec | None:

@@ -121,7 +121,7 @@ def _how_it_was_found(search: Search, run: Outcome) -> list[Notice]:
     spec = run.spec
     if spec.wrapper:
         return [wording.under_wrapper(spec.wrapper[0], search.plain)]
-    if spec.purpose is Purpose.HIDDEN_ACCESS:
+    if spec.purpose is Purpose.MEMCHECK_POOLS_OFF:
         return [wording.SEEN_ONLY_UNPOOLED]
     is_by_memcheck = any(threads.report.sites for threads in search.made_for(Purpose.THREADS))
     if not spec.settings.guard or is_by_memcheck or run.device_error == FAILED_ASSERT:

@@ -64,7 +64,8 @@ def explain(folders: Sequence[Path], options: Options, *more: Notice) -> Result:
         whole = whole.followed_by(_explain_alike(group, options))
     if len(contents.failures) > 1:
         notices.append(wording.failed_first(contents.failures, len(alike) - _MAX_SITES))
-    if contents.aborted and (not (whole.findings or hangs) or contents.has_lost_dump):
+    has_fault = whole.findings or any(hang["faults"] for hang in hangs)
+    if contents.aborted and (not has_fault or contents.has_lost_dump):
         notices.append(wording.aborted(contents.aborted))
     notices += [Notice(Category.BAD_INPUT, problem) for problem in list(contents.unread.values())[:_MAX_SITES]]
     if not (whole.findings or whole.notices or hangs or notices):

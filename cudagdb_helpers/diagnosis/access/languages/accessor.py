@@ -10,7 +10,7 @@ from ....source.tree import Node
 from ...variables import inline_calls, library_views
 from ...variables.evaluator import Scope
 from ..on_line import SourceAccess
-from ..ranker import Axis
+from ..which_array import Axis
 from . import cpp
 from .source_array import Query, SourceArray
 

@@ -12,7 +12,7 @@ from ...variables.values import ARRAY, Type
 from ..base_pointer import NamedPointer
 from ..on_line import SourceAccess, without_members
 from ..pointer_chain import leftmost_name, pointer_value, source_name, span_of, trace
-from ..ranker import Candidate, distance
+from ..which_array import Candidate, distance
 from .source_array import Query, SourceArray, axes_of
 
 

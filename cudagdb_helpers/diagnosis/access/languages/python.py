@@ -10,7 +10,7 @@ from ....source.tree import Node
 from ...variables.evaluator import Scope
 from ..base_pointer import NamedPointer
 from ..pointer_chain import pointer_value, source_name, triton_item
-from ..ranker import Candidate
+from ..which_array import Candidate
 from .source_array import Query, SourceArray, axes_of
 
 

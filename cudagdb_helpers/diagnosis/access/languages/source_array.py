@@ -10,7 +10,7 @@ from ...variables.evaluator import Scope
 from ..base_pointer import NamedPointer
 from ..on_line import SourceAccess
 from ..pointer_chain import Span
-from ..ranker import Axis, Candidate
+from ..which_array import Axis, Candidate
 
 
 class Query(NamedTuple):

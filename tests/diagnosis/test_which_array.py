@@ -6,7 +6,7 @@ import random
 import pytest
 
 from cudagdb_helpers.diagnosis.access.languages import python
-from cudagdb_helpers.diagnosis.access.ranker import Axis, Candidate, Measurement, rank
+from cudagdb_helpers.diagnosis.access.which_array import Axis, Candidate, Measurement, rank
 from cudagdb_helpers.diagnosis.bounds import dimensions
 from cudagdb_helpers.model.access import PointerName, View
 from cudagdb_helpers.model.context import Tensor
