@@ -2,12 +2,18 @@
 
 import functools
 import json
+from dataclasses import replace
 
 import jsonschema
 import pytest
 
 from cudagdb_helpers import api
+from cudagdb_helpers.diagnosis.explain.pipeline import Evidence, explain
+from cudagdb_helpers.model.explanation import RunSummary
 from cudagdb_helpers.render.formats import text
+from cudagdb_helpers.render.result import result_of
+from cudagdb_helpers.reports.reading import read_text
+from cudagdb_helpers.source.locate import Sources
 from helpers.answers import REALISTIC_ANSWERS, answered, categories
 from helpers.paths import CORES, DATA, FAULTS, REALISTIC, ROOT
 from helpers.running import as_json, in_gdb
@@ -147,10 +153,10 @@ def test_next_follows_from_the_evidence(name, advice, debugger):
 
 def test_a_run_is_offered_only_to_someone_who_has_not_made_one():
     log = (EVIDENCE / "wetted_cells.debug.memcheck.log").read_text()
-    for offered in map(api.read_report, (log, "an illegal memory access was encountered\nCUDA error: unknown error")):
-        assert "cudafault run --" in said(offered)
-        runs = [{"name": "memcheck", "seconds": 1, "outcome": "fault"}]
-        assert "cudafault run --" not in said({**offered, "runs": runs})
+    for text in (log, "an illegal memory access was encountered\nCUDA error: unknown error"):
+        offered = explain(Evidence(Sources(), read_text(text)))
+        assert "cudafault run --" in said(result_of(offered))
+        assert "cudafault run --" not in said(result_of(replace(offered, runs=(RunSummary("memcheck", 1, "fault"),))))
 
 
 @pytest.mark.parametrize("format", ["text", "markdown", "sarif", "junit"])
