@@ -153,8 +153,8 @@ def test_next_follows_from_the_evidence(name, advice, debugger):
 
 def test_a_run_is_offered_only_to_someone_who_has_not_made_one():
     log = (EVIDENCE / "wetted_cells.debug.memcheck.log").read_text()
-    for text in (log, "an illegal memory access was encountered\nCUDA error: unknown error"):
-        offered = explain(Evidence(Sources(), read_text(text)))
+    for pasted in (log, "an illegal memory access was encountered\nCUDA error: unknown error"):
+        offered = explain(Evidence(Sources(), read_text(pasted)))
         assert "cudafault run --" in said(result_of(offered))
         assert "cudafault run --" not in said(result_of(replace(offered, runs=(RunSummary("memcheck", 1, "fault"),))))
 
