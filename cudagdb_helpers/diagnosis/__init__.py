@@ -1,1 +1,1 @@
-"""From a report, a warp's state and the source to the reason for a fault. Never touches gdb."""
+"""Works out why a fault happened, from its logs, its journal, a warp's state and the source. It never uses gdb."""

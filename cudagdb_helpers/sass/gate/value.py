@@ -12,7 +12,7 @@ from .trampoline import Gate
 
 
 class ValueClass(NamedTuple):
-    """The values of 32 or 64 bits for which `lowest <= value & mask <= highest`, compared as unsigned numbers."""
+    """Holds the 32-bit or 64-bit values for which `lowest <= value & mask <= highest`, compared as unsigned."""
 
     bits: int
     mask: int
