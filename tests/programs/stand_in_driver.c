@@ -26,7 +26,7 @@ typedef struct {
   Word kernel, context;
   void *pointers[16];
   Word values[16];
-  void *to; /* with no function, it is a copy of one word */
+  void *to, *from; /* with no function, it is a copy of one word */
 } Node;
 typedef struct {
   Node *nodes[16];
@@ -218,12 +218,14 @@ int cuLaunchKernelEx(const unsigned *config, Function *function, void **paramete
   return cuLaunchKernel(function, config[0], 1, 1, config[3], 1, 1, 0, ((Word *)config)[4], parameters);
 }
 
-int cuGraphAddMemcpyNode(Node **node, Graph *graph, void *to) {
-  return (*node = graph->nodes[graph->count++] = calloc(1, sizeof **node))->to = to, 0;
+int cuGraphAddMemcpyNode(Node **node, Graph *graph, void *to, void *from) {
+  *node = graph->nodes[graph->count++] = calloc(1, sizeof **node);
+  return (*node)->to = to, (*node)->from = from, 0;
 }
 
 int cuGraphMemcpyNodeGetParams(Node *node, Word *copy) {
-  return memset(copy, 0, 200), copy[15] = 2, copy[17] = (Word)node->to, copy[22] = 8, copy[23] = copy[24] = 1, 0;
+  memset(copy, 0, 200), copy[4] = 1, copy[5] = (Word)node->from;
+  return copy[15] = 2, copy[17] = (Word)node->to, copy[22] = 8, copy[23] = copy[24] = 1, 0;
 }
 
 int cuGraphCreate(Graph **graph) { return *graph = calloc(1, sizeof **graph), 0; }

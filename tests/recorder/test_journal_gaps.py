@@ -46,9 +46,13 @@ UNSEEN_WRITES = [
     "call('cuMemBatchDecompressAsync', 0, 0, 0, 0, 0)",
     "table = allocate(8); call('cuStreamWriteValue64_v2', 0, table, ids, 0); launch('scatter', table, 0, 0)",
     "launch('backwards', ids + 64, 0, 0)",
-    "work = make('cuGraphCreate'); make('cuGraphAddMemcpyNode', work, ids)\n"
+    "work = make('cuGraphCreate'); make('cuGraphAddMemcpyNode', work, ids, 0)\n"
     "call('cuGraphLaunch', make('cuGraphInstantiateWithFlags', work, 0), 0)",
     "share(ids)",
+    "table, staged, work = allocate(1 << 20), c_uint64(), make('cuGraphCreate')\n"
+    "make('cuGraphAddMemcpyNode', work, table, ctypes.addressof(staged))\n"
+    "replayed, staged.value = make('cuGraphInstantiateWithFlags', work, 0), ids\n"
+    "call('cuGraphLaunch', replayed, 0); launch('scatter', table, 0, 0)",
 ]
 
 
@@ -64,7 +68,7 @@ def test_no_writer_is_named_by_elimination_where_another_may_have_written(work, 
         TABLE.format("[allocate(8)]") + "; launch('scatter', table, 0, 0)",
         "call('cuStreamWriteValue64_v2', 0, ids + 8, 35, 0)",
         "launch('_Z4idlev')",
-        "work = make('cuGraphCreate'); make('cuGraphAddMemcpyNode', work, ids + 8)\n"
+        "work = make('cuGraphCreate'); make('cuGraphAddMemcpyNode', work, ids + 8, 0)\n"
         "call('cuGraphLaunch', make('cuGraphInstantiateWithFlags', work, 0), 0)",
     ],
 )

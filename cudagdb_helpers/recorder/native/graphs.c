@@ -194,11 +194,15 @@ Status on_replay(Call *call) {
   lock();
   Graph *graph = event.flags & CAPTURED ? NULL : (Graph *)map_get(&graphs, event.replay.graph);
   Effects unseen = graph ? graph->unseen & ~WRITES : event.flags & CAPTURED ? 0 : LAUNCHES | WRITES | ORDERS;
-  if (graph) record_writes(event, graph);
+  Transfer writes[MAX_WRITES];
+  size_t write_count = graph ? graph->write_count : 0;
+  if (graph) record_writes(event, graph), memcpy(writes, graph->writes, write_count * sizeof *writes);
   bool watched = graph && record_replay(&event, graph);
   size_t size = watched ? graph->argument_bytes : 0;
   if (size) memcpy(arguments, graph->arguments, size);
   unlock();
+  /* A copy node reads its source at each replay, so the host may have put new addresses there. */
+  for (size_t n = 0; n < write_count; n++) find_addresses(writes[n].from, writes[n].size);
   note_unfollowed(event.stream, unseen);
   if (graph) prepare_launch(&event, watched, arguments, size);
   return graph ? forward_launch(call, &event, NULL, 0) : forward(call);

@@ -186,6 +186,7 @@ void note_pool_usage(unsigned device, size_t allocated, size_t reserved);
 /* transfers.c */
 enum { SYNCHRONOUS = 0, ASYNCHRONOUS = 8 }; /* a memset's variant adds its element size */
 bool read_copy_node(Word node, Transfer *written);
+void find_addresses(Word from, size_t size);
 
 /* streams.c */
 /* Calls the driver with this context current, and then puts the thread's own back. */

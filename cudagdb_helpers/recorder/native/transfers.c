@@ -23,7 +23,7 @@ static bool is_on_host(Word address) {
 
 /* A kernel can write any buffer whose address was copied to the GPU. A large copy is searched to its end only if it
    starts as a table does. */
-static void find_addresses(Word from, size_t size) {
+void find_addresses(Word from, size_t size) {
   size_t count, limit = SEARCHED_BYTES;
   lock();
   const Allocation *all = live_allocations(&count);
@@ -114,7 +114,6 @@ bool read_copy_node(Word node, Transfer *written) {
   Copy3D copy;
   if (DRIVER(cuGraphMemcpyNodeGetParams, node, &copy) || !copy.depth) return false;
   *written = written_by(&copy);
-  find_addresses(written->from, written->size);
   return true;
 }
 
