@@ -228,6 +228,7 @@ int cuGraphMemcpyNodeGetParams(Node *node, Word *copy) {
   return copy[15] = 2, copy[17] = (Word)node->to, copy[22] = 8, copy[23] = copy[24] = 1, 0;
 }
 
+int cuGraphExecMemcpyNodeSetParams(void) { return 0; }
 int cuGraphCreate(Graph **graph) { return *graph = calloc(1, sizeof **graph), 0; }
 int cuStreamBeginCapture_v2(Word stream) { return capturing = stream, captured = calloc(1, sizeof *captured), 0; }
 int cuStreamEndCapture(Word stream, Graph **graph) { return (void)stream, capturing = 0, *graph = captured, 0; }

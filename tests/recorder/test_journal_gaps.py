@@ -145,3 +145,17 @@ def test_code_that_takes_freed_codes_address_has_its_own_place(version, recorded
     timeline = recorded(code, python=other_python(version)).timeline
     frames = (timeline.stack(launch.stack).python[2] for launch in timeline.events([EventKind.LAUNCH]))
     assert [(frame.file, frame.line) for frame in frames] == [(f"cell_{n}.py", n % 5 + 1) for n in range(200)]
+
+
+def test_the_old_source_of_an_edited_copy_node_is_not_read(recorded):
+    done = recorded("""
+        import mmap
+        table, work, staged = allocate(1 << 20), make("cuGraphCreate"), mmap.mmap(-1, 8192)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(staged))
+        node = make("cuGraphAddMemcpyNode", work, table, start + 4092)
+        replayed = make("cuGraphInstantiateWithFlags", work, 0)
+        call("cuGraphExecMemcpyNodeSetParams", replayed, node, 0, 0)
+        ctypes.CDLL(None).munmap(c_uint64(start + 4096), 4096)
+        print(call("cuGraphLaunch", replayed, 0))
+    """)
+    assert done.numbers == [0]

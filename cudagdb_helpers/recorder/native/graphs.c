@@ -195,7 +195,7 @@ Status on_replay(Call *call) {
   Graph *graph = event.flags & CAPTURED ? NULL : (Graph *)map_get(&graphs, event.replay.graph);
   Effects unseen = graph ? graph->unseen & ~WRITES : event.flags & CAPTURED ? 0 : LAUNCHES | WRITES | ORDERS;
   Transfer writes[MAX_WRITES];
-  size_t write_count = graph ? graph->write_count : 0;
+  size_t write_count = graph && !graph->edited ? graph->write_count : 0; /* an edited node's old source may be gone */
   if (graph) record_writes(event, graph), memcpy(writes, graph->writes, write_count * sizeof *writes);
   bool watched = graph && record_replay(&event, graph);
   size_t size = watched ? graph->argument_bytes : 0;

@@ -114,6 +114,7 @@ bool read_copy_node(Word node, Transfer *written) {
   Copy3D copy;
   if (DRIVER(cuGraphMemcpyNodeGetParams, node, &copy) || !copy.depth) return false;
   *written = written_by(&copy);
+  find_addresses(written->from, written->size);
   return true;
 }
 
