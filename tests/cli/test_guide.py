@@ -140,3 +140,12 @@ def test_a_folder_with_only_a_result_shows_it(debugger, tmp_path):
     with Terminal("guide", tmp_path) as terminal:
         assert "Out-of-bounds read in saxpy" in terminal.expect("[Enter: quit]")
         assert terminal.finish("") == 1
+
+
+def test_a_program_is_searched_and_can_be_run_again_after_a_fix(debugger, job, tmp_path):
+    program = job('launch("crash", 0, 0, 0); exit(call("cuCtxSynchronize"))')
+    with Terminal("guide", *program, cwd=tmp_path, NO_COLOR="1", **job.options["env"]) as terminal:
+        assert "in crash" in terminal.expect("[Enter: again]")
+        job('launch("fixed", 0, 0, 0); exit(call("cuCtxSynchronize"))')
+        assert "Verdict: clean" in terminal.enter()
+        assert terminal.finish("") == 0

@@ -21,7 +21,7 @@ from cudagdb_helpers.model.findings import Finding
 from cudagdb_helpers.model.kinds import Cause, EvidenceKind
 from cudagdb_helpers.model.location import FaultLocation
 from cudagdb_helpers.model.reports import Frame, Record
-from cudagdb_helpers.model.stops import Element, Plan
+from cudagdb_helpers.model.stops import Plan, WatchedValue
 from cudagdb_helpers.recorder import link
 from cudagdb_helpers.render.formats import text
 from cudagdb_helpers.render.result import fault_result
@@ -115,7 +115,7 @@ def test_probes_find_the_launch_that_changed_the_element(value, writer, recorded
         print(ids, *(c_uint64 * 24).from_address(struct.unpack_from("<Q", header, 56)[0] + 2048))
     """
     with contextlib.closing(link.Link()) as line:
-        line.publish(Plan(probed=Element(64, 4, 4)))
+        line.publish(Plan(probed=WatchedValue(64, 4, 4)))
         done = recorded(code, Settings(marks=True), **line.variables)
     timeline, (ids, *words) = done.timeline, done.numbers
     candidates = last_writer.trace(timeline, last(timeline), load_at(ids, value))

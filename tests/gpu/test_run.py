@@ -9,6 +9,7 @@ import pytest
 from helpers.answers import ANSWERS, answered, categories
 from helpers.paths import FAULTS, PROGRAMS, log_for
 from helpers.running import as_json, cudafault, in_gdb, processes_mentioning
+from helpers.terminal import Terminal
 
 pytestmark = pytest.mark.gpu
 
@@ -169,8 +170,6 @@ def test_doctor(build):
 
 
 def test_guide_live(build, tmp_path):
-    from terminal import Terminal
-
     source = tmp_path / "off_by_one.cu"
     shutil.copy(FAULTS / source.name, source)
     with Terminal("guide", "--", build(source), cwd=tmp_path, NO_COLOR="1") as terminal:

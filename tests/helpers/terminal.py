@@ -20,7 +20,7 @@ def _heed_signals():
 class Terminal:
     def __init__(self, *words, command=CUDAFAULT, cwd=None, **variables):
         environment = {**os.environ, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "", **variables}
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
         self.screen = pyte.HistoryScreen(80, 40, history=5000)
         self.stream, self.raw = pyte.ByteStream(self.screen), b""
         program, *arguments = map(str, [*command, *words])
