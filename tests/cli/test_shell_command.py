@@ -10,12 +10,11 @@ import pytest
 from sarif_pydantic import Sarif
 
 from cudagdb_helpers import api
-from helpers.answers import categories
+from helpers.answers import SCHEMA, categories
 from helpers.paths import CORES, DATA, FAULTS, LOGS, REPORTS, ROOT, log_for
 from helpers.running import as_json, cudafault, run
 
 LOG, DUMP = log_for("off_by_one.debug"), CORES / "off_by_one.debug.stopped.core.xz"
-SCHEMA = json.loads((ROOT / "cudagdb_helpers" / "result.schema.json").read_text())
 
 
 @pytest.mark.parametrize(

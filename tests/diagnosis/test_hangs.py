@@ -28,12 +28,12 @@ from cudagdb_helpers.sass.effects import following
 from cudagdb_helpers.sass.flow import Flow
 from cudagdb_helpers.sass.listing import disassemble
 from cudagdb_helpers.source.locate import Sources
+from helpers.answers import SCHEMA
 from helpers.paths import DATA, PROGRAMS, ROOT
 from helpers.running import as_json, in_gdb, run
 from helpers.tools import fetched
 
 SAMPLES, DUMPS = ROOT / "examples" / "hangs", DATA / "hangs"
-SCHEMA = json.loads((ROOT / "cudagdb_helpers" / "result.schema.json").read_text())
 CHAINED = [(8, "poll", 2), (13, "syncthreads", 126)], ["ready[5], which is 0", "block 5, which has exited", ".cu:6"]
 COUNTED = [(15, "mbarrier", 192)], ["expects 128 arrivals, and has 96", "threads 96..127", "barrier_count.cu:13"]
 DEADLOCKS = {

@@ -1,7 +1,6 @@
 """Tests what a journal adds to a fault: its launch, buffer and root cause. The programs run on a stand-in driver."""
 
 import contextlib
-import json
 import struct
 from dataclasses import replace
 
@@ -25,7 +24,8 @@ from cudagdb_helpers.model.stops import Plan, WatchedValue
 from cudagdb_helpers.recorder import link
 from cudagdb_helpers.render.formats import text
 from cudagdb_helpers.render.result import fault_result
-from helpers.paths import DATA, ROOT, WORKLOADS
+from helpers.answers import SCHEMA
+from helpers.paths import DATA, WORKLOADS
 from helpers.running import as_json
 
 READ, POKE = "_Z4readPKii", "_Z4pokePii"
@@ -245,7 +245,7 @@ def test_a_real_journal_and_dump_give_the_descriptor(debugger):
 def test_a_real_journal_gives_a_dump_its_bounds_and_launch(debugger):
     files = [DATA / "journals" / name for name in ("rank.journal.xz", "rank.driver.core.xz")]
     result = as_json("explain", "--source", WORKLOADS, "-ex", "fault launch", *files)
-    jsonschema.validate(result, json.loads((ROOT / "cudagdb_helpers" / "result.schema.json").read_text()))
+    jsonschema.validate(result, SCHEMA)
     (fault,) = result["faults"]
     assert (fault["rank"], fault["launch"]["number"], fault["diagnosis"]["length"]) == ("1", 5, 128000)
     assert "of 512,000, allocated at ranks.py:7" in " ".join(result["commands"][0]["output"].split())

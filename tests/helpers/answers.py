@@ -1,6 +1,11 @@
 """Gives the right answer for each small faulty program."""
 
+import json
 from typing import NamedTuple
+
+from helpers.paths import ROOT
+
+SCHEMA = json.loads((ROOT / "cudagdb_helpers" / "result.schema.json").read_text())
 
 
 class Answer(NamedTuple):

@@ -1,7 +1,6 @@
 """Tests what is said about programs that are modelled on real bugs, and what must never be said."""
 
 import functools
-import json
 from dataclasses import replace
 
 import jsonschema
@@ -14,12 +13,11 @@ from cudagdb_helpers.render.formats import text
 from cudagdb_helpers.render.result import result_of
 from cudagdb_helpers.reports.reading import read_text
 from cudagdb_helpers.source.locate import Sources
-from helpers.answers import REALISTIC_ANSWERS, answered, categories
-from helpers.paths import CORES, DATA, FAULTS, REALISTIC, ROOT
+from helpers.answers import REALISTIC_ANSWERS, SCHEMA, answered, categories
+from helpers.paths import CORES, DATA, FAULTS, REALISTIC
 from helpers.running import as_json, in_gdb
 
 EVIDENCE = DATA / "realistic"
-SCHEMA = json.loads((ROOT / "cudagdb_helpers" / "result.schema.json").read_text())
 each_build = pytest.mark.parametrize("kind", ["debug", "lineinfo"])
 
 

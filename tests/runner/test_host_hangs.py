@@ -1,6 +1,5 @@
 """Tests `run`, `watch` and the guide on real host programs that hang or are only slow."""
 
-import json
 import os
 import sys
 import time
@@ -8,12 +7,9 @@ import time
 import jsonschema
 
 from cudagdb_helpers import api
-from helpers.answers import categories
-from helpers.paths import ROOT
+from helpers.answers import SCHEMA, categories
 from helpers.running import as_json, cudafault, processes_mentioning
 from helpers.terminal import Terminal
-
-SCHEMA = json.loads((ROOT / "cudagdb_helpers" / "result.schema.json").read_text())
 
 
 def rows(waiting):

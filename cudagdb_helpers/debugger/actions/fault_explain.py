@@ -99,19 +99,20 @@ def _guilty_warp() -> StoppedWarp:
                 snapshot = warp_snapshot.take(session.process, raised=raised)
                 may_fault = snapshot.exception or fault.first.kind == Kind.SYNCCHECK
                 if is_about(fault, snapshot) and (snapshot.access() or may_fault):
-                    return replace(_stopped(snapshot), fault=fault)
+                    return _stopped(snapshot, fault)
                 reasons.append(Missing(WhyMissing.THREAD_ELSEWHERE))
             except UnavailableError as error:
                 reasons.append(Missing.after(error))
         focus.to_slot(start.slot)
     snapshot = warp_snapshot.take(session.process)
-    return replace(_stopped(snapshot), why_elsewhere=next(iter(reasons), None))
+    return replace(_stopped(snapshot, _fault_at(snapshot)), why_elsewhere=next(iter(reasons), None))
 
 
-def _stopped(snapshot: WarpSnapshot) -> StoppedWarp:
+def _stopped(snapshot: WarpSnapshot, fault: Fault | None) -> StoppedWarp:
     survey = functools.partial(warp_snapshot.threads_where, session.process, snapshot)
-    return StoppedWarp(snapshot, _fault_at(snapshot), session.process.launches(), session.fault, survey=survey)
+    return StoppedWarp(snapshot, fault, session.process.launches(), session.fault, survey=survey)
 
 
 def analyse(snapshot: WarpSnapshot) -> WarpAnalysis:
-    return analyse_warp(Evidence(session.sources(), session.report, session.process.timeline()), _stopped(snapshot))
+    evidence = Evidence(session.sources(), session.report, session.process.timeline())
+    return analyse_warp(evidence, _stopped(snapshot, _fault_at(snapshot)))

@@ -57,7 +57,7 @@ class Examiner:
             EvidenceStep.TILE_DUMP: self._tile_dump,
             EvidenceStep.LIVE_STOP: self._live_stop,
             EvidenceStep.SANITIZER_DUMP: self._sanitizer_dump,
-            EvidenceStep.KEPT_DUMP: lambda: self._open(self._fault.dumps[0], self._fault.files),
+            EvidenceStep.KEPT_DUMP: self._kept_dump,
             EvidenceStep.NEW_DUMP: self._new_dump,
         }[step]()
 
@@ -119,6 +119,10 @@ class Examiner:
         tool = kind if kind in (Kind.INITCHECK, Kind.SYNCCHECK) else "memcheck"
         return self._rerun_for_dump(RunSpec(self._program, Purpose.DUMP, self._fault.settings, tool, dump=Dump.FULL))
 
+    def _kept_dump(self) -> Explanation:
+        dump = self._fault.dumps[0]
+        return self._open(dump, dumps.raised_in(str(dump)), self._fault.files)
+
     def _new_dump(self) -> Explanation:
         dump = Dump.FULL if self._timeline and self._has_room_for_memory() else Dump.SMALL
         settings, kernels = replace(self._fault.settings, marks=True), self._fault.suspects.kernels
@@ -145,11 +149,11 @@ class Examiner:
         kernels = [*(frame.function for frame in (raised[0].frames if raised else ())), *run.suspects.kernels]
         if not self._fault.logs and expected and kernels and expected.isdisjoint(map(identifier, kernels)):
             raise FaultError("that run faulted in another kernel")
-        explanation = self._open(run.dumps[0], replace(self._fault, suspects=run.suspects).files)
+        explanation = self._open(run.dumps[0], raised, replace(self._fault, suspects=run.suspects).files)
         return explanation.with_notices(*wording.trapped_earlier(self._fault.suspects.launches, run.suspects.launches))
 
-    def _open(self, dump: Path, files: list[str]) -> Explanation:
-        self._exception, has_warp = dumps.raised_in(str(dump)) or (None, True)
+    def _open(self, dump: Path, raised: tuple[Record, bool] | None, files: list[str]) -> Explanation:
+        self._exception, has_warp = raised or (None, True)
         if not has_warp:
             raise FaultError("its warp had exited")
         debugger, explanation = session.open_dump(str(dump), files, self._options, self._number)
