@@ -46,6 +46,7 @@ class Purpose(enum.Enum):
 class Retry(enum.Enum):
     """Says why a run is made again, in place of the one before it."""
 
+    SANITIZER_CRASH = enum.auto()
     SHARED_BUFFERS = enum.auto()
     SMALLER_DUMP = enum.auto()
     STALL = enum.auto()
@@ -128,6 +129,11 @@ class Outcome:
     def crash(self) -> str | None:
         """Return the signal that the host code died of, whether we saw it or a shell did."""
         return next((crash.name for crash in _CRASHES if self.status in (-crash, 128 + crash)), None)
+
+    @property
+    def sanitizer_crashed(self) -> bool:
+        """Return whether compute-sanitizer itself died. It outlives a program that crashes, and then exits."""
+        return bool(self.spec.tool and not self.cutoff and -self.status in _CRASHES)
 
     @property
     def device_error(self) -> int | None:

@@ -34,12 +34,14 @@ def test_an_overrun_of_a_jax_array():
 def test_a_correct_jax_program_is_clean():
     code = """if True:
         import os; os.environ["XLA_PYTHON_CLIENT_ALLOCATOR"] = "bfc"
+        os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = ".05"  # Other tests share the GPU.
         import jax, jax.numpy as jnp, numpy as np
         step = jax.jit(jax.grad(lambda w, x: jnp.tanh(x @ w).sum()))
         for n in range(4): print(float(step(jnp.ones((53, 7)), jnp.asarray(np.ones((37, 53), "float32"))).sum()))
     """
     result = as_json("run", "--", sys.executable, "-c", code)
-    assert (result["verdict"], [one["outcome"][:6] for one in result["runs"]]) == ("clean", ["passed"] * 4)
+    outcomes = [one["outcome"][:6] for one in result["runs"] if "itself crashed" not in one["outcome"]]
+    assert (result["verdict"], outcomes) == ("clean", ["passed"] * 4)
 
 
 def test_an_overrun_in_a_compiled_models_graph():

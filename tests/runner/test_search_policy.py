@@ -115,6 +115,15 @@ def played(outcomes, **given):
         ({}, "fail pass pass fail", "OVERRUN AS_IT_IS BAD_ACCESS MEMCHECK_POOLS_OFF", "inconclusive"),
         ({}, "shared pass pass pass pass", "OVERRUN SHARED_BUFFERS UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "clean"),
         ({}, "hang pass pass pass", "OVERRUN HANG BAD_ACCESS MEMCHECK_POOLS_OFF", "inconclusive"),
+        # The sanitizer may crash by itself.
+        ({}, "pass pass pass crash pass", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS SANITIZER_CRASH", "clean"),
+        ({}, "trap crash report", "OVERRUN THREADS SANITIZER_CRASH", "fault"),
+        (
+            {},
+            "pass pass pass crash crash crash crash",
+            "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS SANITIZER_CRASH SANITIZER_CRASH SANITIZER_CRASH",
+            "tool-induced",
+        ),
         # Passing runs that prove nothing
         ({}, "no-kernel no-kernel no-kernel", "OVERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "inconclusive"),
         ({}, "pass pass refused-launch pass", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "inconclusive"),

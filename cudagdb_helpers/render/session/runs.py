@@ -24,6 +24,7 @@ _PURPOSES: dict[Purpose | Retry, str] = {
     Purpose.OVERRUN: "so that the GPU traps an overrun",
     Purpose.UNDERRUN: "for an access before a buffer's start",
     Purpose.LOST_EXCEPTION: "since a run that can write a dump may lose an exception",
+    Retry.SANITIZER_CRASH: "since the sanitizer itself crashed",
     Retry.SHARED_BUFFERS: "sparing the buffers that it shares between processes",
     Purpose.AS_IT_IS: "since guards can hide a use after free",
     Purpose.HANG: "to see whether it hangs without guards",
@@ -97,6 +98,8 @@ def outcome(run: Outcome) -> str:
         return "found a fault" if run.report.sites else "a GPU exception"
     if run.report.remarks(RemarkKind.TOOL_FAILURE):
         return "the sanitizer checked nothing"
+    if run.sanitizer_crashed:
+        return f"compute-sanitizer itself crashed ({run.crash})"
     how = run.crash or (f"signal {-run.status}" if run.status < 0 else f"exit status {run.status}")
     checked = when(run.report.starts, ", 0 errors in device code")
     return (f"failed: {how}{when(run.saw_gpu_error, ', with a CUDA error')}" if run.failed else "passed") + checked

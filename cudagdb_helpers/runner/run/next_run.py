@@ -8,7 +8,8 @@ free or break a program. So the program is then run as it is. Only if that passe
 What the user asks for comes before all that: a rate of failure, a wrapper to compare with, or another sanitizer tool.
 
 The first run that locates a fault ends the search, with at most one more run to learn about that fault. A run that our
-own settings may have spoiled is made again without them, and only the second counts.
+own settings may have spoiled is made again without them, and only the second counts. So is a run in which the
+sanitizer itself crashed, as 2025.3 does in about a third of JAX's start-ups.
 """
 
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ from .search import Search
 EXPOSED = Settings(padding=4096, unpooled=True)  #: memcheck sees no overrun into a neighbour or within a pool
 _GUARDED = Settings(unpooled=True, guard=GuardSide.AFTER, marks=True)
 _MAX_UNGUARDED_SIZES = 16  # as many as the recorder takes
-_MAX_SHARING_RETRIES = 3
+_MAX_RETRIES = 3  # for each reason
 _FEW_LAUNCHES = 200  # a program with no more is checked whole, so that its very first bad access is the one found
 
 
@@ -52,16 +53,19 @@ def _retry(search: Search) -> RunSpec | None:
     run = search.history[-1]
     if run.cutoff == Cutoff.UNSEEN:
         return replace(run.spec, dump=Dump.NONE, retry=Retry.STALL)
+    if run.sanitizer_crashed and not run.report.sites and _may_retry(search, Retry.SANITIZER_CRASH):
+        return replace(run.spec, retry=Retry.SANITIZER_CRASH)
     # Only a process with the recorder can open a guarded buffer, so sharing one may be why the run failed.
-    settings, retries = run.spec.settings, sum(made.spec.retry is Retry.SHARED_BUFFERS for made in search.history)
-    if (
-        settings.guard
-        and retries < _MAX_SHARING_RETRIES
-        and (shared := run.shared_sizes - set(settings.unguarded_sizes))
-    ):
+    settings = run.spec.settings
+    shared = run.shared_sizes - set(settings.unguarded_sizes)
+    if settings.guard and shared and _may_retry(search, Retry.SHARED_BUFFERS):
         sizes = (*settings.unguarded_sizes, *sorted(shared))[:_MAX_UNGUARDED_SIZES]
         return replace(run.spec, settings=replace(settings, unguarded_sizes=sizes), retry=Retry.SHARED_BUFFERS)
     return None
+
+
+def _may_retry(search: Search, reason: Retry) -> bool:
+    return sum(run.spec.retry is reason for run in search.history) < _MAX_RETRIES
 
 
 def _plain(search: Search, purpose: Purpose) -> RunSpec:
