@@ -152,6 +152,7 @@ def played(outcomes, **given):
         ({"under": ["nsys"]}, "dump pass", "WRAPPER COMPARISON", "fault"),
         ({"under": ["nsys"], "max_runs": 1}, "dump", "WRAPPER", "fault"),
         ({"max_runs": 2}, "trap", "OVERRUN", "fault"),
+        ({"max_runs": 3}, "trap crash", "OVERRUN THREADS", "fault"),
         ({"max_runs": 3}, "pass pass pass", "OVERRUN UNDERRUN AS_IT_IS", "inconclusive"),
     ],
 )

@@ -8,8 +8,8 @@ free or break a program. So the program is then run as it is. Only if that passe
 What the user asks for comes before all that: a rate of failure, a wrapper to compare with, or another sanitizer tool.
 
 The first run that locates a fault ends the search, with at most one more run to learn about that fault. A run that our
-own settings may have spoiled is made again without them, and only the second counts. So is a run in which the
-sanitizer itself crashed, as 2025.3 does in about a third of JAX's start-ups.
+own settings may have spoiled is made again without them, and only the second counts. A run in which the
+sanitizer itself crashed, as 2025.3 often does while JAX starts, is made again unchanged.
 """
 
 from collections.abc import Iterator
@@ -65,7 +65,12 @@ def _retry(search: Search) -> RunSpec | None:
 
 
 def _may_retry(search: Search, reason: Retry) -> bool:
-    return sum(run.spec.retry is reason for run in search.history) < _MAX_RETRIES
+    return sum(run.spec.retry is reason for run in search.history) < _MAX_RETRIES and _has_spare_run(search)
+
+
+def _has_spare_run(search: Search) -> bool:
+    """Return whether another run would leave one for the live stop, which a located fault needs."""
+    return not search.faulting or search.runs_left >= 2
 
 
 def _plain(search: Search, purpose: Purpose) -> RunSpec:
@@ -122,7 +127,7 @@ def _follow_up(search: Search, run: Outcome) -> RunSpec | None:
     """Return a run without the wrapper to compare with, or one under memcheck, which names every faulting thread."""
     if run.spec.wrapper:
         return None if search.plain else _plain(search, Purpose.COMPARISON)
-    if not _needs_threads(run) or not search.has_sanitizer or search.runs_left < 2:  # one is kept for the live stop
+    if not _needs_threads(run) or not search.has_sanitizer or not _has_spare_run(search):
         return None
     spec = RunSpec(search.program, Purpose.THREADS, EXPOSED if run.spec.settings.guard else Settings(), "memcheck")
     suspects = run.suspects
