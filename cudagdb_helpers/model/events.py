@@ -124,9 +124,8 @@ class Settings:
     marks: bool = False  #: each launch leaves a mark as its stream reaches it
     quarantine: bool = False  #: guarded memory stays unmapped for a while after it is freed
     check_indices: bool = False  #: PyTorch's indexing operators test their indices on the way in
-    unguarded_sizes: tuple[
-        int, ...
-    ] = ()  #: the sizes of allocations that are left unguarded, since other processes open them
+    #: Allocations of these sizes are left unguarded, since other processes open them.
+    unguarded_sizes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

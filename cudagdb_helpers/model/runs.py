@@ -77,9 +77,8 @@ class RunSpec:
     tool: str | None = None  #: compute-sanitizer's
     wrapper: tuple[str, ...] = ()
     dump: Dump = Dump.NONE
-    kernels: tuple[
-        str, ...
-    ] = ()  #: the suspects: a sanitizer checks only these, and for a dump their warps' exit is delayed
+    #: A sanitizer checks only these suspects, and for a dump their warps' exit is delayed.
+    kernels: tuple[str, ...] = ()
     skip: int = 0  #: launches of them that a sanitizer passes over
     retry: Retry | None = None
 
