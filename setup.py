@@ -1,4 +1,4 @@
-"""Builds the recorder into the wheel. Everything else is in pyproject.toml."""
+"""Builds the recorder and the replayer into the wheel. Everything else is in pyproject.toml."""
 
 import sys
 from pathlib import Path
@@ -9,18 +9,20 @@ from setuptools.command.build_py import build_py
 
 sys.path.insert(0, str(Path(__file__).parent))
 
+from cudagdb_helpers.capture.replay import REPLAYER
 from cudagdb_helpers.model.errors import UnavailableError
-from cudagdb_helpers.recorder import library
+from cudagdb_helpers.recorder.library import RECORDER
+from cudagdb_helpers.toolchain.building import compile_to
 
 
-class BuildWithRecorder(build_py):
+class BuildWithCParts(build_py):
     def run(self) -> None:
         super().run()
         try:
-            if not self.editable_mode:
-                library.compile_library(Path(self.build_lib, "cudagdb_helpers", "recorder", library.NAME))
+            for artifact in () if self.editable_mode else (RECORDER, REPLAYER):
+                compile_to(Path(self.build_lib, *artifact.bundled.parts[-3:]), artifact)
         except UnavailableError as error:
-            self.warn(f"The recorder is left to be built on first use: {error}")
+            self.warn(f"The recorder and the replayer are left to be built on first use: {error}")
 
 
 class WheelForAnyPython(bdist_wheel):
@@ -33,4 +35,4 @@ class WithMachineCode(Distribution):
         return True
 
 
-setup(distclass=WithMachineCode, cmdclass={"build_py": BuildWithRecorder, "bdist_wheel": WheelForAnyPython})
+setup(distclass=WithMachineCode, cmdclass={"build_py": BuildWithCParts, "bdist_wheel": WheelForAnyPython})

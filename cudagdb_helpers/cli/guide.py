@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..capture import archive
 from ..model.errors import FaultError, InputError, internal, tolerated
-from ..model.explanation import Reply
+from ..model.explanation import Explanation, Reply
 from ..model.results import EXIT_STATUS, FaultResult, Json, Result
 from ..model.secrets import hidden_in_command
 from ..recorder.watched_folder import failures_under
@@ -21,8 +22,9 @@ from ..runner.explain import inputs
 from ..runner.gdb import mi, session
 from ..runner.options import Options
 from ..runner.output_folder import tail
+from ..runner.replay.replay_command import ReplayedFile
 from ..runner.run.evidence_steps import LocatedFault
-from ..runner.run.investigation import Investigation, can_trace_origin
+from ..runner.run.investigation import Investigation
 from ..runner.watch import explain_folder
 from ..toolchain import install, tools
 from . import interrupts, prompting, screens
@@ -37,6 +39,7 @@ class Guide:
         self.options = replace(options, progress=screens.progress, offer_look=self._offer_look)
         self.prompts = prompting.session(lambda: self.debugger)
         self.investigation: Investigation | None = None
+        self.replayed: ReplayedFile | None = None
         self.fault: LocatedFault | None = None
         self.debugger: mi.Debugger | None = None
         self.status: Json | None = None  #: the latest reply to `fault status`
@@ -65,7 +68,9 @@ class Guide:
             self.debugger.close()
         if self.investigation:
             self.investigation.close()
-        self.debugger = self.investigation = self.status = None
+        if self.replayed:
+            self.replayed.close()
+        self.debugger = self.investigation = self.replayed = self.status = None
 
     def _ask(self, offer: str) -> str:
         while True:
@@ -108,7 +113,7 @@ class Guide:
 
     def _ask_for_input(self) -> None:
         heading("What do you have?")
-        say("Type a program with its arguments, or the name of a log, dump or folder; or paste a log.")
+        say("Type a program with its arguments, or the name of a log, dump, capture or folder; or paste a log.")
         answer = self._ask("paste a log")
         words = prompting.typed_words(answer, self.prompts)
         if not words:
@@ -129,7 +134,9 @@ class Guide:
                 return self._present(explain_folder.explain_paths(self.paths, self.options))
             if len(failures) > 1:
                 say(*text.notice_lines(notice_result(failed_first(failures))))
-            self.paths = failures[0].files
+            self.paths = [str(failures[0].capture)] if failures[0].capture else failures[0].files
+        if self._capture():
+            return self._stop()
         logs, dumps, problems = inputs.sort_files(self.paths)
         for problem in problems:
             say(*text.notice_lines(notice_result(problem)))
@@ -146,6 +153,25 @@ class Guide:
             raise InputError("there is nothing to start from")
         self._pick(faults, logs[0] if logs else "report.log")
         self._stop()
+
+    def _capture(self) -> str | None:
+        return self.paths[0] if len(self.paths) == 1 and archive.is_capture(self.paths[0]) else None
+
+    def _replay(self, path: str) -> Explanation | None:
+        """Stop on the replay of a capture, or return None if this machine can't run it."""
+        self.close()
+        heading("Stop on it")
+        say(f"(cuda-gdb) fault load {os.path.basename(path)}", "(cuda-gdb) fault run")
+        self.replayed = ReplayedFile(path, self.options, self._adopt)
+        try:
+            return self.replayed.stop()
+        except InputError:
+            raise
+        except FaultError as error:
+            say(*text.wrap(f"{error}. This is what it holds.", ""))
+            return None
+        finally:
+            self.debugger = self.replayed.debugger
 
     def _pick(self, faults: list[FaultResult], log: str) -> None:
         if faults:
@@ -168,6 +194,8 @@ class Guide:
         if self.investigation and self.fault:
             explanation = self.investigation.examine(self.fault, self.number)
             self.debugger = self.investigation.debugger
+        elif (capture := self._capture()) and (replayed := self._replay(capture)):
+            explanation = replayed
         elif dumps:
             debugger, explanation = session.open_dump(dumps[0], logs, self.options, self.number)
             self._adopt(debugger)
@@ -180,7 +208,7 @@ class Guide:
         if self.debugger:
             self.debugger.timeout = _NEVER
             self.debugger.console(prompting.NO_PYTHON_INPUT)
-            self.offers = ["look", "warp indices", *(["fault origin"] if can_trace_origin(explanation) else [])]
+            self.offers = ["look", "warp indices", *(["fault origin"] if session.can_trace_origin(explanation) else [])]
             if finding and finding.lanes and not self.watched:
                 self.watched = [name for name in finding.lanes.columns if isinstance(name, str) and name.isidentifier()]
 
@@ -192,7 +220,7 @@ class Guide:
         self.result = result
         heading("What went wrong" if result["faults"] else "The outcome")
         say(text.render(result))
-        if result["faults"] and not (self.debugger or self.program):
+        if result["faults"] and not (self.debugger or self.program or self.replayed):
             say("\nTo stop on that thread and look around: cudafault guide LOG -- PROGRAM ARGS...")
 
     # At the stop
@@ -206,7 +234,12 @@ class Guide:
             return self.offers[0]
         if has_focus and state in ("at-fault", "stopped"):
             return "warp next"
-        return "again" if self.program and (self.result is None or self.result["verdict"] == "fault") else "quit"
+        return (
+            "again"
+            if (self.program or (self.debugger and self.replayed))
+            and (self.result is None or self.result["verdict"] == "fault")
+            else "quit"
+        )
 
     def _handle(self, line: str) -> bool:
         """Do what a line says, or what was offered if it is empty. Return whether the session goes on."""
@@ -299,7 +332,8 @@ class Guide:
         flags += [f"--source={folder}" for folder in self.options.sources]
         flags += [f"--library={path}" for path in self.options.libraries] + [f"--own={p}" for p in self.options.own]
         live = ["run", *flags, *[f"--report={log}" for log in self.paths[:1]], "--", *self.program]
-        replay = ["cudafault", *(live if self.investigation else ["explain", *flags, *self.paths])]
+        from_files = ["replay" if self.replayed else "explain", *flags, *self.paths]
+        replay = ["cudafault", *(live if self.investigation else from_files)]
         with path.open("x") as file:
             file.write("\n".join([f"# Replay: {text.plain(shlex.join(hidden_in_command(replay)))}", *script, ""]))
         say(f"Saved {count(len(script), 'command')}. To replay:\n  {shlex.join(replay)}")

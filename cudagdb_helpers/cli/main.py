@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 
 from ..binary.ownership import overridden
+from ..model.captures import WantedLaunch
 from ..model.errors import FaultError, InputError, internal, start_debug_log
 from ..model.results import BAD_INPUT, EXIT_STATUS, Result
 from ..model.runs import Dump
@@ -61,8 +62,32 @@ def _watch(arguments: Namespace, options: Options) -> int:
 
     for number in arguments.closed_streams:
         os.set_inheritable(number, False)
-    options, dump = replace(options, progress=_progress_if_possible), Dump.FULL if arguments.full_dump else Dump.SMALL
+    options, dump = replace(options, progress=_progress_if_possible), Dump.FULL if arguments.full_dump else Dump.NONE
     return job.end_like(_ending(command.watch(arguments.program, options, arguments.guard, dump)))
+
+
+def _replay(arguments: Namespace, options: Options) -> int:
+    from ..render.result import result_of
+    from ..runner.replay import replay_command
+
+    if arguments.export:
+        return _say(replay_command.export(arguments.file, options, arguments.export, arguments.code))
+    return _show(
+        result_of(replay_command.replay(arguments.file, options, arguments.check, arguments.code)), arguments, options
+    )
+
+
+def _capture(arguments: Namespace, options: Options) -> int:
+    from ..runner.replay.capture_command import capture
+
+    wanted = WantedLaunch(arguments.pattern, arguments.launch)
+    with with_replayable_stdin(options) as options:
+        return _say(capture(arguments.program, options, wanted, arguments.file, arguments.guard))
+
+
+def _say(message: str) -> int:
+    print(text.lines_to_text(message.split("\n")))
+    return 0
 
 
 def _look(arguments: Namespace, options: Options) -> int:
@@ -143,6 +168,8 @@ def _demo(arguments: Namespace, options: Options) -> int:
 _HANDLERS = {
     "run": _run,
     "watch": _watch,
+    "replay": _replay,
+    "capture": _capture,
     "look": _look,
     "explain": _explain,
     "guide": _guide,
@@ -155,7 +182,7 @@ _HANDLERS = {
 
 def _parse(words: list[str]) -> tuple[Namespace, Options]:
     program: list[str] = []
-    if "--" in words and words[0] in ("run", "watch", "guide", "doctor"):
+    if "--" in words and words[0] in ("run", "watch", "capture", "guide", "doctor"):
         words, program = words[: words.index("--")], words[words.index("--") + 1 :]
     arguments = parser.build()[0].parse_args(words)
     before = vars(arguments).get("program", [])

@@ -50,7 +50,9 @@ COMMANDS = (
         "Read a report and list its faults, grouped by site.",
         "Takes sanitizer text or XML, cuda-gdb transcripts and device asserts, also as .gz or .xz. "
         "A journal adds the settings and the rank of its run, and for a dump the allocations and the launch. "
-        "A folder from `cudafault watch` gives the journal of the process that failed first, and names its dump. "
+        "A `.launch` file becomes the program, so that `fault run` replays it, until a report is loaded. "
+        "A folder from `cudafault watch` gives the journal of the process that failed first, or its capture if no "
+        "program is loaded, and names its dump. "
         "The first fault that names a thread is selected. If a file can't be read, the faults loaded before are kept.",
         "report.log",
     ),

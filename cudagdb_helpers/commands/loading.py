@@ -5,11 +5,16 @@ from __future__ import annotations
 import io
 import os
 import select
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 from typing import Sequence
 
 import gdb
 
+from ..capture import archive
+from ..capture.replay import Replay
+from ..debugger.actions import fault_run, replays
 from ..debugger.gdb_api import calls, focus
 from ..debugger.session import session
 from ..diagnosis.explain.pipeline import Evidence, explain
@@ -21,9 +26,12 @@ from ..recorder.journal import is_journal
 from ..recorder.timeline import Timeline, first_to_fail
 from ..recorder.watched_folder import failures_under
 from ..render.session import notices, watching
+from ..render.session.replays import loaded
 from ..reports import reading
 from .arguments import Arguments
 from .catalog import PASTE_GAP
+
+_unpacked: list[tempfile.TemporaryDirectory[str]] = []  # the folder of the latest capture, which lasts while it is here
 
 
 def explain_loaded() -> Explanation:
@@ -40,6 +48,7 @@ def _adopt(report: Report, journals: Sequence[Timeline] = ()) -> Explanation:
     if not report.sites:
         explanation = explain(Evidence(session.sources(), report))
         return explanation.with_notices(notices.EARLIER_FAULTS_KEPT) if session.report.sites else explanation
+    replays.leave()
     session.report, session.journals = report, list(journals)
     session.select(next((n for n, fault in enumerate(report.faults, 1) if fault.first.thread), 1))
     return explain_loaded()
@@ -51,15 +60,38 @@ def _load(arguments: Arguments) -> Explanation:
     if not paths:
         raise arguments.usage_error()
     paths = [os.path.expanduser(path) for path in paths]
+    if len(paths) == 1 and archive.is_capture(paths[0]):
+        return _load_capture(paths[0])
     return _load_watched(paths) if all(map(os.path.isdir, paths)) else _load_files(paths)
 
 
+def _load_capture(path: str) -> Explanation:
+    folder = tempfile.TemporaryDirectory(prefix="cudafault-")  # which deletes itself if the file is refused
+    explanation = adopt_replay(archive.unpack(path, Path(folder.name)))
+    _unpacked[:] = [folder]
+    return explanation
+
+
+def adopt_replay(replay: Replay, report: Report | None = None) -> Explanation:
+    """Make a replay the program. `report` is a sanitizer's, if one has run on it."""
+    if session.replay:
+        fault_run.end_program()
+    replays.enter(replay)
+    session.report, session.journals, session.selected = report or replay.report(), [], 0
+    if not session.report.sites:
+        return Explanation(notices=(loaded(replay.capture),))
+    session.select(1)
+    return explain_loaded().with_notices(loaded(replay.capture))
+
+
 def _load_watched(paths: list[str]) -> Explanation:
-    """Load the journal of the process that failed first. Opening its dump would end a session, so it is only named."""
+    """Load the capture or the journal of the first process to fail. Opening a dump would end a session."""
     failures = failures_under(paths)
     if not failures:
         raise InputError(f"{paths[0]}: this folder has no kernel fault from `cudafault watch`; try `cudafault explain`")
     first = failures[0]
+    if first.capture and not calls.program_path():
+        return _load_capture(str(first.capture))
     explanation = _load_files([first.journal]) if first.journal else explain_loaded()
     if len(failures) > 1:
         explanation = explanation.with_notices(watching.failed_first(failures))
@@ -75,6 +107,7 @@ def _load_files(paths: list[str]) -> Explanation:
     if journals and not report.sites and not calls.is_dump() and (trap := trapped_record(first_to_fail(journals))):
         report.add(trap)
     if not report.sites and len(journals) == len(paths):
+        replays.leave()
         session.journals = journals
         return replace(explain_loaded(), report=Report(), notices=(notices.journals_loaded(len(journals)),))
     return _adopt(report, journals)

@@ -6,8 +6,10 @@ from typing import Callable, Mapping
 
 import gdb
 
+from ..capture.replay import Replay
 from ..diagnosis.launch.which_launch import Running, candidates
 from ..diagnosis.stop.target import Patch
+from ..model.captures import CapturedLaunch
 from ..model.errors import UnavailableError, tolerated
 from ..model.events import Launch, Probe
 from ..model.memory import Memory
@@ -63,12 +65,35 @@ class Process:
     def _with_live_details(self, memory: Memory) -> Memory:
         """Add `__device__` variables, and what tells host memory from the GPU's."""
         if is_live():
-            memory.allocations += [Allocation(s.value, s.size) for c in self.modules.known() for s in c.variables()]
-            readable = (mapping for mapping in mappings_of(gdb.selected_inferior().pid) if mapping.is_readable)
-            memory.host = [mapping.block for mapping in readable if not (mapping.is_shared or mapping.is_device)]
+            memory.allocations += self._variables()
+            memory.host = self._host_memory()
         # A read of a host address can succeed, from the host.
         memory.readable = lambda at: not any(block.holds(at) for block in memory.host) and _is_readable(at)
         return memory
+
+    def _variables(self) -> list[Allocation]:
+        return [Allocation(symbol.value, symbol.size) for cubin in self.modules.known() for symbol in cubin.variables()]
+
+    def _host_memory(self) -> list[Allocation]:
+        return [mapping.block for mapping in mappings_of(gdb.selected_inferior().pid) if mapping.is_private_memory]
+
+
+class ReplayProcess(Process):
+    """Describes a replay as the job that it was taken from, which had the same addresses."""
+
+    def __init__(self, replay: Replay, launch: CapturedLaunch, job: Timeline, patches: Mapping[str, Patch]) -> None:
+        super().__init__(lambda: job, patches)
+        self._capture, self._launch, self._recorded = replay.capture, launch, replay.recorded(job, launch)
+
+    def launches(self) -> list[Launch]:
+        return [self._recorded]
+
+    def _with_live_details(self, memory: Memory) -> Memory:
+        memory.captured = [*self._launch.buffers, *self._variables()]
+        return super()._with_live_details(memory)
+
+    def _host_memory(self) -> list[Allocation]:
+        return list(self._capture.host)
 
 
 def probes(timeline: Timeline) -> list[Probe]:

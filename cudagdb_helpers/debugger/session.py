@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from functools import cached_property
-from typing import Callable
+from typing import Callable, NamedTuple
 
 import gdb
 
 from ..binary.ownership import Overrides, spellings
+from ..capture.replay import Replay
 from ..diagnosis.launch.which_launch import number_in_any_run
 from ..diagnosis.stop.target import Patch, Target
+from ..model.captures import CapturedLaunch
 from ..model.errors import FaultError, InputError, tolerated
 from ..model.events import Settings
 from ..model.explanation import Explanation
@@ -24,7 +26,7 @@ from ..render.session import stops
 from ..source.locate import Sources, split_folders
 from .gdb_api.calls import NEUTRAL, execute, is_dump, is_live, program_path, progress, settings
 from .gdb_api.modules import is_module
-from .process import Process
+from .process import Process, ReplayProcess
 from .stop.armed_fault import ArmedFault
 from .stop.breakpoints import HERE, PC, SUSPECT, Site
 from .stop.recorder_setup import Recording
@@ -44,13 +46,21 @@ class _ConditionTerm(gdb.Function):
             return int(self._answer(session.armed_fault, arguments))
 
 
+class Replaying(NamedTuple):
+    replay: Replay
+    timeline: Timeline  #: the job's
+    launch: CapturedLaunch  #: the one that the next run makes
+    own_program: str  #: what cuda-gdb had loaded before
+
+
 class Session:
     def __init__(self) -> None:
         self.report = Report()
         self.journals: list[Timeline] = []  #: those that were loaded with the report
         self.selected = 0  #: counted from 1; 0 is none
         self.patches: dict[str, Patch] = {}  #: by the name of the gate's table
-        self.process = Process(self._timeline, self.patches)
+        self.replaying: Replaying | None = None  #: set while a capture stands in for the program
+        self.process = self.new_process()
         self.last_stop: object = None
         self.explanation = Explanation()  #: the latest command's, which `cudafault` fetches
         self.driving = False  #: a plugin command is running the program, and will report the stop itself
@@ -65,6 +75,15 @@ class Session:
         _ConditionTerm(HERE, lambda armed_fault, _: armed_fault.hit_filter.is_faulting_hit(self.process))
         _ConditionTerm(SUSPECT, lambda armed_fault, arguments: armed_fault.hit_filter.is_suspect(int(arguments[0])))
         _ConditionTerm(PC, lambda *_: gdb.newest_frame().pc())
+
+    def new_process(self) -> Process:
+        if now := self.replaying:
+            return ReplayProcess(now.replay, now.launch, now.timeline, self.patches)
+        return Process(self._timeline, self.patches)
+
+    @property
+    def replay(self) -> Replay | None:
+        return self.replaying.replay if self.replaying else None
 
     @cached_property
     def recording(self) -> Recording:
@@ -101,6 +120,8 @@ class Session:
 
     def settings(self) -> Settings:
         """Return the recorder's settings: the user's own, or else those of the loaded journal, or else the log's."""
+        if self.replay:
+            return Settings()
         if self.journals:
             recorded = first_to_fail(self.journals).process.settings
         else:
@@ -117,6 +138,10 @@ class Session:
     def guilty_launch_number(self) -> int:
         """Return the faulting launch's number if a loaded journal shows it, and otherwise 0."""
         return number_in_any_run(first_to_fail(self.journals)) if self.journals else 0
+
+    def code_file(self) -> str:
+        """Return the file that most likely holds the fault's kernel."""
+        return str(self.replaying.replay.folder / self.replaying.launch.module) if self.replaying else program_path()
 
     def _timeline(self) -> Timeline | None:
         if is_dump():
@@ -168,7 +193,7 @@ class Session:
 
     def _ended(self, event: object) -> None:
         self.last_stop, self._sources = event, None
-        self.process = Process(self._timeline, self.patches)
+        self.process = self.new_process()
 
 
 def can_break_on(fault: Fault) -> bool:

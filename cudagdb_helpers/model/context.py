@@ -171,11 +171,20 @@ class Store:
 
 
 @dataclass(frozen=True)
+class ReplayEvidence:
+    """Says what a replay of a candidate showed, where that is all that makes it the writer."""
+
+    stores_same_value: bool  #: if not, it stores to the element, but something else
+    untried: int  #: later candidates that could not be replayed
+
+
+@dataclass(frozen=True)
 class Written:
     load: Load
     launch: LaunchFacts
     is_frameworks: bool
     store: Store | None = None
+    evidence: ReplayEvidence | None = None
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class EventKind(enum.IntEnum):
     TENSOR_MAP = 22
     UNSEEN_WRITE = 23  #: memory may have been written, by a call or a graph's node that is not followed
     UNSEEN_ORDER = 24  #: work may have been put in order by such a call
+    COUNTERS = 25
 
 
 class Flag(enum.IntFlag):
@@ -55,7 +56,7 @@ class Flag(enum.IntFlag):
     NON_BLOCKING = 2  #: its stream is not ordered with the legacy default stream
     IN_STREAM = 4  #: it takes effect when its stream gets there, not when the call returns
     EDITED = 8  #: the graph's nodes have changed since they were recorded
-    UNMARKED = 16  #: the launch may start before the last in its stream has ended, so it left no mark
+    UNMARKED = 16  #: it left no mark, since it may start before the last has ended, or came in a burst
     PARTIAL = 32  #: some of the launch's arguments were not recorded
     SHARED = 64  #: the allocation was offered to another process or device
     ADDRESS_SENT = 128  #: a pointer into the allocation was copied from the host, so any kernel may have it
@@ -208,6 +209,14 @@ class PythonNote(Event):
 
 
 @dataclass(frozen=True)
+class LoopCounters(Event):
+    """Records where a thread's Python loops stood, from one of its launches until the next such event."""
+
+    since: int  #: that launch's sequence number
+    values: tuple[tuple[int, int], ...]  #: outermost first, each after a key for Timeline.text that describes its loop
+
+
+@dataclass(frozen=True)
 class TensorMap(Event):
     """Records a descriptor for the tensor memory accelerator. Each tuple starts with the innermost dimension."""
 
@@ -246,6 +255,9 @@ class Launch(Event):
     arguments: bytes
     layout: tuple[tuple[int, int], ...]  #: each argument's offset and size
     replay: Replay | None = None
+    module: int = 0  #: counted from 1 as the process loaded them; 0 is unknown
+    attributes: tuple[tuple[int, ...], ...] = ()  #: each is the driver's id for it, and three integers
+    note: int = 0  #: a key for Timeline.text, which gives Python's note on an earlier launch of the same kind
 
     @property
     def words(self) -> dict[int, int]:

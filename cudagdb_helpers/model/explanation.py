@@ -54,6 +54,11 @@ class Explanation:
     def replacing(self, old: Finding, new: Finding) -> Explanation:
         return replace(self, findings=tuple(new if finding is old else finding for finding in self.findings))
 
+    def with_capture(self, path: str | None) -> Explanation:
+        """Return this with a `.launch` file for the fault that was examined, or else for the first."""
+        finding = self.examined or next(iter(self.findings), None)
+        return self.replacing(finding, replace(finding, capture=finding.capture or path)) if finding else self
+
     def followed_by(self, other: Explanation) -> Explanation:
         """Return this with the findings, notices and commands of another dump or process added."""
         both = self.with_notices(*other.notices)

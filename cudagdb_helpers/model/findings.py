@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Union
 
 from .access import AccessFinding, Comparison, Load, Operand, ReportedAccess, RootCause, Step
+from .captures import FaultSite, ReplayDoubt
 from .context import BadIndex, Descriptor, Freed, JournalContext, Written
 from .facts import Fact
 from .hangs import Hang
@@ -140,6 +141,9 @@ class Finding:
     context: JournalContext = JournalContext()
     clue: Clue | None = None
     ranks: tuple[str, ...] = ()  #: of all the processes that had this fault, if several did
+    replay_site: FaultSite | None = None  #: set if the thread was examined in a replay
+    replay_doubt: ReplayDoubt | None = None
+    capture: str | None = None  #: the path of its `.launch` file
 
     @property
     def is_examined(self) -> bool:

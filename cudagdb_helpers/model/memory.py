@@ -24,6 +24,7 @@ class Memory:
     host: list[Allocation] = field(default_factory=list)  #: host memory that the GPU was never given
     complete: bool = False  #: every allocation since the program started was seen
     empty: Allocation | None = None  #: a range that the log shows to hold no allocation
+    captured: list[Allocation] | None = None  #: in a replay, the only allocations that are there
     readable: Callable[[int], bool] = lambda _: False
 
     def allocation_of(self, pointer: int) -> Allocation | None:
@@ -37,6 +38,11 @@ class Memory:
     def freed_at(self, pointer: int) -> Allocation | None:
         """Return the latest freed allocation that held the pointer."""
         return next((freed for freed in reversed(self.freed) if freed.holds(pointer)), None)
+
+    def is_absent(self, address: int) -> bool:
+        """Return whether the job had memory at an address, and its replay has none."""
+        is_lacking = self.captured is not None and not any(block.holds(address) for block in self.captured)
+        return is_lacking and self.is_allocated(address)
 
     def is_allocated(self, address: int, size: int = 1) -> bool:
         return any(allocation.holds(address, size) for allocation in self.allocations)

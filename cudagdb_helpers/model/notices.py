@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from .captures import ReplayDoubt
 from .events import JournalGap
 from .facts import Missing
 from .kinds import Spelled
@@ -16,6 +17,7 @@ class Category(Spelled):
     API_ERROR = "api-error"
     ASSERT = "assert"
     BAD_INPUT = "bad-input"
+    CAPTURE = "capture"
     CHILD = "child"
     COVERAGE = "coverage"
     CUDA_GDB_EXCEPTION = "cuda-gdb-exception"
@@ -76,6 +78,9 @@ class CaveatKind(Enum):
     ONE_OF_SEVERAL_KERNELS = auto()
     PERHAPS_EARLIER_LAUNCH = auto()
     JOURNAL_INCOMPLETE = auto()
+    STALE_VARIABLES = auto()
+    PERHAPS_LATER_LAUNCH = auto()
+    REPLAY_IN_DOUBT = auto()
     # The rest are about how a live stop was reached.
     NO_RECORDER = auto()
     NO_JOURNAL = auto()
@@ -104,3 +109,4 @@ class Caveat:
     frames: tuple[Frame, ...] = ()
     count: int = 0
     journal_gap: JournalGap | None = None
+    doubt: ReplayDoubt | None = None

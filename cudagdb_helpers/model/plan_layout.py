@@ -1,4 +1,4 @@
-"""Reads plan.h, the one definition of the data that the plugin shares with the recorder and the gates."""
+"""Reads the headers that define the data which Python shares with the recorder and the gates."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-HEADER = Path(__file__).with_name("plan.h")
+HEADERS = sorted(Path(__file__).parent.glob("*.h"))
 
 
 def _parse(header: str) -> SimpleNamespace:
@@ -26,5 +26,5 @@ def _parse(header: str) -> SimpleNamespace:
     return SimpleNamespace(**names)
 
 
-#: The header's constants, and its structs as ctypes structures, under their C names.
-layout = _parse(HEADER.read_text())
+#: The headers' constants, and their structs as ctypes structures, under their C names.
+layout = _parse("".join(header.read_text() for header in HEADERS))

@@ -111,6 +111,7 @@ class FaultResult(_SometimesInFault):
     rank: str | None
     process: ProcessResult | None
     pattern: str | None
+    capture: str | None  #: the path of its `.launch` file, if one was kept
     diagnosis: Diagnosis
 
 

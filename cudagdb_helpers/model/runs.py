@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from .captures import WantedLaunch
 from .events import Launch, ProcessFacts, Settings
 from .hangs import JobFinding
 from .reports import Record, Report
@@ -26,7 +27,6 @@ class Purpose(enum.Enum):
 
     OVERRUN = enum.auto()
     UNDERRUN = enum.auto()
-    LOST_EXCEPTION = enum.auto()
     AS_IT_IS = enum.auto()
     HANG = enum.auto()
     RATE = enum.auto()
@@ -40,6 +40,8 @@ class Purpose(enum.Enum):
     BAD_INDEX = enum.auto()
     DUMP = enum.auto()
     STOP = enum.auto()
+    CAPTURE = enum.auto()
+    RECAPTURE = enum.auto()
     HOST_BACKTRACE = enum.auto()
 
 
@@ -56,6 +58,7 @@ class Cutoff(enum.Enum):
     """Says why a run was ended early."""
 
     TIMEOUT = enum.auto()
+    CAPTURED = enum.auto()  #: the launch that it was run for
     DISK_FULL = enum.auto()
     UNSEEN = enum.auto()  #: it stalled, and cuda-gdb could not look at it
     STUCK_AFTER_FAULT = enum.auto()  #: under a sanitizer
@@ -77,10 +80,15 @@ class RunSpec:
     tool: str | None = None  #: compute-sanitizer's
     wrapper: tuple[str, ...] = ()
     dump: Dump = Dump.NONE
-    #: A sanitizer checks only these suspects, and for a dump their warps' exit is delayed.
-    kernels: tuple[str, ...] = ()
+    kernels: tuple[str, ...] = ()  #: a sanitizer checks only these suspects
     skip: int = 0  #: launches of them that a sanitizer passes over
     retry: Retry | None = None
+    wanted: WantedLaunch | None = None  #: the launch to capture, after which the run is ended
+
+    @property
+    def can_hand_over(self) -> bool:
+        """Return whether a fault gets to the program, and so to the recorder, with no tool or dump in its way."""
+        return not (self.tool or self.wrapper) and self.dump is Dump.NONE and not self.settings.check_indices
 
     @property
     def is_plain(self) -> bool:
@@ -118,7 +126,8 @@ class Outcome:
     dumps: list[Path] = field(default_factory=list)
     journals: dict[str, ProcessFacts] = field(default_factory=dict)  #: by path
     suspects: SuspectLaunches = field(default_factory=SuspectLaunches)
-    has_dumped_bad_address: bool = False  #: as opposed to an assert or a misaligned access
+    replayable: str | None = None  #: the journal of the process whose launch a keeper holds
+    no_replay: str | None = None  #: why a launch that was handed over can't be replayed
     has_left_kernel_running: bool = False
     shared_sizes: frozenset[int] = frozenset()  #: of the buffers that it shared between processes before it failed
     last_seen: JobFinding | None = None  #: when it was ended
@@ -177,6 +186,7 @@ class FailedProcess:
     journal: str | None
     process: ProcessFacts | None
     dump: Path | None
+    capture: Path | None = None
 
     @property
     def time(self) -> int:

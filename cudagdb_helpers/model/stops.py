@@ -57,6 +57,7 @@ class Unconfirmed(enum.Enum):
     OTHER_SIZES = enum.auto()
     FIRST_MATCH = enum.auto()
     NOT_EVALUATED = enum.auto()
+    UNLIKE_THE_JOB = enum.auto()  #: it is in a replay that may not do what the job did
 
 
 @dataclass(frozen=True)
@@ -93,3 +94,4 @@ class Stop:
     exit_status: int | None = None
     gated: bool = False
     harmless_hits: int = 0
+    replayed: bool = False

@@ -20,6 +20,7 @@ from ..model.events import (
     HostStack,
     JournalGap,
     Launch,
+    LoopCounters,
     MemoryEvent,
     MemoryKind,
     NativeFrame,
@@ -34,7 +35,7 @@ from ..model.events import (
 from ..model.reports import Allocation
 from ..model.secrets import hidden_in_command
 
-MAGIC, VERSION = b"CFJOURNL", 1
+MAGIC, VERSION = b"CFJOURNL", 2
 MARKS = struct.Struct("<512I")
 _HEADER = struct.Struct("<8s4I6Q8IQI")
 _SLOT, _SLOTS, _SLOT_HEAD = 128, 1 << 17, 16
@@ -46,6 +47,7 @@ _BEING_OVERWRITTEN = 128  # the oldest slots of a full ring: an event can be hal
 _EVENT = struct.Struct("<QIHH3I4x3Q")
 _BLOCK, _TRANSFER, _HANDLE = struct.Struct("<4Q2I"), struct.Struct("<6Q"), struct.Struct("<2Q")
 _LAUNCH, _REPLAY = struct.Struct("<Q10I"), struct.Struct("<3Q2I")
+_LAUNCH_DETAILS = struct.Struct("<3I4x")  # these follow from format 2 on
 _TENSOR_MAP, _MAX_NOTE = struct.Struct("<128s18Q"), 1 << 16
 PROBE, PROBES = struct.Struct("<4Q"), 1 << 16  #: in the process, these follow the marks
 _LAST_KIND = max(EventKind)
@@ -82,8 +84,9 @@ class Journal:
             raise InputError(f"{path}: this is not a journal, or it is cut short within its header")
         _, version, gaps, pid, parent, started, self.end, *header, unguarded, peak, ending = _HEADER.unpack_from(data)
         launches, failed_launches, self.marks_at, failed_at, status, _, self._live_slots, *texts = header
-        if version != VERSION:
+        if not 1 <= version <= VERSION:
             raise InputError(f"{path}: its format is {version}, and this version reads {VERSION}; upgrade cudafault")
+        self._launch_size = _LAUNCH.size + (_LAUNCH_DETAILS.size if version > 1 else 0)
         self.gaps = {gap for gap in JournalGap if gap.value & gaps & 0xFFFF}
         if len(data) < SIZE:
             self.gaps.add(JournalGap.CUT_SHORT)
@@ -199,6 +202,9 @@ class Journal:
         handle, value = _HANDLE.unpack_from(payload)
         if kind == EventKind.NOTE:
             return [PythonNote(**vars(event), launch=handle, text=self._following(sequence, min(value, _MAX_NOTE)))]
+        if kind == EventKind.COUNTERS:
+            values = tuple(_rows("<Qq", self._following(sequence, min(value, _MAX_NOTE))))
+            return [LoopCounters(**vars(event), since=handle, values=values)]
         if kind == EventKind.TENSOR_MAP:
             rows = _TENSOR_MAP.iter_unpack(self._following(sequence, _TENSOR_MAP.size))
             return [_tensor_map(event, *row) for row in rows]
@@ -206,11 +212,14 @@ class Journal:
 
     def _launch(self, event: Event, payload: bytes, arguments: bytes, number: int, **changes: Any) -> Launch:
         _, name, layout, x, y, z, block_x, block_y, block_z, shared, _ = _LAUNCH.unpack_from(payload)
+        details = payload[_LAUNCH.size : self._launch_size].ljust(_LAUNCH_DETAILS.size, b"\0")
+        module, attributes, note = _LAUNCH_DETAILS.unpack(details)
         return Launch(
             **{**vars(event), **changes}, kernel=self.text(name), grid=(x, y, z),
             block_size=(block_x, block_y, block_z),
             number=None if JournalGap.UNCOUNTED_LAUNCHES in self.gaps else number or None, shared=shared,
             arguments=arguments, layout=tuple(_rows("<2H", self.blob(layout))),
+            module=module, attributes=tuple(_rows("<4i", self.blob(attributes))), note=note,
         )  # fmt: skip
 
     def _replayed(self, event: Event, payload: bytes) -> Iterator[Launch]:
@@ -218,13 +227,13 @@ class Journal:
         counts: dict[int, int] = dict(_rows("<2Q", self._following(event.sequence, size)))
         for (number,) in _rows("<I", self.blob(nodes)):
             node = self.blob(number)
-            if len(node) < _LAUNCH.size:
+            if len(node) < self._launch_size:
                 counts.clear()  # the kernels after it can't be numbered
                 continue
             stack, name = _LAUNCH.unpack_from(node)[:2]
             if name in counts:
                 counts[name] += 1
-            arguments = b"" if event.flags & Flag.EDITED else node[_LAUNCH.size :]
+            arguments = b"" if event.flags & Flag.EDITED else node[self._launch_size :]
             replay = Replay(replays, event.stack, made)
             yield self._launch(event, node, arguments, counts.get(name, 0), stack=stack, replay=replay)
 

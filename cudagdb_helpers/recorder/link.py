@@ -6,26 +6,17 @@ so threads answer them. Those threads must not call gdb.
 
 from __future__ import annotations
 
-import contextlib
 import os
-import shutil
-import signal
-import socket
 import struct
-import tempfile
-import threading
-from pathlib import Path
-from typing import Callable, NamedTuple, Protocol, Sequence
+from typing import NamedTuple, Protocol, Sequence
 
-from ..model.errors import tolerated
 from ..model.plan_layout import layout
 from ..model.stops import Plan, WatchedValue
+from .server import Server
 
 _HEAD_START = 500  # how many times other suspect warps sleep in the gate, so that the reported thread stops first
-_OPENING, _DEVICES = struct.Struct("<3Q"), struct.Struct(f"<{layout.ASKED_DEVICES}I")
-_MAX_MODULE = 1 << 30
+_DEVICES = struct.Struct(f"<{layout.ASKED_DEVICES}I")
 _MAX_PATTERN = 255
-_ACCEPT_SECONDS = 1.0  # how soon a closed link's thread ends
 
 
 class Offer(NamedTuple):
@@ -51,51 +42,22 @@ class Listener(Protocol):
     def debugger_wanted(self, pid: int, at_fault: bool) -> None: ...
 
 
-def in_background(work: Callable[[], object]) -> None:
-    """Run work on a thread that has all signals blocked, since gdb counts on its main thread getting them."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        threading.Thread(target=work, daemon=True).start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
 class Link:
     def __init__(self) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="cudafault-"))
         self.listener: Listener | None = None
+        self._server = Server(lambda _, *question: self._answer(*question))
+        self.folder = self._server.folder
         self.variables = {"CUDAFAULT_PLUGIN": str(self.folder)}
         (self.folder / "plan").write_bytes(_encode(None))
-        self._socket = socket.socket(socket.AF_UNIX)
-        folder = os.open(self.folder, os.O_PATH)  # its own path may be too long for a socket's address
-        self._socket.bind(f"/proc/self/fd/{folder}/socket")
-        os.close(folder)
-        self._socket.listen(socket.SOMAXCONN)
-        self._socket.settimeout(_ACCEPT_SECONDS)
-        in_background(self._serve)
 
     def close(self) -> None:
         self.listener = None
-        self._socket.close()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self._server.close()
 
     def publish(self, plan: Plan | None) -> None:
         """Write the plan, which each process follows from its next module load or launch."""
         with (self.folder / "plan").open("r+b") as file:  # it is mapped, so it must never be truncated
             file.write(_encode(plan))
-
-    def _serve(self) -> None:
-        while self._socket.fileno() >= 0:
-            with contextlib.suppress(OSError):  # nobody asked
-                threading.Thread(target=self._serve_one, args=self._socket.accept()[:1], daemon=True).start()
-
-    def _serve_one(self, connection: socket.socket) -> None:
-        """Answer one question, unless the process that asks dies meanwhile."""
-        with tolerated(OSError, struct.error), connection, connection.makefile("rb") as incoming:
-            question, pid, size = _OPENING.unpack(incoming.read(_OPENING.size))
-            if size <= _MAX_MODULE and len(body := incoming.read(size)) == size:
-                answer = self._answer(question, pid, body)
-                connection.sendall(len(answer).to_bytes(8, "little") + answer, socket.MSG_NOSIGNAL)
 
     def _answer(self, question: int, pid: int, body: bytes) -> bytes:
         listener = self.listener

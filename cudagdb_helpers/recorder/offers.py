@@ -11,6 +11,7 @@ import os
 import struct
 import threading
 import time
+from pathlib import Path
 from typing import Callable, Sequence
 
 from ..binary import elf, fatbin
@@ -52,9 +53,11 @@ class ModuleSearch:
         return self._libraries[key]
 
     def prepare(self, program: str) -> None:
-        """Change a small program's own modules while it starts, since nvdisasm is slow."""
+        """Change a cubin, or a small program's own modules, while the program starts, since nvdisasm is slow."""
         with tolerated(OSError, UnavailableError):
-            if os.path.getsize(program) < _MAX_PREPARED and self.may_hold_fault(program):
+            if program.endswith(".cubin"):
+                self.offer(Path(program).read_bytes(), set())
+            elif os.path.getsize(program) < _MAX_PREPARED and self.may_hold_fault(program):
                 for image in fatbin.embedded_in(program):
                     built_for = {entry.architecture for entry in fatbin.split(image) if entry.is_cubin}
                     if len(built_for) == 1:

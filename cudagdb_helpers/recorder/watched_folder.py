@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Sequence
 
+from ..model.captures import SUFFIX
 from ..model.events import Ending, ProcessFacts
 from ..model.runs import FailedProcess
 from .folder import journals_in, listing_of
@@ -63,7 +64,8 @@ def contents_of(folders: Sequence[Path]) -> Contents:
         for path, process in reversed(listing.processes.items()):  # a dump is of the last process with its id
             own_dump = dumps.pop(str(process.pid), None)
             if own_dump or process.error:
-                contents.failures.append(FailedProcess(str(process.pid), path, process, own_dump))
+                capture = next(folder.glob(f"*.{process.pid}{SUFFIX}"), None)
+                contents.failures.append(FailedProcess(str(process.pid), path, process, own_dump, capture))
             elif process.ending.is_abort:
                 contents.aborted.append(process)
         contents.failures += [FailedProcess(pid, None, None, dump) for pid, dump in dumps.items()]

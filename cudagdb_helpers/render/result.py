@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from ..model import results
 from ..model.access import AccessFinding, Load, ReportedAccess
-from ..model.context import Argument, BadIndex, Buffer, Descriptor, Meaning
+from ..model.context import Argument, BadIndex, Buffer, Descriptor, LaunchFacts, Meaning
 from ..model.events import LEGACY_STREAM, PER_THREAD_STREAM
 from ..model.explanation import Explanation
 from ..model.findings import Finding
@@ -69,7 +69,7 @@ def fault_result(finding: Finding) -> FaultResult:
         "frames": [frame_result(frame) for frame in where.frames],
         "launch": _launch(finding), "rank": finding.rank, "process": _process(finding),
         "pattern": thread_ranges.describe(finding.threads) if finding.threads else None,
-        "diagnosis": _diagnosis(finding),
+        "capture": finding.capture, "diagnosis": _diagnosis(finding),
     }  # fmt: skip
     if isinstance(finding.payload, Hang):
         fault["waiting"] = hangs.waiting_rows(finding.payload, finding.rank)
@@ -147,6 +147,10 @@ def _launch(finding: Finding) -> results.LaunchResult | None:
     facts, logged = finding.context.launch, finding.where.launch
     if facts is None:
         return {"function": logged.function, "file": logged.file, "line": logged.line} if logged else None
+    return launch_result(facts, logged)
+
+
+def launch_result(facts: LaunchFacts, logged: Frame | None = None) -> results.LaunchResult:
     own = facts.stack[0] if facts.stack else Frame()
     if logged and not own.line and not facts.in_graph:
         own = logged._replace(function=logged.function or own.function)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..binary.ownership import Overrides, spellings
+from ..model.captures import DEFAULT_LIMIT
 from ..model.errors import InputError
 
 TOOLS = ("memcheck", "initcheck", "racecheck", "synccheck")
@@ -27,11 +28,12 @@ class Options:
     gate: bool = True
     out: str | None = None
     stdin: str | None = None  #: a file that every run reads as its standard input
-    quick: bool = False  #: only the runs at near-native speed: no sanitizer and no live stop
+    quick: bool = False  #: the program is not run under the sanitizer or cuda-gdb
     kernel: str | None = None  #: a regular expression for the kernels that the sanitizer checks
     quarantine: bool = False  #: in guarded runs, freed memory stays unmapped for a while
     stall: float = 30  #: seconds with no launch and no finished wait, after which the job is sampled; 0 is never
     offer_look: Callable[[], bool] = lambda: False  #: asked at Ctrl-C: whether to sample the job instead of ending it
+    capture_limit: int = DEFAULT_LIMIT  #: the most bytes of GPU memory that a `.launch` file holds
     libraries: Sequence[str] = ()  #: files and folders to take for a library's, wherever they live
     own: Sequence[str] = ()  #: files and folders to take for the user's own
 

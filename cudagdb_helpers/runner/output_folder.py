@@ -132,8 +132,11 @@ def _starts_like_result(path: Path) -> bool:
     return False
 
 
-def load_result(path: Path) -> Result | None:
-    """Return the result that is saved in a file or an `--out` folder, or None if the file is something else."""
+def load_result(path: Path, name: str | None = None) -> Result | None:
+    """Return the result that is saved in a file or an `--out` folder, or None if the file is something else.
+
+    `name` is what the user knows the file by, if that is not its path.
+    """
     if path.is_dir():
         if not (path / RESULT).is_file():
             raise InputError(f"{path}: this folder has no {RESULT}, so `cudafault run --out` didn't make it")
@@ -143,16 +146,16 @@ def load_result(path: Path) -> Result | None:
     with unpacked(str(path)) as file:
         data = file.read(MAX_RESULT_BYTES + 1)
     if len(data) > MAX_RESULT_BYTES:
-        raise InputError(f"{path}: a saved result may be at most {MAX_RESULT_BYTES >> 20} MiB")
+        raise InputError(f"{name or path}: a saved result may be at most {MAX_RESULT_BYTES >> 20} MiB")
     try:
         saved: Any = json.loads(data)
         if saved["schema"] != SCHEMA:
             problem = f"it has schema {saved['schema']!r}, and this version reads {SCHEMA}"
-            raise InputError(f"{path}: {problem}; upgrade cudafault")
+            raise InputError(f"{name or path}: {problem}; upgrade cudafault")
         EXIT_STATUS[saved["verdict"]]
         for process in filter(None, (fault.get("process") for fault in saved["faults"])):
             process["command"] = hidden_in_command(process["command"])
         render(saved)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path}: this saved result is damaged ({error!r})") from None
+        raise InputError(f"{name or path}: this saved result is damaged ({error!r})") from None
     return cast("Result", saved)

@@ -161,4 +161,3 @@ def store(address: int, offset: int, value: int, architecture: int) -> Encoded:
 
 NOP = _make("NOP", 0x918)
 #: This is the exit of a -G build, which waits until every access is done and any error in it has been raised.
-EXIT_AFTER_ERRORS = _make("MEMBAR.SC.VC", 0x992, 0x5000), _make("ERRBAR", 0x9AB), _make("EXIT", 0x94D, PT << 23)

@@ -196,6 +196,10 @@ class RegisterHistory:
         """Return the loads, other than of the pointer itself, whose results went into the address."""
         return [op for op in self._feeding_address(site, access) if op.opcode in ("LD", "LDG") and op.accesses]
 
+    def has_atomic_index(self, site: Instruction, access: Access) -> bool:
+        """Return whether the result of an atomic on global memory went into the address."""
+        return any(op.opcode in ("ATOM", "ATOMG") for op in self._feeding_address(site, access))
+
     def scale(self, site: Instruction, access: Access) -> int | None:
         """Return what the index was multiplied by to make the address, which as a rule is the size of an element."""
         for term in access.terms[:1]:

@@ -13,6 +13,11 @@ class Mapping(NamedTuple):
     is_shared: bool
     is_device: bool
 
+    @property
+    def is_private_memory(self) -> bool:
+        """Return whether this is host memory that the GPU was never given."""
+        return self.is_readable and not (self.is_shared or self.is_device)
+
 
 def mappings_of(pid: int) -> Iterator[Mapping]:
     """Yield the process's mappings, or nothing if it has gone or can't be read."""

@@ -5,7 +5,7 @@ import struct
 from ctypes import byref, c_uint64
 
 library = ctypes.CDLL("libcuda.so.1")
-_kernels = {}
+_kernels, _modules = {}, [1]
 
 
 def call(name, *words):
@@ -48,9 +48,15 @@ def copy(to, *numbers):
     call("cuMemcpyHtoD_v2", to, (ctypes.c_int * len(numbers))(*numbers), 4 * len(numbers))
 
 
+def load(image):
+    """Load the module that later kernels come from."""
+    _modules.append(make("cuModuleLoadData", image))
+    return _modules[-1]
+
+
 def launch(name, *arguments, stream=0, threads=32, starts_early=False):
     if name not in _kernels:
-        _kernels[name] = make("cuModuleGetFunction", 1, name.encode())
+        _kernels[name] = make("cuModuleGetFunction", _modules[-1], name.encode())
     values = [c_uint64(argument) for argument in arguments]
     pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
     if starts_early:

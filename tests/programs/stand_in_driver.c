@@ -2,15 +2,20 @@
  *
  * A kernel does nothing, except that one whose name has `poke` in it takes (int *at, int value) and stores there, and
  * one with `crash` in it makes every later wait fail. One with `await` runs until one with `release` is launched.
- * Parameters are 8 bytes each, or 4 for an `i` in a mangled name.
+ * One with `gather` takes (int *table, int *index) and faults if table[*index] can't be read. With `chase` in its name
+ * too it finds `index` through one more pointer, with `bump` it adds to *index first, and with `offset` it adds the
+ * module's variable to the index. One with `count` in its name adds 1 to that variable. Parameters are 8 bytes each, or
+ * 4 for an `i` in a mangled name.
  */
 #define _GNU_SOURCE
 #include <malloc.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define IMPORTED_AT (1ul << 41)
@@ -33,6 +38,12 @@ typedef struct {
   size_t count;
 } Graph;
 
+typedef struct {
+  Word pid;
+  void *start;
+  Word size, unused[5];
+} IpcHandle;
+
 static __thread int device;
 static int error, awaiting[2];
 static Word capturing, chosen_pool, handles = 0x1000;
@@ -54,6 +65,11 @@ int cuCtxEnablePeerAccess(void) { return 0; }
 int cuDevicePrimaryCtxRetain(Word *context, int number) { return *context = 0xc0 + number, 0; }
 int cuDevicePrimaryCtxGetState(int number, int *flags, int *active) { return (void)number, *flags = 0, *active = 1, 0; }
 int cuDevicePrimaryCtxReset_v2(void) { return 0; }
+int cuDeviceGetUuid_v2(char *uuid, int number) { return memset(uuid, 'a' + number, 16), 0; }
+int cuGetErrorName(int status, const char **name) {
+  return *name = status == 700 ? "CUDA_ERROR_ILLEGAL_ADDRESS" : NULL, 0;
+}
+int cuFuncSetAttribute(void) { return 0; }
 int cuDeviceGetCount(int *count) { return *count = 2, 0; }
 int cuThreadExchangeStreamCaptureMode(void) { return 0; }
 int cuStreamCreate(Word *stream) { return new_handle(stream), *stream += device, 0; }
@@ -75,7 +91,8 @@ int cuCtxSynchronize(void) {
 }
 
 int cuDeviceGetAttribute(int *value, int attribute) {
-  return *value = attribute == 75 ? 9 : attribute == 14 ? 512 : attribute == 103, 0;
+  int major = getenv("STAND_IN_MAJOR") ? atoi(getenv("STAND_IN_MAJOR")) : 9;
+  return *value = attribute == 75 ? major : attribute == 14 ? 512 : attribute == 103, 0;
 }
 
 int cuStreamWriteValue32_v2(Word stream, uint32_t *at, uint32_t value) {
@@ -106,18 +123,30 @@ int cuDeviceGetMemPool(Word *pool, int number) { return *pool = chosen_pool ? ch
 int cuDeviceSetMemPool(int number, Word pool) { return (void)number, chosen_pool = pool, 0; }
 int cuMemHostRegister_v2(void) { return 0; }
 int cuMemHostGetDevicePointer_v2(void **pointer, void *host) { return *pointer = host, 0; }
-int cuIpcGetMemHandle(void *handle) { return memset(handle, 0, 64), 0; }
-int cuIpcOpenMemHandle_v2(Word *pointer) { return *pointer = IMPORTED_AT, 0; }
-int cuIpcCloseMemHandle(Word pointer) { return pointer != IMPORTED_AT; }
+
+int cuIpcGetMemHandle(Word *handle, void *start) {
+  return memset(handle, 0, 64), handle[0] = getpid(), handle[1] = (Word)start, handle[2] = malloc_usable_size(start),
+                                waited();
+}
+
+/* A recorded process gets only an address. A keeper, which reads the memory, gets a copy. */
+int cuIpcOpenMemHandle_v2(void **pointer, IpcHandle handle) {
+  if (getenv("CUDAFAULT_JOURNALS")) return *pointer = (void *)IMPORTED_AT, 0;
+  struct iovec to = { *pointer = malloc(handle.size), handle.size}, from = {handle.start, handle.size};
+  return process_vm_readv(handle.pid, &to, 1, &from, 1, 0) < 0;
+}
+
+int cuIpcCloseMemHandle(Word pointer) { return getenv("CUDAFAULT_JOURNALS") && pointer != IMPORTED_AT; }
 int cuMemGetAddressRange_v2(Word *start, size_t *size, Word at) { return *start = at & -(*size = 2 << 20), 0; }
 int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), waited(); }
+int cuMemcpyDtoH_v2(void *to, void *from, size_t size) { return waited() ?: !memcpy(to, from, size); }
+int cuMemcpyDtoD_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
 int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
-int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
+int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size) { return waited() ?: !memcpy(to, from, size); }
 int cuMemcpyWithAttributesAsync(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
 int cuMemcpyAsync(void) { return 1; } /* as for mapped memory of two devices with no peer access */
 int cuMemcpy2DAsync_v2(void) { return 1; }
 int cuMemsetD8_v2(void *to, int value, size_t size) { return memset(to, value, size), 0; }
-int cuMemCreate(Word *memory) { return new_handle(memory); }
 int cuMemRelease(void) { return 0; }
 int cuMemAddressFree(void) { return 0; }
 int cuMemUnmap(void *start, size_t size) { return mprotect(start, size, PROT_NONE), 0; }
@@ -136,24 +165,49 @@ int cuMemSetAccess(void *start, size_t size, const int *access) {
   return mprotect(start, size, PROT_READ | PROT_WRITE);
 }
 
-/* Memory that is shared is one page in a file, and its handle is the descriptor, negated. */
+/* Memory gets a file only once it is shared. The handle of such memory is the descriptor, negated. */
+static struct {
+  char *start;
+  size_t size;
+} mappings[1 << 16];
+static size_t mapping_count;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static __thread long created, created_size, created_file;
+
+int cuMemCreate(Word *memory, size_t size) {
+  return new_handle(memory), created = *memory, created_size = size, created_file = 0;
+}
+
 int cuMemMap(void *start, size_t size, size_t offset, long memory) {
+  pthread_mutex_lock(&mutex);
+  mappings[mapping_count % (1 << 16)].start = start, mappings[mapping_count++ % (1 << 16)].size = size;
+  pthread_mutex_unlock(&mutex);
+  if (memory == created && created_file) memory = -created_file;
   if (memory < 0) return mmap(start, size, PROT_NONE, MAP_SHARED | MAP_FIXED, -memory, offset) == MAP_FAILED;
   return mmap(start, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED;
 }
 
-int cuMemRetainAllocationHandle(long *memory, void *start) {
+int cuMemRetainAllocationHandle(long *memory, char *address) {
+  size_t n = mapping_count;
+  while (n-- && (size_t)(address - mappings[n].start) >= mappings[n].size) continue;
+  if (n > mapping_count) return 1;
   *memory = -memfd_create("shared", 0);
-  if (write(-*memory, start, 2 << 20) < 0) return 1;
-  return cuMemMap(start, 2 << 20, 0, *memory) || cuMemSetAccess(start, 2 << 20, NULL);
+  if (write(-*memory, mappings[n].start, mappings[n].size) < 0) return 1;
+  return cuMemMap(mappings[n].start, mappings[n].size, 0, *memory) ||
+         cuMemSetAccess(mappings[n].start, mappings[n].size, NULL);
 }
 
-int cuMemExportToShareableHandle(int *file, long memory) { return *file = -memory, 0; }
+int cuMemExportToShareableHandle(int *file, long memory) {
+  if (memory != created) return *file = -memory, 0;
+  return ftruncate(*file = created_file = memfd_create("created", 0), created_size);
+}
+
 int cuMemImportFromShareableHandle(long *memory, long file) { return *memory = -dup(file), 0; }
 
-int cuMemAddressReserve(Word *start, size_t size) {
-  void *found = mmap(NULL, size + (2 << 20), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  return *start = ((Word)found + (2 << 20) - 1) & -(2 << 20), found == MAP_FAILED;
+int cuMemAddressReserve(Word *start, size_t size, size_t alignment, void *wanted) {
+  void *found =
+      mmap(wanted, size + (wanted ? 0 : 2 << 20), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return (void)alignment, *start = ((Word)found + (2 << 20) - 1) & -(2 << 20), found == MAP_FAILED;
 }
 
 int cuMemGetInfo_v2(size_t *available, size_t *total) {
@@ -168,10 +222,9 @@ int cuTensorMapEncodeTiled(char *map, int type, unsigned rank, Word base, Word *
 /* A module's handle is the image that the driver was given. */
 int cuModuleLoadData(const void **module, const void *image) { return *module = image, 0; }
 
-int cuModuleGetGlobal_v2(void **address, size_t *size) {
-  static Word table[4096];
-  return *address = table, *size = sizeof table, 0;
-}
+static int variable[8192];
+
+int cuModuleGetGlobal_v2(void **address, size_t *size) { return *address = variable, *size = sizeof variable, 0; }
 
 int cuModuleGetFunction(Function **found, Word module, const char *name) {
   Function *function = *found = calloc(1, sizeof *function);
@@ -194,7 +247,23 @@ int cuFuncGetParamInfo(Function *function, size_t index, size_t *offset, size_t 
   return 0;
 }
 
+static int peek(void *to, void *from, size_t size) {
+  if (process_vm_readv(getpid(), &(struct iovec){to, size}, 1, &(struct iovec){from, size}, 1, 0) > 0) return 1;
+  return __atomic_store_n(&error, 700, __ATOMIC_RELAXED), 0;
+}
+
+static void gather(const char *name, int *table, int *at) {
+  int index;
+  if (strstr(name, "chase") && !peek(&at, at, sizeof at)) return;
+  if (strstr(name, "bump")) ++*at;
+  if (peek(&index, at, sizeof index))
+    peek(&index, table + index + (strstr(name, "offset") ? *variable : 0), sizeof index);
+}
+
 static void execute(Function *function, void **parameters) {
+  if (waited() && !strstr(function->name, "release")) return;
+  if (strstr(function->name, "count")) ++*variable;
+  if (strstr(function->name, "gather")) gather(function->name, *(int **)parameters[0], *(int **)parameters[1]);
   if (strstr(function->name, "await")) __atomic_store_n(&awaiting[device], 1, __ATOMIC_RELAXED);
   for (int n = 0; n < 2 && strstr(function->name, "release"); n++) __atomic_store_n(&awaiting[n], 0, __ATOMIC_RELAXED);
   if (strstr(function->name, "poke")) **(int **)parameters[0] = *(int *)parameters[1];
@@ -214,7 +283,10 @@ int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsig
   return 0;
 }
 
-int cuLaunchKernelEx(const unsigned *config, Function *function, void **parameters) {
+int cuLaunchKernelEx(const unsigned *config, Function *function, void **parameters, char **extra) {
+  void *unpacked[16];
+  for (size_t n = 0, offset, size; extra && !cuFuncGetParamInfo(function, n, &offset, &size); n++)
+    (parameters = unpacked)[n] = extra[1] + offset;
   return cuLaunchKernel(function, config[0], 1, 1, config[3], 1, 1, 0, ((Word *)config)[4], parameters);
 }
 

@@ -22,6 +22,7 @@ from cudagdb_helpers.recorder.folder import timelines_in
 from cudagdb_helpers.recorder.link import Link
 from cudagdb_helpers.recorder.timeline import Timeline
 from cudagdb_helpers.reports.reading import read_file
+from cudagdb_helpers.toolchain.building import compile_to
 from helpers.paths import FAULTS, PROGRAMS, log_for
 from helpers.running import GUARDED, run
 
@@ -92,7 +93,7 @@ def test_python_frames_of_each_version(version, recorded, other_python):
 @pytest.mark.parametrize("settings", [Settings(), GUARDED], ids=["plain", "guarded"])
 def test_threads_and_forks_under_sanitizers(sanitizer, settings, stand_in, cc, tmp_path):
     flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-g"]
-    library.compile_library(tmp_path / "librecorder.so", flags)
+    compile_to(tmp_path / "librecorder.so", library.RECORDER, flags)
     program = [
         PROGRAMS / "busy_threads.c",
         *flags,

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import hashlib
 
-from cudagdb_helpers.model.plan_layout import HEADER, layout
+from cudagdb_helpers.model.plan_layout import HEADERS, layout
 from cudagdb_helpers.model.stops import Plan
 from cudagdb_helpers.recorder.link import Link, Offer
 from cudagdb_helpers.recorder.offers import ModuleSearch
@@ -23,7 +23,8 @@ NUMBERS = {**SIZES, **OFFSETS, **CONSTANTS}
 
 def test_python_and_c_read_the_same_layout(host_program):
     prints = "".join(f'printf("%ld ", (long){expression});' for expression in NUMBERS)
-    program = host_program(f'#include <stddef.h>\n#include <stdio.h>\n#include "{HEADER}"\nint main() {{{prints}}}')
+    includes = "".join(f'#include "{header}"\n' for header in HEADERS)
+    program = host_program(f"#include <stddef.h>\n#include <stdio.h>\n{includes}int main() {{{prints}}}")
     assert dict(zip(NUMBERS, map(int, run([program]).stdout.split()), strict=True)) == NUMBERS
     assert OFFSETS["offsetof(Plan, version)"] == 0
 

@@ -40,12 +40,13 @@ def explain_stop(move_focus: bool = False) -> Explanation:
             fallback = evidence.warp.snapshot.focus.thread if evidence.warp else (0, 0, 0)
             focus.to_thread(finding.record.block, finding.record.thread or fallback)
     if (decision := session.decision()) and decision.unconfirmed:
-        return replace(explanation, stop=Stop(StopEnding.AT_FAULT, decision=decision, gated=session.is_gated()))
+        stop = Stop(StopEnding.AT_FAULT, decision=decision, gated=session.is_gated(), replayed=bool(session.replay))
+        return replace(explanation, stop=stop)
     return explanation
 
 
 def _gather() -> Evidence:
-    evidence = Evidence(session.sources(), session.report)
+    evidence = Evidence(session.sources(), session.report, replay=session.replay)
     if not (is_dump() or is_live()):
         return evidence
     if kernels := _interrupted_kernels():

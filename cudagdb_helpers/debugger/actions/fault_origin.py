@@ -1,7 +1,8 @@
 """Implements `fault launch` and `fault origin`.
 
 The journal often names the origin by itself. Where several launches may have written the value, one more run follows
-the element through each of them, and a second stops on the store in the launch that changed it.
+the element through each of them, and a second stops on the store in the launch that changed it. At a stop in a
+replay there is no program to run, so the candidates that were captured with it are replayed instead, newest first.
 """
 
 from __future__ import annotations
@@ -10,10 +11,12 @@ import time
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...diagnosis.launch.arguments import facts_of
+from ...diagnosis.location.host_frames import is_built_in
 from ...diagnosis.origin import last_writer, stores
 from ...diagnosis.stop.target import Target
 from ...model.access import Load
-from ...model.context import Candidates, ValueOrigin, Written
+from ...model.context import Candidates, ReplayEvidence, ValueOrigin, Written
 from ...model.errors import FaultError, UnavailableError
 from ...model.events import Launch
 from ...model.explanation import Explanation, RunSummary
@@ -32,6 +35,7 @@ from ..process import probes
 from ..read import warp_snapshot
 from ..session import session
 from ..stop.armed_fault import ArmedFault
+from . import replays
 from .fault_explain import explain_stop
 from .fault_run import end_program, run_again
 
@@ -40,6 +44,8 @@ _NO_JOURNAL = "The origin is unavailable, because there is no journal of this ru
 _NO_LAUNCH = "The launch is unavailable, because neither a journal nor the log shows it. `fault run` records it."
 _NO_RUNS = "no more runs are allowed"
 _NOT_SEEN = "no one launch was seen to change the element to that value"
+_NOT_REPLAYED = "not all of them could be replayed"
+_NO_REPLAY_WROTE = "none of them stores to the element when it is replayed"
 _ANOTHER_RUN = "the program did not come to the same fault when it was run again"
 
 
@@ -86,7 +92,9 @@ def find_origin(most_runs: int) -> Explanation:
     search = _Search(most_runs)
     origin = search.narrow(origin) if isinstance(origin, Candidates) else origin
     traced = replace(finding, context=replace(finding.context, origins=(*earlier, origin)))
-    explanation = replace(explanation.replacing(finding, traced), runs=tuple(search.runs)).with_notices(*search.notices)
+    explanation = replace(
+        explanation.replacing(finding, traced), runs=() if session.replay else tuple(search.runs)
+    ).with_notices(*search.notices)
     if isinstance(origin, Written) and origin.store and session.armed_fault and search.stop:
         explanation = replace(explanation, stop=replace(search.stop, ending=StopEnding.AT_STORE))
         loads = (step.load for step in origin.store.history if step.load and step.load.address is not None)
@@ -109,6 +117,8 @@ class _Search:
         try:
             timeline, launch = _current_launch()
             element = _element(timeline, launch, candidates.load)
+            if session.replay:
+                return self._replay_candidates(candidates, timeline, launch, element)
             origin, writer = self._follow(candidates.load, launch, element)
             if isinstance(origin, Written) and writer and not origin.is_frameworks:
                 return self._stop_on_store(origin, writer, element)
@@ -147,21 +157,53 @@ class _Search:
                 return narrowed, writer
         raise UnavailableError(_NOT_SEEN)
 
-    def _stop_on_store(self, origin: Written, writer: Launch, element: WatchedValue) -> Written:
-        value = (origin.load.value or 0) % (1 << 8 * element.size)
-        write = Write(element, value, writer.replay.number if writer.replay else writer.number or 0)
-        record = Record(Kind.EXCEPTION.value, space="global", frames=[Frame(writer.kernel)], trapped=True)
+    def _replay_candidates(
+        self, candidates: Candidates, timeline: Timeline, reader: Launch, element: WatchedValue
+    ) -> Written:
+        """Return the latest candidate that stores to the element when it is replayed by itself."""
+        untried, tried = 0, set()
+        for writer in last_writer.able_to_precede(timeline, reader, candidates):
+            if (writer.kernel, writer.arguments) in tried:
+                continue
+            tried.add((writer.kernel, writer.arguments))
+            origin = Written(candidates.load, facts_of(timeline, writer), is_built_in(timeline, writer))
+            if self._runs_left < 1 or (captured := replays.capture_of(writer)) is None:
+                untried += 1
+                continue
+            end_program()
+            replays.choose_launch(captured)
+            armed_fault = self._run_to_store(origin, writer.kernel, element, launch_number=1)
+            if store := armed_fault.hit_filter.store:
+                origin = replace(origin, evidence=ReplayEvidence(bool(store.stores_value), untried))
+                return (
+                    self._with_store(origin, store) if session.at_armed_fault() and not origin.is_frameworks else origin
+                )
+            untried += not (self.stop and self.stop.gated and self.stop.exit_status == 0)
+        raise UnavailableError(_NOT_REPLAYED if untried else _NO_REPLAY_WROTE)
+
+    def _run_to_store(
+        self, origin: Written, kernel: str | None, element: WatchedValue, launch_number: int
+    ) -> ArmedFault:
+        write = Write(element, (origin.load.value or 0) % (1 << 8 * element.size), launch_number)
+        record = Record(Kind.EXCEPTION.value, space="global", frames=[Frame(kernel)], trapped=True)
         if self._runs_left < 1:
             raise UnavailableError(_NO_RUNS)
         end_program()
         armed_fault = session.arm(Target(Fault(record), write=write), use_gate=True)
-        has_stopped = self._run(armed_fault, "to stop on its writer")
-        if not has_stopped or armed_fault.hit_filter.written_at is None or not session.at_armed_fault():
+        self._run(armed_fault, "to stop on its writer")
+        return armed_fault
+
+    def _stop_on_store(self, origin: Written, writer: Launch, element: WatchedValue) -> Written:
+        number = writer.replay.number if writer.replay else writer.number or 0
+        armed_fault = self._run_to_store(origin, writer.kernel, element, number)
+        if armed_fault.hit_filter.store is None or not session.at_armed_fault():
             raise UnavailableError(armed_fault.patcher.refusal or "no store in that launch was seen to write it")
+        return self._with_store(origin, armed_fault.hit_filter.store)
+
+    def _with_store(self, origin: Written, reached: stores.Reached) -> Written:
         with focus.kept():
             snapshot = warp_snapshot.take(session.process)
-            store = stores.describe(snapshot, session.sources(), origin.load, armed_fault.hit_filter.written_at)
-        return replace(origin, store=store)
+            return replace(origin, store=stores.describe(snapshot, session.sources(), origin.load, reached.address))
 
 
 def _current_launch() -> tuple[Timeline, Launch]:

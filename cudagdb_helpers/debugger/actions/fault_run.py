@@ -13,7 +13,8 @@ from ...diagnosis.stop.target import Target
 from ...model.errors import FaultError, tolerated
 from ...model.explanation import Explanation, RunSummary
 from ...model.notices import Caveat, CaveatKind
-from ...model.stops import Stop, StopEnding
+from ...model.reports import Fault
+from ...model.stops import Decision, Stop, StopEnding, Unconfirmed
 from ...render.log import log_notices
 from ...render.session import stops
 from ...render.session.runs import DEBUGGER, trapped_by
@@ -21,7 +22,7 @@ from ...reports import failures
 from ..gdb_api.calls import DebuggerError, contained, execute, is_dump, is_running, program_path, settings
 from ..session import can_break_on, session
 from ..stop.armed_fault import ArmedFault
-from . import child_processes
+from . import child_processes, replays
 from .fault_explain import explain_stop
 
 _ON_DEVICE = (StopEnding.AT_FAULT, StopEnding.EXCEPTION, StopEnding.EARLY_EXCEPTION)
@@ -83,6 +84,7 @@ def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Expla
             "This would end the process that you attached to. Use `fault break` and `continue`, or `detach`."
         )
     end_program(ask)
+    replays.choose_launch()
     with settings(_QUIET):
         armed_fault = _arm(use_gate)
         started = time.monotonic()
@@ -96,6 +98,8 @@ def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Expla
     is_on_device = stop.ending in _ON_DEVICE
     explanation = explain_stop(move_focus=True) if is_on_device else Explanation(notices=(stops.no_stop(stop),))
     explanation = explanation.with_notices(*_caveats(armed_fault))
+    if explanation.examined and explanation.examined.replay_doubt:
+        stop = replace(stop, decision=Decision(True, Unconfirmed.UNLIKE_THE_JOB))
     if guard := session.settings().guard:
         explanation = explanation.with_notices(trapped_by(guard))
     if armed_fault and not gdb.selected_inferior().pid:
@@ -110,6 +114,8 @@ def _arm(use_gate: bool) -> ArmedFault | None:
         armed_fault.use_gate(use_gate and armed_fault.wants_gate and bool(gdb.parameter("cudafault gate")))
         return armed_fault
     session.disarm()
+    if fault is None and session.replay:
+        fault = Fault(session.replay.any_bad_access())
     return session.arm(Target(fault), use_gate) if fault and can_break_on(fault) else None
 
 
@@ -154,7 +160,7 @@ def _attempt(armed_fault: ArmedFault | None, why: Caveat | None = None) -> Stop:
         if why:
             armed_fault.note(why)
     try:
-        with session.recording.reporting_progress(), settings(_symbols_for(armed_fault)):
+        with session.recording.reporting_progress(), settings({**_symbols_for(armed_fault), **replays.settings()}):
             printed, error = child_processes.run_following(armed_fault, drive) if armed_fault else drive("run")
     finally:
         if not armed_fault:  # with no breakpoint to delete, the user could never get their own environment back
@@ -169,9 +175,10 @@ def _attempt(armed_fault: ArmedFault | None, why: Caveat | None = None) -> Stop:
             execute("sharedlibrary")
     status = getattr(session.last_stop, "exit_code", None)
     if armed_fault is None:
-        return Stop(ending, detail, exit_status=status)
+        return Stop(ending, detail, exit_status=status, replayed=bool(session.replay))
     decision = armed_fault.hit_filter.decision if ending == StopEnding.AT_FAULT else None
-    return Stop(ending, detail, decision, status, armed_fault.sites.gated, armed_fault.hit_filter.harmless_hits)
+    gated, harmless_hits = armed_fault.sites.gated, armed_fault.hit_filter.harmless_hits
+    return Stop(ending, detail, decision, status, gated, harmless_hits, bool(session.replay))
 
 
 def _ending(armed_fault: ArmedFault | None, failure: str) -> tuple[StopEnding, str]:

@@ -11,7 +11,7 @@ import gdb
 
 from ...model.errors import UnavailableError, tolerated
 from ...model.remarks import DebuggerFailureKind
-from ...recorder.link import in_background
+from ...recorder.server import in_background
 from ...render.formats.text import PROGRESS, plain
 from ...reports import failures
 from ...toolchain.quoting import one_line

@@ -11,10 +11,11 @@ from ...diagnosis.stop.decide import plan_for
 from ...diagnosis.stop.target import Patch, Target
 from ...model.notices import Caveat, CaveatKind
 from ...model.stops import WatchedValue
-from ...recorder.link import Offer, in_background
+from ...recorder.link import Offer
+from ...recorder.server import in_background
 from ...render.session import notices
 from ...source.locate import Sources
-from ..gdb_api.calls import program_path, progress
+from ..gdb_api.calls import progress
 from ..process import Process
 from .breakpoints import Sites, stand_in
 from .callers import Callers
@@ -35,6 +36,7 @@ class Session(Protocol):
     def recording(self) -> Recording: ...
     def sources(self) -> Sources: ...
     def guilty_launch_number(self) -> int: ...
+    def code_file(self) -> str: ...
 
 
 class ArmedFault:
@@ -55,8 +57,8 @@ class ArmedFault:
         if gdb.selected_inferior().pid:
             self.break_in_loaded_modules()
         elif wants_gate:
-            program = program_path()
-            in_background(lambda: self.patcher.prepare(program))
+            code = session.code_file()
+            in_background(lambda: self.patcher.prepare(code))
 
     def _start_run(self) -> None:
         self.notes: list[Caveat] = []

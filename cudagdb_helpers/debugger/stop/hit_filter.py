@@ -38,7 +38,7 @@ class HitFilter:
     ) -> None:
         self._target, self._gates, self._sources, self._note = target, gates, sources, note
         self.decision: Decision | None = None
-        self.written_at: int | None = None  #: the address of the target's element, at the stop on its store
+        self.store: stores.Reached | None = None  #: the latest to the target's element, whatever it stored
         self.harmless_hits = 0  #: how many of the reported thread's hits were harmless
         self._other_lanes = self._other_stops = 0
         self._first_stop: tuple[float, int] | None = None
@@ -103,8 +103,9 @@ class HitFilter:
     def _reaches(self, process: Process, snapshot: WarpSnapshot, write: Write) -> bool:
         timeline, launches = process.timeline(), process.launches()
         addresses = stores.addresses_of(write.element, timeline, launches[0]) if timeline and launches else set()
-        self.written_at = stores.reached(snapshot, self._sources(), write, addresses)
-        return self.written_at is not None
+        store = stores.reached(snapshot, self._sources(), write, addresses)
+        self.store = store or self.store
+        return store is not None and store.stores_value is not False
 
     def _has_index(self, hit: Hit, expression: str, wanted: int) -> bool:
         self._note(Caveat(CaveatKind.INDEX_UNREADABLE, expression))

@@ -16,7 +16,8 @@ from ...model.errors import FaultError
 from ...model.events import Settings
 from ...recorder import environment as variables
 from ...recorder.folder import listing_of, timelines_in
-from ...recorder.link import Link, in_background
+from ...recorder.link import Link
+from ...recorder.server import in_background
 from ...recorder.timeline import Timeline
 from ...render.session import stops
 from ...toolchain import processes

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Sequence
 
+from ...capture.replay import Replay
 from ...model.context import BadIndex
 from ...model.errors import FaultError
 from ...model.events import Launch
@@ -28,7 +29,7 @@ from ..bounds import dimensions
 from ..launch import python_notes, tma, which_launch
 from ..location import cupy_script, library_call
 from ..variables.snapshot import WarpSnapshot
-from . import from_host, from_journal, from_log, from_waits, from_warp, other_warps
+from . import from_host, from_journal, from_log, from_replay, from_waits, from_warp, other_warps
 from .examine_warp import WarpAnalysis, examine
 
 
@@ -51,10 +52,10 @@ class Evidence:
     timeline: Timeline | None = None
     warp: StoppedWarp | None = None
     exception: Record | None = None  #: by a dump's tables, for when its warp can't be read
-    bad_index: BadIndex | None = None  #: from another run, which checked PyTorch's indices
     kernels: Sequence[KernelWaits] = ()  #: one sample of kernels that were interrupted as they ran
     job: JobFinding | None = None  #: several samples of a job that stands still
     crash: HostCrash | None = None
+    replay: Replay | None = None  #: the warp or the logs are of this, and the timeline is its job's
     caveats: tuple[Caveat, ...] = ()  #: what could not be gathered
 
 
@@ -79,7 +80,8 @@ def _diagnose(evidence: Evidence) -> Explanation:
         return Explanation((from_waits.diagnose(evidence.kernels, evidence.job, timeline, sources),))
     if evidence.warp:
         return _of_warp(evidence, evidence.warp)
-    if all(fault.first.trapped for fault in evidence.report.faults) and (exception := _exception(evidence)):
+    is_only_trapped = all(fault.first.trapped for fault in evidence.report.faults)
+    if is_only_trapped and not evidence.replay and (exception := _exception(evidence)):
         return _of_exception(evidence, exception)
     return _of_logs_and_journal(evidence, timeline) if timeline else _of_logs(evidence)
 
@@ -97,13 +99,16 @@ def _of_logs_and_journal(evidence: Evidence, timeline: Timeline) -> Explanation:
         return explanation
     first, suspects = explanation.findings[0], which_launch.suspects(timeline)
     is_named = first.record.kind == Kind.ASSERT and len({launch.kernel for launch in suspects if launch.kernel}) == 1
-    finding = from_journal.with_context(first, timeline, suspects if is_named else ())
-    if evidence.bad_index:
-        finding, report = from_journal.with_bad_index(finding, evidence.bad_index), evidence.report
-        outdated = report.remarks(RemarkKind.COMPILED_BOUNDS_CHECK)  # it advises the run that has now been made
-        messages = [message for message in report.messages if message not in outdated]
-        explanation = replace(explanation, report=replace(report, messages=messages))
-    return explanation.replacing(first, finding)
+    launches = [evidence.replay.recorded(timeline)] if evidence.replay else suspects if is_named else []
+    return explanation.replacing(first, from_journal.with_context(first, timeline, launches))
+
+
+def with_bad_index(explanation: Explanation, finding: Finding, bad_index: BadIndex) -> Explanation:
+    """Add to an assert the index that another run, which tested PyTorch's indices, found to be out of range."""
+    report, moved = explanation.report, from_journal.with_bad_index(finding, bad_index)
+    outdated = report.remarks(RemarkKind.COMPILED_BOUNDS_CHECK)  # it advises the run that has now been made
+    report = replace(report, messages=[message for message in report.messages if message not in outdated])
+    return replace(explanation.replacing(finding, replace(moved, clue=advice.find(moved))), report=report)
 
 
 def _exception(evidence: Evidence) -> Record | None:
@@ -146,6 +151,9 @@ def _of_warp(evidence: Evidence, warp: StoppedWarp) -> Explanation:
     if is_assert and evidence.timeline and (bad_index := python_notes.bad_index_in(evidence.timeline)):
         finding = from_journal.with_bad_index(finding, bad_index)
     doubts = other_warps.doubts_about_sizes(analysis, evidence.report, warp.survey)
+    if evidence.replay:
+        finding = from_replay.judged(finding, analysis, evidence.replay)
+        doubts = [*doubts, *from_replay.caveats(finding, evidence.replay)]
     explanation = _with_finding(explanation.with_notices(*doubts), finding, warp.fault)
     return explanation.with_notices(*from_journal.caveats(evidence.timeline))
 

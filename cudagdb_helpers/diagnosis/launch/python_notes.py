@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+from itertools import chain, islice
 from typing import Any, Iterable
 
 from ...binary.ownership import is_installed
 from ...model.context import BadIndex, Inspection, Tensor
 from ...model.errors import tolerated
-from ...model.events import EventKind, Flag, Launch, PythonNote
+from ...model.events import EventKind, Flag, Launch, LoopCounters, PythonFrame, PythonNote
 from ...recorder.timeline import Timeline
 from ...source.locate import Sources
 from ..location import device_frames
@@ -22,24 +23,68 @@ def _in_user_code(entries: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _counters(facts: dict[str, Any]) -> tuple[tuple[str, int], ...]:
-    return tuple((str(counter["name"]), int(counter["value"])) for counter in _in_user_code(facts["counters"]))[::-1]
+    return tuple((str(counter["name"]), int(counter["value"])) for counter in _in_user_code(facts.get("counters", ())))[
+        ::-1
+    ]
 
 
 def inspection_of(timeline: Timeline, launch: Launch) -> Inspection:
     """Return the tensors, parameters and loop counters noted at a launch. A graph's were noted at its capture."""
-    noted = _capture_of(timeline, launch) if launch.replay else launch
-    events = timeline.events([EventKind.NOTE], noted.sequence) if noted else ()
-    notes = (note for note in events if noted and isinstance(note, PythonNote) and note.launch == noted.sequence)
-    with tolerated(StopIteration, *_MALFORMED):
-        facts = json.loads(next(notes).text)
-        tensors = sorted(facts["tensors"], key=lambda tensor: is_installed(tensor["file"]))
+    facts: dict[str, Any] = {}
+    with tolerated(*_MALFORMED):
+        facts = _own_note(timeline, launch) or _note_of_its_kind(timeline, launch)
+    with tolerated(*_MALFORMED):
+        tensors = sorted(facts.get("tensors", ()), key=lambda tensor: is_installed(tensor["file"]))
+        counters = () if launch.replay else _recorded_counters(timeline, launch)
         return Inspection(
             tuple(map(_tensor, tensors)),
             tuple((str(name), str(type)) for name, type in facts.get("parameters", ())),
             tuple((str(name), int(value)) for name, value in facts.get("constants", {}).items()),
-            () if launch.replay else _counters(facts),
+            _counters(facts) if counters is None else counters,
         )
     return Inspection()
+
+
+def _own_note(timeline: Timeline, launch: Launch) -> dict[str, Any]:
+    noted = _capture_of(timeline, launch) if launch.replay else launch
+    events = timeline.events([EventKind.NOTE], noted.sequence) if noted else ()
+    notes = (note for note in events if noted and isinstance(note, PythonNote) and note.launch == noted.sequence)
+    return next((dict(json.loads(note.text)) for note in notes), {})
+
+
+def _note_of_its_kind(timeline: Timeline, launch: Launch) -> dict[str, Any]:
+    """Return what holds of an earlier launch's note. A tensor does only if its buffer's size was compared."""
+    facts, words = json.loads(timeline.text(launch.note) or "{}"), launch.words
+    moved = [{**tensor, "address": words[tensor["at"]]} for tensor in facts.get("tensors", ())]
+    tensors = [tensor for tensor in moved if _has_own_bounds(timeline, launch, tensor["address"])]
+    return {**facts, "tensors": tensors, "counters": []}
+
+
+def _has_own_bounds(timeline: Timeline, launch: Launch, address: int) -> bool:
+    allocation = timeline.allocation_of(address, launch)
+    if allocation and allocation.memory_kind.is_pooled:
+        return allocation.block.start == address
+    return allocation is not None and timeline.process.settings.unpooled
+
+
+def _recorded_counters(timeline: Timeline, launch: Launch) -> tuple[tuple[str, int], ...] | None:
+    """Return the counters of the loops that the launch was made in, or None if its thread recorded none."""
+    later, earlier = (
+        timeline.events([EventKind.COUNTERS], launch.sequence),
+        timeline.newest_first([EventKind.COUNTERS], launch.sequence),
+    )
+    own = (event for event in later if isinstance(event, LoopCounters) and event.thread == launch.thread)
+    events = (e for e in chain(islice(own, 1), earlier) if isinstance(e, LoopCounters) and e.thread == launch.thread)
+    if (event := next((event for event in events if event.since <= launch.sequence), None)) is None:
+        return None
+    frames = timeline.stack(launch.stack).python
+    loops = _in_user_code({**json.loads(timeline.text(key) or ""), "value": value} for key, value in event.values)
+    return tuple((str(loop["name"]), loop["value"]) for loop in loops if any(_is_in(frame, loop) for frame in frames))
+
+
+def _is_in(frame: PythonFrame, loop: dict[str, Any]) -> bool:
+    first, last = loop["lines"]
+    return (frame.file, frame.function) == (loop["file"], loop["function"]) and first <= (frame.line or 0) <= last
 
 
 def _capture_of(timeline: Timeline, launch: Launch) -> Launch | None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Mapping, NamedTuple, Sequence
 
+from ...binary.names import short_name
 from ...model.events import DEVICE_ERRORS, ILLEGAL_ADDRESS, Launch
 from ...model.reports import Coords, Frame, Record
 from ...recorder.timeline import Timeline
@@ -34,6 +36,11 @@ def candidates(timeline: Timeline, marks: Sequence[int], running: Running) -> li
         marked = timeline.unfinished_among(marked) or marked
     launches = marked or timeline.unfinished_launches(running.fits)
     return sorted(launches, key=lambda launch: (launch.sequence, launch.number or 0))
+
+
+def is_named_by(pattern: str, kernel: str | None) -> bool:
+    """Return whether a regular expression is found in a kernel's mangled name, or in that name as the source has it."""
+    return bool(kernel and (re.search(pattern, kernel) or re.search(pattern, short_name(kernel))))
 
 
 def suspects(timeline: Timeline) -> list[Launch]:

@@ -110,6 +110,12 @@ def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, allocation: M
     return None
 
 
+def able_to_precede(timeline: Timeline, reader: Launch, candidates: Candidates) -> list[Launch]:
+    """Return the candidates, newest first, without the kernels that were put into the reader's graph after it."""
+    nodes = timeline.launches_at(reader.sequence)
+    return [launch for launch in candidates.launches if launch not in nodes[nodes.index(reader) :]]
+
+
 def narrowed(
     timeline: Timeline, launch: Launch, candidates: Candidates, probes: Sequence[Probe], size: int
 ) -> tuple[ValueOrigin, Launch | None]:

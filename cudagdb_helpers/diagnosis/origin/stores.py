@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from ...model.access import Load
 from ...model.context import Store
 from ...model.errors import UnavailableError, tolerated
@@ -23,8 +25,13 @@ def addresses_of(element: WatchedValue, timeline: Timeline, launch: Launch) -> s
     return {block.start + element.offset for block in blocks if block.size == element.allocation_size}
 
 
-def reached(snapshot: WarpSnapshot, sources: Sources, write: Write, addresses: set[int]) -> int | None:
-    """Return the element's address, if the lane in focus is about to store the value there, or an unknown value."""
+class Reached(NamedTuple):
+    address: int  #: the element's
+    stores_value: bool | None  #: None if what it stores is unknown
+
+
+def reached(snapshot: WarpSnapshot, sources: Sources, write: Write, addresses: set[int]) -> Reached | None:
+    """Return what the lane in focus is about to store to the element, or None if it stores elsewhere."""
     access = AccessSite.of(snapshot, sources, "global").read_address(snapshot.focus)
     start, size = access.address.value, access.size or 0
     for address in addresses if start is not None else ():
@@ -32,7 +39,7 @@ def reached(snapshot: WarpSnapshot, sources: Sources, write: Write, addresses: s
         if -write.element.size < at < size:
             is_whole = stored is not None and 0 <= at <= size - write.element.size
             value = int.from_bytes((stored or b"")[at : at + write.element.size], "little")
-            return address if not is_whole or value == write.value else None
+            return Reached(address, value == write.value if is_whole else None)
     return None
 
 

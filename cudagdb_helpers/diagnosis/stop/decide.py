@@ -112,6 +112,8 @@ def decide(hit: Hit, fault: Fault, memory: Memory) -> Decision:
 def _decide_global(memory: Memory, hit: Hit, record: Record, same_low_bits: bool) -> Decision:
     address, size, is_bad = hit.address or 0, hit.size or 1, hit.is_bad
     expected = _expected_addresses(record, memory)
+    if memory.is_absent(address):  # the replay would fault here, whether or not the job did
+        return Decision(True)
     containing = next((allocation for allocation in memory.allocations if allocation.holds(address, size)), None)
     if containing:  # with --padding, memcheck saw a gap where this run has a neighbour
         if address in expected and (is_bad or hit.pointer is None):

@@ -44,7 +44,7 @@ void record_free(Event *event, const Allocation *freed) {
 }
 
 static void remove_at(size_t at, Event *event) {
-  record_free(event, &live[at]);
+  record_free(event, &live[at]), drop_ipc_handle(live[at].start);
   memmove(live + at, live + at + 1, (--live_count - at) * sizeof *live);
 }
 
@@ -72,6 +72,9 @@ static void add(Word start, Word size, MemoryKind kind, Word stream, bool is_gua
 
 void add_allocation(Word start, Word size, MemoryKind kind, Word stream) { add(start, size, kind, stream, false); }
 void add_guarded(Word start, Word size, MemoryKind kind, Word stream) { add(start, size, kind, stream, true); }
+
+/* The replayer maps whole pages, and then gives the true bounds of the buffers in them. */
+EXPORT void cudafault_declare_buffer(Word start, Word size) { add_allocation(start, size, DEVICE, 0); }
 
 /* Removes only what was allocated before the free began, since another thread may have the address by now. */
 void remove_allocations(Word start, Word size, Word before, Event *event) {

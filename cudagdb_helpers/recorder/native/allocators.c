@@ -71,6 +71,7 @@ static Status allocate(Call *call, MemoryKind kind, Word stream, bool may_guard)
   if (guarded) return add_guarded(*result = guarded, size, kind, stream), SUCCESS;
   Status status = allocate_normally(call);
   if (!status) add_allocation(*result, size, kind, stream);
+  if (!status && kind == DEVICE) keep_ipc_handle(*result);
   return status;
 }
 
@@ -124,7 +125,7 @@ Status on_allocate_pitch(Call *call) {
   size_t pitch = wants_space && a[1] ? pitch_for(a[2], a[3], a[4]) : 0;
   if (pitch) return *(Word *)a[1] = pitch, allocate_plainly(a[0], pitch * a[3]);
   Status status = allocate_normally(call);
-  if (!status) add_allocation(*(Word *)a[0], *(Word *)a[1] * a[3], DEVICE, 0);
+  if (!status) add_allocation(*(Word *)a[0], *(Word *)a[1] * a[3], DEVICE, 0), keep_ipc_handle(*(Word *)a[0]);
   return status;
 }
 
@@ -166,8 +167,18 @@ Status on_allocate_async(Call *call) {
 
 ON_SUCCESS(on_register) { add_unguarded(call->arguments[0], call->arguments[1], HOST); }
 
+/* Only memory that was created for export can be handed over. */
+static Status create_exportable(Call call) {
+  const MemoryProperties *given = (const MemoryProperties *)call.arguments[2];
+  if (!settings.keeper_folder || !given || given->handle_types || given->location.type != ON_DEVICE)
+    return INVALID_VALUE;
+  MemoryProperties properties = *given;
+  properties.handle_types = FILE_DESCRIPTOR, call.arguments[2] = (Word)&properties;
+  return exports_files(given->location.id) ? forward(&call) : INVALID_VALUE;
+}
+
 Status on_create_memory(Call *call) {
-  Status status = forward_making_room(call);
+  Status status = create_exportable(*call) ? forward_making_room(call) : SUCCESS;
   if (!status) LOCKED(map_set(&mapped, *(Word *)call->arguments[0], false));
   return status;
 }

@@ -13,6 +13,10 @@ enum { FILE_DESCRIPTOR = 1 };       /* a kind of handle to share memory by */
 enum { KERNEL_NODE, COPY_NODE, MEMSET_NODE, CHILD_NODE = 4, EMPTY_NODE };
 enum { ALLOCATION_NODE = 10, FREE_NODE, WORDS_NODE, CONDITIONAL_NODE };
 
+/* A launch's attributes. */
+enum { COOPERATIVE = 2, CLUSTER_SIZE = 4, CLUSTER_POLICY, MAY_START_EARLY, PROGRAMMATIC_EVENT, PRIORITY };
+enum { SYNC_DOMAIN = 10, PREFERRED_CLUSTER_SIZE, COMPLETION_EVENT, SHARED_CARVEOUT = 14 };
+
 typedef struct {
   unsigned grid[3], block[3], shared;
 } Geometry;
@@ -87,16 +91,21 @@ typedef Status cuDeviceGetAttribute_t(int *value, int attribute, int device);
 typedef Status cuDeviceGetCount_t(int *count);
 typedef Status cuDeviceGetDefaultMemPool_t(Word *pool, int device);
 typedef Status cuDeviceGetMemPool_t(Word *pool, int device);
+typedef Status cuDeviceGetUuid_v2_t(char uuid[16], int device);
 typedef Status cuDevicePrimaryCtxGetState_t(int device, unsigned *flags, int *active);
+typedef Status cuFuncGetModule_t(Word *module, Word function);
 typedef Status cuFuncGetName_t(const char **name, Word function);
 typedef Status cuFuncGetParamInfo_t(Word function, size_t index, size_t *offset, size_t *size);
 typedef Status cuGraphChildGraphNodeGetGraph_t(Word node, Word *graph);
 typedef Status cuGraphGetNodes_t(Word graph, Word *nodes, size_t *count);
+typedef Status cuGraphKernelNodeGetAttribute_t(Word node, int id, int value[16]);
 typedef Status cuGraphKernelNodeGetParams_v2_t(Word node, KernelNode *kernel);
 typedef Status cuGraphMemAllocNodeGetParams_t(Word node, AllocationNode *allocation);
 typedef Status cuGraphMemcpyNodeGetParams_t(Word node, Copy3D *copy);
 typedef Status cuGraphMemsetNodeGetParams_t(Word node, MemsetNode *memset);
 typedef Status cuGraphNodeGetType_t(Word node, int *type);
+typedef Status cuIpcGetMemHandle_t(void *handle, Word start);
+typedef Status cuKernelGetLibrary_t(Word *library, Word kernel);
 typedef Status cuKernelGetName_t(const char **name, Word kernel);
 typedef Status cuKernelGetParamInfo_t(Word kernel, size_t index, size_t *offset, size_t *size);
 typedef Status cuLibraryGetGlobal_t(Word *address, size_t *size, Word library, const char *name);
@@ -115,16 +124,19 @@ typedef Status cuMemSetAccess_t(Word start, size_t size, const Access *access, s
 typedef Status cuMemUnmap_t(Word start, size_t size);
 typedef Status cuMemcpy3DPeerAsync_t(const Copy3D *copy, Word stream);
 typedef Status cuMemcpyPeerAsync_t(Word to, Word its_context, Word from, Word context, size_t size, Word stream);
+typedef Status cuMemcpyDtoH_v2_t(void *to, Word from, size_t size);
 typedef Status cuMemcpyDtoHAsync_v2_t(void *to, Word from, size_t size, Word stream);
 typedef Status cuMemcpyHtoDAsync_v2_t(Word to, const void *from, size_t size, Word stream);
 typedef Status cuMemGetAddressRange_v2_t(Word *start, size_t *size, Word address);
 typedef Status cuMemHostGetDevicePointer_v2_t(Word *address, void *host, unsigned flags);
 typedef Status cuMemHostRegister_v2_t(void *host, size_t size, unsigned flags);
 typedef Status cuModuleGetGlobal_v2_t(Word *address, size_t *size, Word module, const char *name);
+typedef Status cuPointerSetAttribute_t(const void *value, int attribute, Word address);
 typedef Status cuStreamGetCaptureInfo_v2_t(Word stream, int *state, Word *id, Word *graph, const Word **last,
                                            size_t *count);
 typedef Status cuStreamGetCtx_t(Word stream, Word *context);
 typedef Status cuStreamIsCapturing_t(Word stream, int *state);
+typedef Status cuStreamSynchronize_t(Word stream);
 typedef Status cuStreamWriteValue32_v2_t(Word stream, Word address, uint32_t value, unsigned flags);
 typedef Status cuThreadExchangeStreamCaptureMode_t(int *mode);
 

@@ -111,18 +111,15 @@ static void add_all_but_element(Table *table, const Plan *plan, const Event *eve
   table->gate.harmless[table->count++] = (Range){from, ~0ul};
 }
 
-static bool find_global(const Watched *module, const char *name, Word *address, size_t *size) {
-  return !(module->context ? DRIVER(cuModuleGetGlobal_v2, address, size, module->handle, name)
-                           : DRIVER(cuLibraryGetGlobal, address, size, module->handle, name));
-}
-
 /* Adds the module's own variables, and returns where its table lies. */
 static Word add_variables(Table *table, const Plan *plan, const Watched *module) {
   Word on_device = 0, address;
   size_t size;
   EACH_NAME (name, module->names) {
-    if (*name == TABLE_NAME && !on_device && find_global(module, name + 1, &address, &size)) on_device = address;
-    if (*name == VARIABLE_NAME && plan->use_allocations && find_global(module, name + 1, &address, &size))
+    if (*name == TABLE_NAME && !on_device && find_global(module->handle, name + 1, !module->context, &address, &size))
+      on_device = address;
+    if (*name == VARIABLE_NAME && plan->use_allocations &&
+        find_global(module->handle, name + 1, !module->context, &address, &size))
       add_row(table, plan, address, address + size);
   }
   return on_device;
@@ -169,11 +166,11 @@ static void serve_gates(const Event *event, Word signals, const char *arguments,
 
 void prepare_launch(const Event *event, bool is_watched, const char *arguments, size_t size) {
   if (!is_watched && !settings.marks) return;
+  if (event->flags & UNMARKED) return note_gap(UNMARKED_LAUNCHES);
   int mode = relax_capture(); /* another thread may be capturing */
   Word signals = share_signals(event->context);
   if (is_watched) serve_gates(event, signals, arguments, size);
-  if (event->flags & UNMARKED) note_gap(UNMARKED_LAUNCHES);
-  else mark_launch(event, signals);
+  mark_launch(event, signals);
   restore_capture(mode);
 }
 

@@ -27,7 +27,8 @@ typedef struct {
 static Map graphs;
 static struct Capture {
   Word node;
-  Blob name, stack;
+  Blob name, stack, note;
+  uint32_t module;
 } *captured;
 
 static struct Capture *capture_of(Word node) {
@@ -48,7 +49,8 @@ void note_captured_launch(const Event *event) {
   if (!node) return;
   HOLD_LOCK;
   struct Capture *capture = capture_of(node);
-  if (capture) *capture = (struct Capture){node, event->launch.name, event->stack};
+  if (capture)
+    *capture = (struct Capture){node, event->launch.name, event->stack, event->launch.note, event->launch.module};
 }
 
 static void count_kernel(Graph *graph, KernelName *name) {
@@ -57,6 +59,13 @@ static void count_kernel(Graph *graph, KernelName *name) {
   if (kernel < end) kernel->nodes++;
   else if (graph->kernel_count < MAX_KERNELS) graph->kernels[graph->kernel_count++] = (Kernel){name, 1};
   else graph->unseen |= LAUNCHES | WRITES;
+}
+
+static Blob attributes_of(Word node) {
+  LaunchAttribute attributes[] = {{.id = COOPERATIVE}, {.id = CLUSTER_SIZE}, {.id = CLUSTER_POLICY}};
+  for (size_t n = 0; settings.keeper_folder && n < COUNT(attributes); n++)
+    DRIVER(cuGraphKernelNodeGetAttribute, node, attributes[n].id, attributes[n].value);
+  return intern_attributes(attributes, COUNT(attributes));
 }
 
 /* A node's blob is a launch and its arguments. In place of a number it has the stack that it was captured from. */
@@ -75,15 +84,19 @@ static void add_kernel(Graph *graph, Nodes *nodes, Word node) {
   }
   size_t size = described.launch.argument_bytes;
   if (described.is_partial) graph->unseen |= WRITES;
+  described.launch.attributes = attributes_of(node);
   lock();
   struct Capture *capture = capture_of(node);
-  if (capture && capture->node == node && capture->name == name->name) described.launch.number = capture->stack;
+  if (capture && capture->node == node && capture->name == name->name)
+    described.launch.number = capture->stack, described.launch.note = capture->note,
+    described.launch.module = capture->module;
   (nodes->blobs = more)[nodes->count++] = intern(&described, sizeof described.launch + size);
   if (is_watched(name) && graph->argument_bytes + size <= MAX_GRAPH_ARGUMENTS) {
     memcpy(graph->arguments + graph->argument_bytes, described.arguments, size);
     graph->argument_bytes += (size + 7) / 8 * 8;
   }
   unlock();
+  learn_variables(described.launch.module, current_context());
   count_kernel(graph, name);
 }
 
@@ -187,6 +200,14 @@ static bool record_replay(Event *event, Graph *graph) {
   return watched;
 }
 
+/* No other thread may destroy a graph while it is being launched. */
+static Word count_wanted_in(const Graph *graph) {
+  Word counted = 0;
+  for (size_t n = 0; settings.wanted_launch && n < graph->kernel_count; n++)
+    counted += count_wanted(graph->kernels[n].name, graph->kernels[n].nodes);
+  return counted;
+}
+
 Status on_replay(Call *call) {
   Event event = event_here(REPLAY, stream_of(call, call->arguments[1]));
   char arguments[MAX_GRAPH_ARGUMENTS];
@@ -204,8 +225,10 @@ Status on_replay(Call *call) {
   /* A copy node reads its source at each replay, so the host may have put new addresses there. */
   for (size_t n = 0; n < write_count; n++) find_addresses(writes[n].from, writes[n].size);
   note_unfollowed(event.stream, unseen);
-  if (graph) prepare_launch(&event, watched, arguments, size);
-  return graph ? forward_launch(call, &event, NULL, 0) : forward(call);
+  if (!graph) return forward(call);
+  copy_variables(&event), hand_over_if_wanted(&event, count_wanted_in(graph));
+  prepare_launch(&event, watched, arguments, size);
+  return forward_launch(call, &event, NULL, 0);
 }
 
 void forget_graphs(void) {

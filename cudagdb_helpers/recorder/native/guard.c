@@ -8,6 +8,8 @@
 #include "recorder.h"
 
 #define ARENA (65536 * MIB)
+#define FIRST_ARENA \
+  0x200000000000ul /* far from all else, so that a replay can have the same addresses under any tool */
 #define ALLOWANCE (960 * MIB)
 #define BESIDE_GRAPHS (ALLOWANCE / 2) /* a program may capture graphs without end */
 enum { QUARANTINED_SLOTS = 4096, READ_WRITE = 3 };
@@ -83,6 +85,8 @@ static bool supports(int attribute, int device) {
   return !DRIVER(cuDeviceGetAttribute, &value, attribute, device) && value;
 }
 
+bool exports_files(int device) { return supports(EXPORTS_FILES, device); }
+
 static void unmap_slot(Slot *slot) {
   DRIVER(cuMemUnmap, slot->start, slot->bytes);
   usages[slot->device].mapped -= slot->bytes;
@@ -93,7 +97,7 @@ static Slot *add_slot(size_t bytes, int device) {
   if (arena + bytes + 2 * GUARD_BYTES > arena_end) {
     size_t size = bytes + 2 * GUARD_BYTES > ARENA ? bytes + 2 * GUARD_BYTES : ARENA;
     Word start;
-    if (DRIVER(cuMemAddressReserve, &start, size, 0, 0, 0)) return NULL;
+    if (DRIVER(cuMemAddressReserve, &start, size, 0, arena_end ?: FIRST_ARENA, 0)) return NULL;
     arena = start, arena_end = start + size;
   }
   Slot *more = realloc(slots, (slot_count + 1) * sizeof *slots);
@@ -115,7 +119,7 @@ static Slot *unmapped_slot(size_t bytes, int device) {
 static Slot *map_slot(size_t bytes, int device) {
   Slot *slot = unmapped_slot(bytes, device);
   MemoryProperties properties = {.type = PINNED,
-                                 .handle_types = supports(EXPORTS_FILES, device) ? FILE_DESCRIPTOR : 0,
+                                 .handle_types = exports_files(device) ? FILE_DESCRIPTOR : 0,
                                  .location = {ON_DEVICE, device},
                                  .rdma_capable = supports(RDMA_WITH_MAPPINGS, device)};
   Word memory;
@@ -317,7 +321,7 @@ ON_SUCCESS(on_open_pool) {
 bool allow_export(Word pointer) {
   lock_guards();
   Slot *slot = slot_at(map_get(&live, pointer));
-  bool allowed = slot && supports(EXPORTS_FILES, slot->device);
+  bool allowed = slot && exports_files(slot->device);
   if (allowed) slot->is_shared = true;
   unlock_guards();
   return allowed;

@@ -4,7 +4,7 @@
 
 #include "driver.h"
 
-enum { JOURNAL_VERSION = 1, HEADER_BYTES = 4096, HEAP_BYTES = 16 << 20, LIVE_SLOTS = 1 << 17, RING_SLOTS = 1 << 17 };
+enum { JOURNAL_VERSION = 2, HEADER_BYTES = 4096, HEAP_BYTES = 16 << 20, LIVE_SLOTS = 1 << 17, RING_SLOTS = 1 << 17 };
 
 enum { MARKS = 512 };
 
@@ -34,7 +34,8 @@ typedef enum {
   NOTE,
   TENSOR_MAP,
   UNSEEN_WRITE,
-  UNSEEN_ORDER
+  UNSEEN_ORDER,
+  COUNTERS
 } Kind;
 
 typedef enum {
@@ -90,7 +91,15 @@ typedef struct {
   Blob name, layout;
   Geometry geometry;
   uint32_t argument_bytes;
+  uint32_t module; /* counted from 1 as modules are loaded; 0 is unknown */
+  Blob attributes; /* KeptAttributes */
+  Blob note;       /* what Python noted about an earlier launch of the same kind */
+  uint32_t unused;
 } Launch;
+
+typedef struct {
+  int id, value[3];
+} KeptAttribute;
 
 typedef struct {
   Word graph, number, made;

@@ -2,7 +2,7 @@
 #include "recorder.h"
 
 enum { MAX_PARAMETERS = 256, EXTRA_BUFFER = 1, EXTRA_SIZE = 2 };
-enum { MAY_START_EARLY = 6, PROGRAMMATIC_EVENT = 7, COMPLETION_EVENT = 12 }; /* a launch's attributes */
+#define SEVERAL_MODULES UINT32_MAX
 
 typedef struct {
   uint16_t offset, size;
@@ -13,7 +13,7 @@ typedef struct {
   bool is_kernel, is_measured; /* a library's kernel, which the driver also takes in place of a function */
   bool is_whole;               /* every parameter is listed */
   Blob layout;
-  uint32_t count;
+  uint32_t module, count;
   Parameter parameters[];
 } Function;
 
@@ -39,12 +39,32 @@ static void remember(Word handle, const char *name, const Function *known, const
   HOLD_LOCK;
   if (size) function->layout = intern(memcpy(function->parameters, parameters, size), size);
   if (name) function->name = name_entry(name);
+  KernelName *entry = function->name;
+  if (entry && function->module && entry->module != function->module)
+    entry->module = entry->module ? SEVERAL_MODULES : function->module;
   free((void *)map_set(&functions, handle, (Word)function));
 }
 
 ON_SUCCESS(on_get_function) {
   Word *a = call->arguments;
-  remember(*(Word *)a[0], (const char *)a[2], &(Function){.is_kernel = call->variant == AS_LIBRARY}, NULL);
+  Function function = {.is_kernel = call->variant == AS_LIBRARY, .module = LOCKED(module_number(a[1]))};
+  remember(*(Word *)a[0], (const char *)a[2], &function, NULL);
+}
+
+ON_SUCCESS(on_get_kernels_function) {
+  Word handle = *(Word *)call->arguments[0];
+  lock();
+  const Function *kernel = map_get(&functions, handle) ? NULL : (Function *)map_get(&functions, call->arguments[1]);
+  Function function = kernel ? (Function){.name = kernel->name, .module = kernel->module} : (Function){0};
+  unlock();
+  if (kernel) remember(handle, NULL, &function, NULL);
+}
+
+static uint32_t ask_for_module(Word handle, bool is_kernel) {
+  Word module;
+  if (!settings.keeper_folder) return 0;
+  if (is_kernel ? DRIVER(cuKernelGetLibrary, &module, handle) : DRIVER(cuFuncGetModule, &module, handle)) return 0;
+  return LOCKED(module_number(module));
 }
 
 /* The driver doesn't say how many parameters there are, but refuses to describe one more. */
@@ -66,17 +86,20 @@ static void learn(Word handle) {
   if (known.is_measured) return;
   const char *name = NULL;
   if (!known.name && DRIVER(cuFuncGetName, &name, handle)) known.is_kernel = !DRIVER(cuKernelGetName, &name, handle);
+  if (!known.module) known.module = ask_for_module(handle, known.is_kernel);
   Parameter parameters[MAX_PARAMETERS];
   measure_parameters(handle, &known, parameters);
   remember(handle, name, &known, parameters);
 }
 
-static uint32_t pack_parameters(const Function *function, void **parameters, char *packed) {
+static uint32_t pack_parameters(const Function *function, void **parameters, Described *described) {
+  char *packed = described->arguments;
   uint32_t end = 0;
   for (uint32_t n = 0; n < function->count && parameters[n]; n++) {
     Parameter place = function->parameters[n];
     if (place.offset > end) memset(packed + end, 0, place.offset - end);
     memcpy(packed + place.offset, parameters[n], place.size);
+    described->integers = with_small_integer(described->integers, parameters[n], place.size);
     end = place.offset + place.size;
   }
   return end;
@@ -96,12 +119,13 @@ static uint32_t copy_buffer(void **extra, char *packed) {
 KernelName *describe_launch(Word handle, Geometry geometry, void **parameters, void **extra, Described *described) {
   if (handle) learn(handle);
   Launch *launch = &described->launch;
-  *launch = (Launch){.geometry = geometry};
+  *launch = (Launch){.geometry = geometry}, described->integers = 0;
   HOLD_LOCK;
   const Function *function = (Function *)map_get(&functions, handle);
   KernelName *name = function ? function->name : NULL;
   if (name) launch->name = name->name, launch->layout = function->layout;
-  if (function && parameters) launch->argument_bytes = pack_parameters(function, parameters, described->arguments);
+  if (name) launch->module = function->module ?: name->module == SEVERAL_MODULES ? 0 : name->module;
+  if (function && parameters) launch->argument_bytes = pack_parameters(function, parameters, described);
   else if (extra) launch->argument_bytes = copy_buffer(extra, described->arguments);
   described->is_partial = parameters ? !function || !function->is_whole : launch->argument_bytes == MAX_ARGUMENT_BYTES;
   return name;
@@ -126,28 +150,50 @@ static const LaunchAttribute *attribute_of(const LaunchConfig *config, int id) {
   return NULL;
 }
 
+/* Returns how many integers an attribute's value has, or 0 for one that names something of this process. */
+static size_t integers_in(int id) {
+  if (id == CLUSTER_SIZE || id == PREFERRED_CLUSTER_SIZE) return 3;
+  return id == COOPERATIVE || id == CLUSTER_POLICY || id == MAY_START_EARLY || id == PRIORITY || id == SYNC_DOMAIN ||
+         id == SHARED_CARVEOUT;
+}
+
+Blob intern_attributes(const LaunchAttribute *attributes, unsigned count) {
+  KeptAttribute kept[8] = {0}, *end = kept;
+  for (const LaunchAttribute *given = attributes; given && given < attributes + count && end < kept + COUNT(kept);
+       given++)
+    if (integers_in(given->id) && given->value[0])
+      end->id = given->id, memcpy(end++->value, given->value, integers_in(given->id) * sizeof(int));
+  return end > kept ? LOCKED(intern(kept, (end - kept) * sizeof *kept)) : 0;
+}
+
 /* A launch is recorded first, because a debugger can stop in the kernel before the call has returned.
  *
- * A launch that may start before the last has ended gets no mark, since any work between the two keeps them apart. A
- * watched kernel's table is written there in any case.
+ * Nothing of ours goes in front of a launch that may start before the last has ended, since any work between the two
+ * keeps them apart. A watched kernel's table is written there in any case.
  */
 static Status launch(Call *call, Word function, LaunchConfig config, Word parameters, Word extra) {
   Described described;
   KernelName *name = describe_launch(function, config.geometry, (void **)parameters, (void **)extra, &described);
+  described.launch.attributes = intern_attributes(config.attributes, config.attribute_count);
   Event event = event_here(LAUNCH, stream_of(call, config.stream));
-  bool runs = !(event.flags & CAPTURED);
-  const LaunchAttribute *starts_early = attribute_of(&config, MAY_START_EARLY);
+  const LaunchAttribute *early = attribute_of(&config, MAY_START_EARLY);
+  bool runs = !(event.flags & CAPTURED), starts_early = early && early->value[0];
   lock();
   bool watched = name && is_watched(name);
   if (runs) count_launch(name, 1);
   if (described.is_partial) event.flags |= PARTIAL;
-  if (settings.marks && runs && !watched && starts_early && starts_early->value[0]) event.flags |= UNMARKED;
+  if (settings.marks && runs && !watched && (starts_early || !may_mark(&event))) event.flags |= UNMARKED;
+  Word new_kind = find_note(&event, &described);
   event.launch = described.launch, event.launch.number = runs && name ? name->launches : 0;
   append(&event, described.arguments, event.launch.argument_bytes);
   unlock();
   if (attribute_of(&config, PROGRAMMATIC_EVENT) || attribute_of(&config, COMPLETION_EVENT))
     note_unfollowed(event.stream, ORDERS);
-  if (watched) inspect_launch(&event, described.arguments);
+  if (watched) inspect_watched(&event, described.arguments);
+  inspect_soon(call, &event, new_kind, described.arguments);
+  learn_variables(event.launch.module, event.context);
+  if (runs && !starts_early && event.launch.module) copy_variables(&event);
+  if (runs) hand_over_if_wanted(&event, count_wanted(name, 1));
   if (runs) prepare_launch(&event, watched, described.arguments, event.launch.argument_bytes);
   Status status = forward_launch(call, &event, described.arguments, event.launch.argument_bytes);
   if (status) note_refusal(&event, name, status);
@@ -157,8 +203,10 @@ static Status launch(Call *call, Word function, LaunchConfig config, Word parame
 
 Status on_launch(Call *call) {
   Word *a = call->arguments;
-  LaunchConfig config = {{{a[1], a[2], a[3]}, {a[4], a[5], a[6]}, a[7]}, a[8], NULL, 0};
-  return launch(call, a[0], config, a[9], call->variant ? a[10] : 0);
+  bool is_cooperative = call->variant == COOPERATIVE;
+  LaunchAttribute cooperative = {.id = COOPERATIVE, .value = {true}};
+  LaunchConfig config = {{{a[1], a[2], a[3]}, {a[4], a[5], a[6]}, a[7]}, a[8], &cooperative, is_cooperative};
+  return launch(call, a[0], config, a[9], is_cooperative ? 0 : a[10]);
 }
 
 Status on_launch_ex(Call *call) {

@@ -6,6 +6,7 @@
 
 Settings settings;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t handing_over = PTHREAD_MUTEX_INITIALIZER;
 static __thread uint32_t thread_id;
 
 static const char *const RANK_VARIABLES[] = {"RANK",     "CUDAFAULT_RANK",      "OMPI_COMM_WORLD_RANK", "PMIX_RANK",
@@ -83,15 +84,19 @@ void record_other(Kind kind, Word stream, Word handle, Word value) {
   LOCKED(append(&event, NULL, 0));
 }
 
-/* These errors mean that a kernel has faulted. Every later call returns them too, so the first is kept. */
+/* These errors mean that a kernel has faulted. Every later call returns them too, so the first is kept. No thread is
+   told until the launch has been handed over, since any of them may then end the process. */
 void note_status(Status status) {
   if (status != 700 && status != 710 && (status < 714 || status > 719) && status != 721) return;
+  Word failed_at = now();
+  pthread_mutex_lock(&handing_over);
   lock();
   Header *header = journal_header();
   bool is_first = header && !header->error;
-  if (is_first) header->error = status, header->failed_at = now(), copy_marks(header);
+  if (is_first) copy_marks(header), header->failed_at = failed_at, header->error = status;
   unlock();
-  if (is_first) record_other(DEVICE_ERROR, 0, 0, status);
+  if (is_first) record_other(DEVICE_ERROR, 0, 0, status), hand_over_fault(failed_at);
+  pthread_mutex_unlock(&handing_over);
 }
 
 static bool is_in_driver(void *code) {
@@ -121,8 +126,9 @@ EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order
 static void start_afresh(void) {
   forget_journal(), forget_stacks(), forget_python_stacks(), forget_allocations(), forget_tensors();
   forget_launches(), forget_graphs(), forget_gates(), forget_signals(), forget_sharing();
-  forget_guards(), forget_waits();
-  thread_id = test = 0, is_described = false;
+  forget_guards(), forget_waits(), forget_images(), forget_variables(), forget_hand_over();
+  thread_id = test = 0, is_described = false, handing_over = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  forget_inspections();
   allow_attach();
   unlock();
 }
@@ -150,6 +156,9 @@ __attribute__((constructor)) static void start(void) {
   settings = (Settings){
       .journal_folder = copy_of("CUDAFAULT_JOURNALS"),
       .plugin_folder = copy_of("CUDAFAULT_PLUGIN"),
+      .keeper_folder = copy_of("CUDAFAULT_KEEPER"),
+      .wanted_launch = number_in("CUDAFAULT_WANTED_LAUNCH"),
+      .mark_interval = number_in("CUDAFAULT_MARK_INTERVAL"),
       .padding = number_in("CUDAFAULT_PADDING"),
       .sanitizer_padding = number_in("CUDAFAULT_SANITIZER_PADDING"),
       .unpooled = number_in("CUDAFAULT_UNPOOLED"),

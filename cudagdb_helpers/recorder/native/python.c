@@ -5,7 +5,7 @@
  */
 #include "recorder.h"
 
-enum { MAX_FRAMES = 64, CACHED = 1 << 14, NONE = -1, FIRST_SHIM_OWNER = 3, DEALLOCATOR_AT = 48 };
+enum { CACHED = 1 << 14, NONE = -1, FIRST_SHIM_OWNER = 3, DEALLOCATOR_AT = 48 };
 #define FIELD(type, object, offset) (*(type *)((char *)(object) + (offset)))
 
 /* Offsets in CPython's structures, on 64-bit Linux. The tests check them against each version. */
@@ -16,16 +16,17 @@ typedef struct {
   int at_scale, bytecode;        /* `at` is an index, or else a pointer into the code object's bytecode */
   int file, name;                /* in a code object */
   int ascii, compact;            /* where a string's characters start */
+  int variables, globals;        /* in a frame */
 } Layout;
 
 static const Layout LAYOUTS[] = {
-    {8, 24, NONE, 24, 32, 104, NONE, 1, 0, 104, 112, 48, 72}, /* 3.8 */
-    {9, 24, NONE, 24, 32, 104, NONE, 1, 0, 104, 112, 48, 72}, /* 3.9 */
-    {10, 24, NONE, 24, 32, 96, NONE, 2, 0, 104, 112, 48, 72}, /* 3.10 */
-    {11, 56, 8, 48, 32, 56, 69, 0, 184, 112, 128, 48, 72},    /* 3.11 */
-    {12, 56, 0, 8, 0, 56, 70, 0, 192, 112, 128, 40, 56},      /* 3.12 */
-    {13, 72, NONE, 8, 0, 56, 70, 0, 200, 112, 128, 40, 56},   /* 3.13 */
-    {14, 72, NONE, 8, 0, 56, 74, 0, 208, 112, 128, 40, 56},   /* 3.14 */
+    {8, 24, NONE, 24, 32, 104, NONE, 1, 0, 104, 112, 48, 72, 360, 48}, /* 3.8 */
+    {9, 24, NONE, 24, 32, 104, NONE, 1, 0, 104, 112, 48, 72, 360, 48}, /* 3.9 */
+    {10, 24, NONE, 24, 32, 96, NONE, 2, 0, 104, 112, 48, 72, 352, 48}, /* 3.10 */
+    {11, 56, 8, 48, 32, 56, 69, 0, 184, 112, 128, 48, 72, 72, 8},      /* 3.11 */
+    {12, 56, 0, 8, 0, 56, 70, 0, 192, 112, 128, 40, 56, 72, 24},       /* 3.12 */
+    {13, 72, NONE, 8, 0, 56, 70, 0, 200, 112, 128, 40, 56, 72, 24},    /* 3.13 */
+    {14, 72, NONE, 8, 0, 56, 74, 0, 208, 112, 128, 40, 56, 80, 24},    /* 3.14 */
 };
 
 static struct {
@@ -41,6 +42,7 @@ static struct {
   Blob frames;
 } cache[CACHED];
 static bool cache_used;
+static __thread bool had_stack;
 
 /* The next code object may get a freed one's address, as may its names. So the frees at each address are counted. */
 static uint32_t *frees_at(const void *code) {
@@ -81,28 +83,24 @@ static Blob intern_string(void *string) {
   return intern(text, size + 1);
 }
 
-typedef struct {
-  void *code;
-  int offset;
-} Frame;
-
-static size_t walk(void *thread, Frame *frames) {
+static size_t walk(void *thread, PythonFrame *frames) {
   const Layout *in = python.layout;
   size_t count = 0;
   void *frame = FIELD(void *, thread, in->frame);
   if (frame && in->through != NONE) frame = FIELD(void *, frame, in->through);
-  for (; frame && count < MAX_FRAMES; frame = FIELD(void *, frame, in->previous)) {
+  for (; frame && count < MAX_PYTHON_FRAMES; frame = FIELD(void *, frame, in->previous)) {
     if (in->owner != NONE && FIELD(char, frame, in->owner) >= FIRST_SHIM_OWNER) continue;
     char *code = (char *)(FIELD(Word, frame, in->code) & ~3ul); /* from 3.14 the low bits are a tag */
     long offset = in->at_scale ? FIELD(int, frame, in->at) * in->at_scale : FIELD(char *, frame, in->at) - code;
-    frames[count++] = (Frame){code, offset - in->bytecode};
+    frames[count++] = (PythonFrame){code, offset - in->bytecode, mix((Word)code, (Word)LOAD(*frees_at(code)) << 48),
+                                    &FIELD(Word, frame, in->variables), FIELD(void *, frame, in->globals)};
   }
   return count;
 }
 
 /* Stores a file, a function and a line for each frame. */
-static Blob intern_frames(const Frame *frames, size_t count) {
-  uint32_t words[MAX_FRAMES][3];
+static Blob intern_frames(const PythonFrame *frames, size_t count) {
+  uint32_t words[MAX_PYTHON_FRAMES][3];
   for (size_t n = 0; n < count; n++) {
     int line = python.line_at(frames[n].code, frames[n].offset);
     words[n][0] = intern_string(FIELD(void *, frames[n].code, python.layout->file));
@@ -118,15 +116,21 @@ bool is_python(void) {
   return python.is_initialized;
 }
 
+/* startup/frames.py calls this too. */
+EXPORT size_t cudafault_python_frames(PythonFrame frames[static MAX_PYTHON_FRAMES]) {
+  void *thread = is_python() && python.layout && python.is_initialized() ? python.this_thread() : NULL;
+  return thread ? walk(thread, frames) : 0;
+}
+
+bool had_python_stack(void) { return had_stack; }
+
 Blob python_stack(void) {
-  const Layout *in = is_python() ? python.layout : NULL;
-  void *thread = in && python.is_initialized() ? python.this_thread() : NULL;
-  Frame frames[MAX_FRAMES];
-  size_t count = thread ? walk(thread, frames) : 0;
-  if (!count) return 0;
+  PythonFrame frames[MAX_PYTHON_FRAMES];
+  size_t count = cudafault_python_frames(frames);
+  if (!(had_stack = count)) return 0;
   Word key = 0;
-  for (Frame *frame = frames; frame < frames + count; frame++)
-    key = mix(mix(key, (Word)frame->code), (Word)frame->offset << 32 | LOAD(*frees_at(frame->code)));
+  for (PythonFrame *frame = frames; frame < frames + count; frame++)
+    key = mix(mix(key, frame->identity), frame->offset);
   HOLD_LOCK;
   if (cache[key % CACHED].key != key) {
     cache[key % CACHED].key = key, cache[key % CACHED].frames = intern_frames(frames, count);

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../../model/handover.h"
 #include "../../model/plan.h"
 #include "journal.h"
 
@@ -19,12 +20,22 @@
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 
+#define MILLISECOND 1000000ul
+
 enum { MAX_DEVICES = 64 };
+
+typedef struct {
+  const char *data;
+  size_t size;
+} Bytes;
+#define BYTES_OF(object) ((Bytes){(const char *)&(object), sizeof(object)})
 
 /* process.c */
 typedef enum { GUARD_AFTER = 1, GUARD_BEFORE } GuardSide;
 typedef struct {
-  const char *journal_folder, *plugin_folder;
+  const char *journal_folder, *plugin_folder, *keeper_folder;
+  Word wanted_launch; /* for `cudafault capture`, counted from 1 among the kernels that it names */
+  Word mark_interval; /* on average, marks are at least this many nanoseconds apart */
   size_t padding, sanitizer_padding, watcher;
   bool unpooled;  /* a framework's pool was switched off, so it calls the driver even during a capture */
   bool sanitized; /* compute-sanitizer would report a query of ours that fails as the program's error */
@@ -53,7 +64,8 @@ Word now(void);
 uint32_t this_thread(void);
 typedef void Reset(void); /* drops, in a forked child, the state that one file has inherited */
 Reset forget_journal, forget_stacks, forget_python_stacks, forget_allocations, forget_graph_memory, forget_tensors,
-    forget_launches, forget_graphs, forget_gates, forget_signals, forget_sharing, forget_guards, forget_waits;
+    forget_launches, forget_graphs, forget_gates, forget_signals, forget_sharing, forget_guards, forget_waits,
+    forget_images, forget_variables, forget_hand_over, forget_inspections;
 
 /* children.c */
 void read_kept_variables(void);
@@ -98,6 +110,17 @@ unsigned libraries_closed(void);
 /* stacks.c, python.c: without the lock */
 Blob current_stack(void);
 Blob python_stack(void);
+bool had_python_stack(void); /* when this thread last took its stack */
+enum { MAX_PYTHON_FRAMES = 64 };
+typedef struct {
+  void *code;
+  long offset;   /* in its bytecode */
+  Word identity; /* of the code, which no later one at the same address shares */
+  Word *variables;
+  void *globals;
+} PythonFrame;
+size_t cudafault_python_frames(PythonFrame frames[static MAX_PYTHON_FRAMES]); /* innermost first */
+static inline void *variable_in(const PythonFrame *frame, int slot) { return (void *)(frame->variables[slot] & ~3ul); }
 bool is_python(void);
 const char *library_at(Word address, Word *base);
 
@@ -126,6 +149,7 @@ void forget_queue(Word queue);
 void free_guarded_context(Word context);
 void count_unguarded(void);
 bool allow_export(Word pointer);
+bool exports_files(int device);
 
 /* allocations.c */
 typedef struct {
@@ -166,6 +190,7 @@ void forget_graph_buffer(Word buffer); /* with the lock */
 
 /* waits.c */
 bool start_thread(pthread_t *thread, void *(*work)(void *), void *argument); /* with all signals blocked */
+bool has_joined(pthread_t thread, unsigned milliseconds);
 bool wait_for_gpu(Word context); /* returns whether all its work so far has ended */
 void finish_own_waits(void);
 void wait_for_faults(Word context);
@@ -173,6 +198,8 @@ void wait_for_faults(Word context);
 /* sharing.c */
 void grant_access_to_opened(int device);
 void close_opened_in(Word context);
+int file_of(Word address); /* returns a descriptor for the mapped memory there, or -1 */
+bool send_file(int peer, int file);
 
 /* tensors.c */
 void cudafault_follow_pytorch(void);
@@ -199,6 +226,7 @@ void find_addresses(Word from, size_t size);
     status_;                                               \
   })
 Word current_context(void);                   /* 0 if there is none */
+int device_of(Word context);                  /* -1 if it is unknown */
 Word stream_of(const Call *call, Word given); /* for a call that puts work into it */
 Word queue_of(Word context, Word stream);     /* a key that is unique even for default streams */
 void note_work(Word queue);                   /* 0 is an unknown one */
@@ -216,15 +244,18 @@ typedef struct {
   Blob name;
   Word launches;
   unsigned watch_generation;
-  bool watched;
+  bool watched, was_asked_about, is_counted;
+  uint32_t module; /* the only one that has a kernel of this name, or else SEVERAL_MODULES */
   char text[];
 } KernelName;
 typedef struct {
   Launch launch;
   char arguments[MAX_ARGUMENT_BYTES];
   bool is_partial; /* some of its arguments are unknown */
+  Word integers;   /* a hash of the arguments that are small integers */
 } Described;
 KernelName *describe_launch(Word function, Geometry geometry, void **parameters, void **extra, Described *described);
+Blob intern_attributes(const LaunchAttribute *attributes, unsigned count);
 void forget_functions(void); /* with the lock */
 
 /* graphs.c */
@@ -233,12 +264,53 @@ void note_captured_launch(const Event *event);
 
 /* modules.c */
 enum { FROM_FILE = 1, AS_LIBRARY = 2 };
+bool find_global(Word module, const char *name, bool is_library, Word *address, size_t *size);
+
+/* images.c */
+typedef struct {
+  uint32_t magic, version;
+  const char *image;
+  void *more;
+} Wrapper; /* the CUDA runtime puts one around each fat binary */
+bool is_fat_binary(const char *image);
+bool is_wrapper(const char *image);
+Bytes image_given_to(const Call *call); /* the caller frees one that was read from a file */
+void keep_image(const Call *call);
+Bytes copy_of_image(uint32_t module); /* the caller frees it */
+Word handle_if_it_may_write_variables(uint32_t module);
+void drop_image(Word handle); /* these three with the lock */
+uint32_t module_number(Word handle);
+bool is_library(uint32_t module);
+
+/* variables.c */
+void learn_variables(uint32_t module, Word context);
+void copy_variables(const Event *event);
+Bytes copied_variables(uint32_t module, Word context); /* the caller frees them */
+void note_variable_write(Word address);                /* these two with the lock */
+void drop_variables(uint32_t module, Word context);    /* those of either */
+
+/* connection.c */
+typedef struct {
+  int peer;      /* -1 if there is none */
+  Word deadline; /* 0 if there is none */
+} Connection;
+Connection open_question(const char *folder, Word deadline, Word topic, Bytes head, Bytes body);
+char *read_answer(Connection connection, size_t *size); /* closes it; the caller frees the answer, or it is NULL */
+bool send_all(Connection connection, Bytes bytes);
+bool receive_all(Connection connection, void *data, size_t size);
+
+/* handover.c */
+char *ask_keeper(Topic topic, Bytes about);
+void keep_ipc_handle(Word start);
+void drop_ipc_handle(Word start); /* with the lock */
+void hand_over_fault(Word failed_at);
+Word count_wanted(KernelName *name, Word launches); /* returns 0 for a kernel that `cudafault capture` doesn't name */
+void hand_over_if_wanted(const Event *event, Word counted);
 
 /* plugin.c */
 const Plan *current_plan(void);        /* NULL unless a fault is armed */
 void notify_plugin(Question question); /* returns once the plugin has answered */
-char *ask_plugin(Question question, const void *head, size_t head_size, const void *body, size_t body_size,
-                 size_t *size);
+char *ask_plugin(Question question, Bytes head, Bytes body, size_t *size);
 
 /* gate.c */
 void watch_module(Word handle, bool is_library, bool gated, const char *names);
@@ -246,8 +318,12 @@ void unwatch(Word handle_or_context);
 bool is_watched(KernelName *name); /* with the lock */
 void prepare_launch(const Event *event, bool watched, const char *arguments, size_t size);
 
-/* notes.c: without the lock */
-void inspect_launch(const Event *event, const char *arguments);
+/* inspection.c */
+Word with_small_integer(Word hash, const void *parameter, size_t size);
+Word find_note(const Event *event, Described *described); /* with the lock; returns the launch's kind if that is new */
+void inspect_soon(const Call *call, const Event *event, Word new_kind, const char *arguments);
+void finish_inspections(void);
+void inspect_watched(const Event *event, const char *arguments);
 
 /* probes.c */
 enum { MAX_PER_LAUNCH = 4 };
@@ -261,6 +337,7 @@ Status forward_launch(Call *call, const Event *event, const char *arguments, siz
 Probe *next_probe(void);          /* with the lock */
 Word share_signals(Word context); /* returns the page's address on the GPU, or 0 */
 void unshare_signals(Word context);
+bool may_mark(const Event *event); /* with the lock */
 void mark_launch(const Event *event, Word signals);
 Word marks_before(Word sequence); /* changes whenever a stream reaches a launch that was made before this */
 void copy_marks(Header *header);

@@ -42,12 +42,12 @@ static struct msghdr *message_in(FileMessage *storage) {
   return &storage->message;
 }
 
-static void send_file(int peer, int file) {
+bool send_file(int peer, int file) {
   FileMessage storage;
   struct cmsghdr *part = CMSG_FIRSTHDR(message_in(&storage));
   part->cmsg_level = SOL_SOCKET, part->cmsg_type = SCM_RIGHTS, part->cmsg_len = CMSG_LEN(sizeof file);
   memcpy(CMSG_DATA(part), &file, sizeof file);
-  sendmsg(peer, &storage.message, MSG_NOSIGNAL);
+  return TEMP_FAILURE_RETRY(sendmsg(peer, &storage.message, MSG_NOSIGNAL)) == 1;
 }
 
 static int receive_file(int peer) {
@@ -59,7 +59,7 @@ static int receive_file(int peer) {
   return file;
 }
 
-static int file_of(Word address) {
+int file_of(Word address) {
   Word memory;
   int file;
   if (DRIVER(cuMemRetainAllocationHandle, &memory, address - address % PAGE)) return -1;

@@ -5,7 +5,7 @@
  */
 #include "recorder.h"
 
-enum { PROBES = 1 << 16, PORTABLE_AND_MAPPED = 3, POLL_MICROSECONDS = 20000 };
+enum { PROBES = 1 << 16, PORTABLE_AND_MAPPED = 3, POLL_MICROSECONDS = 20000, SAVED_MARKS = 256 };
 
 static struct {
   GateSignals gate;
@@ -35,6 +35,16 @@ Word share_signals(Word context) {
 
 void unshare_signals(Word context) {
   if (LOAD(shared_by) == context) STORE(shared_by, 0);
+}
+
+/* A mark takes about as long as a launch, so a burst of launches in one stream gets only a few. */
+bool may_mark(const Event *event) {
+  static Word earned_until, last_queue;
+  Word queue = queue_of(event->context, event->stream), saved = SAVED_MARKS * settings.mark_interval;
+  if (earned_until + saved < event->time) earned_until = event->time - saved;
+  if (settings.mark_interval && earned_until > event->time && queue == last_queue) return false;
+  if (earned_until <= event->time) earned_until += settings.mark_interval;
+  return last_queue = queue, true;
 }
 
 void mark_launch(const Event *event, Word signals) {

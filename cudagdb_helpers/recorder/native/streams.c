@@ -17,6 +17,12 @@ Word current_context(void) {
   return context;
 }
 
+int device_of(Word context) {
+  int device = 0;
+  while (device < MAX_DEVICES && LOAD(primary_contexts[device]) != context) device++;
+  return device < MAX_DEVICES || !DRIVER_IN(context, cuCtxGetDevice, &device) ? device : -1;
+}
+
 Word queue_of(Word context, Word stream) {
   return stream > PER_THREAD_STREAM ? stream : mix(mix(0, context), stream == LEGACY_STREAM ? 0 : this_thread());
 }
@@ -133,7 +139,7 @@ static void end_context(Word context) {
   record_other(RESET_CONTEXT, 0, context, 0);
   close_opened_in(context), free_context(context), free_guarded_context(context);
   unwatch(context), unshare_signals(context);
-  LOCKED(forget_functions());
+  LOCKED(forget_functions(), drop_variables(0, context));
 }
 
 Status on_retain_context(Call *call) {

@@ -37,7 +37,7 @@ void find_addresses(Word from, size_t size) {
 }
 
 static void record_transfer(Event *event) {
-  LOCKED(append(event, NULL, 0));
+  LOCKED(append(event, NULL, 0), note_variable_write(event->transfer.to));
   if (event->kind == COPY) find_addresses(event->transfer.from, event->transfer.size);
 }
 

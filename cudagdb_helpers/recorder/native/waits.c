@@ -8,7 +8,7 @@
 
 #include <signal.h>
 
-enum { TICK_MILLISECONDS = 10, STALL_MILLISECONDS = 1000, FAULT_MILLISECONDS = 10000 };
+enum { TICK_MILLISECONDS = 10, BRIEF_MILLISECONDS = 100, STALL_MILLISECONDS = 1000, FAULT_MILLISECONDS = 10000 };
 
 typedef struct {
   Word context;
@@ -27,10 +27,15 @@ bool start_thread(pthread_t *thread, void *(*work)(void *), void *argument) {
   return has_started;
 }
 
+bool has_joined(pthread_t thread, unsigned milliseconds) {
+  Word until = now() + milliseconds * MILLISECOND;
+  return !pthread_timedjoin_np(thread, NULL, &(struct timespec){until / 1000000000, until % 1000000000});
+}
+
 static void *synchronise(void *data) {
   Wait *wait = data;
   Status status = DRIVER(cuCtxSetCurrent, wait->context);
-  if (!status) note_status(status = DRIVER(cuCtxSynchronize));
+  if (!status) status = DRIVER(cuCtxSynchronize);
   HOLD_LOCK;
   wait->status = status, wait->has_ended = true;
   if (wait->is_abandoned) map_set(&abandoned, wait->context, map_get(&abandoned, wait->context) - 1), free(wait);
@@ -41,8 +46,7 @@ static void *synchronise(void *data) {
 static bool join_while_moving(pthread_t thread, Word began, unsigned time_limit) {
   Word reached = marks_before(began);
   for (unsigned still = 0; still < time_limit; still += TICK_MILLISECONDS) {
-    Word until = now() + TICK_MILLISECONDS * 1000000ul;
-    if (!pthread_timedjoin_np(thread, NULL, &(struct timespec){until / 1000000000, until % 1000000000})) return true;
+    if (has_joined(thread, TICK_MILLISECONDS)) return true;
     if (reached != marks_before(began)) reached = marks_before(began), still = 0;
   }
   return false;
@@ -54,11 +58,13 @@ static bool wait_in_thread(Word context, Word began, unsigned time_limit) {
   if (wait) *wait = (Wait){.context = context};
   if (!wait || !start_thread(&thread, synchronise, wait)) return free(wait), false;
   if (!join_while_moving(thread, began, time_limit)) pthread_detach(thread);
-  HOLD_LOCK;
-  bool has_finished = wait->has_ended && !wait->status;
+  lock();
+  Wait seen = *wait;
   if (wait->has_ended) free(wait);
   else wait->is_abandoned = true, map_set(&abandoned, context, map_get(&abandoned, context) + 1);
-  return has_finished;
+  unlock();
+  note_status(seen.status);
+  return seen.has_ended && !seen.status;
 }
 
 static bool wait_for(Word context, unsigned time_limit, bool despite_abandoned) {
@@ -82,7 +88,8 @@ void finish_own_waits(void) {
 
 /* A kernel's fault is seen only by a call that waits, which a program may never make. */
 void wait_for_faults(Word context) {
-  if (settings.marks) wait_for(context, FAULT_MILLISECONDS, true);
+  bool may_delay = settings.guard || !settings.silent; /* a watched job must end when it would have */
+  if (settings.marks) wait_for(context, may_delay ? FAULT_MILLISECONDS : BRIEF_MILLISECONDS, true);
 }
 
 void forget_waits(void) { map_clear(&abandoned, false), waiting = 0; }

@@ -8,35 +8,68 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import dis
+import functools
 import json
 import struct
 import sys
-from types import FrameType
-from typing import Any, Iterator
+from types import CellType, CodeType
+from typing import Any, Callable, Iterator, NamedTuple
 
 _MAX_FRAMES, _MAX_MEMBERS = 64, 32
-_OPTIMIZED = 1
-_callbacks: list[object] = []
+_OPTIMIZED, _GLOBAL = 1, -1
+_OWN_FILES = (__file__, dis.__file__)
+_recorder = ctypes.PyDLL(None)
 _first_lines: dict[object, int] = {}
+
+
+class _RecordersFrame(ctypes.Structure):
+    """Mirrors PythonFrame in native/recorder.h."""
+
+    _fields_ = [
+        ("code", ctypes.py_object), ("offset", ctypes.c_long), ("identity", ctypes.c_uint64),
+        ("variables", ctypes.POINTER(ctypes.c_size_t)), ("globals", ctypes.py_object),
+    ]  # fmt: skip
+
+
+class Frame(NamedTuple):
+    code: CodeType
+    offset: int
+    variables: dict[str, Any]
+
+
+class _Loop(NamedTuple):
+    counter: str
+    offsets: range
+    lines: tuple[int, int]  #: the first and the last of its body
 
 
 def note(launch: int, facts: dict[str, Any]) -> None:
     text = json.dumps(facts).encode()
-    ctypes.CDLL(None).cudafault_note(ctypes.c_uint64(launch), text, ctypes.c_size_t(len(text)))
+    _recorder.cudafault_note(ctypes.c_uint64(launch), text, ctypes.c_size_t(len(text)))
 
 
-def stack() -> Iterator[tuple[FrameType, dict[str, Any]]]:
-    """Yield each frame with its variables. Before 3.13 the frame's copy is cleared, or it would keep tensors alive."""
-    frame: FrameType | None = sys._getframe(1)
-    for _ in range(_MAX_FRAMES):
-        if frame is None:
-            return
-        if not frame.f_globals.get("__name__", "").startswith("_cudafault_"):
-            variables = dict(frame.f_locals)
-            if sys.version_info < (3, 13) and frame.f_code.co_flags & _OPTIMIZED and frame.f_trace is None:
-                frame.f_locals.clear()
-            yield frame, variables
-        frame = frame.f_back
+def _slots(code: CodeType) -> dict[str, int]:
+    """Return where each of a function's variables lies in its frame."""
+    cells = [name for name in code.co_cellvars if sys.version_info < (3, 11) or name not in code.co_varnames]
+    return {name: slot for slot, name in enumerate((*code.co_varnames, *cells, *code.co_freevars))}
+
+
+def _variables(frame: _RecordersFrame) -> Iterator[tuple[str, Any]]:
+    if not frame.code.co_flags & _OPTIMIZED:
+        yield from list(frame.globals.items()) if frame.code.co_name == "<module>" else ()
+    for name, slot in _slots(frame.code).items():
+        if address := frame.variables[slot] & ~3:  # from 3.14 the low bits are a tag
+            value: Any = ctypes.py_object.from_buffer(ctypes.c_size_t(address)).value
+            with contextlib.suppress(ValueError):  # the cell is empty
+                yield name, value.cell_contents if type(value) is CellType else value
+
+
+def stack() -> list[Frame]:
+    """Return the program's frames, innermost first. Reading `f_locals` would change what `locals()` has returned."""
+    frames = (_RecordersFrame * _MAX_FRAMES)()
+    running = frames[: _recorder.cudafault_python_frames(frames)]
+    programs = [frame for frame in running if not frame.globals.get("__name__", "").startswith("_cudafault_")]
+    return [Frame(frame.code, frame.offset, dict(_variables(frame))) for frame in programs]
 
 
 def named(variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -75,28 +108,57 @@ def _layout(value: Any) -> tuple[int, str, int, Any, Any] | None:
     return None
 
 
-def _tensors(frame: FrameType, variables: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    for name, value in named(variables):
-        with contextlib.suppress(RuntimeError):  # a sparse or fake tensor has no address
-            if layout := _layout(value):
-                address, dtype, item_size, shape, strides = layout
-                yield {
-                    "name": name, "file": frame.f_code.co_filename, "address": address, "dtype": dtype,
-                    "item_size": item_size, "shape": list(shape), "strides": list(strides),
-                }  # fmt: skip
+def _tensors(frame: Frame, places: dict[int, int]) -> Iterator[dict[str, Any]]:
+    """Yield the frame's arrays that start at these addresses, each with its place among the arguments."""
+    for name, value in named(frame.variables):
+        try:
+            layout = _layout(value)
+        except RuntimeError as error:  # a sparse or fake tensor has no address
+            _raise_if_the_programs(error)
+            continue
+        if layout and layout[0] in places:
+            address, dtype, item_size, shape, strides = layout
+            yield {
+                "name": name, "file": frame.code.co_filename, "address": address, "at": places[address],
+                "dtype": dtype, "item_size": item_size, "shape": list(shape), "strides": list(strides),
+            }  # fmt: skip
 
 
-def loop_counters(frame: FrameType, variables: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return the integer variables of the `for` loops around the frame's line."""
-    file = frame.f_code.co_filename
-    if "-packages" in file:
+@functools.lru_cache(maxsize=1024)
+def _loops(code: CodeType, file: str) -> list[_Loop]:
+    """Return the `for` loops of the user's own code. Equal code objects may come from different files."""
+    if "-packages" in file or b"%c" % dis.opmap["FOR_ITER"] not in code.co_code[::2]:
         return []
-    code = [op for op in dis.get_instructions(frame.f_code) if op.opname != "EXTENDED_ARG"]
-    starts = [n for n, op in enumerate(code) if op.opname == "FOR_ITER" and op.offset < frame.f_lasti < op.argval]
-    stores = (code[n + 1 + (code[n + 1].opname == "UNPACK_SEQUENCE")] for n in starts)
-    names = (op.argval[0] if type(op.argval) is tuple else op.argval for op in stores if "STORE_" in op.opname)
-    counters = (name for name in names if type(variables.get(name)) is int)
-    return [{"name": name, "file": file, "value": variables[name]} for name in counters]
+    instructions = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
+    starts, loops = [(offset, line) for offset, line in dis.findlinestarts(code) if line], []
+    for n, op in enumerate(instructions):
+        store = op.opname == "FOR_ITER" and instructions[n + 1 + (instructions[n + 1].opname == "UNPACK_SEQUENCE")]
+        if store and "STORE_" in store.opname:
+            header = [line for offset, line in starts if offset <= op.offset][-1]
+            body = {line for offset, line in starts if op.offset < offset < op.argval and line > header} or {header}
+            name = store.argval[0] if type(store.argval) is tuple else store.argval
+            loops.append(_Loop(name, range(op.offset + 1, op.argval), (min(body), max(body))))
+    return loops
+
+
+def loop_counters(frame: Frame) -> list[dict[str, Any]]:
+    """Return the integer variables of the `for` loops around the frame's line."""
+    file, variables = frame.code.co_filename, frame.variables
+    names = (loop.counter for loop in _loops(frame.code, file) if frame.offset in loop.offsets)
+    return [
+        {"name": name, "file": file, "value": variables[name]} for name in names if type(variables.get(name)) is int
+    ]
+
+
+def _describe_loops(code: CodeType, counters: int) -> None:
+    """Tell the recorder where the counters of a function's or a module's loops lie."""
+    slots, file = _slots(code), code.co_filename
+    for name, _, lines in _loops(code, file):
+        if name in slots or (code.co_name == "<module>" and name in code.co_names):
+            slot = slots.get(name, _GLOBAL)
+            key = code.co_names[code.co_names.index(name)] if slot == _GLOBAL else None  # the code keeps it alive
+            text = json.dumps({"name": name, "file": file, "function": code.co_name, "lines": lines})
+            _recorder.cudafault_add_counter(ctypes.c_void_p(counters), slot, ctypes.py_object(key), text.encode())
 
 
 def _triton_signature(variables: dict[str, Any]) -> dict[str, Any]:
@@ -115,26 +177,53 @@ def _triton_signature(variables: dict[str, Any]) -> dict[str, Any]:
 
 def _is_timing_repeat() -> bool:
     """Return whether Triton's autotuner is repeating a launch, which it does from later lines of `do_bench`."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: Any = sys._getframe(1)
     while frame and frame.f_code.co_name != "do_bench":
         frame = frame.f_back
     return frame is not None and _first_lines.setdefault(frame.f_code, frame.f_lineno) != frame.f_lineno
 
 
-def _inspect(launch: int, arguments: int | None, size: int) -> None:
-    with contextlib.suppress(Exception):  # the program must not notice
-        if _is_timing_repeat():
-            return
-        packed = ctypes.string_at(arguments or 0, size - size % 8)
-        words = {word for (word,) in struct.iter_unpack("<Q", packed)} - {0}
-        facts: dict[str, Any] = {"tensors": [], "counters": []}
-        for frame, variables in stack():
-            facts["tensors"] += [tensor for tensor in _tensors(frame, variables) if tensor["address"] in words]
-            facts["counters"] += loop_counters(frame, variables)
-            facts = {**_triton_signature(variables), **facts}
-        note(launch, facts)
+def _inspect(launch: int, arguments: int, size: int) -> None:
+    if _is_timing_repeat():
+        return
+    words = struct.iter_unpack("<Q", ctypes.string_at(arguments, size - size % 8))
+    places = {word: 8 * n for n, (word,) in enumerate(words) if word}
+    facts: dict[str, Any] = {"tensors": [], "counters": []}
+    for frame in stack():
+        facts["tensors"] += _tensors(frame, places)
+        facts["counters"] += loop_counters(frame)
+        facts = {**_triton_signature(frame.variables), **facts}
+    note(launch, facts)
+
+
+def _raise_if_the_programs(error: Exception) -> None:
+    """Raise an error again if it came from other code than ours, which a signal's handler is."""
+    entry = error.__traceback__
+    while entry:
+        if entry.tb_frame.f_code.co_filename not in _OWN_FILES:
+            raise error
+        entry = entry.tb_next
+
+
+def _unnoticed(work: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a function so that its errors don't reach the program, and torch.compile doesn't trace it."""
+
+    def call(*arguments: Any) -> None:
+        trace_with = getattr(sys.modules.get("torch._C._dynamo.eval_frame"), "set_eval_frame", None)
+        tracer = trace_with and trace_with(None)
+        try:
+            work(*arguments)
+        except Exception as error:
+            _raise_if_the_programs(error)
+        finally:
+            if trace_with:
+                trace_with(tracer)
+
+    return call
+
+
+_callbacks = _unnoticed(_inspect), _unnoticed(_describe_loops)
 
 
 def install() -> None:
-    _callbacks.append(ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_void_p, ctypes.c_size_t)(_inspect))
-    ctypes.CDLL(None).cudafault_inspect_with(_callbacks[-1])
+    _recorder.cudafault_inspect_with(*map(ctypes.py_object, _callbacks))

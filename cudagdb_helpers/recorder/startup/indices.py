@@ -91,10 +91,10 @@ class _Checker:
 
     def _names(self, use: Use, place: list[int]) -> dict[str, Any]:
         names: dict[str, Any] = {"indices": [], "indexed": [], "counters": []}
-        for frame, variables in self._frames.stack():
-            file = frame.f_code.co_filename
-            names["counters"] += self._frames.loop_counters(frame, variables)
-            for name, value in self._frames.named(variables):
+        for frame in self._frames.stack():
+            file = frame.code.co_filename
+            names["counters"] += self._frames.loop_counters(frame)
+            for name, value in self._frames.named(frame.variables):
                 if value is use.indexed:
                     names["indexed"].append({"name": name, "file": file})
                 if (at := self._place_in(value, use.indices, place)) is not None:

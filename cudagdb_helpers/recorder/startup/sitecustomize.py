@@ -111,11 +111,12 @@ def _start() -> None:
     sys.meta_path.insert(0, _AfterImport(actions))
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
     _answer_with_stacks()
-    for name in set(sys.modules) - _IMPORTED_BEFORE:  # the program may have a `signal.py` of its own
-        del sys.modules[name]
-    if os.environ.get("CUDAFAULT_PLUGIN"):
+    if os.environ.get("CUDAFAULT_PLUGIN") or os.environ.get("CUDAFAULT_KEEPER"):
         with contextlib.suppress(ImportError, AttributeError):  # no ctypes, or no recorder
             _sibling("frames").install()
+    for name in set(sys.modules) - _IMPORTED_BEFORE:  # the program may have a `signal.py` of its own
+        if not name.startswith("_cudafault_"):
+            del sys.modules[name]
     ours = sys.modules.pop(__name__)
     if importlib.util.find_spec(__name__):  # the one that this file hides
         importlib.import_module(__name__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import List, Optional, Sequence, Tuple
 
 from ...binary.names import short_name
@@ -9,6 +10,7 @@ from ...model.kinds import RootCauseKind
 from ...model.results import FaultResult, Json, LaunchResult
 from ..words import coords, host_place, joined, tensor_type, when
 
+PRIVATE = "That file holds your program's data, so only you can read it."
 _FRAMES_SHOWN, _RANKS_SHOWN = 3, 16
 #: Headings, each with its lines. Empty lines are not shown, nor is a heading that has no others.
 Rows = List[Tuple[str, Sequence[Optional[str]]]]
@@ -29,6 +31,7 @@ def context_rows(fault: FaultResult) -> Rows:
         *((key, [host_place(buffer[key])]) for key in ("allocated", "freed") if buffer.get(key)),
         ("origin", origin),
         ("origin", diagnosis.get("candidates") or []),
+        ("replay", [f"cudafault replay {shlex.quote(capture)}", PRIVATE] if (capture := fault.get("capture")) else []),
     ]
 
 

@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 from ...binary.names import short_name
-from ...model.context import BadArgument, Candidates, Copied, Freed, LaunchFacts, Lifetime, NeverWritten, Written
+from ...model.context import (
+    BadArgument,
+    Candidates,
+    Copied,
+    Freed,
+    LaunchFacts,
+    Lifetime,
+    NeverWritten,
+    ReplayEvidence,
+    Written,
+)
 from ...model.findings import Finding
 from ...model.kinds import RootCauseKind
 from ...model.reports import Frame
@@ -86,7 +96,7 @@ def _written(origin: Written) -> RootResult:
     wrote, store, launch = f"wrote {origin.load.value} to {loaded_from(origin.load)}", origin.store, origin.launch
     if store is None:
         frame = next(iter(launch.stack or ()), None) if origin.is_frameworks else Frame(short_name(launch.kernel))
-        return _result(RootCauseKind.KERNEL_WRITE, frame, f"{_launch(launch)} {wrote}.")
+        return _result(RootCauseKind.KERNEL_WRITE, frame, f"{_launch(launch)} {wrote}.", *_strength(origin.evidence))
     summary = f"{place(store.frame)} {wrote}" + (f": {store.statement}" if store.statement else ".")
     details = [f"That was {thread_name(store.block, store.thread)} in {_launch(launch)}."]
     if store.bytes_before and store.index is not None:
@@ -95,7 +105,28 @@ def _written(origin: Written) -> RootResult:
             f"{count(store.bytes_before, 'byte')} before {pointer(origin.load.array)}; "
             "if those are two arrays, it overran."
         )
-    return _result(RootCauseKind.KERNEL_WRITE, store.frame, summary, *details, *index_history.steps(store.history))
+    return _result(
+        RootCauseKind.KERNEL_WRITE,
+        store.frame,
+        summary,
+        *details,
+        *index_history.steps(store.history),
+        *_strength(origin.evidence),
+    )
+
+
+def _strength(evidence: ReplayEvidence | None) -> list[str]:
+    """Say how far a replay of the writer can be trusted."""
+    if evidence is None:
+        return []
+    what = "the same value there again" if evidence.stores_same_value else "there again, but not provably that value"
+    others = (
+        f"{count(evidence.untried, 'later candidate')} could not be replayed"
+        if evidence.untried
+        else "no later launch does"
+    )
+    strength = ("weak", "fair", "strong")[evidence.stores_same_value + (not evidence.untried)]
+    return [f"The evidence is {strength}: replayed by itself it stores {what}, and {others}."]
 
 
 def candidates(finding: Finding) -> list[str]:

@@ -20,7 +20,9 @@ def _faults(result: Any) -> list[str]:
         lines += text.wrap(f"{chosen}{number:>2}  {text.title(fault)}{records}", "")
     if unlisted := result["faults"][_FAULTS_LISTED:]:
         lines.append(f"... and {len(unlisted)} more")
-    if lines or any(notice["category"] in ("journal", "dump") for notice in result["notices"]):  # those have no verdict
+    if lines or any(
+        notice["category"] in ("journal", "dump", "capture") for notice in result["notices"]
+    ):  # those have no verdict
         return lines + [line for notice in result["notices"] for line in text.notice_lines(notice)]
     return text.result_lines(result)
 

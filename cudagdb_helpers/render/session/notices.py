@@ -9,6 +9,7 @@ from ...model.notices import Category, Caveat, CaveatKind, Notice
 from ..fault.certainty import because
 from ..next_commands import FIND_IT
 from ..words import count, place, thread_name
+from .replays import DOUBTS
 
 NOTHING_TO_EXPLAIN = "There is nothing to explain: load a report (`fault load FILE`) or open a dump."
 EARLIER_FAULTS_KEPT = Notice(Category.KEPT, "The faults that were loaded before are kept.", "fault list")
@@ -64,6 +65,17 @@ _CAVEATS = {
         Category.DEGRADED, "The GPU may have gone on before it was stopped, so the guilty launch may be an earlier one."
     ),
     CaveatKind.JOURNAL_INCOMPLETE: Notice(Category.DEGRADED, "The journal {journal_gap}."),
+    CaveatKind.STALE_VARIABLES: Notice(
+        Category.DEGRADED,
+        "The replay lacks whatever kernels had written to {detail}, since that could not be read after the fault.",
+    ),
+    CaveatKind.PERHAPS_LATER_LAUNCH: Notice(
+        Category.DEGRADED,
+        "A later launch faults by itself too, and one between the two may have written the bad value. So the job's "
+        "fault may have been in the later one.",
+        "cudafault run -- PROGRAM ARGS...",
+    ),
+    CaveatKind.REPLAY_IN_DOUBT: Notice(Category.MISMATCH, "This replay's fault may not be the job's, because {doubt}."),
     CaveatKind.NO_RECORDER: Notice(Category.DEGRADED, "No recorder, because {detail}. " + _WITHOUT_RECORDER),
     CaveatKind.NO_JOURNAL: Notice(
         Category.DEGRADED,
@@ -123,6 +135,7 @@ def of_caveat(caveat: Caveat) -> Notice:
         more_threads=count(caveat.count, "more thread"),
         functions=[short_name(frame.function) for frame in caveat.frames],
         places=[place(frame) for frame in caveat.frames],
+        doubt=caveat.doubt and DOUBTS[caveat.doubt],
         journal_gap=None if caveat.journal_gap is None else _JOURNAL_GAPS[caveat.journal_gap],
     )
     return notice._replace(message=message)

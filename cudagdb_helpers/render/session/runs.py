@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 from typing import Sequence
 
-from ...model.events import GuardSide, Launch
+from ...model.events import GuardSide
 from ...model.hangs import JobFinding
 from ...model.notices import Category, Notice
 from ...model.remarks import RemarkKind
@@ -23,7 +23,6 @@ TRACING = "The bad value came from memory; looking for what wrote it."
 _PURPOSES: dict[Purpose | Retry, str] = {
     Purpose.OVERRUN: "so that the GPU traps an overrun",
     Purpose.UNDERRUN: "for an access before a buffer's start",
-    Purpose.LOST_EXCEPTION: "since a run that can write a dump may lose an exception",
     Retry.SANITIZER_CRASH: "since the sanitizer itself crashed",
     Retry.SHARED_BUFFERS: "sparing the buffers that it shares between processes",
     Purpose.AS_IT_IS: "since guards can hide a use after free",
@@ -41,6 +40,8 @@ _PURPOSES: dict[Purpose | Retry, str] = {
     Retry.SMALLER_DUMP: "with a smaller dump",
     Retry.STALL: "with no dump, which may be what kept cuda-gdb from looking at it",
     Purpose.STOP: "to stop on the thread",
+    Purpose.CAPTURE: "as far as the launch",
+    Purpose.RECAPTURE: "to capture the guilty launch before it runs",
     Purpose.HOST_BACKTRACE: "for the host backtrace",
 }
 _GUARDS = {GuardSide.AFTER: "guards after each buffer", GuardSide.BEFORE: "guards before each buffer"}
@@ -61,11 +62,6 @@ NO_SANITIZER = Notice(
 )
 SEEN_ONLY_UNPOOLED = Notice(
     Category.SETTINGS, "memcheck sees this only with --padding and the frameworks' memory pools off."
-)
-PERHAPS_NOT_FIRST = Notice(
-    Category.COVERAGE,
-    "This is from one run that wrote a dump, in which the GPU drops an overrun by a kernel's very last store. "
-    "So an earlier one is not ruled out; without --quick it is.",
 )
 UNFINISHED = Notice(Category.COVERAGE, "No fault was seen, but not every check ran to its end.")
 KERNEL_LEFT_RUNNING = Notice(
@@ -92,6 +88,8 @@ def announcement(number: int, name: str, purpose: Purpose | Retry) -> str:
 
 
 def outcome(run: Outcome) -> str:
+    if run.cutoff is Cutoff.CAPTURED:
+        return "it came to the launch"
     if run.cutoff:
         return f"ended early: {_CUTOFFS[run.cutoff].format(run.seconds)}"
     if run.found_fault:
@@ -115,25 +113,6 @@ def guards_abandoned(run: Outcome) -> Notice:
         message = f"{why}: guards align a buffer to 16 bytes, and this program seems to need more."
         return Notice(Category.COVERAGE, message)
     return Notice(Category.COVERAGE, f"{why}; it may not work with memory pools off. It ends with: {run.last_line}")
-
-
-def trapped_earlier(earlier: Sequence[Launch], with_dump: Sequence[Launch]) -> list[Notice]:
-    """Say so if an earlier run faulted in an earlier launch than the run with the dump, given each one's suspects."""
-    first, second = (_ordinal(launches) for launches in (earlier, with_dump))
-    if not (first and second) or first[:2] != second[:2] or not 0 < first[2] < second[2]:
-        return []
-    message = (
-        f"An earlier run was trapped in {first[0]} {first[2]:,}, so the fault may start before the one shown. "
-        "A run that can write a dump may go on after a bad store."
-    )
-    return [Notice(Category.COVERAGE, message)]
-
-
-def _ordinal(launches: Sequence[Launch]) -> tuple[str, str | None, int] | None:
-    if len({launch.sequence for launch in launches}) != 1:
-        return None
-    kernel, replay, number = launches[0].kernel, launches[0].replay, launches[0].number
-    return ("replay", kernel, replay.number) if replay else ("launch", kernel, number or 0)
 
 
 def unguarded(count: int) -> Notice:

@@ -21,6 +21,7 @@ _DOUBTS = {
     Unconfirmed.OTHER_SIZES: "the access is bad, but this run has no allocation of the size that the report gives",
     Unconfirmed.FIRST_MATCH: "it is this thread's first pass that meets the condition",
     Unconfirmed.NOT_EVALUATED: "the condition could not be evaluated, because {}",
+    Unconfirmed.UNLIKE_THE_JOB: "this replay may not do what the job did",
 }
 #: For each ending: the state as the JSON names it, the message, and the next step.
 _ENDINGS = {
@@ -86,6 +87,7 @@ def stop_result(stop: Stop) -> Json:
         "confirmed": bool(stop.decision and not stop.decision.unconfirmed),
         "gated": stop.gated,
         "harmless_passes": stop.harmless_hits,
+        "replayed": stop.replayed,
     }
 
 

@@ -15,7 +15,7 @@ _UNPACKERS = {".gz": "gunzip", ".xz": "unxz"}  # cuda-gdb opens only a plain dum
 
 PASS_PROVES_NOTHING = (
     "No fault was seen. While it waits to write a dump, the GPU drops an overrun by a kernel's very last store; "
-    "`cudafault run --quick` checks for those too."
+    "a job that is watched with no dump is checked for those too."
 )
 NOTHING_WATCHED = Notice(
     Category.COVERAGE,
@@ -65,9 +65,8 @@ def failed_first(failures: Sequence[FailedProcess], left_out: int = 0) -> Notice
 
 
 def unexplained(failure: FailedProcess) -> Notice:
-    lacking = "its files don't show where" if failure.dump else "its dump is missing"
     who = process_name(failure.rank, failure.pid)
-    return Notice(Category.DEGRADED, f"A kernel faulted in {who}, but {lacking}.", FIND_IT)
+    return Notice(Category.DEGRADED, f"A kernel faulted in {who}, but its files don't show where.", FIND_IT)
 
 
 def aborted(processes: Sequence[ProcessFacts]) -> Notice:

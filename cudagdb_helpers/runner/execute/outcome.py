@@ -8,14 +8,13 @@ from typing import NamedTuple
 from ...diagnosis.launch import tma, which_launch
 from ...model.errors import FaultError, InputError, tolerated
 from ...model.events import Ending
-from ...model.kinds import Violation
 from ...model.runs import Cutoff, Outcome, SuspectLaunches
 from ...model.secrets import hidden_in
 from ...recorder import library
 from ...recorder.folder import journals_in, listing_of
 from ...recorder.timeline import Timeline, failing_order
 from ...reports import reading
-from ..gdb import dumps
+from ..keeper.service import Keeper
 from ..output_folder import tail
 
 
@@ -42,6 +41,15 @@ def unrecorded_among(family: set[int], journals: Path) -> Iterator[int]:
                 yield pid
 
 
+def add_replay(run: Outcome, keeper: Keeper, journals: Path) -> None:
+    """Wait for a run's keeper, and note whether it holds a launch that can be replayed."""
+    try:
+        keeper.replay()
+        run.replayable = next(reversed(listing_of(journals, keeper.pid).processes))
+    except FaultError as error:
+        run.no_replay = str(error)
+
+
 def fill_in(run: Outcome, files: RunFiles) -> None:
     """Complete an outcome from its run's files."""
     lines = tail(files.output, 2000).strip().splitlines()
@@ -57,7 +65,6 @@ def fill_in(run: Outcome, files: RunFiles) -> None:
     run.dumps = _whole_dumps(files.dump, run.cutoff) if files.dump else []
     if run.found_fault:
         run.suspects = _suspects(run)
-        run.has_dumped_bad_address = bool(run.dumps) and _shows_bad_address(run.dumps[0])
     elif run.failed:
         run.shared_sizes = frozenset(share.value for path in run.journals for share in Timeline(path).shares())
     elif run.passed:
@@ -78,7 +85,7 @@ def _suspects(run: Outcome) -> SuspectLaunches:
     paths = [path for path, facts in run.journals.items() if not run.dumps or run.dumps[0].suffix == f".{facts.pid}"]
     if not paths:
         return SuspectLaunches()
-    timeline = Timeline(min(paths, key=lambda path: failing_order(run.journals[path])))
+    timeline = Timeline(run.replayable or min(paths, key=lambda path: failing_order(run.journals[path])))
     launches = tuple(which_launch.suspects(timeline))
     return SuspectLaunches(
         timeline.path,
@@ -88,13 +95,6 @@ def _suspects(run: Outcome) -> SuspectLaunches:
         are_from_python=any(timeline.stack(launch.stack).python for launch in launches),
         have_oversized_tensor_map=any(tma.all_too_large(timeline, launch) for launch in launches),
     )
-
-
-def _shows_bad_address(dump: Path) -> bool:
-    with tolerated(FaultError):
-        raised = dumps.raised_in(str(dump))
-        return not raised or Violation.named_in(raised[0].problem) not in (Violation.ASSERT, Violation.MISALIGNED)
-    return False
 
 
 def _has_left_kernel_running(run: Outcome) -> bool:

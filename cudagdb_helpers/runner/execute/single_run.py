@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ...model.errors import FaultError, InputError, UnavailableError, tolerated
@@ -18,10 +18,10 @@ from ...render.session import runs as wording
 from ...toolchain import processes, tools
 from ..gdb import mi
 from ..hang.detect import HangError, StallDetector, is_stuck_after_fault
+from ..keeper.service import Keeper, KeeperService
 from ..options import Options
 from ..output_folder import EvidenceFolder, reserve
 from . import outcome, sanitizer_flags
-from .delay_exit import delaying_exits
 from .find_program import start_command, through_interpreter
 
 # With only the first, driver 580 gives up on the dump of a kernel whose module has variables. Parameters are kept.
@@ -54,9 +54,22 @@ def dump_variables(dump: Path, kind: Dump) -> dict[str, str]:
 class Runner:
     """Makes the runs that it is asked for, and counts them against `--max-runs`."""
 
-    def __init__(self, options: Options, evidence: EvidenceFolder) -> None:
-        self.options, self.evidence = options, evidence
+    def __init__(self, options: Options, evidence: EvidenceFolder, captures: Path | None = None) -> None:
+        """`captures` is the file or the folder to save a captured launch in."""
+        self.options, self.evidence, self._captures = options, evidence, captures
         self.history: list[RunSummary] = []
+        self._services: dict[Path, KeeperService] = {}  # by the folder of their runs' journals
+
+    def keeper_of(self, journal: str) -> Keeper:
+        """Return the keeper of a launch, given the `replayable` of its run."""
+        keeper = self._services[Path(journal).parent].keeper
+        assert keeper
+        return keeper
+
+    def close(self, but: str | None = None) -> None:
+        """Give back the GPU memory of all the launches that are held, except that of one run's `replayable`."""
+        for folder in [folder for folder in self._services if not but or folder != Path(but).parent]:
+            self._services.pop(folder).close()
 
     @property
     def runs_left(self) -> float:
@@ -78,8 +91,12 @@ class Runner:
         dump = None if spec.dump == Dump.NONE else self.evidence.new("sanitizer.core" if log else "driver.core")
         files = outcome.RunFiles(journals, log, dump, self.evidence.new("output.txt"))
         dumping = dump_variables(dump, spec.dump) if dump and not log else {}
-        with delaying_exits(() if log else spec.kernels) as link:
-            run = self._execute(spec, files, {**_variables(spec, journals), **dumping, **link})
+        if spec.can_hand_over:
+            self._services[journals] = KeeperService(journals, self._captures, self.options.capture_limit, spec.wanted)
+        service = self._services.get(journals)
+        run = self._execute(spec, files, _variables(spec, journals, service.variables if service else dumping))
+        if service and service.keeper:
+            outcome.add_replay(run, service.keeper, journals)
         outcome.fill_in(run, files)
         self.record(RunSummary(wording.run_name(spec), run.seconds, wording.outcome(run)))
         return run
@@ -93,6 +110,8 @@ class Runner:
         def reason_to_end() -> Cutoff | None:
             if not log and "CUDAFAULT_JOURNALS" in variables:
                 unrecorded.update(outcome.unrecorded_among(processes.family_of(process), journals))
+            if spec.wanted and (keeper := self._services[journals].keeper) and keeper.has_answered:
+                return Cutoff.CAPTURED
             if log and spec.dump == Dump.NONE and is_stuck_after_fault(journals, [log, output]):
                 return Cutoff.STUCK_AFTER_FAULT
             return Cutoff.DISK_FULL if self.evidence.free_bytes() < floor else None
@@ -124,16 +143,18 @@ class Runner:
             raise
         return cutoff, detector.job if cutoff else None
 
-    def debugger(self, program: Program) -> mi.Debugger:
+    def debugger(self, program: Program, output: Path | None = None, descriptors: Sequence[int] = ()) -> mi.Debugger:
         """Return a cuda-gdb that is ready to run the program, whose streams are files, to keep them apart from MI."""
-        options, output = self.options, self.evidence.new("output.txt")
+        options, output = self.options, output or self.evidence.new("output.txt")
         log = self.evidence.new("cuda-gdb.mi")
         redirect = f"<{shlex.quote(os.path.abspath(program.stdin or os.devnull))} >>{shlex.quote(str(output))} 2>&1"
         restore = f"export SHELL={shlex.quote(os.environ['SHELL'])}\n" if "SHELL" in os.environ else ""
         wrapper = self.evidence.new("start.sh")
         wrapper.write_bytes(os.fsencode(f'{restore}exec "$@" {redirect}\n'))
-        command = through_interpreter(program.command)
-        debugger = mi.connect(options.cuda_gdb, options.timeout, options.progress, program=command, log=log)
+        command = through_interpreter(program.command) if program.command else []
+        debugger = mi.connect(
+            options.cuda_gdb, options.timeout, options.progress, program=command, log=log, descriptors=descriptors
+        )
         debugger.console(f"set exec-wrapper /bin/sh {shlex.quote(str(wrapper))}")
         debugger.console(f"handle {_HARMLESS_SIGNALS} nostop noprint pass")
         debugger.console(f"set cudafault journals {self.evidence.new_folder('journals')}")
@@ -141,8 +162,8 @@ class Runner:
         return debugger
 
 
-def _variables(spec: RunSpec, journals: Path) -> dict[str, str]:
-    variables = environment.applying(spec.settings, os.environ.get)
+def _variables(spec: RunSpec, journals: Path, more: dict[str, str]) -> dict[str, str]:
+    variables = {**environment.applying(spec.settings, os.environ.get), **more}
     if spec.settings.check_indices:  # compiled code has no operators
         variables["TORCHDYNAMO_DISABLE"] = "1"
     with tolerated(UnavailableError):

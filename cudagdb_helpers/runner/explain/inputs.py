@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from ...capture import archive
 from ...diagnosis.explain import pipeline
 from ...diagnosis.explain.pipeline import Evidence
 from ...model.errors import InputError
@@ -28,6 +29,7 @@ from ..gdb.scripts import run_commands
 from ..gdb.session import open_dump
 from ..options import Options
 from ..output_folder import load_result
+from . import captures
 
 T = TypeVar("T")
 
@@ -67,10 +69,10 @@ def sort_files(paths: Sequence[str]) -> tuple[list[str], list[str], list[Notice]
 
 def explain(paths: Sequence[str], options: Options) -> Result:
     with as_files(paths) as files:
-        saved, damaged = _read_each(files, lambda path: load_result(Path(path)))
+        saved, damaged = _read_each(files, lambda path: _saved_in(path, options))
         files = [path for path in files if path not in damaged]
         if saved and len(files) > 1:
-            raise InputError("a saved result is reopened by itself, not with other files")
+            raise InputError("a saved result or a capture is reopened by itself, not with other files")
         if saved and not damaged:
             result = saved[0]
             result["faults"] = _chosen_first(result["faults"], options.fault)
@@ -80,6 +82,10 @@ def explain(paths: Sequence[str], options: Options) -> Result:
         if saved or not files:
             raise next(iter(damaged.values()))
         return result_of(explain_evidence(files, options, list(damaged.values())))
+
+
+def _saved_in(path: str, options: Options) -> Result | None:
+    return captures.explain(path, options) if archive.is_capture(path) else load_result(Path(path))
 
 
 def _read_each(paths: Sequence[str], read: Callable[[str], T | None]) -> tuple[list[T], dict[str, InputError]]:

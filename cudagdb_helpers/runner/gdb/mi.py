@@ -35,6 +35,7 @@ _TICK = 0.2
 _START_SECONDS = 60
 _MAX_TIMEOUTS = 10  # a command that keeps reporting progress may take this many times the timeout
 _EXIT_SECONDS = 8
+_PICKLE_PROTOCOL = 4  # the two sides may have different versions of Python
 _SETUP = (
     "set host-charset UTF-8",
     "set confirm off",
@@ -71,6 +72,7 @@ class Debugger(contextlib.AbstractContextManager["Debugger"]):
         progress: _Progress,
         program: Sequence[str] = (),
         log: Path | None = None,
+        descriptors: Sequence[int] = (),
         **variables: str,
     ) -> None:
         self.timeout, self.progress = timeout, progress
@@ -83,7 +85,9 @@ class Debugger(contextlib.AbstractContextManager["Debugger"]):
         command += ["--args", *program] if program else []
         variables, pipe = {**os.environ, **variables, "SHELL": "/bin/sh", "PATH": tools.search_path()}, subprocess.PIPE
         try:
-            self.process = processes.start(command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, bufsize=0)
+            self.process = processes.start(
+                command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, bufsize=0, pass_fds=descriptors
+            )
         except OSError as error:
             raise DebuggerLostError(f"{path} could not be started: {error.strerror}") from None
         streams = filter(None, (self.process.stdin, self.process.stdout, self.process.stderr))
@@ -213,14 +217,21 @@ class Debugger(contextlib.AbstractContextManager["Debugger"]):
 
     def fetch(self, function: str, *arguments: int) -> object:
         """Return the value that a function of `commands/handover.py` hands over."""
+        return pickle.loads(self._trade(function, b"", arguments))
+
+    def give(self, function: str, value: object) -> None:
+        """Hand a value to a function of `commands/handover.py`."""
+        self._trade(function, pickle.dumps(value, _PICKLE_PROTOCOL), ())
+
+    def _trade(self, function: str, given: bytes, arguments: Sequence[int]) -> bytes:
         with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
-            path = Path(folder, "value")
+            (path := Path(folder, "value")).write_bytes(given)
             call = f"handover.{function}(*{(str(path), *arguments)!a})"
             reply = self.console(f"python from cudagdb_helpers.commands import handover; {call}")
             if reply.error:
                 words = " ".join(f"{reply.output} {reply.error}".split())
                 raise FaultError(f"cuda-gdb could not read it ({words[-200:]})")
-            return pickle.loads(path.read_bytes())
+            return path.read_bytes()
 
     def complete(self, text: str) -> list[str]:
         payload = self._request(f"-complete {_quoted(text)}", min(self.timeout, 10))[2]

@@ -4,16 +4,22 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...binary.dump import DumpTables
+from ...model.context import Candidates
 from ...model.errors import FaultError
-from ...model.explanation import Explanation
+from ...model.explanation import Explanation, RunSummary
+from ...model.notices import Category, Notice
+from ...render.fault import origin
 from ...sass import listing
 from ...source.locate import join_folders, join_paths
 from ...toolchain.quoting import quoted
 from ..options import Options
 from . import dumps, mi
+
+_REPLAYS_FOR_ORIGIN = 3
 
 
 def _add_directory(debugger: mi.Debugger, folder: str) -> None:
@@ -43,6 +49,30 @@ def run_to_fault(debugger: mi.Debugger, once: bool = False) -> Explanation:
     if explanation.examined and (excerpt := explanation.examined.excerpt.value):
         _add_directory(debugger, os.path.dirname(excerpt.path))
     return explanation
+
+
+def can_trace_origin(explanation: Explanation) -> bool:
+    """Return whether this is a live stop at a bad value that one of several launches wrote."""
+    finding = explanation.examined
+    return bool(finding and explanation.stop and isinstance(finding.context.origin, Candidates))
+
+
+def with_origin(
+    debugger: mi.Debugger, explanation: Explanation, runs: int = _REPLAYS_FOR_ORIGIN
+) -> tuple[Explanation, Sequence[RunSummary]]:
+    """Add which of several launches wrote the bad value, and return the program's runs that it took to learn that."""
+    finding = explanation.examined
+    if not (finding and can_trace_origin(explanation)):
+        return explanation, ()
+    try:
+        traced = debugger.explanation(f"fault origin --runs {runs}")
+    except FaultError as error:
+        traced = Explanation(notices=(Notice(Category.ORIGIN, origin.unknown(False, str(error).rstrip("."))),))
+    if traced.examined and traced.examined.site == finding.site:
+        context = replace(finding.context, origins=traced.examined.context.origins)
+        explanation = explanation.replacing(finding, replace(finding, context=context))
+    reasons = (notice for notice in traced.notices if isinstance(notice, Notice) and notice.category is Category.ORIGIN)
+    return explanation.with_notices(*reasons), traced.runs
 
 
 def open_dump(dump: str, logs: Sequence[str], options: Options, number: int) -> tuple[mi.Debugger, Explanation]:

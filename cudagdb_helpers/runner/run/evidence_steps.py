@@ -1,11 +1,13 @@
 """Decides how to get the best evidence for a fault that has been located, and what to fall back on. It runs nothing.
 
-A live stop is best: it has the thread just before its access, and every allocation. The sanitizer's dump is next, since
-it holds exactly the faulting lanes. The driver's dump comes after the access, when registers may have been reused. If
+A live stop is best: it has the thread just before its access, and every allocation. One on a replay of the launch takes
+no further run of the program, so that comes first. If the launch had overwritten its inputs, or did not fault by
+itself, one more run captures it before it starts. After that come a live stop on the program itself, the sanitizer's
+dump, which holds exactly the faulting lanes, and the driver's dump, which comes when registers may have been reused. If
 every step fails, the log or the journal is explained by itself.
 
-Two kinds of fault are better explained another way, so that is tried first. PyTorch's own kernels have no lines or
-variables, so Python can say more about their asserts. A TMA copy gets no live stop, so it needs a dump.
+PyTorch's own kernels have no lines or variables, so a run that tests their indices in Python says more about their
+asserts than any stop does.
 """
 
 from collections.abc import Sequence
@@ -31,6 +33,8 @@ class LocatedFault:
     settings: Settings = field(default_factory=Settings)
     suspects: SuspectLaunches = field(default_factory=SuspectLaunches)
     passes_memcheck: bool = False  #: so a gate won't see the access either, or it depends on timing
+    replayable: str | None = None  #: this and the next are as in the Outcome of its run
+    no_replay: str | None = None
 
     @property
     def records(self) -> list[Record]:
@@ -49,12 +53,13 @@ def located_by(search: Search) -> LocatedFault | None:
     if run is None:
         return None
     passes_memcheck = any(check.passed for check in checks)
-    return LocatedFault(run.report, run.logs, run.dumps, run.spec.settings, run.suspects, passes_memcheck)
+    replay = run.replayable, run.no_replay
+    return LocatedFault(run.report, run.logs, run.dumps, run.spec.settings, run.suspects, passes_memcheck, *replay)
 
 
 class EvidenceStep(Enum):
-    INDEX_CHECK = auto()
-    TILE_DUMP = auto()
+    REPLAY = auto()
+    RECAPTURE = auto()
     LIVE_STOP = auto()
     SANITIZER_DUMP = auto()
     KEPT_DUMP = auto()  #: the one that the search's own run wrote
@@ -65,18 +70,20 @@ def steps(fault: LocatedFault, record: Record, options: Options, is_relaunched: 
     """Return the steps to try, in order, until one works. `is_relaunched` says that the kernel ran several times."""
     if not fault.dumps and record.thread is None and (fault.logs or not fault.suspects.journal):
         return []  # a race, or a record that names no thread to stop
-    special = []
-    if record.kind == Kind.ASSERT and fault.suspects.are_from_python and not options.commands:
-        special.append(EvidenceStep.INDEX_CHECK)
-    if fault.suspects.have_oversized_tensor_map and not (fault.logs or fault.dumps or options.quick):
-        special.append(EvidenceStep.TILE_DUMP)
-    return special + _usual_steps(fault, record, options, is_relaunched)
+    first = [EvidenceStep.REPLAY] if fault.replayable or fault.no_replay else []
+    if first and fault.suspects.kernels:
+        first.append(EvidenceStep.RECAPTURE)
+    return first + _on_the_program(fault, record, options, is_relaunched)
 
 
-def _usual_steps(fault: LocatedFault, record: Record, options: Options, is_relaunched: bool) -> list[EvidenceStep]:
-    if fault.dumps:  # its warp may have exited, which another run can prevent if the kernel is known
-        return [EvidenceStep.KEPT_DUMP, EvidenceStep.NEW_DUMP] if fault.suspects.kernels else [EvidenceStep.KEPT_DUMP]
-    if options.quick:
+def needs_index_check(fault: LocatedFault, record: Record, options: Options) -> bool:
+    return record.kind == Kind.ASSERT and fault.suspects.are_from_python and not options.commands
+
+
+def _on_the_program(fault: LocatedFault, record: Record, options: Options, is_relaunched: bool) -> list[EvidenceStep]:
+    if fault.dumps:
+        return [EvidenceStep.KEPT_DUMP]
+    if options.quick or (fault.suspects.have_oversized_tensor_map and not fault.logs):  # no gate sees a tile copy
         return [EvidenceStep.NEW_DUMP]
     if record.kind == Kind.INITCHECK and is_relaunched:  # only the sanitizer knows which launch reads unwritten memory
         return [EvidenceStep.SANITIZER_DUMP]

@@ -10,7 +10,8 @@ from pathlib import Path
 from ...binary.names import identifier
 from ...diagnosis.explain.pipeline import Evidence, explain
 from ...diagnosis.launch.python_notes import bad_index_in
-from ...model.context import BadIndex, Descriptor
+from ...model.captures import WantedLaunch
+from ...model.context import BadIndex
 from ...model.errors import FaultError, lowered
 from ...model.events import FAILED_ASSERT, EventKind, Launch
 from ...model.explanation import Explanation, RunSummary
@@ -23,12 +24,14 @@ from ...model.stops import StopEnding
 from ...recorder.timeline import Timeline
 from ...render.session import runs as wording
 from ...render.session import stops
+from ...render.session.replays import REPLAYING
 from ...source.locate import Sources
 from ...toolchain import tools
 from ..execute.single_run import Runner
 from ..gdb import dumps, mi, session
 from ..output_folder import RESERVE
-from .evidence_steps import EvidenceStep, LocatedFault, steps
+from ..replay.stop import Replayer, with_file
+from .evidence_steps import EvidenceStep, LocatedFault, needs_index_check, steps
 
 _MAX_DUMPED_BYTES = 256 << 20  # of device memory
 _CRASH_TRIES = 3
@@ -45,6 +48,7 @@ class Examiner:
         self._fault, self._number, self._adopt = fault, number, adopt
         self._record = next(iter(fault.records[number - 1 :]), Record())
         self._timeline = Timeline(fault.suspects.journal) if fault.suspects.journal else None
+        self.capture: str | None = None  #: the file of a launch that was captured, but not stopped on
         self._exception: Record | None = None  # by the tables of the latest dump
 
     def steps(self) -> list[EvidenceStep]:
@@ -53,19 +57,19 @@ class Examiner:
 
     def take(self, step: EvidenceStep) -> Explanation:
         return {
-            EvidenceStep.INDEX_CHECK: self._index_check,
-            EvidenceStep.TILE_DUMP: self._tile_dump,
+            EvidenceStep.REPLAY: self._replay,
+            EvidenceStep.RECAPTURE: self._recapture,
             EvidenceStep.LIVE_STOP: self._live_stop,
             EvidenceStep.SANITIZER_DUMP: self._sanitizer_dump,
             EvidenceStep.KEPT_DUMP: self._kept_dump,
             EvidenceStep.NEW_DUMP: self._new_dump,
         }[step]()
 
-    def without_debugger(self, bad_index: BadIndex | None = None) -> Explanation:
+    def without_debugger(self) -> Explanation:
         """Explain the fault from its logs, its journal and the tables of any dump that could not be opened."""
         sources = Sources(self._options.sources, [os.path.dirname(self._program.command[0])])
         report, timeline = self._fault.report, self._timeline
-        explanation = explain(Evidence(sources, report, timeline, exception=self._exception, bad_index=bad_index))
+        explanation = explain(Evidence(sources, report, timeline, exception=self._exception))
         # With no log, the report is only the output of a run that did fault, so a summary in it clears nothing.
         return explanation if self._fault.logs else replace(explanation, verdict_if_no_fault=Verdict.INCONCLUSIVE)
 
@@ -75,22 +79,50 @@ class Examiner:
         launches = (event for event in events if isinstance(event, Launch) and identifier(event.kernel) in names)
         return next((launch.number for launch in launches), 1) != 1
 
-    def _index_check(self) -> Explanation:
-        settings = replace(self._fault.settings, check_indices=True)
-        run = self._runner.run(RunSpec(self._program, Purpose.BAD_INDEX, settings))
+    def bad_index(self, explanation: Explanation) -> BadIndex | None:
+        """Return the index that made one of PyTorch's kernels assert, by a run that tests each on its way in."""
+        finding = explanation.examined
+        is_explained = finding and (finding.loads or isinstance(finding.payload, BadIndex))
+        if (
+            is_explained
+            or not needs_index_check(self._fault, self._record, self._options)
+            or self._runner.runs_left < 1
+        ):
+            return None
+        run = self._runner.run(
+            RunSpec(self._program, Purpose.BAD_INDEX, replace(self._fault.settings, check_indices=True))
+        )
         journal = run.suspects.journal if run.device_error == FAILED_ASSERT else None
-        if bad_index := journal and bad_index_in(Timeline(journal)):
-            return self.without_debugger(bad_index)
-        raise FaultError("no index was out of range")
+        return bad_index_in(Timeline(journal)) if journal else None
 
-    def _tile_dump(self) -> Explanation:
-        explanation = self._new_dump()
-        if not any(isinstance(finding.payload, Descriptor) for finding in explanation.findings):
-            raise FaultError("the fault is not in a tile copy")
-        return explanation
+    def _replay(self) -> Explanation:
+        return self._stop_on_replay(self._fault.replayable, self._fault.no_replay)
+
+    def _stop_on_replay(self, replayable: str | None, why_not: str | None) -> Explanation:
+        if replayable is None:
+            raise FaultError(why_not or "that run never came to the launch")
+        self._options.progress(REPLAYING)
+        keeper = self._runner.keeper_of(replayable)
+        try:
+            return with_file(keeper, Replayer(keeper.replay(), self._runner, self._adopt).stop())
+        except FaultError:
+            self.capture = with_file(keeper, self.without_debugger()).findings[0].capture
+            raise
+
+    def _recapture(self) -> Explanation:
+        held = self._fault.replayable and self._runner.keeper_of(self._fault.replayable).replay()
+        launches = [held.recorded(held.timeline())] if held else self._fault.suspects.launches
+        if len(launches) != 1 or not (launches[0].kernel and launches[0].number and self._timeline):
+            raise FaultError("it is not known which launch to capture")
+        self._runner.close()
+        process, pattern = self._timeline.process, f"^{re.escape(launches[0].kernel)}$"
+        wanted = WantedLaunch(pattern, launches[0].number, process.rank, process.error)
+        run = self._runner.run(RunSpec(self._program, Purpose.RECAPTURE, self._fault.settings, wanted=wanted))
+        return self._stop_on_replay(run.replayable, run.no_replay)
 
     def _live_stop(self) -> Explanation:
         runner, started = self._runner, time.monotonic()
+        runner.close()
         self._adopt(debugger := runner.debugger(self._program))
         session.configure(debugger, self._fault.files, self._options, self._number)
         runner.announce(wording.DEBUGGER, Purpose.STOP)
@@ -125,8 +157,9 @@ class Examiner:
 
     def _new_dump(self) -> Explanation:
         dump = Dump.FULL if self._timeline and self._has_room_for_memory() else Dump.SMALL
-        settings, kernels = replace(self._fault.settings, marks=True), self._fault.suspects.kernels
-        return self._rerun_for_dump(RunSpec(self._program, Purpose.DUMP, settings, dump=dump, kernels=kernels))
+        return self._rerun_for_dump(
+            RunSpec(self._program, Purpose.DUMP, replace(self._fault.settings, marks=True), dump=dump)
+        )
 
     def _device_bytes(self) -> int:
         """Return about how much a dump with global memory would hold."""
@@ -140,6 +173,7 @@ class Examiner:
         return size <= _MAX_DUMPED_BYTES and self._runner.evidence.free_bytes() > 2 * (size + RESERVE)
 
     def _rerun_for_dump(self, spec: RunSpec) -> Explanation:
+        self._runner.close()
         run = self._runner.run(spec)
         if run.cutoff == Cutoff.DISK_FULL and spec.dump is Dump.FULL and not spec.tool:
             run = self._runner.run(replace(spec, dump=Dump.SMALL, retry=Retry.SMALLER_DUMP))
@@ -149,8 +183,7 @@ class Examiner:
         kernels = [*(frame.function for frame in (raised[0].frames if raised else ())), *run.suspects.kernels]
         if not self._fault.logs and expected and kernels and expected.isdisjoint(map(identifier, kernels)):
             raise FaultError("that run faulted in another kernel")
-        explanation = self._open(run.dumps[0], raised, replace(self._fault, suspects=run.suspects).files)
-        return explanation.with_notices(*wording.trapped_earlier(self._fault.suspects.launches, run.suspects.launches))
+        return self._open(run.dumps[0], raised, replace(self._fault, suspects=run.suspects).files)
 
     def _open(self, dump: Path, raised: tuple[Record, bool] | None, files: list[str]) -> Explanation:
         self._exception, has_warp = raised or (None, True)

@@ -4,15 +4,14 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ...model.context import Candidates
+from ...diagnosis.explain import pipeline
 from ...model.errors import FaultError
 from ...model.events import Settings
 from ...model.explanation import Explanation
 from ...model.kinds import Verdict
-from ...model.notices import Category, Notice
+from ...model.notices import Notice
 from ...model.runs import Program
 from ...recorder.environment import shows_pools_off
-from ...render.fault import origin
 from ...render.formats.text import title
 from ...render.result import fault_result, result_of
 from ...render.session import runs as wording
@@ -21,7 +20,7 @@ from ...toolchain import tools
 from ..execute.find_program import resolve
 from ..execute.single_run import OutOfRunsError, Runner, why_no_recorder
 from ..explain import inputs
-from ..gdb import mi
+from ..gdb import mi, session
 from ..gdb.scripts import run_commands
 from ..hang.detect import HangError
 from ..options import Options
@@ -32,8 +31,9 @@ from .next_run import EXPOSED, next_run
 from .search import Search
 from .verdict import notices_about, verdict
 
-#: The steps that the user is told about if they fail.
 _STEP_NAMES = {
+    EvidenceStep.REPLAY: "stop on a replay",
+    EvidenceStep.RECAPTURE: "stop on a replay from before the launch",
     EvidenceStep.LIVE_STOP: "live stop",
     EvidenceStep.SANITIZER_DUMP: "sanitizer's dump",
     EvidenceStep.KEPT_DUMP: "driver's dump",
@@ -48,7 +48,7 @@ class Investigation:
             resolve(options.under)
         tools.debuggers(options.cuda_gdb)
         self.evidence = EvidenceFolder(options.out)
-        self.runner = Runner(options, self.evidence)
+        self.runner = Runner(options, self.evidence, self.evidence.folder if options.out else None)
         self.debugger: mi.Debugger | None = None  #: at the stop, or on the dump, that the result is from
         self._on_debugger = on_debugger
         self._search_notices: list[Notice] = []
@@ -62,6 +62,7 @@ class Investigation:
 
     def close(self) -> None:
         self._close_debugger()
+        self.runner.close()
         self.evidence.close()
 
     def _close_debugger(self) -> None:
@@ -70,6 +71,7 @@ class Investigation:
             self.debugger = None
 
     def _adopt(self, debugger: mi.Debugger) -> None:
+        self._close_debugger()
         self.debugger = debugger
         self._on_debugger(debugger)
 
@@ -107,6 +109,7 @@ class Investigation:
             if (spec := next_run(search)) is None:
                 return search
             search = search.after(run := self.runner.run(spec))
+            self.runner.close(but=search.faulting.replayable if search.faulting else None)
             if spec.is_plain and run is not search.plain:  # only the first failure's evidence is kept
                 for dump in run.dumps:
                     dump.unlink()
@@ -121,54 +124,49 @@ class Investigation:
     def examine(self, fault: LocatedFault, number: int = 1) -> Explanation:
         """Take the steps for a fault until one works, and say why each before it failed."""
         self._close_debugger()
-        examiner, failures = self.examiner(fault, number), dict[EvidenceStep, Notice]()
-        findings = self.keep(examiner.without_debugger()).findings
+        examiner, failures = self.examiner(fault, number), list[Notice]()
+        explanation = self.keep(examiner.without_debugger())
         inputs.check_number(number, len(fault.records))
-        for finding in findings[number - 1 : number]:
+        for finding in explanation.findings[number - 1 : number]:
             self.options.progress(f"Found: {title(fault_result(finding))}.")
         for step in examiner.steps():
             try:
-                explanation = examiner.take(step)
-                failures.pop(EvidenceStep.KEPT_DUMP, None)  # a new dump is as good
-                return self.keep(explanation.with_notices(*failures.values()))
+                explanation = examiner.take(step).with_notices(*failures)
+                break
             except FaultError as error:
                 self._close_debugger()
-                if step not in _STEP_NAMES:
-                    continue
-                name = "second dump" if EvidenceStep.KEPT_DUMP in failures else _STEP_NAMES[step]
-                failures[step] = wording.step_failed(name, error)
-                self.options.progress(f"  {failures[step].message}")
-                self.keep(examiner.without_debugger().with_notices(*failures.values()))
+                failures.append(wording.step_failed(_STEP_NAMES[step], error))
+                self.options.progress(f"  {failures[-1].message}")
+                explanation = self.keep(examiner.without_debugger().with_notices(*failures))
                 if isinstance(error, OutOfRunsError) or not tools.debugger_with_python(self.options.cuda_gdb):
                     break
+        explanation = self.keep(explanation.with_capture(examiner.capture))
+        if explanation.findings and (bad_index := examiner.bad_index(explanation)):
+            return self.keep(pipeline.with_bad_index(explanation, explanation.findings[0], bad_index))
         if fault.dumps and not self.latest.findings:
             self.evidence.temporary = False
             return self.keep(self.latest.with_notices(wording.dump_kept(fault.dumps[0])))
         return self.latest
 
-    def trace_origin(self, explanation: Explanation) -> Explanation:
+    def trace_origin(self, explanation: Explanation, fault: LocatedFault) -> Explanation:
         """Find which of several launches wrote the bad value. This comes last, since it leaves the stop."""
-        finding, runs = explanation.examined, int(min(2, self.runner.runs_left))
-        if not (finding and can_trace_origin(explanation) and self.debugger and runs):
+        if not (self.debugger and explanation.stop and session.can_trace_origin(explanation)):
             return explanation
         self.options.progress(wording.TRACING)
-        try:
-            traced = self.debugger.explanation(f"fault origin --runs {runs}")
-        except FaultError as error:
-            traced = Explanation(notices=(Notice(Category.ORIGIN, origin.unknown(False, str(error).rstrip("."))),))
-        for run in traced.runs:
+        if explanation.stop.replayed:
+            on_replays = self.keep(session.with_origin(self.debugger, explanation)[0])
+            if not session.can_trace_origin(on_replays) or self.options.quick or self.runner.runs_left < 2:
+                return on_replays
+            try:
+                self.examiner(fault, self.options.fault).take(EvidenceStep.LIVE_STOP)
+            except FaultError:
+                return self.keep(on_replays)
+        if self.runner.runs_left < 1:
+            return explanation
+        explanation, runs = session.with_origin(self.debugger, explanation, int(min(2, self.runner.runs_left)))
+        for run in runs:
             self.runner.record(run)
-        if traced.examined and traced.examined.site == finding.site:
-            context = replace(finding.context, origins=traced.examined.context.origins)
-            explanation = explanation.replacing(finding, replace(finding, context=context))
-        reasons = (n for n in traced.notices if isinstance(n, Notice) and n.category is Category.ORIGIN)
-        return self.keep(explanation.with_notices(*reasons))
-
-
-def can_trace_origin(explanation: Explanation) -> bool:
-    """Return whether this is a live stop at a bad value that one of several launches wrote."""
-    finding = explanation.examined
-    return bool(finding and explanation.stop and isinstance(finding.context.origin, Candidates))
+        return self.keep(explanation)
 
 
 def run(command: Sequence[str], options: Options) -> Explanation:
@@ -180,7 +178,8 @@ def run(command: Sequence[str], options: Options) -> Explanation:
         if not explanation.findings:
             return explanation
         replies = run_commands(investigation.debugger, options.commands)
-        return investigation.trace_origin(investigation.keep(replace(explanation, commands=replies)))
+        explanation = investigation.keep(replace(explanation, commands=replies))
+        return investigation.trace_origin(explanation, fault) if isinstance(fault, LocatedFault) else explanation
     except KeyboardInterrupt:
         investigation.evidence.temporary = False
         investigation.keep(investigation.latest.with_notices(wording.INTERRUPTED))

@@ -7,9 +7,9 @@ free or break a program. So the program is then run as it is. Only if that passe
 
 What the user asks for comes before all that: a rate of failure, a wrapper to compare with, or another sanitizer tool.
 
-The first run that locates a fault ends the search, with at most one more run to learn about that fault. A run that our
-own settings may have spoiled is made again without them, and only the second counts. A run in which the
-sanitizer itself crashed, as 2025.3 often does while JAX starts, is made again unchanged.
+The first run that locates a fault ends the search. Only if its launch can't be replayed is one more run made to learn
+about that fault. A run that our own settings may have spoiled is made again without them, and only the second counts. A
+run in which the sanitizer itself crashed, as 2025.3 often does while JAX starts, is made again unchanged.
 """
 
 from collections.abc import Iterator
@@ -74,8 +74,8 @@ def _has_spare_run(search: Search) -> bool:
 
 
 def _plain(search: Search, purpose: Purpose) -> RunSpec:
-    """Return a run of the program as it is. It writes a dump if the fault may not recur, or has no journal."""
-    dump = Dump.SMALL if search.options.repeat > 1 or search.no_recorder else Dump.NONE
+    """Return a run of the program as it is. It writes a dump if it will have no journal."""
+    dump = Dump.SMALL if search.no_recorder else Dump.NONE
     return RunSpec(search.program, purpose, Settings(marks=True), dump=dump)
 
 
@@ -96,9 +96,7 @@ def _guarded(search: Search) -> Iterator[RunSpec]:
         return
     sizes = next((run.spec.settings.unguarded_sizes for run in reversed(search.history) if run.spec.settings.guard), ())
     after = replace(_GUARDED, quarantine=search.options.quarantine, unguarded_sizes=sizes)
-    yield RunSpec(search.program, Purpose.OVERRUN, after, dump=Dump.SMALL if search.options.quick else Dump.NONE)
-    if not search.guarded:
-        yield RunSpec(search.program, Purpose.LOST_EXCEPTION, after)
+    yield RunSpec(search.program, Purpose.OVERRUN, after)
     run = search.guarded[0]
     if run.launches and (run.passed or run.device_error == MISALIGNED_ADDRESS):
         yield RunSpec(search.program, Purpose.UNDERRUN, replace(after, guard=GuardSide.BEFORE))
@@ -140,7 +138,7 @@ def _follow_up(search: Search, run: Outcome) -> RunSpec | None:
 def _needs_threads(run: Outcome) -> bool:
     """Return whether memcheck would add to the evidence. It sees no TMA copy, and is slow to start under Python."""
     suspects = run.suspects
-    if run.logs or run.dumps or suspects.journal is None or suspects.have_oversized_tensor_map:
+    if run.replayable or run.logs or run.dumps or suspects.journal is None or suspects.have_oversized_tensor_map:
         return False
     can_stop_without_it = suspects.trap and suspects.trap.trapped and suspects.trap.frames
     return not (suspects.are_from_python and can_stop_without_it)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from ...model.events import MISALIGNED_ADDRESS
-from ...model.runs import Cutoff, Dump, Outcome, Program, Purpose, RunSpec
+from ...model.runs import Cutoff, Outcome, Program, Purpose, RunSpec
 from ..options import Options
 
 
@@ -46,9 +46,8 @@ class Search:
 
     @property
     def guarded(self) -> list[Outcome]:
-        """Return the guarded runs that trapped nothing. One that could write a dump may have lost an exception."""
-        runs = (run for run in self.runs if run.spec.settings.guard and not locates_fault(run))
-        return [run for run in runs if run.spec.dump is Dump.NONE or run.cutoff == Cutoff.HUNG_WITH_GUARDS]
+        """Return the guarded runs that trapped nothing."""
+        return [run for run in self.runs if run.spec.settings.guard and not locates_fault(run)]
 
     @property
     def hung_with_guards(self) -> list[Outcome]:
@@ -71,6 +70,4 @@ def locates_fault(run: Outcome) -> bool:
         return bool(run.report.sites)
     if not run.spec.settings.guard:
         return run.found_fault
-    if run.spec.dump is not Dump.NONE:  # an assert's text comes only from a run that writes no dump
-        return run.has_dumped_bad_address
     return run.found_fault and run.device_error != MISALIGNED_ADDRESS  # which the guards themselves can cause

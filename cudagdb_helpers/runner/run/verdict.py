@@ -11,7 +11,7 @@ from ...model.explanation import Explanation
 from ...model.kinds import Verdict
 from ...model.notices import Notice
 from ...model.remarks import RemarkKind
-from ...model.runs import Dump, Outcome, Purpose
+from ...model.runs import Outcome, Purpose
 from ...render.hang import describe as hangs
 from ...render.log import api_errors, log_notices
 from ...render.session import runs as wording
@@ -66,9 +66,7 @@ def _unchecked_code(search: Search, plain: Outcome) -> list[Notice]:
 def _unfinished_checks(search: Search, _: Outcome) -> list[Notice]:
     checks, passed = search.sanitized, _passed_checks(search)
     unexplained = [run.report for run in checks if run.report.unexplained]
-    # An assert that dumped in the quick run is not located, and may not have come again in the run after it.
-    is_lost = _passed_guards(search) and any(run.dumps for run in search.made_for(Purpose.OVERRUN))
-    if len(passed) == len(checks) and (passed or _passed_guards(search)) and not (unexplained or is_lost):
+    if len(passed) == len(checks) and (passed or _passed_guards(search)) and not unexplained:
         return []
     errors = [notice for report in unexplained for notice in log_notices.of_report(report)]
     return _tool_failures(checks) or errors or [wording.UNFINISHED]
@@ -126,5 +124,4 @@ def _how_it_was_found(search: Search, run: Outcome) -> list[Notice]:
     is_by_memcheck = any(threads.report.sites for threads in search.made_for(Purpose.THREADS))
     if not spec.settings.guard or is_by_memcheck or run.device_error == FAILED_ASSERT:
         return []
-    may_not_be_first = spec.dump is not Dump.NONE and run.launches > 1
-    return [*([wording.PERHAPS_NOT_FIRST] if may_not_be_first else []), wording.trapped_by(spec.settings.guard)]
+    return [wording.trapped_by(spec.settings.guard)]

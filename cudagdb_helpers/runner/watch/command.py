@@ -1,5 +1,6 @@
 """Drives `cudafault watch`: runs a job once, as it would have run, and keeps the evidence of a fault."""
 
+import contextlib
 import functools
 import math
 import os
@@ -34,9 +35,11 @@ from ..options import Options
 from ..output_folder import RESULT
 from . import explain_folder, job, own_dumps
 from .pruning import Pruner
+from .replays import Replays
 
 OVERDUE_SECONDS = 300  #: for which a kernel may be outstanding before the watcher reports it
 _TICK = 0.5
+_MARK_NANOSECONDS = 200_000  # on average, marks are at least this far apart, so that they cost about 1%
 _TICKS_BETWEEN_CHECKS = 20
 
 
@@ -45,7 +48,7 @@ class _Observer(threading.Thread):
 
     def __init__(self, folder: Path, options: Options, guard: GuardSide) -> None:
         super().__init__(daemon=True)
-        self._folder, self._options, self._guard = folder, options, guard
+        self.folder, self.options, self.guard = folder, options, guard
         self.family = functools.partial(processes.marked, os.fsencode(folder))  # its variables name the folder
         self._detector = StallDetector(folder, self.family, options)
         self._has_ended, self._has_reported = threading.Event(), False
@@ -59,10 +62,10 @@ class _Observer(threading.Thread):
             ticks += 1
             with tolerated(Exception):  # no trouble of ours may reach the job
                 self.pruner.prune()
-                look_command.answer_requests(self._folder, self._options)
+                look_command.answer_requests(self.folder, self.options)
                 if not self._has_reported and not ticks % _TICKS_BETWEEN_CHECKS:
                     self._report_if_overdue()
-                if self._options.stall and self._detector.check():
+                if self.options.stall and self._detector.check():
                     return self._end_hung_job()
 
     def finish(self) -> None:
@@ -71,7 +74,7 @@ class _Observer(threading.Thread):
         self.pruner.prune()
 
     def _report_if_overdue(self) -> None:
-        for path, process in running_in(self._folder).items():
+        for path, process in running_in(self.folder).items():
             launches, since = self._quiet.get(path, (None, 0))
             if launches != process.launches:
                 self._quiet[path] = process.launches, time.monotonic()
@@ -79,32 +82,40 @@ class _Observer(threading.Thread):
                 self._quiet[path] = process.launches, math.inf  # to read a journal is slow, so that is done once
                 if launch := Timeline(path).outstanding_launch():
                     self._has_reported = True
-                    return self._options.progress(watch_wording.overdue(process, launch, OVERDUE_SECONDS, self._folder))
+                    return self.options.progress(watch_wording.overdue(process, launch, OVERDUE_SECONDS, self.folder))
 
     def _end_hung_job(self) -> None:
         assert self._detector.job
-        is_guarded = self._guard and listing_of(self._folder).processes
-        doubt = wording.hung_with_guards(self._guard, self._detector.job) if is_guarded else None
+        is_guarded = self.guard and listing_of(self.folder).processes
+        doubt = wording.hung_with_guards(self.guard, self._detector.job) if is_guarded else None
         self.hang = Explanation(notices=(doubt,)) if doubt else self._detector.explanation()
         processes.terminate(self.family)
 
 
-def watch(program: Sequence[str], options: Options, guard: GuardSide = GuardSide.NONE, dump: Dump = Dump.SMALL) -> int:
+def watch(program: Sequence[str], options: Options, guard: GuardSide = GuardSide.NONE, dump: Dump = Dump.NONE) -> int:
     """Return the status to end with, which is negative for a signal. Any explanation goes to `options.progress`."""
     resolve(program)
     folder, given = _own_folder(options.out), job.own_variables()
     observer = _Observer(folder, options, guard)
+    with contextlib.closing(Replays(folder, options)) as replays:
+        variables = {**given, **_variables(folder, given, guard, dump, options), **replays.variables}
+        return _watch(program, variables, observer, replays)
+
+
+def _watch(program: Sequence[str], variables: dict[str, str], observer: _Observer, replays: Replays) -> int:
+    folder, options = observer.folder, observer.options
     try:
-        status = job.run(program, {**given, **_variables(folder, given, guard, dump, options)}, observer.start)
+        status = job.run(program, variables, observer.start)
     except BaseException:
         _discard(folder, options)
         raise
     try:
         observer.finish()
         status = EXIT_STATUS[observer.hang.verdict] if observer.hang else status
-        if own_dumps.are_set(given):
+        replays.finish()
+        if own_dumps.are_set(given := job.own_variables()):
             own_dumps.link_into(folder, given)
-        _conclude(folder, observer, bool(status), guard, options)
+        _conclude(observer, bool(status), replays.explanations, has_dump=own_dumps.are_set(variables))
     except (Exception, KeyboardInterrupt) as error:  # the status is the job's, whatever happens to its explanation
         if isinstance(error, Exception):
             options.progress(f"cudafault: {error if isinstance(error, (FaultError, OSError)) else internal(error)}")
@@ -113,9 +124,9 @@ def watch(program: Sequence[str], options: Options, guard: GuardSide = GuardSide
 
 
 def _variables(folder: Path, given: dict[str, str], guard: GuardSide, dump: Dump, options: Options) -> dict[str, str]:
-    settings = Settings(unpooled=bool(guard), guard=guard, marks=bool(guard), quarantine=options.quarantine)
-    variables = environment.applying(settings, given.get)
-    if not own_dumps.are_set(given):
+    settings = Settings(unpooled=bool(guard), guard=guard, marks=True, quarantine=options.quarantine)
+    variables = {**environment.applying(settings, given.get), "CUDAFAULT_MARK_INTERVAL": str(_MARK_NANOSECONDS)}
+    if dump == Dump.FULL and not own_dumps.are_set(given):
         variables.update(dump_variables(folder / DUMP, dump))
     elif dump == Dump.FULL:
         variables["CUDA_ENABLE_COREDUMP_ON_EXCEPTION"] = "1"
@@ -126,7 +137,8 @@ def _variables(folder: Path, given: dict[str, str], guard: GuardSide, dump: Dump
     return variables
 
 
-def _conclude(folder: Path, observer: _Observer, has_failed: bool, guard: GuardSide, options: Options) -> None:
+def _conclude(observer: _Observer, has_failed: bool, replayed: dict[str, Explanation], has_dump: bool) -> None:
+    folder, options = observer.folder, observer.options
     hide_secrets(folder)
     contents = contents_of([folder])
     if observer.hang:
@@ -135,11 +147,11 @@ def _conclude(folder: Path, observer: _Observer, has_failed: bool, guard: GuardS
     if observer.hang or contents.may_hold_fault:
         dropped = observer.pruner.failures_dropped
         notices = [watch_wording.failures_dropped(dropped)] if dropped else []
-        options.progress(text.render(explain_folder.explain([folder], options, *notices)))
+        options.progress(text.render(explain_folder.explain([folder], options, notices, replayed)))
         return options.progress(watch_wording.evidence_kept(folder.parent))
     if unrecorded := len(contents.unread) + len(contents.stopped):
         options.progress(wording.unrecorded(unrecorded).message)
-    if guard:
+    if observer.guard and has_dump:
         options.progress(watch_wording.PASS_PROVES_NOTHING)
     if observer.pruner.unguarded:
         options.progress(wording.unguarded(observer.pruner.unguarded).message)

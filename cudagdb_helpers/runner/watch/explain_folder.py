@@ -1,21 +1,21 @@
 """Explains the folder that `cudafault watch` leaves: the first failure first, and ranks with one fault as one."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
+from ...diagnosis.launch import which_launch
 from ...model.errors import FaultError, InputError, tolerated
 from ...model.explanation import Explanation
-from ...model.findings import Finding
 from ...model.kinds import Cause
 from ...model.notices import Category, Notice
-from ...model.results import Result, joined
+from ...model.results import FaultResult, Result, joined
 from ...model.runs import FailedProcess
+from ...recorder.timeline import Timeline
 from ...recorder.watched_folder import contents_of, folders_in
 from ...render.result import result_of
 from ...render.session import watching as wording
-from ..explain import inputs
+from ..explain import captures, inputs
 from ..gdb import dumps
 from ..options import Options
 from ..output_folder import RESULT, load_result
@@ -29,48 +29,65 @@ def _site(failure: FailedProcess) -> object:
     with tolerated(FaultError):
         if failure.dump and (raised := dumps.raised_in(str(failure.dump))) and raised[0].frames:
             return raised[0].problem, *raised[0].frames
+        if failure.journal and failure.process and not failure.dump:
+            kernels = frozenset(launch.kernel for launch in which_launch.suspects(Timeline(failure.journal)))
+            return (failure.process.error, kernels) if len(kernels) == 1 else id(failure)
     return id(failure)
 
 
-def _may_be_caused_by_guards(finding: Finding) -> bool:
+def _may_be_caused_by_guards(fault: FaultResult) -> bool:
     """Return whether an access needs more alignment than guards keep, which is that of any plain load or store."""
-    size = finding.record.size
-    return finding.cause.value is Cause.MISALIGNED and not (size and size <= _GUARDED_ALIGNMENT)
+    return fault["diagnosis"]["cause"] == Cause.MISALIGNED and not 0 < (fault["size"] or 0) <= _GUARDED_ALIGNMENT
 
 
-def _explain_alike(group: Sequence[FailedProcess], options: Options) -> Explanation:
-    """Explain the first of several processes that had one fault."""
-    first = group[0]
+def _explain_one(failure: FailedProcess, options: Options, replayed: Explanation | None) -> Result:
+    """Explain a failure by the stop on its replay, made just now or saved in its capture, or else by its files."""
+    if replayed and replayed.findings:
+        return result_of(replayed)
+    notices, explanation = list(replayed.notices if replayed else ()), Explanation()
     try:
-        explanation = inputs.explain_evidence(first.files, options)
+        if failure.capture:
+            return captures.explain(str(failure.capture), options)
     except InputError as error:
-        explanation = Explanation(notices=(Notice(Category.BAD_INPUT, str(error)),))
-    if not explanation.findings:
-        return Explanation(notices=(wording.unexplained(first),)).followed_by(explanation)
-    if first.is_guarded and any(map(_may_be_caused_by_guards, explanation.findings)):
-        return Explanation(notices=(wording.MISALIGNED_UNDER_GUARDS,))
-    ranks = tuple(failure.rank or f"pid {failure.pid}" for failure in group) if len(group) > 1 else ()
-    return explanation.replacing(explanation.findings[0], replace(explanation.findings[0], ranks=ranks))
+        notices.append(Notice(Category.BAD_INPUT, str(error)))
+    try:
+        explanation = inputs.explain_evidence(failure.files, options)
+    except InputError as error:
+        notices.append(Notice(Category.BAD_INPUT, str(error)))
+    lead = Explanation(notices=() if explanation.findings else (wording.unexplained(failure),))
+    return result_of(lead.followed_by(explanation).with_notices(*notices))
 
 
-def explain(folders: Sequence[Path], options: Options, *more: Notice) -> Result:
+def _explain_alike(group: Sequence[FailedProcess], options: Options, replayed: Mapping[str, Explanation]) -> Result:
+    """Explain one of several processes that had one fault: the one that was replayed, or else the first."""
+    chosen = next((failure for failure in group if failure.capture or failure.pid in replayed), group[0])
+    result = _explain_one(chosen, options, replayed.get(chosen.pid))
+    if chosen.is_guarded and any(map(_may_be_caused_by_guards, result["faults"])):
+        return result_of(Explanation(notices=(wording.MISALIGNED_UNDER_GUARDS,)))
+    for fault in result["faults"][:1] if len(group) > 1 else ():
+        fault["ranks"] = [failure.rank or f"pid {failure.pid}" for failure in group]
+    return result
+
+
+def explain(
+    folders: Sequence[Path], options: Options, more: Sequence[Notice] = (), replayed: Mapping[str, Explanation] = {}
+) -> Result:
     """Explain the folders' faults, and add the results that were saved there for hangs."""
     contents, alike = contents_of(folders), dict[object, list[FailedProcess]]()
     hangs = [hang for folder in folders if (folder / RESULT).is_file() and (hang := load_result(folder))]
     for failure in contents.failures:
-        alike.setdefault(_site(failure), []).append(failure)
-    whole, notices = Explanation(), []
-    for group in list(alike.values())[:_MAX_SITES]:
-        whole = whole.followed_by(_explain_alike(group, options))
+        alike.setdefault(_site(failure) if len(contents.failures) > 1 else None, []).append(failure)
+    results = [_explain_alike(group, options, replayed) for group in list(alike.values())[:_MAX_SITES]]
+    notices = []
     if len(contents.failures) > 1:
         notices.append(wording.failed_first(contents.failures, len(alike) - _MAX_SITES))
-    has_fault = whole.findings or any(hang["faults"] for hang in hangs)
+    has_fault = any(result["faults"] for result in (*results, *hangs))
     if contents.aborted and (not has_fault or contents.has_lost_dump):
         notices.append(wording.aborted(contents.aborted))
     notices += [Notice(Category.BAD_INPUT, problem) for problem in list(contents.unread.values())[:_MAX_SITES]]
-    if not (whole.findings or whole.notices or hangs or notices):
+    if not (results or hangs or notices):
         notices.append(wording.NOTHING_WATCHED)
-    return joined(result_of(whole.with_notices(*notices, *more)), *hangs)
+    return joined(*results, result_of(Explanation(notices=(*notices, *more))), *hangs)
 
 
 def explain_paths(paths: Sequence[str], options: Options) -> Result:

@@ -1,0 +1,110 @@
+"""Words captures and replays: what a file holds, why a replay doesn't count, and what one that passes shows."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Sequence
+
+from ...binary.names import short_name
+from ...model.captures import Capture, ReplayDoubt, WantedLaunch
+from ...model.findings import Finding
+from ...model.notices import Category, Notice
+from ...model.results import LaunchResult
+from ...model.runs import Outcome
+from ..fault.launch import PRIVATE, launch_rows
+from ..words import count, place, when
+from . import runs
+
+REPLAYING = "Replaying the guilty launch by itself, to stop on the thread."
+NOT_REPRODUCED = Notice(
+    Category.NO_STOP,
+    "The job faulted in this launch, but this replay of it ran to its end. The fault may depend on timing, or on "
+    "memory that the file leaves out.",
+    "`cudafault explain` shows what the first replay found.",
+)
+DOUBTS = {
+    ReplayDoubt.OTHER_INSTRUCTION: "it faults at another instruction than it did at first",
+    ReplayDoubt.OVERWRITTEN: "the launch had overwritten its own inputs, so its thread and index may not be the job's",
+    ReplayDoubt.NOT_CAPTURED: "it needs memory that was not captured",
+    ReplayDoubt.LEFT_OUT: "it reads memory that the file leaves out",
+    ReplayDoubt.TEXTURES: "it uses textures or surfaces, which are not captured",
+}
+
+
+def doubt(finding: Finding) -> str:
+    """Return why a replay's fault doesn't count, to complete "because"."""
+    assert finding.replay_doubt
+    frame = finding.where.own or finding.where.innermost
+    return DOUBTS[finding.replay_doubt] + when(frame.line, f" (it stopped at {place(frame)})")
+
+
+def no_replay(why: object) -> Notice:
+    return Notice(Category.DEGRADED, f"No stop on a replay, because {str(why).rstrip('.')}.")
+
+
+def no_file(why: Exception) -> Notice:
+    return Notice(Category.DEGRADED, f"No capture was kept, because {why}.")
+
+
+def left_out(size: int) -> list[Notice]:
+    message = (
+        f"The capture leaves out {-(-size >> 20):,} MiB of the launch's largest arrays, which a replay reads as zeros."
+    )
+    return [Notice(Category.CAPTURE, message, "--capture-limit keeps more.")] if size else []
+
+
+def still_faults(code: str) -> Notice:
+    return Notice(Category.CAPTURE, f"The launch faults with the kernel from {code}.")
+
+
+def unchecked(tool: str) -> Notice:
+    why = "a capture doesn't say which bytes were never written" if tool == "initcheck" else "it did not finish cleanly"
+    return Notice(Category.COVERAGE, f"The launch ran to its end, but {tool} proves nothing, because {why}.")
+
+
+def coverage(capture: Capture, tools: Sequence[str], is_whole: bool, is_guarded: bool) -> Notice:
+    limits = [
+        when(not is_whole, "Its largest arrays were left out of the file, and read as zeros."),
+        when(capture.is_after_fault and capture.changed, "Its memory held what the faulting launch had stored."),
+        when(not is_guarded, "It had no guards, so an overrun within a framework's pool is not seen."),
+    ]
+    passed = f"This one launch of {short_name(capture.launch.kernel)} passed: {'; '.join(['by itself', *tools])}."
+    return Notice(Category.COVERAGE, " ".join(filter(None, [passed, *limits, "The rest of the program did not run."])))
+
+
+def replay_command(path: str) -> str:
+    return f"cudafault replay {shlex.quote(path)}"
+
+
+def contents(capture: Capture, launch: LaunchResult, path: str) -> Notice:
+    rows = launch_rows({"kernel": capture.launch.kernel, "launch": launch, "process": None, "rank": None})
+    facts = (f"{heading.capitalize()}: {'; '.join(filter(None, lines))}." for heading, lines in rows if any(lines))
+    size = sum(piece.block.size for piece in capture.pieces)
+    holds = f"The file holds a launch for sm_{capture.architecture}, with {count(size, 'byte')} of its memory."
+    return Notice(Category.CAPTURE, " ".join([holds, *facts, "Whether it faults is unknown."]), replay_command(path))
+
+
+def loaded(capture: Capture) -> Notice:
+    message = f"A launch of {short_name(capture.launch.kernel)} is loaded, and is the program from now on."
+    return Notice(Category.CAPTURE, message, "fault run")
+
+
+def captured(kernel: str, path: str, missing: int) -> str:
+    parts = [f"Captured {short_name(kernel)} in {path}, and ended the program.", PRIVATE]
+    parts += [f"{notice.message} {notice.next}" for notice in left_out(missing)]
+    return " ".join(parts) + f"\n  {replay_command(path)}"
+
+
+def never_launched(run: Outcome, wanted: WantedLaunch) -> str:
+    which = f"launch {wanted.number:,} of a kernel" if wanted.number > 1 else "a kernel"
+    return (
+        f"the program never came to {which} that matches {wanted.pattern}. It made {run.launches:,} launch(es) in all "
+        f"({runs.outcome(run)}), and ends with: {run.last_line}"
+    )
+
+
+def exported(folder: str) -> str:
+    return (
+        f"The reproducer is in {folder}. It holds your program's data and its kernel's code. To build and run it:\n"
+        f"  cd {shlex.quote(folder)} && cc replayer.c -o replayer -ldl && ./replayer"
+    )

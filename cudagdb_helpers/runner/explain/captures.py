@@ -1,0 +1,31 @@
+"""Explains a `.launch` file with no GPU: by the live stop that was saved in it, or else by its journal."""
+
+import tempfile
+from pathlib import Path
+
+from ...capture import archive
+from ...diagnosis.explain import pipeline
+from ...diagnosis.explain.pipeline import Evidence
+from ...diagnosis.launch.arguments import describe
+from ...model.explanation import Explanation
+from ...model.results import Result
+from ...render.result import launch_result, result_of
+from ...render.session import replays as wording
+from ...source.locate import Sources
+from ..options import Options
+from ..output_folder import load_result
+
+
+def explain(path: str, options: Options) -> Result:
+    with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
+        replay = archive.unpack(path, Path(folder), with_data=False)
+        if result := load_result(Path(folder, archive.RESULT), name=path):
+            for fault in result["faults"]:
+                fault["capture"] = path
+            return result
+        timeline = replay.timeline()
+        if (report := replay.report()).sites:
+            evidence = Evidence(Sources(options.sources), report, timeline, replay=replay)
+            return result_of(pipeline.explain(evidence).with_capture(path))
+        launch = launch_result(describe(timeline, [replay.recorded(timeline)], (), None))
+        return result_of(Explanation(notices=(wording.contents(replay.capture, launch, path),)))

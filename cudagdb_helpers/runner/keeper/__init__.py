@@ -1,0 +1,1 @@
+"""Takes a launch out of a running job, in a process of its own: the keeper."""

@@ -1,0 +1,120 @@
+"""Collects from a held job all that some of its launches need to run again."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ...binary import elf, fatbin
+from ...capture.archive import npy_header
+from ...capture.reach import JobMemory
+from ...model.captures import CapturedLaunch, Variable, overlap
+from ...model.errors import UnavailableError, tolerated
+from ...model.events import EventKind, Flag, Launch
+from ...model.reports import Allocation
+from ...recorder.timeline import Timeline
+from .gpu import Gpu
+from .job_link import CopiedVariable, JobLink
+from .memory import HeldMemory
+
+_SEARCHED_BYTES, _LEAST_SEARCHED = 1 << 20, 16 << 10  # of each array, shared out among the suspects
+_MAX_WRITERS, _LAUNCHES_SEARCHED, _LARGEST_INPUT = 6, 256, 64 << 20
+
+
+class Node(NamedTuple):
+    """Pairs a launch with its place among the kernels of its graph, which is 0 outside one."""
+
+    launch: Launch
+    place: int
+
+
+def nodes_of(launches: Sequence[Launch]) -> list[Node]:
+    """Number the launches of each event, which must all be there and in order."""
+    events = itertools.groupby(launches, key=lambda launch: launch.sequence)
+    return [Node(launch, place) for _, group in events for place, launch in enumerate(group)]
+
+
+def recent_launches(timeline: Timeline, before: int) -> list[Node]:
+    """Return the launches that ran just before an event, newest first."""
+    events = timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY], before)
+    launches = (event for event in events if isinstance(event, Launch) and not event.flags & Flag.CAPTURED)
+    whole_events = (list(group)[::-1] for _, group in itertools.groupby(launches, lambda launch: launch.sequence))
+    return list(itertools.islice((n for group in whole_events for n in nodes_of(group)[::-1]), _LAUNCHES_SEARCHED))
+
+
+class Collector:
+    def __init__(self, job: JobLink, timeline: Timeline, suspects: Sequence[Node], folder: Path) -> None:
+        """Do all that needs no GPU, since the keeper's context takes a while to make."""
+        self._job, self._folder, self._suspects = job, folder, suspects
+        self._recent = recent_launches(timeline, suspects[0].launch.sequence)
+        self._searched = max(_SEARCHED_BYTES // len(suspects), _LEAST_SEARCHED)
+        self._modules: dict[int, str] = {}
+        self._variables = {key: list(job.variables(*key)) for key in {_module_of(node.launch) for node in suspects}}
+        self._values = {each.block: each.value for variables in self._variables.values() for each in variables}
+        oldest = min(node.launch.sequence for node in (*suspects, *self._recent))
+        self._blocks = JobMemory(timeline, oldest, self._values)
+        self.problems: dict[Node, str] = {}  #: why each suspect that is left out could not be collected
+
+    def collect(self, gpu: Gpu) -> tuple[HeldMemory, list[CapturedLaunch], list[CapturedLaunch]]:
+        """Return the memory, the suspects in their order, and the launches that may have written their inputs."""
+        memory, suspects, writers = HeldMemory(gpu, self._job, self._blocks, self._values), [], []
+        for node in self._suspects:
+            try:
+                suspects.append(self._captured(node, memory))
+            except UnavailableError as error:
+                self.problems[node] = str(error)
+        for node in self._writers_of(suspects):
+            with tolerated(UnavailableError):
+                writers.append(self._captured(node, memory))
+        return memory, suspects, writers
+
+    def _writers_of(self, suspects: Sequence[CapturedLaunch]) -> list[Node]:
+        inputs = {
+            array for launch in suspects[:_MAX_WRITERS] for array in launch.arrays if array.size <= _LARGEST_INPUT
+        }
+        distinct: dict[object, Node] = {}
+        for node in (node for node in self._recent if node.launch.context == self._suspects[0].launch.context):
+            if any(array.holds(word) for word in set(node.launch.words.values()) if word >> 32 for array in inputs):
+                distinct.setdefault((node.launch.kernel, node.launch.arguments), node)
+        return list(distinct.values())[:_MAX_WRITERS]
+
+    def _captured(self, node: Node, memory: HeldMemory) -> CapturedLaunch:
+        launch = node.launch
+        if launch.flags & Flag.EDITED:
+            raise UnavailableError("its graph was edited after it was recorded, so its arguments are unknown")
+        if not launch.kernel or launch.flags & Flag.PARTIAL:
+            raise UnavailableError("its arguments were not all recorded, as with over 4 KiB or a driver before 12.4")
+        module, key = self._module_file(launch.module), _module_of(launch)
+        variables = self._variables[key] if key in self._variables else list(self._job.variables(*key))
+        values = [variable.value for variable in variables]
+        buffers, arrays = self._blocks.reached_by(launch, values, memory.take_and_read, self._searched)
+        return CapturedLaunch(
+            launch.sequence, node.place, launch.kernel, module, launch.grid, launch.block_size, launch.shared,
+            launch.attributes, launch.arguments, buffers, arrays, tuple(map(self._variable_file, variables)),
+        )  # fmt: skip
+
+    def current_variables(self, launch: Launch) -> set[str]:
+        return {variable.name for variable in self._variables[_module_of(launch)] if variable.is_current}
+
+    def _module_file(self, number: int) -> str:
+        if number not in self._modules:
+            if not (image := self._job.module(number)):
+                raise UnavailableError("its module was loaded in a way that the recorder doesn't see")
+            kind = "cubin" if image.startswith(elf.MAGIC) else "fatbin" if image.startswith(fatbin.MAGIC) else "ptx"
+            self._modules[number] = f"module-{number}.{kind}"
+            (self._folder / self._modules[number]).write_bytes(image)
+        return self._modules[number]
+
+    def _variable_file(self, variable: CopiedVariable) -> Variable:
+        path = self._folder / f"variable-{variable.block.start:x}.npy"
+        path.write_bytes(npy_header(len(variable.value)) + variable.value)
+        return Variable(variable.name, path.name)
+
+
+def _module_of(launch: Launch) -> tuple[int, int]:
+    return launch.module, launch.context
+
+
+def shares_arrays(first: CapturedLaunch, second: CapturedLaunch) -> list[Allocation]:
+    """Return the arrays of the first launch that the second can reach too."""
+    return [array for array in first.arrays if any(overlap(array, other) for other in second.arrays)]

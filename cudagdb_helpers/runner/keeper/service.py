@@ -1,0 +1,166 @@
+"""Answers a job's recorder while the job runs, and starts a keeper for a process that has a launch to hand over."""
+
+import contextlib
+import itertools
+import multiprocessing
+import os
+import resource
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from ...capture import code
+from ...capture.replay import Replay
+from ...diagnosis.launch.which_launch import is_named_by
+from ...model.captures import WantedLaunch
+from ...model.errors import FaultError, UnavailableError, tolerated
+from ...model.plan_layout import layout
+from ...recorder.folder import listing_of
+from ...recorder.server import Server
+from ...toolchain import processes
+from .messages import Conclusion, Order, Saved
+
+# The user's folder and PYTHONPATH are for the job, and may hold modules with the standard library's names.
+_START = f"import sys; sys.path.append({str(Path(__file__).parents[3])!a}); import {__package__}.main as m; m.main()"
+_SECONDS_TO_LEAVE = 2
+
+
+class Keeper:
+    """Stands for a keeper's process. The launch's memory stays on the GPU until this is closed."""
+
+    def __init__(self, job: socket.socket, order: Order, number: int) -> None:
+        self.pid, self.keeps_file = order.pid, order.file is not None
+        self.number = number  #: counted from 1 among those of the job
+        self._cleanup = contextlib.ExitStack()
+        self._answer: Replay | FaultError | None = None
+        (self._connection, theirs), (self._descriptors, their_descriptors) = multiprocessing.Pipe(), socket.socketpair()
+        with theirs, their_descriptors:
+            files = [job.fileno(), theirs.fileno(), their_descriptors.fileno()]
+            command = [sys.executable, "-I", "-S", "-c", _START, *map(str, files)]
+            self._process = processes.start(
+                command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, pass_fds=files
+            )
+        self._connection.send(order)
+
+    def _receive(self) -> Any:
+        try:
+            answer = self._connection.recv()
+        except (EOFError, OSError):
+            answer = UnavailableError("the process that was to take the launch over has died")
+        return answer
+
+    @property
+    def has_answered(self) -> bool:
+        return self._answer is not None or self._connection.poll()
+
+    def replay(self) -> Replay:
+        """Wait for the launch, or raise UnavailableError with the reason why it can't be replayed."""
+        if self._answer is None:
+            answer = self._receive()
+            self._answer = self._with_own_descriptors(answer) if isinstance(answer, Replay) else answer
+        if not isinstance(self._answer, Replay):
+            self.keeps_file = False
+            raise cast("FaultError", self._answer)
+        return self._answer
+
+    def _with_own_descriptors(self, replay: Replay) -> Replay:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if len(replay.descriptors) > soft // 2:  # a program that we start would inherit a raised limit
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        pages = []
+        for theirs in replay.source.pages:
+            (descriptor,) = socket.recv_fds(self._descriptors, 1, 1)[1]
+            os.set_inheritable(descriptor, False)
+            self._cleanup.callback(os.close, descriptor)
+            pages.append(theirs._replace(descriptor=descriptor))
+        return replace(replay, source=replay.source._replace(pages=pages))
+
+    def save(self, conclusion: Conclusion) -> Saved:
+        """Complete the file, or raise UnavailableError."""
+        self.keeps_file = False
+        with contextlib.suppress(OSError):  # it has failed, and has said why
+            self._connection.send(conclusion)
+        if isinstance(answer := self._receive(), Saved):
+            return answer
+        raise answer
+
+    def close(self) -> None:
+        self._connection.close()
+        self._descriptors.close()
+        self._cleanup.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # it deletes a file that it has not finished
+            self._process.wait(_SECONDS_TO_LEAVE if self.keeps_file else 0)
+        processes.end(self._process)
+
+
+class KeeperService:
+    """Serves one run of a job. While it has a keeper, any other process that calls is let go at once."""
+
+    def __init__(
+        self,
+        journals: Path,
+        file: Path | None,
+        limit: int,
+        wanted: WantedLaunch | None = None,
+        on_keeper: Callable[[Keeper], None] = lambda _: None,
+    ) -> None:
+        """`file` is the capture's path or its folder, or None if none is to be kept."""
+        self._journals, self._file, self._limit, self._wanted = journals, file, limit, wanted
+        self._on_keeper, self._lock = on_keeper, threading.Lock()
+        self.keeper: Keeper | None = None
+        self._numbers, self._takes_more = itertools.count(1), True
+        self._cleanup, self._folder = contextlib.ExitStack(), ""
+        with tolerated(OSError):  # the job runs even where no temporary folder can be made
+            self._folder = str(self._cleanup.enter_context(contextlib.closing(Server(self._answer))).folder)
+        self.variables = {
+            "CUDAFAULT_KEEPER": self._folder,
+            "CUDAFAULT_WANTED_LAUNCH": str(wanted.number if wanted else 0),
+        }
+
+    def release_keeper(self, takes_more: bool) -> None:
+        """Give the GPU's memory back."""
+        with self._lock:
+            if self.keeper:
+                self.keeper.close()
+            self.keeper, self._takes_more = None, takes_more and self._takes_more
+
+    def close(self) -> None:
+        self.release_keeper(takes_more=False)
+        self._cleanup.close()
+
+    def _answer(self, connection: socket.socket, topic: int, pid: int, body: bytes) -> bytes | None:
+        if topic == layout.ABOUT_VARIABLES:
+            with tolerated(UnavailableError, LookupError, ValueError, struct.error):
+                return "".join(f"{name}\0" for name in [*code.variables_to_copy(body), ""]).encode()
+        elif topic == layout.ABOUT_KERNEL:
+            return b"y" if self._is_wanted(pid, os.fsdecode(body)) else b""
+        elif topic == layout.HAND_OVER:
+            if keeper := self._start_keeper(connection, pid, layout.Moment.from_buffer_copy(body)):
+                connection.close()  # so that the job goes on when the keeper hangs up
+                self._on_keeper(keeper)
+            return None
+        return b""
+
+    def _is_wanted(self, pid: int, kernel: str) -> bool:
+        if self._wanted is None or not is_named_by(self._wanted.pattern, kernel):
+            return False
+        ranks = [process.rank for process in listing_of(self._journals, pid).processes.values()]
+        return self._wanted.rank is None or self._wanted.rank in ranks
+
+    def _start_keeper(self, job: socket.socket, pid: int, moment: Any) -> Keeper | None:
+        with self._lock:
+            if self.keeper or not self._takes_more or bool(moment.sequence) != bool(self._wanted):
+                return None
+            folder = Path(tempfile.mkdtemp(dir=self._folder))
+            order = Order(
+                self._journals, pid, folder, self._file, self._limit, self._wanted, moment.sequence, moment.place
+            )
+            self.keeper = Keeper(job, order, next(self._numbers))
+            return self.keeper

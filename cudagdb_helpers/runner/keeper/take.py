@@ -1,0 +1,184 @@
+"""Takes the guilty launch out of a held job.
+
+The job is held only while its modules and memory are collected. Then the suspects are replayed, each on the memory as
+the fault left it, and the first that has the job's error is the guilty one. Those after it never ran in the job, so
+their inputs may be missing, and their faults prove nothing.
+"""
+
+import contextlib
+import itertools
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ...binary.names import short_name
+from ...capture import code, script
+from ...capture.replay import ASSERTS, JOURNAL, Replay
+from ...diagnosis.launch import which_launch
+from ...model.captures import Capture, CapturedLaunch, merged, overlap
+from ...model.errors import UnavailableError
+from ...model.events import DEVICE_ERRORS, FAILED_ASSERT, EventKind, Launch, Transfer
+from ...model.reports import Allocation
+from ...recorder.folder import timelines_in
+from ...recorder.journal import Journal
+from ...recorder.timeline import Timeline
+from ...toolchain.mappings import mappings_of
+from . import trials
+from .collect import Collector, Node, nodes_of, shares_arrays
+from .gpu import Gpu
+from .job_link import JobLink
+from .memory import HeldMemory
+from .messages import Order
+
+_MAX_WRITERS, _MAX_ASSERT_TEXT = 6, 4 << 20
+_OWN_MODULE = "module-own.cubin"
+_KERNEL_SPACE = 1 << 57
+
+
+def _suspects(timeline: Timeline, order: Order) -> list[Node]:
+    """Return the launches to collect. Before a graph's kernel, those are its nodes as far as that one."""
+    if order.wanted:
+        nodes = nodes_of(timeline.launches_at(order.sequence))
+        counted = [node for node in nodes if which_launch.is_named_by(order.wanted.pattern, node.launch.kernel)]
+        return nodes[: counted[order.place].place + 1]
+    launches = sorted(which_launch.suspects(timeline), key=lambda launch: launch.sequence)
+    if not launches:
+        raise UnavailableError("the journal doesn't show which launch was running")
+    context = _failed_context(timeline, launches)
+    nodes = [node for node in nodes_of(launches) if node.launch.context == context]
+    # A collective waits for the other ranks, so it can't run alone.
+    if not (nodes := [node for node in nodes if "ncclDevKernel" not in (node.launch.kernel or "")]):
+        raise UnavailableError("it is a collective, which needs the other ranks")
+    return nodes
+
+
+def _failed_context(timeline: Timeline, launches: Sequence[Launch]) -> int:
+    """Return the context of the call that got the error, if a suspect is in it, and otherwise the last suspect's."""
+    told = next(timeline.newest_first([EventKind.DEVICE_ERROR]), None)
+    return told.context if told and any(each.context == told.context for each in launches) else launches[-1].context
+
+
+class _Collected(NamedTuple):
+    replay: Replay  #: its capture has no launch yet
+    memory: HeldMemory
+    suspects: list[CapturedLaunch]
+    writers: list[CapturedLaunch]
+    collector: Collector
+
+
+def take(job: JobLink, order: Order) -> tuple[Replay, HeldMemory]:
+    """Return the launch, ready to run, and its memory."""
+    with ThreadPoolExecutor() as threads:
+        with contextlib.closing(job):
+            if not (timelines := timelines_in(order.journals, order.pid)):
+                raise UnavailableError("the process has no journal")
+            timeline = timelines[-1]
+            journal = threads.submit(_copy_journal, timeline, order.folder / JOURNAL)
+            collected = _collect(job, timeline, order, threads)
+            journal.result()
+        replay, memory = _chosen(collected, timeline), collected.memory
+        memory.keep_only(buffer for launch in replay.capture.launches for buffer in launch.buffers)
+        launch, *writers = replay.capture.launches
+        current = set() if launch.node else collected.collector.current_variables(replay.recorded(timeline))
+        with_cubin = threads.submit(_with_own_cubin, launch, replay, current)
+        changed = _confirm(replay, memory, collected.collector) if replay.capture.error else ()
+        capture = replace(replay.capture, launches=(with_cubin.result(), *writers), changed=changed)
+        return replace(replay, capture=capture), memory
+
+
+def _copy_journal(timeline: Timeline, to: Path) -> None:
+    shutil.copyfile(timeline.path, to)
+    Journal(str(to)).hide_secrets_in(str(to))
+
+
+def _collect(job: JobLink, timeline: Timeline, order: Order, threads: ThreadPoolExecutor) -> _Collected:
+    last = next(timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY]), None)
+    likely = {last.context: threads.submit(Gpu, job.device_uuid(last.context))} if last else {}  # it is slow to start
+    nodes = _suspects(timeline, order)
+    mappings = [mapping for mapping in mappings_of(order.pid) if mapping.block.start < _KERNEL_SPACE]
+    collector, context = Collector(job, timeline, nodes, order.folder), nodes[-1].launch.context
+    gpu = likely[context].result() if context in likely else Gpu(job.device_uuid(context))
+    gpu.use_in_this_thread()
+    memory, suspects, writers = collector.collect(gpu)
+    if not suspects or (order.wanted and collector.problems):
+        raise UnavailableError(next(iter(collector.problems.values())))
+    if order.wanted:
+        memory.detach_from_job()
+    else:
+        gpu.when_full = job.close
+    memory.settle(buffer for launch in (*suspects, *writers) for buffer in launch.buffers)
+    capture = Capture(
+        (),
+        gpu.architecture,
+        order.wanted.error if order.wanted else timeline.process.error,
+        is_after_fault=not order.wanted,
+        host=tuple(merged(mapping.block for mapping in mappings if mapping.is_private_memory)),
+        reserved=tuple(merged(mapping.block for mapping in mappings if mapping.is_device or not mapping.is_readable)),
+    )
+    replay = Replay(order.folder, capture, script.Source(gpu.uuid.hex(), memory.pages))
+    return _Collected(replay, memory, suspects, writers, collector)
+
+
+def _chosen(collected: _Collected, timeline: Timeline) -> Replay:
+    """Return the replay of the guilty launch, or of the wanted one."""
+    replay, _, suspects, writers, collector = collected
+    place, contested = len(suspects) - 1, set[Allocation]()
+    if not replay.capture.is_after_fault:
+        _run_earlier_nodes(replay, timeline, suspects)
+    elif place:
+        faulting = trials.faulting(replay, suspects, replay.capture.error)
+        if (place := next(faulting, -1)) < 0:
+            raise UnavailableError(f"none of the {len(suspects):,} suspect launches {_alone(collector)}")
+        between = (each for each in suspects[place : next(faulting, 0)] if each.kernel != suspects[place].kernel)
+        contested = {array for each in between for array in shares_arrays(suspects[place], each)}
+    earlier = [each for each in (*suspects[:place][::-1], *writers) if shares_arrays(suspects[place], each)]
+    launches = (suspects[place], *earlier[:_MAX_WRITERS])
+    return replace(replay, capture=replace(replay.capture, launches=launches, contested=tuple(contested)))
+
+
+def _alone(collector: Collector) -> str:
+    """Complete a sentence about launches that did not fault, naming a suspect that could not be tried."""
+    untried = [f" ({short_name(node.launch.kernel)} was not tried: {why})" for node, why in collector.problems.items()]
+    return "faulted again by itself" + "".join(untried[:1])
+
+
+def _run_earlier_nodes(replay: Replay, timeline: Timeline, nodes: Sequence[CapturedLaunch]) -> None:
+    """Bring the memory from its state before a graph's replay to its state before the last of these kernels."""
+    before = timeline.newest_first(EventKind, nodes[-1].sequence) if replay.recorded(timeline, nodes[-1]).replay else ()
+    copies = itertools.takewhile(lambda event: event.kind == EventKind.UNSEEN_WRITE, before)
+    written = [Allocation(copy.to, copy.size * max(1, copy.rows)) for copy in copies if isinstance(copy, Transfer)]
+    if any(not block.size or overlap(block, array) for block in written for node in nodes for array in node.arrays):
+        raise UnavailableError("a copy or a memset in its graph may write its inputs, and only kernels are replayed")
+    if nodes[:-1] and trials.run_in_turn(replay, nodes[:-1]).finished < len(nodes) - 1:
+        raise UnavailableError("a kernel before it in its graph did not run to its end when it was replayed")
+
+
+def _confirm(replay: Replay, memory: HeldMemory, collector: Collector) -> tuple[Allocation, ...]:
+    """Check that the launch has the job's error when it runs by itself, and return the arrays that it changes."""
+    output, changed = trials.run_and_compare(replay, memory)
+    replayed, kernel = script.read_output(output), short_name(replay.capture.launch.kernel)
+    if replayed.problem:
+        raise UnavailableError(replayed.problem)
+    if replayed.error is None:
+        raise UnavailableError(f"{kernel} has not {_alone(collector)}")
+    if replayed.error != replay.capture.error:
+        raise UnavailableError(
+            f"by itself {kernel} has another fault, {DEVICE_ERRORS.get(replayed.error, 'an assert')}"
+        )
+    if replayed.error == FAILED_ASSERT:
+        printed = (line for line in output[:_MAX_ASSERT_TEXT].splitlines(True) if not line.startswith("replay: "))
+        (replay.folder / ASSERTS).write_text("".join(printed))
+    return tuple(changed)
+
+
+def _with_own_cubin(launch: CapturedLaunch, replay: Replay, current: set[str]) -> CapturedLaunch:
+    """Replace a fat binary by the one cubin that ran, and note the variables whose values may be out of date."""
+    cubin = code.cubin_with(launch.kernel, (replay.folder / launch.module).read_bytes(), replay.capture.architecture)
+    if cubin is None:
+        return launch
+    (replay.folder / _OWN_MODULE).write_bytes(cubin.image)
+    stale = tuple(name for name in code.writable_variables(cubin) if name not in current)
+    return replace(launch, module=_OWN_MODULE, stale_variables=stale)
