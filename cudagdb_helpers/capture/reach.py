@@ -13,7 +13,7 @@ from typing import Callable, Iterable, Iterator, NamedTuple, Sequence
 
 from ..model.captures import merged, overlap
 from ..model.errors import UnavailableError, tolerated
-from ..model.events import EventKind, Launch, MemoryEvent, MemoryKind
+from ..model.events import EventKind, Flag, Launch, MemoryEvent, MemoryKind
 from ..model.reports import Allocation
 from ..recorder.timeline import Timeline
 
@@ -73,6 +73,18 @@ class JobMemory:
             buffer = next((joined for joined in self._mapped if joined.holds(event.block.start)), event.block)
             own = tensor if tensor and buffer.holds(*tensor) else None
             yield _Target(own if own and buffer.size > _WHOLE_SEGMENT else buffer, own, pointer)
+
+    def given_to(self, launch: Launch) -> set[Allocation]:
+        """Return the buffers that a launch's arguments point into."""
+        return {target.buffer for word in launch.words.values() for target in self._targets(launch, word)}
+
+    def arrays_of(self, launch: Launch) -> tuple[Allocation, ...]:
+        return _arrays([target for word in launch.words.values() for target in self._targets(launch, word)])
+
+    def in_tables(self) -> list[Allocation]:
+        """Return the buffers whose addresses the host has copied to the GPU, newest first."""
+        sent = (event for event in self._blocks if event.flags & Flag.ADDRESS_SENT and not event.memory_kind.is_pooled)
+        return [event.block for event in sorted(sent, key=lambda event: -event.born)]
 
     def reached_by(self, launch: Launch, values: Sequence[bytes], read: Read, searched: int) -> Reached:
         """Return what a launch can reach from its arguments and these values of its module's variables.

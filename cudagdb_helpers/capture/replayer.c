@@ -27,8 +27,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/personality.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -36,13 +36,17 @@ typedef unsigned long Word;
 enum { FAULTED = 1, NOT_SET_UP = 2, NPY_HEADER = 128, MAX_STARTS = 8, MAX_MAPPINGS = 1 << 16, MAX_ATTRIBUTES = 16 };
 enum { OUT_OF_MEMORY = 2, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MAX_DYNAMIC_SHARED = 8, ANY_CLUSTER_SIZE = 14 };
 
+enum { USUAL_STACK = 8 << 20, NVTX_MEMORY = 0x102, REGISTER_HEAP = 0, REGISTER_REGIONS = 3 };
+
 static FILE *script;
 static char **command_line;
 static void *driver, *module;
 static int device;
-static struct {
+typedef struct {
   Word start, size;
-} mappings[MAX_MAPPINGS];
+  void *heap; /* the sanitizer's name for it */
+} Mapping;
+static Mapping mappings[MAX_MAPPINGS];
 static struct {
   int id, unused, value[16];
 } attributes[MAX_ATTRIBUTES];
@@ -93,23 +97,18 @@ static char *contents_of(const char *path, size_t *size) {
   return fclose(file), *size = status.st_size, bytes;
 }
 
-/* Something of this process lies where a buffer has to. The next start gets another layout. */
+/* Something of this process lies where a buffer has to, so it starts again with another layout. With no limit on its
+   stack, Linux puts a process's libraries and mappings far below those of an ordinary one. */
 static void start_again(Word address) {
   char starts[] = {getenv("REPLAY_STARTS") ? *getenv("REPLAY_STARTS") + 1 : '1', 0};
+  struct rlimit stack;
   setenv("REPLAY_STARTS", starts, 1);
+  getrlimit(RLIMIT_STACK, &stack);
+  stack.rlim_cur = stack.rlim_cur == stack.rlim_max ? USUAL_STACK : stack.rlim_max;
+  setrlimit(RLIMIT_STACK, &stack);
   personality(personality(0xffffffff) & ~ADDR_NO_RANDOMIZE);
   if (atoi(starts) < MAX_STARTS) execv(command_line[0], command_line);
   end(NOT_SET_UP, "the address %#lx is not free in this process", address);
-}
-
-/* The driver takes a great many addresses as it starts, so those of the buffers are held until then. */
-static void hold_addresses(void) {
-  char *line = NULL;
-  for (size_t room = 0, start, size; getline(&line, &room, script) > 0;)
-    if (sscanf(line, "reserve %lx %lx", &start, &size) == 2 &&
-        (Word)mmap((void *)start, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != start)
-      start_again(start);
-  rewind(script);
 }
 
 static int architecture_of(int candidate) {
@@ -147,7 +146,6 @@ static void choose_gpu(void) {
 
 static void reserve(void) {
   Word start = number(), size = number(), given = 0;
-  munmap((void *)start, size);
   if (TRY(cuMemAddressReserve, AT(given), size, 0, start, 0) || given != start) start_again(start);
 }
 
@@ -159,7 +157,7 @@ static void map_at(Word start, Word size, Word memory) {
 
 static void keep_mapped(Word start, Word size, Word memory) {
   if (mapping_count == MAX_MAPPINGS) end(NOT_SET_UP, "the launch has too many buffers");
-  map_at(mappings[mapping_count].start = start, mappings[mapping_count].size = size, memory), mapping_count++;
+  map_at(start, size, memory), mappings[mapping_count++] = (Mapping){start, size, NULL};
 }
 
 static int create(Word *memory, Word size) {
@@ -209,11 +207,50 @@ static void fill(void) {
   fill_from(word(), start, SIZE_MAX);
 }
 
-/* cudafault's recorder takes the bounds, if it is loaded. */
+/* compute-sanitizer would take each mapping for one allocation, so it is told of the buffers through NVTX's memory
+   extension, as a pool's allocator would. */
+static void tell_sanitizer(Word start, Word size) {
+  static void *(*slots[64])(void *domain, const void *description);
+  struct {
+    Word id, slot_count;
+    void *slots;
+  } segment = {1, 63, slots};
+  struct {
+    uint16_t version, size, module, compatibility;
+    Word count;
+    void *segments, *unused[2];
+  } extension = {3, sizeof extension, 1, NVTX_MEMORY, 1, &segment, {0}};
+  void *tool = getenv("NVTX_INJECTION64_PATH") ? dlopen(getenv("NVTX_INJECTION64_PATH"), RTLD_LAZY) : NULL;
+  int (*begin)(void *) = tool ? (int (*)(void *))dlsym(tool, "InitializeInjectionNvtxExtension") : NULL;
+  if (!slots[REGISTER_HEAP] && begin) begin(&extension);
+  for (Mapping *in = mappings; slots[REGISTER_HEAP] && slots[REGISTER_REGIONS] && in < mappings + mapping_count; in++) {
+    Word from = start > in->start ? start : in->start,
+         to = start + size < in->start + in->size ? start + size : in->start + in->size;
+    if (from >= to) continue;
+    Word whole[] = {in->size, in->start}, part[] = {to - from, from};
+    struct {
+      uint16_t compatibility, size;
+      uint32_t unused, usage, type;
+      Word range_size;
+      void *range, *name[2];
+    } heap = {NVTX_MEMORY, sizeof heap, 0, 1, 1, sizeof whole, whole, {0}};
+    if (!in->heap) in->heap = slots[REGISTER_HEAP](NULL, &heap);
+    struct {
+      uint16_t compatibility, size;
+      uint32_t type;
+      void *heap;
+      Word count, range_size;
+      void *ranges, *handles;
+    } regions = {NVTX_MEMORY, sizeof regions, 1, in->heap, 1, sizeof part, part, NULL};
+    slots[REGISTER_REGIONS](NULL, &regions);
+  }
+}
+
 static void buffer(void) {
   Word start = number(), size = number();
-  void (*declare)(Word, Word) = (void (*)(Word, Word))dlsym(RTLD_DEFAULT, "cudafault_declare_buffer");
-  if (declare) declare(start, size);
+  void (*tell_recorder)(Word, Word) = (void (*)(Word, Word))dlsym(RTLD_DEFAULT, "cudafault_declare_buffer");
+  if (tell_recorder) tell_recorder(start, size);
+  tell_sanitizer(start, size);
 }
 
 static void load_module(void) {
@@ -278,7 +315,6 @@ int main(int count, char **words) {
   if (chdir(folder) || !(script = fopen("launch.txt", "re"))) end(NOT_SET_UP, "%s has no launch.txt", folder);
   if (asprintf(&words[0], "%s/%s", getcwd(NULL, 0), basename(words[0])) < 0) return NOT_SET_UP;
   (void)count, command_line = words;
-  hold_addresses();
   while (fscanf(script, "%ms", &name) == 1) {
     size_t n = 0;
     while (COMMANDS[n].name && strcmp(name, COMMANDS[n].name)) n++;

@@ -52,7 +52,7 @@ class Server:
 
     def _serve(self) -> None:
         while not self._is_closed:
-            with tolerated(OSError):
+            with contextlib.suppress(OSError):  # it is being closed
                 threading.Thread(target=self._serve_one, args=self._socket.accept()[:1], daemon=True).start()
 
     def _serve_one(self, connection: socket.socket) -> None:

@@ -56,8 +56,10 @@ OUTCOMES = {
         "status": 1, "journals": process(error=ILLEGAL_ADDRESS), "suspects": replace(SUSPECTS, are_from_python=True),
     },
     "misaligned": {"status": 1, "journals": process(error=MISALIGNED_ADDRESS), "suspects": SUSPECTS},
-    "dump": {"status": -6, "dumps": [Path("core.1")], "has_dumped_bad_address": True},
-    "assert-dump": {"status": -6, "dumps": [Path("core.1")]},
+    "replayable": {
+        "status": 1, "journals": process(error=ILLEGAL_ADDRESS), "suspects": SUSPECTS, "replayable": "1.journal",
+    },
+    "dump": {"status": -6, "dumps": [Path("core.1")]},
     "assert": {
         "status": 1, "journals": process(error=FAILED_ASSERT), "logs": ["output"],
         "report": report_of(Record("assert")),
@@ -98,6 +100,7 @@ def played(outcomes, **given):
     ("given", "outcomes", "runs", "ending"),
     [
         ({}, "pass pass pass pass", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "clean"),
+        ({}, "replayable", "OVERRUN", "fault"),
         ({}, "trap report", "OVERRUN THREADS", "fault"),
         ({}, "python-trap", "OVERRUN", "fault"),
         ({}, "assert", "OVERRUN", "fault"),
@@ -140,11 +143,8 @@ def played(outcomes, **given):
         ({"no_recorder": "no cc"}, "dump", "BAD_ACCESS", "fault"),
         ({"no_recorder": "no cc", "has_sanitizer": False}, "pass", "BAD_ACCESS", "inconclusive"),
         # Options
-        ({"quick": True}, "dump", "OVERRUN", "fault"),
-        ({"quick": True}, "assert-dump assert", "OVERRUN LOST_EXCEPTION", "fault"),
-        ({"quick": True}, "pass pass pass pass", "OVERRUN LOST_EXCEPTION UNDERRUN AS_IT_IS", "clean"),
-        ({"quick": True}, "unseen pass pass pass", "OVERRUN STALL UNDERRUN AS_IT_IS", "clean"),
-        ({"quick": True}, "assert-dump pass pass pass", "OVERRUN LOST_EXCEPTION UNDERRUN AS_IT_IS", "inconclusive"),
+        ({"quick": True}, "trap", "OVERRUN", "fault"),
+        ({"quick": True}, "pass pass pass", "OVERRUN UNDERRUN AS_IT_IS", "clean"),
         ({"repeat": 2}, "timeout pass pass pass", "RATE RATE OVERRUN UNDERRUN", "inconclusive"),
         ({"tool": "racecheck"}, "report", "ASKED", "fault"),
         ({"repeat": 3}, "pass dump pass", "RATE RATE RATE", "fault"),

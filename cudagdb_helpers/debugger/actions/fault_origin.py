@@ -161,13 +161,13 @@ class _Search:
         self, candidates: Candidates, timeline: Timeline, reader: Launch, element: WatchedValue
     ) -> Written:
         """Return the latest candidate that stores to the element when it is replayed by itself."""
-        untried, tried = 0, set()
+        untried, tried, ungated = 0, set(), set() if session.is_gated() else {reader.kernel}
         for writer in last_writer.able_to_precede(timeline, reader, candidates):
             if (writer.kernel, writer.arguments) in tried:
                 continue
             tried.add((writer.kernel, writer.arguments))
             origin = Written(candidates.load, facts_of(timeline, writer), is_built_in(timeline, writer))
-            if self._runs_left < 1 or (captured := replays.capture_of(writer)) is None:
+            if self._runs_left < 1 or writer.kernel in ungated or (captured := replays.capture_of(writer)) is None:
                 untried += 1
                 continue
             end_program()
@@ -178,6 +178,8 @@ class _Search:
                 return (
                     self._with_store(origin, store) if session.at_armed_fault() and not origin.is_frameworks else origin
                 )
+            if not armed_fault.sites.gated:
+                ungated.add(writer.kernel)
             untried += not (self.stop and self.stop.gated and self.stop.exit_status == 0)
         raise UnavailableError(_NOT_REPLAYED if untried else _NO_REPLAY_WROTE)
 

@@ -15,7 +15,7 @@ from ...model.lanes import Address
 from ...model.memory import NULL_PAGE
 from ...model.reports import Frame
 from ...sass import load_step
-from ...sass.instruction import WINDOW_MASK, Instruction
+from ...sass.instruction import SIZE, WINDOW_MASK, Instruction
 from ...source.tree import Node
 from ..access.base_pointer import Owners, named
 from ..access.executed import Executed
@@ -206,8 +206,20 @@ def _loads_in_code(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
         except UnavailableError as error:
             yield Step(Derivation.FED, why_missing=Missing.after(error))
             continue
+        if load and _is_stored_over(load, instruction, executed):
+            load = replace(load, value=None)
         if load and load.value != access.base_pointer:
             yield Step(Derivation.FED, load=replace(load, frame=_frame_of(site, instruction)))
+
+
+def _is_stored_over(load: Load, loading: Instruction, site: Executed) -> bool:
+    """Return whether the lane has written the element since it read it, so that memory now holds another value."""
+    between = site.registers.flow.listing[loading.offset // SIZE : site.instruction.offset // SIZE]
+    for store, access in ((op, access) for op in between for access in op.accesses if access.direction != "read"):
+        with tolerated(UnavailableError):
+            if 0 <= (load.address or 0) - Executed(site.registers, store, access).address() < access.size:
+                return True
+    return False
 
 
 def _frame_of(site: AccessSite, instruction: Instruction) -> Frame | None:

@@ -131,7 +131,6 @@ typedef Status cuMemGetAddressRange_v2_t(Word *start, size_t *size, Word address
 typedef Status cuMemHostGetDevicePointer_v2_t(Word *address, void *host, unsigned flags);
 typedef Status cuMemHostRegister_v2_t(void *host, size_t size, unsigned flags);
 typedef Status cuModuleGetGlobal_v2_t(Word *address, size_t *size, Word module, const char *name);
-typedef Status cuPointerSetAttribute_t(const void *value, int attribute, Word address);
 typedef Status cuStreamGetCaptureInfo_v2_t(Word stream, int *state, Word *id, Word *graph, const Word **last,
                                            size_t *count);
 typedef Status cuStreamGetCtx_t(Word stream, Word *context);

@@ -7,7 +7,7 @@
 
 #include <sys/uio.h>
 
-enum { ANSWER_MILLISECONDS = 2000, SYNC_MEMOPS = 6 };
+enum { ANSWER_MILLISECONDS = 2000 };
 
 static Map ipc_handles; /* by the allocation's start */
 static bool is_unanswered;
@@ -22,14 +22,12 @@ char *ask_keeper(Topic topic, Bytes about) {
   return answer;
 }
 
-/* The driver gives no handle after a fault, but one that was taken before still opens. Taking it makes synchronous
-   copies and memsets wait for the GPU, so that is undone. */
+/* The driver gives no handle after a fault, but one that was taken before still opens. */
 void keep_ipc_handle(Word start) {
   void *handle = settings.keeper_folder ? malloc(IPC_HANDLE_BYTES) : NULL;
   if (!handle) return;
   int mode = relax_capture();
   if (DRIVER(cuIpcGetMemHandle, handle, start)) free(handle), handle = NULL;
-  else DRIVER(cuPointerSetAttribute, &(unsigned){0}, SYNC_MEMOPS, start);
   restore_capture(mode);
   LOCKED(free((void *)map_set(&ipc_handles, start, (Word)handle)));
 }

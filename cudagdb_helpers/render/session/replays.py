@@ -16,6 +16,7 @@ from ..words import count, place, when
 from . import runs
 
 REPLAYING = "Replaying the guilty launch by itself, to stop on the thread."
+DUMP_NEXT_TIME = "With --full-dump, the driver dumps the faulting warp instead."
 NOT_REPRODUCED = Notice(
     Category.NO_STOP,
     "The job faulted in this launch, but this replay of it ran to its end. The fault may depend on timing, or on "
@@ -38,8 +39,8 @@ def doubt(finding: Finding) -> str:
     return DOUBTS[finding.replay_doubt] + when(frame.line, f" (it stopped at {place(frame)})")
 
 
-def no_replay(why: object) -> Notice:
-    return Notice(Category.DEGRADED, f"No stop on a replay, because {str(why).rstrip('.')}.")
+def no_replay(why: object, next_step: str | None = None) -> Notice:
+    return Notice(Category.DEGRADED, f"No stop on a replay, because {str(why).rstrip('.')}.", next_step)
 
 
 def no_file(why: Exception) -> Notice:

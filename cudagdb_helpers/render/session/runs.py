@@ -165,8 +165,9 @@ def out_of_runs(limit: int | None, wanted: RunSpec) -> Notice:
     return Notice(Category.DEGRADED, message, "Raise --max-runs.")
 
 
-def step_failed(step: str, error: Exception) -> Notice:
-    return Notice(Category.DEGRADED, f"No {step}, because {str(error).rstrip('.')}.", "cudafault doctor")
+def step_failed(step: str, error: Exception, suggests_doctor: bool) -> Notice:
+    message = f"No {step}, because {str(error).rstrip('.')}."
+    return Notice(Category.DEGRADED, message, "cudafault doctor" if suggests_doctor else None)
 
 
 def dump_kept(dump: Path) -> Notice:

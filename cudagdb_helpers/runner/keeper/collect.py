@@ -1,7 +1,12 @@
-"""Collects from a held job all that some of its launches need to run again."""
+"""Collects from a held job all that some of its launches need to run again.
+
+The keeper's context can take seconds to make on a busy GPU, and the job is not held for that long. So whatever the
+journal shows to be needed is asked for first. Only the search for pointers in memory has to wait for the GPU.
+"""
 
 import itertools
 from collections.abc import Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +23,8 @@ from .job_link import CopiedVariable, JobLink
 from .memory import HeldMemory
 
 _SEARCHED_BYTES, _LEAST_SEARCHED = 1 << 20, 16 << 10  # of each array, shared out among the suspects
-_MAX_WRITERS, _LAUNCHES_SEARCHED, _LARGEST_INPUT = 6, 256, 64 << 20
+_MAX_WRITERS, _LAUNCHES_SEARCHED, _LARGEST_INPUT = 8, 256, 64 << 20
+_MAX_SUSPECTS_TRACED, _MAX_IN_TABLES = 16, 128
 
 
 class Node(NamedTuple):
@@ -43,58 +49,77 @@ def recent_launches(timeline: Timeline, before: int) -> list[Node]:
 
 
 class Collector:
-    def __init__(self, job: JobLink, timeline: Timeline, suspects: Sequence[Node], folder: Path) -> None:
-        """Do all that needs no GPU, since the keeper's context takes a while to make."""
+    def __init__(
+        self, job: JobLink, gpu: Future[Gpu], timeline: Timeline, suspects: Sequence[Node], folder: Path
+    ) -> None:
         self._job, self._folder, self._suspects = job, folder, suspects
-        self._recent = recent_launches(timeline, suspects[0].launch.sequence)
         self._searched = max(_SEARCHED_BYTES // len(suspects), _LEAST_SEARCHED)
         self._modules: dict[int, str] = {}
         self._variables = {key: list(job.variables(*key)) for key in {_module_of(node.launch) for node in suspects}}
-        self._values = {each.block: each.value for variables in self._variables.values() for each in variables}
-        oldest = min(node.launch.sequence for node in (*suspects, *self._recent))
-        self._blocks = JobMemory(timeline, oldest, self._values)
+        values = {each.block: each.value for variables in self._variables.values() for each in variables}
+        self._recent = recent_launches(timeline, suspects[0].launch.sequence)
+        self._blocks = JobMemory(timeline, min(node.launch.sequence for node in (*suspects, *self._recent)), values)
+        self.memory = HeldMemory(gpu, job, self._blocks, values)
         self.problems: dict[Node, str] = {}  #: why each suspect that is left out could not be collected
 
-    def collect(self, gpu: Gpu) -> tuple[HeldMemory, list[CapturedLaunch], list[CapturedLaunch]]:
-        """Return the memory, the suspects in their order, and the launches that may have written their inputs."""
-        memory, suspects, writers = HeldMemory(gpu, self._job, self._blocks, self._values), [], []
+    def collect(self) -> tuple[list[CapturedLaunch], list[CapturedLaunch]]:
+        """Return the suspects in their order, and the launches that may have written their inputs."""
+        for node in self._suspects:
+            self._ask_for(node)
+        for buffer in self._blocks.in_tables()[:_MAX_IN_TABLES]:
+            with tolerated(UnavailableError):
+                self.memory.take(buffer)
+        earlier, suspects, writers = self._writers(), [], []
+        for node in earlier:
+            self._ask_for(node)
         for node in self._suspects:
             try:
-                suspects.append(self._captured(node, memory))
+                suspects.append(self._captured(node))
             except UnavailableError as error:
                 self.problems[node] = str(error)
-        for node in self._writers_of(suspects):
+        for node in earlier:
             with tolerated(UnavailableError):
-                writers.append(self._captured(node, memory))
-        return memory, suspects, writers
+                writers.append(self._captured(node))
+        return suspects, writers
 
-    def _writers_of(self, suspects: Sequence[CapturedLaunch]) -> list[Node]:
-        inputs = {
-            array for launch in suspects[:_MAX_WRITERS] for array in launch.arrays if array.size <= _LARGEST_INPUT
-        }
+    def _ask_for(self, node: Node) -> None:
+        with tolerated(UnavailableError):  # it comes up again when the launch is put together
+            self._module_file(node.launch.module)
+            self._variables_of(node.launch)
+            for buffer in self._blocks.given_to(node.launch):
+                self.memory.take(buffer)
+
+    def _writers(self) -> list[Node]:
+        """Return the latest different launches that were given a small array of the first suspects."""
+        suspects = [node.launch for node in self._suspects[:_MAX_SUSPECTS_TRACED]]
+        inputs = {a for launch in suspects for a in self._blocks.arrays_of(launch) if a.size <= _LARGEST_INPUT}
         distinct: dict[object, Node] = {}
-        for node in (node for node in self._recent if node.launch.context == self._suspects[0].launch.context):
-            if any(array.holds(word) for word in set(node.launch.words.values()) if word >> 32 for array in inputs):
+        for node in (node for node in self._recent if node.launch.context == suspects[0].context):
+            if any(array.holds(word) for word in set(node.launch.words.values()) - {0} for array in inputs):
                 distinct.setdefault((node.launch.kernel, node.launch.arguments), node)
         return list(distinct.values())[:_MAX_WRITERS]
 
-    def _captured(self, node: Node, memory: HeldMemory) -> CapturedLaunch:
+    def _variables_of(self, launch: Launch) -> list[CopiedVariable]:
+        if (key := _module_of(launch)) not in self._variables:
+            self._variables[key] = list(self._job.variables(*key))
+        return self._variables[key]
+
+    def _captured(self, node: Node) -> CapturedLaunch:
         launch = node.launch
         if launch.flags & Flag.EDITED:
             raise UnavailableError("its graph was edited after it was recorded, so its arguments are unknown")
         if not launch.kernel or launch.flags & Flag.PARTIAL:
             raise UnavailableError("its arguments were not all recorded, as with over 4 KiB or a driver before 12.4")
-        module, key = self._module_file(launch.module), _module_of(launch)
-        variables = self._variables[key] if key in self._variables else list(self._job.variables(*key))
+        module, variables = self._module_file(launch.module), self._variables_of(launch)
         values = [variable.value for variable in variables]
-        buffers, arrays = self._blocks.reached_by(launch, values, memory.take_and_read, self._searched)
+        buffers, arrays = self._blocks.reached_by(launch, values, self.memory.take_and_read, self._searched)
         return CapturedLaunch(
             launch.sequence, node.place, launch.kernel, module, launch.grid, launch.block_size, launch.shared,
             launch.attributes, launch.arguments, buffers, arrays, tuple(map(self._variable_file, variables)),
         )  # fmt: skip
 
     def current_variables(self, launch: Launch) -> set[str]:
-        return {variable.name for variable in self._variables[_module_of(launch)] if variable.is_current}
+        return {variable.name for variable in self._variables_of(launch) if variable.is_current}
 
     def _module_file(self, number: int) -> str:
         if number not in self._modules:

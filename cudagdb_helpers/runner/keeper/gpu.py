@@ -69,7 +69,10 @@ class Gpu:
         return self._map(self._made("cuMemImportFromShareableHandle", descriptor, _FILE_DESCRIPTOR), size)
 
     def open_ipc(self, handle: bytes) -> int:
-        return self._made("cuIpcOpenMemHandle_v2", _IpcHandle.from_buffer_copy(handle), 1)
+        address = c_uint64()
+        if status := self._try("cuIpcOpenMemHandle_v2", byref(address), _IpcHandle.from_buffer_copy(handle), 1):
+            raise UnavailableError(f"the job's memory could not be opened (error {status}); it may have exited by then")
+        return address.value
 
     def close_ipc(self, address: int) -> None:
         self._call("cuIpcCloseMemHandle", address)

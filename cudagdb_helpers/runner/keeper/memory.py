@@ -6,6 +6,8 @@ only at an address that the driver chooses, and host memory comes as bytes, so t
 
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from functools import cached_property
 
 from ...capture.reach import JobMemory
 from ...model.captures import PAGE, SharedPages, merged, overlap
@@ -25,14 +27,20 @@ _UNSHARED = {
 
 
 class HeldMemory:
-    def __init__(self, gpu: Gpu, job: JobLink, blocks: JobMemory, known: dict[Allocation, bytes]) -> None:
-        """`known` has the bytes of any buffers that need not be asked for."""
-        self._gpu, self._job, self._blocks = gpu, job, blocks
+    def __init__(self, gpu: Future[Gpu], job: JobLink, blocks: JobMemory, known: dict[Allocation, bytes]) -> None:
+        """`known` has the bytes of any buffers that need not be asked for. Taking a buffer doesn't wait for the GPU."""
+        self._future_gpu, self._job, self._blocks = gpu, job, blocks
         self._taken: dict[Allocation, bool] = dict.fromkeys(known, True)
         self._bytes = dict(known)
-        self._opened: dict[Allocation, int] = {}  # our address of each of the job's cudaMalloc allocations
+        self._ipc_handles: dict[Allocation, bytes] = {}  # of the job's cudaMalloc allocations
+        self._opened: dict[Allocation, int] = {}  # our address of those that have been opened
         self._addresses: dict[SharedPages, int] = {}  # our address of those pages that are mapped here
         self.pages: list[SharedPages] = []
+
+    @cached_property
+    def gpu(self) -> Gpu:
+        self._future_gpu.result().use_in_this_thread()
+        return self._future_gpu.result()
 
     def take(self, buffer: Allocation) -> None:
         """Get hold of a buffer while the job waits, or raise UnavailableError."""
@@ -44,14 +52,14 @@ class HeldMemory:
             raise UnavailableError(f"the launch uses {kind}, which the driver hands to no other process after a fault")
 
     def _take_part(self, part: Allocation) -> bool:
-        if any(block.holds(*part) for block in (*self._opened, *(pages.block for pages in self.pages))):
+        if any(block.holds(*part) for block in (*self._ipc_handles, *(pages.block for pages in self.pages))):
             return True
         if (answer := self._job.share(part.start)) is None:
             data = self._job.read(part)
             return bool(data and self._bytes.setdefault(part, data))
         shared, descriptor = answer
         if descriptor is None:
-            self._opened[Allocation(shared.start, shared.size)] = self._gpu.open_ipc(bytes(shared.ipc_handle))
+            self._ipc_handles[Allocation(shared.start, shared.size)] = bytes(shared.ipc_handle)
         else:
             block = Allocation(shared.start, shared.size) if shared.size else merged([part], PAGE)[0]
             self.pages.append(SharedPages(block, descriptor))
@@ -63,8 +71,14 @@ class HeldMemory:
 
     def _address_of(self, pages: SharedPages) -> int:
         if pages not in self._addresses:
-            self._addresses[pages] = self._gpu.open_file(pages.descriptor, pages.block.size)
+            self._addresses[pages] = self.gpu.open_file(pages.descriptor, pages.block.size)
         return self._addresses[pages]
+
+    def _open(self, wanted: Allocation) -> dict[Allocation, int]:
+        """Return our address of the cudaMalloc allocation that holds a block, which opens while the job lives."""
+        holding = [block for block in self._ipc_handles if block.holds(*wanted)]
+        self._opened.update({b: self.gpu.open_ipc(self._ipc_handles[b]) for b in holding if b not in self._opened})
+        return {block: self._opened[block] for block in holding}
 
     def read(self, wanted: Allocation, among: Iterable[SharedPages] | None = None) -> Iterator[bytes]:
         """Yield the bytes at the job's addresses, in chunks."""
@@ -73,11 +87,11 @@ class HeldMemory:
                 yield data[wanted.start - block.start : wanted.end - block.start]
                 return
         mapped = (pages for pages in (self.pages if among is None else among) if overlap(pages.block, wanted))
-        sources = {**self._opened, **{pages.block: self._address_of(pages) for pages in mapped}}
+        sources = {**self._open(wanted), **{pages.block: self._address_of(pages) for pages in mapped}}
         for block, address in sorted(sources.items()):
             if part := overlap(block, wanted):
                 for start in range(part.start, part.end, _CHUNK):
-                    yield self._gpu.read(address + start - block.start, min(_CHUNK, part.end - start))
+                    yield self.gpu.read(address + start - block.start, min(_CHUNK, part.end - start))
 
     def settle(self, buffers: Iterable[Allocation]) -> None:
         """Copy those buffers that are not pages yet into pages, and let go of the job's own allocations."""
@@ -88,29 +102,27 @@ class HeldMemory:
             for buffer in (buffer for buffer in loose if block.holds(*buffer)):
                 self._copy_in(buffer, self._addresses[pages] + buffer.start - block.start)
         for address in self._opened.values():
-            self._gpu.close_ipc(address)
-        self._opened.clear()
-        self._bytes.clear()
+            self.gpu.close_ipc(address)
+        self._ipc_handles, self._opened, self._bytes = {}, {}, {}
 
     def _new_pages(self, block: Allocation) -> SharedPages:
-        address, descriptor = self._gpu.create(block.size)
+        address, descriptor = self.gpu.create(block.size)
         self._addresses[pages := SharedPages(block, descriptor)] = address
         return pages
 
     def _copy_in(self, buffer: Allocation, to: int) -> None:
-        for block, address in self._opened.items():
-            if block.holds(*buffer):
-                return self._gpu.copy(to, address + buffer.start - block.start, buffer.size)
-        self._gpu.write(to, b"".join(self.read(buffer)))
+        for block, address in self._open(buffer).items():
+            return self.gpu.copy(to, address + buffer.start - block.start, buffer.size)
+        self.gpu.write(to, b"".join(self.read(buffer)))
 
     def clone(self, original: SharedPages) -> SharedPages:
         pages = self._new_pages(original.block)
-        self._gpu.copy(self._addresses[pages], self._address_of(original), original.block.size)
+        self.gpu.copy(self._addresses[pages], self._address_of(original), original.block.size)
         return pages
 
     def release(self, pages: SharedPages) -> None:
         if pages in self._addresses:
-            self._gpu.unmap(self._addresses.pop(pages), pages.block.size)
+            self.gpu.unmap(self._addresses.pop(pages), pages.block.size)
         os.close(pages.descriptor)
 
     def detach_from_job(self) -> None:

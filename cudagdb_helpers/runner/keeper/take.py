@@ -7,7 +7,9 @@ their inputs may be missing, and their faults prove nothing.
 
 import contextlib
 import itertools
+import logging
 import shutil
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -35,6 +37,7 @@ from .messages import Order
 
 _MAX_WRITERS, _MAX_ASSERT_TEXT = 6, 4 << 20
 _OWN_MODULE = "module-own.cubin"
+_log = logging.getLogger(__name__)
 _KERNEL_SPACE = 1 << 57
 
 
@@ -63,7 +66,6 @@ def _failed_context(timeline: Timeline, launches: Sequence[Launch]) -> int:
 
 class _Collected(NamedTuple):
     replay: Replay  #: its capture has no launch yet
-    memory: HeldMemory
     suspects: list[CapturedLaunch]
     writers: list[CapturedLaunch]
     collector: Collector
@@ -79,7 +81,8 @@ def take(job: JobLink, order: Order) -> tuple[Replay, HeldMemory]:
             journal = threads.submit(_copy_journal, timeline, order.folder / JOURNAL)
             collected = _collect(job, timeline, order, threads)
             journal.result()
-        replay, memory = _chosen(collected, timeline), collected.memory
+        _log.debug("held the job for %.2f s", time.time() - (timeline.process.failed_at or time.time_ns()) / 1e9)
+        replay, memory = _chosen(collected, timeline), collected.collector.memory
         memory.keep_only(buffer for launch in replay.capture.launches for buffer in launch.buffers)
         launch, *writers = replay.capture.launches
         current = set() if launch.node else collected.collector.current_variables(replay.recorded(timeline))
@@ -97,14 +100,15 @@ def _copy_journal(timeline: Timeline, to: Path) -> None:
 def _collect(job: JobLink, timeline: Timeline, order: Order, threads: ThreadPoolExecutor) -> _Collected:
     last = next(timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY]), None)
     likely = {last.context: threads.submit(Gpu, job.device_uuid(last.context))} if last else {}  # it is slow to start
-    nodes = _suspects(timeline, order)
     mappings = [mapping for mapping in mappings_of(order.pid) if mapping.block.start < _KERNEL_SPACE]
-    collector, context = Collector(job, timeline, nodes, order.folder), nodes[-1].launch.context
-    gpu = likely[context].result() if context in likely else Gpu(job.device_uuid(context))
-    gpu.use_in_this_thread()
-    memory, suspects, writers = collector.collect(gpu)
+    nodes = _suspects(timeline, order)
+    context = nodes[-1].launch.context
+    future_gpu = likely.get(context) or threads.submit(Gpu, job.device_uuid(context))
+    collector = Collector(job, future_gpu, timeline, nodes, order.folder)
+    (suspects, writers), memory = collector.collect(), collector.memory
     if not suspects or (order.wanted and collector.problems):
         raise UnavailableError(next(iter(collector.problems.values())))
+    gpu = memory.gpu
     if order.wanted:
         memory.detach_from_job()
     else:
@@ -119,12 +123,12 @@ def _collect(job: JobLink, timeline: Timeline, order: Order, threads: ThreadPool
         reserved=tuple(merged(mapping.block for mapping in mappings if mapping.is_device or not mapping.is_readable)),
     )
     replay = Replay(order.folder, capture, script.Source(gpu.uuid.hex(), memory.pages))
-    return _Collected(replay, memory, suspects, writers, collector)
+    return _Collected(replay, suspects, writers, collector)
 
 
 def _chosen(collected: _Collected, timeline: Timeline) -> Replay:
     """Return the replay of the guilty launch, or of the wanted one."""
-    replay, _, suspects, writers, collector = collected
+    replay, suspects, writers, collector = collected
     place, contested = len(suspects) - 1, set[Allocation]()
     if not replay.capture.is_after_fault:
         _run_earlier_nodes(replay, timeline, suspects)

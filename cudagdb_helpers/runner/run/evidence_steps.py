@@ -50,10 +50,10 @@ def located_by(search: Search) -> LocatedFault | None:
     """Return the search's fault, as memcheck reported it if that was asked for the threads and saw it too."""
     checks = search.made_for(Purpose.THREADS)
     run = next((check for check in checks if check.report.sites), search.faulting)
-    if run is None:
+    if run is None or search.faulting is None:
         return None
     passes_memcheck = any(check.passed for check in checks)
-    replay = run.replayable, run.no_replay
+    replay = run.replayable, search.faulting.no_replay
     return LocatedFault(run.report, run.logs, run.dumps, run.spec.settings, run.suspects, passes_memcheck, *replay)
 
 
@@ -71,7 +71,7 @@ def steps(fault: LocatedFault, record: Record, options: Options, is_relaunched: 
     if not fault.dumps and record.thread is None and (fault.logs or not fault.suspects.journal):
         return []  # a race, or a record that names no thread to stop
     first = [EvidenceStep.REPLAY] if fault.replayable or fault.no_replay else []
-    if first and fault.suspects.kernels:
+    if fault.replayable or (first and not fault.logs and len(fault.suspects.launches) == 1):
         first.append(EvidenceStep.RECAPTURE)
     return first + _on_the_program(fault, record, options, is_relaunched)
 

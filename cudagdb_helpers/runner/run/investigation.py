@@ -135,7 +135,8 @@ class Investigation:
                 break
             except FaultError as error:
                 self._close_debugger()
-                failures.append(wording.step_failed(_STEP_NAMES[step], error))
+                is_replay = step in (EvidenceStep.REPLAY, EvidenceStep.RECAPTURE)  # which no missing tool explains
+                failures.append(wording.step_failed(_STEP_NAMES[step], error, suggests_doctor=not is_replay))
                 self.options.progress(f"  {failures[-1].message}")
                 explanation = self.keep(examiner.without_debugger().with_notices(*failures))
                 if isinstance(error, OutOfRunsError) or not tools.debugger_with_python(self.options.cuda_gdb):

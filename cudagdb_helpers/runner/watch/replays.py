@@ -34,7 +34,9 @@ class Replays:
                     self.explanations[str(keeper.pid)] = self._stop(keeper)
             except Exception as error:  # no trouble of ours may reach the job
                 why = error if isinstance(error, (FaultError, OSError)) else f"of an {internal(error)}"
-                self.explanations[str(keeper.pid)] = Explanation(notices=(wording.no_replay(why),))
+                self.explanations[str(keeper.pid)] = Explanation(
+                    notices=(wording.no_replay(why, wording.DUMP_NEXT_TIME),)
+                )
             self._service.release_keeper(takes_more=keeper.number < _MAX_TRIED)
 
     def _stop(self, keeper: Keeper) -> Explanation:
