@@ -1,6 +1,6 @@
-"""Times recording, guard pages and the search on training jobs, beside native runs and memcheck.
+"""Times watched training jobs, the search and replays, beside native runs and memcheck.
 
-Needs a GPU and PyTorch. Usage: python3 benchmarks/jobs.py [transformer] [hf] [search] [stop]
+Needs a GPU and PyTorch. Usage: python3 benchmarks/jobs.py [transformer] [hf] [memcheck] [search] [replay] [stop]
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import re
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from gpu import ROOT, checked, gdb, is_wanted, timed, to_the_fault
@@ -23,6 +24,7 @@ CUDAFAULT = [sys.executable, "-m", "cudagdb_helpers"]
 UNPOOLED = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"]
 GPT = [sys.executable, str(WORKLOADS / "gpt.py"), "--bug", "rope"]
 ROUNDS = 3
+STEPS = {"transformer": 200, "hf": 40}
 
 
 def recorded(settings: Settings, folder: str) -> list[str]:
@@ -37,25 +39,47 @@ def step(name: str, wrapper: list[str], steps: int) -> tuple[float, int]:
     return (float(match[1]), int(match[2])) if match else (float("nan"), 0)
 
 
-def under_recorder(name: str, settings: Settings, count: int) -> tuple[float, int]:
+def watched(name: str, *flags: str) -> tuple[float, int]:
     """Return a step's milliseconds, and the peak of guarded memory or else the journal's size, in MiB."""
-    with tempfile.TemporaryDirectory() as folder:
-        ms, timeline = step(name, recorded(settings, folder), count)[0], timelines_in(folder)[-1]
+    with tempfile.TemporaryDirectory() as out:
+        failing = ["sh", "-c", '"$@"; exit 1', "sh"]  # so that the journal is kept
+        ms = step(name, [*CUDAFAULT, "watch", *flags, "--out", out, "--", *failing], STEPS[name])[0]
+        timeline = timelines_in(next(Path(out).iterdir()))[-1]
         return ms, (timeline.process.guarded_peak or Path(timeline.path).stat().st_blocks * 512) >> 20
 
 
-def steps(name: str, count: int) -> None:
-    modes = (Settings(), Settings(unpooled=True, guard=GuardSide.AFTER, marks=True))
-    runs = [[step(name, [], count), *(under_recorder(name, mode, count) for mode in modes)] for _ in range(ROUNDS)]
-    medians = [statistics.median_low(column) for column in zip(*runs, strict=True)]
-    native = medians[0][0]
-    print(f"| {name}.py | ms | Against native | Memory |\n|---|---|---|---|")
-    for label, (ms, size) in zip(("Native", "Recorded", "Guarded"), medians, strict=True):
-        print(f"| {label} | {ms} | {ms / native:.2f} | {size:,} MiB |", flush=True)
+def steps(name: str) -> None:
+    runs = [[step(name, [], STEPS[name]), watched(name), watched(name, "--guard")] for _ in range(ROUNDS)]
+    columns = list(zip(*runs, strict=True))
+    native = statistics.median_low(columns[0])[0]
+    print(f"| {name}.py | ms | Against native | Memory | Each run |\n|---|---|---|---|---|")
+    for label, column in zip(("Native", "`watch`", "`watch --guard`"), columns, strict=True):
+        ms, size = statistics.median_low(column)
+        print(f"| {label} | {ms} | {ms / native:.2f} | {size:,} MiB | {[ms for ms, _ in column]} |", flush=True)
+
+
+def memcheck() -> None:
     padded = [*UNPOOLED, "compute-sanitizer", "--padding", "4096"]
-    for label, wrapper in (("memcheck", ["compute-sanitizer"]), ("memcheck, padded, pools off", padded)):
-        ms = step(name, wrapper, 2)[0]
-        print(f"| {label} | {ms} | {ms / native:.0f} | |", flush=True)
+    for name, count in STEPS.items():
+        native = step(name, [], count)[0]
+        for label, wrapper in (("memcheck", ["compute-sanitizer"]), ("memcheck, padded, pools off", padded)):
+            ms = step(name, wrapper, 2)[0]
+            print(f"| {name}.py, {label} | {ms} | {ms / native:.0f} |", flush=True)
+
+
+def replay() -> None:
+    """Time `watch` from the job's error to its own exit, and then `replay` on the file that it has kept."""
+    large = [sys.executable, str(ROOT / "benchmarks" / "large_argument.py"), "16"]
+    for name, flags, program in (("gpt.py --bug rope", ["--guard"], GPT), ("A 16 GiB argument", [], large)):
+        for _ in range(ROUNDS):
+            with tempfile.TemporaryDirectory() as out:
+                output, ended = timed([*CUDAFAULT, "watch", *flags, "--out", out, "--", *program])[1], time.time()
+                (folder,) = Path(out).iterdir()
+                crashed = max(timeline.process.failed_at for timeline in timelines_in(folder)) / 1e9
+                (file,) = folder.glob("*.launch")
+                explained = checked((ended - crashed, output), "<- faults")
+                replayed = checked(timed([*CUDAFAULT, "replay", str(file)]), "<- faults")
+                print(f"| {name} | {explained} | {replayed} | {file.stat().st_size / (1 << 20):.1f} MiB |", flush=True)
 
 
 def search() -> None:
@@ -85,10 +109,9 @@ def stop() -> None:
 
 def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-    for name, count in (("transformer", 200), ("hf", 40)):
-        if is_wanted(name):
-            steps(name, count)
-    for part in (search, stop):
+    for name in filter(is_wanted, STEPS):
+        steps(name)
+    for part in (memcheck, search, replay, stop):
         if is_wanted(part.__name__):
             part()
 

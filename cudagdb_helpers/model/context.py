@@ -26,6 +26,23 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Indexing:
+    """Describes what one of PyTorch's indexing operators is asked to index."""
+
+    operator: str
+    name: str | None  #: of the indexed tensor, in the user's own code
+    dtype: str
+    shape: tuple[int, ...]
+    dimension: int
+    indices: tuple[int, int] | None = None  #: their address and their number
+    ignored: int | None = None
+
+    @property
+    def bound(self) -> int:
+        return self.shape[self.dimension]
+
+
+@dataclass(frozen=True)
 class Inspection:
     """Holds what the Python frames of one launch showed."""
 
@@ -33,6 +50,7 @@ class Inspection:
     parameters: tuple[tuple[str, str], ...] = ()  #: a Triton kernel's names and types
     constants: tuple[tuple[str, int], ...] = ()
     counters: tuple[tuple[str, int], ...] = ()  #: of the user's loops, outermost first
+    indexing: Indexing | None = None
 
     @property
     def passed(self) -> list[tuple[str, str]]:
@@ -44,16 +62,11 @@ class Inspection:
 class BadIndex:
     """Describes an out-of-range index that one of PyTorch's indexing operators was given."""
 
-    operator: str
+    indexing: Indexing
     name: str | None
     place: tuple[int, ...]
     value: int
     count: int
-    bound: int
-    dimension: int
-    indexed: str | None
-    dtype: str
-    shape: tuple[int, ...]
     stack: tuple[Frame, ...]
     excerpt: Excerpt | None
     counters: tuple[tuple[str, int], ...]

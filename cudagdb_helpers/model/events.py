@@ -9,14 +9,14 @@ from typing import NamedTuple
 from .reports import Allocation, Coords
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
-ILLEGAL_ADDRESS, FAILED_ASSERT, MISALIGNED_ADDRESS = 700, 710, 716
+ILLEGAL_ADDRESS, FAILED_ASSERT, MISALIGNED_ADDRESS, INVALID_ADDRESS_SPACE = 700, 710, 716, 717
 #: The driver's codes for a kernel's fault, under the names that cuda-gdb gives them.
 DEVICE_ERRORS = {
     ILLEGAL_ADDRESS: "Illegal Address",
     714: "Hardware Stack Overflow",
     715: "Illegal Instruction",
     MISALIGNED_ADDRESS: "Misaligned Address",
-    717: "Invalid Address Space",
+    INVALID_ADDRESS_SPACE: "Invalid Address Space",
     718: "Invalid PC",
     719: "Launch Failure",
     721: "Tensor Memory Leak",

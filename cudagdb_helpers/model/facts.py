@@ -40,6 +40,7 @@ class Assumption(Enum):
     LANE_WRAPPED = auto()
     LANE_FAR = auto()
     LANE_NEGATIVE = auto()
+    LANE_ELECTED = auto()
 
 
 class WhyMissing(Enum):

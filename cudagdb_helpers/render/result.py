@@ -128,7 +128,8 @@ def _optional_frame(frame: Frame | None) -> results.FrameResult | None:
 
 def _accessed_buffer(finding: Finding) -> Json | None:
     if isinstance(bad := finding.payload, BadIndex):
-        return {"name": bad.indexed, "dtype": bad.dtype, "shape": list(bad.shape), "allocated": None, "freed": None}
+        table = bad.indexing
+        return {"name": table.name, "dtype": table.dtype, "shape": list(table.shape), "allocated": None, "freed": None}
     buffer = finding.payload.buffer if isinstance(finding.payload, Descriptor) else finding.context.buffer
     return _buffer(buffer) if buffer else None
 

@@ -36,7 +36,7 @@ def test_one_of_two_tile_copies(flags, build):
     result = as_json("run", "--", build(SOURCE, *flags, "-DTWO_TILES"))
     (fault,) = result["faults"]
     assert (fault["user_frame"]["line"], fault["diagnosis"]["length"]) == (38, 8)
-    assert ("The descriptor in left" in fault["diagnosis"]["details"][0], len(result["runs"])) == (True, 2)
+    assert ("The descriptor in left" in fault["diagnosis"]["details"][0], len(result["runs"])) == (True, 1)
 
 
 @BUILDS
@@ -54,6 +54,7 @@ def test_a_librarys_gather(flags, build):
 
 
 def test_watch_gets_a_whole_dump_of_a_module_with_variables(build, tmp_path):
-    cudafault("watch", "--guard", "--out", tmp_path / "out", "--", build(SOURCE, "lineinfo", "-O3", "-DGATHER"))
+    program = build(SOURCE, "lineinfo", "-O3", "-DGATHER")
+    cudafault("watch", "--guard", "--full-dump", "--out", tmp_path / "out", "--", program)
     result = as_json("explain", tmp_path / "out")
     assert (result["faults"][0]["block"], "cut short" in str(result["notices"])) == ([1, 0, 0], False)

@@ -36,7 +36,7 @@ def test_overrun_into_a_neighbour(build):
 def test_overrun_in_pytorchs_pool():
     result = as_json("run", "--", sys.executable, FAULTS / "triton_unmasked.py")
     assert answered(result["faults"][0]) == ANSWERS["triton_unmasked"]
-    assert (result["stop"]["confirmed"], len(result["runs"])) == (True, 2)
+    assert (result["stop"]["confirmed"], len(result["runs"])) == (True, 1)
 
 
 def test_overrun_in_cupys_pool(tmp_path):
@@ -49,7 +49,7 @@ def test_overrun_in_cupys_pool(tmp_path):
     )
     result = as_json("run", "--", sys.executable, script)
     assert answered(result["faults"][0]) == ANSWERS["cupy_raw"]
-    assert (result["stop"]["confirmed"], len(result["runs"])) == (True, 2)
+    assert (result["stop"]["confirmed"], len(result["runs"])) == (True, 1)
 
 
 @pytest.mark.parametrize(

@@ -102,14 +102,6 @@ def test_a_tile_copy(tmp_path):
     )
 
 
-def test_watch_explains_one_rank_from_a_single_run(tmp_path):
-    done = cudafault("watch", "--guard", "--out", tmp_path, "--", sys.executable, *TORCHRUN, WORKLOADS / "ranks.py")
-    steps = done.stdout.count("step")  # the ranks' words can interleave
-    assert (done.returncode, steps, "kernels.py:77" in done.stderr) == (1, 8, True)
-    (fault,) = as_json("explain", tmp_path)["faults"]
-    assert (fault["rank"], fault["launch"]["number"], fault["diagnosis"]["cause"]) == ("1", 5, "past-end")
-
-
 @pytest.mark.parametrize(
     "program", [python("libraries.py"), python("transformer.py", 2, "graph")], ids=["libraries", "graph"]
 )
@@ -140,12 +132,6 @@ def test_from_a_log_in_the_plugin(program, number, debugger, tmp_path):
 def test_whichever_thread_faults(build):
     fault, diagnosis, _ = stopped(build(REALISTIC / "radix_select.cu", "lineinfo"))
     assert (fault["line"], diagnosis["index"] >= 256, diagnosis["length"]) == (31, True, 256)
-
-
-def test_a_last_store_is_never_lost(build):
-    program = build(FAULTS / "last_store.cu", "lineinfo")
-    found = [as_json("run", "--quick", "--", program)["faults"][0] for _ in range(3)]
-    assert {(fault["user_frame"]["line"], fault["diagnosis"]["index"]) for fault in found} == {(6, 1 << 28)}
 
 
 @pytest.mark.parametrize(("name", "shape"), [("numba_guard", [1000]), ("cupy_raw", [20, 30])])

@@ -16,10 +16,10 @@ from ...model.facts import Missing
 from ...model.kinds import LaneState
 from ...model.reports import Coords
 from . import focus, modules
-from .calls import DebuggerError, contained, integer
+from .calls import DebuggerError, contained, in_either_language, integer
 
 T = TypeVar("T")
-_MAX_MEMBERS = 200
+_MAX_MEMBERS, _MAX_READ = 200, 1 << 15
 _WORD_TYPES = {1: "char", 2: "short", 4: "int", 8: "long"}
 _SIZES_AT = ((0, 0xC), (0x360, 0x370))  # of the block and the grid in constant bank 0: before sm_100, and from it
 _GRID = r"(?<!\.)(?<!->)\bgridDim\b"  # the built-in, not a member of that name
@@ -119,14 +119,21 @@ class GdbLane:
         return warp.constants[address]
 
     def read(self, address: int, size: int, space: str) -> bytes:
-        word = min(size & -size, 8)
-        expressions = (
-            f"*(@{space} unsigned {_WORD_TYPES[word]} *){(address + at) % (1 << 64)}UL" for at in range(0, size, word)
-        )
-        return self.in_focus(lambda: b"".join(integer(text).to_bytes(word, "little") for text in expressions))
+        parts = [((address + at) % (1 << 64), min(size - at, _MAX_READ)) for at in range(0, size, _MAX_READ)]
+        return self.in_focus(lambda: b"".join(_read(start, length, space) for start, length in parts))
 
     def variable(self, level: int, name: str) -> Value:
         return self.in_focus(lambda: GdbValue(self, _look_up(level, name)))
+
+
+def _read(address: int, size: int, space: str) -> bytes:
+    word = min(size & -size, 8)
+    kind, count = f"@{space} unsigned {_WORD_TYPES[word]}", size // word
+    if count == 1:
+        return integer(f"*({kind} *){address}UL").to_bytes(word, "little")
+    words = in_either_language(lambda: gdb.parse_and_eval(f"*({kind} (*)[{count}]){address}UL"))
+    contained(words.fetch_lazy)
+    return b"".join(int(words[n]).to_bytes(word, "little") for n in range(count))
 
 
 def _look_up(level: int, name: str) -> gdb.Value:

@@ -14,8 +14,9 @@ from ...diagnosis.variables.snapshot import Lane, StackFrame, WarpSnapshot
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Missing
 from ...model.hangs import point_at
-from ...model.kinds import Build, EvidenceKind, Kind, LaneState
+from ...model.kinds import Build, EvidenceKind, Kind, LaneState, Violation
 from ...model.reports import Coords, Record
+from ...sass.instruction import SIZE
 from ...sass.windows import windows
 from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, contained, execute, integer, is_dump
@@ -87,6 +88,8 @@ def take(process: Process, whole_warp: bool = True, raised: WarpSnapshot | None 
         lanes, exception = read_lanes(process, warp, at, LaneState.ABSENT if dump else LaneState.EXITED)
         lanes[own.number] = own = lanes[own.number] if lanes[own.number].pc else own
     site_pc = (exception and error_pc(process)) or pc
+    if Violation.named_in(exception) is Violation.ASSERT:
+        site_pc = _call_before(process, site_pc)
     stack = list(gdb_frames())
     kernel = _kernel(process, stack)
     warp.architecture = kernel.architecture if kernel else 0
@@ -111,6 +114,16 @@ def take(process: Process, whole_warp: bool = True, raised: WarpSnapshot | None 
     for lane in lanes if dump and not snapshot.instrumented else ():
         lane.state = LaneState.EXITED if lane.state is LaneState.ABSENT else lane.state
     return snapshot
+
+
+def _call_before(process: Process, pc: int) -> int:
+    """Return the place of the call that returns to this one, which may be on another line, or else this place."""
+    with tolerated(UnavailableError):
+        code = process.modules.code_at(pc)
+        offset = code.offset(pc - SIZE)
+        if offset is not None and (before := code.flow.at(offset)) and before.opcode == "CALL":
+            return pc - SIZE
+    return pc
 
 
 def _kernel(process: Process, stack: list[gdb.Frame]) -> _Kernel | None:

@@ -15,6 +15,7 @@ from ..access.site import AccessSite, LaneAccess
 from ..access.which_expression import matched, where_formed
 from ..bounds.classify import Classification, classify
 from ..bounds.faulting_lane import single_out
+from ..launch import tma
 from ..variables.snapshot import Lane, WarpSnapshot
 from .sizes_from_log import LogBounds, with_log_bounds
 
@@ -111,6 +112,8 @@ def _with_guess(site: AccessSite, accesses: list[LaneAccess], direction: str | N
 
 def _on_faulting_lane(analysis: WarpAnalysis, direction: str | None) -> WarpAnalysis:
     site, snapshot = analysis.site, analysis.snapshot
+    if tma.is_tile_copy(snapshot) and (snapshot.frames[0].file or "").endswith(".py"):
+        return replace(analysis, thread=Fact(snapshot.lanes[0].thread, (Assumption.LANE_ELECTED,)))
     lanes = list(filter(snapshot.is_at_instruction, snapshot.lanes))
     accesses = list(map(site.read, lanes))
     site = _with_guess(site, accesses, direction, None)

@@ -26,7 +26,7 @@ from ...recorder.timeline import Timeline
 from ...source.locate import Sources
 from .. import advice
 from ..bounds import dimensions
-from ..launch import python_notes, tma, which_launch
+from ..launch import bad_indices, python_notes, tma, which_launch
 from ..location import cupy_script, library_call
 from ..variables.snapshot import WarpSnapshot
 from . import from_host, from_journal, from_log, from_replay, from_waits, from_warp, other_warps
@@ -147,8 +147,7 @@ def _of_warp(evidence: Evidence, warp: StoppedWarp) -> Explanation:
         return explanation
     finding = _warp_finding(evidence, warp, analysis)
     finding = cupy_script.in_script(finding, script) if script else finding
-    is_assert = finding.cause.value is Cause.ASSERT
-    if is_assert and evidence.timeline and (bad_index := python_notes.bad_index_in(evidence.timeline)):
+    if finding.cause.value is Cause.ASSERT and (bad_index := _bad_index(evidence.timeline, warp)):
         finding = from_journal.with_bad_index(finding, bad_index)
     doubts = other_warps.doubts_about_sizes(analysis, evidence.report, warp.survey)
     if evidence.replay:
@@ -156,6 +155,16 @@ def _of_warp(evidence: Evidence, warp: StoppedWarp) -> Explanation:
         doubts = [*doubts, *from_replay.caveats(finding, evidence.replay)]
     explanation = _with_finding(explanation.with_notices(*doubts), finding, warp.fault)
     return explanation.with_notices(*from_journal.caveats(evidence.timeline))
+
+
+def _bad_index(timeline: Timeline | None, warp: StoppedWarp) -> BadIndex | None:
+    if (
+        timeline
+        and len(warp.launches) == 1
+        and (found := bad_indices.in_memory(timeline, warp.launches[0], warp.snapshot))
+    ):
+        return found
+    return python_notes.bad_index_in(timeline) if timeline else None
 
 
 def _warp_finding(evidence: Evidence, warp: StoppedWarp, analysis: WarpAnalysis) -> Finding:

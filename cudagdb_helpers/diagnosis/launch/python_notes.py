@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, Iterable
 
 from ...binary.ownership import is_installed
-from ...model.context import BadIndex, Inspection, Tensor
+from ...model.context import BadIndex, Indexing, Inspection, Tensor
 from ...model.errors import tolerated
 from ...model.events import EventKind, Flag, Launch, LoopCounters, PythonFrame, PythonNote
 from ...recorder.timeline import Timeline
@@ -41,8 +43,30 @@ def inspection_of(timeline: Timeline, launch: Launch) -> Inspection:
             tuple((str(name), str(type)) for name, type in facts.get("parameters", ())),
             tuple((str(name), int(value)) for name, value in facts.get("constants", {}).items()),
             _counters(facts) if counters is None else counters,
+            _launchs_indexing(facts, launch),
         )
     return Inspection()
+
+
+def _indexing(details: dict[str, Any], names: Iterable[dict[str, Any]]) -> Indexing:
+    name, shape = next(iter(_in_user_code(names)), {}).get("name"), tuple(map(int, details["shape"]))
+    dimension = range(len(shape))[details["dimension"]]
+    return Indexing(str(details["operator"]), name and str(name), str(details["dtype"]), shape, dimension)
+
+
+def _launchs_indexing(facts: dict[str, Any], launch: Launch) -> Indexing | None:
+    """Return what was noted, if the launch was given that bound. A note may be from another launch of its kind."""
+    if (details := facts.get("indexing")) is None:
+        return None
+    indexing = _indexing(details, [entry for entry in details["names"] if not _is_one_of_many(entry["name"])])
+    indices, ignored = (launch.words[details["at"]], int(details["count"])), details["ignored"]
+    is_given = any(word == indexing.bound for word in launch.words.values())
+    return replace(indexing, indices=indices, ignored=ignored) if is_given else None
+
+
+def _is_one_of_many(name: str) -> bool:
+    """Return whether a name is that of a list's item, where the same line may use another item the next time."""
+    return re.search(r"\[\d+]|\.\d+(\.|$)", name) is not None
 
 
 def _own_note(timeline: Timeline, launch: Launch) -> dict[str, Any]:
@@ -55,7 +79,8 @@ def _own_note(timeline: Timeline, launch: Launch) -> dict[str, Any]:
 def _note_of_its_kind(timeline: Timeline, launch: Launch) -> dict[str, Any]:
     """Return what holds of an earlier launch's note. A tensor does only if its buffer's size was compared."""
     facts, words = json.loads(timeline.text(launch.note) or "{}"), launch.words
-    moved = [{**tensor, "address": words[tensor["at"]]} for tensor in facts.get("tensors", ())]
+    noted = (t for t in facts.get("tensors", ()) if t["address"] == words[t["at"]] or not _is_one_of_many(t["name"]))
+    moved = [{**tensor, "address": words[tensor["at"]]} for tensor in noted]
     tensors = [tensor for tensor in moved if _has_own_bounds(timeline, launch, tensor["address"])]
     return {**facts, "tensors": tensors, "counters": []}
 
@@ -110,19 +135,13 @@ def bad_index_in(timeline: Timeline) -> BadIndex | None:
 
 def _bad_index(facts: dict[str, Any], timeline: Timeline, note: PythonNote) -> BadIndex:
     details = facts["bad_index"]
-    indices, indexed = (next(iter(_in_user_code(facts[key])), {}) for key in ("indices", "indexed"))
-    stack = tuple(user_frames(timeline.stack(note.stack)))
+    indices, stack = next(iter(_in_user_code(facts["indices"])), {}), tuple(user_frames(timeline.stack(note.stack)))
     return BadIndex(
-        operator=str(details["operator"]),
+        indexing=_indexing(details, facts["indexed"]),
         name=indices.get("name"),
         place=tuple(map(int, indices.get("place", details["place"]))),
         value=int(details["value"]),
         count=int(details["count"]),
-        bound=int(details["bound"]),
-        dimension=int(details["dimension"]),
-        indexed=indexed.get("name"),
-        dtype=str(details["dtype"]),
-        shape=tuple(map(int, details["shape"])),
         stack=stack,
         excerpt=device_frames.excerpt_at(stack[0], Sources()) if stack else None,
         counters=_counters(facts),

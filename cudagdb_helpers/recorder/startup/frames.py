@@ -18,6 +18,11 @@ from typing import Any, Callable, Iterator, NamedTuple
 _MAX_FRAMES, _MAX_MEMBERS = 64, 32
 _OPTIMIZED, _GLOBAL = 1, -1
 _OWN_FILES = (__file__, dis.__file__)
+#: For PyTorch's functions that index: the operator, the variables for the indices and the indexed, and its dimension.
+_INDEXING = {
+    **dict.fromkeys(("embedding", "embedding_bag"), ("embedding", "input", "weight", 0)),
+    **dict.fromkeys(("cross_entropy", "nll_loss"), ("nll_loss_forward", "target", "input", 1)),
+}
 _recorder = ctypes.PyDLL(None)
 _first_lines: dict[object, int] = {}
 
@@ -175,6 +180,24 @@ def _triton_signature(variables: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _indexing(frames: list[Frame], places: dict[int, int]) -> dict[str, Any] | None:
+    """Return what the innermost frame indexes, if it is one of PyTorch's and the launch was given its indices."""
+    code, variables = frames[0].code, frames[0].variables
+    if code.co_name not in _INDEXING or not code.co_filename.endswith("/torch/nn/functional.py"):
+        return None
+    operator, indices, indexed, dimension = _INDEXING[code.co_name]
+    given, table, ignored = _layout(variables[indices]), _layout(variables[indexed]), variables.get("ignore_index")
+    if not (given and table and given[0] in places):
+        return None
+    everywhere = ((frame.code.co_filename, *pair) for frame in frames for pair in named(frame.variables))
+    return {
+        "operator": operator, "at": places[given[0]], "count": given[3].numel(), "dtype": table[1],
+        "shape": list(table[3]), "dimension": min(dimension, len(table[3]) - 1),
+        "ignored": ignored if type(ignored) is int else None,
+        "names": [{"name": name, "file": file} for file, name, value in everywhere if value is variables[indexed]],
+    }  # fmt: skip
+
+
 def _is_timing_repeat() -> bool:
     """Return whether Triton's autotuner is repeating a launch, which it does from later lines of `do_bench`."""
     frame: Any = sys._getframe(1)
@@ -188,8 +211,9 @@ def _inspect(launch: int, arguments: int, size: int) -> None:
         return
     words = struct.iter_unpack("<Q", ctypes.string_at(arguments, size - size % 8))
     places = {word: 8 * n for n, (word,) in enumerate(words) if word}
-    facts: dict[str, Any] = {"tensors": [], "counters": []}
-    for frame in stack():
+    frames = stack()
+    facts: dict[str, Any] = {"tensors": [], "counters": [], "indexing": _indexing(frames, places) if frames else None}
+    for frame in frames:
         facts["tensors"] += _tensors(frame, places)
         facts["counters"] += loop_counters(frame)
         facts = {**_triton_signature(frame.variables), **facts}

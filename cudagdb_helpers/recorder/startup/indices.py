@@ -83,8 +83,7 @@ class _Checker:
         place = bad.nonzero()[0].tolist()
         facts = {
             "operator": operator, "value": int(indices[tuple(place)]), "place": place, "count": int(bad.sum()),
-            "bound": bound, "dimension": use.dimension % use.indexed.dim(), "shape": list(use.indexed.shape),
-            "dtype": str(use.indexed.dtype)[6:], "address": indices.data_ptr(),
+            "dimension": use.dimension, "shape": list(use.indexed.shape), "dtype": str(use.indexed.dtype)[6:],
         }  # fmt: skip
         self._frames.note(0, {"bad_index": facts, **self._names(use, place)})
         return True

@@ -47,6 +47,7 @@ _ASSUMPTIONS = {
     Assumption.LANE_WRAPPED: _LANE + "its index wrapped in 32 bits.",
     Assumption.LANE_FAR: _LANE + "its address is far from the other lanes'.",
     Assumption.LANE_NEGATIVE: _LANE + "its index is negative.",
+    Assumption.LANE_ELECTED: _LANE + "Triton has a warp's first lane issue its tile copies.",
 }
 _REASONS = {
     WhyMissing.FAILED: "{detail}",

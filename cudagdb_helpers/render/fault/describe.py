@@ -127,23 +127,23 @@ def _tile_copy(finding: Finding, descriptor: Descriptor) -> Account:
 
 
 def _bad_index(bad: BadIndex, failed_assert: str | None) -> Account:
-    is_class = bad.operator in ("nll_loss_forward", "nll_loss2d_forward")
-    at = list(bad.place)
+    indexing, at = bad.indexing, list(bad.place)
+    is_class = indexing.operator in ("nll_loss_forward", "nll_loss2d_forward")
     element = f"{bad.name}{at}" if bad.name else f"element {at} of the {'target' if is_class else 'index'}"
-    if "embedding" in bad.operator:
-        limit = f"{bad.indexed or 'the table'} has {count(bad.bound, 'row')}"
+    if "embedding" in indexing.operator:
+        limit = f"{indexing.name or 'the table'} has {count(indexing.bound, 'row')}"
     elif is_class:
-        limit = f"there are {bad.bound:,} classes"
+        limit = f"there are {indexing.bound:,} classes"
     else:
-        limit = f"dimension {bad.dimension} of {bad.indexed or 'the tensor'} has size {bad.bound}"
+        limit = f"dimension {indexing.dimension} of {indexing.name or 'the tensor'} has size {indexing.bound}"
     others = f"; {bad.count:,} of its indices are out of range" if bad.count > 1 else ""
-    indexed = f"{bad.operator.strip('_')} indexes {tensor_type(bad.dtype, bad.shape)}{others}."
+    indexed = f"{indexing.operator.strip('_')} indexes {tensor_type(indexing.dtype, indexing.shape)}{others}."
     return Account(
         f"{element} is {bad.value}, but {limit}",
         [indexed, failed_assert] if failed_assert else [indexed],
         next=f"Find what put {bad.value} into {element}.",
         index=bad.value,
-        length=bad.bound,
+        length=indexing.bound,
     )
 
 

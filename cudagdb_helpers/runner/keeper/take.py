@@ -87,9 +87,8 @@ def take(job: JobLink, order: Order) -> tuple[Replay, HeldMemory]:
         launch, *writers = replay.capture.launches
         current = set() if launch.node else collected.collector.current_variables(replay.recorded(timeline))
         with_cubin = threads.submit(_with_own_cubin, launch, replay, current)
-        changed = _confirm(replay, memory, collected.collector) if replay.capture.error else ()
-        capture = replace(replay.capture, launches=(with_cubin.result(), *writers), changed=changed)
-        return replace(replay, capture=capture), memory
+        capture = _confirmed(replay, memory, collected.collector) if replay.capture.error else replay.capture
+        return replace(replay, capture=replace(capture, launches=(with_cubin.result(), *writers))), memory
 
 
 def _copy_journal(timeline: Timeline, to: Path) -> None:
@@ -160,22 +159,22 @@ def _run_earlier_nodes(replay: Replay, timeline: Timeline, nodes: Sequence[Captu
         raise UnavailableError("a kernel before it in its graph did not run to its end when it was replayed")
 
 
-def _confirm(replay: Replay, memory: HeldMemory, collector: Collector) -> tuple[Allocation, ...]:
-    """Check that the launch has the job's error when it runs by itself, and return the arrays that it changes."""
+def _confirmed(replay: Replay, memory: HeldMemory, collector: Collector) -> Capture:
+    """Check that the launch has the job's fault when it runs by itself, and note the arrays that it changes."""
     output, changed = trials.run_and_compare(replay, memory)
     replayed, kernel = script.read_output(output), short_name(replay.capture.launch.kernel)
     if replayed.problem:
         raise UnavailableError(replayed.problem)
     if replayed.error is None:
         raise UnavailableError(f"{kernel} has not {_alone(collector)}")
-    if replayed.error != replay.capture.error:
+    if not trials.is_same_fault(replayed.error, replay.capture.error):
         raise UnavailableError(
             f"by itself {kernel} has another fault, {DEVICE_ERRORS.get(replayed.error, 'an assert')}"
         )
     if replayed.error == FAILED_ASSERT:
         printed = (line for line in output[:_MAX_ASSERT_TEXT].splitlines(True) if not line.startswith("replay: "))
         (replay.folder / ASSERTS).write_text("".join(printed))
-    return tuple(changed)
+    return replace(replay.capture, error=replayed.error, changed=tuple(changed))
 
 
 def _with_own_cubin(launch: CapturedLaunch, replay: Replay, current: set[str]) -> CapturedLaunch:

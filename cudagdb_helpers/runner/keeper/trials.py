@@ -8,6 +8,7 @@ from pathlib import Path
 from ...capture import script
 from ...capture.replay import Replay, link_replayer
 from ...model.captures import CapturedLaunch, SharedPages
+from ...model.events import ILLEGAL_ADDRESS, INVALID_ADDRESS_SPACE
 from ...model.reports import Allocation
 from .memory import HeldMemory
 
@@ -33,6 +34,11 @@ def run(replay: Replay, launches: Sequence[CapturedLaunch], in_place: Collection
         return output.read().decode(errors="replace")
 
 
+def is_same_fault(replayed: int | None, jobs: int | None) -> bool:
+    """Allow for a wild address that fell into a window on shared or local memory, which each process puts elsewhere."""
+    return replayed == jobs or {replayed, jobs} == {ILLEGAL_ADDRESS, INVALID_ADDRESS_SPACE}
+
+
 def faulting(replay: Replay, launches: Sequence[CapturedLaunch], error: int | None) -> Iterator[int]:
     """Yield the place of each launch that has this fault when it runs by itself."""
     start = 0
@@ -41,7 +47,7 @@ def faulting(replay: Replay, launches: Sequence[CapturedLaunch], error: int | No
             return
         replayed = script.read_output(run(replay, launches[start:]))
         start += replayed.finished + 1
-        if replayed.error == error:
+        if is_same_fault(replayed.error, error):
             yield start - 1
 
 

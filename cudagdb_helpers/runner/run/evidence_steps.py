@@ -6,8 +6,8 @@ itself, one more run captures it before it starts. After that come a live stop o
 dump, which holds exactly the faulting lanes, and the driver's dump, which comes when registers may have been reused. If
 every step fails, the log or the journal is explained by itself.
 
-PyTorch's own kernels have no lines or variables, so a run that tests their indices in Python says more about their
-asserts than any stop does.
+PyTorch's own kernels have no lines or variables. Where a stop at one's assert doesn't show the bad index, one more run
+tests the indices in Python.
 """
 
 from collections.abc import Sequence
