@@ -25,6 +25,10 @@ class UnavailableError(FaultError):
     """Reports that a value can't be read. The message completes "unavailable, because ..."."""
 
 
+class NotReproducedError(UnavailableError):
+    """Reports that a launch doesn't have its fault again on the memory that the fault left, as it might from before."""
+
+
 def lowered(sentence: str) -> str:
     """Return a message with a small first letter, so that it can follow "because"."""
     return sentence[:1].lower() + sentence[1:]

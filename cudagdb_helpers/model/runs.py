@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .captures import WantedLaunch
+from .errors import FaultError
 from .events import Launch, ProcessFacts, Settings
 from .hangs import JobFinding
 from .reports import Record, Report
@@ -127,7 +128,7 @@ class Outcome:
     journals: dict[str, ProcessFacts] = field(default_factory=dict)  #: by path
     suspects: SuspectLaunches = field(default_factory=SuspectLaunches)
     replayable: str | None = None  #: the journal of the process whose launch a keeper holds
-    no_replay: str | None = None  #: why a launch that was handed over can't be replayed
+    no_replay: FaultError | None = None  #: why a launch that was handed over can't be replayed
     has_left_kernel_running: bool = False
     shared_sizes: frozenset[int] = frozenset()  #: of the buffers that it shared between processes before it failed
     last_seen: JobFinding | None = None  #: when it was ended

@@ -175,7 +175,7 @@ def test_a_packed_journal_opens_and_a_newer_one_is_refused(recorded, tmp_path):
     data = Path(recorded("allocate(8)").timeline.path).read_bytes()
     (tmp_path / "packed").write_bytes(lzma.compress(data, preset=0))
     assert Timeline(str(tmp_path / "packed")).live()[0].block.size == 8
-    (tmp_path / "newer").write_bytes(data[:8] + b"\2" + data[9:5000])
+    (tmp_path / "newer").write_bytes(data[:8] + b"\3" + data[9:5000])
     with pytest.raises(InputError, match="upgrade"):
         Timeline(str(tmp_path / "newer"))
 

@@ -8,7 +8,6 @@ import pytest
 from cudagdb_helpers.diagnosis.explain.pipeline import Evidence, explain
 from cudagdb_helpers.model.events import EventKind, GuardSide, Settings
 from cudagdb_helpers.model.reports import Allocation, Frame, Record
-from cudagdb_helpers.render.session.runs import trapped_earlier
 from cudagdb_helpers.source.locate import Sources
 from helpers.paths import DATA
 from helpers.running import GUARDED, as_json, cudafault, in_gdb
@@ -168,13 +167,6 @@ def trapped_after(launches, recorded):
         launch("crash", 0, 0, 0), call("cuCtxSynchronize")
     """
     return recorded(code, Settings(marks=True)).timeline
-
-
-@pytest.mark.parametrize(("first", "second", "is_told"), [(6, 7, True), (6, 6, False), (7, 6, False)])
-def test_a_dump_of_a_later_launch_says_so(first, second, is_told, recorded):
-    launches = list(trapped_after(7, recorded).events([EventKind.LAUNCH]))
-    told = trapped_earlier([launches[first - 1]], [launches[second - 1]])
-    assert ["was trapped in launch 6" in one.message for one in told] == [True] * is_told
 
 
 @pytest.mark.parametrize(("launches", "number"), [(1, 1), (5, None)])

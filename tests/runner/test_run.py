@@ -16,7 +16,7 @@ def names(result):
     return [run["name"].replace("with guards ", "").replace(" each buffer", "") for run in result["runs"]]
 
 
-@pytest.mark.parametrize(("guard", "runs"), [(2, 4), (0, 5)])
+@pytest.mark.parametrize(("guard", "runs"), [(2, 3), (0, 4)])
 def test_the_search_ends_at_the_first_run_that_faults(guard, runs, job):
     code = f"""
         for step in range(3):
@@ -27,7 +27,7 @@ def test_the_search_ends_at_the_first_run_that_faults(guard, runs, job):
     result = as_json("run", "--quick", *job(code), **job.options)
     (fault,) = result["faults"]
     assert (fault["function"], fault["launch"]["line"], fault["launch"]["number"]) == ("crash", 4, 1)
-    assert names(result)[: runs - 1] == ["after", "after", "before", "the program alone"][: runs - 1]
+    assert names(result)[: runs - 1] == ["after", "before", "the program alone"][: runs - 1]
     assert len(result["runs"]) == runs
 
 
@@ -53,7 +53,7 @@ def test_a_program_that_our_settings_break_is_not_blamed(job):
 
 
 def test_a_buffer_is_left_unguarded_if_sharing_it_with_its_guard_fails_the_program(job):
-    code = "assert not any(share(allocate(4000)).bytes), 'no handle of the driver'; launch('fine', allocate(64), 0, 0)"
+    code = "assert b'cufault' not in bytes(share(allocate(4000))), 'a ticket'; launch('fine', allocate(64), 0, 0)"
     result = as_json("run", "--quick", *job(code), **job.options)
     assert (result["verdict"], "1 allocation(s) had no guard" in str(result["notices"])) == ("clean", True)
 
@@ -61,7 +61,7 @@ def test_a_buffer_is_left_unguarded_if_sharing_it_with_its_guard_fails_the_progr
 def test_a_program_that_shares_new_sizes_and_fails_by_itself_is_not_rerun_for_ever(job):
     code = "share(allocate(os.getpid())); launch('fine', 0, 0, 0); exit(3)"
     result = as_json("run", "--quick", *job(code), **job.options)
-    assert ("program-failed" in categories(result), len(result["runs"])) == (True, 6)
+    assert ("program-failed" in categories(result), len(result["runs"])) == (True, 5)
 
 
 @pytest.mark.parametrize("name", ["wrapper", "nopadding"])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cudagdb_helpers.model.errors import NotReproducedError, UnavailableError
 from cudagdb_helpers.model.events import (
     FAILED_ASSERT,
     ILLEGAL_ADDRESS,
@@ -22,7 +23,7 @@ from cudagdb_helpers.model.remarks import Remark, RemarkKind
 from cudagdb_helpers.model.reports import Frame, Record, Report
 from cudagdb_helpers.model.runs import Cutoff, Outcome, Program, Purpose, SuspectLaunches
 from cudagdb_helpers.runner.options import Options
-from cudagdb_helpers.runner.run.evidence_steps import EvidenceStep, LocatedFault, located_by, steps
+from cudagdb_helpers.runner.run.evidence_steps import EvidenceStep, LocatedFault, after_failure, located_by, steps
 from cudagdb_helpers.runner.run.next_run import next_run
 from cudagdb_helpers.runner.run.search import Search
 from cudagdb_helpers.runner.run.verdict import notices_about, verdict
@@ -210,14 +211,21 @@ TILE_COPY = replace(FROM_JOURNAL, suspects=replace(SUSPECTS, have_oversized_tens
         (FROM_JOURNAL, TRAP, {}, "LIVE_STOP NEW_DUMP"),
         (FROM_JOURNAL, replace(TRAP, frames=[]), {}, "NEW_DUMP LIVE_STOP"),
         (replace(FROM_JOURNAL, passes_memcheck=True), TRAP, {}, "NEW_DUMP LIVE_STOP"),
-        (replace(FROM_JOURNAL, dumps=(Path("core"),)), TRAP, {}, "KEPT_DUMP NEW_DUMP"),
+        (replace(FROM_JOURNAL, dumps=(Path("core"),)), TRAP, {}, "KEPT_DUMP"),
         (LocatedFault(Report(), dumps=(Path("core"),)), Record(), {}, "KEPT_DUMP"),
-        (TILE_COPY, TRAP, {}, "TILE_DUMP LIVE_STOP NEW_DUMP"),
-        (FROM_PYTHON, Record("assert"), {}, "INDEX_CHECK NEW_DUMP LIVE_STOP"),
-        (FROM_PYTHON, Record("assert"), {"commands": ["bt"]}, "NEW_DUMP LIVE_STOP"),
+        (TILE_COPY, TRAP, {}, "NEW_DUMP"),
+        (FROM_PYTHON, Record("assert"), {}, "NEW_DUMP LIVE_STOP"),
+        (replace(FROM_JOURNAL, replayable="run-1"), TRAP, {}, "REPLAY RECAPTURE LIVE_STOP NEW_DUMP"),
+        (replace(FROM_JOURNAL, replayable="run-1"), TRAP, {"quick": True}, "REPLAY RECAPTURE NEW_DUMP"),
     ],
 )
 def test_the_steps_for_a_located_fault(fault, record, options, expected):
     assert steps(fault, record, Options(**options), is_relaunched=True) == [
         EvidenceStep[name] for name in expected.split()
     ]
+
+
+@pytest.mark.parametrize(("error", "is_tried"), [(NotReproducedError, True), (UnavailableError, False)])
+def test_a_launch_is_captured_again_only_if_that_can_help(error, is_tried):
+    remaining = after_failure([EvidenceStep.RECAPTURE, EvidenceStep.LIVE_STOP], error("no"))
+    assert remaining == [EvidenceStep.RECAPTURE] * is_tried + [EvidenceStep.LIVE_STOP]

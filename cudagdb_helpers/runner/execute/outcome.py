@@ -47,7 +47,7 @@ def add_replay(run: Outcome, keeper: Keeper, journals: Path) -> None:
         keeper.replay()
         run.replayable = next(reversed(listing_of(journals, keeper.pid).processes))
     except FaultError as error:
-        run.no_replay = str(error)
+        run.no_replay = error
 
 
 def fill_in(run: Outcome, files: RunFiles) -> None:

@@ -21,7 +21,7 @@ from ...capture import code, script
 from ...capture.replay import ASSERTS, JOURNAL, Replay
 from ...diagnosis.launch import which_launch
 from ...model.captures import Capture, CapturedLaunch, merged, overlap
-from ...model.errors import UnavailableError
+from ...model.errors import NotReproducedError, UnavailableError
 from ...model.events import DEVICE_ERRORS, FAILED_ASSERT, EventKind, Launch, Transfer
 from ...model.reports import Allocation
 from ...recorder.folder import timelines_in
@@ -166,9 +166,9 @@ def _confirmed(replay: Replay, memory: HeldMemory, collector: Collector) -> Capt
     if replayed.problem:
         raise UnavailableError(replayed.problem)
     if replayed.error is None:
-        raise UnavailableError(f"{kernel} has not {_alone(collector)}")
+        raise NotReproducedError(f"{kernel} has not {_alone(collector)}")
     if not trials.is_same_fault(replayed.error, replay.capture.error):
-        raise UnavailableError(
+        raise NotReproducedError(
             f"by itself {kernel} has another fault, {DEVICE_ERRORS.get(replayed.error, 'an assert')}"
         )
     if replayed.error == FAILED_ASSERT:

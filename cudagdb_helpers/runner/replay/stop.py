@@ -13,7 +13,8 @@ from ...capture import script
 from ...capture.replay import Replay
 from ...diagnosis.explain.from_replay import loaded_addresses
 from ...diagnosis.explain.pipeline import Evidence, explain
-from ...model.errors import FaultError, InputError, UnavailableError, lowered, tolerated
+from ...model.captures import ReplayDoubt
+from ...model.errors import FaultError, InputError, NotReproducedError, UnavailableError, lowered, tolerated
 from ...model.events import FAILED_ASSERT, ILLEGAL_ADDRESS
 from ...model.explanation import Explanation
 from ...model.reports import Allocation, Report
@@ -101,7 +102,8 @@ class Replayer:
         explanation = session.run_to_fault(debugger, once=True)
         finding, stop = explanation.examined, explanation.stop
         if finding and finding.replay_doubt:
-            raise UnavailableError(wording.doubt(finding))
+            is_spoiled = finding.replay_doubt is ReplayDoubt.OVERWRITTEN
+            raise (NotReproducedError if is_spoiled else UnavailableError)(wording.doubt(finding))
         if finding:
             return explanation
         assert stop

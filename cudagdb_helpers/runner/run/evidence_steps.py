@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
+from ...model.errors import FaultError, NotReproducedError
 from ...model.events import Settings
 from ...model.kinds import Kind
 from ...model.reports import Record, Report
@@ -34,7 +35,7 @@ class LocatedFault:
     suspects: SuspectLaunches = field(default_factory=SuspectLaunches)
     passes_memcheck: bool = False  #: so a gate won't see the access either, or it depends on timing
     replayable: str | None = None  #: this and the next are as in the Outcome of its run
-    no_replay: str | None = None
+    no_replay: FaultError | None = None
 
     @property
     def records(self) -> list[Record]:
@@ -74,6 +75,11 @@ def steps(fault: LocatedFault, record: Record, options: Options, is_relaunched: 
     if fault.replayable or (first and not fault.logs and len(fault.suspects.launches) == 1):
         first.append(EvidenceStep.RECAPTURE)
     return first + _on_the_program(fault, record, options, is_relaunched)
+
+
+def after_failure(remaining: Sequence[EvidenceStep], error: FaultError) -> list[EvidenceStep]:
+    """Return the steps that are still worth a run. What could not be captured after the fault can't be before it."""
+    return [step for step in remaining if step is not EvidenceStep.RECAPTURE or isinstance(error, NotReproducedError)]
 
 
 def needs_index_check(fault: LocatedFault, record: Record, options: Options) -> bool:

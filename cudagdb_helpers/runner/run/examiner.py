@@ -98,9 +98,9 @@ class Examiner:
     def _replay(self) -> Explanation:
         return self._stop_on_replay(self._fault.replayable, self._fault.no_replay)
 
-    def _stop_on_replay(self, replayable: str | None, why_not: str | None) -> Explanation:
+    def _stop_on_replay(self, replayable: str | None, why_not: FaultError | None) -> Explanation:
         if replayable is None:
-            raise FaultError(why_not or "that run never came to the launch")
+            raise why_not or FaultError("that run never came to the launch")
         self._options.progress(REPLAYING)
         keeper = self._runner.keeper_of(replayable)
         try:

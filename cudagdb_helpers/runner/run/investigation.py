@@ -25,7 +25,7 @@ from ..gdb.scripts import run_commands
 from ..hang.detect import HangError
 from ..options import Options
 from ..output_folder import EvidenceFolder
-from .evidence_steps import EvidenceStep, LocatedFault, located_by
+from .evidence_steps import EvidenceStep, LocatedFault, after_failure, located_by
 from .examiner import Examiner, explain_host_crash
 from .next_run import EXPOSED, next_run
 from .search import Search
@@ -129,12 +129,15 @@ class Investigation:
         inputs.check_number(number, len(fault.records))
         for finding in explanation.findings[number - 1 : number]:
             self.options.progress(f"Found: {title(fault_result(finding))}.")
-        for step in examiner.steps():
+        steps = examiner.steps()
+        while steps:
+            step = steps.pop(0)
             try:
                 explanation = examiner.take(step).with_notices(*failures)
                 break
             except FaultError as error:
                 self._close_debugger()
+                steps = after_failure(steps, error)
                 is_replay = step in (EvidenceStep.REPLAY, EvidenceStep.RECAPTURE)  # which no missing tool explains
                 failures.append(wording.step_failed(_STEP_NAMES[step], error, suggests_doctor=not is_replay))
                 self.options.progress(f"  {failures[-1].message}")
