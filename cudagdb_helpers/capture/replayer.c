@@ -10,7 +10,7 @@
  *   copy START SIZE DESCRIPTOR  map a copy of the memory that another process has shared
  *   adopt START SIZE DESCRIPTOR map that memory itself
  *   fill START FILE             copy in the bytes of a .npy file
- *   buffer START SIZE           give the true bounds of a buffer
+ *   buffer START SIZE           give the true bounds of a buffer to cudafault, if it is there
  *   module FILE                 load the code
  *   variable NAME FILE          set one of the module's variables from a .npy file
  *   attribute ID X Y Z          add an attribute to the next launch
@@ -35,7 +35,7 @@
 typedef unsigned long Word;
 enum { FAULTED = 1, NOT_SET_UP = 2, NPY_HEADER = 128, MAX_STARTS = 8, MAX_MAPPINGS = 1 << 16, MAX_ATTRIBUTES = 16 };
 enum { OUT_OF_MEMORY = 2, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MAX_DYNAMIC_SHARED = 8, ANY_CLUSTER_SIZE = 14 };
-enum { USUAL_STACK = 8 << 20, MAX_ARGUMENT_BYTES = 32 << 10 };
+enum { USUAL_STACK = 8 << 20 };
 
 static FILE *script;
 static char **command_line;
@@ -43,7 +43,6 @@ static void *driver, *module;
 static int device;
 typedef struct {
   Word start, size;
-  void *heap; /* the sanitizer's name for it */
 } Mapping;
 static Mapping mappings[MAX_MAPPINGS];
 static struct {
@@ -156,7 +155,7 @@ static void map_at(Word start, Word size, Word memory) {
 
 static void keep_mapped(Word start, Word size, Word memory) {
   if (mapping_count == MAX_MAPPINGS) end(NOT_SET_UP, "the launch has too many buffers");
-  map_at(start, size, memory), mappings[mapping_count++] = (Mapping){start, size, NULL};
+  map_at(start, size, memory), mappings[mapping_count++] = (Mapping){start, size};
 }
 
 static int create(Word *memory, Word size) {
@@ -206,81 +205,10 @@ static void fill(void) {
   fill_from(word(), start, SIZE_MAX);
 }
 
-/* compute-sanitizer would take each mapping for one allocation, so it is told of the buffers through NVTX's memory
-   extension, as a pool's allocator would. A tool fills tables with its functions, one for each of NVTX's modules. */
-enum { NVTX_MODULES = 8, NVTX_SLOTS = 64, NVTX_CALLBACKS = 1, NVTX_CORE2 = 5, CREATE_DOMAIN = 12 };
-enum { NVTX_MEMORY = 0x102, REGISTER_HEAP = 0, REGISTER_REGIONS = 3 };
-typedef void *(*NvtxFunction)(const void *, const void *);
-static NvtxFunction nvtx_core[NVTX_MODULES][NVTX_SLOTS], nvtx_memory[NVTX_SLOTS];
-
-static int nvtx_module(unsigned id, NvtxFunction ***table, unsigned *size) {
-  static NvtxFunction *slots[NVTX_MODULES][NVTX_SLOTS];
-  if (id >= NVTX_MODULES) return 0;
-  for (int n = 0; n < NVTX_SLOTS; n++) slots[id][n] = &nvtx_core[id][n];
-  if (table) *table = slots[id];
-  if (size) *size = NVTX_SLOTS - 1;
-  return 1;
-}
-
-static const void *nvtx_exports(unsigned id) {
-  static const struct {
-    size_t size;
-    int (*module)(unsigned, NvtxFunction ***, unsigned *);
-  } callbacks = {sizeof callbacks, nvtx_module};
-  return id == NVTX_CALLBACKS ? &callbacks : NULL;
-}
-
-/* Returns a domain of the tool that this process runs under, if there is one that takes memory's bounds. */
-static void *nvtx_domain(void) {
-  static struct {
-    Word id, slot_count;
-    void *slots;
-  } segment = {1, NVTX_SLOTS - 1, nvtx_memory};
-  static struct {
-    uint16_t version, size, module, compatibility;
-    Word count;
-    void *segments, *unused[2];
-  } extension = {3, sizeof extension, 1, NVTX_MEMORY, 1, &segment, {0}};
-  void *tool = getenv("NVTX_INJECTION64_PATH") ? dlopen(getenv("NVTX_INJECTION64_PATH"), RTLD_LAZY) : NULL;
-  NvtxFunction begin = tool ? (NvtxFunction)dlsym(tool, "InitializeInjectionNvtx2") : NULL;
-  NvtxFunction extend = tool ? (NvtxFunction)dlsym(tool, "InitializeInjectionNvtxExtension") : NULL;
-  if (begin && extend) begin(nvtx_exports, NULL), extend(&extension, NULL);
-  NvtxFunction create_domain = nvtx_core[NVTX_CORE2][CREATE_DOMAIN];
-  return create_domain && nvtx_memory[REGISTER_HEAP] && nvtx_memory[REGISTER_REGIONS] ? create_domain("replay", NULL)
-                                                                                      : NULL;
-}
-
-static void tell_sanitizer(Word start, Word size) {
-  static void *domain;
-  if (!domain) domain = nvtx_domain();
-  for (Mapping *in = mappings; domain && in < mappings + mapping_count; in++) {
-    Word from = start > in->start ? start : in->start,
-         to = start + size < in->start + in->size ? start + size : in->start + in->size;
-    if (from >= to) continue;
-    Word whole[] = {in->size, in->start}, part[] = {to - from, from};
-    struct {
-      uint16_t compatibility, size;
-      uint32_t unused, usage, type;
-      Word range_size;
-      void *range, *name[2];
-    } heap = {NVTX_MEMORY, sizeof heap, 0, 1, 1, sizeof whole, whole, {0}};
-    if (!in->heap) in->heap = nvtx_memory[REGISTER_HEAP](domain, &heap);
-    struct {
-      uint16_t compatibility, size;
-      uint32_t type;
-      void *heap;
-      Word count, range_size;
-      void *ranges, *handles;
-    } regions = {NVTX_MEMORY, sizeof regions, 1, in->heap, 1, sizeof part, part, NULL};
-    nvtx_memory[REGISTER_REGIONS](domain, &regions);
-  }
-}
-
 static void buffer(void) {
   Word start = number(), size = number();
   void (*tell_recorder)(Word, Word) = (void (*)(Word, Word))dlsym(RTLD_DEFAULT, "cudafault_declare_buffer");
   if (tell_recorder) tell_recorder(start, size);
-  tell_sanitizer(start, size);
 }
 
 static void load_module(void) {
@@ -301,20 +229,6 @@ static void attribute(void) {
   attribute_count++;
 }
 
-static void **arguments_of(void *kernel) {
-  static unsigned char bytes[MAX_ARGUMENT_BYTES];
-  static void *arguments[MAX_ARGUMENT_BYTES];
-  const char *hex = word() + strlen("0x");
-  size_t given = 0, offset, size;
-  while (given < sizeof bytes && hex[2 * given] && sscanf(hex + 2 * given, "%2hhx", &bytes[given]) == 1) given++;
-  for (Word n = 0; n < MAX_ARGUMENT_BYTES && !TRY(cuFuncGetParamInfo, (Word)kernel, n, AT(offset), AT(size)); n++) {
-    if (offset + size > given)
-      end(NOT_SET_UP, "the kernel takes more than the %zu bytes of arguments that it has", given);
-    arguments[n] = bytes + offset;
-  }
-  return arguments;
-}
-
 static void launch(void) {
   struct {
     unsigned sizes[6], shared;
@@ -325,10 +239,13 @@ static void launch(void) {
   CALL(cuModuleGetFunction, AT(kernel), (Word)module, (Word)word());
   for (int n = 0; n < 6; n++) config.sizes[n] = number();
   config.shared = number(), attribute_count = 0;
-  void **arguments = arguments_of(kernel);
+  char *hex = word() + strlen("0x"), *arguments = calloc(strlen(hex) + 1, 1);
+  size_t size = 0;
+  while (hex[2 * size] && sscanf(hex + 2 * size, "%2hhx", (unsigned char *)&arguments[size]) == 1) size++;
+  Word extra[] = {1, (Word)arguments, 2, AT(size), 0};
   if (config.shared) TRY(cuFuncSetAttribute, (Word)kernel, MAX_DYNAMIC_SHARED, config.shared);
   if (config.attribute_count) TRY(cuFuncSetAttribute, (Word)kernel, ANY_CLUSTER_SIZE, 1);
-  CALL(cuCtxSynchronize, 0), CALL(cuLaunchKernelEx, AT(config), (Word)kernel, (Word)arguments, 0);
+  CALL(cuCtxSynchronize, 0), CALL(cuLaunchKernelEx, AT(config), (Word)kernel, 0, size ? AT(extra) : 0);
   int status = TRY(cuCtxSynchronize, 0);
   if (status) end(FAULTED, "the kernel faulted with error %d, %s", status, error_name(status));
   fputs("replay: the kernel ran to its end\n", stderr);

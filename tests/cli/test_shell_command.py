@@ -190,6 +190,11 @@ def test_installed_outside_the_checkout(origin, debugger, tmp_path):
     demo = run([*installed, "demo"], cwd="/")
     assert (demo.returncode, "x[1000], but x holds 1000 floats" in demo.stdout) == (0, True)
     assert (site / "cudagdb_helpers" / "result.schema.json").exists()
+    assert os.access(site / "cudagdb_helpers" / "capture" / "cudafault-replay", os.X_OK)
+    exported = run(
+        [*installed, "replay", DATA / "saved" / "late_gather.launch", "--export", tmp_path / "repro"], cwd="/"
+    )
+    assert (exported.returncode, (tmp_path / "repro" / "replayer.c").exists()) == (0, True)
     code = "import os, sitecustomize; print(os.environ['LD_PRELOAD'])"
     watched = run([*installed, "watch", "--", sys.executable, "-c", code], cwd=tmp_path)
     assert watched.stdout.strip() == str(site / "cudagdb_helpers" / "recorder" / "libcudafault.so")

@@ -116,10 +116,16 @@ def test_the_writer_is_found_on_replays(watched, build):
     assert (root["kind"], root["line"], "evidence is strong" in str(root)) == ("kernel-write", 15, True)
 
 
-def test_memcheck_sees_the_true_bounds(build):
+def test_threads_that_memcheck_cannot_see_on_a_replay_are_allowed_for(build):
     result = as_json("run", "--", build(REPLAYED, "lineinfo"), "padding")
     (fault,) = result["faults"]
-    assert (fault["thread"][0], fault["diagnosis"]["length"], len(result["runs"])) == (30, 30, 1)
+    assert (fault["diagnosis"]["length"], fault["pattern"][:8], len(result["runs"])) == (30, "at least", 1)
+
+
+def test_a_replay_has_the_true_bounds(build, tmp_path):
+    cudafault("capture", "--kernel", ".", "--out", tmp_path / "k.launch", "--", build(REPLAYED, "lineinfo"), "slack")
+    (fault,) = as_json("replay", tmp_path / "k.launch")["faults"]
+    assert (fault["thread"], fault["diagnosis"]["index"], fault["diagnosis"]["length"]) == ([30, 0, 0], 30, 30)
 
 
 @pytest.mark.parametrize(("name", "index"), [("overwritten", FAR), ("appending", 1000)])

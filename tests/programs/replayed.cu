@@ -58,6 +58,7 @@ int main(int, char **words) {
   if (name == "written") make_ids<<<1, 32>>>(ids, FAR + 1), touch_ids<<<1, 32>>>(ids);
   if (name == "pinned" || name == "async" || name == "written") plain<<<1, 32>>>(out, ids);
   if (name == "padding") cudaMalloc(&out, 30 * sizeof(int)), just_past<<<1, 64>>>(out);
+  if (name == "slack") cudaMalloc(&out, 30 * sizeof(int)), just_past<<<1, 31>>>(out);
   if (name == "overwritten") doubling<<<1, 32>>>(out, ids);
   if (name == "appending") appending<<<4, 256>>>(out, ids);
   if (name == "heap") from_heap<<<1, 1>>>(rows), using_heap<<<1, 32>>>(out, rows, ids);

@@ -113,6 +113,20 @@ def test_no_gate_where_more_registers_could_fail_the_launch(cubin, tmp_path):
         gate_addresses(original, sites_in(original, "hungry")[:1])
 
 
+def test_no_gate_where_a_known_block_would_not_fit(cubin, tmp_path):
+    source = tmp_path / "hungry.cu"
+    source.write_text(
+        "__global__ void __maxnreg__(96) hungry(volatile float *p) { float a[120]; "
+        '_Pragma("unroll") for (int i = 0; i < 120; i++) a[i] = p[i]; _Pragma("unroll") for (int i = 0; '
+        "i < 120; i++) p[i] = a[119 - i]; }"
+    )
+    original = cubin(source, "release")
+    tests = {sites_in(original, "hungry")[0]: AddressTest(0xFF, "global")}
+    assert add_gates(original, tests, REPORTED, 256).image != original.image
+    with pytest.raises(UnavailableError, match="96 registers"):
+        add_gates(original, tests, REPORTED, 640)
+
+
 def test_only_the_runnable_entry_of_a_compressed_fat_binary_is_replaced(build, debugger):
     flags = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 86, 90)]
     entries = fatbin.split(

@@ -181,10 +181,11 @@ def _triton_signature(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def _indexing(frames: list[Frame], places: dict[int, int]) -> dict[str, Any] | None:
-    """Return what the innermost frame indexes, if it is one of PyTorch's and the launch was given its indices."""
-    code, variables = frames[0].code, frames[0].variables
-    if code.co_name not in _INDEXING or not code.co_filename.endswith("/torch/nn/functional.py"):
+    """Return what the running function of PyTorch's indexes, if the launch was given its indices."""
+    functions = (frame for frame in frames if frame.code.co_filename.endswith("/torch/nn/functional.py"))
+    if (running := next((frame for frame in functions if frame.code.co_name in _INDEXING), None)) is None:
         return None
+    code, _, variables = running
     operator, indices, indexed, dimension = _INDEXING[code.co_name]
     given, table, ignored = _layout(variables[indices]), _layout(variables[indexed]), variables.get("ignore_index")
     if not (given and table and given[0] in places):
@@ -212,7 +213,7 @@ def _inspect(launch: int, arguments: int, size: int) -> None:
     words = struct.iter_unpack("<Q", ctypes.string_at(arguments, size - size % 8))
     places = {word: 8 * n for n, (word,) in enumerate(words) if word}
     frames = stack()
-    facts: dict[str, Any] = {"tensors": [], "counters": [], "indexing": _indexing(frames, places) if frames else None}
+    facts: dict[str, Any] = {"tensors": [], "counters": [], "indexing": _indexing(frames, places)}
     for frame in frames:
         facts["tensors"] += _tensors(frame, places)
         facts["counters"] += loop_counters(frame)

@@ -54,6 +54,7 @@ class ReplayedFile(contextlib.ExitStack):
         try:
             explanation = replayer.stop(tool)
         except NotSetUpError as error:
+            self._adopt(None)
             raise FaultError(f"{self._path} can't be replayed here, because {error}") from None
         except FaultError as error:
             self._adopt(None)
@@ -75,7 +76,7 @@ def _without_fault(replay: Replay, replayer: Replayer, tool: str | None, why: Fa
     known = replay.known_memory()
     is_whole = all(any(block.holds(*array) for block in known) for array in capture.launch.arrays)
     is_guarded = bool(replay.timeline().process.settings.guard)
-    coverage = wording.coverage(capture, passed, is_whole, is_guarded)
+    coverage = wording.coverage(capture, passed, is_whole, is_guarded, why.was_gated)
     return Explanation(notices=(coverage,), verdict_if_no_fault=Verdict.CLEAN)
 
 

@@ -13,10 +13,11 @@ from ...capture import script
 from ...capture.replay import Replay
 from ...diagnosis.explain.from_replay import loaded_addresses
 from ...diagnosis.explain.pipeline import Evidence, explain
-from ...model.captures import ReplayDoubt
+from ...model.captures import PAGE, ReplayDoubt
 from ...model.errors import FaultError, InputError, NotReproducedError, UnavailableError, lowered, tolerated
 from ...model.events import FAILED_ASSERT, ILLEGAL_ADDRESS
 from ...model.explanation import Explanation
+from ...model.notices import Caveat, CaveatKind
 from ...model.reports import Allocation, Report
 from ...model.runs import Program, Purpose, RunSpec
 from ...render.formats.text import to_json
@@ -38,6 +39,10 @@ _LAST_OUTPUT = 1 << 16
 
 class NoFaultError(FaultError):
     """The replay ran to its end."""
+
+    def __init__(self, was_gated: bool) -> None:
+        super().__init__("the launch ran to its end by itself")
+        self.was_gated = was_gated  #: so its accesses were tested against the true bounds of its buffers
 
 
 class Replayer:
@@ -108,7 +113,8 @@ class Replayer:
             return explanation
         assert stop
         if _set_up(script.read_output(tail(output, _LAST_OUTPUT))).finished:
-            raise NoFaultError("the launch ran to its end by itself")
+            caveats = {notice.kind for notice in explanation.notices if isinstance(notice, Caveat)}
+            raise NoFaultError(self._options.gate and CaveatKind.NO_GATE_FOR_TRAP not in caveats)
         raise FaultError(lowered(stops.stop_message(stop)))
 
 
@@ -133,6 +139,8 @@ def as_the_jobs(report: Report, replay: Replay) -> Report:
         record = fault.first
         record.host_frames, record.host_stacks = [], {}
         record.allocation = nearest(record.location, record.allocation)
+        if (block := record.allocation) and (block.start if (record.location or 0) < block.start else block.end) % PAGE:
+            fault.sampled_all = False  # memcheck passes an access to the rest of a buffer's page
         for key, sample in fault.samples.items():
             fault.samples[key] = sample._replace(allocation=nearest(sample.address, sample.allocation))
     return replace(report, failed_calls={}, folders=[], ending=None, messages=[] if report.sites else report.messages)

@@ -16,11 +16,13 @@ from ..output_folder import EvidenceFolder
 from ..replay.stop import Replayer, with_file
 
 _MAX_TRIED = 4  # a job that is restarted for ever must not have the GPU taken from it each time
+_SECONDS = 120  # for each tool on a replay, since the job's launcher is waiting
 
 
 class Replays:
     def __init__(self, folder: Path, options: Options) -> None:
-        self._options = replace(options, progress=lambda _: None)  # standard error is the job's while it runs
+        # Standard error is the job's while it runs.
+        self._options = replace(options, progress=lambda _: None, timeout=_SECONDS)
         self._service = KeeperService(folder, folder, options.capture_limit, on_keeper=self._examine)
         self._busy, self._kernels = threading.Lock(), set[str]()
         self.variables = self._service.variables

@@ -16,6 +16,7 @@ from .trampoline import SCRATCH_REGISTERS, Gate, GatedSection, GateTest, Thread
 
 TABLE_PREFIX = "__cudafault_table_"
 _RESERVED_REGISTERS = 2  # the hardware keeps a thread's two highest registers
+_COMMON_BLOCK_SIZES = (384, 512, 1024)
 
 
 class Gated(NamedTuple):
@@ -25,11 +26,16 @@ class Gated(NamedTuple):
     suspect: int  #: at the site, this register is 1 in the suspect lanes of a warp that lacks the reported thread
 
 
-def add_gates(cubin: Cubin, tests: Mapping[tuple[int, int], GateTest], reported: Thread) -> Gated:
-    """Gate each (section, offset) with its test, or raise UnavailableError with the reason why that isn't safe."""
+def add_gates(
+    cubin: Cubin, tests: Mapping[tuple[int, int], GateTest], reported: Thread, block_threads: int = 0
+) -> Gated:
+    """Gate each (section, offset) with its test, or raise UnavailableError with the reason why that isn't safe.
+
+    `block_threads` is the size of the blocks that it will be launched with, if that is known.
+    """
     image = patchable(cubin)
     sections = {section: GatedSection(cubin, section) for section in sorted({section for section, _ in tests})}
-    scratch = _add_registers(cubin, image, list(sections))
+    scratch = _add_registers(cubin, image, list(sections), block_threads)
     table = TABLE_PREFIX + hashlib.sha256(cubin.image + repr((tests, reported)).encode()).hexdigest()[:16]
     symbol, copies = _add_table(image, table), {}
     for section, offset in sorted(tests):
@@ -41,7 +47,7 @@ def add_gates(cubin: Cubin, tests: Mapping[tuple[int, int], GateTest], reported:
     return Gated(image.to_bytes(), copies, table, gate.temporary)
 
 
-def _add_registers(cubin: Cubin, image: elf.Elf, sections: list[int]) -> int:
+def _add_registers(cubin: Cubin, image: elf.Elf, sections: list[int], block_threads: int) -> int:
     """Give scratch registers to every kernel that can reach a gate, and return the first one's number."""
     counts = cubin.register_counts()
     kernels = {kernel for section in sections for kernel in cubin.kernels_reaching(section)}
@@ -53,8 +59,8 @@ def _add_registers(cubin: Cubin, image: elf.Elf, sections: list[int]) -> int:
     for kernel in kernels:
         count, at = counts[kernel.symbol]
         bound = cubin.max_threads(kernel)
-        # A block has 65,536 registers, dealt to warps in fours. With no launch bound, protect the common block sizes.
-        limits = [65536 // (bound + -bound % 128) // 8 * 8] if bound else [64, 128]
+        sizes = filter(None, [block_threads, *([bound] if bound else _COMMON_BLOCK_SIZES)])
+        limits = [65536 // (size + -size % 128) // 8 * 8 for size in sizes]  # registers are dealt to warps in fours
         if needed > 255 or any(count <= limit < needed for limit in limits):
             raise UnavailableError(f"the kernel uses {count} registers, and {needed} could make its launch fail")
         image.write(image.find(".nv.info") or 0, at, struct.pack("<I", needed))
