@@ -34,8 +34,9 @@ def recorded(settings: Settings, folder: str) -> list[str]:
 
 def step(name: str, wrapper: list[str], steps: int) -> tuple[float, int]:
     """Return a training step's milliseconds, and the peak of PyTorch's pool in MiB."""
-    output = timed([*wrapper, sys.executable, str(WORKLOADS / f"{name}.py"), str(steps)])[1]
+    seconds, output = timed([*wrapper, sys.executable, str(WORKLOADS / f"{name}.py"), str(steps)])
     match = re.search(r"RESULT (\S+) ms/step.* peak (\d+) MiB", output)
+    print(f"{match[0] if match else output[-500:]} ({seconds:.1f} s)", file=sys.stderr)
     return (float(match[1]), int(match[2])) if match else (float("nan"), 0)
 
 
@@ -52,10 +53,10 @@ def steps(name: str) -> None:
     runs = [[step(name, [], STEPS[name]), watched(name), watched(name, "--guard")] for _ in range(ROUNDS)]
     columns = list(zip(*runs, strict=True))
     native = statistics.median_low(columns[0])[0]
-    print(f"| {name}.py | ms | Against native | Memory | Each run |\n|---|---|---|---|---|")
+    print(f"| {name}.py | ms | Against native | Memory |\n|---|---|---|---|")
     for label, column in zip(("Native", "`watch`", "`watch --guard`"), columns, strict=True):
         ms, size = statistics.median_low(column)
-        print(f"| {label} | {ms} | {ms / native:.2f} | {size:,} MiB | {[ms for ms, _ in column]} |", flush=True)
+        print(f"| {label} | {ms} | {ms / native:.2f} | {size:,} MiB |", flush=True)
 
 
 def memcheck() -> None:

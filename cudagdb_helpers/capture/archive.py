@@ -6,6 +6,7 @@ A file may come from anyone, so only the members that its checked manifest names
 from __future__ import annotations
 
 import contextlib
+import errno
 import lzma
 import os
 import re
@@ -26,6 +27,7 @@ MANIFEST, RESULT = "manifest.json", "result.json"
 MAX_BYTES = MAX_LIMIT + (4 << 30)  #: of all members together
 MAX_TEXT_BYTES, MAX_MODULE_BYTES = 16 << 20, 1 << 30
 _NPY_HEADER = 128
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OverflowError, RuntimeError)
 
 
@@ -92,7 +94,8 @@ def _opened(path: str) -> Iterator[zipfile.ZipFile]:
     except _DAMAGE as error:
         raise InputError(f"{path}: this is not a capture, or it is damaged or cut short ({error})") from None
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
+        cause = "it could not be unpacked into TMPDIR: " if error.errno in _NO_ROOM else ""
+        raise InputError(f"{path}: {cause}{error.strerror or error}") from None
 
 
 def _member(archive: zipfile.ZipFile, name: str, limit: int) -> IO[bytes]:

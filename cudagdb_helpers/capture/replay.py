@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..model.captures import Capture, CapturedLaunch, merged
-from ..model.errors import InputError
+from ..model.errors import InputError, tolerated
 from ..model.events import DEVICE_ERRORS, FAILED_ASSERT, ILLEGAL_ADDRESS, Launch
 from ..model.kinds import Kind, Space
 from ..model.reports import Allocation, Frame, Record, Report
 from ..recorder.timeline import Timeline
-from ..reports import reading
+from ..reports import asserts, reading
 from ..toolchain.building import Artifact, find_built
 from . import script
 
@@ -68,9 +68,12 @@ class Replay:
     def report(self) -> Report:
         """Return the fault that the job had in the launch, as exactly as it is known."""
         error, site, report = self.capture.error, self.capture.site, Report()
-        if error == FAILED_ASSERT and (self.folder / ASSERTS).exists():
-            return reading.read_file(str(self.folder / ASSERTS))
-        if error == ILLEGAL_ADDRESS and site and site.thread:
+        if error == FAILED_ASSERT:
+            with tolerated(InputError):  # the assert printed nothing
+                report = reading.read_file(str(self.folder / ASSERTS))
+            if not report.sites:
+                report.add(Record(Kind.ASSERT.value, asserts.HEADLINE, frames=[Frame(self.capture.launch.kernel)]))
+        elif error == ILLEGAL_ADDRESS and site and site.thread:
             frames = [Frame(site.function, offset=site.offset)]
             report.add(replace(self.any_bad_access(), frames=frames, block=site.block, thread=site.thread))
         elif error == ILLEGAL_ADDRESS:
@@ -84,7 +87,9 @@ class Replay:
         """Write a reproducer into an empty folder: the replayer's source, its script, the module and the data."""
         launch, text = self.capture.launch, script.text_for(self.capture, [self.capture.launch], self.source)
         data = [file for _, file in (*launch.variables, *self.capture.pieces) if f" {file}\n" in text]
-        for name in (launch.module, *data):
-            shutil.copy(self.folder / name, to)
-        shutil.copyfile(_SOURCE, to / _SOURCE.name)
+        copies = {name: self.folder / name for name in (launch.module, *data)}
+        for name in (*copies, _SOURCE.name, script.NAME):
+            (to / name).touch(0o600)
+        for name, source in {**copies, _SOURCE.name: _SOURCE}.items():
+            shutil.copyfile(source, to / name)
         (to / script.NAME).write_text(text)

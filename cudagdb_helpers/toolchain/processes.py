@@ -134,9 +134,9 @@ def terminate(family: Callable[[], set[int]]) -> None:
 
 
 def end(process: subprocess.Popen[bytes]) -> None:
-    if process in _marks:
-        _signal_until_gone(lambda: family_of(process), signal.SIGKILL, _GRACE)
-        del _marks[process]
+    if mark := _marks.get(process):  # another thread may be ending it too
+        _signal_until_gone(lambda: marked(mark, process.pid), signal.SIGKILL, _GRACE)
+        _marks.pop(process, None)
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(5)
 

@@ -140,6 +140,85 @@ def test_replays_decide_within_a_burst_of_launches_that_left_no_marks(watch):
     assert (fault["launch"]["number"], fault["launch"]["counters"]) == (2901, {"step": 2900})
 
 
+def test_a_copy_within_a_burst_does_not_put_the_blame_on_an_earlier_launch(watch):
+    done = watch(
+        f"""
+    queue, value = c_uint64(stream()), ctypes.c_int()
+    kernel = c_uint64(make("cuModuleGetFunction", load(b"// no code"), b"_Z6gatherPiPi"))
+    words = (c_uint64 * 2)(table, index)
+    given = (c_uint64 * 2)(ctypes.addressof(words), ctypes.addressof(words) + 8)
+    for step in range(3000):
+        value.value = {WILD} * (step >= 2900)
+        library.cuMemcpyHtoDAsync_v2(c_uint64(index), byref(value), 4, queue)
+        library.cuLaunchKernel(kernel, 2, 1, 1, 32, 1, 1, 0, queue, given, None)
+    call("cuCtxSynchronize")"""
+    )
+    assert as_json("explain", done.file)["faults"][0]["launch"]["number"] == 2901
+
+
+def test_a_suspect_whose_input_a_later_kernel_wrote_is_in_doubt(watch):
+    done = watch(
+        f"""
+    queue = stream()
+    def work():
+        launch("_Z6gatherPiPi", table, index, stream=queue), launch("_Z4pokePii", index, {WILD}, stream=queue)
+        launch("_Z6gatherPiPi", table, index, stream=queue)
+    call("cuGraphLaunch", graph(queue, work), queue), call("cuCtxSynchronize")"""
+    )
+    assert "fault may have been in the later one" in done.said
+
+
+@pytest.fixture
+def one_call(cc, tmp_path):
+    """Return code that defines `operate(milliseconds)`: one C call that makes the bad launch, sleeps and waits."""
+    (tmp_path / "op.c").write_text(
+        "int cuLaunchKernel(), cuCtxSynchronize(), usleep(); int op(void *f, void *a, void *b, int ms) {"
+        "void *p[] = {&a, &b}; cuLaunchKernel(f, 1, 1, 1, 32, 1, 1, 0, 0L, p, 0L);"
+        "while (ms--) usleep(1000); return cuCtxSynchronize(); }"
+    )
+    cc("-std=gnu11", "-shared", "-fPIC", tmp_path / "op.c", "-o", tmp_path / "libop.so")
+    return f"""
+    import functools, signal, threading, time
+    copy(index, {WILD})
+    kernel = make("cuModuleGetFunction", load(b"// no code"), b"_Z6gatherPiPi")
+    ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+    operate = functools.partial(ctypes.CDLL("./libop.so").op, *map(c_uint64, (kernel, table, index)))"""
+
+
+def test_a_launch_whose_call_has_not_returned_has_its_counters(watch, one_call):
+    done = watch(one_call + "\nfor step in range(4, 5):\n  operate(0)")
+    assert as_json("explain", done.file)["faults"][0]["launch"]["counters"] == {"step": 4}
+
+
+def test_a_handler_that_runs_during_the_hand_over_still_ends_the_job(watch, one_call):
+    code = "\nsignal.signal(signal.SIGALRM, lambda *_: exit(42)), signal.setitimer(0, 0.1), operate(300)\nprint('on')"
+    done = watch(one_call + code)
+    assert (done.returncode, done.stdout) == (42, "")
+
+
+def test_a_thread_that_keeps_the_gil_and_gets_the_error_too_does_not_hang_the_job(watch, one_call):
+    code = """
+    def poll():
+        while not ctypes.PyDLL("libcuda.so.1").cuEventQuery(0):
+            until = time.perf_counter() + 0.012
+            while time.perf_counter() < until: pass
+    threading.Thread(target=poll).start()
+    operate(0), exit(7)"""
+    assert [watch(one_call + code).returncode for _ in range(4)] == [7] * 4
+
+
+def test_a_job_may_close_the_library_that_its_module_came_from(watch, cc, tmp_path):
+    (tmp_path / "image.c").write_text("unsigned image[64] = {0xba55ed50, 0x100001, 16};")
+    cc("-shared", "-fPIC", tmp_path / "image.c", "-o", tmp_path / "libimage.so")
+    start = """
+import _ctypes
+holder = ctypes.CDLL("./libimage.so")
+load(ctypes.addressof(ctypes.c_char.in_dll(holder, "image"))), _ctypes.dlclose(holder._handle)
+"""
+    done = watch("launch('_Z4tail'), launch('_Z5crashv'), exit(call('cuCtxSynchronize') == 700 and 5)", start=start)
+    assert (done.returncode, done.file) == (5, None)
+
+
 def test_a_launch_that_has_changed_its_input_is_noted(watch):
     done = watch(f"copy(index, {WILD}), launch('_Z11bump_gatherPiPi', table, index), call('cuCtxSynchronize')")
     assert [array.size for array in done.capture.changed] == [64]

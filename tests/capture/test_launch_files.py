@@ -174,6 +174,7 @@ def test_an_export_holds_only_what_a_replay_needs(tmp_path):
     assert cudafault("replay", SAMPLE, "--export", tmp_path / "out").returncode == 0
     names = {path.name.partition("-")[0] for path in (tmp_path / "out").iterdir()}
     assert (names, (tmp_path / "out").stat().st_mode & 0o77) == ({"replayer.c", "launch.txt", "module", "memory"}, 0)
+    assert not any(path.stat().st_mode & 0o77 for path in (tmp_path / "out").iterdir())
     assert "not an empty folder" in cudafault("replay", SAMPLE, "--export", tmp_path / "out").stderr
 
 
@@ -223,3 +224,12 @@ def test_the_guide_shows_what_a_capture_holds(debugger, tmp_path):
     with Terminal("guide", SAMPLE, cwd=tmp_path, NO_COLOR="1") as terminal:
         assert "rows[1003]" in terminal.expect("[Enter: quit]")
         assert terminal.finish("") == 1
+
+
+def test_an_assert_whose_text_is_lost_is_still_a_fault(tmp_path):
+    def change(members):
+        with_manifest(error=710)(members)
+        del members["result.json"]
+
+    (fault,) = as_json("explain", rewritten(tmp_path / "k.launch", change))["faults"]
+    assert (fault["kind"], fault["launch"]["number"]) == ("assert", 3)

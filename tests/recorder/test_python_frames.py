@@ -104,3 +104,21 @@ def test_an_exception_from_a_signals_handler_reaches_the_job(inspected):
             print(7)
     """
     assert inspected(code).numbers == [7]
+
+
+def test_an_error_of_ours_does_not_reach_the_job(inspected):
+    code = """
+        weights = Tensor(2, 2)
+        weights.stride = lambda: 1 / 0
+        launch("fine", weights.address, 0, 0), print(7)
+    """
+    assert inspected(code).numbers == [7]
+
+
+def test_a_tensor_with_two_names_lends_neither_to_the_next(inspected):
+    code = """
+        keys, values = Tensor(10, 100), Tensor(250, 4)
+        for table in (keys, values):
+            launch("fine", table.address, 0, 0)
+    """
+    assert [[tensor.name for tensor in each.tensors] for each in inspected(code).seen] == [["keys", "table"], []]

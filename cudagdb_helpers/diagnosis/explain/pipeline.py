@@ -100,6 +100,8 @@ def _of_logs_and_journal(evidence: Evidence, timeline: Timeline) -> Explanation:
     first, suspects = explanation.findings[0], which_launch.suspects(timeline)
     is_named = first.record.kind == Kind.ASSERT and len({launch.kernel for launch in suspects if launch.kernel}) == 1
     launches = [evidence.replay.recorded(timeline)] if evidence.replay else suspects if is_named else []
+    if evidence.replay and evidence.replay.capture.contested:
+        explanation = explanation.with_notices(Caveat(CaveatKind.PERHAPS_LATER_LAUNCH))
     return explanation.replacing(first, from_journal.with_context(first, timeline, launches))
 
 

@@ -79,10 +79,19 @@ def _own_note(timeline: Timeline, launch: Launch) -> dict[str, Any]:
 def _note_of_its_kind(timeline: Timeline, launch: Launch) -> dict[str, Any]:
     """Return what holds of an earlier launch's note. A tensor does only if its buffer's size was compared."""
     facts, words = json.loads(timeline.text(launch.note) or "{}"), launch.words
-    noted = (t for t in facts.get("tensors", ()) if t["address"] == words[t["at"]] or not _is_one_of_many(t["name"]))
-    moved = [{**tensor, "address": words[tensor["at"]]} for tensor in noted]
+    noted = facts.get("tensors", ())
+    kept = (tensor for tensor in noted if tensor["address"] == words[tensor["at"]] or _was_rebound(tensor, noted))
+    moved = [{**tensor, "address": words[tensor["at"]]} for tensor in kept]
     tensors = [tensor for tensor in moved if _has_own_bounds(timeline, launch, tensor["address"])]
     return {**facts, "tensors": tensors, "counters": []}
+
+
+def _was_rebound(tensor: dict[str, Any], noted: list[dict[str, Any]]) -> bool:
+    """Return whether a variable must have passed the new tensor, as the only name for the old in the nearest frame."""
+    same = [other for other in noted if other["at"] == tensor["at"]]
+    names = _in_user_code(same) or same[:1]
+    nearest = [other for other in names if other["depth"] == names[0]["depth"] and not _is_one_of_many(other["name"])]
+    return nearest == [tensor]
 
 
 def _has_own_bounds(timeline: Timeline, launch: Launch, address: int) -> bool:

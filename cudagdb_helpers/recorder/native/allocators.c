@@ -107,7 +107,7 @@ void free_alone(Word pointer, Word queue) {
   Status status = allocation.is_guarded ? free_guarded(pointer, queue, false)
                                         : DRIVER_IN(allocation.context, cuMemFree_v2, pointer);
   if (!status) remove_allocations(pointer, 1, allocation.born + 1, &event);
-  note_status(status);
+  note_status(status, "");
 }
 
 /* Returns the pitch that the driver would choose, or 0 for a request that is left to the driver. */

@@ -1,7 +1,7 @@
 /* Hands a launch's module and memory to a keeper, a process that `cudafault` starts when it is called on.
  *
  * A process whose kernel has faulted can't read its GPU memory any more, but it can let another process open it. The
- * keeper reads the journal and says what it wants. runner/replay/job_link.py is the other end.
+ * keeper reads the journal and says what it wants. runner/keeper/job_link.py is the other end.
  */
 #include "recorder.h"
 
@@ -93,7 +93,7 @@ static bool serve(Connection keeper, KeeperRequest request) {
 }
 
 static void hand_over(Moment moment, Word deadline) {
-  finish_inspections();
+  abandon_inspections();
   Connection keeper = open_question(settings.keeper_folder, deadline, HAND_OVER, BYTES_OF(moment), (Bytes){0});
   if (keeper.peer < 0) return;
   int mode = relax_capture();
@@ -118,8 +118,9 @@ void hand_over_if_wanted(const Event *event, Word counted) {
   if (!counted) return;
   Word place = settings.wanted_launch - 1 - __atomic_fetch_add(&counted_launches, counted, __ATOMIC_ACQ_REL);
   if (place >= counted) return;
+  finish_inspections();
   Status status = DRIVER(cuStreamSynchronize, event->stream);
-  if (status) note_status(status);
+  if (status) note_status(status, "");
   else hand_over((Moment){event->sequence, place}, 0);
 }
 

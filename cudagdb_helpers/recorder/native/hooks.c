@@ -70,7 +70,7 @@ static Status enter(Hook *hook, Call *call) {
   int error = errno;
   inside = true;
   Status status = hook->handler(call);
-  note_status(status);
+  note_status(status, hook->name);
   inside = false, errno = error;
   return status;
 }

@@ -2,6 +2,7 @@
 #include "recorder.h"
 
 #include <elf.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 
@@ -9,7 +10,7 @@
 enum { WRAPPER_MAGIC = 0x466243b1 };
 
 typedef struct {
-  Bytes image; /* its size is 0 until it is needed, if it lies in a library */
+  Bytes image;
   bool is_copy, is_installed, is_library;
   Word handle;
 } Module;
@@ -86,7 +87,7 @@ static Module module_loaded_by(const Call *call) {
   const char *image = unwrapped((const char *)call->arguments[1]);
   Word base;
   module.is_copy = !is_fat_binary(image) || !library_at((Word)image, &base);
-  module.image = module.is_copy ? copy_of(image_given_to(call)) : (Bytes){image, 0};
+  module.image = module.is_copy ? copy_of(image_given_to(call)) : image_given_to(call);
   module.is_installed = is_fat_binary(image) && is_installed(module.is_copy ? (Word)call->caller : (Word)image);
   return module;
 }
@@ -116,11 +117,17 @@ bool is_library(uint32_t number) {
 /* A library has a module in each context. */
 ON_SUCCESS(on_get_module) { LOCKED(map_set(&numbers, *(Word *)call->arguments[0], module_number(call->arguments[1]))); }
 
+/* The program may have closed the library that an image lay in. */
+static bool is_still_there(Bytes image) {
+  Word start = (Word)image.data & -getpagesize();
+  return !msync((void *)start, (Word)image.data + image.size - start, MS_ASYNC) && is_fat_binary(image.data);
+}
+
 Bytes copy_of_image(uint32_t number) {
   HOLD_LOCK;
   const Module *module = (Module *)map_get(&modules, number);
-  if (!module || !module->image.data) return (Bytes){0};
-  return copy_of((Bytes){module->image.data, module->image.size ?: image_size(module->image.data)});
+  if (!module || !module->image.data || !(module->is_copy || is_still_there(module->image))) return (Bytes){0};
+  return copy_of(module->image);
 }
 
 Word handle_if_it_may_write_variables(uint32_t number) {
@@ -128,8 +135,8 @@ Word handle_if_it_may_write_variables(uint32_t number) {
   HOLD_LOCK;
   const Module *module = (Module *)map_get(&modules, number);
   if (!module || !module->image.data || module->is_installed) return 0;
-  bool has_none =
-      is_cubin(module->image.data) && !memmem(module->image.data, module->image.size, SECTION, strlen(SECTION));
+  bool has_none = module->is_copy && is_cubin(module->image.data) &&
+                  !memmem(module->image.data, module->image.size, SECTION, strlen(SECTION));
   return has_none ? 0 : module->handle;
 }
 

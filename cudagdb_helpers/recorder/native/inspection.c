@@ -36,7 +36,7 @@ static struct {
   int (*Ensure)(void), (*HoldsGil)(void);
   void (*Release)(int);
   void *(*CallFunction)(void *, const char *, ...);
-  void (*DecRef)(void *), (*WriteUnraisable)(void *);
+  void (*DecRef)(void *), (*Fetch)(void **, void **, void **), (*Restore)(void *, void *, void *);
   void *(*GetItem)(void *, void *);
   long long (*AsLongLong)(void *, int *);
   void *integer_type, *cell_type;
@@ -60,7 +60,8 @@ EXPORT void cudafault_inspect_with(void *inspect, void *find_loops) {
 #define FIND(field, name) python.field = real_dlsym(RTLD_DEFAULT, name)
   FIND(AddPendingCall, "Py_AddPendingCall"), FIND(Ensure, "PyGILState_Ensure"), FIND(Release, "PyGILState_Release");
   FIND(CallFunction, "PyObject_CallFunction"), FIND(DecRef, "Py_DecRef"), FIND(GetItem, "PyDict_GetItem");
-  FIND(WriteUnraisable, "PyErr_WriteUnraisable"), FIND(AsLongLong, "PyLong_AsLongLongAndOverflow");
+  FIND(Fetch, "PyErr_Fetch"), FIND(Restore, "PyErr_Restore");
+  FIND(AsLongLong, "PyLong_AsLongLongAndOverflow");
   FIND(integer_type, "PyLong_Type"), FIND(cell_type, "PyCell_Type"), FIND(HoldsGil, "PyGILState_Check");
   main_thread = this_thread(), loop_finder = find_loops, STORE(inspector, inspect);
 }
@@ -139,10 +140,20 @@ static int after_launches(void *unused) {
   return is_fine ? 0 : -1;
 }
 
+static void *raised[3];
+
+static int raise_again(void *unused) { return python.Restore(raised[0], raised[1], raised[2]), (void)unused, -1; }
+
+/* A driver call can't pass on the exception of a signal's handler, so Python raises it once that call has returned. */
+static void raise_later(void) {
+  python.Fetch(&raised[0], &raised[1], &raised[2]);
+  if (this_thread() == main_thread) python.AddPendingCall(raise_again, NULL);
+}
+
 static void inspect_now(const Event *event, Word kind, const char *arguments) {
   int state = python.Ensure();
   is_inspecting = true;
-  if (!inspect(event->sequence, kind, arguments, event->launch.argument_bytes)) python.WriteUnraisable(inspector);
+  if (!inspect(event->sequence, kind, arguments, event->launch.argument_bytes)) raise_later();
   is_inspecting = false;
   python.Release(state);
 }
@@ -217,14 +228,18 @@ static bool can_take_gil(void) {
   return has_joined(thread, GIL_MILLISECONDS) || (pthread_detach(thread), false);
 }
 
-/* The call that made the latest launches may not have returned, and then their counters are still the earlier ones. */
+/* Inspects the launches of a call that has not returned yet. The caller must hold no lock. */
 void finish_inspections(void) {
-  Event no_counters = {.kind = COUNTERS, .thread = main_thread, .other = {LOAD(pending_since), 0}};
-  if (!no_counters.other.handle) return;
-  if (this_thread() != main_thread || is_inspecting || !can_take_gil()) return LOCKED(append(&no_counters, NULL, 0));
+  if (!LOAD(pending_since) || this_thread() != main_thread || is_inspecting || !can_take_gil()) return;
   int state = python.Ensure();
-  if (after_launches(NULL)) python.WriteUnraisable(inspector);
+  if (after_launches(NULL)) raise_later();
   python.Release(state);
+}
+
+/* Launches that are still to be inspected must not be taken to have the earlier ones' counters. */
+void abandon_inspections(void) {
+  Event no_counters = {.kind = COUNTERS, .thread = main_thread, .other = {LOAD(pending_since), 0}};
+  if (no_counters.other.handle) LOCKED(append(&no_counters, NULL, 0));
 }
 
 /* A debugger may stop the kernel before its launch has returned, so an armed fault's launches can't wait. */

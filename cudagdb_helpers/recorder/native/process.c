@@ -84,11 +84,17 @@ void record_other(Kind kind, Word stream, Word handle, Word value) {
   LOCKED(append(&event, NULL, 0));
 }
 
+/* A program holds no lock that its other threads need across a call that can wait for the GPU. */
+static bool can_wait(const char *call) {
+  return strstr(call, "Launch") || strstr(call, "Synchronize") || strstr(call, "Memcpy");
+}
+
 /* These errors mean that a kernel has faulted. Every later call returns them too, so the first is kept. No thread is
    told until the launch has been handed over, since any of them may then end the process. */
-void note_status(Status status) {
+void note_status(Status status, const char *call) {
   if (status != 700 && status != 710 && (status < 714 || status > 719) && status != 721) return;
   Word failed_at = now();
+  if (can_wait(call) && journal_header() && !journal_header()->error) finish_inspections();
   pthread_mutex_lock(&handing_over);
   lock();
   Header *header = journal_header();

@@ -59,7 +59,7 @@ void complain(const char *what, const char *why);
 void describe_process(Header *header);
 Event event_here(Kind kind, Word stream); /* without the lock */
 void record_other(Kind kind, Word stream, Word handle, Word value);
-void note_status(Status status);
+void note_status(Status status, const char *call); /* the name of the program's call, or "" for one of our own */
 Word now(void);
 uint32_t this_thread(void);
 typedef void Reset(void); /* drops, in a forked child, the state that one file has inherited */
@@ -323,6 +323,7 @@ Word with_small_integer(Word hash, const void *parameter, size_t size);
 Word find_note(const Event *event, Described *described); /* with the lock; returns the launch's kind if that is new */
 void inspect_soon(const Call *call, const Event *event, Word new_kind, const char *arguments);
 void finish_inspections(void);
+void abandon_inspections(void);
 void inspect_watched(const Event *event, const char *arguments);
 
 /* probes.c */
@@ -338,6 +339,7 @@ Probe *next_probe(void);          /* with the lock */
 Word share_signals(Word context); /* returns the page's address on the GPU, or 0 */
 void unshare_signals(Word context);
 bool may_mark(const Event *event); /* with the lock */
+void mark_next_launch(void);       /* with the lock */
 void mark_launch(const Event *event, Word signals);
 Word marks_before(Word sequence); /* changes whenever a stream reaches a launch that was made before this */
 void copy_marks(Header *header);

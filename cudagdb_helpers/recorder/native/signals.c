@@ -37,9 +37,14 @@ void unshare_signals(Word context) {
   if (LOAD(shared_by) == context) STORE(shared_by, 0);
 }
 
+static Word last_queue; /* of the last launch that was marked, or 0 if the next must be */
+
+/* Replays can't tell apart two launches that a copy lies between, since both then find the later values. */
+void mark_next_launch(void) { last_queue = 0; }
+
 /* A mark takes about as long as a launch, so a burst of launches in one stream gets only a few. */
 bool may_mark(const Event *event) {
-  static Word earned_until, last_queue;
+  static Word earned_until;
   Word queue = queue_of(event->context, event->stream), saved = SAVED_MARKS * settings.mark_interval;
   if (earned_until + saved < event->time) earned_until = event->time - saved;
   if (settings.mark_interval && earned_until > event->time && queue == last_queue) return false;

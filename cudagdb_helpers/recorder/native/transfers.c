@@ -37,7 +37,7 @@ void find_addresses(Word from, size_t size) {
 }
 
 static void record_transfer(Event *event) {
-  LOCKED(append(event, NULL, 0), note_variable_write(event->transfer.to));
+  LOCKED(append(event, NULL, 0), note_variable_write(event->transfer.to), mark_next_launch());
   if (event->kind == COPY) find_addresses(event->transfer.from, event->transfer.size);
 }
 

@@ -63,7 +63,7 @@ static bool wait_in_thread(Word context, Word began, unsigned time_limit) {
   if (wait->has_ended) free(wait);
   else wait->is_abandoned = true, map_set(&abandoned, context, map_get(&abandoned, context) + 1);
   unlock();
-  note_status(seen.status);
+  note_status(seen.status, "");
   return seen.has_ended && !seen.status;
 }
 

@@ -17,7 +17,6 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 _MAX_FRAMES, _MAX_MEMBERS = 64, 32
 _OPTIMIZED, _GLOBAL = 1, -1
-_OWN_FILES = (__file__, dis.__file__)
 #: For PyTorch's functions that index: the operator, the variables for the indices and the indexed, and its dimension.
 _INDEXING = {
     **dict.fromkeys(("embedding", "embedding_bag"), ("embedding", "input", "weight", 0)),
@@ -113,7 +112,7 @@ def _layout(value: Any) -> tuple[int, str, int, Any, Any] | None:
     return None
 
 
-def _tensors(frame: Frame, places: dict[int, int]) -> Iterator[dict[str, Any]]:
+def _tensors(frame: Frame, depth: int, places: dict[int, int]) -> Iterator[dict[str, Any]]:
     """Yield the frame's arrays that start at these addresses, each with its place among the arguments."""
     for name, value in named(frame.variables):
         try:
@@ -125,7 +124,8 @@ def _tensors(frame: Frame, places: dict[int, int]) -> Iterator[dict[str, Any]]:
             address, dtype, item_size, shape, strides = layout
             yield {
                 "name": name, "file": frame.code.co_filename, "address": address, "at": places[address],
-                "dtype": dtype, "item_size": item_size, "shape": list(shape), "strides": list(strides),
+                "depth": depth, "dtype": dtype, "item_size": item_size,
+                "shape": list(map(int, shape)), "strides": list(map(int, strides)),
             }  # fmt: skip
 
 
@@ -214,18 +214,20 @@ def _inspect(launch: int, arguments: int, size: int) -> None:
     places = {word: 8 * n for n, (word,) in enumerate(words) if word}
     frames = stack()
     facts: dict[str, Any] = {"tensors": [], "counters": [], "indexing": _indexing(frames, places)}
-    for frame in frames:
-        facts["tensors"] += _tensors(frame, places)
+    for depth, frame in enumerate(frames):
+        facts["tensors"] += _tensors(frame, depth, places)
         facts["counters"] += loop_counters(frame)
         facts = {**_triton_signature(frame.variables), **facts}
     note(launch, facts)
 
 
 def _raise_if_the_programs(error: Exception) -> None:
-    """Raise an error again if it came from other code than ours, which a signal's handler is."""
-    entry = error.__traceback__
-    while entry:
-        if entry.tb_frame.f_code.co_filename not in _OWN_FILES:
+    """Raise an error again if it came from a signal's handler, which is given the frame that it has interrupted."""
+    entry: Any = error.__traceback__
+    while entry and entry.tb_next:
+        given = list(entry.tb_next.tb_frame.f_locals.values())
+        given += [item for value in given if type(value) is tuple for item in value]
+        if any(value is entry.tb_frame for value in given):
             raise error
         entry = entry.tb_next
 

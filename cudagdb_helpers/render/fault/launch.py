@@ -16,10 +16,15 @@ _FRAMES_SHOWN, _RANKS_SHOWN = 3, 16
 Rows = List[Tuple[str, Sequence[Optional[str]]]]
 
 
+class Unbroken(str):
+    """Marks a line that is to be pasted, and so must not be wrapped."""
+
+
 def context_rows(fault: FaultResult) -> Rows:
     """Return the rows that go under a fault. Older saved results lack some of the keys."""
     launch, process, diagnosis = fault["launch"], fault.get("process"), fault["diagnosis"]
     buffer, cause, ranks = diagnosis.get("buffer") or {}, diagnosis.get("root"), fault.get("ranks", [])
+    capture = fault.get("capture")
     more = when(len(ranks) > _RANKS_SHOWN, f" and {len(ranks) - _RANKS_SHOWN:,} more")
     origin = (
         [when(cause["kind"] != RootCauseKind.WRONG_TYPE, cause["summary"]), *cause.get("details", [])] if cause else []
@@ -31,7 +36,7 @@ def context_rows(fault: FaultResult) -> Rows:
         *((key, [host_place(buffer[key])]) for key in ("allocated", "freed") if buffer.get(key)),
         ("origin", origin),
         ("origin", diagnosis.get("candidates") or []),
-        ("replay", [f"cudafault replay {shlex.quote(capture)}", PRIVATE] if (capture := fault.get("capture")) else []),
+        ("replay", [Unbroken(f"cudafault replay {shlex.quote(capture)}"), PRIVATE] if capture else []),
     ]
 
 

@@ -10,7 +10,7 @@ from typing import Any, Iterable, Sequence
 from ...binary.names import short_name
 from ...model.kinds import Cause, EvidenceKind
 from ...model.results import FaultResult, Json, NoticeResult, Result, Waiting, is_examined
-from ..fault.launch import Rows, context_rows
+from ..fault.launch import Rows, Unbroken, context_rows
 from ..hang import wait_table
 from ..next_commands import FIND_IT
 from ..words import coords, joined, place, when
@@ -38,6 +38,8 @@ def to_json(value: Any, indent: int | None = 2) -> str:
 
 
 def wrap(text: str, indent: str = "  ") -> list[str]:
+    if isinstance(text, Unbroken):
+        return [indent + plain(text)]
     wrapper = textwrap.TextWrapper(WIDTH, indent, indent + "  ", break_long_words=False, break_on_hyphens=False)
     return wrapper.wrap(plain(text))
 

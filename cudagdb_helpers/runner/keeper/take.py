@@ -135,11 +135,27 @@ def _chosen(collected: _Collected, timeline: Timeline) -> Replay:
         faulting = trials.faulting(replay, suspects, replay.capture.error)
         if (place := next(faulting, -1)) < 0:
             raise UnavailableError(f"none of the {len(suspects):,} suspect launches {_alone(collector)}")
-        between = (each for each in suspects[place : next(faulting, 0)] if each.kernel != suspects[place].kernel)
-        contested = {array for each in between for array in shares_arrays(suspects[place], each)}
+        if later := next(faulting, 0):
+            contested = _contested(replay, timeline, suspects[place : later + 1])
     earlier = [each for each in (*suspects[:place][::-1], *writers) if shares_arrays(suspects[place], each)]
     launches = (suspects[place], *earlier[:_MAX_WRITERS])
     return replace(replay, capture=replace(replay.capture, launches=launches, contested=tuple(contested)))
+
+
+def _contested(replay: Replay, timeline: Timeline, launches: Sequence[CapturedLaunch]) -> set[Allocation]:
+    """Return the arrays of a launch that may have been written between it and the last of these, which faults too."""
+    first = launches[0]
+    others = (each for each in launches[:-1] if (each.kernel, each.arguments) != (first.kernel, first.arguments))
+    copied = (array for array in first.arrays if _may_be_copied_to(array, replay, timeline, launches[-1]))
+    return {*copied, *(array for each in others for array in shares_arrays(first, each))}
+
+
+def _may_be_copied_to(array: Allocation, replay: Replay, timeline: Timeline, node: CapturedLaunch) -> bool:
+    """Return whether a copy or a memset in a launch's graph may write the array."""
+    before = timeline.newest_first(EventKind, node.sequence) if replay.recorded(timeline, node).replay else ()
+    copies = itertools.takewhile(lambda event: event.kind == EventKind.UNSEEN_WRITE, before)
+    written = (Allocation(copy.to, copy.size * max(1, copy.rows)) for copy in copies if isinstance(copy, Transfer))
+    return any(not block.size or overlap(block, array) for block in written)
 
 
 def _alone(collector: Collector) -> str:
@@ -150,10 +166,7 @@ def _alone(collector: Collector) -> str:
 
 def _run_earlier_nodes(replay: Replay, timeline: Timeline, nodes: Sequence[CapturedLaunch]) -> None:
     """Bring the memory from its state before a graph's replay to its state before the last of these kernels."""
-    before = timeline.newest_first(EventKind, nodes[-1].sequence) if replay.recorded(timeline, nodes[-1]).replay else ()
-    copies = itertools.takewhile(lambda event: event.kind == EventKind.UNSEEN_WRITE, before)
-    written = [Allocation(copy.to, copy.size * max(1, copy.rows)) for copy in copies if isinstance(copy, Transfer)]
-    if any(not block.size or overlap(block, array) for block in written for node in nodes for array in node.arrays):
+    if any(_may_be_copied_to(array, replay, timeline, nodes[-1]) for node in nodes for array in node.arrays):
         raise UnavailableError("a copy or a memset in its graph may write its inputs, and only kernels are replayed")
     if nodes[:-1] and trials.run_in_turn(replay, nodes[:-1]).finished < len(nodes) - 1:
         raise UnavailableError("a kernel before it in its graph did not run to its end when it was replayed")

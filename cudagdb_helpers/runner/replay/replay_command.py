@@ -39,13 +39,13 @@ class ReplayedFile(contextlib.ExitStack):
         if debugger:
             self._on_debugger(debugger)
 
-    def unpack(self, other_code: str | None) -> Replay:
-        replay = archive.unpack(self._path, Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cudafault-"))))
-        return code.with_code_from(other_code, replay) if other_code else replay
+    def unpack(self) -> Replay:
+        return archive.unpack(self._path, Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cudafault-"))))
 
     def stop(self, tool: str | None = None, other_code: str | None = None) -> Explanation:
         """Return the explanation of the replay's fault, or else say what its running to its end shows."""
-        replay = self.unpack(other_code)
+        original = self.unpack()
+        replay = code.with_code_from(other_code, original) if other_code else original
         if tool:  # which may find another fault than the first stop did
             replay = replace(replay, capture=replace(replay.capture, site=None))
         runner = Runner(self._options, self.enter_context(contextlib.closing(EvidenceFolder(None))))
@@ -58,6 +58,12 @@ class ReplayedFile(contextlib.ExitStack):
             raise FaultError(f"{self._path} can't be replayed here, because {error}") from None
         except FaultError as error:
             self._adopt(None)
+            if (
+                other_code
+                and original.capture.error
+                and not Replayer(original, runner, self._adopt).run_under([]).error
+            ):
+                return Explanation(notices=(wording.NOT_REPRODUCED,))  # so a new kernel that passes proves nothing
             return _without_fault(replay, replayer, tool, error)
         return explanation.with_capture(self._path).with_notices(
             *([wording.still_faults(other_code)] if other_code else [])
@@ -98,7 +104,7 @@ def export(path: str, options: Options, to: str, other_code: str | None = None) 
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{to}: this is not an empty folder; give a new one")
     with ReplayedFile(path, options) as replayed:
-        unpacked = replayed.unpack(other_code)
+        unpacked = code.with_code_from(other_code, replayed.unpack()) if other_code else replayed.unpack()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         unpacked.export(folder)
     return wording.exported(to)

@@ -112,6 +112,7 @@ def _watch(program: Sequence[str], variables: dict[str, str], observer: _Observe
     try:
         observer.finish()
         status = EXIT_STATUS[observer.hang.verdict] if observer.hang else status
+        hide_secrets(folder)
         replays.finish()
         if own_dumps.are_set(given := job.own_variables()):
             own_dumps.link_into(folder, given)
@@ -139,7 +140,6 @@ def _variables(folder: Path, given: dict[str, str], guard: GuardSide, dump: Dump
 
 def _conclude(observer: _Observer, has_failed: bool, replayed: dict[str, Explanation], has_dump: bool) -> None:
     folder, options = observer.folder, observer.options
-    hide_secrets(folder)
     contents = contents_of([folder])
     if observer.hang:
         (folder / RESULT).write_text(text.to_json(result_of(observer.hang)) + "\n")  # a hang leaves no dump to keep
