@@ -73,11 +73,19 @@ static Bytes copy_of(Bytes image) {
   return (Bytes){copy ? memcpy(copy, image.data, image.size) : NULL, image.size};
 }
 
-static bool is_installed(Word address) {
+static bool is_cuda_library(const char *path) {
+  static const char *const NAMES[] = {"/libcublas",   "/libcudnn",    "/libcufft",    "/libcurand",
+                                      "/libcusolver", "/libcusparse", "/libcutensor", "/libnccl"};
+  for (size_t n = 0; n < COUNT(NAMES); n++)
+    if (strstr(path, NAMES[n])) return true;
+  return false;
+}
+
+/* Python's packages also load the cubins of the user's own kernels, so only a fat binary is taken for a package's. */
+static bool is_installed(Word address, const char *image) {
   Word base;
   const char *path = library_at(address, &base);
-  return path && (strstr(path, "-packages/") || strstr(path, "/libnccl") ||
-                  (strstr(path, "/libcu") && !strstr(path, "/libcudart")));
+  return path && (is_cuda_library(path) || (is_fat_binary(image) && strstr(path, "-packages/")));
 }
 
 /* An image in a library's file stays where it is. The program may free any other as soon as it is loaded. */
@@ -88,7 +96,7 @@ static Module module_loaded_by(const Call *call) {
   Word base;
   module.is_copy = !is_fat_binary(image) || !library_at((Word)image, &base);
   module.image = module.is_copy ? copy_of(image_given_to(call)) : image_given_to(call);
-  module.is_installed = is_fat_binary(image) && is_installed(module.is_copy ? (Word)call->caller : (Word)image);
+  module.is_installed = is_installed(module.is_copy ? (Word)call->caller : (Word)image, image);
   return module;
 }
 

@@ -1,15 +1,23 @@
 /* Records what the program's Python knows of a launch: where its loops stand, and what its tensors are called.
  *
  * No one knows beforehand which launch will fault, so this has to be cheap enough for all of them. The counters of the
- * loops are read here. startup/frames.py is called only for a launch of a new kind, which means a new call stack, grid,
- * small integer or buffer size. Its note then serves every launch of that kind.
+ * loops are read here. startup/frames.py is called only for a launch of a new kind, which means a new call stack, grid
+ * or small integer, or a new size of a buffer in which it has found a tensor. Its note then serves every launch of that
+ * kind.
  *
  * Taking the GIL inside a launch could deadlock a healthy job. So the main thread's launches are inspected in a pending
  * call, which Python makes as soon as the call that launched has returned, as it would run a signal handler.
  */
 #include "recorder.h"
 
-enum { MAX_NOTE = 1 << 16, NOTES_IN_HEAP = 4 << 20, MAX_QUEUED = 8, MAX_COUNTERS = 28, MAX_KINDS = 1 << 16 };
+enum {
+  MAX_NOTE = 1 << 16,
+  NOTES_IN_HEAP = 4 << 20,
+  MAX_QUEUED = 8,
+  MAX_COUNTERS = 28,
+  MAX_KINDS = 1 << 16,
+  MAX_PLACES = 32
+};
 enum {
   FREE_NANOSECONDS = 500000000,
   SHARE_OF_TIME = 100,
@@ -25,8 +33,14 @@ typedef struct Counter {
   Blob description;
 } Counter;
 
+/* Holds where the launches of one call were given tensors. Other words may be padding, with any old pointer in it. */
 typedef struct {
-  Word sequence, kind;
+  size_t count;
+  uint16_t offsets[MAX_PLACES];
+} Places;
+
+typedef struct {
+  Word sequence, call;
   size_t size;
   char arguments[MAX_ARGUMENT_BYTES];
 } Queued;
@@ -44,11 +58,16 @@ static struct {
 
 static void *inspector, *loop_finder; /* functions of startup/frames.py */
 static uint32_t main_thread;
+static Map places;   /* from a call, which is a kind of launch without its buffers' sizes, to its Places */
 static Map notes;    /* from a kind of launch to its note */
 static Map counters; /* from a code object to the head of its list of counters. The GIL guards it */
 static size_t kind_count, note_bytes;
 static Word first_launch, spent;
-static __thread Word noted_kind, counters_hash;
+static __thread Word counters_hash;
+static __thread struct {
+  Word call;
+  const char *arguments;
+} inspected;
 static __thread bool is_inspecting;
 
 static Queued queue[MAX_QUEUED]; /* these three are the main thread's */
@@ -66,13 +85,43 @@ EXPORT void cudafault_inspect_with(void *inspect, void *find_loops) {
   main_thread = this_thread(), loop_finder = find_loops, STORE(inspector, inspect);
 }
 
-EXPORT void cudafault_note(Word launch, const char *text, size_t size) {
+/* A pool's segment says nothing about the tensor that a pointer is to. */
+static Word size_behind(Word pointer) {
+  const Allocation *buffer = tensor_starting_at(pointer);
+  if (!buffer && settings.unpooled) buffer = allocation_at(pointer);
+  return buffer ? mix(buffer->size, pointer - buffer->start) : 0;
+}
+
+static Word kind_of(Word call, const char *arguments) {
+  const Places *known = (Places *)map_get(&places, call);
+  for (size_t n = 0; known && n < known->count; n++) {
+    Word pointer;
+    memcpy(&pointer, arguments + known->offsets[n], sizeof pointer);
+    call = mix(call, size_behind(pointer));
+  }
+  return call | 1;
+}
+
+static void add_places(Word call, const uint16_t *offsets, size_t count) {
+  Places *known = (Places *)map_get(&places, call);
+  if (!known && count && (known = calloc(1, sizeof *known))) map_set(&places, call, (Word)known);
+  for (const uint16_t *offset = offsets; known && offset < offsets + count && known->count < MAX_PLACES; offset++) {
+    size_t n = 0;
+    while (n < known->count && known->offsets[n] != *offset) n++;
+    if (n == known->count) known->offsets[known->count++] = *offset;
+  }
+}
+
+/* The offsets are those of the arguments that the note has tensors for. */
+EXPORT void cudafault_note(Word launch, const char *text, size_t size, const uint16_t *offsets, size_t count) {
   if (size > MAX_NOTE) return;
   Event event = event_here(NOTE, 0);
   event.other = (Other){launch, size};
   HOLD_LOCK;
   append(&event, text, size);
-  if (launch && noted_kind && (note_bytes += size) < NOTES_IN_HEAP) map_set(&notes, noted_kind, intern(text, size));
+  if (!launch || !inspected.call || count > MAX_PLACES || (note_bytes += size) > NOTES_IN_HEAP) return;
+  add_places(inspected.call, offsets, count);
+  map_set(&notes, kind_of(inspected.call, inspected.arguments), intern(text, size));
 }
 
 EXPORT void cudafault_add_counter(Counter *head, int slot, void *name, const char *description) {
@@ -120,12 +169,12 @@ static bool note_counters(Word since) {
   return counters_hash = hash, true;
 }
 
-static bool inspect(Word sequence, Word kind, const char *arguments, size_t size) {
+static bool inspect(Word sequence, Word call, const char *arguments, size_t size) {
   Word started = now();
-  noted_kind = kind;
+  inspected.call = call, inspected.arguments = arguments;
   bool is_done = has_succeeded(python.CallFunction(inspector, "KKK", sequence, arguments, size));
   __atomic_add_fetch(&spent, now() - started, __ATOMIC_RELEASE);
-  return noted_kind = 0, is_done;
+  return inspected.call = 0, is_done;
 }
 
 /* An exception is the program's own, from a signal's handler, so Python is left to raise it. */
@@ -135,7 +184,7 @@ static int after_launches(void *unused) {
   is_inspecting = true;
   bool is_fine = this_thread() != main_thread || note_counters(since);
   for (Queued *launch = queue; is_fine && this_thread() == main_thread && launch < queue + queued; launch++)
-    is_fine = inspect(launch->sequence, launch->kind, launch->arguments, launch->size);
+    is_fine = inspect(launch->sequence, launch->call, launch->arguments, launch->size);
   (void)unused, queued = 0, is_inspecting = false, STORE(pending_since, 0);
   return is_fine ? 0 : -1;
 }
@@ -150,10 +199,10 @@ static void raise_later(void) {
   if (this_thread() == main_thread) python.AddPendingCall(raise_again, NULL);
 }
 
-static void inspect_now(const Event *event, Word kind, const char *arguments) {
+static void inspect_now(const Event *event, Word call, const char *arguments) {
   int state = python.Ensure();
   is_inspecting = true;
-  if (!inspect(event->sequence, kind, arguments, event->launch.argument_bytes)) raise_later();
+  if (!inspect(event->sequence, call, arguments, event->launch.argument_bytes)) raise_later();
   is_inspecting = false;
   python.Release(state);
 }
@@ -163,26 +212,11 @@ static bool has_time(const Event *event) {
   return LOAD(spent) < FREE_NANOSECONDS + (event->time - LOAD(first_launch)) / SHARE_OF_TIME;
 }
 
-/* A pool's segment says nothing about the tensor that a pointer is to. */
-static Word size_behind(Word pointer) {
-  const Allocation *buffer = tensor_starting_at(pointer);
-  if (!buffer && settings.unpooled) buffer = allocation_at(pointer);
-  return buffer ? mix(buffer->size, pointer - buffer->start) : 0;
-}
-
-static Word kind_of(const Event *event, const Described *described) {
+static Word call_of(const Event *event, const Described *described) {
   const Geometry *sizes = &described->launch.geometry;
-  Word kind = mix(mix(mix(described->integers, event->stack), described->launch.name), described->launch.module);
-  for (int axis = 0; axis < 3; axis++) kind = mix(mix(kind, sizes->grid[axis]), sizes->block[axis]);
-  size_t count;
-  const Allocation *all = live_allocations(&count);
-  Word lowest = count ? all->start : 0, span = count ? all[count - 1].start + all[count - 1].size - lowest : 0;
-  for (Word at = 0, word; at + sizeof word <= described->launch.argument_bytes; at += sizeof word) {
-    memcpy(&word, described->arguments + at, sizeof word);
-    Word size = word - lowest < span ? size_behind(word) : 0;
-    if (size) kind = mix(mix(kind, at), size);
-  }
-  return kind | 1;
+  Word call = mix(mix(mix(described->integers, event->stack), described->launch.name), described->launch.module);
+  for (int axis = 0; axis < 3; axis++) call = mix(mix(call, sizes->grid[axis]), sizes->block[axis]);
+  return mix(call, described->launch.argument_bytes) | 1;
 }
 
 Word with_small_integer(Word hash, const void *parameter, size_t size) {
@@ -191,11 +225,12 @@ Word with_small_integer(Word hash, const void *parameter, size_t size) {
   return value < SMALL_INTEGERS ? mix(hash, value) : hash;
 }
 
+/* Gives the launch the note of its kind. If the kind is new, it returns the launch's call. */
 Word find_note(const Event *event, Described *described) {
   if (!settings.keeper_folder || !LOAD(inspector) || !had_python_stack() || is_inspecting) return 0;
-  Word kind = kind_of(event, described), note = map_get(&notes, kind);
+  Word call = call_of(event, described), note = map_get(&notes, kind_of(call, described->arguments));
   described->launch.note = note == UNNOTED ? 0 : note;
-  return note || kind_count == MAX_KINDS ? 0 : kind;
+  return note || kind_count == MAX_KINDS ? 0 : call;
 }
 
 /* Triton's launcher lets go of the GIL only around the launch, and holds no lock, so there it is safe to take. */
@@ -205,17 +240,17 @@ static bool is_from_triton(const Call *call) {
   return path && (strstr(path, "/__triton_launcher") || strstr(path, "/cuda_utils."));
 }
 
-void inspect_soon(const Call *call, const Event *event, Word new_kind, const char *arguments) {
+void inspect_soon(const Call *call, const Event *event, Word to_inspect, const char *arguments) {
   if (!settings.keeper_folder || !LOAD(inspector) || !had_python_stack() || is_inspecting) return;
   bool is_main = this_thread() == main_thread;
   if (is_main && !pending_since && !python.AddPendingCall(after_launches, NULL)) STORE(pending_since, event->sequence);
-  if (!new_kind || !has_time(event) || (is_main && (!pending_since || queued == MAX_QUEUED))) return;
-  LOCKED(map_set(&notes, new_kind, UNNOTED), kind_count++);
+  if (!to_inspect || !has_time(event) || (is_main && (!pending_since || queued == MAX_QUEUED))) return;
+  LOCKED(map_set(&notes, kind_of(to_inspect, arguments), UNNOTED), kind_count++);
   if (is_main) {
     Queued *launch = &queue[queued++];
-    launch->sequence = event->sequence, launch->kind = new_kind, launch->size = event->launch.argument_bytes;
+    launch->sequence = event->sequence, launch->call = to_inspect, launch->size = event->launch.argument_bytes;
     memcpy(launch->arguments, arguments, launch->size);
-  } else if (is_from_triton(call)) inspect_now(event, new_kind, arguments);
+  } else if (is_from_triton(call)) inspect_now(event, to_inspect, arguments);
 }
 
 static void *take_turn_at_gil(void *unused) { return python.Release(python.Ensure()), unused; }
@@ -251,6 +286,6 @@ void inspect_watched(const Event *event, const char *arguments) {
 }
 
 void forget_inspections(void) {
-  map_clear(&notes, false), map_clear(&counters, true);
+  map_clear(&notes, false), map_clear(&places, true), map_clear(&counters, true);
   main_thread = this_thread(), kind_count = note_bytes = counters_hash = pending_since = queued = 0;
 }

@@ -183,14 +183,14 @@ static Status launch(Call *call, Word function, LaunchConfig config, Word parame
   if (runs) count_launch(name, 1);
   if (described.is_partial) event.flags |= PARTIAL;
   if (settings.marks && runs && !watched && (starts_early || !may_mark(&event))) event.flags |= UNMARKED;
-  Word new_kind = find_note(&event, &described);
+  Word to_inspect = find_note(&event, &described);
   event.launch = described.launch, event.launch.number = runs && name ? name->launches : 0;
   append(&event, described.arguments, event.launch.argument_bytes);
   unlock();
   if (attribute_of(&config, PROGRAMMATIC_EVENT) || attribute_of(&config, COMPLETION_EVENT))
     note_unfollowed(event.stream, ORDERS);
   if (watched) inspect_watched(&event, described.arguments);
-  inspect_soon(call, &event, new_kind, described.arguments);
+  inspect_soon(call, &event, to_inspect, described.arguments);
   learn_variables(event.launch.module, event.context);
   if (runs && !starts_early && event.launch.module) copy_variables(&event);
   if (runs) hand_over_if_wanted(&event, count_wanted(name, 1));

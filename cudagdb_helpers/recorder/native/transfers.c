@@ -37,8 +37,10 @@ void find_addresses(Word from, size_t size) {
 }
 
 static void record_transfer(Event *event) {
-  LOCKED(append(event, NULL, 0), note_variable_write(event->transfer.to), mark_next_launch());
-  if (event->kind == COPY) find_addresses(event->transfer.from, event->transfer.size);
+  LOCKED(append(event, NULL, 0), note_variable_write(event->transfer.to));
+  if (event->kind != COPY) return;
+  LOCKED(mark_next_launch());
+  find_addresses(event->transfer.from, event->transfer.size);
 }
 
 static bool is_on_device(const Allocation *buffer) {

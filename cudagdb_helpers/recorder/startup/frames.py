@@ -16,6 +16,8 @@ from types import CellType, CodeType
 from typing import Any, Callable, Iterator, NamedTuple
 
 _MAX_FRAMES, _MAX_MEMBERS = 64, 32
+_NEAREST_FRAMES = 2  # a library's other frames are not searched beyond their own variables
+_ARRAYS = (("torch", "Tensor"), ("cupy", "ndarray"), ("numba.cuda.cudadrv.devicearray", "DeviceNDArrayBase"))
 _OPTIMIZED, _GLOBAL = 1, -1
 #: For PyTorch's functions that index: the operator, the variables for the indices and the indexed, and its dimension.
 _INDEXING = {
@@ -49,7 +51,11 @@ class _Loop(NamedTuple):
 
 def note(launch: int, facts: dict[str, Any]) -> None:
     text = json.dumps(facts).encode()
-    _recorder.cudafault_note(ctypes.c_uint64(launch), text, ctypes.c_size_t(len(text)))
+    offsets = {tensor["at"] for tensor in facts.get("tensors", ())}
+    _recorder.cudafault_note(
+        ctypes.c_uint64(launch), text, ctypes.c_size_t(len(text)),
+        struct.pack(f"{len(offsets)}H", *offsets), ctypes.c_size_t(len(offsets)),
+    )  # fmt: skip
 
 
 def _slots(code: CodeType) -> dict[str, int]:
@@ -99,34 +105,45 @@ def _is_a(value: Any, module: str, name: str) -> bool:
     return issubclass(type(value), getattr(sys.modules.get(module), name, ()))
 
 
-def _layout(value: Any) -> tuple[int, str, int, Any, Any] | None:
-    """Return the address, type, element size, shape and strides in bytes of a PyTorch, CuPy or Numba array."""
-    if _is_a(value, "torch", "Tensor"):
-        with sys.modules["torch"]._C.DisableTorchFunction():
-            size = value.element_size()
-            return value.data_ptr(), str(value.dtype)[6:], size, value.shape, [step * size for step in value.stride()]
-    if _is_a(value, "cupy", "ndarray"):
-        return value.data.ptr, value.dtype.name, value.itemsize, value.shape, value.strides
-    if _is_a(value, "numba.cuda.cudadrv.devicearray", "DeviceNDArrayBase"):
-        return value.device_ctypes_pointer.value, value.dtype.name, value.dtype.itemsize, value.shape, value.strides
-    return None
+def _find_library(kind: Any) -> str | None:
+    return next(
+        (module for module, name in _ARRAYS if issubclass(kind, getattr(sys.modules.get(module), name, ()))), None
+    )
+
+
+_library_of: Callable[[Any], str | None] = functools.lru_cache(maxsize=4096)(_find_library)
+
+
+def _address(value: Any) -> int | None:
+    """Return where a PyTorch, CuPy or Numba array starts."""
+    library = _library_of(type(value))
+    try:
+        if library == "torch":
+            return int(value.data_ptr())
+        return None if library is None else value.data.ptr if library == "cupy" else value.device_ctypes_pointer.value
+    except RuntimeError as error:  # a sparse or fake tensor has no address
+        _raise_if_the_programs(error)
+        return None
+
+
+def _layout(array: Any) -> dict[str, Any]:
+    """Return an array's type, element size, shape and strides in bytes."""
+    if _library_of(type(array)) == "torch":
+        dtype, size = str(array.dtype)[6:], array.element_size()
+        strides = [step * size for step in array.stride()]
+    else:
+        dtype, size, strides = array.dtype.name, array.dtype.itemsize, array.strides
+    return {"dtype": dtype, "item_size": size, "shape": list(map(int, array.shape)), "strides": list(map(int, strides))}
 
 
 def _tensors(frame: Frame, depth: int, places: dict[int, int]) -> Iterator[dict[str, Any]]:
     """Yield the frame's arrays that start at these addresses, each with its place among the arguments."""
-    for name, value in named(frame.variables):
-        try:
-            layout = _layout(value)
-        except RuntimeError as error:  # a sparse or fake tensor has no address
-            _raise_if_the_programs(error)
-            continue
-        if layout and layout[0] in places:
-            address, dtype, item_size, shape, strides = layout
-            yield {
-                "name": name, "file": frame.code.co_filename, "address": address, "at": places[address],
-                "depth": depth, "dtype": dtype, "item_size": item_size,
-                "shape": list(map(int, shape)), "strides": list(map(int, strides)),
-            }  # fmt: skip
+    file = frame.code.co_filename
+    has_members = depth < _NEAREST_FRAMES or "-packages" not in file
+    for name, value in named(frame.variables) if has_members else frame.variables.items():
+        if _library_of(type(value)) and (address := _address(value)) in places:
+            at = places[address]
+            yield {"name": name, "file": file, "depth": depth, "address": address, "at": at, **_layout(value)}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -187,13 +204,14 @@ def _indexing(frames: list[Frame], places: dict[int, int]) -> dict[str, Any] | N
         return None
     code, _, variables = running
     operator, indices, indexed, dimension = _INDEXING[code.co_name]
-    given, table, ignored = _layout(variables[indices]), _layout(variables[indexed]), variables.get("ignore_index")
-    if not (given and table and given[0] in places):
+    address, ignored = _address(variables[indices]), variables.get("ignore_index")
+    if address not in places:
         return None
+    table = _layout(variables[indexed])
     everywhere = ((frame.code.co_filename, *pair) for frame in frames for pair in named(frame.variables))
     return {
-        "operator": operator, "at": places[given[0]], "count": given[3].numel(), "dtype": table[1],
-        "shape": list(table[3]), "dimension": min(dimension, len(table[3]) - 1),
+        "operator": operator, "at": places[address], "count": variables[indices].shape.numel(), "dtype": table["dtype"],
+        "shape": table["shape"], "dimension": min(dimension, len(table["shape"]) - 1),
         "ignored": ignored if type(ignored) is int else None,
         "names": [{"name": name, "file": file} for file, name, value in everywhere if value is variables[indexed]],
     }  # fmt: skip
@@ -212,12 +230,13 @@ def _inspect(launch: int, arguments: int, size: int) -> None:
         return
     words = struct.iter_unpack("<Q", ctypes.string_at(arguments, size - size % 8))
     places = {word: 8 * n for n, (word,) in enumerate(words) if word}
-    frames = stack()
-    facts: dict[str, Any] = {"tensors": [], "counters": [], "indexing": _indexing(frames, places)}
-    for depth, frame in enumerate(frames):
-        facts["tensors"] += _tensors(frame, depth, places)
-        facts["counters"] += loop_counters(frame)
-        facts = {**_triton_signature(frame.variables), **facts}
+    frames, torch = stack(), sys.modules.get("torch")
+    with torch._C.DisableTorchFunction() if torch else contextlib.nullcontext():
+        facts: dict[str, Any] = {"tensors": [], "counters": [], "indexing": _indexing(frames, places)}
+        for depth, frame in enumerate(frames):
+            facts["tensors"] += _tensors(frame, depth, places)
+            facts["counters"] += loop_counters(frame)
+            facts = {**_triton_signature(frame.variables), **facts}
     note(launch, facts)
 
 

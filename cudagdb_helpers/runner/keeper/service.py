@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import multiprocessing
 import os
 import resource
@@ -30,6 +31,7 @@ from .messages import Conclusion, Order, Saved
 # The user's folder and PYTHONPATH are for the job, and may hold modules with the standard library's names.
 _START = f"import sys; sys.path.append({str(Path(__file__).parents[3])!a}); import {__package__}.main as m; m.main()"
 _SECONDS_TO_LEAVE = 2
+_log = logging.getLogger(__name__)
 
 
 class Keeper:
@@ -138,7 +140,9 @@ class KeeperService:
     def _answer(self, connection: socket.socket, topic: int, pid: int, body: bytes) -> bytes | None:
         if topic == layout.ABOUT_VARIABLES:
             with tolerated(UnavailableError, LookupError, ValueError, struct.error):
-                return "".join(f"{name}\0" for name in [*code.variables_to_copy(body), ""]).encode()
+                names = code.variables_to_copy(body)
+                _log.debug("a module's variables: %s", names)
+                return "".join(f"{name}\0" for name in [*names, ""]).encode()
         elif topic == layout.ABOUT_KERNEL:
             return b"y" if self._is_wanted(pid, os.fsdecode(body)) else b""
         elif topic == layout.HAND_OVER:

@@ -22,7 +22,7 @@ from ...capture.replay import ASSERTS, JOURNAL, Replay
 from ...diagnosis.launch import which_launch
 from ...model.captures import Capture, CapturedLaunch, merged, overlap
 from ...model.errors import NotReproducedError, UnavailableError
-from ...model.events import DEVICE_ERRORS, FAILED_ASSERT, EventKind, Launch, Transfer
+from ...model.events import DEVICE_ERRORS, FAILED_ASSERT, Event, EventKind, Launch, Transfer
 from ...model.reports import Allocation
 from ...recorder.folder import timelines_in
 from ...recorder.journal import Journal
@@ -146,15 +146,20 @@ def _contested(replay: Replay, timeline: Timeline, launches: Sequence[CapturedLa
     """Return the arrays of a launch that may have been written between it and the last of these, which faults too."""
     first = launches[0]
     others = (each for each in launches[:-1] if (each.kernel, each.arguments) != (first.kernel, first.arguments))
-    copied = (array for array in first.arrays if _may_be_copied_to(array, replay, timeline, launches[-1]))
+    later = timeline.events([EventKind.MEMSET], first.sequence)
+    memsets = list(itertools.takewhile(lambda event: event.sequence < launches[-1].sequence, later))
+    copied = (a for a in first.arrays if _may_write([*memsets, *_graphs_writes(replay, timeline, launches[-1])], a))
     return {*copied, *(array for each in others for array in shares_arrays(first, each))}
 
 
-def _may_be_copied_to(array: Allocation, replay: Replay, timeline: Timeline, node: CapturedLaunch) -> bool:
-    """Return whether a copy or a memset in a launch's graph may write the array."""
+def _graphs_writes(replay: Replay, timeline: Timeline, node: CapturedLaunch) -> list[Event]:
+    """Return the copies and memsets in a launch's graph, if it is in one."""
     before = timeline.newest_first(EventKind, node.sequence) if replay.recorded(timeline, node).replay else ()
-    copies = itertools.takewhile(lambda event: event.kind == EventKind.UNSEEN_WRITE, before)
-    written = (Allocation(copy.to, copy.size * max(1, copy.rows)) for copy in copies if isinstance(copy, Transfer))
+    return list(itertools.takewhile(lambda event: event.kind == EventKind.UNSEEN_WRITE, before))
+
+
+def _may_write(events: Sequence[Event], array: Allocation) -> bool:
+    written = (Allocation(copy.to, copy.size * max(1, copy.rows)) for copy in events if isinstance(copy, Transfer))
     return any(not block.size or overlap(block, array) for block in written)
 
 
@@ -166,7 +171,8 @@ def _alone(collector: Collector) -> str:
 
 def _run_earlier_nodes(replay: Replay, timeline: Timeline, nodes: Sequence[CapturedLaunch]) -> None:
     """Bring the memory from its state before a graph's replay to its state before the last of these kernels."""
-    if any(_may_be_copied_to(array, replay, timeline, nodes[-1]) for node in nodes for array in node.arrays):
+    writes = _graphs_writes(replay, timeline, nodes[-1])
+    if any(_may_write(writes, array) for node in nodes for array in node.arrays):
         raise UnavailableError("a copy or a memset in its graph may write its inputs, and only kernels are replayed")
     if nodes[:-1] and trials.run_in_turn(replay, nodes[:-1]).finished < len(nodes) - 1:
         raise UnavailableError("a kernel before it in its graph did not run to its end when it was replayed")

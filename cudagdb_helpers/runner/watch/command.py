@@ -39,7 +39,7 @@ from .replays import Replays
 
 OVERDUE_SECONDS = 300  #: for which a kernel may be outstanding before the watcher reports it
 _TICK = 0.5
-_MARK_NANOSECONDS = 200_000  # on average, marks are at least this far apart, so that they cost about 1%
+_MARK_NANOSECONDS = 400_000  # on average, marks are at least this far apart, so that they cost about 1%
 _TICKS_BETWEEN_CHECKS = 20
 
 
