@@ -151,7 +151,7 @@ class Guide:
             faults = inputs.explain(logs, self.options)["faults"] if logs else []
         else:
             raise InputError("there is nothing to start from")
-        self._pick(faults, logs[0] if logs else "report.log")
+        self._pick(faults, next(iter(logs or (self.fault.files if self.fault else ())), "report.log"))
         self._stop()
 
     def _capture(self) -> str | None:

@@ -159,6 +159,11 @@ class Finding:
         """Return a key that is equal for two findings of the same fault."""
         return self.record.kind, self.rank, self.where.innermost.file, self.where.innermost.line, self.record.access
 
+    def is_same_stop(self, other: Finding) -> bool:
+        """Return whether two runs have stopped one thread at one place, whichever tool led each of them there."""
+        mine, theirs = ([(frame.function, frame.line) for frame in each.where.frames] for each in (self, other))
+        return (mine, self.record.block, self.record.thread) == (theirs, other.record.block, other.record.thread)
+
     @property
     def access(self) -> AccessFinding | None:
         """Return the faulting access, if a debugger measured it."""

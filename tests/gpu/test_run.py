@@ -175,7 +175,7 @@ def test_guide_live(build, tmp_path):
         assert "x[1000], but x holds 1000 floats" in terminal.expect("[Enter: look]")
         assert "oooooooo X~~~~~~~" in terminal.enter()
         assert "address" in terminal.enter()
-        assert "stepped over a bad access" in terminal.enter()
+        assert "so the warp was not moved" in terminal.enter()
         source.write_text(source.read_text().replace("i <= n", "i < n"))
         build(source)
         assert "Verdict: clean" in terminal.enter("again")

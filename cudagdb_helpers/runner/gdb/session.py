@@ -68,7 +68,7 @@ def with_origin(
         traced = debugger.explanation(f"fault origin --runs {runs}")
     except FaultError as error:
         traced = Explanation(notices=(Notice(Category.ORIGIN, origin.unknown(False, str(error).rstrip("."))),))
-    if traced.examined and traced.examined.site == finding.site:
+    if traced.examined and traced.examined.is_same_stop(finding):
         context = replace(finding.context, origins=traced.examined.context.origins)
         explanation = explanation.replacing(finding, replace(finding, context=context))
     reasons = (notice for notice in traced.notices if isinstance(notice, Notice) and notice.category is Category.ORIGIN)

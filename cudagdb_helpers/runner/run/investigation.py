@@ -162,7 +162,9 @@ class Investigation:
             if not session.can_trace_origin(on_replays) or self.options.quick or self.runner.runs_left < 2:
                 return on_replays
             try:
-                self.examiner(fault, self.options.fault).take(EvidenceStep.LIVE_STOP)
+                explanation = _matching(
+                    explanation, self.examiner(fault, self.options.fault).take(EvidenceStep.LIVE_STOP)
+                )
             except FaultError:
                 return self.keep(on_replays)
         if self.runner.runs_left < 1:
@@ -171,6 +173,14 @@ class Investigation:
         for run in runs:
             self.runner.record(run)
         return self.keep(explanation)
+
+
+def _matching(on_replay: Explanation, on_program: Explanation) -> Explanation:
+    """Return the explanation that the program's own stop can add an origin to, since it may be on another thread."""
+    first, second = on_replay.examined, on_program.examined
+    if not first or not second or first.is_same_stop(second):
+        return on_replay
+    return replace(on_program.with_capture(first.capture), commands=on_replay.commands)
 
 
 def run(command: Sequence[str], options: Options) -> Explanation:
