@@ -6,7 +6,6 @@ their inputs may be missing, and their faults prove nothing.
 """
 
 import contextlib
-import itertools
 import logging
 import shutil
 import time
@@ -19,49 +18,26 @@ from typing import NamedTuple
 from ...binary.names import short_name
 from ...capture import code, script
 from ...capture.replay import ASSERTS, JOURNAL, Replay
-from ...diagnosis.launch import which_launch
-from ...model.captures import Capture, CapturedLaunch, merged, overlap
+from ...model.captures import Capture, CapturedLaunch, merged
 from ...model.errors import NotReproducedError, UnavailableError
-from ...model.events import DEVICE_ERRORS, FAILED_ASSERT, Event, EventKind, Launch, Transfer
+from ...model.events import DEVICE_ERRORS, FAILED_ASSERT, EventKind
 from ...model.reports import Allocation
 from ...recorder.folder import timelines_in
 from ...recorder.journal import Journal
 from ...recorder.timeline import Timeline
 from ...toolchain.mappings import mappings_of
 from . import trials
-from .collect import Collector, Node, nodes_of, shares_arrays
+from .collect import Collector, shares_arrays
 from .gpu import Gpu
 from .job_link import JobLink
 from .memory import HeldMemory
 from .messages import Order
+from .suspects import contested_arrays, graphs_writes, may_write, suspects_in
 
 _MAX_WRITERS, _MAX_ASSERT_TEXT = 6, 4 << 20
 _OWN_MODULE = "module-own.cubin"
 _log = logging.getLogger(__name__)
 _KERNEL_SPACE = 1 << 57
-
-
-def _suspects(timeline: Timeline, order: Order) -> list[Node]:
-    """Return the launches to collect. Before a graph's kernel, those are its nodes as far as that one."""
-    if order.wanted:
-        nodes = nodes_of(timeline.launches_at(order.sequence))
-        counted = [node for node in nodes if which_launch.is_named_by(order.wanted.pattern, node.launch.kernel)]
-        return nodes[: counted[order.place].place + 1]
-    launches = sorted(which_launch.suspects(timeline), key=lambda launch: launch.sequence)
-    if not launches:
-        raise UnavailableError("the journal doesn't show which launch was running")
-    context = _failed_context(timeline, launches)
-    nodes = [node for node in nodes_of(launches) if node.launch.context == context]
-    # A collective waits for the other ranks, so it can't run alone.
-    if not (nodes := [node for node in nodes if "ncclDevKernel" not in (node.launch.kernel or "")]):
-        raise UnavailableError("it is a collective, which needs the other ranks")
-    return nodes
-
-
-def _failed_context(timeline: Timeline, launches: Sequence[Launch]) -> int:
-    """Return the context of the call that got the error, if a suspect is in it, and otherwise the last suspect's."""
-    told = next(timeline.newest_first([EventKind.DEVICE_ERROR]), None)
-    return told.context if told and any(each.context == told.context for each in launches) else launches[-1].context
 
 
 class _Collected(NamedTuple):
@@ -100,7 +76,7 @@ def _collect(job: JobLink, timeline: Timeline, order: Order, threads: ThreadPool
     last = next(timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY]), None)
     likely = {last.context: threads.submit(Gpu, job.device_uuid(last.context))} if last else {}  # it is slow to start
     mappings = [mapping for mapping in mappings_of(order.pid) if mapping.block.start < _KERNEL_SPACE]
-    nodes = _suspects(timeline, order)
+    nodes = suspects_in(timeline, order)
     context = nodes[-1].launch.context
     future_gpu = likely.get(context) or threads.submit(Gpu, job.device_uuid(context))
     collector = Collector(job, future_gpu, timeline, nodes, order.folder)
@@ -136,31 +112,10 @@ def _chosen(collected: _Collected, timeline: Timeline) -> Replay:
         if (place := next(faulting, -1)) < 0:
             raise UnavailableError(f"none of the {len(suspects):,} suspect launches {_alone(collector)}")
         if later := next(faulting, 0):
-            contested = _contested(replay, timeline, suspects[place : later + 1])
+            contested = contested_arrays(replay, timeline, suspects[place : later + 1])
     earlier = [each for each in (*suspects[:place][::-1], *writers) if shares_arrays(suspects[place], each)]
     launches = (suspects[place], *earlier[:_MAX_WRITERS])
     return replace(replay, capture=replace(replay.capture, launches=launches, contested=tuple(contested)))
-
-
-def _contested(replay: Replay, timeline: Timeline, launches: Sequence[CapturedLaunch]) -> set[Allocation]:
-    """Return the arrays of a launch that may have been written between it and the last of these, which faults too."""
-    first = launches[0]
-    others = (each for each in launches[:-1] if (each.kernel, each.arguments) != (first.kernel, first.arguments))
-    later = timeline.events([EventKind.MEMSET], first.sequence)
-    memsets = list(itertools.takewhile(lambda event: event.sequence < launches[-1].sequence, later))
-    copied = (a for a in first.arrays if _may_write([*memsets, *_graphs_writes(replay, timeline, launches[-1])], a))
-    return {*copied, *(array for each in others for array in shares_arrays(first, each))}
-
-
-def _graphs_writes(replay: Replay, timeline: Timeline, node: CapturedLaunch) -> list[Event]:
-    """Return the copies and memsets in a launch's graph, if it is in one."""
-    before = timeline.newest_first(EventKind, node.sequence) if replay.recorded(timeline, node).replay else ()
-    return list(itertools.takewhile(lambda event: event.kind == EventKind.UNSEEN_WRITE, before))
-
-
-def _may_write(events: Sequence[Event], array: Allocation) -> bool:
-    written = (Allocation(copy.to, copy.size * max(1, copy.rows)) for copy in events if isinstance(copy, Transfer))
-    return any(not block.size or overlap(block, array) for block in written)
 
 
 def _alone(collector: Collector) -> str:
@@ -171,8 +126,8 @@ def _alone(collector: Collector) -> str:
 
 def _run_earlier_nodes(replay: Replay, timeline: Timeline, nodes: Sequence[CapturedLaunch]) -> None:
     """Bring the memory from its state before a graph's replay to its state before the last of these kernels."""
-    writes = _graphs_writes(replay, timeline, nodes[-1])
-    if any(_may_write(writes, array) for node in nodes for array in node.arrays):
+    writes = graphs_writes(replay, timeline, nodes[-1])
+    if any(may_write(writes, array) for node in nodes for array in node.arrays):
         raise UnavailableError("a copy or a memset in its graph may write its inputs, and only kernels are replayed")
     if nodes[:-1] and trials.run_in_turn(replay, nodes[:-1]).finished < len(nodes) - 1:
         raise UnavailableError("a kernel before it in its graph did not run to its end when it was replayed")
