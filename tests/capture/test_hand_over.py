@@ -271,6 +271,15 @@ def test_a_stopped_watcher_holds_the_job_up_for_a_while_only(job, tmp_path):
             watcher.send_signal(signal.SIGCONT)
 
 
+def test_ending_the_watcher_during_the_replay_keeps_the_jobs_status_and_hides_its_secrets(job, tmp_path):
+    (slow := tmp_path / "slow-gdb").write_text(f"#!/bin/sh\nsleep 2; kill $(cat {tmp_path}/watcher); sleep 30\n")
+    slow.chmod(0o755)
+    code = f"{START}open('watcher', 'w').write(str(os.getppid())); {FAULT}; exit(7)"
+    done = cudafault("watch", "--cuda-gdb", slow, "--out", "out", *job(code), "--token=abc123xyz", **job.options)
+    (journal,) = tmp_path.glob("out/*/*.journal")
+    assert (done.returncode, b"abc123xyz" in journal.read_bytes(), processes_mentioning(slow)) == (7, False, [])
+
+
 def test_capture_takes_the_nth_launch_before_it_runs(job, reproduce, tmp_path):
     code = (
         START

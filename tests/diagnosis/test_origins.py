@@ -199,7 +199,7 @@ def test_the_guilty_launchs_frames_give_the_tensors_name_and_shape(recorded):
         import sys, types
         cupy = sys.modules["cupy"] = types.ModuleType("cupy")
         class ndarray:
-            itemsize, shape, strides, dtype = 4, (128, 32), (128, 4), types.SimpleNamespace(name="float32")
+            shape, strides, dtype = (128, 32), (128, 4), types.SimpleNamespace(name="float32", itemsize=4)
             data = types.SimpleNamespace(ptr=allocate(16384))
         cupy.ndarray = ndarray
         def rope(cos): launch({READ!r}, cos.data.ptr, 2)
