@@ -42,6 +42,7 @@ class Load:
     frame: Frame | None = None  #: where it was read
     member: Member | None = None
     step: int | None = None  #: the bytes that the faulting address moves for each unit of the value
+    is_stored_over: bool = False  #: the lane has written the element since, which is why the value is unknown
 
     @property
     def stride(self) -> int:

@@ -207,7 +207,7 @@ def _loads_in_code(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
             yield Step(Derivation.FED, why_missing=Missing.after(error))
             continue
         if load and _is_stored_over(load, instruction, executed):
-            load = replace(load, value=None)
+            load = replace(load, value=None, is_stored_over=True)
         if load and load.value != access.base_pointer:
             yield Step(Derivation.FED, load=replace(load, frame=_frame_of(site, instruction)))
 

@@ -26,7 +26,7 @@ def _step(step: Step) -> str:
     at = f"   ({line})" if step.line else ""
     if step.why_missing:
         return f"The address depends on a value from memory. That is unavailable, because {because(step.why_missing)}."
-    if step.load and step.load.value is None:
+    if step.load and step.load.is_stored_over:
         return f"The index depends on {loaded_from(step.load)}, which this thread has overwritten since it read it."
     if step.load and step.link in _UNNAMED:
         return f"The index depends on {step.load.value}, read from {loaded_from(step.load)} ({_UNNAMED[step.link]})"
