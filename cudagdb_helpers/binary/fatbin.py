@@ -70,6 +70,11 @@ def join(entries: list[Entry]) -> bytes:
     return _HEADER.pack(MAGIC, 1, _HEADER.size, len(body)) + body
 
 
+def runnable_on(entries: list[Entry], architectures: set[int]) -> list[int]:
+    """Return, in order, the places of the entries that any of these GPUs would run."""
+    return sorted({n for architecture in architectures for n in runnable(entries, architecture)})
+
+
 def runnable(entries: list[Entry], device: int) -> list[int]:
     """Return the positions of the cubins that the driver would choose for this architecture."""
     fits = {n: e.architecture for n, e in enumerate(entries) if e.is_cubin and e.architecture <= device}

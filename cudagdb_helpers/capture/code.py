@@ -24,7 +24,7 @@ def cubins_for(image: bytes, architectures: set[int]) -> list[bytes]:
     if not image.startswith(fatbin.MAGIC):
         return [image] if image.startswith(elf.MAGIC) else []
     entries = fatbin.split(image)
-    return [entries[n].cubin() for n in sorted({n for gpu in architectures for n in fatbin.runnable(entries, gpu)})]
+    return [entries[n].cubin() for n in fatbin.runnable_on(entries, architectures)]
 
 
 def cubin_with(kernel: str, image: bytes, architecture: int) -> Cubin | None:
@@ -53,9 +53,8 @@ def with_code_from(path: str, replay: Replay) -> Replay:
     capture, launch = replay.capture, replay.capture.launch
     new = _find_kernel(path, launch.kernel, capture.architecture)
     with tolerated(UnavailableError):
-        if _parameter_sizes(Cubin((replay.folder / launch.module).read_bytes()), launch.kernel) != _parameter_sizes(
-            new, launch.kernel
-        ):
+        old = Cubin((replay.folder / launch.module).read_bytes())
+        if _parameter_sizes(old, launch.kernel) != _parameter_sizes(new, launch.kernel):
             raise InputError(f"{path}: its kernel takes other parameters, so capture the new build's launch instead")
     launch = replace(launch, module="module-new.cubin")
     (replay.folder / launch.module).write_bytes(new.image)

@@ -11,7 +11,7 @@ import itertools
 from array import array
 from typing import Callable, Iterable, Iterator, NamedTuple, Sequence
 
-from ..model.captures import merged, overlap
+from ..model.blocks import merged, overlap
 from ..model.errors import UnavailableError, tolerated
 from ..model.events import EventKind, Flag, Launch, MemoryEvent, MemoryKind
 from ..model.reports import Allocation
@@ -74,12 +74,15 @@ class JobMemory:
             own = tensor if tensor and buffer.holds(*tensor) else None
             yield _Target(own if own and buffer.size > _WHOLE_SEGMENT else buffer, own, pointer)
 
+    def _given(self, launch: Launch) -> list[_Target]:
+        return [target for word in launch.words.values() for target in self._targets(launch, word)]
+
     def given_to(self, launch: Launch) -> set[Allocation]:
         """Return the buffers that a launch's arguments point into."""
-        return {target.buffer for word in launch.words.values() for target in self._targets(launch, word)}
+        return {target.buffer for target in self._given(launch)}
 
     def arrays_of(self, launch: Launch) -> tuple[Allocation, ...]:
-        return _arrays([target for word in launch.words.values() for target in self._targets(launch, word)])
+        return _arrays(self._given(launch))
 
     def in_tables(self) -> list[Allocation]:
         """Return the buffers whose addresses the host has copied to the GPU, newest first."""
@@ -92,7 +95,7 @@ class JobMemory:
         The first `searched` bytes of each array are searched for pointers, and more of one that starts as a table does.
         A buffer that can't be read raises UnavailableError if an argument points to it, and is otherwise left out.
         """
-        targets = [target for word in launch.words.values() for target in self._targets(launch, word)]
+        targets = self._given(launch)
         pointers = [word for value in values for word in self._pointers_in(value)]
         pointers += [word for target in targets for word in self._table_at(target, read, searched)]
         followed: set[int] = set()

@@ -6,7 +6,8 @@ import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..model.captures import Capture, CapturedLaunch, merged
+from ..model.blocks import merged
+from ..model.captures import Capture, CapturedLaunch
 from ..model.errors import InputError, tolerated
 from ..model.events import DEVICE_ERRORS, FAILED_ASSERT, ILLEGAL_ADDRESS, Launch
 from ..model.kinds import Kind, Space

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Collection, Iterator, NamedTuple, Sequence
 
-from ..model.captures import PAGE, Capture, CapturedLaunch, SharedPages, merged, overlap
+from ..model.blocks import merged, overlap
+from ..model.captures import PAGE, Capture, CapturedLaunch, SharedPages
 
 NAME = "launch.txt"
 _RESERVATION = 32 << 20  # the driver heeds a wish for an address only at a multiple of this

@@ -11,7 +11,7 @@ from .captures import FaultSite, ReplayDoubt
 from .context import BadIndex, Descriptor, Freed, JournalContext, Written
 from .facts import Fact
 from .hangs import Hang
-from .kinds import Cause, EvidenceKind
+from .kinds import WINDOWS, Cause, EvidenceKind
 from .lanes import LaneTable
 from .location import Excerpt, FaultLocation
 from .reports import Coords, Frame, Record, Sample
@@ -140,7 +140,6 @@ class Finding:
     source_doubt: SourceDoubt | None = None
     context: JournalContext = JournalContext()
     clue: Clue | None = None
-    ranks: tuple[str, ...] = ()  #: of all the processes that had this fault, if several did
     replay_site: FaultSite | None = None  #: set if the thread was examined in a replay
     replay_doubt: ReplayDoubt | None = None
     capture: str | None = None  #: the path of its `.launch` file
@@ -168,6 +167,11 @@ class Finding:
     def access(self) -> AccessFinding | None:
         """Return the faulting access, if a debugger measured it."""
         return self.payload if isinstance(self.payload, AccessFinding) else None
+
+    @property
+    def global_loads(self) -> list[Load]:
+        """Return the loads at known addresses, outside shared and local memory."""
+        return [load for load in self.loads if load.address is not None and load.space not in WINDOWS]
 
     @property
     def loads(self) -> list[Load]:

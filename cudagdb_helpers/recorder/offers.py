@@ -85,7 +85,7 @@ class ModuleSearch:
         if image.startswith(elf.MAGIC):
             return self._offer_cubin(image)
         entries = fatbin.split(image) if image.startswith(fatbin.MAGIC) else []
-        chosen = sorted({n for device in architectures for n in fatbin.runnable(entries, device)})
+        chosen = fatbin.runnable_on(entries, architectures)
         if not chosen:
             self.refusal = "the module has no machine code for this GPU, so the driver compiles its PTX"
             return self.for_ptx

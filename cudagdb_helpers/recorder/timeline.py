@@ -7,6 +7,7 @@ import math
 from functools import cached_property
 from typing import Callable, Iterable, Iterator, Sequence
 
+from ..model.blocks import merged
 from ..model.events import (
     LEGACY_STREAM,
     Event,
@@ -294,12 +295,7 @@ def _is_too_new(allocation: MemoryEvent, launch: Launch, reused: Iterable[Alloca
 
 def _joined(events: list[MemoryEvent]) -> list[Allocation]:
     """Return the allocations, with chunks that were mapped side by side joined into one buffer."""
-    buffers: list[Allocation] = []
-    for chunk in sorted(event.block for event in events if event.memory_kind == MemoryKind.MAPPED):
-        if buffers and buffers[-1].end >= chunk.start:
-            buffers[-1] = Allocation(buffers[-1].start, max(buffers[-1].end, chunk.end) - buffers[-1].start)
-        else:
-            buffers.append(chunk)
+    buffers = merged(event.block for event in events if event.memory_kind == MemoryKind.MAPPED)
     return buffers + [event.block for event in events if event.memory_kind != MemoryKind.MAPPED]
 
 

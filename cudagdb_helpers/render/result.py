@@ -75,8 +75,6 @@ def fault_result(finding: Finding) -> FaultResult:
         fault["waiting"] = hangs.waiting_rows(finding.payload, finding.rank)
         if not finding.payload.kernels:
             fault["host_threads"] = hangs.host_thread_rows(finding.payload)
-    if finding.ranks:
-        fault["ranks"] = list(finding.ranks)
     return fault
 
 

@@ -160,4 +160,3 @@ def store(address: int, offset: int, value: int, architecture: int) -> Encoded:
 
 
 NOP = _make("NOP", 0x918)
-#: This is the exit of a -G build, which waits until every access is done and any error in it has been raised.

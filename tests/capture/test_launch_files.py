@@ -12,7 +12,8 @@ import jsonschema
 import pytest
 
 from cudagdb_helpers.capture import archive, manifest, script
-from cudagdb_helpers.model.captures import Capture, CapturedLaunch, FaultSite, Piece, Variable, merged
+from cudagdb_helpers.model.blocks import merged
+from cudagdb_helpers.model.captures import Capture, CapturedLaunch, FaultSite, Piece, Variable
 from cudagdb_helpers.model.errors import InputError
 from cudagdb_helpers.model.reports import Allocation
 from helpers.paths import DATA, FAULTS

@@ -39,7 +39,7 @@ def _site_of(finding: Finding, analysis: WarpAnalysis) -> FaultSite | None:
 
 
 def loaded_addresses(finding: Finding) -> list[int]:
-    return [load.address for load in finding.loads if load.address is not None and load.space not in WINDOWS]
+    return [load.address or 0 for load in finding.global_loads]
 
 
 def _doubt_about(finding: Finding, analysis: WarpAnalysis, replay: Replay) -> ReplayDoubt | None:
@@ -51,8 +51,8 @@ def _doubt_about(finding: Finding, analysis: WarpAnalysis, replay: Replay) -> Re
         return ReplayDoubt.TEXTURES
     if _needs_other_memory(finding, analysis, replay):
         return ReplayDoubt.NOT_CAPTURED
-    in_buffers = (address for address in loaded if _is_in(capture.launch.buffers, address))
-    if not all(_is_in(replay.known_memory(), address) for address in in_buffers):
+    known = replay.known_memory()
+    if not all(_is_in(known, address) for address in loaded if _is_in(capture.launch.buffers, address)):
         return ReplayDoubt.LEFT_OUT
     if capture.is_after_fault and capture.changed:
         is_own_output = any(_is_in(capture.changed, address) for address in loaded)

@@ -25,9 +25,8 @@ def _in_user_code(entries: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _counters(facts: dict[str, Any]) -> tuple[tuple[str, int], ...]:
-    return tuple((str(counter["name"]), int(counter["value"])) for counter in _in_user_code(facts.get("counters", ())))[
-        ::-1
-    ]
+    counters = _in_user_code(facts.get("counters", ()))
+    return tuple((str(counter["name"]), int(counter["value"])) for counter in reversed(counters))
 
 
 def inspection_of(timeline: Timeline, launch: Launch) -> Inspection:

@@ -8,7 +8,7 @@ from ...model.access import AccessFinding, Load, PointerName
 from ...model.context import BadArgument, Freed, LaunchFacts, Lifetime, Meaning, ValueOrigin
 from ...model.events import EventKind, Launch
 from ...model.findings import ClueKind, Finding
-from ...model.kinds import BAD_POINTERS, WINDOWS, Cause
+from ...model.kinds import BAD_POINTERS, Cause
 from ...recorder.timeline import Timeline
 from .. import advice
 from ..location.host_frames import user_frame
@@ -20,7 +20,7 @@ def load_to_trace(finding: Finding) -> Load | None:
     clue = advice.find(finding)
     if clue and clue.comparison:  # the condition is what is wrong
         return None
-    loads = [load for load in finding.loads if load.address is not None and load.space not in WINDOWS]
+    loads = finding.global_loads
     best = clue.load if clue and clue.load else finding.access and advice.guilty_load(finding.access)
     if best:
         return best if best in loads else None

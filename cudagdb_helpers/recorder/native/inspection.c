@@ -207,6 +207,8 @@ static void inspect_now(const Event *event, Word call, const char *arguments) {
   python.Release(state);
 }
 
+static bool can_inspect(void) { return LOAD(inspector) && had_python_stack() && !is_inspecting; }
+
 static bool has_time(const Event *event) {
   if (!LOAD(first_launch)) STORE(first_launch, event->time);
   return LOAD(spent) < FREE_NANOSECONDS + (event->time - LOAD(first_launch)) / SHARE_OF_TIME;
@@ -227,7 +229,7 @@ Word with_small_integer(Word hash, const void *parameter, size_t size) {
 
 /* Gives the launch the note of its kind. If the kind is new, it returns the launch's call. */
 Word find_note(const Event *event, Described *described) {
-  if (!settings.keeper_folder || !LOAD(inspector) || !had_python_stack() || is_inspecting) return 0;
+  if (!settings.keeper_folder || !can_inspect()) return 0;
   Word call = call_of(event, described), note = map_get(&notes, kind_of(call, described->arguments));
   described->launch.note = note == UNNOTED ? 0 : note;
   return note || kind_count == MAX_KINDS ? 0 : call;
@@ -241,7 +243,7 @@ static bool is_from_triton(const Call *call) {
 }
 
 void inspect_soon(const Call *call, const Event *event, Word to_inspect, const char *arguments) {
-  if (!settings.keeper_folder || !LOAD(inspector) || !had_python_stack() || is_inspecting) return;
+  if (!settings.keeper_folder || !can_inspect()) return;
   bool is_main = this_thread() == main_thread;
   if (is_main && !pending_since && !python.AddPendingCall(after_launches, NULL)) STORE(pending_since, event->sequence);
   if (!to_inspect || !has_time(event) || (is_main && (!pending_since || queued == MAX_QUEUED))) return;
@@ -280,7 +282,7 @@ void abandon_inspections(void) {
 /* A debugger may stop the kernel before its launch has returned, so an armed fault's launches can't wait. */
 void inspect_watched(const Event *event, const char *arguments) {
   const Plan *plan = current_plan();
-  if (!plan || !LOAD(inspector) || !had_python_stack() || is_inspecting) return;
+  if (!plan || !can_inspect()) return;
   if (plan->inspected && event->launch.number ? plan->inspected == event->launch.number : has_time(event))
     inspect_now(event, 0, arguments);
 }

@@ -320,7 +320,7 @@ void prepare_launch(const Event *event, bool watched, const char *arguments, siz
 
 /* inspection.c */
 Word with_small_integer(Word hash, const void *parameter, size_t size);
-Word find_note(const Event *event, Described *described); /* with the lock; returns the launch's kind if that is new */
+Word find_note(const Event *event, Described *described); /* with the lock; returns its call if its kind is new */
 void inspect_soon(const Call *call, const Event *event, Word to_inspect, const char *arguments);
 void finish_inspections(void);
 void abandon_inspections(void);

@@ -37,10 +37,11 @@ void find_addresses(Word from, size_t size) {
 }
 
 static void record_transfer(Event *event) {
-  LOCKED(append(event, NULL, 0), note_variable_write(event->transfer.to));
-  if (event->kind != COPY) return;
-  LOCKED(mark_next_launch());
-  find_addresses(event->transfer.from, event->transfer.size);
+  lock();
+  append(event, NULL, 0), note_variable_write(event->transfer.to);
+  if (event->kind == COPY) mark_next_launch();
+  unlock();
+  if (event->kind == COPY) find_addresses(event->transfer.from, event->transfer.size);
 }
 
 static bool is_on_device(const Allocation *buffer) {

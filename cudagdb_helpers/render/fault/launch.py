@@ -20,6 +20,10 @@ class Unbroken(str):
     """Marks a line that is to be pasted, and so must not be wrapped."""
 
 
+def replay_command(path: str) -> str:
+    return f"cudafault replay {shlex.quote(path)}"
+
+
 def context_rows(fault: FaultResult) -> Rows:
     """Return the rows that go under a fault. Older saved results lack some of the keys."""
     launch, process, diagnosis = fault["launch"], fault.get("process"), fault["diagnosis"]
@@ -36,7 +40,7 @@ def context_rows(fault: FaultResult) -> Rows:
         *((key, [host_place(buffer[key])]) for key in ("allocated", "freed") if buffer.get(key)),
         ("origin", origin),
         ("origin", diagnosis.get("candidates") or []),
-        ("replay", [Unbroken(f"cudafault replay {shlex.quote(capture)}"), PRIVATE] if capture else []),
+        ("replay", [Unbroken(replay_command(capture)), PRIVATE] if capture else []),
     ]
 
 

@@ -11,7 +11,7 @@ from ...model.findings import Finding
 from ...model.notices import Category, Notice
 from ...model.results import LaunchResult
 from ...model.runs import Outcome
-from ..fault.launch import PRIVATE, launch_rows
+from ..fault.launch import PRIVATE, launch_rows, replay_command
 from ..words import count, place, when
 from . import runs
 
@@ -72,10 +72,6 @@ def coverage(capture: Capture, tools: Sequence[str], is_whole: bool, is_guarded:
     ]
     passed = f"This one launch of {short_name(capture.launch.kernel)} passed: {'; '.join(['by itself', *tools])}."
     return Notice(Category.COVERAGE, " ".join(filter(None, [passed, *limits, "The rest of the program did not run."])))
-
-
-def replay_command(path: str) -> str:
-    return f"cudafault replay {shlex.quote(path)}"
 
 
 def contents(capture: Capture, launch: LaunchResult, path: str) -> Notice:

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from ...binary import elf, fatbin
 from ...capture.archive import npy_header
 from ...capture.reach import JobMemory
-from ...model.captures import CapturedLaunch, Variable, overlap
+from ...model.blocks import overlap
+from ...model.captures import CapturedLaunch, Variable
 from ...model.errors import UnavailableError, tolerated
 from ...model.events import EventKind, Flag, Launch
 from ...model.reports import Allocation
@@ -55,8 +56,8 @@ class Collector:
         self._job, self._folder, self._suspects = job, folder, suspects
         self._searched = max(_SEARCHED_BYTES // len(suspects), _LEAST_SEARCHED)
         self._modules: dict[int, str] = {}
-        self._variables = {key: list(job.variables(*key)) for key in {_module_of(node.launch) for node in suspects}}
-        values = {each.block: each.value for variables in self._variables.values() for each in variables}
+        self._variables: dict[tuple[int, int], list[CopiedVariable]] = {}  # by module and context
+        values = {each.block: each.value for node in suspects for each in self._variables_of(node.launch)}
         self._recent = recent_launches(timeline, suspects[0].launch.sequence)
         self._blocks = JobMemory(timeline, min(node.launch.sequence for node in (*suspects, *self._recent)), values)
         self.memory = HeldMemory(gpu, job, self._blocks, values)
@@ -100,7 +101,7 @@ class Collector:
         return list(distinct.values())[:_MAX_WRITERS]
 
     def _variables_of(self, launch: Launch) -> list[CopiedVariable]:
-        if (key := _module_of(launch)) not in self._variables:
+        if (key := (launch.module, launch.context)) not in self._variables:
             self._variables[key] = list(self._job.variables(*key))
         return self._variables[key]
 
@@ -134,10 +135,6 @@ class Collector:
         path = self._folder / f"variable-{variable.block.start:x}.npy"
         path.write_bytes(npy_header(len(variable.value)) + variable.value)
         return Variable(variable.name, path.name)
-
-
-def _module_of(launch: Launch) -> tuple[int, int]:
-    return launch.module, launch.context
 
 
 def shares_arrays(first: CapturedLaunch, second: CapturedLaunch) -> list[Allocation]:

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from ctypes import byref, c_int, c_uint64
 
 from ...model.errors import UnavailableError
+from ...model.plan_layout import layout
 
 _OUT_OF_MEMORY, _FILE_DESCRIPTOR, _CAPABILITY = 2, 1, (75, 76)
 _SECONDS_FOR_MEMORY = 5  # in which a job that has filled the GPU may exit
 
 
 class _IpcHandle(ctypes.Structure):
-    _fields_ = [("bytes", ctypes.c_ubyte * 64)]
+    _fields_ = [("bytes", ctypes.c_ubyte * layout.IPC_HANDLE_BYTES)]
 
 
 class Gpu:

@@ -10,7 +10,8 @@ from concurrent.futures import Future
 from functools import cached_property
 
 from ...capture.reach import JobMemory
-from ...model.captures import PAGE, SharedPages, merged, overlap
+from ...model.blocks import merged, overlap
+from ...model.captures import PAGE, SharedPages
 from ...model.errors import UnavailableError
 from ...model.events import MemoryKind
 from ...model.reports import Allocation

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from ...capture import archive
 from ...capture.replay import ASSERTS, JOURNAL, Replay
-from ...model.captures import PAGE, CapturedLaunch, Piece, merged, overlap
+from ...model.blocks import merged, overlap
+from ...model.captures import PAGE, CapturedLaunch, Piece
 from ...model.reports import Allocation
 from .memory import HeldMemory
 from .messages import Conclusion

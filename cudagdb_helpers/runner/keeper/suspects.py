@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from ...capture.replay import Replay
 from ...diagnosis.launch import which_launch
-from ...model.captures import CapturedLaunch, overlap
+from ...model.blocks import overlap
+from ...model.captures import CapturedLaunch
 from ...model.errors import UnavailableError
 from ...model.events import Event, EventKind, Launch, Transfer
 from ...model.reports import Allocation
@@ -43,7 +44,8 @@ def contested_arrays(replay: Replay, timeline: Timeline, launches: Sequence[Capt
     others = (each for each in launches[:-1] if (each.kernel, each.arguments) != (first.kernel, first.arguments))
     later = timeline.events([EventKind.MEMSET], first.sequence)
     memsets = list(itertools.takewhile(lambda event: event.sequence < launches[-1].sequence, later))
-    copied = (a for a in first.arrays if may_write([*memsets, *graphs_writes(replay, timeline, launches[-1])], a))
+    writes = [*memsets, *graphs_writes(replay, timeline, launches[-1])]
+    copied = (array for array in first.arrays if may_write(writes, array))
     return {*copied, *(array for each in others for array in shares_arrays(first, each))}
 
 

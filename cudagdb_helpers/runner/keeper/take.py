@@ -18,7 +18,8 @@ from typing import NamedTuple
 from ...binary.names import short_name
 from ...capture import code, script
 from ...capture.replay import ASSERTS, JOURNAL, Replay
-from ...model.captures import Capture, CapturedLaunch, merged
+from ...model.blocks import merged
+from ...model.captures import Capture, CapturedLaunch
 from ...model.errors import NotReproducedError, UnavailableError
 from ...model.events import DEVICE_ERRORS, FAILED_ASSERT, EventKind
 from ...model.reports import Allocation

@@ -30,7 +30,6 @@ class ReplayedFile(contextlib.ExitStack):
         super().__init__()
         self._path, self._options, self._on_debugger = path, options, on_debugger
         self.debugger: mi.Debugger | None = None
-        self.callback(self._adopt, None)
 
     def _adopt(self, debugger: mi.Debugger | None) -> None:
         if self.debugger:

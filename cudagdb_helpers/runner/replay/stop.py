@@ -70,9 +70,10 @@ class Replayer:
         return self.stop("memcheck")
 
     def _needs_threads(self) -> bool:
-        capture, timeline = self._replay.capture, self._replay.timeline()
+        capture = self._replay.capture
         if capture.error in (None, FAILED_ASSERT) or (capture.site and capture.site.thread):
             return False
+        timeline = self._replay.timeline()
         return capture.error != ILLEGAL_ADDRESS or not timeline.stack(self._replay.recorded(timeline).stack).python
 
     def run_under(self, wrapper: list[str]) -> script.Replayed:
