@@ -171,8 +171,10 @@ def test_a_fix_is_checked(build, tmp_path):
     file = as_json("run", "--out", tmp_path / "out", "--", broken)["faults"][0]["capture"]
     assert as_json("replay", file, "--with", broken)["faults"][0]["diagnosis"]["index"] == 1000
     source.write_text(source.read_text().replace("i <= n", "i < n"))
-    fixed = as_json("replay", file, "--with", build(source, "lineinfo", name="fixed"))
+    mended = build(source, "lineinfo", name="fixed")
+    fixed = as_json("replay", file, "--with", mended)
     assert (fixed["verdict"], categories(fixed)) == ("clean", ["coverage"])
+    assert as_json("replay", file, "--no-gate", "--with", mended)["verdict"] == "inconclusive"
 
 
 def test_a_captured_launch_under_another_tool(build, tmp_path):
@@ -192,7 +194,8 @@ def test_a_kernel_of_cublas_is_captured(tmp_path):
     with zipfile.ZipFile(file) as zipped, np.load(file) as arrays:
         pieces = json.loads(zipped.read("manifest.json"))["pieces"]
         assert any((arrays[piece["file"]].view("float16") == 3).all() for piece in pieces if piece["size"] == 1 << 19)
-    assert as_json("replay", file)["verdict"] == "clean"
+    replayed = as_json("replay", file)
+    assert (replayed["faults"], categories(replayed)) == ([], ["coverage"])
 
 
 def test_the_plugin_and_the_guide_take_a_capture(watched, build, debugger, tmp_path):

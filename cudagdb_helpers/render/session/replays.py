@@ -23,6 +23,11 @@ NOT_REPRODUCED = Notice(
     "memory that the file leaves out.",
     "`cudafault explain` shows what the first replay found.",
 )
+NOT_GATED = Notice(
+    Category.COVERAGE,
+    "The launch ran to its end, but with no gate an overrun within a buffer's 2 MiB pages is not seen.",
+    "`cudafault run` checks the whole program, with guards.",
+)
 DOUBTS = {
     ReplayDoubt.OTHER_INSTRUCTION: "it faults at another instruction than it did at first",
     ReplayDoubt.OVERWRITTEN: "the launch had overwritten its own inputs, so its thread and index may not be the job's",
@@ -63,12 +68,11 @@ def unchecked(tool: str) -> Notice:
     return Notice(Category.COVERAGE, f"The launch ran to its end, but {tool} proves nothing, because {why}.")
 
 
-def coverage(capture: Capture, tools: Sequence[str], is_whole: bool, is_guarded: bool, is_gated: bool) -> Notice:
+def coverage(capture: Capture, tools: Sequence[str], is_whole: bool, is_guarded: bool) -> Notice:
     limits = [
         when(not is_whole, "Its largest arrays were left out of the file, and read as zeros."),
         when(capture.is_after_fault and capture.changed, "Its memory held what the faulting launch had stored."),
         when(not is_guarded, "It had no guards, so an overrun within a framework's pool is not seen."),
-        when(not is_gated, "It had no gate, so an access that stays within a buffer's 2 MiB pages is not seen."),
     ]
     passed = f"This one launch of {short_name(capture.launch.kernel)} passed: {'; '.join(['by itself', *tools])}."
     return Notice(Category.COVERAGE, " ".join(filter(None, [passed, *limits, "The rest of the program did not run."])))

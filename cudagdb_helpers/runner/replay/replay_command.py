@@ -78,10 +78,12 @@ def _without_fault(replay: Replay, replayer: Replayer, tool: str | None, why: Fa
         return Explanation(notices=(wording.NOT_REPRODUCED,))
     if tool == "initcheck" or (tool and tool not in passed) or len(passed) < len(replayer.checks):
         return Explanation(notices=(wording.unchecked(tool or "memcheck"),))
+    if not why.was_gated:
+        return Explanation(notices=(wording.NOT_GATED,))
     known = replay.known_memory()
     is_whole = all(any(block.holds(*array) for block in known) for array in capture.launch.arrays)
     is_guarded = bool(replay.timeline().process.settings.guard)
-    coverage = wording.coverage(capture, passed, is_whole, is_guarded, why.was_gated)
+    coverage = wording.coverage(capture, passed, is_whole, is_guarded)
     return Explanation(notices=(coverage,), verdict_if_no_fault=Verdict.CLEAN)
 
 
