@@ -25,7 +25,7 @@ def _live(options: Options, compiler: str) -> Explanation:
         built = subprocess.run(command, capture_output=True, text=True, check=False)
         if built.returncode:
             raise FaultError(f"nvcc could not build the demo: {built.stderr.strip()[-300:]}")
-        return investigation.run([program], replace(options, commands=["warp indices", "warp next"]))
+        return investigation.run([program], replace(options, commands=["warp indices", "warp print i < n, x[i - 1]"]))
 
 
 def demo(options: Options) -> int:
