@@ -50,6 +50,7 @@ class Retry(enum.Enum):
     """Says why a run is made again, in place of the one before it."""
 
     SANITIZER_CRASH = enum.auto()
+    LOST_REPORT = enum.auto()
     SHARED_BUFFERS = enum.auto()
     SMALLER_DUMP = enum.auto()
     STALL = enum.auto()

@@ -121,6 +121,8 @@ def played(outcomes, **given):
         ({}, "hang pass pass pass", "OVERRUN HANG BAD_ACCESS MEMCHECK_POOLS_OFF", "inconclusive"),
         # The sanitizer may crash by itself.
         ({}, "pass pass pass crash pass", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS SANITIZER_CRASH", "clean"),
+        ({}, "pass pass pass trap report", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS LOST_REPORT", "fault"),
+        ({}, "pass pass pass trap trap", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS LOST_REPORT", "tool-induced"),
         ({}, "trap crash report", "OVERRUN THREADS SANITIZER_CRASH", "fault"),
         (
             {},

@@ -24,6 +24,7 @@ _PURPOSES: dict[Purpose | Retry, str] = {
     Purpose.OVERRUN: "so that the GPU traps an overrun",
     Purpose.UNDERRUN: "for an access before a buffer's start",
     Retry.SANITIZER_CRASH: "since the sanitizer itself crashed",
+    Retry.LOST_REPORT: "since memcheck gave no report of that exception",
     Retry.SHARED_BUFFERS: "sparing the buffers that it shares between processes",
     Purpose.AS_IT_IS: "since guards can hide a use after free",
     Purpose.HANG: "to see whether it hangs without guards",

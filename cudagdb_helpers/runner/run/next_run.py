@@ -9,7 +9,8 @@ What the user asks for comes before all that: a rate of failure, a wrapper to co
 
 The first run that locates a fault ends the search. Only if its launch can't be replayed is one more run made to learn
 about that fault. A run that our own settings may have spoiled is made again without them, and only the second counts. A
-run in which the sanitizer itself crashed, as 2025.3 often does while JAX starts, is made again unchanged.
+run in which the sanitizer itself crashed, as 2025.3 often does while JAX starts, is made again unchanged. So, once, is
+one in which the GPU raised an exception that memcheck did not report, which has been seen on a busy GPU.
 """
 
 from collections.abc import Iterator
@@ -55,6 +56,9 @@ def _retry(search: Search) -> RunSpec | None:
         return replace(run.spec, dump=Dump.NONE, retry=Retry.STALL)
     if run.sanitizer_crashed and not run.report.sites and _may_retry(search, Retry.SANITIZER_CRASH):
         return replace(run.spec, retry=Retry.SANITIZER_CRASH)
+    is_unreported = run.spec.tool == "memcheck" and run.device_error and not (run.report.sites or run.cutoff)
+    if is_unreported and run.spec.retry is not Retry.LOST_REPORT and _may_retry(search, Retry.LOST_REPORT):
+        return replace(run.spec, retry=Retry.LOST_REPORT)
     # Only a process with the recorder can open a guarded buffer, so sharing one may be why the run failed.
     settings = run.spec.settings
     shared = run.shared_sizes - set(settings.unguarded_sizes)
