@@ -128,6 +128,13 @@ def test_a_replay_has_the_true_bounds(build, tmp_path):
     assert (fault["thread"], fault["diagnosis"]["index"], fault["diagnosis"]["length"]) == ([30, 0, 0], 30, 30)
 
 
+def test_a_launch_that_passes_only_because_its_indices_were_left_out_is_not_clean(build, tmp_path):
+    flags = ["--kernel", "plain", "--capture-limit", 0, "--out", tmp_path / "k.launch"]
+    assert cudafault("capture", *flags, "--", build(REPLAYED, "lineinfo"), "async").returncode == 0
+    result = as_json("replay", tmp_path / "k.launch")
+    assert (result["verdict"], "on zeros" in result["notices"][0]["message"]) == ("inconclusive", True)
+
+
 @pytest.mark.parametrize(("name", "index"), [("overwritten", FAR), ("appending", 1000)])
 def test_a_launch_that_overwrote_its_inputs_is_captured_before_it_runs(name, index, build):
     result = as_json("run", "--", build(REPLAYED, "debug"), name)

@@ -28,6 +28,11 @@ NOT_GATED = Notice(
     "The launch ran to its end, but with no gate an overrun within a buffer's 2 MiB pages is not seen.",
     "`cudafault run` checks the whole program, with guards.",
 )
+NOT_WHOLE = Notice(
+    Category.COVERAGE,
+    "The launch ran to its end, but on zeros in place of the arrays that the file leaves out, so that proves nothing.",
+    "Capture it again with a larger --capture-limit.",
+)
 DOUBTS = {
     ReplayDoubt.OTHER_INSTRUCTION: "it faults at another instruction than it did at first",
     ReplayDoubt.OVERWRITTEN: "the launch had overwritten its own inputs, so its thread and index may not be the job's",

@@ -57,20 +57,22 @@ class ReplayedFile(contextlib.ExitStack):
             raise FaultError(f"{self._path} can't be replayed here, because {error}") from None
         except FaultError as error:
             self._adopt(None)
-            if (
-                other_code
-                and original.capture.error
-                and not Replayer(original, runner, self._adopt).run_under([]).error
-            ):
+            checks_fix = bool(other_code and original.capture.error)
+            if checks_fix and not Replayer(original, runner, self._adopt).run_under([]).error:
                 return Explanation(notices=(wording.NOT_REPRODUCED,))  # so a new kernel that passes proves nothing
-            return _without_fault(replay, replayer, tool, error)
+            return _without_fault(replay, replayer, tool, error, checks_fix)
         return explanation.with_capture(self._path).with_notices(
             *([wording.still_faults(other_code)] if other_code else [])
         )
 
 
-def _without_fault(replay: Replay, replayer: Replayer, tool: str | None, why: FaultError) -> Explanation:
-    """Call a replay clean only if it was not expected to fault, and it passed with no debugger too."""
+def _without_fault(
+    replay: Replay, replayer: Replayer, tool: str | None, why: FaultError, checks_fix: bool
+) -> Explanation:
+    """Call a replay clean only if it was not expected to fault, and it passed with no debugger too.
+
+    A file that leaves arrays out can still check a fix, since the old kernel has been seen to fault on that same data.
+    """
     capture, passed = replay.capture, [name for name, report in replayer.checks.items() if report.verdict == "clean"]
     if not isinstance(why, NoFaultError) or replayer.run_under([]).error:
         return Explanation(notices=(wording.no_replay(why),))
@@ -82,6 +84,8 @@ def _without_fault(replay: Replay, replayer: Replayer, tool: str | None, why: Fa
         return Explanation(notices=(wording.NOT_GATED,))
     known = replay.known_memory()
     is_whole = all(any(block.holds(*array) for block in known) for array in capture.launch.arrays)
+    if not (is_whole or checks_fix):
+        return Explanation(notices=(wording.NOT_WHOLE,))
     is_guarded = bool(replay.timeline().process.settings.guard)
     coverage = wording.coverage(capture, passed, is_whole, is_guarded)
     return Explanation(notices=(coverage,), verdict_if_no_fault=Verdict.CLEAN)
