@@ -186,7 +186,7 @@ def test_demo_is_live():
     done = cudafault("demo")
     assert (done.returncode, done.stdout[:4]) == (0, "Live")
     assert "x[1000], but x holds 1000 floats" in done.stdout
-    assert "x[i - 1]" in done.stdout
+    assert ["8", "232", "false", "0"] in [line.split() for line in done.stdout.splitlines()]
 
 
 @pytest.mark.parametrize("kind", ["debug", "lineinfo"])

@@ -71,6 +71,12 @@ def test_a_rank_of_torchrun(watched):
     assert fault["diagnosis"]["index"] >= fault["diagnosis"]["length"]
 
 
+def test_a_watched_torchrun_job_runs_once_and_keeps_its_status(tmp_path):
+    done = cudafault("watch", "--guard", "--out", tmp_path, "--", *TORCHRUN, WORKLOADS / "ranks.py")
+    steps = done.stdout.count("step")  # the ranks' words can interleave
+    assert (done.returncode, steps, "kernels.py:77" in done.stderr) == (1, 8, True)
+
+
 def test_a_tile_copy(watched):
     fault = watched(*python("tma.py"))
     assert fault["diagnosis"]["label"] == "its descriptor has 1024 rows, but the buffer holds 1000"
@@ -202,7 +208,7 @@ def test_a_kernel_of_cublas_is_captured(tmp_path):
         pieces = json.loads(zipped.read("manifest.json"))["pieces"]
         assert any((arrays[piece["file"]].view("float16") == 3).all() for piece in pieces if piece["size"] == 1 << 19)
     replayed = as_json("replay", file)
-    assert (replayed["faults"], categories(replayed)) == ([], ["coverage"])
+    assert (replayed["verdict"], "with no gate" in replayed["notices"][0]["message"]) == ("inconclusive", True)
 
 
 def test_the_plugin_and_the_guide_take_a_capture(watched, build, debugger, tmp_path):
