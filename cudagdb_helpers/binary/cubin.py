@@ -11,9 +11,9 @@ from . import elf
 from .lines import LineTable
 
 _ENTRY = 0x10
-_STACK_SIZE = 0x12
+_FRAME_SIZE, _STACK_SIZE, _MAX_STACK_SIZE = 0x11, 0x12, 0x23
 _RESERVED_SHARED = 0x400  #: from sm_90 on, the system's own part comes first
-_MAX_THREADS, _PARAM_BANK, _REQUIRED_THREADS, _PARAM, _REGISTER_COUNT, _WIDE_PARAM = 0x05, 0x0A, 0x10, 0x17, 0x2F, 0x45
+_PARAM_BANK, _PARAM, _REGISTER_COUNT, _WIDE_PARAM = 0x0A, 0x17, 0x2F, 0x45
 
 
 class Function(NamedTuple):
@@ -82,14 +82,20 @@ class Cubin:
         wide = [(n, offset, size) for _, n, offset, size in self._attributes(info, "<4xHHH2x", _WIDE_PARAM)]
         return sorted(Parameter(ordinal, base + offset, size) for ordinal, offset, size in narrow + wide)
 
-    def max_threads(self, kernel: Function) -> int | None:
-        sizes = self._attributes(".nv.info." + kernel.name, "<III", _MAX_THREADS, _REQUIRED_THREADS)
-        return next((x * y * z for _, x, y, z in sizes), None)
-
     def register_counts(self) -> dict[int, tuple[int, int]]:
         """Return each function's register count and the count's offset in `.nv.info`, by symbol number."""
         counts = self._attributes(".nv.info", "<II", _REGISTER_COUNT)
         return {symbol: (count, at + 4) for at, symbol, count in counts}
+
+    def stack_sizes(self, kernel: Function) -> list[tuple[int, int]]:
+        """Return each figure for the stack that a launch needs, with the figure's offset in `.nv.info`."""
+        sizes = self._attributes(".nv.info", "<II", _STACK_SIZE, _MAX_STACK_SIZE)
+        return [(size, at + 4) for at, symbol, size in sizes if symbol == kernel.symbol]
+
+    def frame_size(self, kernel: Function) -> int:
+        """Return the size of the kernel's own stack frame, without those of the functions that it calls."""
+        sizes = self._attributes(".nv.info", "<II", _FRAME_SIZE)
+        return next((size for _, symbol, size in sizes if symbol == kernel.symbol), 0)
 
     def stack_size(self, kernel: Function) -> int:
         sizes = self._attributes(".nv.info", "<II", _STACK_SIZE)

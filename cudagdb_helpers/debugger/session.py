@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from dataclasses import replace
 from functools import cached_property
@@ -143,10 +142,6 @@ class Session:
     def code_file(self) -> str:
         """Return the file that most likely holds the fault's kernel."""
         return str(self.replaying.replay.folder / self.replaying.launch.module) if self.replaying else program_path()
-
-    def block_threads(self) -> int:
-        """Return how many threads the launch's blocks have, or 0 if that is unknown."""
-        return math.prod(self.replaying.launch.block_size) if self.replaying else 0
 
     def _timeline(self) -> Timeline | None:
         if is_dump():

@@ -6,7 +6,7 @@
 #pragma once
 #include <stdint.h>
 
-enum { PLAN_VERSION = 3, PLAN_RANGES = 32, PATTERN_BYTES = 2048, TABLE_ROWS = 1023, ASKED_DEVICES = 16 };
+enum { PLAN_VERSION = 4, PLAN_RANGES = 32, PATTERN_BYTES = 2048, TABLE_ROWS = 1023, ASKED_DEVICES = 16 };
 
 /* A half-open range of addresses, after the gate's mask has been applied to them. */
 typedef struct {
@@ -66,5 +66,7 @@ typedef enum {
   WRONG_VERSION = 6
 } Question;
 
-/* In the answer about a module, each name starts with one of these letters. */
-enum { KERNEL_NAME = 'k', TABLE_NAME = 't', VARIABLE_NAME = 'v' };
+/* In the answer about a module, each name starts with one of these letters. An answer that starts with
+ * COMPILE_FIRST asks to be shown the machine code that the driver makes of the module's PTX.
+ */
+enum { KERNEL_NAME = 'k', TABLE_NAME = 't', VARIABLE_NAME = 'v', COMPILE_FIRST = 'c' };

@@ -26,10 +26,11 @@ class Offer(NamedTuple):
     tables: Sequence[str] = ()
     variables: Sequence[str] = ()
     image: bytes = b""  #: the changed module to load in its place
+    wants_compiled: bool = False  #: it is PTX, which the recorder is to compile and then ask about again
 
     def encoded(self) -> bytes:
-        letters = layout.KERNEL_NAME, layout.TABLE_NAME, layout.VARIABLE_NAME
-        groups = zip(letters, (self.kernels, self.tables, self.variables))
+        letters = layout.COMPILE_FIRST, layout.KERNEL_NAME, layout.TABLE_NAME, layout.VARIABLE_NAME
+        groups = zip(letters, ([""] if self.wants_compiled else [], self.kernels, self.tables, self.variables))
         names = "".join(f"{letter}{name}\0" for letter, group in groups for name in group).encode() + b"\0"
         names += bytes(-(len(names) + 8) % 16)  # the driver wants its image aligned
         return len(names).to_bytes(8, "little") + names + self.image

@@ -87,7 +87,7 @@ class ModuleSearch:
         entries = fatbin.split(image) if image.startswith(fatbin.MAGIC) else []
         chosen = fatbin.runnable_on(entries, architectures)
         if not chosen:
-            self.refusal = "the module has no machine code for this GPU, so the driver compiles its PTX"
+            self.refusal = "the module has no machine code for this GPU, and its PTX could not be compiled beforehand"
             return self.for_ptx
         offers = {n: offer for n in chosen if (offer := self._offer_cubin(entries[n].cubin()))}
         changed = {n: entries[n].holding(offer.image) for n, offer in offers.items() if offer.image}

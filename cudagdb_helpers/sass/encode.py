@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-RZ, PT = 255, 7
+RZ, PT, STACK_POINTER = 255, 7, 1
 NOT = 8  #: add to a predicate's number to negate it
-_NO_BARRIER = 7
+_LAST_BARRIER, _NO_BARRIER = 5, 7
 _SPECIAL = {"TID": 0x21, "CTAID": 0x25}
 _COMPARE = {"LT": 1, "EQ": 2, "NE": 5, "GE": 6}
 _REUSE = 0xF << 122
@@ -157,6 +157,32 @@ def store(address: int, offset: int, value: int, architecture: int) -> Encoded:
     text = f"STG.E.STRONG.SYS [{_reg(address)}+{offset:#x}], {_reg(value)}"
     bits, _ = _make(text, 0x386 | address << 24 | value << 32 | offset << 40, high)
     return Encoded(bits & ~(_NO_BARRIER << 113), text)
+
+
+def _on_stack(offset: int) -> str:
+    return f"[R{STACK_POINTER}+{offset:#x}]"
+
+
+def spill_pair(offset: int, source: int) -> Encoded:
+    """Encode a store of two registers on the stack. Until it has read them, nothing else runs."""
+    low = 0x387 | STACK_POINTER << 24 | source << 32 | offset % (1 << 24) << 40
+    bits, text = _make(f"STL.64 {_on_stack(offset)}, {_reg(source)}", low, 5 << 9 | 1 << 20)
+    return Encoded(bits & ~(_NO_BARRIER << 113), text)
+
+
+def reload_pair(to: int, offset: int) -> Encoded:
+    low = 0x983 | to << 16 | STACK_POINTER << 24 | offset % (1 << 24) << 40
+    return _make(f"LDL.64 {_reg(to)}, {_on_stack(offset)}", low, 5 << 9 | 1 << 20, barrier=0)
+
+
+def is_scoreboarded(bits: int) -> bool:
+    """Return whether an instruction signals the arrival of its result, so that a later one can wait for it."""
+    return bits >> 110 & 7 != _NO_BARRIER
+
+
+def scoreboarded(bits: int) -> int:
+    """Make a load signal its arrival. Scoreboards count, so sharing one can only make other waits longer."""
+    return bits if is_scoreboarded(bits) else bits & ~(_NO_BARRIER << 110) | _LAST_BARRIER << 110 | 2 << 105
 
 
 NOP = _make("NOP", 0x918)

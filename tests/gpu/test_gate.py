@@ -9,6 +9,7 @@ from cudagdb_helpers.sass.gate.value import DOUBLE_NAN, FLOAT_NAN, ValueClass
 from helpers.answers import ANSWERS, answered
 from helpers.paths import FAULTS, PROGRAMS, ROOT, log_for
 from helpers.running import as_json, in_gdb, run
+from helpers.tools import capability
 
 pytestmark = pytest.mark.gpu
 
@@ -108,12 +109,18 @@ def test_a_module_is_gated_after_hundreds_that_pass_without_a_stop(debugger, bui
     assert_gated(done.results[0], 31)
 
 
-def test_ptx_only_falls_back_to_the_host_and_says_so(build):
+def test_ptx_only_is_gated_once_it_is_compiled(build):
     program = build(FAULTS / "off_by_one.cu", "lineinfo", "-gencode=arch=compute_75,code=compute_75")
     result = as_json("run", "--", program)
     assert answered(result["faults"][0]) == ANSWERS["off_by_one"]
-    assert (result["stop"]["confirmed"], result["stop"]["gated"]) == (True, False)
-    assert "PTX" in str(result["notices"])
+    assert (result["stop"]["confirmed"], result["stop"]["gated"]) == (True, True)
+    assert "No gate" not in str(result["notices"])
+
+
+@pytest.mark.parametrize("kernel", ["at_64", "at_255", "changing", "at_once"])
+def test_a_kernel_with_nothing_to_spare_is_gated(kernel, build):
+    flags = ["-arch=sm_90a"] * (capability() == "90")
+    assert_gated(as_json("run", "--", build(PROGRAMS / "full_registers.cu", "lineinfo", *flags), kernel), 1000)
 
 
 def test_the_host_condition_reports_progress(build, tmp_path, capsys):

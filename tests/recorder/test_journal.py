@@ -297,7 +297,7 @@ def test_the_plugin_is_asked_for_a_gate_and_its_table_is_written(recorded, build
         print(buffer, *(c_uint64 * 4).from_address(table.value)[2:], *ctypes.string_at(loaded, 64))
     """
     with contextlib.closing(Link()) as link:
-        link.listener = Patcher(target, patches, use_gate=True, block_threads=0)
+        link.listener = Patcher(target, patches, use_gate=True)
         link.publish(plan_for(target))
         buffer, start, end, *header = recorded(code, **link.variables).numbers
     (patch,) = patches.values()

@@ -1,5 +1,7 @@
 """Gates for every architecture, built by nvcc and checked by NVIDIA's own tools; and finding the site."""
 
+import re
+
 import pytest
 
 from cudagdb_helpers.binary import fatbin
@@ -11,6 +13,7 @@ from cudagdb_helpers.reports.reading import read_file
 from cudagdb_helpers.sass import encode
 from cudagdb_helpers.sass.gate.address import AddressTest
 from cudagdb_helpers.sass.gate.module import TABLE_PREFIX, add_gates
+from cudagdb_helpers.sass.gate.scratch import Lender
 from cudagdb_helpers.sass.gate.trampoline import Thread
 from cudagdb_helpers.sass.gate.value import DOUBLE_NAN, FLOAT_NAN, ValueClass, ValueTest
 from cudagdb_helpers.sass.instruction import Instruction
@@ -79,12 +82,11 @@ def test_value_gates_disassemble_to_a_masked_range_check(architecture, cubin, tm
     (tmp_path / "gated.cubin").write_bytes(gated.image)
     whole = run([find_tool("nvdisasm"), tmp_path / "gated.cubin"])
     assert (whole.returncode, whole.stdout.count("32@lo(" + gated.table)) == (0, 6)
-    key, bound = gated.suspect - 4, gated.suspect
     text = "; ".join(str(one) for site in (narrow[0], wide[0]) for one in listing(Cubin(gated.image), site[0]))
     for low, high, mask in [("R5", "RZ", 0x7FFFFFFF), ("UR4", "RZ", 0xFFFFFFFF), ("R2", "R3", 0xFFFFFFFF)]:
-        assert f"MOV R{key}, {low}; MOV R{key + 1}, {high}; LOP3.LUT R{key}, R{key}, {mask:#x}," in text
+        assert re.search(rf"MOV (R\d+), {low}; MOV R\d+, {high}; LOP3.LUT \1, \1, {mask:#x},", text)
     for low, high in [(0x7F800001, 0), (0x7FFFFFFF, 0), (0xFFFFFFFB, 0), (1, 0x7FF00000), (0xFFFFFFFF, 0x7FFFFFFF)]:
-        assert f"MOV R{bound}, {low:#x}; MOV R{bound + 1}, {high:#x}; ISETP.LT.U32" in text
+        assert re.search(rf"MOV R\d+, {low:#x}; MOV R\d+, {high:#x}; ISETP.LT.U32", text)
 
 
 @pytest.mark.parametrize("register", ["R200", "P0"])
@@ -101,30 +103,34 @@ def test_a_wrong_encoding_is_caught_before_use(cubin, monkeypatch):
         gate_addresses(original, sites_in(original, "saxpy")[:1])
 
 
-def test_no_gate_where_more_registers_could_fail_the_launch(cubin, tmp_path):
-    source = tmp_path / "hungry.cu"
-    source.write_text(
-        "__global__ void __launch_bounds__(1024) hungry(volatile float *p) { float a[80]; "
-        '_Pragma("unroll") for (int i = 0; i < 80; i++) a[i] = p[i]; _Pragma("unroll") for (int i = 0; '
-        "i < 80; i++) p[i] = a[79 - i]; }"
-    )
-    original = cubin(source, "release")
-    with pytest.raises(UnavailableError, match="registers"):
-        gate_addresses(original, sites_in(original, "hungry")[:1])
+@pytest.mark.parametrize(("kernel", "count"), [("at_64", 64), ("at_255", 255), ("changing", 128)])
+def test_a_gate_adds_no_registers(kernel, count, cubin):
+    original = cubin(PROGRAMS / "full_registers.cu", "lineinfo", "90a")
+    (function,) = (function for function in original.functions if kernel in function.name)
+    sites = [(n, at) for n, at in sites_in(original, kernel) if listing(original, n)[at // 16].opcode == "LDG"]
+    gated = Cubin(gate_addresses(original, sites[::20]).image)
+    assert [each.register_counts()[function.symbol][0] for each in (original, gated)] == [count, count]
+    spills = listing(gated, function.section)[len(listing(original, function.section)) :]
+    borrowed = {int(op.operands[1][1:]) for op in spills if op.opcode == "STL" and "+-" in op.operands[0]}
+    assert max(borrowed) < (22 if kernel == "changing" else count - 2)
 
 
-def test_no_gate_where_a_known_block_would_not_fit(cubin, tmp_path):
-    source = tmp_path / "hungry.cu"
-    source.write_text(
-        "__global__ void __maxnreg__(96) hungry(volatile float *p) { float a[120]; "
-        '_Pragma("unroll") for (int i = 0; i < 120; i++) a[i] = p[i]; _Pragma("unroll") for (int i = 0; '
-        "i < 120; i++) p[i] = a[119 - i]; }"
+def test_a_gate_can_wait_for_the_stack_pointer(cubin):
+    original = cubin(PROGRAMS / "full_registers.cu", "lineinfo")
+    sites = sites_in(original, "at_once")
+    modules = original, Cubin(gate_addresses(original, sites).image)
+    firsts = [int.from_bytes(module.elf.data(sites[0][0])[:16], "little") for module in modules]
+    assert list(map(encode.is_scoreboarded, firsts)) == [False, True]
+
+
+def test_a_copy_that_never_reads_is_gated_like_any_other(cubin, tmp_path):
+    (tmp_path / "fill.cu").write_text(
+        "__global__ void fill(float *p) { __shared__ float4 s[32]; unsigned to = __cvta_generic_to_shared(s);"
+        'asm volatile("cp.async.cg.shared.global [%0], [%1], 16, 0;" :: "r"(to), "l"(p)); *p = s[threadIdx.x].x; }'
     )
-    original = cubin(source, "release")
-    tests = {sites_in(original, "hungry")[0]: AddressTest(0xFF, "global")}
-    assert add_gates(original, tests, REPORTED, 256).image != original.image
-    with pytest.raises(UnavailableError, match="96 registers"):
-        add_gates(original, tests, REPORTED, 640)
+    original = cubin(tmp_path / "fill.cu", "lineinfo")
+    sites = [(n, at) for n, at in sites_in(original, "fill") if listing(original, n)[at // 16].operands[-1] == "!PT"]
+    assert sites and sites[0][1] in gate_addresses(original, sites).copies.values()
 
 
 def test_only_the_runnable_entry_of_a_compressed_fat_binary_is_replaced(build, debugger):
@@ -176,3 +182,11 @@ def test_operands(text, address, size, writes):
         size,
         writes,
     )
+
+
+def test_a_gate_leaves_alone_a_slow_result_that_is_awaited_only_later():
+    texts = ["MUFU.EX2 R2, R20", "LDG.E R21, desc[UR4][R18.64]", "MUFU.EX2 R16, R20", "STG.E desc[UR4][R18.64], R2"]
+    listing = [Instruction.parse(16 * n, text) for n, text in enumerate(texts)]
+    unscored, scored = encode.NOP.bits, encode.scoreboarded(encode.NOP.bits)
+    lender = Lender(listing, [unscored, scored, scored, unscored], 24)
+    assert [2 in lender.pairs(listing[n], []) for n in (1, 3)] == [False, True]

@@ -37,13 +37,12 @@ class Session(Protocol):
     def sources(self) -> Sources: ...
     def guilty_launch_number(self) -> int: ...
     def code_file(self) -> str: ...
-    def block_threads(self) -> int: ...
 
 
 class ArmedFault:
     def __init__(self, session: Session, target: Target, wants_gate: bool) -> None:
         self._session, self.target, self.wants_gate, self.armed = session, target, wants_gate, True
-        self.patcher, self.callers = Patcher(target, session.patches, wants_gate, session.block_threads()), Callers()
+        self.patcher, self.callers = Patcher(target, session.patches, wants_gate), Callers()
         self.handle, self.is_deleted = stand_in(target), False
         self.probed: WatchedValue | None = None  #: the element whose changes the next run records
         self._start_run()
@@ -70,7 +69,7 @@ class ArmedFault:
 
     def use_gate(self, wanted: bool) -> None:
         if wanted != self.patcher.use_gate:
-            self.patcher = Patcher(self.target, self._session.patches, wanted, self._session.block_threads())
+            self.patcher = Patcher(self.target, self._session.patches, wanted)
 
     def restart(self) -> None:
         self.sites.clear()

@@ -36,7 +36,7 @@ class Site(NamedTuple):
 
     address: int
     module: str  #: the path of the module's file
-    suspect: int | None  #: the register in which its gate flags a lane
+    is_gated: bool
     fallback: str | None  #: as in Location
     may_have_this: bool = False  #: whether it may be in a member function of a -G build
 
@@ -92,8 +92,8 @@ def place(site: Site, target: Target, hit: Callable[[], bool], loading: bool) ->
     gdb.set_convenience_variable(variable, address)
     points = (("blockIdx", target.record.block), ("threadIdx", target.record.thread))
     terms = [f"{name}.{axis} == {_literal(value)}" for name, point in points for axis, value in zip("xyz", point or ())]
-    if site.suspect is not None and not target.by_hand:
-        terms = [f"({' && '.join(terms) or 0} || ${SUSPECT}({_literal(site.suspect)}))"]
+    if site.is_gated and not target.by_hand:
+        terms = [f"({' && '.join(terms) or 0} || ${SUSPECT}({address:#x}))"]
     # A condition is tried on lanes at any breakpoint. `$pc` won't do: parsed here, it is the host's register.
     terms.append(f"${PC}() == {address:#x}")
     asked = filter(None, (target.index and "{} == {}".format(*target.index), target.condition))
@@ -139,9 +139,9 @@ class Sites:
         self.clear(keep=lambda site: os.path.exists(site.module))
         addresses = {point.site.address for point in self.breakpoints if point.is_valid()}
         for section, offset in sites if patch or self._target.record.thread else ():  # else every lane would be asked
-            suspect, function = patch.gated.suspect if patch else None, cubin.function_at(section, offset)
+            function = cubin.function_at(section, offset)
             may_have_this = cubin.build == Build.DEBUG and bool(function and function.name.startswith("_ZN"))
-            site = Site(cubin.base(section) + offset, path, suspect, fallback, may_have_this)
+            site = Site(cubin.base(section) + offset, path, patch is not None, fallback, may_have_this)
             if cubin.base(section) and site.address not in addresses:
                 self.breakpoints.append(place(site, self._target, self._hit, loading))
         return patch is None

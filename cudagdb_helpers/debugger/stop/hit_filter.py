@@ -17,6 +17,7 @@ from ...model.errors import FaultError, UnavailableError, tolerated
 from ...model.notices import Caveat, CaveatKind
 from ...model.stops import Decision, Unconfirmed, Write
 from ...render.session import stops
+from ...sass.gate.scratch import SUSPECT_OFFSET
 from ...source.locate import Sources
 from ..gdb_api import focus
 from ..gdb_api.calls import DebuggerError, contained, integer, progress
@@ -52,11 +53,13 @@ class HitFilter:
         with tolerated(FaultError):
             self._report_progress()
 
-    def is_suspect(self, register: int) -> bool:
-        """Return whether the gate has flagged this lane, though it is not the reported thread."""
+    def is_suspect(self, site: int) -> bool:
+        """Return whether the gate of this site has flagged the lane, though it is not the reported thread."""
         if self._gates.plan.all_threads and self._other_lanes < _LANES_PER_STOP:
             with tolerated(DebuggerError):
-                return contained(lambda: int(gdb.newest_frame().read_register(f"R{register}"))) == 1
+                if contained(lambda: gdb.newest_frame().pc()) == site:
+                    top = contained(lambda: int(gdb.newest_frame().read_register("R1")))
+                    return integer(f"*(@local unsigned int *){top + SUSPECT_OFFSET:#x}") == 1
         return False
 
     def is_faulting_hit(self, process: Process) -> bool:

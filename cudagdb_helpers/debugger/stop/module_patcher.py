@@ -18,12 +18,11 @@ _NOBODY = (0xFFFFFFFF,) * 3
 
 
 class Patcher(ModuleSearch):
-    def __init__(self, target: Target, patches: dict[str, Patch], use_gate: bool, block_threads: int) -> None:
+    def __init__(self, target: Target, patches: dict[str, Patch], use_gate: bool) -> None:
         compiled_at_run_time = (target.record.frame.file or "").endswith((".py", cupy_strings.TEMPORARY))
         super().__init__(target.name_patterns(), self._gate, lambda _: not compiled_at_run_time)
         self._target, self._patches, self.use_gate = target, patches, use_gate
-        self._block_threads = block_threads
-        self.for_ptx = Offer([stem(frame.function) for frame in target.record.frames[-1:]])
+        self.for_ptx = Offer([stem(frame.function) for frame in target.record.frames[-1:]], wants_compiled=use_gate)
         self.has_gated, self.static_shared = False, 0
 
     def _gate(self, cubin: Cubin) -> Offer | None:
@@ -34,9 +33,7 @@ class Patcher(ModuleSearch):
             return Offer(names) if names else None
         try:
             tests = dict.fromkeys(location.sites, AddressTest(key_mask(record), record.space))
-            gated = add_gates(
-                cubin, tests, Thread(record.block or _NOBODY, record.thread or _NOBODY), self._block_threads
-            )
+            gated = add_gates(cubin, tests, Thread(record.block or _NOBODY, record.thread or _NOBODY))
         except UnavailableError as error:
             self.refusal = str(error)
             return Offer(names)

@@ -16,7 +16,7 @@ from ...sass.instruction import SIZE, Instruction
 from ...sass.listing import disassemble
 
 _MAX_FUNCTIONS = 8
-_MAX_SITES, _MAX_TRAPPED_SITES = 64, 256
+_MAX_SITES = 64
 _NOISE = frozenset({"const", "volatile", "void", "restrict", "__restrict__", "abi"})
 
 
@@ -112,7 +112,7 @@ class Target:
         sections = list(dict.fromkeys(section for section, _ in places))[:_MAX_FUNCTIONS]
         listings = {section: _listing(cubin, section) for section in sections}
         sites = [(n, at) for n, at in places if n in listings and self._fits(listings[n][at // SIZE], same_size=False)]
-        return sites[: _MAX_TRAPPED_SITES if self.record.trapped else _MAX_SITES]
+        return sites if self.record.trapped else sites[:_MAX_SITES]  # a trap may be at any of them
 
 
 def _listing(cubin: Cubin, section: int) -> tuple[Instruction, ...]:

@@ -1,7 +1,7 @@
 /* Shows each module that may hold the armed fault to the plugin, which can answer with a gated copy to load. */
 #include "recorder.h"
 
-enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
+enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, PTX_INPUT = 1, FAT_BINARY_INPUT = 2 };
 
 static bool has_name_pattern(const Plan *plan, Bytes image) {
   const uint8_t *end = plan->name_patterns + sizeof plan->name_patterns;
@@ -35,11 +35,34 @@ static char *ask_about(Bytes image, size_t *size) {
   return ask_plugin(ABOUT_MODULE, BYTES_OF(architectures), image, size);
 }
 
+/* The driver's linker compiles PTX as a load would. It needs a context, which a library's load doesn't. Among several
+ * GPUs there is no telling which the program will use, and a context on another would take memory from someone else.
+ */
+static char *ask_about_compiled(Bytes image, size_t *size) {
+  Word own = current_context(), context = own, linker;
+  Bytes cubin;
+  char *answer = NULL;
+  int devices = 0;
+  if (!own && (DRIVER(cuDeviceGetCount, &devices) || devices != 1)) return NULL;
+  if (!own && (DRIVER(cuDevicePrimaryCtxRetain, &context, 0) || DRIVER(cuCtxSetCurrent, context))) return NULL;
+  if (!DRIVER(cuLinkCreate_v2, 0, NULL, NULL, &linker)) {
+    int kind = is_fat_binary(image.data) ? FAT_BINARY_INPUT : PTX_INPUT;
+    if (!DRIVER(cuLinkAddData_v2, linker, kind, image.data, image.size, NULL, 0, NULL, NULL) &&
+        !DRIVER(cuLinkComplete, linker, &cubin.data, &cubin.size))
+      answer = ask_about(cubin, size);
+    DRIVER(cuLinkDestroy, linker);
+  }
+  if (!own) DRIVER(cuCtxSetCurrent, 0), DRIVER(cuDevicePrimaryCtxRelease_v2, 0);
+  return answer;
+}
+
 static char *consult_plugin(const Call *call, size_t *size) {
   const Plan *plan = current_plan();
   if (!plan || !call->arguments[1]) return NULL;
   Bytes image = image_given_to(call);
   char *answer = image.data && may_hold_fault(plan, image) ? ask_about(image, size) : NULL;
+  char *compiled = answer && answer[sizeof(Word)] == COMPILE_FIRST ? ask_about_compiled(image, size) : NULL;
+  if (compiled) free(answer), answer = compiled;
   if (call->variant & FROM_FILE) free((void *)image.data);
   return answer;
 }
@@ -52,7 +75,7 @@ static Status load_copy(Call call, const char *copy) {
   if (call.variant & FROM_FILE) {
     call.function = call.variant & AS_LIBRARY ? driver_function(&load_library, "cuLibraryLoadData")
                                               : driver_function(&load_module, "cuModuleLoadData");
-  } else if (is_wrapper(given)) {
+  } else if (is_wrapper(given) && is_fat_binary(copy)) {
     Wrapper *wrapper = malloc(sizeof *wrapper);
     if (!wrapper) return OUT_OF_MEMORY;
     *wrapper = *(const Wrapper *)given, wrapper->image = copy;

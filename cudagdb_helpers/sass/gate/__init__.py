@@ -5,5 +5,6 @@ watched lane. A warp with a suspect lane goes back to the site. Every other warp
 after it. An ordinary breakpoint on the site is therefore hit only when it matters, and without a breakpoint both
 paths do what the original did. Branches are decided by vote, so a warp never diverges in the gate.
 
-module.py gates a cubin. trampoline.py emits all that every gate has; address.py and value.py are the two tests.
+module.py gates a cubin. trampoline.py emits all that every gate has, in registers that scratch.py borrows from the
+kernel. address.py and value.py are the two tests.
 """

@@ -25,6 +25,10 @@ class AddressTest(NamedTuple):
         access = site.access(self.space)
         return [access.only_if] if access and access.only_if else []
 
+    def registers(self, site: Instruction) -> list[str]:
+        access = site.access(self.space)
+        return [following(term.register, n) for term in (access.terms if access else ()) for n in range(1 + term.wide)]
+
     def load_key(self, gate: Gate) -> None:
         access, temporary, emit = gate.site.access(self.space), gate.temporary, gate.patch.emit
         emit(*encode.move_pair(gate.key, access.displacement & FULL_MASK if access else 0))

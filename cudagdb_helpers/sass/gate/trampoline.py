@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections import defaultdict
 from typing import NamedTuple, Protocol, Sequence
 
 from ...binary import elf
@@ -14,8 +15,8 @@ from ..encode import NOT, RZ, Encoded
 from ..instruction import SIZE, Instruction
 from ..listing import disassemble
 from ..patch import CodePatch
+from .scratch import SPILL_OFFSETS, SUSPECT_OFFSET, Lender
 
-SCRATCH_REGISTERS = 7
 _SLEEP_NANOSECONDS = 100_000
 _LOW_WORD, _HIGH_WORD = 0x38, 0x39  # relocation types
 _IMMOVABLE = frozenset("CALL RET BRX JMP JMX LEPC BPT".split())
@@ -32,6 +33,9 @@ class GateTest(Protocol):
     def predicates(self, site: Instruction) -> Sequence[str]:
         """Return the predicates, besides the site's own, without which a lane is not tested."""
 
+    def registers(self, site: Instruction) -> Sequence[str]:
+        """Return the registers that the key is made from, which the gate must not borrow."""
+
     def load_key(self, gate: Gate) -> None:
         """Emit code that puts the 64 bits to be tested in `gate.key`."""
 
@@ -45,15 +49,26 @@ class GateTest(Protocol):
 class GatedSection(CodePatch):
     """Moves a section's instructions out of the way of its gates, and checks the result by disassembling it."""
 
-    def __init__(self, cubin: Cubin, section: int) -> None:
+    def __init__(self, cubin: Cubin, section: int, register_count: int) -> None:
         super().__init__(cubin, section)
         self.listing = disassemble(cubin.elf.data(section), self.architecture)
         self.code = [Encoded(bits, str(original)) for (bits, _), original in zip(self.code, self.listing)]
         self.copies: dict[int, int] = {}  #: the original offset of each copied instruction, by the copy's offset
         self._relocated = {entry.offset // SIZE * SIZE for entry in cubin.elf.relocations(section)}
         self._table_loads: list[int] = []
-        if any(instruction.opcode == "USETMAXREG" for instruction in self.listing):
-            raise UnavailableError("the kernel changes its register count as it runs")
+        self._branches_to: dict[int | None, list[int]] = defaultdict(list)  # the places of the branches, by target
+        for branch in (op for op in self.listing if op.opcode == "BRA"):
+            self._branches_to[branch.target].append(branch.offset // SIZE)
+        self.lender = Lender(self.listing, [bits for bits, _ in self.code], register_count)
+
+    def await_stack_pointer(self) -> None:
+        """Let gates wait for a kernel's load of its stack pointer, which nothing does if the kernel has no stack."""
+        first = next((op for op in self.listing if "R1" in op.results), None)
+        if first is None or not first.operands[-1].startswith("c[0x0]"):
+            raise UnavailableError("the kernel was written with no stack pointer")
+        if first.opcode == "LDC":
+            bits, text = self.code[first.offset // SIZE]
+            self.code[first.offset // SIZE] = Encoded(encode.scoreboarded(bits), text)
 
     def divert(self, site: Instruction) -> None:
         """Make every path to the site lead to whatever is emitted next."""
@@ -69,8 +84,9 @@ class GatedSection(CodePatch):
             if before.offset:
                 bits, text = self.code[before.offset // SIZE - 1]
                 self.code[before.offset // SIZE - 1] = Encoded(encode.without_reuse(bits), text)
-        for n, (bits, text) in enumerate(self.code):
-            if text.endswith(f" {site.offset:#x}") and Instruction.parse(0, text).opcode == "BRA":
+        for n in self._branches_to[site.offset]:
+            bits, text = self.code[n]
+            if text.endswith(f" {site.offset:#x}"):  # else it has been moved
                 bits = encode.retargeted(bits, n * SIZE, self.end, self.architecture)
                 self.code[n] = Encoded(bits, f"{text.rsplit(' ', 1)[0]} {self.end:#x}")
 
@@ -79,10 +95,16 @@ class GatedSection(CodePatch):
         target = Instruction.parse(0, text).target
         if target is not None:
             bits = encode.retargeted(bits, self.end, target, self.architecture)
+            self._branches_to[target].append(len(self.code))
         elif original.opcode == "BSSY":
             bits = encode.moved_sync_point(bits, self.end - original.offset)
         self.copies[self.end] = original.offset
         self.emit(Encoded(encode.displaced(bits), text))
+
+    def rejoin(self, offset: int) -> None:
+        """Emit a branch back into the kernel, which goes to the gate instead if that place is given one."""
+        self._branches_to[offset].append(len(self.code))
+        self.branch(offset)
 
     def emit_table_address(self, pair: int) -> None:
         """Emit two moves, whose values the driver fills in when it loads the module."""
@@ -106,18 +128,20 @@ class GatedSection(CodePatch):
 
 
 def _predicate_number(site: Instruction, name: str) -> int:
-    if not name.lstrip("!")[1:].isdigit():
+    number = name.lstrip("!")[1:].replace("T", str(encode.PT))
+    if not number.isdigit():
         raise UnavailableError(f"`{site}` has a predicate that the gate can't test")
-    return int(name[-1]) | (NOT if name.startswith("!") else 0)
+    return int(number) | (NOT if name.startswith("!") else 0)
 
 
 class Gate:
     """Emits the gate for one site."""
 
-    def __init__(self, patch: GatedSection, offset: int, scratch: int, test: GateTest, reported: Thread) -> None:
+    def __init__(self, patch: GatedSection, offset: int, test: GateTest, reported: Thread) -> None:
         self.patch, self.site, self._test, self._reported = patch, patch.listing[offset // SIZE], test, reported
-        # Three pairs of registers, and one register that keeps the program's predicates.
-        self.key, self.cursor, self.temporary, self._saved = range(scratch, scratch + SCRATCH_REGISTERS, 2)
+        # Each of these is a pair of registers. The last keeps the program's predicates.
+        self._borrowed = patch.lender.pairs(self.site, test.registers(self.site))
+        self.key, self.cursor, self.temporary, self._saved = self._borrowed
         names = filter(None, (self.site.predicate, *test.predicates(self.site)))
         self._conditions = [_predicate_number(self.site, name) for name in names]
         # Three predicates: the lane's result, a temporary, and the low words' result in a 64-bit comparison.
@@ -127,21 +151,27 @@ class Gate:
     def insert(self) -> None:
         patch = self.patch
         patch.divert(self.site)
-        patch.emit(encode.save_predicates(self._saved))
+        patch.emit(*map(encode.spill_pair, SPILL_OFFSETS, self._borrowed), encode.save_predicates(self._saved))
         self._test.load_key(self)
         self._select_watched_lanes()
         self._test.check_key(self)
         # A suspect warp goes back to the site, where the breakpoint is.
         self._wait_for_debugger()
         self._let_reported_thread_go_first()
-        patch.emit(encode.restore_predicates(self._saved))
+        patch.emit(encode.spill_pair(SUSPECT_OFFSET, self.temporary))
+        self._restore()
         patch.branch(self.site.offset)
         # Any other warp runs a copy of it.
         for offset in self._harmless_branches:
             patch.branch_here(offset, self.flag | NOT)
-        patch.emit(encode.restore_predicates(self._saved))
+        self._restore()
         patch.emit_copy(self.site)
-        patch.branch(self.site.offset + SIZE)
+        patch.rejoin(self.site.offset + SIZE)
+
+    def _restore(self) -> None:
+        """Give the program its predicates and registers back, and wait until they have arrived."""
+        reloads = map(encode.reload_pair, self._borrowed, SPILL_OFFSETS)
+        self.patch.emit(encode.restore_predicates(self._saved), *reloads, encode.NOP)
 
     def leave_unless_suspect(self) -> None:
         """Emit the vote that sends a warp with no suspect lane to the site's copy."""

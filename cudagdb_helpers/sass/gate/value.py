@@ -38,10 +38,13 @@ class ValueTest(NamedTuple):
     def predicates(self, site: Instruction) -> list[str]:
         return []
 
+    def registers(self, site: Instruction) -> list[str]:
+        return [following(self.register, n) for n in range(self.values.bits // 32)]
+
     def load_key(self, gate: Gate) -> None:
         high = following(self.register) if self.values.bits == 64 else "RZ"
         match = REGISTER.match(self.register)
-        if not match or (match[1] == "R" and int(match[2]) + self.values.bits // 32 > gate.key):
+        if not match or (match[1] == "R" and int(match[2]) + self.values.bits // 32 > gate.patch.lender.usable):
             raise UnavailableError(f"{self.register} is not one of the kernel's registers")
         gate.patch.emit(encode.copy(gate.key, self.register), encode.copy(gate.key + 1, high))
         gate.patch.emit(*encode.mask_pair(gate.key, self.values.mask))
