@@ -7,7 +7,7 @@ from .binary.ownership import overridden
 from .diagnosis.explain import pipeline
 from .model.errors import FaultError, InputError
 from .model.results import Diagnosis, FaultResult, Result
-from .render.formats.for_tools import FORMATS
+from .render.formats.for_tools import FORMATS, formatted
 from .render.result import result_of
 from .reports.reading import read_text
 from .runner.options import Options
@@ -63,8 +63,8 @@ def run(program: Sequence[str | os.PathLike[str]], options: Options | None = Non
         return result_of(investigation.run(_as_strings(program), options))
 
 
-def render(result: Result, format: str = "text") -> str:
-    """Return a result as text, json, sarif, junit or markdown."""
+def render(result: Result, format: str = "text", verbose: bool = False) -> str:
+    """Return a result as text, json, sarif, junit or markdown. With `verbose`, it says how it was worked out."""
     if format not in FORMATS:
         raise InputError(f"the format must be one of {', '.join(FORMATS)}")
-    return FORMATS[format](result)
+    return formatted(result, format, verbose)

@@ -1,13 +1,15 @@
 """Implements `cudafault demo`, which explains a bundled off-by-one: live if it can, or else from a real dump."""
 
 import subprocess
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from ..model.errors import FaultError
 from ..model.explanation import Explanation
-from ..render.formats.text import render
+from ..render.formats.colour import for_stream
+from ..render.formats.for_tools import formatted
 from ..render.result import result_of
 from ..runner.explain import inputs
 from ..runner.options import Options
@@ -41,7 +43,7 @@ def demo(options: Options) -> int:
         print(f"No {lacking} here, so this is a real dump from an H100: cudafault explain LOG DUMP\n", flush=True)
         bundled = [str(BUNDLE / f"off_by_one.debug.{name}") for name in ("memcheck.log", "stopped.core.xz")]
         explanation = inputs.explain_evidence(bundled, replace(options, commands=["warp indices"]))
-    print(render(result_of(explanation)))
+    print(for_stream(formatted(result_of(explanation)), sys.stdout))
     if not explanation.examined:
         raise FaultError("the demo did not reach the thread; `cudafault doctor` says why")
     return 0

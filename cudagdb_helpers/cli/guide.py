@@ -15,6 +15,7 @@ from ..model.results import EXIT_STATUS, FaultResult, Json, Result
 from ..model.secrets import hidden_in_command
 from ..recorder.watched_folder import failures_under
 from ..render.formats import text
+from ..render.formats.for_tools import formatted
 from ..render.result import notice_result, result_of
 from ..render.session.watching import failed_first
 from ..render.words import count
@@ -219,7 +220,7 @@ class Guide:
     def _present(self, result: Result) -> None:
         self.result = result
         heading("What went wrong" if result["faults"] else "The outcome")
-        say(text.render(result))
+        say(formatted(result, verbose=self.options.verbose))
         if result["faults"] and not (self.debugger or self.program or self.replayed):
             say("\nTo stop on that thread and look around: cudafault guide LOG -- PROGRAM ARGS...")
 

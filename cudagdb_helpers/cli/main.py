@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 
 from ..binary.ownership import overridden
@@ -15,12 +15,13 @@ from ..model.captures import WantedLaunch
 from ..model.errors import FaultError, InputError, internal, start_debug_log
 from ..model.results import BAD_INPUT, EXIT_STATUS, Result
 from ..model.runs import Dump
-from ..render.formats import text
-from ..render.formats.for_tools import FORMATS
+from ..render.formats import colour, text
+from ..render.formats.for_tools import formatted
 from ..runner.options import Options
 from ..toolchain import tools
 from ..toolchain.programs import find_tool
 from . import interrupts, parser
+from .status_line import StatusLine
 from .stdin import open_closed_streams, with_replayable_stdin
 
 _INTERRUPTED = 130
@@ -32,18 +33,28 @@ def progress(message: str) -> None:
 
 def _progress_if_possible(message: str) -> None:
     with contextlib.suppress(OSError):  # a watched job goes on when nobody reads standard error any more
-        print(text.lines_to_text(message.split("\n")), file=sys.stderr, flush=True)
+        print(colour.for_stream(text.lines_to_text(message.split("\n")), sys.stderr), file=sys.stderr, flush=True)
 
 
 def _show(result: Result, arguments: Namespace, options: Options) -> int:
     """Print a result, and return its exit status."""
     if arguments.format == "markdown" and "versions" not in result:
         result["versions"] = tools.versions(next(iter(tools.debuggers(options.cuda_gdb)), None))
-    print(FORMATS[arguments.format](result), flush=True)
+    shown = formatted(result, arguments.format, options.verbose)
+    print(colour.for_stream(shown, sys.stdout) if arguments.format == "text" else shown, flush=True)
     failed = [command for command in result.get("commands", []) if command["error"]]
     if failed and options.commands:
         raise InputError(f"`{failed[-1]['command']}` failed: {failed[-1]['error']}")
     return EXIT_STATUS[result["verdict"]]
+
+
+@contextlib.contextmanager
+def _with_status_line(options: Options) -> Iterator[Options]:
+    if options.verbose or not colour.is_terminal(sys.stderr):
+        yield options
+        return
+    with StatusLine() as line:
+        yield replace(options, progress=line.progress, count_launches=line.count_launches)
 
 
 def _run(arguments: Namespace, options: Options) -> int:
@@ -52,8 +63,9 @@ def _run(arguments: Namespace, options: Options) -> int:
     from ..runner.run import investigation
 
     find_program.resolve(arguments.program)
-    with with_replayable_stdin(options) as options:
-        return _show(result_of(investigation.run(arguments.program, options)), arguments, options)
+    with with_replayable_stdin(options) as options, _with_status_line(options) as options:
+        explanation = investigation.run(arguments.program, options)
+    return _show(result_of(explanation), arguments, options)
 
 
 def _watch(arguments: Namespace, options: Options) -> int:

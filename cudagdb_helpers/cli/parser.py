@@ -66,6 +66,7 @@ def _add_examining(to: Sequence[argparse.ArgumentParser]) -> None:
     repeatable = {"action": "append", "default": []}
     _add(to, "--source DIR", "look here, to any depth, for moved sources", dest="sources", **repeatable)
     _add(to, "--library PATH", "take the code in this file or folder for a library's", dest="libraries", **repeatable)
+    _add(to, "--verbose", "also say how the answer was worked out", action="store_true")
     _add(to, "--own PATH", "take the code in this file or folder for your own", **repeatable)
     meaning = "the deadline for each run and each debugger command (default %(default)s)"
     _add(to, "--timeout SECONDS", meaning, type=float, default=Options.timeout)

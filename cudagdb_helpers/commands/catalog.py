@@ -20,7 +20,8 @@ class Command(NamedTuple):
 
     @property
     def usage(self) -> str:
-        return f"{self.syntax} [--json]"
+        explains = self.name in ("fault run", "fault explain", "fault origin")
+        return f"{self.syntax}{' [--verbose]' if explains else ''} [--json]"
 
 
 class Setting(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, Callable
 
 import gdb
@@ -12,9 +13,11 @@ from ..debugger.gdb_api import calls
 from ..debugger.read import all_warps
 from ..debugger.session import can_break_on, session
 from ..diagnosis.stop.target import Target
-from ..model.errors import FaultError, UnavailableError, internal, start_debug_log
+from ..model.errors import FaultError, UnavailableError, internal, start_debug_log, tolerated
 from ..model.explanation import Explanation
 from ..model.results import Json
+from ..render.asides import concise
+from ..render.formats import colour
 from ..render.formats.plugin_text import render_command
 from ..render.formats.text import plain, title, to_json
 from ..render.result import fault_result, result_of
@@ -77,10 +80,19 @@ _HANDLERS: dict[str, Callable[[Arguments], Any]] = {
 }
 
 
+def _has_styling() -> bool:
+    with tolerated(RuntimeError):  # a cuda-gdb without the setting
+        return bool(gdb.parameter("style enabled"))
+    return False
+
+
 def dispatch(command: Command, text: str, from_tty: bool) -> None:
     start_debug_log()
     arguments = Arguments(command, text, from_tty)
-    as_json = arguments.take_flag("--json")
+    as_json, is_verbose = (
+        arguments.take_flag("--json"),
+        "[--verbose]" in command.usage and arguments.take_flag("--verbose"),
+    )
     try:
         if command.syntax == command.name:
             arguments.expect_nothing()
@@ -97,7 +109,11 @@ def dispatch(command: Command, text: str, from_tty: bool) -> None:
         raise gdb.GdbError(plain(str(error))) from None
     except Exception as error:
         raise gdb.GdbError(plain(f"{command.name} failed: {internal(error)}.")) from None
-    shown = to_json(result, indent=None) if as_json else render_command(command.name, result)
+    if as_json:
+        shown = to_json(result, indent=None)
+    else:
+        shown = render_command(command.name, result if is_verbose else concise(result))
+        shown = colour.for_stream(shown, sys.__stdout__) if from_tty and _has_styling() and sys.__stdout__ else shown
     try:
         gdb.write(shown + "\n")
     except UnicodeError:  # a terminal that is not UTF-8

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Iterable
 
 from ..model.access import AccessFinding, Comparison, Load, Step
+from ..model.context import BadIndex
 from ..model.findings import Assertion, Clue, ClueKind, Finding, Race
 from ..model.kinds import BAD_INDICES, BAD_POINTERS, Cause
 
@@ -14,12 +15,14 @@ def find(finding: Finding) -> Clue | None:
     cause, access = finding.cause.value, finding.access
     if access and access.root_cause:
         return Clue(ClueKind.WRONG_TYPE)
-    if isinstance(finding.payload, Assertion):
+    if isinstance(finding.payload, (Assertion, BadIndex)):
         return _if_only_load(finding.loads)
     if isinstance(finding.payload, Race):
         return _between_lines(finding.payload)
-    if cause is Cause.INT32_OVERFLOW or (access and access.wrap):
-        return Clue(ClueKind.WIDEN if cause is Cause.INT32_OVERFLOW else ClueKind.UNSIGNED)
+    if cause is Cause.INT32_OVERFLOW:
+        return Clue(ClueKind.WIDEN)
+    if access and access.wrap:
+        return Clue(ClueKind.UNSIGNED) if access.wrap.exact < 0 else _if_only_load(finding.loads)
     if access is None:
         return None
     if cause in BAD_POINTERS:
@@ -30,7 +33,16 @@ def find(finding: Finding) -> Clue | None:
         return _shared_size(access)
     if cause is Cause.UNINITIALIZED:
         return Clue(ClueKind.INITIALIZE) if access.index.value is not None else None
-    return _bad_index(access) if cause in BAD_INDICES else None
+    if cause not in BAD_INDICES:
+        return None
+    return Clue(ClueKind.NARROW_ELEMENTS) if access.stores_float32 else _bad_index(access) or _in_library(finding)
+
+
+def _in_library(finding: Finding) -> Clue | None:
+    library, access = finding.where.library, finding.access
+    if library and library.is_generated:
+        return Clue(ClueKind.COORDINATE) if access and access.overrun else None
+    return Clue(ClueKind.REPORT_IT) if library and library.package else None
 
 
 def _between_lines(race: Race) -> Clue | None:

@@ -2,12 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from .facts import Fact, Missing
 from .kinds import RootCauseKind, Space
 from .reports import Allocation, Frame
+from .tensors import Tensor
+
+
+class Real(int):
+    """Stands for a floating-point value that became an index. It counts as its whole part, and is shown in full."""
+
+    text = ""
+
+    @classmethod
+    def of(cls, value: float) -> Real:
+        real = cls(value if math.isfinite(value) else 0)
+        real.text = repr(float(f"{value:.9g}"))
+        return real
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __format__(self, _: str) -> str:
+        return self.text
 
 
 @dataclass(frozen=True)
@@ -43,6 +63,12 @@ class Load:
     member: Member | None = None
     step: int | None = None  #: the bytes that the faulting address moves for each unit of the value
     is_stored_over: bool = False  #: the lane has written the element since, which is why the value is unknown
+    tensor: Tensor | None = None  #: the host's, if it has this element
+
+    @property
+    def place(self) -> tuple[int, ...] | None:
+        """Return its coordinates in the host's tensor."""
+        return self.tensor.element_at(self.address) if self.tensor and self.address is not None else None
 
     @property
     def stride(self) -> int:
@@ -148,12 +174,17 @@ class ConditionCheck:
 
 @dataclass(frozen=True)
 class Wrap:
-    """Describes arithmetic that gave `got` in 32 bits, where the true result is `exact`."""
+    """Describes arithmetic that gave `got` in its own width, where the true result is `exact`."""
 
     got: int
     exact: int
     expression: str | None = None
     filled_in: str | None = None
+    frame: Frame | None = None  #: the arithmetic's line. With no line, it has the instruction's offset
+    widened: str | None = None  #: the expression as it would be written in 64 bits
+    meant: int | None = None  #: the address that it would have given
+    is_counter: bool = False  #: it steps a loop's variable
+    bits: int = 32
 
 
 class CauseEvidence(Enum):
@@ -219,6 +250,7 @@ class Overrun:
 
     value: int
     stride: int  #: in bytes
+    dimension: int
 
 
 @dataclass(frozen=True)
@@ -247,6 +279,8 @@ class AccessFinding:
     history: tuple[Step, ...] = ()
     conditions: Fact[tuple[ConditionCheck, ...]] = Fact()
     wrap: Wrap | None = None
+    tensor: Tensor | None = None  #: the host's, which the base pointer is in. It is empty if that is null
+    stores_float32: bool = False  #: and the tensor's elements are narrower
     lacks_mask: bool = False  #: a Triton access with no `mask=`
     threads_started: int | None = None  #: set if the index is just the thread's number in the grid
     threads_per_block: int = 0

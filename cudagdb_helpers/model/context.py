@@ -11,35 +11,27 @@ from .access import Load, PointerName, Step
 from .events import Launch, ProcessFacts
 from .location import Excerpt
 from .reports import Coords, Frame
+from .tensors import Tensor
 
 
 @dataclass(frozen=True)
-class Tensor:
-    """Describes a Python array that a variable of the launching frames holds."""
+class Indexed:
+    """Describes the tensor that an index was for."""
 
     name: str | None  #: in the user's own code
-    address: int
-    dtype: str
-    item_size: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  #: in bytes
-
-
-@dataclass(frozen=True)
-class Indexing:
-    """Describes what one of PyTorch's indexing operators is asked to index."""
-
-    operator: str
-    name: str | None  #: of the indexed tensor, in the user's own code
     dtype: str
     shape: tuple[int, ...]
     dimension: int
-    indices: tuple[int, int] | None = None  #: their address and their number
-    ignored: int | None = None
+    address: int | None = None
 
-    @property
-    def bound(self) -> int:
-        return self.shape[self.dimension]
+
+@dataclass(frozen=True)
+class ModelLine:
+    """Holds a line of a compiled model that went into a generated kernel."""
+
+    frame: Frame
+    indexes: bool  #: it takes elements of a tensor by their indices
+    argument: int | None  #: which of the kernel's arguments that tensor is, from 0
 
 
 @dataclass(frozen=True)
@@ -50,7 +42,7 @@ class Inspection:
     parameters: tuple[tuple[str, str], ...] = ()  #: a Triton kernel's names and types
     constants: tuple[tuple[str, int], ...] = ()
     counters: tuple[tuple[str, int], ...] = ()  #: of the user's loops, outermost first
-    indexing: Indexing | None = None
+    model: tuple[ModelLine, ...] = ()
 
     @property
     def passed(self) -> list[tuple[str, str]]:
@@ -60,13 +52,22 @@ class Inspection:
 
 @dataclass(frozen=True)
 class BadIndex:
-    """Describes an out-of-range index that one of PyTorch's indexing operators was given."""
+    """Describes an element of a tensor that an assert found to be out of range."""
 
-    indexing: Indexing
     name: str | None
     place: tuple[int, ...]
     value: int
-    count: int
+    limit: int  #: what it has to be below
+    indexed: Indexed | None
+    is_class: bool = False  #: it is a label, for a loss
+    load: Load | None = None  #: set if the kernel was seen to read it
+
+
+@dataclass(frozen=True)
+class CheckedIndex:
+    """Holds a bad index that was found in Python, on its way into an operator, with the call that passed it."""
+
+    index: BadIndex
     stack: tuple[Frame, ...]
     excerpt: Excerpt | None
     counters: tuple[tuple[str, int], ...]
@@ -78,6 +79,8 @@ class Buffer:
     allocated: Frame | None
     freed: Frame | None = None
     tensor: Tensor | None = None
+    made_by: str | None = None  #: the user's Python expression that allocated it
+    is_for_backward: bool = False  #: it was that expression's backward pass
 
 
 class Meaning(Enum):
@@ -99,6 +102,7 @@ class Argument:
     offset: int = 0  #: into that buffer
     earlier: tuple[int, ...] = ()  #: the few values that it had in earlier launches, if this is none of them
     tile: tuple[str | None, int] | None = None  #: a constant, or else the block's size, that it is no multiple of
+    is_relevant: bool = True  #: whatever is odd about it may bear on the fault
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,8 @@ class LaunchFacts:
     arguments: tuple[Argument, ...] | None = None
     compared: int = 0  #: how many earlier launches the arguments were compared with
     counters: tuple[tuple[str, int], ...] | None = None
+    forward: Frame | None = None  #: in a backward pass, the call that made the autograd node
+    backward: Frame | None = None  #: and the one that started the pass
 
 
 @dataclass(frozen=True)
@@ -161,6 +167,17 @@ class Copied:
     frame: Frame | None
     is_memset: bool
     from_device: bool
+    source_allocated: Frame | None = None  #: where the device memory that it copied was allocated
+    cleared: int = 0  #: how many later launches could have written the element, but don't when they are replayed
+
+
+@dataclass(frozen=True)
+class NotAwaited:
+    """Describes a load that doesn't wait for the launch before it, although its own launch may overlap that one."""
+
+    load: Load
+    earlier: LaunchFacts
+    before: Copied | None = None  #: what had written the element until then
 
 
 @dataclass(frozen=True)
@@ -210,6 +227,7 @@ class Candidates:
     before: Copied | NeverWritten | None
     is_shared: bool = False  #: another process can write the buffer
     has_unseen_write: bool = False  #: a call or a graph's node that the journal doesn't follow may be the writer
+    has_unlisted: bool = False  #: other launches may have found the buffer's address in memory
 
 
 @dataclass(frozen=True)
@@ -220,7 +238,7 @@ class BadArgument:
     frame: Frame | None
 
 
-ValueOrigin = Union[Freed, Copied, NeverWritten, Written, Candidates, BadArgument]
+ValueOrigin = Union[Freed, Copied, NotAwaited, NeverWritten, Written, Candidates, BadArgument]
 
 
 @dataclass(frozen=True)

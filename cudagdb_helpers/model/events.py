@@ -60,6 +60,7 @@ class Flag(enum.IntFlag):
     PARTIAL = 32  #: some of the launch's arguments were not recorded
     SHARED = 64  #: the allocation was offered to another process or device
     ADDRESS_SENT = 128  #: a pointer into the allocation was copied from the host, so any kernel may have it
+    COUNTED = 256  #: the loop counters were looked at after this replay of a graph, as they are after any launch
 
 
 class MemoryKind(enum.IntEnum):
@@ -167,6 +168,14 @@ class Event:
         return (self.stream, *owner.get(self.stream, ()))
 
 
+class Shape(NamedTuple):
+    """Describes the PyTorch tensor that a block was allocated for."""
+
+    scalar_type: int  #: PyTorch's number for it
+    sizes: tuple[int, ...]
+    nesting: tuple[int, ...]  #: for each dimension, how many lie outside it in memory
+
+
 @dataclass(frozen=True)
 class MemoryEvent(Event):
     """Records an allocation or a free."""
@@ -175,6 +184,7 @@ class MemoryEvent(Event):
     memory_kind: MemoryKind
     born: int  #: the allocation's sequence number
     born_stack: int
+    shape: Shape | None = None
 
 
 @dataclass(frozen=True)
@@ -275,10 +285,14 @@ class PythonFrame(NamedTuple):
     function: str | None
     file: str | None
     line: int | None
+    #: Where the running expression starts and ends, in UTF-8 bytes of their lines. Python gives that from 3.11.
+    columns: tuple[int, int] | None = None
 
 
 class HostStack(NamedTuple):
     """Holds a host thread's native and Python frames, both innermost first."""
 
     native: tuple[NativeFrame, ...] = ()
-    python: tuple[PythonFrame, ...] = ()
+    python: tuple[PythonFrame, ...] = ()  #: in a backward pass with no frames of its own, these are `forward`
+    forward: tuple[PythonFrame, ...] = ()  #: in a backward pass, the frames that made the running node
+    backward: tuple[PythonFrame, ...] = ()  #: and those that started the pass

@@ -21,6 +21,7 @@ from .reports import Coords, Frame, Record, Sample
 class Assertion:
     operands: Fact[tuple[Operand, ...]] = Fact()
     history: tuple[Step, ...] = ()
+    limit: int | None = None  #: what the machine code wants the only loaded value to be below
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,9 @@ class ClueKind(Enum):
     UNMASKED_STEP = auto()  #: there is a mask, but it leaves out what took the access too far
     SPARE_THREADS = auto()
     NEGATIVE = auto()
+    COORDINATE = auto()  #: one is outside the host's tensor
+    NARROW_ELEMENTS = auto()
+    REPORT_IT = auto()  #: nothing that the user passed is seen to be wrong
     WIDEN = auto()
     UNSIGNED = auto()
     POINTER = auto()
@@ -176,6 +180,8 @@ class Finding:
     @property
     def loads(self) -> list[Load]:
         """Return the values from memory that the index or the asserted condition was computed from."""
+        if isinstance(self.payload, BadIndex):
+            return [self.payload.load] if self.payload.load else []
         history = self.payload.history if isinstance(self.payload, (AccessFinding, Assertion)) else ()
         return [step.load for step in history if step.load]
 

@@ -86,6 +86,8 @@ class Polled:
     absent: Absent | None = None  #: if every block on the GPU polls this one element
     exits: tuple[Frame, ...] = ()  #: where a thread can leave before it writes
     is_lock: bool = False
+    is_held: bool = False  #: it is a lock, and its word makes the attempt to take it fail
+    is_abandoned: bool = False  #: and no thread on the GPU has got past it. `exits` are then the holder's
 
 
 class BarrierState(NamedTuple):
@@ -104,6 +106,8 @@ class Counted:
     exited: ThreadGroup | None = None
     elsewhere: tuple[Group, ...] = ()
     exits: tuple[Frame, ...] = ()
+    name: str | None = None  #: as the user's line has it
+    signallers: tuple[Frame, ...] = ()  #: the lines that arrive at it
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,7 @@ class RootCauseKind(Spelled):
     KERNEL_WRITE = "kernel-write"
     HOST_COPY = "host-copy"
     NEVER_WRITTEN = "never-written"
+    NOT_AWAITED = "not-awaited"
     WRONG_TYPE = "wrong-type"
     FREED = "freed"
     ARGUMENT = "argument"

@@ -28,5 +28,26 @@ class FaultLocation:
     own: Frame | None  #: the innermost frame in the user's own code
     frames: tuple[Frame, ...]
     launch: Frame | None
-    is_host_call: bool = False  #: every device frame is a library's, so `own` is on the host
+    library: LibraryKernel | None = None  #: set if no device frame is the user's, so that `own` is on the host
     listed_line: int | None = None  #: of a call that the line table has on another line than the one that is given
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str | None
+
+
+@dataclass(frozen=True)
+class LibraryKernel:
+    """Says where a fault is inside a kernel that the user didn't write, so that its maintainer can find the place."""
+
+    kernel: str | None
+    package: Package | None = None
+    binary: str | None = None  #: the file that launched it
+    frame: Frame | None = None  #: the innermost that has a line
+    excerpt: Excerpt | None = None
+    offset: int | None = None  #: of the instruction, in its function
+    instruction: str | None = None
+    is_generated: bool = False  #: a compiler made it from the user's model
+    is_users: bool = False  #: it is not installed, but has no lines

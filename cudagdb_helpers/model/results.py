@@ -37,6 +37,8 @@ class LaunchResult(FrameResult, total=False):
     shared: int | None
     arguments: list[Json] | None
     counters: dict[str, int]  #: where the user's loops stood
+    forward: FrameResult | None  #: in a backward pass, the call that made the autograd node
+    backward: FrameResult | None  #: and the one that started the pass
 
 
 class ProcessResult(TypedDict):
@@ -111,6 +113,7 @@ class FaultResult(_SometimesInFault):
     rank: str | None
     process: ProcessResult | None
     pattern: str | None
+    library: Json | None  #: set if the kernel is not the user's, so that `user_frame` is on the host
     capture: str | None  #: the path of its `.launch` file, if one was kept
     diagnosis: Diagnosis
 
@@ -123,6 +126,7 @@ class _Always(TypedDict):
 
 
 class Result(_Always, total=False):
+    asides: list[str]  #: the sentences that are shown only with `--verbose`
     stop: Json
     runs: list[Json]
     commands: list[Json]
@@ -139,7 +143,9 @@ def joined(first: Result, *others: Result) -> Result:
     faults = [fault for result in (first, *others) for fault in result["faults"]]
     notices = [notice for result in (first, *others) for notice in result["notices"]]
     notices = [notice for n, notice in enumerate(notices) if notice not in notices[:n]]
-    return {**first, "verdict": "fault" if faults else first["verdict"], "faults": faults, "notices": notices}
+    whole: Result = {**first, "verdict": "fault" if faults else first["verdict"], "faults": faults, "notices": notices}
+    asides = dict.fromkeys(aside for result in (first, *others) for aside in result.get("asides", ()))
+    return {**whole, "asides": list(asides)} if asides else whole
 
 
 def frame_result(frame: Frame) -> FrameResult:

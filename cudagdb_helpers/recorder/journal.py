@@ -29,6 +29,7 @@ from ..model.events import (
     PythonNote,
     Replay,
     Settings,
+    Shape,
     TensorMap,
     Transfer,
 )
@@ -50,6 +51,9 @@ _LAUNCH, _REPLAY = struct.Struct("<Q10I"), struct.Struct("<3Q2I")
 _LAUNCH_DETAILS = struct.Struct("<3I4x")  # these follow from format 2 on
 _TENSOR_MAP, _MAX_NOTE = struct.Struct("<128s18Q"), 1 << 16
 PROBE, PROBES = struct.Struct("<4Q"), 1 << 16  #: in the process, these follow the marks
+_SHAPE = struct.Struct("<8B6I")
+_LINE_BITS, _BLOB_BITS = 20, 24
+_CALLS = (1, 2)  # the markers of the forward call and the backward call
 _LAST_KIND = max(EventKind)
 _ENCODINGS = {b"\1": "latin-1", b"\2": "utf-16-le", b"\4": "utf-32-le"}
 
@@ -136,13 +140,21 @@ class Journal:
         data = self.blob(number)
         return data[1:].decode(_ENCODINGS[data[:1]], "replace") if data[:1] in _ENCODINGS else None
 
+    def _python_frames(self, number: int) -> tuple[PythonFrame, ...]:
+        frames = []
+        for file, name, position in _rows("<3I", self.blob(number)):
+            (start, name), (end, line) = divmod(name, 1 << _BLOB_BITS), divmod(position, 1 << _LINE_BITS)
+            columns = (start, end) if end else None
+            frames.append(PythonFrame(self._python_text(name), self._python_text(file), line or None, columns))
+        return tuple(frames)
+
     def stack(self, number: int) -> HostStack:
         data = self.blob(number)
-        python = _rows("<3I", self.blob(int.from_bytes(data[:4], "little")))
-        return HostStack(
-            tuple(NativeFrame(path, offset) for at, offset in _rows("<2I", data[4:]) if (path := self.text(at))),
-            tuple(PythonFrame(self._python_text(name), self._python_text(file), n or None) for file, name, n in python),
-        )
+        rows = list(_rows("<2I", data[4:]))
+        native = (NativeFrame(path, offset) for at, offset in rows if at not in _CALLS and (path := self.text(at)))
+        forward, backward = (self._python_frames(dict(rows).get(marker, 0)) for marker in _CALLS)
+        own = self._python_frames(int.from_bytes(data[:4], "little"))
+        return HostStack(tuple(native), own or forward, forward, backward)
 
     def _slot(self, at: int) -> bytes | None:
         slot = self._data[at : at + _SLOT]
@@ -191,7 +203,8 @@ class Journal:
             address, size, born, _, born_stack, memory_kind = _BLOCK.unpack_from(payload)
             born, born_stack = (born, born_stack) if kind == EventKind.FREE else (sequence, event.stack)
             block, memory = Allocation(address, size), MemoryKind(memory_kind)
-            return [MemoryEvent(**vars(event), block=block, memory_kind=memory, born=born, born_stack=born_stack)]
+            birth = {"born": born, "born_stack": born_stack, "shape": _shape(payload[_BLOCK.size :])}
+            return [MemoryEvent(**vars(event), block=block, memory_kind=memory, **birth)]
         if kind in (EventKind.COPY, EventKind.MEMSET, EventKind.UNSEEN_WRITE):
             return [Transfer(*head, *_TRANSFER.unpack_from(payload))]
         if kind == EventKind.LAUNCH:
@@ -236,6 +249,11 @@ class Journal:
             arguments = b"" if event.flags & Flag.EDITED else node[self._launch_size :]
             replay = Replay(replays, event.stack, made)
             yield self._launch(event, node, arguments, counts.get(name, 0), stack=stack, replay=replay)
+
+
+def _shape(data: bytes) -> Shape | None:
+    type, rank, *axes = _SHAPE.unpack_from(data)
+    return Shape(type - 1, tuple(axes[6:][:rank]), tuple(axes[:6][:rank])) if type else None
 
 
 def _tensor_map(event: Event, encoded: bytes, base: int, data_type: int, rank: int, *sizes: int) -> TensorMap:

@@ -12,17 +12,18 @@ from ..model.explanation import Explanation
 from ..model.findings import Finding
 from ..model.hangs import Hang
 from ..model.kinds import Cause
-from ..model.location import Excerpt
-from ..model.notices import Caveat, Notice
+from ..model.location import Excerpt, LibraryKernel
+from ..model.notices import Category, Caveat, Notice
 from ..model.reports import Frame
 from ..model.results import SCHEMA, Diagnosis, FaultResult, Json, NoticeResult, Result, frame_result
+from .asides import asides_in
 from .fault import describe as faults
 from .fault import lane_table, origin, thread_ranges
 from .hang import describe as hangs
 from .log import log_notices
 from .next_commands import FIND_IT
 from .session import notices, stops
-from .words import loaded_from
+from .words import Aside, loaded_from, when
 
 _DEFAULT_STREAMS = {LEGACY_STREAM: "default", PER_THREAD_STREAM: "per-thread default"}
 
@@ -34,6 +35,8 @@ def result_of(explanation: Explanation) -> Result:
         "faults": [fault_result(finding) for finding in explanation.findings],
         "notices": _notices(explanation),
     }
+    if explanation.findings:
+        result = {**result, "asides": list(dict.fromkeys(map(str, asides_in(result))))}
     if explanation.stop:
         result["stop"] = stops.stop_result(explanation.stop)
     if explanation.runs:
@@ -50,6 +53,9 @@ def _notices(explanation: Explanation) -> list[NoticeResult]:
     worded += [notices.of_caveat(notice) if isinstance(notice, Caveat) else notice for notice in explanation.notices]
     if explanation.runs:  # the user has already done as this step says
         worded = [notice._replace(next=None) if notice.next == FIND_IT else notice for notice in worded]
+    worded = [
+        each._replace(message=Aside(each.message)) if each.category is Category.SETTINGS else each for each in worded
+    ]
     return [notice_result(notice) for notice in dict.fromkeys(worded)]
 
 
@@ -69,7 +75,7 @@ def fault_result(finding: Finding) -> FaultResult:
         "frames": [frame_result(frame) for frame in where.frames],
         "launch": _launch(finding), "rank": finding.rank, "process": _process(finding),
         "pattern": thread_ranges.describe(finding.threads) if finding.threads else None,
-        "capture": finding.capture, "diagnosis": _diagnosis(finding),
+        "capture": finding.capture, "library": _library(where.library), "diagnosis": _diagnosis(finding),
     }  # fmt: skip
     if isinstance(finding.payload, Hang):
         fault["waiting"] = hangs.waiting_rows(finding.payload, finding.rank)
@@ -93,6 +99,17 @@ def _diagnosis(finding: Finding) -> Diagnosis:
         "loaded": [_load(load) for load in finding.loads],
         "root": origin.root_cause(finding), "buffer": _accessed_buffer(finding),
         "candidates": origin.candidates(finding),
+    }  # fmt: skip
+
+
+def _library(library: LibraryKernel | None) -> Json | None:
+    if library is None:
+        return None
+    package, frame = library.package, library.frame or Frame()
+    return {
+        "package": package and package.name, "version": package and package.version, "binary": library.binary,
+        "kernel": library.kernel, "generated": library.is_generated, "file": frame.file, "line": frame.line,
+        "offset": library.offset, "instruction": library.instruction, "source": source_result(library.excerpt),
     }  # fmt: skip
 
 
@@ -125,8 +142,7 @@ def _optional_frame(frame: Frame | None) -> results.FrameResult | None:
 
 
 def _accessed_buffer(finding: Finding) -> Json | None:
-    if isinstance(bad := finding.payload, BadIndex):
-        table = bad.indexing
+    if isinstance(bad := finding.payload, BadIndex) and (table := bad.indexed):
         return {"name": table.name, "dtype": table.dtype, "shape": list(table.shape), "allocated": None, "freed": None}
     buffer = finding.payload.buffer if isinstance(finding.payload, Descriptor) else finding.context.buffer
     return _buffer(buffer) if buffer else None
@@ -138,6 +154,7 @@ def _buffer(buffer: Buffer) -> Json:
         "name": tensor and tensor.name, "dtype": tensor and tensor.dtype, "shape": tensor and list(tensor.shape),
         "strides": tensor and [stride // (tensor.item_size or 1) for stride in tensor.strides], "size": buffer.size,
         "allocated": _optional_frame(buffer.allocated), "freed": _optional_frame(buffer.freed),
+        "made_by": buffer.made_by and when(buffer.is_for_backward, "the backward pass of ") + buffer.made_by,
     }  # fmt: skip
 
 
@@ -165,6 +182,7 @@ def launch_result(facts: LaunchFacts, logged: Frame | None = None) -> results.La
         "shared": facts.shared,
         "arguments": [_argument(n, argument, facts.compared) for n, argument in arguments] or None,
         "counters": dict(facts.counters or ()),
+        "forward": _optional_frame(facts.forward), "backward": _optional_frame(facts.backward),
     }  # fmt: skip
 
 
@@ -189,4 +207,5 @@ def _remark(number: int, argument: Argument, compared: int) -> str | None:
     if argument.earlier:
         oddities.append(f"the {compared:,} before it passed {' or '.join(map(str, argument.earlier))}")
     name = argument.name or f"argument {number}"
-    return f"{name} is {argument.value}; {', and '.join(oddities)}" if oddities else None
+    remark = f"{name} is {argument.value}; {', and '.join(oddities)}"
+    return None if not oddities else remark if argument.is_relevant else Aside(remark)

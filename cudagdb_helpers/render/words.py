@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Iterable
+from typing import Iterable, Sequence
 
 from ..binary.names import file_name, short_name
 from ..model.access import Load, PointerName
 from ..model.lanes import Address
 from ..model.reports import Frame
 from ..model.results import FrameResult
+
+
+class Aside(str):
+    """Marks a sentence that says how the answer was worked out. Only `--verbose` and the JSON have it."""
 
 
 @dataclass
@@ -102,7 +106,15 @@ def element(name: PointerName | None, index: int) -> str:
     return f"{pointer(name)}[{index}]" if is_spelled(name) else f"element {index} of {pointer(name)}"
 
 
+def subscripted(name: str | None, place: Sequence[int], kind: str) -> str:
+    """Return a tensor's element as `ids[5, 77]`. `kind` describes a tensor that has no name."""
+    return f"element {list(place)} of {kind}" if not name else f"{name}{list(place)}" if place else name
+
+
 def loaded_from(load: Load) -> str:
+    tensor, place = load.tensor, load.place
+    if tensor and place is not None and (tensor.name or not is_spelled(load.array) or load.array.is_hosts):
+        return subscripted(tensor.known_as, place, f"a tensor that is {tensor_type(tensor.dtype, tensor.shape)}")
     if load.member and not is_spelled(load.array):
         return f"byte {load.offset} of {pointer(load.array)}"
     return element(load.array, load.position) + (load.member.path if load.member else "")

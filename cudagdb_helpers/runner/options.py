@@ -20,6 +20,9 @@ class Options:
     commands: Sequence[str] = ()  #: plugin or cuda-gdb commands to run at the stop
     fault: int = 1  #: which of the report's faults to examine
     progress: Callable[[str], None] = lambda _: None
+    #: Is given, as each run starts, a function that says how many kernels that run has launched so far.
+    count_launches: Callable[[Callable[[], int]], None] = lambda _: None
+    verbose: bool = False  #: text also says how the answer was worked out
     report: str | None = None  #: take the fault from this log instead of looking for it
     tool: str = "memcheck"
     under: Sequence[str] = ()  #: a wrapper, such as a profiler, to compare runs with and without

@@ -16,6 +16,7 @@ from ..model.errors import InputError, tolerated
 from ..model.results import EXIT_STATUS, SCHEMA, Result, joined
 from ..model.secrets import hidden_in_command
 from ..recorder.folder import hide_secrets
+from ..render.asides import concise
 from ..render.formats.text import render, to_json
 from ..render.result import notice_result
 from ..render.session.runs import shared_out
@@ -155,7 +156,7 @@ def load_result(path: Path, name: str | None = None) -> Result | None:
         EXIT_STATUS[saved["verdict"]]
         for process in filter(None, (fault.get("process") for fault in saved["faults"])):
             process["command"] = hidden_in_command(process["command"])
-        render(saved)
+        render(saved), render(concise(saved))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{name or path}: this saved result is damaged ({error!r})") from None
     return cast("Result", saved)

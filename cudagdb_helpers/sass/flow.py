@@ -64,6 +64,10 @@ class Flow:
         """Return whether every path to `now` goes through the instruction at `offset`."""
         return all(self._predecessors[at] for at in self._leading_to(now, offset) - {offset})
 
+    def leading_to(self, offset: int) -> set[int]:
+        """Return the offsets from which a path leads to this one."""
+        return self._leading_to(offset, ENTRY)
+
     def _leading_to(self, now: int, limit: int) -> set[int]:
         """Return the offsets on the paths to `now`, which are followed back no further than `limit`."""
         return _closure(now, lambda at: () if at == limit else self._predecessors[at])

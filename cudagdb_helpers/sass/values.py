@@ -17,8 +17,8 @@ from .instruction import Access, Instruction
 _MAX_DEPTH = 100
 _MAX_INPUTS = 300
 _MAX_EXACT_DEPTH = 40
-_LOADS = ("LD", "LDG", "LDS", "LDL")
-_CONSTANT_LOADS = ("LDC", "LDCU")
+LOADS = ("LD", "LDG", "LDS", "LDL")
+CONSTANT_LOADS = ("LDC", "LDCU")
 _NARROW = frozenset({"U8", "S8", "U16", "S16"})
 _ZEROS = ("RZ", "URZ")
 _CLUSTER_RANK = "SR_CgaCtaId"
@@ -85,13 +85,16 @@ class RegisterHistory:
 
     def _recover(self, offset: int, register: str) -> int:
         varies = self.first_pass and any(map(self.flow.in_loop, self.flow.definitions(offset, register) - {ENTRY}))
-        if self.now is not None and not varies and self.flow.survives(register, offset, self.now):
+        if not varies and self._is_intact(register, offset):
             return self.machine.register(register)
         self.recomputed = True
         source = self._definition(offset, register)
         if source is None:
             raise UnavailableError(f"{register} has been overwritten")
         return self._result(source, register) & WORD
+
+    def _is_intact(self, register: str, since: int) -> bool:
+        return self.now is not None and self.flow.survives(register, since, self.now)
 
     def _definition(self, offset: int, register: str) -> Instruction | None:
         offsets = self.flow.definitions(offset, register)
@@ -125,7 +128,7 @@ class RegisterHistory:
         raise UnavailableError(f"{register} has been overwritten")
 
     def _compute(self, op: Instruction) -> int:
-        if op.opcode in _LOADS and op.accesses:
+        if op.opcode in LOADS and op.accesses:
             access = op.accesses[0]
             data = self.machine.read(self.address(op, access), access.size, access.space)
             return int.from_bytes(data, "little", signed="S8" in op.modifiers or "S16" in op.modifiers)
@@ -157,7 +160,7 @@ class RegisterHistory:
                     bases.append(BasePointer(None, None))
                 elif _loads_constant(op):
                     bases.append(self._base_in_parameter(earlier, op.sources[0], word))
-                elif op.accesses or op.operation in _CONSTANT_LOADS:
+                elif op.accesses or op.operation in CONSTANT_LOADS:
                     bases.append(self._base_from_load(op, word))
                 else:
                     unvisited = [(earlier, source) for source in _added(op, word) if (earlier, source) not in visited]
@@ -337,7 +340,7 @@ class SharedState:
 
 
 def _loads_constant(op: Instruction) -> bool:
-    return op.operation in _CONSTANT_LOADS and bool(CONSTANT.match(op.sources[0]))
+    return op.operation in CONSTANT_LOADS and bool(CONSTANT.match(op.sources[0]))
 
 
 def _only_moves(op: Instruction) -> bool:

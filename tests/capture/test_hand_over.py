@@ -250,7 +250,7 @@ def test_a_replay_that_does_not_fault_does_not_count(watch):
 
 def test_large_arrays_are_left_out_of_the_file(watch, reproduce):
     code = f"table = allocate(9 << 20); {FAULT}"
-    done = watch(code, "--guard", "--capture-limit", 4)
+    done = watch(code, "--guard", "--capture-limit", 4, "--verbose")
     assert sorted(piece.block.size for piece in done.capture.pieces) == [64, 1 << 20]
     assert ("leaves out 8 MiB" in done.said, reproduce(done.file).returncode) == (True, 1)
 

@@ -119,7 +119,12 @@ def test_released_formats_still_open(debugger):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"schema": 2}', "upgrade"), ('{"schema": 1, "verdict": "fault", "faults": [', "damaged")]
+    ("text", "message"),
+    [
+        ('{"schema": 2}', "upgrade"),
+        ('{"schema": 1, "verdict": "fault", "faults": [', "damaged"),
+        ('{"schema": 1, "verdict": "clean", "faults": [], "notices": [], "asides": 5}', "damaged"),
+    ],
 )
 def test_unreadable_saved_result(text, message, tmp_path):
     (tmp_path / "r.json").write_text(text)

@@ -4,10 +4,9 @@ import math
 
 import pytest
 
-from cudagdb_helpers.diagnosis.bounds import dimensions
 from cudagdb_helpers.diagnosis.origin import value_origin
-from cudagdb_helpers.model.context import Inspection, Tensor
 from cudagdb_helpers.model.errors import UnavailableError
+from cudagdb_helpers.model.tensors import Tensor
 from cudagdb_helpers.sass import load_step
 from cudagdb_helpers.sass.values import RegisterHistory
 from helpers.diagnosis import IDS, OUT, TABLE, diagnose, floats, text_of
@@ -39,10 +38,12 @@ def explained(cubin_of, tmp_path_factory):
     kernels = (PICKING | INNOCENT).items()
     path.write_text("".join(kernel.format(name, " int t = threadIdx.x;", body) for name, body in kernels))
 
-    def explain(name, token, architecture="sm_90", length=ROWS * WIDTH):
+    def explain(name, token, architecture="sm_90", length=ROWS * WIDTH, tensor=None):
         cubin = cubin_of(path, "-lineinfo", f"-arch={architecture}")
         data = integers(IDS, [token if n == 3 else 2 for n in range(32)] + [WIDTH])
-        return diagnose(faulted(cubin, name, [OUT, TABLE, IDS, WIDTH], floats(length), data=data))
+        warp = faulted(cubin, name, [OUT, TABLE, IDS, WIDTH], floats(length), data=data)
+        warp.tensor_at = {TABLE: tensor}.get
+        return diagnose(warp)
 
     return explain
 
@@ -92,6 +93,6 @@ def test_a_long_hash_has_no_step(cubin_of, tmp_path):
 def test_a_value_that_is_the_coordinate_outside_the_hosts_tensor(explained, shape, is_blamed):
     finding = explained("inner_dimension", 25)
     strides = tuple(4 * math.prod(shape[n + 1 :]) for n in range(len(shape)))
-    shaped = dimensions.with_overrun(finding, Inspection((Tensor("cache", TABLE, "float32", 4, shape, strides),)))
+    shaped = explained("inner_dimension", 25, tensor=Tensor("cache", TABLE, "float32", 4, shape, strides))
     assert value_origin.load_to_trace(finding) is None
-    assert ("find what wrote 25 to ids[3]" in text_of(shaped)) == is_blamed
+    assert ("ind what wrote 25 to ids[3]" in text_of(shaped)) == is_blamed

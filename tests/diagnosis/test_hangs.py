@@ -14,7 +14,7 @@ from cudagdb_helpers import api
 from cudagdb_helpers.binary import elf
 from cudagdb_helpers.binary.cubin import Cubin
 from cudagdb_helpers.diagnosis.explain import pipeline
-from cudagdb_helpers.diagnosis.hangs import stuck_job, stuck_kernel
+from cudagdb_helpers.diagnosis.hangs import locks, stuck_job, stuck_kernel
 from cudagdb_helpers.diagnosis.hangs.kernel_snapshot import KernelSnapshot, LaneGroup
 from cudagdb_helpers.diagnosis.hangs.spin_loops import Loops
 from cudagdb_helpers.diagnosis.variables.snapshot import Code
@@ -27,9 +27,10 @@ from cudagdb_helpers.render.result import result_of
 from cudagdb_helpers.sass.effects import following
 from cudagdb_helpers.sass.flow import Flow
 from cudagdb_helpers.sass.listing import disassemble
+from cudagdb_helpers.sass.values import RegisterHistory
 from cudagdb_helpers.source.locate import Sources
 from helpers.answers import SCHEMA
-from helpers.paths import DATA, PROGRAMS, ROOT
+from helpers.paths import DATA, PROGRAMS, ROOT, line_of
 from helpers.running import as_json, in_gdb, run
 from helpers.tools import fetched
 
@@ -303,3 +304,60 @@ def test_stuck_process_is_named_before_its_peers(full_gpu):
     jsonschema.validate(result, SCHEMA)
     assert "Process 2 is stuck in its own kernel, relax" in unwrapped_text(result)
     assert "Each of process 1, process 3 waits for its peers" in unwrapped_text(result)
+
+
+class AtBarrier:
+    """Stands for a thread whose registers all hold 2, and whose barrier has had none of its one arrival."""
+
+    block = (0, 0, 0)
+
+    def register(self, name):
+        return 2
+
+    constant = special = register
+
+    def read(self, address, size, space):
+        return ((-1 % (1 << 20)) * (1 << 1 | 1 << 43)).to_bytes(size, "little")
+
+
+def samples_around_loop(code):
+    """Return what a look at one waiting warp shows, for each instruction of its loop that it may be caught at."""
+    loop = next(filter(None, map(Loops(code).around, sorted(code.flow.reachable(0)))))
+    launch = EvidenceKind.LIVE, 1, (1, 1, 1), (64, 1, 1)
+    warps = (LaneGroup((0, 0, 0), 0, 2**32 - 1, (at,), False) for at in loop.body)
+    kernels = (KernelSnapshot(*launch, [warp], False, lambda _: code, lambda _: AtBarrier()) for warp in warps)
+    return [stuck_kernel.examine(kernel, Sources()) for kernel in kernels]
+
+
+def test_a_barrier_is_named_at_the_call_of_its_wrapper(compiled):
+    source = PROGRAMS / "stages.cu"
+    sample = samples_around_loop(*compiled(source).values())[0]
+    assert (sample.obstacle.name, sample.groups[0].frame.line) == ("ring.ready[2]", line_of(source, "].pass()"))
+    assert [frame.line for frame in sample.obstacle.signallers] == [line_of(source, "].signal()")]
+
+
+def test_a_wait_looks_the_same_wherever_in_its_loop_the_warp_is_caught(compiled, tmp_path):
+    """The outer loop steps the barrier's address, so the code alone doesn't give that."""
+    (tmp_path / "stepped.cu").write_text((PROGRAMS / "stages.cu").read_text().replace("[stage]", "[n]"))
+    samples = samples_around_loop(*compiled(tmp_path / "stepped.cu").values())
+    assert (len(samples) > 2, len({sample.signature for sample in samples})) == (True, 1)
+
+
+LOCKED = """__global__ void count(int *lock, int *flags, int *total) {{
+  if (threadIdx.x == 0) while (atomicCAS(lock, 0, 1)) {{}}
+  __syncthreads();
+  {}
+  total[threadIdx.x]++;
+  __syncthreads();
+  if (threadIdx.x == 0) {{ total[99]++; __threadfence(); atomicExch(lock, 0); }}
+}}"""
+
+
+@pytest.mark.parametrize(("middle", "lines"), [("if (!flags[blockIdx.x]) return;", [4]), ("", [])])
+def test_only_an_exit_that_a_locks_holder_can_take_leaks_it(middle, lines, compiled, tmp_path):
+    (tmp_path / "lock.cu").write_text(LOCKED.format(middle))
+    (code,) = compiled(tmp_path / "lock.cu").values()
+    loop = next(filter(None, map(Loops(code).around, sorted(code.flow.reachable(0)))))
+    assert [frame.line for frame in locks.leaks(code, loop, Sources())] == lines
+    registers = RegisterHistory(code.flow, AtBarrier(), None)
+    assert [locks.is_held(registers, loop.poll, word) for word in (0, 1, 0x3F800000)] == [False, True, False]

@@ -10,10 +10,21 @@ import pytest
 from cudagdb_helpers.diagnosis import advice
 from cudagdb_helpers.diagnosis.explain import from_journal
 from cudagdb_helpers.diagnosis.launch import tma
+from cudagdb_helpers.diagnosis.launch.python_notes import inspection_of
+from cudagdb_helpers.diagnosis.launch.tensors import Tensors
 from cudagdb_helpers.diagnosis.launch.which_launch import Running, candidates
 from cudagdb_helpers.diagnosis.origin import last_writer, value_origin
 from cudagdb_helpers.model.access import AccessFinding, Array, Derivation, Load, PointerName, Step
-from cudagdb_helpers.model.context import Candidates, Copied, Lifetime, NeverWritten, Written
+from cudagdb_helpers.model.context import (
+    BadIndex,
+    Candidates,
+    CheckedIndex,
+    Copied,
+    Indexed,
+    Lifetime,
+    NeverWritten,
+    Written,
+)
 from cudagdb_helpers.model.events import EventKind, Probe, Settings
 from cudagdb_helpers.model.facts import Fact
 from cudagdb_helpers.model.findings import Finding
@@ -24,6 +35,7 @@ from cudagdb_helpers.model.stops import Plan, WatchedValue
 from cudagdb_helpers.recorder import link
 from cudagdb_helpers.render.formats import text
 from cudagdb_helpers.render.result import fault_result
+from cudagdb_helpers.source.locate import Sources
 from helpers.answers import SCHEMA
 from helpers.paths import DATA, WORKLOADS
 from helpers.running import as_json
@@ -79,6 +91,16 @@ def test_a_copy_is_the_writer_if_only_readers_follow(recorded):
     origin = explained(done.timeline, loaded(*done.numbers))["diagnosis"]["root"]
     assert (origin["kind"], origin["line"]) == ("host-copy", 4)
     assert "ids[1] was last written by a copy from the host at job.py:4" in origin["summary"]
+
+
+def test_a_copy_within_the_device_says_where_its_source_is_from(recorded):
+    done = recorded(f"""
+        fresh = allocate(64)
+        ids = allocate(64)
+        call("cuMemcpyDtoD_v2", ids, fresh, 64), launch({READ!r}, ids, 2), print(ids)
+    """)
+    said = explained(done.timeline, loaded(*done.numbers))["said"]
+    assert "by a copy from the device at job.py:4. That copy's source was allocated at job.py:2." in said
 
 
 @pytest.mark.parametrize(
@@ -216,9 +238,10 @@ def test_the_guilty_launchs_frames_give_the_tensors_name_and_shape(recorded):
         line.listener = Watcher()
         line.publish(Plan((b"read",), inspected=31))
         done = recorded(code, **line.variables)
-    start = done.numbers[0]
+    start, launch = done.numbers[0], last(done.timeline)
+    tensor = Tensors(done.timeline, launch, inspection_of(done.timeline, launch), Sources()).at(start)
+    assert (tensor.name, tensor.dtype, tensor.shape) == ("cos", "float32", (128, 32))
     fault = explained(done.timeline, finding(Cause.PAST_END, address=Fact(start + 16384 + 8), base_pointer=start))
-    assert "cos[128, 2], but cos is float32[128, 32]" in fault["said"]
     assert "job.py:8 in rope <- job.py:10 (step = 30)" in fault["said"]
     assert len(list(done.timeline.events([EventKind.NOTE]))) == 1
 
@@ -270,3 +293,18 @@ def test_a_tensor_map_is_found_inside_a_struct_and_with_other_flags():
     changed = encoded[:10] + b"\xff" + encoded[11:]
     assert tma.places_in(bytes(64) + changed + bytes(64), encoded) == [64]
     assert tma.places_in(bytes(8) + encoded[8:], encoded) == []
+
+
+@pytest.mark.parametrize(
+    ("table", "is_replayed", "wants"), [(None, False, True), (None, True, False), ("w", False, False)]
+)
+def test_an_assert_is_checked_again_only_if_its_run_gave_no_names(table, is_replayed, wants):
+    bad = BadIndex("ids", (1,), 35, 30, Indexed(table, "float32", (30, 8), 0), False, load_at(64))
+    assert from_journal.wants_checked_index(replace(finding(Cause.ASSERT), payload=bad), is_replayed) == wants
+
+
+def test_a_checked_index_names_the_table_and_leaves_the_stopped_threads_element():
+    seen = BadIndex("ids", (1,), 35, 30, None, False, load_at(64))
+    checked = CheckedIndex(BadIndex("ids", (0,), 31, 30, Indexed("w", "float32", (30, 8), 0)), (), None, ())
+    merged = from_journal.with_bad_index(replace(finding(Cause.ASSERT), payload=seen), checked).payload
+    assert (merged.place, merged.value, merged.indexed.name) == ((1,), 35, "w")

@@ -7,6 +7,8 @@ import pytest
 from cudagdb_helpers import api
 from cudagdb_helpers.binary.cubin import Parameter
 from cudagdb_helpers.binary.ownership import Overrides, overridden
+from cudagdb_helpers.diagnosis.explain import host_names
+from cudagdb_helpers.diagnosis.launch.tensors import Tensors
 from cudagdb_helpers.diagnosis.location import library_call
 from cudagdb_helpers.diagnosis.variables import kernel_params
 from cudagdb_helpers.model.context import Inspection
@@ -109,9 +111,10 @@ def test_a_librarys_pointers_take_the_names_that_the_host_allocated(cubin_of, cc
     )  # fmt: skip
     launches, sources = list(timeline.events([EventKind.LAUNCH])), Sources()
     with overridden(Overrides(libraries=["mistakes.cu"])):
-        named = library_call.with_buffers_named(diagnose(snapshot), sources, timeline, launches)
+        tensors = Tensors(timeline, launches[0], Inspection(), sources)
+        named = host_names.with_names(diagnose(snapshot), tensors, is_foreign=True)
         words = text_of(library_call.at_users_call(named, sources, timeline, launches))
-    assert words.startswith("Out-of-bounds read in main, named_buffers.c:12")
+    assert words.startswith("Out-of-bounds read in gather, called at named_buffers.c:12")
     assert ("prices[64], but prices holds 64" in words, "read from order[0]" in words) == (True, True)
 
 

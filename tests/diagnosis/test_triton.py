@@ -17,7 +17,8 @@ from cudagdb_helpers.model.context import Inspection
 from cudagdb_helpers.model.facts import Fact
 from cudagdb_helpers.model.findings import Finding
 from cudagdb_helpers.model.kinds import Cause, EvidenceKind
-from cudagdb_helpers.model.reports import Record
+from cudagdb_helpers.model.location import FaultLocation
+from cudagdb_helpers.model.reports import Frame, Record
 from cudagdb_helpers.render.fault import conditions, index_history
 from cudagdb_helpers.render.fault.advice import advise
 from cudagdb_helpers.source.locate import Sources
@@ -207,8 +208,9 @@ def test_a_mask_that_leaves_out_an_axis(tmp_path):
 
 
 def advised(access, index, outside):
-    access = replace(access, index=Fact(index), length=Fact(index), overrun=Overrun(outside, 0))
-    finding = Finding(Record(), EvidenceKind.LIVE, Fact(Cause.PAST_END), None, Fact(), payload=access)
+    access = replace(access, index=Fact(index), length=Fact(index), overrun=Overrun(outside, 0, 0))
+    where = FaultLocation(Frame(), None, (), None)
+    finding = Finding(Record(), EvidenceKind.LIVE, Fact(Cause.PAST_END), where, Fact(), payload=access)
     clue = advice.find(finding)
     return clue and advise(clue, finding)
 

@@ -117,7 +117,7 @@ def test_a_fault_in_a_librarys_kernel_leads_with_the_host_call(project):
     result = as_json("explain", "--source", project, project / "app/log")
     (fault,) = result["faults"]
     assert (marked(fault), fault["file"], fault["diagnosis"]["index"]) == (LIBRARYS, "take.cuh", 32)
-    assert api.render(result).startswith("Out-of-bounds read in main, main.cu:3")
+    assert api.render(result).startswith("Out-of-bounds read in pick, called at main.cu:3")
 
 
 def test_each_way_to_claim_a_library(project, debugger):

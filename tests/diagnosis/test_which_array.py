@@ -120,14 +120,15 @@ def test_a_findings_figures_lanes_and_coordinates_agree(seed, cubin_of):
     width, rows = pick.randrange(8, 31), pick.randrange(1, 9)
     block, length = rows - 1 + seed % 3, rows * width
     cubin = cubin_of(PROGRAMS / "mistakes.cu")
-    finding = diagnose(faulted(cubin, "rows", [OUT, TABLE, width], floats(length), block=block, blocks=block + 1))
+    warp = faulted(cubin, "rows", [OUT, TABLE, width], floats(length), block=block, blocks=block + 1)
+    warp.tensor_at = lambda _: Tensor("matrix", TABLE, "float32", 4, (rows, width), (4 * width, 4))
+    finding = diagnose(warp)
     access, lane = finding.access, finding.thread.value[0]
     assert access.array.base + 4 * access.index.value == access.address.value == TABLE + 4 * (block * width + lane)
     assert access.array.base + 4 * access.length.value == TABLE + 4 * length
     assert (access.byte_offset, finding.cause.value) == (4 * access.index.value, Cause.PAST_END)
     assert [row.faults for row in finding.lanes.rows] == [block * width + n >= length for n in range(32)]
-    tensor = Tensor("matrix", TABLE, "float32", 4, (rows, width), (4 * width, 4))
-    assert dimensions.place_in(tensor, finding) == divmod(block * width + lane, width)
+    assert dimensions.place_in(access) == divmod(block * width + lane, width)
 
 
 @pytest.mark.parametrize(

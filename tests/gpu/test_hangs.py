@@ -9,7 +9,7 @@ import pytest
 
 from cudagdb_helpers import api
 from cudagdb_helpers.toolchain import tools
-from helpers.paths import ROOT
+from helpers.paths import PROGRAMS, ROOT, line_of
 from helpers.running import as_json, cudafault, in_gdb, processes_mentioning
 
 pytestmark = pytest.mark.gpu
@@ -46,6 +46,14 @@ def test_mbarrier_with_the_wrong_count(build, kind):
     fault, text = hang_of(build(SAMPLES / "barrier_count.cu", kind))
     assert rows(fault) == [(15, "mbarrier", 192)]
     assert "expects 128 arrivals, and has 96" in text
+
+
+def test_a_barrier_has_its_name_and_its_call_site(build):
+    source = PROGRAMS / "stages.cu"
+    fault, text = hang_of(build(source, "lineinfo"))
+    assert rows(fault) == [(line_of(source, "].pass()"), "mbarrier", 32)]
+    assert "the barrier ring.ready[2] expects 1 arrival, and has 0" in text
+    assert f"signalled at stages.cu:{line_of(source, '].signal()')}" in text
 
 
 def test_bulk_copy_of_fewer_bytes_than_expected(build):

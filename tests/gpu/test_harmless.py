@@ -23,12 +23,18 @@ def python(name, *arguments):
 def test_a_launch_that_starts_early_still_does(build):
     (fault,) = as_json("run", "--", build(WORKLOADS / "early_start.cu", "lineinfo", "-g"))["faults"]
     assert (fault["line"], fault["diagnosis"]["length"], fault["launch"]["line"]) == (11, 256, 27)
+    assert (fault["diagnosis"]["root"]["kind"], "choose" in fault["diagnosis"]["root"]["summary"]) == (
+        "not-awaited",
+        True,
+    )
 
 
 def test_an_overrun_of_a_jax_array():
     (fault,) = as_json("run", "--", *python("pallas_bag.py"))["faults"]
     assert (fault["block"][0], fault["diagnosis"]["length"], fault["launch"]["number"]) == (41, 4096 * 128, 4)
     assert fault["diagnosis"]["loaded"][0]["value"] == 4096
+    assert (fault["user_frame"]["line"], fault["diagnosis"]["root"]["line"]) == (49, 41)
+    assert fault["launch"]["counters"] == {"step": 3}
 
 
 def test_a_correct_jax_program_is_clean():
@@ -47,7 +53,9 @@ def test_a_correct_jax_program_is_clean():
 def test_an_overrun_in_a_compiled_models_graph():
     (fault,) = as_json("run", "--", *python("compiled_rope.py", "reduce-overhead"))["faults"]
     assert (fault["diagnosis"]["cause"], fault["diagnosis"]["length"]) == ("past-end", 512 * 32)
-    assert fault["launch"]["graph"] is not None
+    assert (fault["launch"]["graph"]["replay"], fault["launch"]["counters"]) == (5, {"chunk": 5})
+    assert fault["diagnosis"]["loaded"][0]["expression"].startswith("pos[2, ")
+    assert "compiled_rope.py:38" in fault["diagnosis"]["root"]["details"][0]
 
 
 def test_initcheck_sees_into_pytorchs_pool():

@@ -155,13 +155,13 @@ def test_memory_that_cannot_be_captured_gives_no_false_stop(build, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "limit", "runs"),
-    [("embedding", "table has 50 rows", 1), ("cross_entropy", "there are 50 classes", 1), ("gather", "has size 50", 2)],
+    ("name", "limit"),
+    [("embedding", "table has 50 rows"), ("cross_entropy", "there are 50 classes"), ("gather", "has size 50")],
 )
-def test_the_index_behind_an_assert_in_pytorch(name, limit, runs):
+def test_the_index_behind_an_assert_in_pytorch(name, limit):
     result = as_json("run", "--", sys.executable, PROGRAMS / "bad_indices.py", name)
     label = result["faults"][0]["diagnosis"]["label"]
-    assert (label.startswith("ids[37, 4] is 61"), label.endswith(limit), len(result["runs"])) == (True, True, runs)
+    assert (label.startswith("ids[37, 4] is 61"), label.endswith(limit), len(result["runs"])) == (True, True, 1)
 
 
 def test_an_assert_in_triton_is_one_fault_on_its_own_line(watched):
@@ -207,8 +207,7 @@ def test_a_kernel_of_cublas_is_captured(tmp_path):
     with zipfile.ZipFile(file) as zipped, np.load(file) as arrays:
         pieces = json.loads(zipped.read("manifest.json"))["pieces"]
         assert any((arrays[piece["file"]].view("float16") == 3).all() for piece in pieces if piece["size"] == 1 << 19)
-    replayed = as_json("replay", file)
-    assert (replayed["verdict"], "with no gate" in replayed["notices"][0]["message"]) == ("inconclusive", True)
+    assert as_json("replay", file)["verdict"] == "clean"
 
 
 def test_the_plugin_and_the_guide_take_a_capture(watched, build, debugger, tmp_path):

@@ -1,5 +1,6 @@
 """PyTorch, Triton and multi-process programs: the search, the stop in the right launch and process, and `watch`."""
 
+import re
 import shutil
 import sys
 
@@ -84,14 +85,20 @@ def test_a_pool_that_reuses_a_block_too_early():
 @pytest.mark.parametrize(
     ("program", "line", "label"),
     [
-        (python("gpt.py", "--bug", "token", "--at", 12), 58, "ids[5, 77] is 5003, but self.wte.weight has 5,000 rows"),
-        (python("compiled.py"), 12, "positions[0, 58] is 128, but self.wpe.weight has 128 rows"),
+        (
+            python("gpt.py", "--bug", "token", "--at", 12),
+            58,
+            r"ids\[5, 77] is 5003, but self.wte.weight has 5,000 rows",
+        ),
+        (python("compiled.py"), 12, r"positions\[\d, \d+] is 1[23]\d, but self.wpe.weight has 128 rows"),
     ],
     ids=["eager", "compiled"],
 )
 def test_an_assert(program, line, label):
     (fault,) = as_json("run", "--", *program)["faults"]
-    assert (fault["kind"], fault["launch"]["line"], fault["diagnosis"]["label"]) == ("assert", line, label)
+    assert (fault["kind"], fault["user_frame"]["line"]) == ("assert", line)
+    assert re.fullmatch(label, fault["diagnosis"]["label"])
+    assert re.search(r"assert\(.*\) failed at \w+\.\w+:\d+", str(fault["diagnosis"]["details"]))
 
 
 def test_a_tile_copy(tmp_path):

@@ -16,3 +16,8 @@ def log_for(name):
     return next(
         path for tool in ("memcheck", "initcheck", "synccheck") if (path := LOGS / f"{name}.{tool}.log").exists()
     )
+
+
+def line_of(path, text):
+    """Return the number of the first line of a file that has this text."""
+    return path.read_text().partition(text)[0].count("\n") + 1

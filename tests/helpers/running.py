@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cudagdb_helpers.model.events import GuardSide, Settings
 from cudagdb_helpers.render.formats.text import render
+from helpers.consistency import contradictions
 from helpers.paths import PLUGIN, ROOT
 
 CUDAFAULT = [sys.executable, "-m", "cudagdb_helpers"]
@@ -18,7 +19,8 @@ GUARDED = Settings(unpooled=True, guard=GuardSide.AFTER, marks=True)
 
 def run(command, env=None, timeout=TIME_LIMIT, **options):
     variables = {**os.environ, "CUDAFAULT_DEBUG": "1", **{name: str(value) for name, value in (env or {}).items()}}
-    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), variables.get("PYTHONPATH")]))
+    paths = [ROOT, (env or {}).get("PYTHONPATH"), os.environ.get("PYTHONPATH")]
+    variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
     options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
     return subprocess.run(
         list(map(str, command)),
@@ -41,6 +43,7 @@ def as_json(command, *words, **options):
     result = json.loads(done.stdout)
     print(*(line for line in done.stderr.splitlines() if not line.startswith("debug: ")), render(result), sep="\n")
     assert done.returncode == {"clean": 0, "fault": 1}.get(result["verdict"], 3), done.stderr
+    assert not contradictions(result)
     return result
 
 
@@ -52,6 +55,7 @@ def in_gdb(debugger, *commands, program=(), **options):
     done.said = done.stdout + done.stderr
     print("\n".join(line[:200] for line in done.said.splitlines()[-40:]))
     assert "Traceback" not in done.said
+    assert not any(map(contradictions, done.results))
     return done
 
 

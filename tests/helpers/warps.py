@@ -115,7 +115,7 @@ def faulted(cubin, kernel, arguments, memory, *, data=None, opcode="LDG", nth=-1
     frames = [
         StackFrame(demangle(row.function or function.name), row.file.path, row.line, None, row.file.size)
         for row in cubin.lines.chain(function.section, offset)
-    ]
+    ] or [StackFrame(demangle(function.name), None, None)]
     snapshot = WarpSnapshot(
         EvidenceKind.DUMP, launch.grid, launch.block_size, lanes, lanes[0], frames, offset, "Warp Illegal Address"
     )

@@ -3,7 +3,9 @@
 import pytest
 
 from cudagdb_helpers.diagnosis.launch.python_notes import inspection_of
+from cudagdb_helpers.diagnosis.launch.tensors import Tensors
 from cudagdb_helpers.model.events import EventKind
+from cudagdb_helpers.source.locate import Sources
 from helpers.running import GUARDED
 
 #: Just enough of PyTorch for its tensors to be recognised.
@@ -20,6 +22,18 @@ TORCH = """
             def stride(self): return self.shape[1], 1
         sys.modules["torch"] = types.SimpleNamespace(Tensor=Tensor)
         sys.modules["torch"]._C = types.SimpleNamespace(DisableTorchFunction=contextlib.nullcontext)
+"""
+#: It runs a kernel twice, and then replays a graph in which that reads a copy of its input.
+COMPILER = """
+import sys
+from driver import *
+sys.modules["_cudafault_generated"].facts = lambda frames: {"model": []}
+queue = stream()
+def start(given, threads): launch("fine", given.address, 0, 0, stream=queue, threads=threads)
+def run(n, given):
+    if n < 2: return start(given, 32 << n)
+    static = type(given)(4, 8)
+    call("cuGraphLaunch", graph(queue, lambda: start(static, 32)), queue)
 """
 
 
@@ -65,16 +79,11 @@ def test_an_item_of_a_list_is_not_named_after_an_earlier_launchs(inspected):
     ]
 
 
-def test_what_an_embedding_indexes_is_noted(inspected):
-    code = """
-        source = "def embedding(input, weight): launch('fine', input.address, weight.shape[0], 0)"
-        exec(compile(source, "/site-packages/torch/nn/functional.py", "exec"))
-        ids, table = Tensor(3, 5, dtype="int64"), Tensor(50, 8)
-        embedding(ids, table), print(ids.address)
-    """
-    done = inspected(code)
-    indexing = done.seen[0].indexing
-    assert (indexing.name, indexing.bound, indexing.indices) == ("table", 50, (done.numbers[0], 15))
+def test_a_frame_has_the_columns_of_its_running_call(inspected, other_python):
+    line = 'first, second = len([]), launch("fine", 0, 0, 0)'
+    done = inspected(f"        {line}", python=other_python("3.12"))
+    (launch,) = done.timeline.events([EventKind.LAUNCH])
+    assert done.timeline.stack(launch.stack).python[-1].columns == (line.index("launch"), len(line))
 
 
 def test_what_locals_has_returned_stays_as_it_was(inspected):
@@ -122,3 +131,69 @@ def test_a_tensor_with_two_names_lends_neither_to_the_next(inspected):
             launch("fine", table.address, 0, 0)
     """
     assert [[tensor.name for tensor in each.tensors] for each in inspected(code).seen] == [["keys", "table"], []]
+
+
+def test_a_graphs_replay_has_the_counters_of_its_own_loop(inspected):
+    code = """
+        queue = stream()
+        for attempt in range(1):
+            made = graph(queue, lambda: launch("fine", 0, 0, 0, stream=queue))
+        for step in range(3):
+            call("cuGraphLaunch", made, queue)
+    """
+    timeline = inspected(code).timeline
+    counters = [inspection_of(timeline, launch).counters for launch in timeline.events([EventKind.REPLAY])]
+    assert counters == [(("step", step),) for step in range(3)]
+
+
+@pytest.mark.parametrize(("passed", "names"), [("ids, ids", ["ids"]), ("ids, others", [])])
+def test_a_compiled_graphs_copy_is_named_after_the_input_of_its_warm_ups(passed, names, inspected, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "compiler.py").write_text(COMPILER)
+    code = f"""
+        sys.path.append({str(tmp_path / "site-packages")!r})
+        import compiler
+        ids, others = Tensor(4, 8), Tensor(4, 8)
+        for n in range(3): compiler.run(n, [{passed}, ids][n])
+    """
+    timeline = inspected(code).timeline
+    (launch,) = timeline.events([EventKind.REPLAY])
+    assert [tensor.name for tensor in inspection_of(timeline, launch).tensors if tensor.name] == names
+
+
+@pytest.mark.parametrize(
+    ("call", "name"), [("launch('fine', nothing.address, 0, 0)", "nothing"), ("launch('fine', 0, 0, 0)", None)]
+)
+def test_an_empty_tensor_explains_a_null_pointer_only_if_the_call_has_it(call, name, inspected):
+    code = f"""
+        nothing = Tensor(1, 4)
+        nothing.shape, nothing.address = Shape((0, 4)), 0
+        {call}
+    """
+    tensor = tensors_of(inspected(code))[0].at(0)
+    assert (tensor and tensor.name) == name
+
+
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ("first = allocate(64)\nlaunch('fine', first, 0, 0)", "first"),
+        (
+            "first = allocate(64)\nsecond = allocate(64)\nfirst, second = second, first\nlaunch('fine', first, 0, 0)",
+            None,
+        ),
+        ("import library\nresult = library.run()", None),
+    ],
+    ids=["plain", "swapped", "workspace"],
+)
+def test_a_buffer_takes_its_statements_name_only_if_that_is_sure(code, name, recorded, stand_in, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    library = "from driver import *\ndef run(): launch('fine', allocate(64), 0, 0), exit()"
+    (tmp_path / "site-packages" / "library.py").write_text(library)
+    tensors, launch = tensors_of(recorded(code, PYTHONPATH=f"{stand_in}/site-packages:{tmp_path}/site-packages"))
+    assert tensors.allocated_as(launch.words[0]) == name
+
+
+def tensors_of(done):
+    (launch,) = done.timeline.events([EventKind.LAUNCH])
+    return Tensors(done.timeline, launch, inspection_of(done.timeline, launch), Sources()), launch

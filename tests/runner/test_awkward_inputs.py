@@ -115,7 +115,7 @@ def test_a_damaged_module_is_read_in_part_or_is_unavailable(build):
             cubin = Cubin(bytes(damaged))
             for function in cubin.functions:
                 cubin.lines.chain(function.section, 0x100)
-                cubin.parameters(function), cubin.stack_size(function), cubin.max_threads(function), cubin.variables()
+                cubin.parameters(function), cubin.stack_size(function), cubin.stack_sizes(function), cubin.variables()
             read += 1
     assert read > 2500
 

@@ -16,7 +16,7 @@ from ...diagnosis.location.host_frames import is_built_in
 from ...diagnosis.origin import last_writer, stores
 from ...diagnosis.stop.target import Target
 from ...model.access import Load
-from ...model.context import Candidates, ReplayEvidence, ValueOrigin, Written
+from ...model.context import Candidates, Copied, ReplayEvidence, ValueOrigin, Written
 from ...model.errors import FaultError, UnavailableError
 from ...model.events import Launch
 from ...model.explanation import Explanation, RunSummary
@@ -159,8 +159,8 @@ class _Search:
 
     def _replay_candidates(
         self, candidates: Candidates, timeline: Timeline, reader: Launch, element: WatchedValue
-    ) -> Written:
-        """Return the latest candidate that stores to the element when it is replayed by itself."""
+    ) -> Written | Copied:
+        """Return the latest candidate that stores to the element when replayed, or else the copy before them all."""
         untried, tried, ungated = 0, set(), set() if session.is_gated() else {reader.kernel}
         for writer in last_writer.able_to_precede(timeline, reader, candidates):
             if (writer.kernel, writer.arguments) in tried:
@@ -181,6 +181,8 @@ class _Search:
             if not armed_fault.sites.gated:
                 ungated.add(writer.kernel)
             untried += not (self.stop and self.stop.gated and self.stop.exit_status == 0)
+        if not (untried or candidates.has_unlisted) and isinstance(candidates.before, Copied):
+            return replace(candidates.before, cleared=len(tried))
         raise UnavailableError(_NOT_REPLAYED if untried else _NO_REPLAY_WROTE)
 
     def _run_to_store(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from ...binary.names import identifier
 from ...model.access import PointerName
 from ...model.errors import UnavailableError, tolerated
 from ...source.tree import Node
@@ -98,12 +99,20 @@ def trace(scope: Scope, node: Node) -> Lineage:
             earlier = (scope, inner) if inner else None
         else:
             earlier = _given(scope, node)
-            is_lost = earlier is None and scope.is_parameter(node.label) and not scope.is_kernel
+            is_lost = (
+                earlier is None and scope.is_parameter(node.label) and (not scope.is_kernel or _is_in_helper(scope))
+            )
             is_complete = is_complete and not is_lost and not scope.variable(node).changes
         if earlier is None:
             return Lineage(scope, node, tuple(offsets), is_complete, earliest, name)
         scope, node = earlier
     return Lineage(scope, node, tuple(offsets), False, earliest, name)
+
+
+def _is_in_helper(scope: Scope) -> bool:
+    """Return whether the line is in another function than its frame. Triton gives its helpers no frames."""
+    function = scope.source.function(scope.position) if scope.source and scope.source.python else None
+    return function is not None and function.name != identifier(scope.frame.function)
 
 
 def _unwrapped(scope: Scope, node: Node) -> tuple[Node | None, Node | None]:

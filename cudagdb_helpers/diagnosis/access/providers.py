@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Callable, Collection, Iterator, NamedTuple
 
+from ...model.access import PointerName
 from ...model.facts import Assumption
 from ...model.kinds import WINDOWS, Space
+from ...model.tensors import Tensor
 from ..variables.evaluator import Scope, is_shared
 from .base_pointer import NamedPointer
 from .executed import Executed
@@ -38,6 +40,20 @@ def _variable(clues: Clues) -> Iterator[Candidate]:
         if array and array.base is not None:
             array = array.assuming(*pointer.assumptions) if pointer else array
             yield from _sized(clues, _typed(array, pointer) if pointer and pointer.value == array.base else array)
+
+
+def _tensor(clues: Clues) -> Iterator[Candidate]:
+    """Offer the host's tensor that the base pointer is in, if the source names no array and gives it no type."""
+    pointer, tensor = clues.pointer, _tensor_of(clues)
+    if pointer and tensor and not clues.source.array.name and not (pointer.name and pointer.name.text):
+        parameter = pointer.name.parameter if pointer.name else None
+        name = PointerName(tensor.known_as, parameter, is_cast=True, is_hosts=True) if tensor.known_as else pointer.name
+        is_its_start = tensor.known_as or tensor.address == pointer.value
+        yield Candidate(name if is_its_start else None, tensor.address, tensor.item_size).assuming(*pointer.assumptions)
+
+
+def _tensor_of(clues: Clues) -> Tensor | None:
+    return clues.scope.snapshot.tensor_at(clues.pointer.value) if clues.pointer and clues.pointer.value else None
 
 
 def _base_pointer(clues: Clues) -> Iterator[Candidate]:
@@ -73,7 +89,7 @@ def _stack_frame(clues: Clues) -> Iterator[Candidate]:
     array, code, kernel = clues.source.array, clues.scope.snapshot.code, clues.scope.snapshot.kernel
     size = (array.extent or 0) * (array.item_size or 0)
     is_local = clues.executed and array.base is None and clues.measured.space is Space.LOCAL
-    if is_local and code and kernel and size and 0 <= code.cubin.stack_size(kernel) - size < 8:
+    if is_local and code and kernel and size and 0 <= code.cubin.frame_size(kernel) - size < 8:
         start = clues.scope.lane.register("R1")
         yield from _declared_at(clues, start)
         yield replace(array, base=start)
@@ -96,6 +112,7 @@ def _declaration(clues: Clues) -> Iterator[Candidate]:
 #: In the order of their rank. `AccessSite.disabled` switches one off by its name.
 PROVIDERS: dict[str, Callable[[Clues], Iterator[Candidate]]] = {
     "variable": _variable,
+    "tensor": _tensor,
     "base pointer": _base_pointer,
     "shared start": _shared_start,
     "stack frame": _stack_frame,
@@ -148,7 +165,8 @@ def _typed(array: Candidate, pointer: NamedPointer) -> Candidate:
 
 def _item_size(clues: Clues) -> int | None:
     array = _typed(clues.source.array, clues.pointer) if clues.pointer else clues.source.array
-    return array.item_size or (clues.executed.item_size() if clues.executed else None)
+    tensor = _tensor_of(clues)
+    return array.item_size or (tensor and tensor.item_size) or (clues.executed.item_size() if clues.executed else None)
 
 
 def _sized(clues: Clues, array: Candidate) -> Iterator[Candidate]:
@@ -156,6 +174,9 @@ def _sized(clues: Clues, array: Candidate) -> Iterator[Candidate]:
     executed = clues.executed
     if array.item_size or executed is None:
         yield array
+        return
+    if (tensor := _tensor_of(clues)) and not clues.source.is_part:
+        yield replace(array, item_size=tensor.item_size)
         return
     array = array.assuming(Assumption.ITEM_SIZE_FROM_CODE)
     if not clues.source.is_part:

@@ -12,6 +12,7 @@ from ...model.kinds import WINDOWS, Space, Violation
 from ...model.memory import is_device_pointer
 from ...model.reports import Allocation
 from ...sass.instruction import WINDOW_MASK, Access
+from ...sass.trace.registers import Trace
 from ...sass.values import RegisterHistory
 from ...source.locate import Sources
 from ..location.device_frames import user_depth
@@ -114,6 +115,27 @@ class AccessSite:
         registers = RegisterHistory(code.flow, lane, now, self.is_first_iteration, shared_start)
         return Executed(registers, instruction, self.operand)
 
+    def trace_of(self, access: LaneAccess) -> Trace | None:
+        """Return the path on which the lane came to its access, if the kernel's own code can be followed there."""
+        code, kernel, instruction, lane = (
+            self.snapshot.code,
+            self.snapshot.kernel,
+            self.snapshot.instruction,
+            access.lane,
+        )
+        if not (code and kernel and instruction and self.operand and kernel.section == code.section):
+            return None
+        if lane.number not in self._traces and access.address.value is not None and not self.is_first_iteration:
+            self._traces[lane.number] = None
+            with tolerated(UnavailableError):
+                where = kernel.start, instruction, self.operand, access.address.value
+                self._traces[lane.number] = Trace.to_access(code.flow, lane, *where)
+        return self._traces.get(lane.number)
+
+    @cached_property
+    def _traces(self) -> dict[int, Trace | None]:
+        return {}
+
     def read_address(self, lane: Lane) -> LaneAccess:
         """Return only the lane's address, size and space, which is quick."""
         return self._from_operand(lane, self.executed_by(lane))
@@ -174,6 +196,7 @@ class AccessSite:
         start = pointer.value if pointer else source.array.base
         buffer = self._buffer(space, access.address.value if start is None else start)
         measured = Measurement(access.address.value, access.size or 1, space, start, buffer)
+        measured = measured if space in WINDOWS else measured._replace(readable=self.snapshot.memory.readable)
         clues = providers.Clues(scope, measured, executed, source, pointer, self._owner_axes(scope, pointer))
         element = rank(providers.offers(clues, self.disabled), measured)
         return replace(access, space=space, pointer=pointer, element=element, is_dynamic=source.is_dynamic)

@@ -22,7 +22,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, replace
-from typing import Iterable, NamedTuple
+from typing import Callable, Iterable, NamedTuple
 
 from ...model.access import Array, Derived
 from ...model.facts import Assumption
@@ -33,6 +33,7 @@ from ...sass.arithmetic import signed
 from ...source.tree import Node
 
 _log = logging.getLogger(__name__)
+FAR = 64 << 20  #: the bytes between two addresses, beyond which one of them looks wild
 
 
 class Axis(NamedTuple):
@@ -74,6 +75,7 @@ class Measurement(NamedTuple):
     space: Space | None = None
     base_pointer: int | None = None  #: the pointer that the address was computed from
     buffer: Allocation | None = None  #: that pointer's allocation, or all of the block's shared memory
+    readable: Callable[[int], bool] = lambda _: True  #: says whether an address is known to be mapped
 
     def holds(self, address: int, size: int = 1) -> bool:
         """Return whether these bytes lie in the buffer."""
@@ -137,7 +139,7 @@ class Element:
     @property
     def side(self) -> Standing | None:
         """Return whether the access is in bounds, before the start or past the end, or None if that is unknown."""
-        address, size, space, base_pointer, buffer = self.measured
+        address, size, space, base_pointer, buffer, _ = self.measured
         index, length = self.index, self.length
         if buffer is None or self.exceeds_extent or (space in WINDOWS and self.candidate.extent is not None):
             if index is None or length is None:
@@ -206,11 +208,14 @@ def _contradiction(element: Element) -> str | None:
 
 def _flaw_in_pointer(element: Element) -> str | None:
     """Return what is wrong with the candidate's own pointer, or None if the index is what matters."""
-    array, (address, size, _, base_pointer, buffer) = element.candidate, element.measured
+    array, (address, size, _, base_pointer, buffer, readable) = element.candidate, element.measured
     if address is None or array.base is None:
         return None
     if address % size and array.base % size and base_pointer not in (None, array.base):
         return "its pointer is what misaligns the access"
     if buffer and array.extent is None and array.item_size and not element.measured.holds(array.base):
         return "its pointer is outside the buffer"
+    if not buffer and base_pointer and base_pointer != array.base and not readable(array.base):
+        is_wild = readable(base_pointer) or abs(array.base - base_pointer) > FAR
+        return "its pointer is unmapped, and was made from another" if is_wild else None
     return None

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
+from typing import Iterator
 
-from ...model.access import Dimension, Overrun
-from ...model.context import Inspection, Tensor
-from ...model.findings import Finding
+from ...model.access import AccessFinding, Dimension, Load, Overrun
+from ...model.tensors import Tensor
 from ..access.which_array import Element
 from ..variables.evaluator import Scope
+
+_NEAR = 256  # a tile or a block can reach this far beyond even a short dimension
 
 
 def out_of_range(scope: Scope, element: Element) -> Dimension | None:
@@ -41,47 +44,48 @@ def _by_strides(scope: Scope, element: Element) -> Dimension | None:
     return replace(ranges[-1], low=low, high=low + ranges[-1].high)
 
 
-def place_in(tensor: Tensor, finding: Finding) -> tuple[int, ...] | None:
-    """Return the access's coordinates, which always add up to its address.
+def place_in(access: AccessFinding) -> tuple[int, ...] | None:
+    """Return the access's coordinates in the host's tensor. They add up to its address, and one at most is outside.
 
-    A loaded position that runs off an inner dimension lands in the next row, but it is counted in its own dimension.
+    An offset alone doesn't say which coordinate went wrong, since a position that runs off an inner dimension lands in
+    the next row. So a loaded position is counted in its own dimension. Without one, an access gets coordinates only if
+    it is just past the end, or within a row of the start.
     """
-    address = finding.access.address.value if finding.access else None
-    plain = _coordinates(tensor, address)
-    if address is None or plain is None or _is_inside(tensor, plain):
-        return plain
-    for value in (load.value for load in finding.loads if load.value):
-        for n, (size, stride) in enumerate(zip(tensor.shape, tensor.strides)):
-            is_just_outside = not 0 <= value < size and abs(value) < 2 * size
-            rest = _coordinates(tensor, address - value * stride) if is_just_outside else None
-            if rest and not rest[n] and _is_inside(tensor, rest):
-                return (*rest[:n], value, *rest[n + 1 :])
-    return plain
-
-
-def _is_inside(tensor: Tensor, coordinates: tuple[int, ...]) -> bool:
-    return all(0 <= at < size for at, size in zip(coordinates, tensor.shape))
-
-
-def with_overrun(finding: Finding, inspection: Inspection) -> Finding:
-    """Add the coordinate that is outside the host's tensor, if exactly one is."""
-    access = finding.access
-    pointer = access and (access.array.base or access.base_pointer)
-    tensor = next((tensor for tensor in inspection.tensors if tensor.address == pointer), None)
-    if not access or not tensor:
-        return finding
-    axes = zip(place_in(tensor, finding) or (), tensor.shape, tensor.strides)
-    outside = [Overrun(at, stride) for at, size, stride in axes if not 0 <= at < size]
-    return replace(finding, payload=replace(access, overrun=outside[0])) if len(outside) == 1 else finding
-
-
-def _coordinates(tensor: Tensor, address: int | None) -> tuple[int, ...] | None:
-    """Return an address's coordinates, if it is an element's. The longest stride takes up any excess."""
-    if address is None or not tensor.shape:
+    tensor, address = access.tensor, access.address.value
+    if tensor is None or address is None or access.wrap or not tensor.address:
         return None
-    order = sorted((n for n, size in enumerate(tensor.shape) if size > 1), key=lambda n: -tensor.strides[n]) or [0]
-    rest, coordinates = address - tensor.address, [0] * len(tensor.shape)
-    for n in order:
-        if tensor.strides[n] > 0:
-            coordinates[n], rest = divmod(rest, tensor.strides[n])
-    return None if rest else tuple(coordinates)
+    if (inside := tensor.element_at(address)) is not None:
+        return inside
+    if place := next(_by_loads(tensor, address, [step.load for step in access.history if step.load]), None):
+        return place
+    if address < tensor.address:
+        return _just_before(tensor, address)
+    plain = tensor.coordinates(address)
+    outside = [(at, size) for at, size in zip(plain or (), tensor.shape) if at >= size]
+    return plain if len(outside) == 1 and outside[0][0] < 2 * outside[0][1] + _NEAR else None
+
+
+def _by_loads(tensor: Tensor, address: int, loads: list[Load]) -> Iterator[tuple[int, ...]]:
+    for load, (n, size) in itertools.product(loads, enumerate(tensor.shape)):
+        value, stride = int(load.value or 0), tensor.strides[n]
+        is_position = load.step == stride or (not load.step and abs(value) < 2 * size)
+        rest = tensor.element_at(address - value * stride) if is_position and not 0 <= value < size else None
+        if rest and not rest[n]:
+            yield (*rest[:n], value, *rest[n + 1 :])
+
+
+def _just_before(tensor: Tensor, address: int) -> tuple[int, ...] | None:
+    axes = [n for n, size in enumerate(tensor.shape) if size > 1 and tensor.strides[n] > 0]
+    n = min(axes, key=tensor.strides.__getitem__, default=None)
+    if n is None or (address - tensor.address) % tensor.strides[n]:
+        return None
+    at = (address - tensor.address) // tensor.strides[n]
+    is_near = -at < tensor.shape[n] + (_NEAR if len(axes) == 1 else 0)
+    return tuple(at if axis == n else 0 for axis in range(len(tensor.shape))) if is_near else None
+
+
+def with_overrun(access: AccessFinding) -> AccessFinding:
+    """Add the coordinate that is outside the host's tensor."""
+    axes = zip(place_in(access) or (), access.tensor.shape, access.tensor.strides) if access.tensor else ()
+    outside = (Overrun(at, stride, n) for n, (at, size, stride) in enumerate(axes) if not 0 <= at < size)
+    return replace(access, overrun=next(outside, None))

@@ -8,11 +8,11 @@ from typing import Callable, NamedTuple, Sequence
 from ...model.facts import Assumption
 from ...model.kinds import BAD_INDICES, WINDOWS, Violation
 from ..access.site import AccessSite, LaneAccess
+from ..access.which_array import FAR
 from .classify import Classification, classify
 from .int_overflow import find_wrap
 
-_FAR = 64 << 20  # from the other lanes, in bytes
-_TIMES_FURTHER = 64  # than they are from each other
+_TIMES_FURTHER = 64  # from the other lanes than those are from each other
 
 
 class SuspectLanes(NamedTuple):
@@ -40,10 +40,11 @@ def _is_surely_bad(classification: Classification) -> bool:
 
 
 def _unmapped(site: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAccess]:
-    """Return the lanes at unmapped addresses. If that is all of them, the dump may just have left memory out."""
+    """Return the lanes at unmapped addresses, unless the dump may just have left memory out."""
     readable = site.snapshot.memory.readable
     lanes = [access for access in accesses if access.space not in WINDOWS and not readable(access.address.value or 0)]
-    return lanes if len(lanes) < len(accesses) or site.snapshot.in_patch else []
+    has_memory = len(lanes) < len(accesses) or any(lane.base_pointer and readable(lane.base_pointer) for lane in lanes)
+    return lanes if has_memory or site.snapshot.in_patch else []
 
 
 def _far(_: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAccess]:
@@ -52,7 +53,7 @@ def _far(_: AccessSite, accesses: Sequence[LaneAccess]) -> list[LaneAccess]:
         return []
     middle = statistics.median_low(access.address.value or 0 for access in accesses)
     distances = [abs((access.address.value or 0) - middle) for access in accesses]
-    limit = max(_FAR, _TIMES_FURTHER * statistics.median_high(distances))
+    limit = max(FAR, _TIMES_FURTHER * statistics.median_high(distances))
     return [access for access, distance in zip(accesses, distances) if distance > limit]
 
 

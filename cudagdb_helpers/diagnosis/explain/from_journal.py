@@ -7,18 +7,19 @@ from typing import Sequence
 
 from ...binary.names import identifier, short_name
 from ...model.access import AccessFinding
-from ...model.context import BadIndex, Buffer, JournalContext, LaunchFacts
+from ...model.context import BadIndex, Buffer, CheckedIndex, JournalContext, LaunchFacts
 from ...model.events import EventKind, JournalGap, Launch
 from ...model.facts import Fact
 from ...model.findings import Finding
-from ...model.kinds import Cause
+from ...model.kinds import BAD_INDICES, Cause
 from ...model.notices import Caveat, CaveatKind
 from ...recorder.timeline import Timeline
+from ...source.locate import Sources
 from ..access.call_arguments import parameter_name
 from ..bounds.dimensions import place_in
 from ..launch import arguments, python_notes, tma, which_launch
-from ..location.host_frames import user_frame
-from ..origin import value_origin
+from ..location.host_frames import running_expression, user_frame
+from ..origin import early_start, value_origin
 from .examine_warp import WarpAnalysis
 
 _MAX_KERNELS_NAMED = 8
@@ -49,11 +50,21 @@ def with_context(
     if analysis and tma.is_tile_copy(analysis.snapshot):
         descriptor = tma.oversized_descriptor(timeline, launches[0], analysis.snapshot)
         return replace(finding, cause=Fact(Cause.PAST_END), payload=descriptor, lanes=None) if descriptor else finding
-    buffer = _buffer(timeline, launches[0], finding.access, finding.cause.value) if finding.access else None
-    coordinates = place_in(buffer.tensor, finding) if buffer and buffer.tensor else None
+    access, sources = finding.access, analysis.access.scope.sources if analysis else Sources()
+    buffer = _buffer(timeline, launches[0], access, finding.cause.value, sources) if access else None
+    coordinates = place_in(access) if access and finding.cause.value in BAD_INDICES else None
     origin = value_origin.find(timeline, launches[0], finding, finding.context.launch)
-    context = replace(finding.context, buffer=buffer, coordinates=coordinates, origins=(origin,) if origin else ())
+    launch = arguments.with_relevance(finding.context.launch, finding) if analysis else finding.context.launch
+    context = replace(
+        finding.context, launch=launch, buffer=buffer, coordinates=coordinates, origins=(origin,) if origin else ()
+    )
     return replace(finding, context=context)
+
+
+def with_early_start(finding: Finding, timeline: Timeline, launch: Launch, analysis: WarpAnalysis) -> Finding:
+    """Blame a missing wait, if there is one. A gate, a sanitizer or a replay would have kept the two launches apart."""
+    origin = early_start.find(timeline, launch, analysis.site, analysis.access)
+    return replace(finding, context=replace(finding.context, origins=(origin,))) if origin else finding
 
 
 def with_suspect_launch(finding: Finding, timeline: Timeline, is_dumped: bool) -> tuple[Finding, list[Caveat]]:
@@ -77,9 +88,21 @@ def caveats(timeline: Timeline | None) -> list[Caveat]:
     return [Caveat(CaveatKind.JOURNAL_INCOMPLETE, journal_gap=gap) for gap in JournalGap if gap in gaps]
 
 
-def with_bad_index(finding: Finding, bad_index: BadIndex) -> Finding:
+def wants_checked_index(finding: Finding, is_replayed: bool) -> bool:
+    """Return whether a test of PyTorch's indices can add to an assert. A replay comes with all the names there are."""
+    if isinstance(bad := finding.payload, BadIndex):
+        return bool(bad.load and not is_replayed and not (bad.indexed and bad.indexed.name))
+    return not finding.loads
+
+
+def with_bad_index(finding: Finding, bad_index: CheckedIndex) -> Finding:
     """Move an assert in one of PyTorch's kernels to the Python line that passed the bad index."""
-    finding = replace(finding, payload=bad_index, excerpt=Fact(bad_index.excerpt))
+    index, seen = bad_index.index, finding.payload
+    if isinstance(seen, BadIndex) and seen.load:  # the stopped thread's element need not be the first bad one
+        if seen.limit != index.limit:
+            return finding
+        index = replace(seen, indexed=index.indexed)
+    finding = replace(finding, payload=index, excerpt=Fact(bad_index.excerpt))
     if not bad_index.stack:
         return finding
     launch = replace(finding.context.launch or LaunchFacts(), stack=bad_index.stack, counters=bad_index.counters)
@@ -87,11 +110,17 @@ def with_bad_index(finding: Finding, bad_index: BadIndex) -> Finding:
     return replace(finding, where=where, context=replace(finding.context, launch=launch))
 
 
-def _buffer(timeline: Timeline, launch: Launch, access: AccessFinding, cause: Cause | None) -> Buffer | None:
+def _buffer(
+    timeline: Timeline, launch: Launch, access: AccessFinding, cause: Cause | None, sources: Sources
+) -> Buffer | None:
     pointer = access.array.base or access.base_pointer
     allocation = timeline.allocation_of(pointer, launch) if pointer else None
     if not pointer or allocation is None:
         return None
     buffer = arguments.buffer_of(timeline, allocation, pointer, python_notes.inspection_of(timeline, launch))
+    stack = timeline.stack(allocation.born_stack)
+    if running := running_expression(stack, sources):
+        buffer = replace(buffer, made_by=running[0].show(running[1]), is_for_backward=stack.python == stack.forward)
+    buffer = replace(buffer, tensor=access.tensor)
     is_freed = cause is Cause.STALE_POINTER and allocation.kind == EventKind.FREE
     return replace(buffer, freed=user_frame(timeline, allocation.stack)) if is_freed else buffer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Sequence
 
 from ...model.facts import Fact
@@ -12,6 +13,8 @@ from ...model.reports import Record
 from ...recorder.timeline import Timeline
 from ...source.locate import Sources
 from ..hangs.stuck_job import is_collective
+from ..launch.python_notes import inspection_of
+from ..launch.tensors import Tensors
 from ..launch.which_launch import Running, candidates
 from . import from_host, from_journal
 
@@ -25,7 +28,22 @@ def diagnose(
     if timeline is None:
         return finding
     running = [Running(kernel.names, kernel.grid, kernel.block_size, {}) for kernel in kernels[:1]]
-    return from_journal.with_launch(finding, timeline, candidates(timeline, (), *running) if running else ())
+    launches = candidates(timeline, (), *running) if running else []
+    if len(launches) == 1 and isinstance(hang := finding.payload, Hang):
+        tensors = Tensors(timeline, launches[0], inspection_of(timeline, launches[0]), sources)
+        finding = replace(finding, payload=replace(hang, kernels=(_named(kernels[0], tensors), *kernels[1:])))
+    return from_journal.with_launch(finding, timeline, launches)
+
+
+def _named(kernel: KernelWaits, tensors: Tensors) -> KernelWaits:
+    """Give a polled element its name on the host, if it is in a tensor of one dimension."""
+    polled = kernel.obstacle
+    if not isinstance(polled, Polled) or polled.is_shared or (address := polled.address.value) is None:
+        return kernel
+    tensor = tensors.holding(address)
+    if tensor is None or not tensor.known_as or len(tensor.shape) != 1:
+        return kernel
+    return replace(kernel, obstacle=replace(polled, array=tensor.known_as, index=tensor.index_of(address)))
 
 
 def _in_kernel(kernels: tuple[KernelWaits, ...], job: JobFinding | None) -> Finding:

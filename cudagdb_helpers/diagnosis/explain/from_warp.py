@@ -4,21 +4,26 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...model.access import AccessFinding, Wrap
+from ...model.access import AccessFinding, Derivation, Step, Wrap
+from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Assumption, Fact, WhyMissing, unavailable
 from ...model.findings import Assertion, BarrierError, Finding
 from ...model.kinds import BAD_INDICES, BAD_POINTERS, CAUSE_OF_KIND, WINDOWS, Build, Cause, Kind, Space, Violation
 from ...model.location import Excerpt
 from ...model.reports import Record, Report
+from ...reports.asserts import HEADLINE
+from ...sass.flow import ENTRY
 from ...sass.instruction import WINDOW_MASK
+from ...sass.trace.registers import Trace
 from ...source.python import triton_calls
 from ...source.tree import Node
 from .. import advice
+from ..access.site import AccessSite
 from ..access.which_expression import call_inward
 from ..bounds import conditions, dimensions
-from ..bounds.int_overflow import find_wrap
+from ..bounds.int_overflow import depends_on_load, find_wrap
 from ..location import device_frames
-from ..origin import index_history, wrong_type
+from ..origin import index_history, loads_in_code, wrong_type
 from ..triton import tile_values as tiles
 from ..variables.evaluator import Scope
 from . import from_log, lane_table
@@ -34,7 +39,8 @@ def diagnose(analysis: WarpAnalysis, report: Report) -> Finding:
     if cause is Cause.ASSERT:
         calls = analysis.access.scope.nodes("call")
         marked = next((call.children[0] for call in calls if call.children and "assert" in call.label.lower()), None)
-        finding = _with_assertion(finding, analysis.access.scope, marked) if marked else finding
+        finding = _with_assertion(finding, analysis.access.scope, marked) if marked else _with_printed_text(finding)
+        finding = finding if finding.loads else _with_traced_loads(finding, site)
     elif cause is not Cause.BARRIER and (site.operand or site.expression):
         finding = _with_access(finding, analysis)
     elif snapshot.exception and snapshot.instruction and snapshot.instruction.opcode in _BARRIERS:
@@ -94,6 +100,34 @@ def _with_assertion(finding: Finding, scope: Scope, condition: Node) -> Finding:
     return replace(finding, expression=scope.show(condition), payload=assertion)
 
 
+def _with_printed_text(finding: Finding) -> Finding:
+    return replace(finding, expression=finding.record.problem) if finding.record.headline == HEADLINE else finding
+
+
+def _with_traced_loads(finding: Finding, site: AccessSite) -> Finding:
+    """Add the values from memory that the machine code tested on its way to an assert."""
+    code, kernel, call = site.snapshot.code, site.snapshot.kernel, site.snapshot.instruction
+    if not (code and kernel and call and call.opcode == "CALL" and kernel.section == code.section):
+        return finding
+    with tolerated(UnavailableError):
+        trace = Trace.to_assert(code.flow, site.scope.lane, kernel.start, call)
+        if loads := loads_in_code.traced(site, trace):
+            known = finding.payload if isinstance(finding.payload, Assertion) else Assertion()
+            history = (*known.history, *(Step(Derivation.FED, load=load) for load, _ in loads))
+            limit = trace.limit_of(loads[0][1]) if len(loads) == 1 else None
+            return replace(finding, payload=Assertion(Fact(known.operands.value), history, limit))
+    return finding
+
+
+def _stores_float32(site: AccessSite) -> bool:
+    """Return whether the instruction stores a result of 32-bit floating-point arithmetic as it is."""
+    code, store, operand = site.snapshot.code, site.snapshot.instruction, site.operand
+    if not (code and store and operand and operand.direction == "write" and operand.size >= 4):
+        return False
+    writers = code.flow.definitions(store.offset, store.operands[-1]) - {ENTRY}
+    return any(code.flow.at(offset).opcode in ("FADD", "FMUL", "FFMA") for offset in writers)
+
+
 def _with_access(finding: Finding, analysis: WarpAnalysis) -> Finding:
     site, scope = analysis.site, analysis.access.scope
     is_ambiguous = len(site.match.candidates) > 1 and not site.expression
@@ -111,6 +145,8 @@ def _with_access(finding: Finding, analysis: WarpAnalysis) -> Finding:
     access = _access(analysis, cause.value, wrap)
     if _is_triton(analysis) and cause.value not in BAD_POINTERS:
         access = tiles.with_values(access, site, analysis.access)
+        cause = Fact(Cause.INT32_OVERFLOW) if access.wrap and not wrap else cause
+    access = dimensions.with_overrun(access)
     if cause.value in (*BAD_INDICES, Cause.SHARED_SIZE) and (load := advice.guilty_load(access)):
         misread = wrong_type.misreading(load, scope.lane, scope.snapshot.memory, access.base_pointer)
         access = replace(access, misreading=misread, root_cause=wrong_type.root_cause(misread))
@@ -138,17 +174,25 @@ def _as_measured(record: Record, analysis: WarpAnalysis) -> Record:
 
 def _cause(analysis: WarpAnalysis) -> tuple[Fact[Cause], Wrap | None]:
     """Return the classification's cause, unless the tool names another or 32-bit arithmetic wrapped."""
-    classification, length = analysis.classification, analysis.access.element.length
+    classification = analysis.classification
     if analysis.reported_cause:
         return Fact(analysis.reported_cause), None
     assumptions = (Assumption.NO_ALLOCATIONS,) if classification.inferred else ()
     can_be_wrap = classification.cause in (Cause.PAST_END, Cause.BEFORE_START, Cause.UNKNOWN)
     wrap = find_wrap(analysis.site, analysis.access) if can_be_wrap else None
-    if wrap and abs(wrap.exact) >> 31 and (length is None or 0 <= wrap.exact < length or wrap.got < 0):
+    if wrap and abs(wrap.exact) >> 31 and _is_to_blame(wrap, analysis):
         return Fact(Cause.INT32_OVERFLOW), wrap
-    if wrap and wrap.exact < 0 < wrap.got:
-        return Fact(Cause.BEFORE_START, assumptions), wrap
+    if wrap and (wrap.exact < 0 < wrap.got or wrap.got < 0 < wrap.exact >> 31):
+        return Fact(Cause.BEFORE_START, assumptions), replace(wrap, meant=None)
     return Fact(classification.cause or Cause.UNKNOWN, assumptions), None
+
+
+def _is_to_blame(wrap: Wrap, analysis: WarpAnalysis) -> bool:
+    """Return whether a wrap is the mistake. It is not if a loaded value would be out of range in 64 bits too."""
+    element = analysis.access.element
+    if element.length is None or 0 <= wrap.exact < element.length or element.measured.holds(wrap.meant or 0):
+        return True
+    return (wrap.got < 0 or wrap.meant is not None) and not depends_on_load(analysis.site, analysis.access)
 
 
 def _access(analysis: WarpAnalysis, cause: Cause | None, wrap: Wrap | None) -> AccessFinding:
@@ -163,6 +207,8 @@ def _access(analysis: WarpAnalysis, cause: Cause | None, wrap: Wrap | None) -> A
     if counted.length is None or not classification.has_bounds:
         length = Fact() if analysis.reported_cause else unavailable(WhyMissing.NO_ALLOCATION)
     is_thread_number = cause is Cause.PAST_END and conditions.is_thread_number(scope, written.subscript)
+    is_passed = access.pointer and access.pointer.parameter is not None
+    tensor = snapshot.tensor_at(access.base_pointer or 0) if access.base_pointer or is_passed else None
     return AccessFinding(
         access.address,
         access.size,
@@ -183,6 +229,8 @@ def _access(analysis: WarpAnalysis, cause: Cause | None, wrap: Wrap | None) -> A
         history=() if cause in BAD_POINTERS else index_history.of_index(site, access),
         conditions=conditions.on_index(expression, access) if cause in BAD_INDICES and not wrap else Fact(),
         wrap=wrap,
+        tensor=tensor,
+        stores_float32=tensor is not None and tensor.dtype in ("float16", "bfloat16") and _stores_float32(site),
         lacks_mask=_is_triton(analysis) and expression is not None and triton_calls.lacks_mask(expression.node),
         threads_started=snapshot.grid[0] * snapshot.block_size[0] if is_thread_number else None,
         threads_per_block=snapshot.threads_per_block,

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Sequence
 
 from ...capture.replay import Replay
-from ...model.context import BadIndex
+from ...model.context import BadIndex, CheckedIndex
 from ...model.errors import FaultError
 from ...model.events import Launch
 from ...model.explanation import Explanation
@@ -25,11 +25,11 @@ from ...model.reports import Fault, Record, Report
 from ...recorder.timeline import Timeline
 from ...source.locate import Sources
 from .. import advice
-from ..bounds import dimensions
-from ..launch import bad_indices, python_notes, tma, which_launch
+from ..launch import python_notes, tma, which_launch
+from ..launch.tensors import Tensors
 from ..location import cupy_script, library_call
 from ..variables.snapshot import WarpSnapshot
-from . import from_host, from_journal, from_log, from_replay, from_waits, from_warp, other_warps
+from . import from_host, from_journal, from_log, from_replay, from_waits, from_warp, host_names, other_warps
 from .examine_warp import WarpAnalysis, examine
 
 
@@ -69,7 +69,7 @@ def explain(evidence: Evidence) -> Explanation:
         unread = Caveat(CaveatKind.NO_GPU_STATE, missing=Missing.after(error))
         explanation = _of_logs(evidence).with_notices(unread)
     findings = tuple(replace(finding, clue=advice.find(finding)) for finding in explanation.findings)
-    return replace(explanation, findings=findings).with_notices(*evidence.caveats)
+    return _without_outdated_advice(replace(explanation, findings=findings)).with_notices(*evidence.caveats)
 
 
 def _diagnose(evidence: Evidence) -> Explanation:
@@ -102,15 +102,26 @@ def _of_logs_and_journal(evidence: Evidence, timeline: Timeline) -> Explanation:
     launches = [evidence.replay.recorded(timeline)] if evidence.replay else suspects if is_named else []
     if evidence.replay and evidence.replay.capture.contested:
         explanation = explanation.with_notices(Caveat(CaveatKind.PERHAPS_LATER_LAUNCH))
-    return explanation.replacing(first, from_journal.with_context(first, timeline, launches))
+    placed = from_journal.with_context(first, timeline, launches)
+    placed = (
+        placed if placed.where.library else library_call.at_users_call(placed, evidence.sources, timeline, launches)
+    )
+    return explanation.replacing(first, placed)
 
 
-def with_bad_index(explanation: Explanation, finding: Finding, bad_index: BadIndex) -> Explanation:
+def with_bad_index(explanation: Explanation, finding: Finding, bad_index: CheckedIndex) -> Explanation:
     """Add to an assert the index that another run, which tested PyTorch's indices, found to be out of range."""
-    report, moved = explanation.report, from_journal.with_bad_index(finding, bad_index)
-    outdated = report.remarks(RemarkKind.COMPILED_BOUNDS_CHECK)  # it advises the run that has now been made
-    report = replace(report, messages=[message for message in report.messages if message not in outdated])
-    return replace(explanation.replacing(finding, replace(moved, clue=advice.find(moved))), report=report)
+    moved = from_journal.with_bad_index(finding, bad_index)
+    return _without_outdated_advice(explanation.replacing(finding, replace(moved, clue=advice.find(moved))))
+
+
+def _without_outdated_advice(explanation: Explanation) -> Explanation:
+    """Drop the advice on how to find the index behind a compiled model's assert, once that has been found."""
+    report = explanation.report
+    is_found = any(isinstance(finding.payload, BadIndex) for finding in explanation.findings)
+    outdated = report.remarks(RemarkKind.COMPILED_BOUNDS_CHECK) if is_found else []
+    kept = [message for message in report.messages if message not in outdated]
+    return replace(explanation, report=replace(report, messages=kept)) if outdated else explanation
 
 
 def _exception(evidence: Evidence) -> Record | None:
@@ -133,6 +144,9 @@ def analyse_warp(evidence: Evidence, warp: StoppedWarp) -> WarpAnalysis:
     """Tie a warp's instruction to the source and pick the guilty lane, with the journal's tensors to help."""
     if evidence.timeline and len(warp.launches) == 1:
         warp.snapshot.inspection = python_notes.inspection_of(evidence.timeline, warp.launches[0])
+        warp.snapshot.tensor_at = Tensors(
+            evidence.timeline, warp.launches[0], warp.snapshot.inspection, evidence.sources
+        ).at
         warp.snapshot.descriptor_address = tma.address_of(evidence.timeline, warp.launches[0], warp.snapshot)
     return examine(warp.snapshot, evidence.sources, warp.fault, evidence.report)
 
@@ -149,7 +163,10 @@ def _of_warp(evidence: Evidence, warp: StoppedWarp) -> Explanation:
         return explanation
     finding = _warp_finding(evidence, warp, analysis)
     finding = cupy_script.in_script(finding, script) if script else finding
-    if finding.cause.value is Cause.ASSERT and (bad_index := _bad_index(evidence.timeline, warp)):
+    wants_index = finding.cause.value is Cause.ASSERT and from_journal.wants_checked_index(
+        finding, bool(evidence.replay)
+    )
+    if wants_index and evidence.timeline and (bad_index := python_notes.bad_index_in(evidence.timeline)):
         finding = from_journal.with_bad_index(finding, bad_index)
     doubts = other_warps.doubts_about_sizes(analysis, evidence.report, warp.survey)
     if evidence.replay:
@@ -159,34 +176,30 @@ def _of_warp(evidence: Evidence, warp: StoppedWarp) -> Explanation:
     return explanation.with_notices(*from_journal.caveats(evidence.timeline))
 
 
-def _bad_index(timeline: Timeline | None, warp: StoppedWarp) -> BadIndex | None:
-    if (
-        timeline
-        and len(warp.launches) == 1
-        and (found := bad_indices.in_memory(timeline, warp.launches[0], warp.snapshot))
-    ):
-        return found
-    return python_notes.bad_index_in(timeline) if timeline else None
-
-
 def _warp_finding(evidence: Evidence, warp: StoppedWarp, analysis: WarpAnalysis) -> Finding:
     timeline, sources = evidence.timeline, evidence.sources
     finding = from_warp.diagnose(analysis, evidence.report)
     finding = other_warps.with_threads(finding, analysis, evidence.report, warp.survey)
-    finding = dimensions.with_overrun(finding, warp.snapshot.inspection)
+    if timeline and len(warp.launches) == 1:
+        tensors = Tensors(timeline, warp.launches[0], warp.snapshot.inspection, sources)
+        is_foreign = library_call.is_foreign(finding, sources, timeline, warp.launches)
+        finding = host_names.with_names(finding, tensors, is_foreign and not library_call.has_readable_names(finding))
+        finding = host_names.as_bad_index(finding, tensors) if is_foreign else finding
     if timeline:
-        finding = library_call.with_buffers_named(finding, sources, timeline, warp.launches)
         finding = from_journal.with_context(finding, timeline, warp.launches, analysis)
-    return library_call.at_users_call(finding, sources, timeline, warp.launches)
+    if timeline and len(warp.launches) == 1 and warp.snapshot.has_run_on and not evidence.replay:
+        finding = from_journal.with_early_start(finding, timeline, warp.launches[0], analysis)
+    return library_call.at_users_call(finding, sources, timeline, warp.launches, warp.snapshot)
 
 
 def _with_finding(explanation: Explanation, finding: Finding, logged: Fault | None) -> Explanation:
     """Put the warp's finding in the place of its log's, or else ahead of the logs' findings."""
     if logged:
         return explanation.replacing(explanation.findings[explanation.report.faults.index(logged)], finding)
-    if explanation.findings:
+    others = [other for other in explanation.findings if other.record.frames or not other.record.trapped]
+    if others:  # an exception with no place is this one
         explanation = explanation.with_notices(Caveat(CaveatKind.LOG_OF_OTHER_FAULT))
-    return replace(explanation, findings=(finding, *explanation.findings))
+    return replace(explanation, findings=(finding, *others))
 
 
 def _warp_caveats(warp: StoppedWarp, analysis: WarpAnalysis) -> list[Caveat]:

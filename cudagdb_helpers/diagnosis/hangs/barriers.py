@@ -8,14 +8,17 @@ from typing import Iterator
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Fact, Missing, MissingError, WhyMissing
 from ...model.hangs import BarrierState, Counted, Split, Wait
+from ...model.reports import Frame
+from ...sass.flow import ENTRY
 from ...sass.instruction import WINDOW_MASK, Instruction
 from ...sass.values import RegisterHistory
 from ...source.locate import Sources
 from ..location.device_frames import user_depth
+from ..variables.snapshot import Code
 from . import wait_kind
-from .kernel_snapshot import LANES, KernelSnapshot
+from .kernel_snapshot import LANES, KernelSnapshot, frames_at
 from .polled_address import Imagined, registers_of
-from .spin_loops import is_phase_check
+from .spin_loops import inputs_of, is_phase_check
 from .wait_kind import Waiter
 
 # From sm_90 an mbarrier is one word of negated counts. Each is given here as (first bit, width).
@@ -81,7 +84,9 @@ def state_of(kernel: KernelSnapshot, waiter: Waiter, sources: Sources) -> Fact[B
         return Fact(why_missing=Missing.after(error))
 
 
-def mbarrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter], state: Fact[BarrierState]) -> Counted:
+def mbarrier(
+    kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter], state: Fact[BarrierState], sources: Sources
+) -> Counted:
     place = waiter.point.wait, waiter.point.frame
     others = [other for other in block if (other.point.wait, other.point.frame) != place]
     announced = copied = None
@@ -90,7 +95,55 @@ def mbarrier(kernel: KernelSnapshot, waiter: Waiter, block: list[Waiter], state:
             announced, copied = _bytes_in_code(kernel, waiter)
     gone = wait_kind.exited(kernel, block)
     exits = wait_kind.exits_before(kernel, waiter) if gone else ()
-    return Counted(state, announced, copied, gone, wait_kind.groups(kernel, others), exits)
+    name = _name(kernel, waiter, sources)
+    signallers = _signallers(waiter.point.code, name, sources) if name and waiter.point.code else ()
+    return Counted(state, announced, copied, gone, wait_kind.groups(kernel, others), exits, name, signallers)
+
+
+def _name(kernel: KernelSnapshot, waiter: Waiter, sources: Sources) -> str | None:
+    """Return the object that the user's line waits on, with its subscript's value if the registers show that."""
+    frame = waiter.point.frame
+    source = sources.get(frame.file, line=frame.line)
+    calls = source.nodes(frame.line, "call") if source and not source.changed else []
+    waits = [call for call in calls if call.children and (len(calls) == 1 or "wait" in call.label.lower())]
+    if source is None or len(waits) != 1:
+        return None
+    barrier = waits[0].children[-1 if waits[0].label.startswith(".") else 0]  # a method's object comes last
+    barrier = barrier.children[0] if (barrier.kind, barrier.label) == ("unary", "&") else barrier
+    if barrier.kind == "index" and barrier.children[1].kind in ("name", "member"):
+        with tolerated(UnavailableError):
+            return f"{source.show(barrier.children[0])}[{_position(kernel, waiter)}]"
+    return source.show(barrier) if barrier.kind in ("name", "member", "index") else None
+
+
+def _position(kernel: KernelSnapshot, waiter: Waiter) -> int:
+    """Return the number that was multiplied by a barrier's size to make its address, unless the loop is unrolled."""
+    registers, check, code = registers_of(kernel, waiter), waiter.point.instruction, waiter.point.code
+    assert check and code
+    copies = [op for op in code.flow.listing if is_phase_check(op) and _call_site(code, op) == waiter.point.frame]
+    defined = (code.flow.definitions(check.offset, name) for name in inputs_of(check)[:1])
+    scalings = [code.flow.at(at) for offsets in defined for at in offsets - {ENTRY}]
+    if len({op.operands[1] for op in copies}) == len(scalings) == 1:
+        (op,) = scalings
+        if (op.operation, op.sources[1:2]) == ("IMAD", ("0x8",)) or (op.operation, op.sources[2:]) == ("LEA", ("0x3",)):
+            return registers.value(op.offset, op.sources[0])
+    raise MissingError(WhyMissing.BARRIER_NOT_NAMED)
+
+
+def _call_site(code: Code, op: Instruction) -> Frame:
+    frames = wait_kind.from_call_site(code, frames_at(code, op.offset))
+    return frames[user_depth(frames)].plain
+
+
+def _signallers(code: Code, name: str, sources: Sources) -> tuple[Frame, ...]:
+    """Return the lines that arrive at a barrier, or at another of its array, under the same name."""
+    arrivals = (op for op in code.flow.listing if op.opcode == "SYNCS" and "ARRIVE" in op.modifiers)
+    found = []
+    for frame in dict.fromkeys(_call_site(code, op) for op in arrivals):
+        source = sources.get(frame.file, line=frame.line)
+        if source and name.partition("[")[0] in map(source.show, source.nodes(frame.line, "name", "member")):
+            found.append(frame)
+    return tuple(found)
 
 
 def _bytes_in_code(kernel: KernelSnapshot, waiter: Waiter) -> tuple[int | None, int | None]:

@@ -22,6 +22,7 @@ from ..access.executed import Executed
 from ..access.which_array import Candidate, Measurement, rank
 from ..variables.evaluator import Scope
 from ..variables.snapshot import Code, Lane, WarpSnapshot
+from . import locks
 from .kernel_snapshot import KernelSnapshot, number_of, user_frame
 from .wait_kind import Waiter, exits_before
 
@@ -49,13 +50,29 @@ class Imagined:
         raise MissingError(WhyMissing.NEEDS_EARLIER_MEMORY)
 
 
+class _Spinning(RegisterHistory):
+    """Reads a thread in a spin-wait loop. A register that the loop leaves alone is the same wherever it is caught."""
+
+    def __init__(self, code: Code, lane: Lane, now: int, body: frozenset[int], poll: int) -> None:
+        super().__init__(code.flow, lane, now)
+        self._poll, self._written = poll, {name for at in body for name in code.flow.writes(at)}
+
+    def _is_intact(self, register: str, since: int) -> bool:
+        if register in self._written:
+            return super()._is_intact(register, since)
+        return self.flow.survives(register, since, self._poll)
+
+
 def registers_of(kernel: KernelSnapshot, waiter: Waiter) -> RegisterHistory:
     """Return the registers as of the instruction that the thread waits on."""
     code = waiter.point.code
     if code is None or waiter.point.instruction is None:
         raise MissingError(WhyMissing.READ_IN_LIBRARY)
     now = None if waiter.point.is_in_callee else code.offset(waiter.lane_group.stack[0])
-    return RegisterHistory(code.flow, kernel.lane(waiter.lane_group), now)
+    lane, loop = kernel.lane(waiter.lane_group), waiter.point.loop
+    if loop and now is not None:
+        return _Spinning(code, lane, now, loop.body, waiter.point.instruction.offset)
+    return RegisterHistory(code.flow, lane, now)
 
 
 def _executed(kernel: KernelSnapshot, waiter: Waiter) -> Executed:
@@ -79,7 +96,9 @@ def read(kernel: KernelSnapshot, waiter: Waiter) -> Polled:
     except UnavailableError as error:
         value = _last_read(poll, registers) or Fact(why_missing=Missing.after(error))
     is_swap = poll.opcode == "CALL" or bool({"CAS", "CAST", "EXCH"} & {*poll.modifiers})
-    return Polled(Fact(address), value, access.space == "shared", is_lock=access.direction == "atomic" and is_swap)
+    is_lock = access.direction == "atomic" and is_swap
+    is_held = is_lock and locks.is_held(registers, poll, value.value)
+    return Polled(Fact(address), value, access.space == "shared", is_lock=is_lock, is_held=is_held)
 
 
 def _last_read(poll: Instruction, registers: RegisterHistory) -> Fact[int] | None:
@@ -99,6 +118,12 @@ def explain(kernel: KernelSnapshot, waiter: Waiter, waiters: list[Waiter], polle
         return polled
     with tolerated(UnavailableError):
         polled = _named(kernel, waiter, polled, sources)
+    point = waiter.point
+    is_left_held = polled.is_held and _is_last_stop(waiter, waiters)
+    if is_left_held and point.code and point.loop and (exits := locks.leaks(point.code, point.loop, sources)):
+        return replace(polled, is_abandoned=True, exits=exits)
+    if polled.is_lock:  # a store to it is in every block that takes it, so it doesn't say who is waited for
+        return polled
     with tolerated(UnavailableError):
         code = kernel.code_at(waiter.lane_group.stack[-1])
         writes = _stores_to(address, code, kernel.lane(waiter.lane_group), kernel.grid)
@@ -108,6 +133,13 @@ def explain(kernel: KernelSnapshot, waiter: Waiter, waiters: list[Waiter], polle
             writer = Writer(user_frame(code, store.offset), block, block and _fate(kernel, waiters, block))
             return replace(polled, writer=writer, exits=exits_before(kernel, waiter, store.offset))
     return polled
+
+
+def _is_last_stop(waiter: Waiter, waiters: list[Waiter]) -> bool:
+    """Return whether every block on the GPU waits in this loop, with its other threads at a barrier."""
+    at_lock = {lane_group.block for lane_group, point in waiters if point.instruction is waiter.point.instruction}
+    others = ((lane_group, point) for lane_group, point in waiters if point.instruction is not waiter.point.instruction)
+    return all(lane_group.block in at_lock and point.wait in (Wait.BLOCK, Wait.REJOIN) for lane_group, point in others)
 
 
 def absent(kernel: KernelSnapshot) -> Absent | None:

@@ -47,7 +47,7 @@ def _registers_in(operands: Iterable[str]) -> list[str]:
     return [name.partition(".")[0] for name in names] + [following(name[:-3]) for name in names if "." in name]
 
 
-def _inputs(instruction: Instruction) -> list[str]:
+def inputs_of(instruction: Instruction) -> list[str]:
     """Return the registers that an instruction reads. Its results and carries, or two predicates, come before them."""
     operands = list(instruction.operands)
     if instruction.results:
@@ -76,15 +76,18 @@ class Loops:
         return next(filter(None, (self._classify(body) for body in self._bodies if offset in body)), None)
 
     def _find_bodies(self) -> Iterator[frozenset[int]]:
+        """Yield the loops' bodies. A loop that starts where its outer one does has the nearer branches back."""
         for head, sources in self._predecessors.items():
-            tails = [at for at in sources if at >= head]
-            body, queue = {head, *tails}, [at for at in tails if at != head]
-            while queue and len(body) <= _MAX_BODY:
-                fresh = set(self._predecessors.get(queue.pop(), ())) - body
-                body |= fresh
-                queue += fresh
-            if tails and not queue and (head == 0 or 0 not in body):
-                yield frozenset(body)
+            tails = sorted(at for at in sources if at >= head)
+            yield from filter(None, (self._body(head, tails[: n + 1]) for n in range(len(tails))))
+
+    def _body(self, head: int, tails: list[int]) -> frozenset[int] | None:
+        body, queue = {head, *tails}, [at for at in tails if at != head]
+        while queue and len(body) <= _MAX_BODY:
+            fresh = set(self._predecessors.get(queue.pop(), ())) - body
+            body |= fresh
+            queue += fresh
+        return frozenset(body) if not queue and (head == 0 or 0 not in body) else None
 
     def _callee(self, op: Instruction) -> str:
         return demangle(self._callees.get(op.offset, ""))
@@ -103,12 +106,13 @@ class Loops:
         members = [self._flow.at(at) for at in sorted(body)]
         # Unoptimised code hands a library its arguments through the stack, with generic stores.
         calls_wait = any(op.opcode == "CALL" and self._wait_of_call(op) is Wait.MBARRIER for op in members)
-        if any(self._does_work(op) for op in members if not (calls_wait and op.opcode == "ST")):
-            return None
+        work = [op for op in members if self._does_work(op) and not (calls_wait and op.opcode == "ST")]
         branches = [op for op in members if op.opcode in ("BRA", "EXIT", "RET") and op.falls_through]
         exits = [op for op in branches if op.opcode != "BRA" or not body.issuperset(successors(op))]
+        if work:
+            return self._relayed_poll(body, work, exits)
         for tests in (exits, branches):
-            feeding = self._feeding(body, [(op.offset, _inputs(op)) for op in tests])
+            feeding = self._feeding(body, [(op.offset, inputs_of(op)) for op in tests])
             for op in members:
                 if op.offset in feeding and (wait := self._polls(op, body)):
                     callee = self._callee(op) if op.opcode == "CALL" else ""
@@ -116,6 +120,21 @@ class Loops:
         reads = any(op.accesses or _READS.match(op.opcode) or self._polls(op, body) for op in members)
         may_end = bool(exits) and self._varies(body, set(body))
         return None if reads or may_end else Loop(Wait.ENDLESS_LOOP, body, None, False)
+
+    def _relayed_poll(self, body: frozenset[int], work: list[Instruction], exits: list[Instruction]) -> Loop | None:
+        """Recognise a loop in which one thread polls, and tells its block through shared memory, as Triton's do."""
+        stores = [op for op in work if op.opcode != "BAR"]
+        if len(stores) != 1 or stores[0].opcode != "STS":
+            return None
+        tested = self._feeding(body, [(op.offset, inputs_of(op)) for op in exits])
+        stored = self._feeding(body, [(stores[0].offset, inputs_of(stores[0]))])
+        is_read_back = any(
+            op.opcode == "LDS" and op.operands[1] == stores[0].operands[0] for op in map(self._flow.at, tested)
+        )
+        reads = [op for op in map(self._flow.at, stored) if op.accesses]
+        if not is_read_back or len(reads) != 1 or self._polls(reads[0], body) is not Wait.POLL:
+            return None
+        return Loop(Wait.POLL, body, reads[0], self._varies(body, tested | stored))
 
     def _polls(self, op: Instruction, body: frozenset[int]) -> Wait | None:
         if is_phase_check(op):
@@ -136,14 +155,14 @@ class Loops:
             at, registers = readers.pop()
             fresh = {source for name in registers for source in self._flow.definitions(at, name)} & body - feeding
             feeding |= fresh
-            readers += [(source, _inputs(self._flow.at(source))) for source in fresh]
+            readers += [(source, inputs_of(self._flow.at(source))) for source in fresh]
         return feeding
 
     def _varies(self, body: frozenset[int], instructions: set[int]) -> bool:
         """Return whether any of these instructions reads a clock, or builds on its result from the last iteration."""
         for op in map(self._flow.at, instructions):
             computes = not (op.accesses or is_phase_check(op) or op.operation in ("MOV", "R2UR", "CALL"))
-            accumulates = computes and op.offset in self._feeding(body, [(op.offset, _inputs(op))])
+            accumulates = computes and op.offset in self._feeding(body, [(op.offset, inputs_of(op))])
             if accumulates or _TIMER.search(str(op)):
                 return True
         return False

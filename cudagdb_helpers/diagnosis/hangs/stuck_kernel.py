@@ -89,11 +89,11 @@ class _Sample:
         is_unmet = polled.value.value == (len(self.blocks) if polled.absent else 0)
         gives_up = waiter.point.loop is not None and waiter.point.loop.gives_up
         is_stuck = fate is Fate.EXITED or (fate is Fate.NOT_STARTED and _all_wait(self.waiters))
-        return _Suspect(waiter, polled, is_stuck and is_unmet and not gives_up)
+        return _Suspect(waiter, polled, (polled.is_abandoned or (is_stuck and is_unmet)) and not gives_up)
 
     def _at_mbarrier(self, waiter: Waiter) -> _Suspect:
         block, state = self.blocks[waiter.lane_group.block], barriers.state_of(self.kernel, waiter, self.sources)
-        counted = barriers.mbarrier(self.kernel, waiter, block, state)
+        counted = barriers.mbarrier(self.kernel, waiter, block, state, self.sources)
         is_deadlock = _all_wait(block) and _can_never_complete(counted, self.kernel.threads_per_block)
         return _Suspect(waiter, counted, is_deadlock)
 

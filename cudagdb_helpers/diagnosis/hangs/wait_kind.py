@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Iterable, NamedTuple
 
-from ...binary.names import short_name
+from ...binary.names import identifier, short_name
 from ...binary.ownership import is_library
 from ...model.errors import UnavailableError
 from ...model.facts import Missing
@@ -24,6 +24,7 @@ _LIBRARY_WAITS = (
     (re.compile(r"cuda::.*barrier\w*::(?:wait|wait_parity|arrive_and_wait)$"), Wait.MBARRIER),
     (re.compile(r"cuda::.*(?:atomic\w*::wait|semaphore\w*::acquire|latch\w*::wait)$"), Wait.POLL),
 )
+_WRAPPER = re.compile(r"wait|arrive|expect|acquire|release|commit", re.IGNORECASE)
 _BARRIERS = {"BAR": Wait.BLOCK, "UCGABAR_WAIT": Wait.CLUSTER, "ACQBULK": Wait.EARLIER_KERNEL}
 _WARP_WAITS = {"WARPSYNC": Wait.WARP, "BSYNC": Wait.REJOIN}
 
@@ -66,6 +67,7 @@ class WaitPoints:
         def point(wait: Wait, depth: int, at: Instruction | None, loop: Loop | None = None) -> WaitPoint:
             code, offset = places[depth]
             frames = frames_at(code, at.offset if at else offset) + [f for c in callers[depth + 1 :] for f in c]
+            frames = from_call_site(code, frames) if wait is Wait.MBARRIER else frames
             return WaitPoint(wait, tuple(frames), code, at, loop, depth > 0)
 
         named = _library_wait([frame for chain in callers for frame in chain])
@@ -78,6 +80,21 @@ class WaitPoints:
         if held and (not named or held[0] is Wait.BLOCK or len(places) == 1):
             return point(held[0], 0, held[1])
         return point(named or Wait.NOTHING, 0, None)
+
+
+def from_call_site(code: Code, frames: list[StackFrame]) -> list[StackFrame]:
+    """Drop the user's own wrappers around a barrier's instruction, which are the same for every barrier."""
+    depth = user_depth(frames)
+    function = frames[depth].function
+    if depth + 1 < len(frames) and (_WRAPPER.search(identifier(function)) or _only_uses_barriers(code, function)):
+        return from_call_site(code, frames[depth + 1 :])
+    return frames
+
+
+def _only_uses_barriers(code: Code, function: str | None) -> bool:
+    """Return whether a function touches no memory but mbarriers."""
+    working = (op for op in code.flow.listing if op.opcode != "SYNCS" and (op.accesses or op.opcode == "CALL"))
+    return not any(frame.function == function for op in working for frame in frames_at(code, op.offset))
 
 
 def _library_wait(frames: list[StackFrame]) -> Wait | None:

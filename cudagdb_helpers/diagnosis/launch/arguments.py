@@ -10,7 +10,9 @@ from typing import Any, List, Optional, Sequence, Tuple
 
 from ...binary.names import parameter_types
 from ...model.context import Argument, Buffer, Inspection, LaunchFacts, Meaning
-from ...model.events import EventKind, Flag, Launch, MemoryEvent
+from ...model.events import EventKind, Flag, HostStack, Launch, MemoryEvent
+from ...model.findings import Finding
+from ...model.kinds import Cause
 from ...recorder.timeline import Timeline
 from ..location.host_frames import user_frame, user_frames
 from .python_notes import inspection_of
@@ -38,10 +40,13 @@ def buffer_of(timeline: Timeline, allocation: MemoryEvent, pointer: int, inspect
 
 
 def facts_of(timeline: Timeline, launch: Launch) -> LaunchFacts:
-    replay = launch.replay
+    replay, stack = launch.replay, timeline.stack(launch.stack)
+    forward, backward = (
+        next(iter(user_frames(HostStack((), calls))), None) for calls in (stack.forward, stack.backward)
+    )
     return LaunchFacts(
         kernel=launch.kernel,
-        stack=tuple(user_frames(timeline.stack(launch.stack), launch.kernel)),
+        stack=tuple(user_frames(stack, launch.kernel)),
         number=launch.number,
         stream=launch.stream,
         in_graph=replay is not None,
@@ -50,6 +55,8 @@ def facts_of(timeline: Timeline, launch: Launch) -> LaunchFacts:
         grid=launch.grid,
         block_size=launch.block_size,
         shared=launch.shared,
+        forward=forward,
+        backward=backward,
     )
 
 
@@ -70,6 +77,25 @@ def describe(timeline: Timeline, launches: Sequence[Launch], names: Names, lengt
         unknown: dict[str, Any] = dict.fromkeys(set(unlike) - kept)
         facts = replace(facts, **unknown)
     return facts
+
+
+def names_behind(finding: Finding) -> set[str]:
+    """Return the words of the access's expression, of the definitions behind it and of its conditions."""
+    access, texts = finding.access, [finding.expression]
+    texts += [step.definition for step in access.history] if access else []
+    texts += [check.condition for check in access.conditions.value or ()] if access else []
+    return set(re.findall(r"\w+", " ".join(filter(None, texts))))
+
+
+def with_relevance(facts: LaunchFacts, finding: Finding) -> LaunchFacts:
+    """Mark as relevant only the arguments that the access uses, or that a missing mask or condition would."""
+    access, used = finding.access, names_behind(finding)
+    is_unbounded = access and finding.cause.value is Cause.PAST_END and not finding.loads and access.subscript
+
+    def judged(argument: Argument) -> Argument:
+        return replace(argument, is_relevant=argument.name in used or bool(is_unbounded and argument.name))
+
+    return replace(facts, arguments=facts.arguments and tuple(map(judged, facts.arguments)))
 
 
 def _earlier_arguments(timeline: Timeline, launch: Launch) -> list[list[bytes]]:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, Iterable
 
 from ...binary.ownership import is_installed
-from ...model.context import BadIndex, Indexing, Inspection, Tensor
+from ...model.context import BadIndex, CheckedIndex, Indexed, Inspection, ModelLine
 from ...model.errors import tolerated
 from ...model.events import EventKind, Flag, Launch, LoopCounters, PythonFrame, PythonNote
+from ...model.reports import Frame
+from ...model.tensors import Tensor
 from ...recorder.timeline import Timeline
 from ...source.locate import Sources
 from ..location import device_frames
-from ..location.host_frames import user_frames
+from ..location.host_frames import own_python_frames, user_frames
 
 _MALFORMED = (ValueError, LookupError, TypeError, RecursionError)
 
@@ -35,32 +36,29 @@ def inspection_of(timeline: Timeline, launch: Launch) -> Inspection:
     with tolerated(*_MALFORMED):
         facts = _own_note(timeline, launch) or _note_of_its_kind(timeline, launch)
     with tolerated(*_MALFORMED):
-        tensors = sorted(facts.get("tensors", ()), key=lambda tensor: is_installed(tensor["file"]))
-        counters = () if launch.replay else _recorded_counters(timeline, launch)
+        noted = facts.get("tensors", [])
+        has_copies = launch.replay and "model" in facts  # torch.compile's graphs copy their inputs
+        tensors = _best_first([*noted, *_named_in_warm_up(timeline, launch, noted)] if has_copies else noted)
+        counters = _recorded_counters(timeline, launch)
         return Inspection(
             tuple(map(_tensor, tensors)),
             tuple((str(name), str(type)) for name, type in facts.get("parameters", ())),
             tuple((str(name), int(value)) for name, value in facts.get("constants", {}).items()),
             _counters(facts) if counters is None else counters,
-            _launchs_indexing(facts, launch),
+            tuple(map(_model_line, facts.get("model", ()))),
         )
     return Inspection()
 
 
-def _indexing(details: dict[str, Any], names: Iterable[dict[str, Any]]) -> Indexing:
-    name, shape = next(iter(_in_user_code(names)), {}).get("name"), tuple(map(int, details["shape"]))
-    dimension = range(len(shape))[details["dimension"]]
-    return Indexing(str(details["operator"]), name and str(name), str(details["dtype"]), shape, dimension)
+def _best_first(tensors: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Put the user's variables first and, of views that start at one address, the one that the kernel was given."""
+    given = {tensor["at"]: (tensor["shape"], tensor["strides"]) for tensor in reversed(tensors)}
+    return sorted(tensors, key=lambda t: (is_installed(t["file"]), (t["shape"], t["strides"]) != given[t["at"]]))
 
 
-def _launchs_indexing(facts: dict[str, Any], launch: Launch) -> Indexing | None:
-    """Return what was noted, if the launch was given that bound. A note may be from another launch of its kind."""
-    if (details := facts.get("indexing")) is None:
-        return None
-    indexing = _indexing(details, [entry for entry in details["names"] if not _is_one_of_many(entry["name"])])
-    indices, ignored = (launch.words[details["at"]], int(details["count"])), details["ignored"]
-    is_given = any(word == indexing.bound for word in launch.words.values())
-    return replace(indexing, indices=indices, ignored=ignored) if is_given else None
+def _model_line(facts: dict[str, Any]) -> ModelLine:
+    frame, argument = Frame(str(facts["function"]), str(facts["file"]), int(facts["line"])), facts["argument"]
+    return ModelLine(frame, bool(facts["indexes"]), None if argument is None else int(argument))
 
 
 def _is_one_of_many(name: str) -> bool:
@@ -83,6 +81,30 @@ def _note_of_its_kind(timeline: Timeline, launch: Launch) -> dict[str, Any]:
     moved = [{**tensor, "address": words[tensor["at"]]} for tensor in kept]
     tensors = [tensor for tensor in moved if _has_own_bounds(timeline, launch, tensor["address"])]
     return {**facts, "tensors": tensors, "counters": []}
+
+
+def _named_in_warm_up(timeline: Timeline, launch: Launch, noted: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the user's names for a graph's own copies of its inputs, if the call's earlier runs agree on them."""
+    named = {tensor["at"] for tensor in _in_user_code(noted)}
+    copies = {_role(tensor): tensor["address"] for tensor in noted if tensor["at"] not in named}
+    runs = [_in_user_code(facts["tensors"]) for facts in _warm_up_notes(timeline, launch)] if copies else []
+    names = [{(tensor["name"], _role(tensor)) for tensor in run} for run in runs]
+    agreed = (t for run in runs[:1] for t in run if all((t["name"], _role(t)) in each for each in names))
+    return [{**tensor, "address": copies[_role(tensor)]} for tensor in agreed if _role(tensor) in copies]
+
+
+def _warm_up_notes(timeline: Timeline, launch: Launch) -> list[dict[str, Any]]:
+    """Return the notes on the launches that the same call made of this kernel, outside a graph."""
+    call = own_python_frames(timeline.stack(launch.stack))
+    earlier = timeline.newest_first([EventKind.LAUNCH], launch.sequence, kernel=launch.kernel)
+    eager = (event for event in earlier if not event.flags & Flag.CAPTURED)
+    alike = {event.sequence for event in eager if own_python_frames(timeline.stack(event.stack)) == call}
+    notes = timeline.events([EventKind.NOTE], min(alike)) if alike else ()
+    return [json.loads(note.text) for note in notes if isinstance(note, PythonNote) and note.launch in alike]
+
+
+def _role(tensor: dict[str, Any]) -> tuple[Any, ...]:
+    return tensor["at"], tensor["dtype"], *tensor["shape"], *tensor["strides"]
 
 
 def _was_rebound(tensor: dict[str, Any], noted: list[dict[str, Any]]) -> bool:
@@ -108,9 +130,10 @@ def _recorded_counters(timeline: Timeline, launch: Launch) -> tuple[tuple[str, i
     )
     own = (event for event in later if isinstance(event, LoopCounters) and event.thread == launch.thread)
     events = (e for e in chain(islice(own, 1), earlier) if isinstance(e, LoopCounters) and e.thread == launch.thread)
-    if (event := next((event for event in events if event.since <= launch.sequence), None)) is None:
-        return None
-    frames = timeline.stack(launch.stack).python
+    event = next((event for event in events if event.since <= launch.sequence), None)
+    if event is None or (launch.replay and not launch.flags & Flag.COUNTED):
+        return () if launch.replay else None  # a graph's note has the counters of its capture
+    frames = timeline.stack((launch.replay or launch).stack).python
     loops = _in_user_code({**json.loads(timeline.text(key) or ""), "value": value} for key, value in event.values)
     return tuple((str(loop["name"]), loop["value"]) for loop in loops if any(_is_in(frame, loop) for frame in frames))
 
@@ -128,11 +151,20 @@ def _capture_of(timeline: Timeline, launch: Launch) -> Launch | None:
 
 def _tensor(facts: dict[str, Any]) -> Tensor:
     name = None if is_installed(facts["file"]) else str(facts["name"])
+    is_parameter = not name and "-packages" in facts["file"] and str(facts["name"]).isidentifier()
     shape, strides = (tuple(map(int, facts[key])) for key in ("shape", "strides"))
-    return Tensor(name, int(facts["address"]), str(facts["dtype"]), int(facts["item_size"]), shape, strides)
+    return Tensor(
+        name,
+        int(facts["address"]),
+        str(facts["dtype"]),
+        int(facts["item_size"]),
+        shape,
+        strides,
+        str(facts["name"]) if is_parameter else None,
+    )
 
 
-def bad_index_in(timeline: Timeline) -> BadIndex | None:
+def bad_index_in(timeline: Timeline) -> CheckedIndex | None:
     """Return the latest bad index that was noted for one of PyTorch's indexing operators."""
     for note in timeline.newest_first([EventKind.NOTE]):
         with tolerated(*_MALFORMED):
@@ -141,16 +173,13 @@ def bad_index_in(timeline: Timeline) -> BadIndex | None:
     return None
 
 
-def _bad_index(facts: dict[str, Any], timeline: Timeline, note: PythonNote) -> BadIndex:
-    details = facts["bad_index"]
-    indices, stack = next(iter(_in_user_code(facts["indices"])), {}), tuple(user_frames(timeline.stack(note.stack)))
-    return BadIndex(
-        indexing=_indexing(details, facts["indexed"]),
-        name=indices.get("name"),
-        place=tuple(map(int, indices.get("place", details["place"]))),
-        value=int(details["value"]),
-        count=int(details["count"]),
-        stack=stack,
-        excerpt=device_frames.excerpt_at(stack[0], Sources()) if stack else None,
-        counters=_counters(facts),
+def _bad_index(facts: dict[str, Any], timeline: Timeline, note: PythonNote) -> CheckedIndex:
+    details, stack = facts["bad_index"], tuple(user_frames(timeline.stack(note.stack)))
+    indices, table = (next(iter(_in_user_code(facts[key])), {}) for key in ("indices", "indexed"))
+    shape, place = (tuple(map(int, numbers)) for numbers in (details["shape"], indices.get("place", details["place"])))
+    indexed = Indexed(table.get("name"), str(details["dtype"]), shape, range(len(shape))[details["dimension"]])
+    limit, is_class = shape[indexed.dimension], "nll_loss" in details["operator"]
+    index = BadIndex(indices.get("name"), place, int(details["value"]), limit, indexed, is_class)
+    return CheckedIndex(
+        index, stack, device_frames.excerpt_at(stack[0], Sources()) if stack else None, _counters(facts)
     )

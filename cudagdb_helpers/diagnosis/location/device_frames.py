@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Iterable, Sequence, Union
 
 from ...binary.names import file_name, identifier, short_name
@@ -20,7 +21,16 @@ _MAX_LINES_AFTER = 16
 def user_depth(frames: Frames, sources: Sources | None = None) -> int:
     """Return the index of the innermost frame in the user's own code, preferring one with a file, or else 0."""
     own = user_depths(frames, sources)
+    own = [n for n in own if not _is_implicit_copy(frames[n], sources)] or own
     return next((n for n in own if frames[n].file), own[0] if own else 0)
+
+
+def _is_implicit_copy(frame: Frame | StackFrame, sources: Sources | None) -> bool:
+    """Return whether a frame is a copy constructor or an assignment that the compiler wrote, at its class's line."""
+    *scopes, name = short_name(frame.function).split("::")
+    source = sources.get(frame.file) if sources and scopes and name in (scopes[-1], "operator=") else None
+    text = source.lines[frame.line - 1] if source and frame.line and source.has_line(frame.line) else ""
+    return bool(re.search(r"\b(?:struct|class|union)\b", text)) and not re.search(rf"{re.escape(name)}\s*\(", text)
 
 
 def user_depths(frames: Frames, sources: Sources | None, callers: Frames = ()) -> list[int]:

@@ -9,9 +9,12 @@ from typing import Iterator, Sequence
 from ...binary import symbols
 from ...binary.names import identifier, parameter_types
 from ...binary.ownership import is_installed, own_frames
-from ...model.events import HostStack, Launch, NativeFrame
+from ...model.events import HostStack, Launch, NativeFrame, PythonFrame
 from ...model.reports import Frame
 from ...recorder.timeline import Timeline
+from ...source.locate import Sources
+from ...source.python.reader import PythonSource
+from ...source.tree import Node
 
 _PLUMBING = re.compile(r"_*(?:wrapper__)?device_stub_|_*cuda[A-Z]|_*cudart|libcudart_|_start$|__libc_|_*cu[A-Z]")
 
@@ -38,6 +41,11 @@ def _is_handwritten(frame: Frame, kernel: str | None) -> bool:
     return bool(name) and not (is_stub or is_generated or _PLUMBING.match(name))
 
 
+def calling_stack(timeline: Timeline, launch: Launch) -> HostStack:
+    """Return the stack that made a launch. A node that was added to a graph has none, so it takes its replay's."""
+    return timeline.stack(launch.stack or (launch.replay.stack if launch.replay else 0))
+
+
 def is_built_in(timeline: Timeline, launch: Launch) -> bool:
     """Return whether a launch is of a C++ kernel, and has only installed libraries in its native stack."""
     native = timeline.stack(launch.stack).native
@@ -48,3 +56,16 @@ def user_frame(timeline: Timeline, stack: int, kernel: str | None = None) -> Fra
     """Return the user's innermost frame, preferring one that has a source line."""
     frames = user_frames(timeline.stack(stack), kernel)
     return next((frame for frame in frames if frame.file), next(iter(frames), None))
+
+
+def own_python_frames(stack: HostStack) -> list[PythonFrame]:
+    return [frame for frame in stack.python if not is_installed(frame.file)]
+
+
+def running_expression(stack: HostStack, sources: Sources) -> tuple[PythonSource, Node] | None:
+    """Return the expression that the user's innermost Python frame was evaluating."""
+    for frame in own_python_frames(stack)[:1]:
+        source = sources.get(frame.file, line=frame.line)
+        if isinstance(source, PythonSource) and frame.line and (node := source.running(frame.line, frame.columns)):
+            return source, node
+    return None

@@ -5,32 +5,23 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Iterator, NamedTuple
 
-from ...binary.names import demangle, short_name
-from ...binary.ownership import own_frames
-from ...model.access import Derivation, Load, Member, Step
-from ...model.errors import UnavailableError, tolerated
-from ...model.facts import Missing
+from ...binary.names import short_name
+from ...model.access import Derivation, Load, Real, Step
 from ...model.kinds import Build
 from ...model.lanes import Address
 from ...model.memory import NULL_PAGE
 from ...model.reports import Frame
-from ...sass import load_step
-from ...sass.instruction import SIZE, WINDOW_MASK, Instruction
+from ...sass.instruction import WINDOW_MASK
 from ...source.tree import Node
-from ..access.base_pointer import Owners, named
-from ..access.executed import Executed
 from ..access.pointer_chain import leftmost_name, source_name
 from ..access.site import AccessSite, LaneAccess
-from ..access.which_array import Candidate, Measurement, rank
 from ..location.device_frames import user_depths
 from ..variables.evaluator import Scope, is_builtin, operands
-from ..variables.values import INT, STRUCT, Type, Value
-from . import loads_debug_build
+from ..variables.values import INT, Value
+from . import loads_debug_build, loads_in_code
 
 _MAX_STEPS = 4
 _MAX_NAMES = 24
-_MAX_LOADS = 2
-_WIDEST = 8
 
 
 class _Use(NamedTuple):
@@ -66,9 +57,8 @@ def of_index(site: AccessSite, access: LaneAccess) -> tuple[Step, ...]:
 def with_code(steps: list[Step], site: AccessSite, access: LaneAccess) -> tuple[Step, ...]:
     """Add what the instructions show: the loads, if the source gave none, and how far each moves the address."""
     if not any(step.load for step in steps):
-        steps = [*steps, *dict.fromkeys(_loads_in_code(site, access))]
-    executed = site.executed_by(access.lane)
-    return tuple(replace(step, load=step.load and _with_step(step.load, executed)) for step in steps)
+        steps = [*steps, *dict.fromkeys(loads_in_code.of_access(site, access))]
+    return tuple(replace(step, load=step.load and loads_in_code.with_step(step.load, site, access)) for step in steps)
 
 
 def of_condition(scope: Scope, condition: Node) -> tuple[Step, ...]:
@@ -101,6 +91,8 @@ def _loads_among(scope: Scope, subscript: Node | None) -> Iterator[Step]:
     """Yield the elements that are operands of a subscript, as `rows[i]` is in `rows[i] * width`."""
     for operand in operands(subscript) if subscript and subscript.kind != "index" else ():
         if operand.kind == "index" and (value := scope.integer(operand)) is not None:
+            exact = scope.evaluate(operand).number()
+            value = value if exact == value else Real.of(exact)
             yield from (step for step in _computed(scope, operand, value) if step.load and step.load.address)
 
 
@@ -193,73 +185,3 @@ def _load(scope: Scope, element: Node, number: int | None) -> Load | None:
     read = value.integer() if is_whole_number else None
     address = None if value.space is None and (value.address or 0) < NULL_PAGE else value.address  # in a parameter
     return replace(load, value=read, address=address, size=size, space=value.space or load.space)
-
-
-def _loads_in_code(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
-    executed = site.executed_by(access.lane)
-    if executed is None or access.address.value is None:
-        return
-    registers = executed.registers
-    for instruction in registers.index_loads(executed.instruction, executed.access)[:_MAX_LOADS]:
-        try:
-            load = _load_by(Executed(registers, instruction, instruction.accesses[0]), access.scope, site.owners)
-        except UnavailableError as error:
-            yield Step(Derivation.FED, why_missing=Missing.after(error))
-            continue
-        if load and _is_stored_over(load, instruction, executed):
-            load = replace(load, value=None, is_stored_over=True)
-        if load and load.value != access.base_pointer:
-            yield Step(Derivation.FED, load=replace(load, frame=_frame_of(site, instruction)))
-
-
-def _is_stored_over(load: Load, loading: Instruction, site: Executed) -> bool:
-    """Return whether the lane has written the element since it read it, so that memory now holds another value."""
-    between = site.registers.flow.listing[loading.offset // SIZE : site.instruction.offset // SIZE]
-    for store, access in ((op, access) for op in between for access in op.accesses if access.direction != "read"):
-        with tolerated(UnavailableError):
-            if 0 <= (load.address or 0) - Executed(site.registers, store, access).address() < access.size:
-                return True
-    return False
-
-
-def _frame_of(site: AccessSite, instruction: Instruction) -> Frame | None:
-    code, kernel = site.snapshot.code, site.snapshot.frames[-1].function
-    rows = code.cubin.lines.chain(code.section, instruction.offset) if code else ()
-    frames = [Frame(demangle(row.function) if row.function else kernel, row.file.path, row.line) for row in rows]
-    return next((frame._replace(function=short_name(frame.function)) for frame in own_frames(frames)), None)
-
-
-def _load_by(executed: Executed, scope: Scope, owners: Owners) -> Load | None:
-    """Return the load, if it reads one number through a kernel parameter."""
-    size, space = executed.access.size, executed.access.space
-    pointer = executed.base_pointer(scope.snapshot.memory)
-    if pointer is None or pointer.parameter is None or not pointer.value or size > _WIDEST:
-        return None
-    start, name, item = owners.named(named(scope, pointer))[:3]
-    assert name
-    declared = item if item and (item.size or 0) >= size else None
-    # Bytes are counted where the load's size is known not to be the element's.
-    is_cast = bool(item and not declared and (item.size or executed.scale() not in (None, size)))
-    offers = [("declared type", Candidate(name, start, declared.size))] if declared else []
-    offers.append(("load's size", Candidate(replace(name, is_cast=name.is_cast or is_cast), start, size)))
-    element = rank(offers, Measurement(executed.address(), size))
-    array, position = element.candidate, element.index
-    assert array.name and array.item_size and position is not None and element.byte_offset is not None
-    byte, type = element.byte_offset % array.item_size, declared or Type(INT, "", size)
-    member = Member("", byte, size) if is_cast else None
-    if type.kind == STRUCT:
-        if not (part := scope.layouts.part_at(type, byte)) or (part.type.size or 0) < size:
-            return None
-        type, member = part.type, Member(part.path, byte, array.item_size)
-    load = Load(array.name, position, None, None, type.size, space, None, member)
-    data = scope.lane.read(start + load.offset, type.size or size, space)
-    value = int.from_bytes(data, "little", signed=type.kind != INT or type.is_signed)
-    return replace(load, value=value, address=start + load.offset)
-
-
-def _with_step(load: Load, executed: Executed | None) -> Load:
-    """Add how far the address of the access `executed` moves for each unit of the loaded value."""
-    if executed and load.address is not None and load.value is not None:
-        with tolerated(UnavailableError):
-            return replace(load, step=load_step.step(*executed, load.address, load.value))
-    return load

@@ -15,6 +15,7 @@ from ...model.memory import is_device_pointer
 from ...model.reports import Allocation
 from ...recorder.timeline import Timeline
 from ..launch.arguments import facts_of
+from ..launch.python_notes import inspection_of
 from ..location.host_frames import is_built_in, user_frame
 
 _MAX_CANDIDATES = 64
@@ -39,16 +40,16 @@ def _last_writes(timeline: Timeline, launch: Launch, load: Load, allocation: Mem
     likely: list[Launch] = []
     unlikely: list[Launch] = []  # these cast doubt on the copy, but would bury the likely ones in a list
     before: Copied | NeverWritten | None = None
+    later_nodes = _nodes_from(timeline, launch)
     for event in _work_before(timeline, launch, allocation):
         if isinstance(event, Transfer) and _is_unseen_write(event, address):
             has_unseen_write = True
         elif isinstance(event, Transfer) and _covers(event, address):
-            on_device = any(block.memory_kind != MemoryKind.HOST for block in timeline.blocks_at(event.source))
-            before = Copied(load, user_frame(timeline, event.stack), event.kind == EventKind.MEMSET, on_device)
+            before = _copied(timeline, event, load)
         elif isinstance(event, Launch) and not event.flags & Flag.CAPTURED:
             if reach.may_write(event):
                 likely.append(event)
-            elif not unlikely and reach.may_read_stored_address(event):
+            elif len(unlikely) < 2 and event not in later_nodes and reach.may_read_stored_address(event):
                 unlikely.append(event)
         if before or len(likely) == _MAX_CANDIDATES:
             break
@@ -56,9 +57,17 @@ def _last_writes(timeline: Timeline, launch: Launch, load: Load, allocation: Mem
         before = NeverWritten(load, user_frame(timeline, allocation.born_stack))
     if reach.is_shared or has_unseen_write or timeline.gaps & _LOSES_EVENTS or (likely and unlikely):
         before = None
-    launches = tuple(likely or unlikely)
+    if not (launches := tuple(likely or unlikely[:1])):
+        return before
     latest = _one_per_kernel(timeline, launches)
-    return Candidates(load, launches, latest, before, reach.is_shared, has_unseen_write) if launches else before
+    return Candidates(load, launches, latest, before, reach.is_shared, has_unseen_write, len(unlikely) > 1)
+
+
+def _copied(timeline: Timeline, copy: Transfer, load: Load) -> Copied:
+    on_device = [block for block in timeline.blocks_at(copy.source) if block.memory_kind != MemoryKind.HOST]
+    source = next((block for block in on_device if block.born < copy.sequence), None)
+    allocated = user_frame(timeline, source.born_stack) if source else None
+    return Copied(load, user_frame(timeline, copy.stack), copy.kind == EventKind.MEMSET, bool(on_device), allocated)
 
 
 def _one_per_kernel(timeline: Timeline, launches: Sequence[Launch]) -> tuple[LaunchFacts, ...]:
@@ -112,8 +121,13 @@ def _taken_by_pool(timeline: Timeline, launch: Launch, load: Load, allocation: M
 
 def able_to_precede(timeline: Timeline, reader: Launch, candidates: Candidates) -> list[Launch]:
     """Return the candidates, newest first, without the kernels that were put into the reader's graph after it."""
-    nodes = timeline.launches_at(reader.sequence)
-    return [launch for launch in candidates.launches if launch not in nodes[nodes.index(reader) :]]
+    later_nodes = _nodes_from(timeline, reader)
+    return [launch for launch in candidates.launches if launch not in later_nodes]
+
+
+def _nodes_from(timeline: Timeline, launch: Launch) -> list[Launch]:
+    """Return a launch in a graph, and the kernels that were put into that graph after it."""
+    return list(itertools.dropwhile(lambda node: node != launch, timeline.launches_at(launch.sequence)))
 
 
 def narrowed(
@@ -146,6 +160,7 @@ class BufferReach:
         around = [event for event in timeline.blocks_at(allocation.block.start) if event.born <= allocation.born]
         whole = next((event for event in around if not event.memory_kind.is_pooled), allocation)
         self._timeline, self._born = timeline, allocation.born
+        self._real_offsets: dict[tuple[str | None, int], list[int]] = {}  # by kernel and module
         self._buffer, self._on_host = timeline.buffer_of(allocation), timeline.host_blocks()
         self._end = None if timeline.blocks_at(self._buffer.end) else self._buffer.end  # a one-past-the-end pointer
         mapped = (event for event in timeline.live() if event.memory_kind == MemoryKind.MAPPED)
@@ -177,7 +192,15 @@ class BufferReach:
     def may_read_stored_address(self, launch: Launch) -> bool:
         """Return whether a launch was given a buffer in which an earlier launch could have stored the address."""
         tables = (table for filled, table in self._filled_tables if filled < launch.sequence)
-        return any(table.holds(word) for table in tables for word in _table_words(launch))
+        given = {word for table in tables for word in _table_words(launch) if table.holds(word)}
+        return bool(given and given - self._pointers_to_reals(launch))
+
+    def _pointers_to_reals(self, launch: Launch) -> set[int | None]:
+        """Return the arguments that a Triton kernel's signature gives a floating-point element type."""
+        if (kernel := (launch.kernel, launch.module)) not in self._real_offsets:
+            passed = zip(inspection_of(self._timeline, launch).passed, launch.layout)
+            self._real_offsets[kernel] = [at for (_, type), (at, _) in passed if type.startswith(("*fp", "*bf"))]
+        return {launch.words.get(at) for at in self._real_offsets[kernel]}
 
     @cached_property
     def _filled_tables(self) -> list[tuple[int, Allocation]]:
@@ -185,7 +208,8 @@ class BufferReach:
         recent = self._timeline.newest_first([EventKind.LAUNCH, EventKind.REPLAY], since=self._born)
         launches = (event for event in itertools.islice(recent, _LAUNCHES_SEARCHED) if isinstance(event, Launch))
         others = {word: launch for launch in filter(self.is_given, launches) for word in _table_words(launch)}
-        pointers = ((word, launch) for word, launch in others.items() if is_device_pointer(word))
+        pointers = [(word, launch) for word, launch in others.items() if is_device_pointer(word)]
+        pointers = [(word, launch) for word, launch in pointers if word not in self._pointers_to_reals(launch)]
         tables = ((launch, self._timeline.allocation_of(word, launch)) for word, launch in pointers)
         return [(launch.sequence, table.block) for launch, table in tables if table and table.block != self._buffer]
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from ...model.access import AccessFinding, Load, PointerName
 from ...model.context import BadArgument, Freed, LaunchFacts, Lifetime, Meaning, ValueOrigin
 from ...model.events import EventKind, Launch
@@ -11,6 +9,7 @@ from ...model.findings import ClueKind, Finding
 from ...model.kinds import BAD_POINTERS, Cause
 from ...recorder.timeline import Timeline
 from .. import advice
+from ..launch.arguments import names_behind
 from ..location.host_frames import user_frame
 from .last_writer import trace
 
@@ -25,8 +24,10 @@ def load_to_trace(finding: Finding) -> Load | None:
     if best:
         return best if best in loads else None
     access = finding.access
+    if access and access.wrap:
+        return None
     if access and len(loads) == 1 and (access.index.value or 0) < 0:  # such as a one-based number that is 0
-        return loads[0]
+        return loads[0] if loads[0].step is None or loads[0].step > 0 or loads[0].value else None
     return next((load for load in loads if access and _is_a_row_too_far(load, access)), None)
 
 
@@ -59,9 +60,7 @@ def _freed(timeline: Timeline, launch: Launch, pointer: int, name: PointerName |
 
 def _passed(finding: Finding, access: AccessFinding, facts: LaunchFacts) -> BadArgument | None:
     """Return an argument used by the index or its condition that is new in this launch, or is too large a bound."""
-    texts = [finding.expression, *(step.definition for step in access.history)]
-    texts += [check.condition for check in access.conditions.value or ()]
-    used, clue = set(re.findall(r"\w+", " ".join(filter(None, texts)))), advice.find(finding)
+    used, clue = names_behind(finding), advice.find(finding)
     bound = clue.comparison.high if clue and clue.comparison and clue.kind is ClueKind.BOUND_TOO_LARGE else None
     if clue and clue.comparison and not bound:  # the condition itself is wrong
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import Iterator, Optional, Tuple
 
-from ...model.access import Load, Lookalike, Misreading, RootCause
+from ...model.access import Load, Lookalike, Misreading, Real, RootCause
 from ...model.errors import UnavailableError, tolerated
 from ...model.kinds import RootCauseKind
 from ...model.memory import Memory, is_device_pointer, is_near
@@ -16,13 +16,14 @@ _Likeness = Tuple[Optional[Lookalike], Tuple[float, ...]]  #: the kind, and the 
 _NEIGHBOURS = 16  # on each side
 _ENOUGH_FLOATS = 8
 _SMALL = 1 << 24  # an index, a count or a size is below this
+_PADDINGS = (-1, (1 << 31) - 1, (1 << 63) - 1)
 _PLAIN_FLOATS = (2.0**-20, 2.0**20)
 
 
 def misreading(load: Load, lane: Lane, memory: Memory, pointer: int | None) -> Misreading | None:
     """Return what the loaded value looks like, and how many of its neighbours do. `pointer` is any device pointer."""
     kind, parts = _likeness(load.value or 0, load.size, memory, pointer)
-    if kind is None:
+    if kind is None or isinstance(load.value, Real):
         return None
     others = [_likeness(value, load.size, memory, pointer)[0] for value in _neighbours(load, lane) if value]
     return Misreading(load, kind, parts, others.count(kind), len(others) - others.count(kind))
@@ -39,7 +40,7 @@ def root_cause(misread: Misreading | None) -> RootCause | None:
 def _likeness(value: int, size: int | None, memory: Memory, pointer: int | None) -> _Likeness:
     if size not in (4, 8):
         return None, ()
-    if signed(value, 8 * size) == -1:
+    if signed(value, 8 * size) in _PADDINGS:
         return Lookalike.PADDING, ()
     if size == 8 and is_device_pointer(value, memory) and (memory.is_allocated(value) or is_near(value, pointer or 0)):
         return Lookalike.POINTER, ()

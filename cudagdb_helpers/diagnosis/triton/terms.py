@@ -13,7 +13,7 @@ from ..variables.values import COMPARISONS, NoValueError, WhyNoValue
 
 _LOGICAL = ("&", "|", "^", "&&", "||")
 _LONGEST_SHIFT = 63
-_MAX_TRIED = 1 << 15
+_MAX_TRIED = 1 << 17
 _MAX_SOLUTIONS = 2048
 _MODULUS = 1 << 32
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
 from typing import Iterator
 
-from ...model.access import AccessFinding, Derivation, Load, PointerName, Step
+from ...model.access import AccessFinding, Derivation, Load, PointerName, Step, Wrap
 from ...model.errors import UnavailableError, tolerated
 from ...model.facts import Fact
 from ...model.reports import Frame
+from ...sass.arithmetic import signed
 from ...source.python.reaching_definitions import Counted, Stepped, Updated
 from ...source.python.triton_calls import argument, mask_of
 from ...source.tree import Node, substituted
@@ -21,6 +23,7 @@ from .lowering import Activation, Lowering, Use, activations, builtin
 from .terms import Term, solutions
 
 _MAX_STEPS, _MAX_LOADS = 5, 2
+_MAY_WRAP = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
 
 def with_values(described: AccessFinding, site: AccessSite, access: LaneAccess) -> AccessFinding:
@@ -34,11 +37,20 @@ def with_values(described: AccessFinding, site: AccessSite, access: LaneAccess) 
             element, mask = fitting[0], fitting[0].mask
             steps = element.steps(expression.subscript if expression.base.kind == "name" else None)
             described = replace(described, history=index_history.with_code(steps, site, access))
+            described = replace(described, wrap=_best_wrap(described, element.wrapped()))
             if mask and not described.wrap:
                 check = conditions.of_mask(element.scope_for(mask), mask.node, expression)
                 outer = (other for other in described.conditions.value or () if other.condition != check.condition)
                 described = replace(described, conditions=Fact((*outer, check)))
     return described
+
+
+def _best_wrap(described: AccessFinding, in_source: Wrap | None) -> Wrap | None:
+    """Prefer the source's wrap to the instructions'. By itself, it counts only if it explains a negative index."""
+    if in_source and described.wrap:
+        return replace(in_source, meant=described.wrap.meant)
+    is_negative = in_source and in_source.got < 0 < in_source.exact and (described.index.value or 0) < 0
+    return in_source if is_negative else described.wrap
 
 
 class _Element:
@@ -86,6 +98,19 @@ class _Element:
         kept = ranked[: min(_MAX_LOADS, sum(bool(step.load) for step in steps))]
         kept += [step for step in ranked if not step.load][: _MAX_STEPS - len(kept)]
         return [step for step in steps if step in kept]
+
+    def wrapped(self) -> Wrap | None:
+        """Return the innermost sum or product behind the address whose result doesn't fit in its type."""
+        for use in reversed(self._address.walk()):
+            bits = use.term.bits
+            is_narrow = use.node.kind == "binary" and use.node.label in _MAY_WRAP and bits in (8, 16, 32)
+            values = [operand.term.at(self.is_pointer_like[0]) for operand in use.inputs] if is_narrow else []
+            if values and (exact := _MAY_WRAP[use.node.label](*values)) != signed(exact, bits):
+                source, filled_in = use.source, f" {use.node.label} ".join(map(str, values))
+                frame = Frame(None, source.path, source.line_of(use.node.start))
+                text = source.show(use.node)
+                return Wrap(signed(exact, bits), exact, text, filled_in, frame, _widened(use), bits=bits)
+        return None
 
     def _named_parts(self, use: Use) -> Iterator[Use]:
         """Yield the variables and loads in an expression, except on the side of a `tl.where` that is not taken."""
@@ -171,6 +196,15 @@ class _Element:
             shown.append((operand.node, str(value)))
         filled_in = substituted(use.source.text, span, shown)
         return filled_in if _is_balanced(filled_in) else None
+
+
+def _widened(use: Use) -> str | None:
+    """Return a sum or a product with its first operand that is not a constant converted to 64 bits."""
+    operand = next(operand.node for operand in use.inputs if operand.term.bits)
+    text = use.source.show(operand)
+    converted = f"({text}).to(tl.int64)" if operand.kind in ("binary", "unary", "ternary") else f"{text}.to(tl.int64)"
+    whole = substituted(use.source.text, use.node, [(operand, converted)])
+    return whole if _is_balanced(whole) else converted
 
 
 def _is_balanced(text: str) -> bool:

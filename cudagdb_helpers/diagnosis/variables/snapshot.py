@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Callable, NamedTuple, Protocol
 
 from ...binary.cubin import Cubin, Function, Parameter
 from ...binary.names import parameter_types
@@ -12,6 +12,7 @@ from ...model.facts import Missing
 from ...model.kinds import Build, EvidenceKind, LaneState, Space, Violation
 from ...model.memory import Memory
 from ...model.reports import Allocation, Coords, Frame
+from ...model.tensors import Tensor
 from ...sass.flow import Flow
 from ...sass.instruction import SIZE, Access, Instruction
 from ...sass.values import Machine
@@ -79,6 +80,7 @@ class WarpSnapshot:
     memory: Memory = field(default_factory=Memory)
     windows: dict[Space, Allocation] = field(default_factory=dict)  #: known only if the access is a generic one
     inspection: Inspection = field(default_factory=Inspection)  #: of the launch, by the program's own Python
+    tensor_at: Callable[[int], Tensor | None] = lambda _: None  #: gives the host's tensor for a base pointer
     descriptor_address: int | None = None  #: of the parameter that a tile copy is taken to go through
 
     @property

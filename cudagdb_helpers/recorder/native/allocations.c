@@ -27,17 +27,18 @@ Allocation allocation_of(Word address) {
 
 const Allocation *live_allocations(size_t *count) { return *count = live_count, live; }
 
-Allocation record_allocation(Event *event, Word start, Word size, MemoryKind kind) {
+Allocation record_allocation(Event *event, Word start, Word size, MemoryKind kind, Shape shape) {
   event->kind = ALLOCATE;
-  event->block = (Block){.address = start, .size = size, .kind = kind};
+  event->block = (Block){.address = start, .size = size, .kind = kind, .shape = shape};
   append(event, NULL, 0);
-  int slot = keep_live(event);
-  return (Allocation){start, size, event->sequence, event->stream, event->context, event->stack, kind, .slot = slot};
+  return (Allocation){start,        size, event->sequence,  event->stream, event->context,
+                      event->stack, kind, keep_live(event), .shape = shape};
 }
 
 void record_free(Event *event, const Allocation *freed) {
   event->kind = FREE, event->flags |= freed->flags;
-  event->block = (Block){freed->start, freed->size, freed->born, freed->stream, freed->stack, freed->kind};
+  event->block =
+      (Block){freed->start, freed->size, freed->born, freed->stream, freed->stack, freed->kind, freed->shape};
   append(event, NULL, 0);
   event->flags &= ~freed->flags;
   drop_live(freed->slot);
@@ -65,7 +66,7 @@ static void add(Word start, Word size, MemoryKind kind, Word stream, bool is_gua
   while (at < live_count && live[at].start < start + size) remove_at(at, &unseen);
   if (make_room()) {
     memmove(live + at + 1, live + at, (live_count++ - at) * sizeof *live);
-    live[at] = record_allocation(&event, start, size, event.flags & CAPTURED ? GRAPH : kind);
+    live[at] = record_allocation(&event, start, size, event.flags & CAPTURED ? GRAPH : kind, shape_outside_pool());
     live[at].in_graph = in_graph, live[at].is_guarded = is_guarded;
   }
 }

@@ -193,7 +193,7 @@ static bool record_replay(Event *event, Graph *graph) {
     if (header) header->launches += kernel.nodes;
     watched |= is_watched(kernel.name);
   }
-  event->flags |= graph->edited ? EDITED : 0;
+  event->flags |= COUNTED | (graph->edited ? EDITED : 0);
   event->replay =
       (Replay){event->replay.graph, ++graph->replays, graph->made, graph->nodes, graph->kernel_count * sizeof *counts};
   append(event, counts, event->replay.count_bytes);
@@ -226,6 +226,7 @@ Status on_replay(Call *call) {
   for (size_t n = 0; n < write_count; n++) find_addresses(writes[n].from, writes[n].size);
   note_unfollowed(event.stream, unseen);
   if (!graph) return forward(call);
+  inspect_soon(call, &event, 0, NULL);
   copy_variables(&event), hand_over_if_wanted(&event, count_wanted_in(graph));
   prepare_launch(&event, watched, arguments, size);
   return forward_launch(call, &event, NULL, 0);

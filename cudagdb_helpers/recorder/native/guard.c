@@ -93,17 +93,21 @@ static void unmap_slot(Slot *slot) {
   slot->state = UNMAPPED, slot->unmapped_at = ++unmaps, slot->is_shared = false;
 }
 
+/* An offset that has wrapped in 32 bits goes back by up to 2^31 elements, which is less than its buffer's size. */
+static size_t guard_before(size_t bytes) { return bytes >> 31 ? bytes : GUARD_BYTES; }
+
 static Slot *add_slot(size_t bytes, int device) {
-  if (arena + bytes + 2 * GUARD_BYTES > arena_end) {
-    size_t size = bytes + 2 * GUARD_BYTES > ARENA ? bytes + 2 * GUARD_BYTES : ARENA;
+  size_t span = guard_before(bytes) + bytes;
+  if (arena + span + GUARD_BYTES > arena_end) {
+    size_t size = span + GUARD_BYTES > ARENA ? span + GUARD_BYTES : ARENA;
     Word start;
     if (DRIVER(cuMemAddressReserve, &start, size, 0, arena_end ?: FIRST_ARENA, 0)) return NULL;
     arena = start, arena_end = start + size;
   }
   Slot *more = realloc(slots, (slot_count + 1) * sizeof *slots);
   if (!more) return NULL;
-  (slots = more)[slot_count] = (Slot){.start = arena + GUARD_BYTES, .bytes = bytes, .device = device};
-  arena += GUARD_BYTES + bytes;
+  (slots = more)[slot_count] = (Slot){.start = arena + guard_before(bytes), .bytes = bytes, .device = device};
+  arena += span;
   add_to_free_list(&slots[slot_count]);
   return &slots[slot_count++];
 }

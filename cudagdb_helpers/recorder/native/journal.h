@@ -46,7 +46,8 @@ typedef enum {
   UNMARKED = 16,
   PARTIAL = 32,
   SHARED = 64,
-  ADDRESS_SENT = 128
+  ADDRESS_SENT = 128,
+  COUNTED = 256
 } EventFlag;
 typedef enum { DEVICE = 1, MANAGED, HOST, STREAM_ORDERED, GRAPH, MAPPED, IMPORTED, TENSOR, ROUNDED_TENSOR } MemoryKind;
 typedef enum {
@@ -76,10 +77,26 @@ typedef struct {
   uint32_t reached[MARKS] __attribute__((aligned(2048))); /* the marks, when the first error was returned */
 } Header;
 
+enum { SHAPE_AXES = 6 };
+
+/* Describes the PyTorch tensor that a block was allocated for. */
+typedef struct {
+  uint8_t type; /* one more than PyTorch's ScalarType; 0 is unknown */
+  uint8_t rank;
+  uint8_t nesting[SHAPE_AXES]; /* for each dimension, how many lie outside it in memory */
+  uint32_t sizes[SHAPE_AXES];
+} Shape;
+
+/* In a stack's blob, these stand in the place of a library, before a blob of Python frames. */
+enum { FORWARD_CALL = 1, BACKWARD_CALL };
+/* A Python frame keeps the columns of its running expression above its line and its function's blob. */
+enum { LINE_BITS = 20, BLOB_BITS = 24 };
+
 typedef struct {
   Word address, size, born, born_stream;
   Blob born_stack;
   uint32_t kind;
+  Shape shape;
 } Block;
 
 typedef struct {

@@ -134,7 +134,7 @@ static void start_afresh(void) {
   forget_launches(), forget_graphs(), forget_gates(), forget_signals(), forget_sharing();
   forget_guards(), forget_waits(), forget_images(), forget_variables(), forget_hand_over();
   thread_id = test = 0, is_described = false, handing_over = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  forget_inspections();
+  forget_inspections(), forget_autograd();
   allow_attach();
   unlock();
 }

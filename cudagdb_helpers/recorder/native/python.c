@@ -34,6 +34,7 @@ static struct {
   int (*is_initialized)(void);
   void *(*this_thread)(void);
   int (*line_at)(void *code, int offset);
+  int (*span_at)(void *code, int offset, int *line, int *column, int *end_line, int *end_column); /* from 3.11 */
   void (*free_code)(void *code);
 } python;
 
@@ -60,6 +61,7 @@ static void find_python(void) {
   python.is_initialized = real_dlsym(RTLD_DEFAULT, "Py_IsInitialized");
   python.this_thread = real_dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
   python.line_at = real_dlsym(RTLD_DEFAULT, "PyCode_Addr2Line");
+  python.span_at = real_dlsym(RTLD_DEFAULT, "PyCode_Addr2Location");
   bool other_layout = real_dlsym(RTLD_DEFAULT, "_Py_DecRefShared") || real_dlsym(RTLD_DEFAULT, "_Py_NegativeRefcount");
   int minor;
   if (!version || !python.is_initialized || !python.this_thread || !python.line_at || other_layout) return;
@@ -98,14 +100,20 @@ static size_t walk(void *thread, PythonFrame *frames) {
   return count;
 }
 
+static uint32_t with_column(uint32_t word, int bits, int column) {
+  return column > 0 && !(column >> (32 - bits)) ? word | (uint32_t)column << bits : word;
+}
+
 /* Stores a file, a function and a line for each frame. */
 static Blob intern_frames(const PythonFrame *frames, size_t count) {
   uint32_t words[MAX_PYTHON_FRAMES][3];
   for (size_t n = 0; n < count; n++) {
-    int line = python.line_at(frames[n].code, frames[n].offset);
     words[n][0] = intern_string(FIELD(void *, frames[n].code, python.layout->file));
     words[n][1] = intern_string(FIELD(void *, frames[n].code, python.layout->name));
-    words[n][2] = line > 0 ? line : 0;
+    int line = python.line_at(frames[n].code, frames[n].offset), start = 0, end = 0, unused;
+    if (python.span_at) python.span_at(frames[n].code, frames[n].offset, &unused, &start, &unused, &end);
+    words[n][1] = with_column(words[n][1], BLOB_BITS, start);
+    words[n][2] = line > 0 && !(line >> LINE_BITS) ? with_column(line, LINE_BITS, end) : 0;
   }
   return intern(words, count * sizeof *words);
 }

@@ -65,7 +65,7 @@ uint32_t this_thread(void);
 typedef void Reset(void); /* drops, in a forked child, the state that one file has inherited */
 Reset forget_journal, forget_stacks, forget_python_stacks, forget_allocations, forget_graph_memory, forget_tensors,
     forget_launches, forget_graphs, forget_gates, forget_signals, forget_sharing, forget_guards, forget_waits,
-    forget_images, forget_variables, forget_hand_over, forget_inspections;
+    forget_images, forget_variables, forget_hand_over, forget_inspections, forget_autograd;
 
 /* children.c */
 void read_kept_variables(void);
@@ -161,12 +161,13 @@ typedef struct {
   unsigned reopened; /* each further open of an imported buffer needs a close of its own */
   bool in_graph;     /* a captured graph may use it, whatever the program does with it later */
   bool is_guarded;
+  Shape shape;
 } Allocation;
-Allocation record_allocation(Event *event, Word start, Word size, MemoryKind kind); /* with the lock */
-void record_free(Event *event, const Allocation *allocation);                       /* with the lock */
-const Allocation *live_allocations(size_t *count);                                  /* by address; with the lock */
-Allocation *allocation_at(Word address);                                            /* with the lock */
-Allocation allocation_of(Word address);                                             /* without it; all 0 if none */
+Allocation record_allocation(Event *event, Word start, Word size, MemoryKind kind, Shape shape); /* with the lock */
+void record_free(Event *event, const Allocation *allocation);                                    /* with the lock */
+const Allocation *live_allocations(size_t *count); /* by address; with the lock */
+Allocation *allocation_at(Word address);           /* with the lock */
+Allocation allocation_of(Word address);            /* without it; all 0 if none */
 void add_allocation(Word start, Word size, MemoryKind kind, Word stream);
 void add_guarded(Word start, Word size, MemoryKind kind, Word stream);
 void remove_allocations(Word start, Word size, Word born_before, Event *event);
@@ -204,6 +205,17 @@ bool send_file(int peer, int file);
 /* tensors.c */
 void cudafault_follow_pytorch(void);
 Allocation *tensor_starting_at(Word address); /* with the lock */
+
+void *symbol_in(const char *library, const char *name);
+bool is_pytorchs_allocator(Word allocator);
+Shape shape_outside_pool(void); /* of the tensor that this thread is giving an allocation of its own */
+
+/* operators.c */
+typedef struct {
+  Blob forward, backward; /* the Python frames that made an autograd node, and those that called `backward()` */
+} Backward;
+Backward running_backward(void); /* all 0 unless this is one of autograd's threads */
+Shape take_shape(void);          /* of the tensor that this thread is allocating, once */
 
 /* unpooled.c */
 Word allocate_unpooled(size_t size, int device, Word stream); /* 0 if the pool has to serve */

@@ -75,9 +75,10 @@ static Blob intern_library(const char *path) {
   return LOCKED(intern_text(path));
 }
 
-/* Stores the Python frames' blob, then a library and an offset for each native frame but the recorder's own. */
-static Blob intern_stack(const Known *known, Blob python) {
-  uint32_t words[1 + 2 * MAX_FRAMES] = {python}, count = 1;
+/* Stores the Python frames' blobs, then a library and an offset for each native frame but the recorder's own. */
+static Blob intern_stack(const Known *known, Blob python, Backward backward) {
+  uint32_t words[5 + 2 * MAX_FRAMES] = {python, FORWARD_CALL, backward.forward, BACKWARD_CALL, backward.backward};
+  uint32_t count = backward.forward || backward.backward ? 5 : 1;
   Word ours, base;
   library_at((Word)intern_stack, &ours);
   for (uint32_t n = 0; n < known->count; n++) {
@@ -114,7 +115,9 @@ __attribute__((noinline)) Blob current_stack(void) {
   Word *base = __builtin_frame_address(0);
   bool on_own_stack = stack_bottom <= base && base < stack_top; /* not a coroutine's */
   Blob python = python_stack();
+  Backward backward = running_backward();
   Word key = mix(mix(mix(0, stack_top - base), python), libraries_closed());
+  key = mix(mix(key, backward.forward), backward.backward);
   lock();
   Known *known = on_own_stack ? buckets[key % BUCKETS] : NULL;
   while (known && !(known->key == key && is_on_stack(known, base))) known = known->next;
@@ -123,7 +126,7 @@ __attribute__((noinline)) Blob current_stack(void) {
   if (known) return stack;
   Walk walk = {.known.key = key, .base = base, .top = stack_top, .recognisable = on_own_stack};
   _Unwind_Backtrace(visit, &walk);
-  walk.known.stack = intern_stack(&walk.known, python);
+  walk.known.stack = intern_stack(&walk.known, python, backward);
   if (walk.recognisable) remember(&walk.known);
   return walk.known.stack;
 }

@@ -39,6 +39,7 @@ static struct {
   int (*set_device)(int device);
 } torch;
 static __thread size_t asked_for;
+static __thread Shape in_pool, outside_pool;
 static __thread bool shows_pools_deleter;
 static Map tensors;
 
@@ -69,15 +70,20 @@ static DataPointer allocate_outside_pool(void *allocator, size_t size) {
 }
 
 static DataPointer allocate(void *allocator, size_t size) {
+  Shape shape = outside_pool = take_shape();
   DataPointer pointer = size && LOAD(torch.deleter) ? allocate_outside_pool(allocator, size) : (DataPointer){0};
+  outside_pool = (Shape){0};
   if (pointer.data) return pointer;
-  asked_for = size;
+  asked_for = size, in_pool = shape;
   pointer = LOAD(torch.allocate)(allocator, size);
   asked_for = 0;
   return pointer;
 }
 
-static void *symbol_in(const char *library, const char *name) {
+Shape shape_outside_pool(void) { return outside_pool; }
+bool is_pytorchs_allocator(Word allocator) { return allocator == (Word)LOAD(torch.allocator); }
+
+void *symbol_in(const char *library, const char *name) {
   void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
   return handle ? real_dlsym(handle, name) : (dlerror(), NULL);
 }
@@ -106,7 +112,7 @@ EXPORT void cudafault_follow_pytorch(void) {
   if (!settings.journal_folder || !allocator || !*allocator) return;
   void **table = **allocator;
   if (__atomic_exchange_n(&is_followed, true, __ATOMIC_ACQ_REL) || !make_writable(table + ALLOCATE_SLOT)) return;
-  torch.allocator = *allocator, torch.allocate = table[ALLOCATE_SLOT];
+  STORE(torch.allocator, (void *)*allocator), torch.allocate = table[ALLOCATE_SLOT];
   void **deleter = settings.unpooled ? prepare_pool_bypass(table) : NULL;
   if (deleter) STORE(torch.deleter, (GetDeleter *)*deleter), STORE(*deleter, (void *)get_deleter);
   STORE(table[ALLOCATE_SLOT], (void *)allocate);
@@ -120,8 +126,8 @@ static void note_tensor(Word address, int64_t size) {
   Allocation *freed = (Allocation *)map_set(&tensors, address, (Word)tensor), *segment = allocation_at(address);
   if (freed) record_free(&event, freed);
   if (tensor)
-    *tensor =
-        record_allocation(&event, address, is_exact ? asked_for : (size_t)size, is_exact ? TENSOR : ROUNDED_TENSOR);
+    *tensor = record_allocation(&event, address, is_exact ? asked_for : (size_t)size,
+                                is_exact ? TENSOR : ROUNDED_TENSOR, is_exact ? in_pool : (Shape){0});
   if (segment) segment->in_graph = false; /* the pool knows how long its graphs need it */
   unlock();
   free(freed);

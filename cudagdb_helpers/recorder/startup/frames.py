@@ -19,13 +19,9 @@ _MAX_FRAMES, _MAX_MEMBERS = 64, 32
 _NEAREST_FRAMES = 2  # a library's other frames are not searched beyond their own variables
 _ARRAYS = (("torch", "Tensor"), ("cupy", "ndarray"), ("numba.cuda.cudadrv.devicearray", "DeviceNDArrayBase"))
 _OPTIMIZED, _GLOBAL = 1, -1
-#: For PyTorch's functions that index: the operator, the variables for the indices and the indexed, and its dimension.
-_INDEXING = {
-    **dict.fromkeys(("embedding", "embedding_bag"), ("embedding", "input", "weight", 0)),
-    **dict.fromkeys(("cross_entropy", "nll_loss"), ("nll_loss_forward", "target", "input", 1)),
-}
 _recorder = ctypes.PyDLL(None)
 _first_lines: dict[object, int] = {}
+_generated: Any = None
 
 
 class _RecordersFrame(ctypes.Structure):
@@ -126,6 +122,11 @@ def _address(value: Any) -> int | None:
         return None
 
 
+def _is_empty(array: Any) -> bool:
+    """Return whether an array on the GPU has no elements. A tensor on the meta device has a null pointer too."""
+    return 0 in array.shape and getattr(array, "is_cuda", True)
+
+
 def _layout(array: Any) -> dict[str, Any]:
     """Return an array's type, element size, shape and strides in bytes."""
     if _library_of(type(array)) == "torch":
@@ -141,7 +142,8 @@ def _tensors(frame: Frame, depth: int, places: dict[int, int]) -> Iterator[dict[
     file = frame.code.co_filename
     has_members = depth < _NEAREST_FRAMES or "-packages" not in file
     for name, value in named(frame.variables) if has_members else frame.variables.items():
-        if _library_of(type(value)) and (address := _address(value)) in places:
+        address = _address(value) if _library_of(type(value)) else None
+        if address in places and (address or _is_empty(value)):
             at = places[address]
             yield {"name": name, "file": file, "depth": depth, "address": address, "at": at, **_layout(value)}
 
@@ -183,40 +185,6 @@ def _describe_loops(code: CodeType, counters: int) -> None:
             _recorder.cudafault_add_counter(ctypes.c_void_p(counters), slot, ctypes.py_object(key), text.encode())
 
 
-def _triton_signature(variables: dict[str, Any]) -> dict[str, Any]:
-    """Return a Triton kernel's parameters and constants, if these are the variables of the frame that launches it."""
-    kernel, given = variables.get("kernel"), variables.get("bound_args")
-    if not _is_a(kernel, "triton.compiler.compiler", "CompiledKernel") or type(given) is not dict:
-        return {}
-    types = getattr(kernel, "src").signature  # noqa: B009
-    # Constants, and integers that equal 1, are not passed to the kernel.
-    constants = {name: given[name] for name in types if types[name] == "constexpr"}
-    return {
-        "parameters": [[name, str(type)] for name, type in types.items() if type != "constexpr"],
-        "constants": {name: int(value) for name, value in constants.items() if type(value) in (int, bool)},
-    }
-
-
-def _indexing(frames: list[Frame], places: dict[int, int]) -> dict[str, Any] | None:
-    """Return what the running function of PyTorch's indexes, if the launch was given its indices."""
-    functions = (frame for frame in frames if frame.code.co_filename.endswith("/torch/nn/functional.py"))
-    if (running := next((frame for frame in functions if frame.code.co_name in _INDEXING), None)) is None:
-        return None
-    code, _, variables = running
-    operator, indices, indexed, dimension = _INDEXING[code.co_name]
-    address, ignored = _address(variables[indices]), variables.get("ignore_index")
-    if address not in places:
-        return None
-    table = _layout(variables[indexed])
-    everywhere = ((frame.code.co_filename, *pair) for frame in frames for pair in named(frame.variables))
-    return {
-        "operator": operator, "at": places[address], "count": variables[indices].shape.numel(), "dtype": table["dtype"],
-        "shape": table["shape"], "dimension": min(dimension, len(table["shape"]) - 1),
-        "ignored": ignored if type(ignored) is int else None,
-        "names": [{"name": name, "file": file} for file, name, value in everywhere if value is variables[indexed]],
-    }  # fmt: skip
-
-
 def _is_timing_repeat() -> bool:
     """Return whether Triton's autotuner is repeating a launch, which it does from later lines of `do_bench`."""
     frame: Any = sys._getframe(1)
@@ -229,14 +197,14 @@ def _inspect(launch: int, arguments: int, size: int) -> None:
     if _is_timing_repeat():
         return
     words = struct.iter_unpack("<Q", ctypes.string_at(arguments, size - size % 8))
-    places = {word: 8 * n for n, (word,) in enumerate(words) if word}
+    places = {word: 8 * n for n, (word,) in enumerate(words)}
     frames, torch = stack(), sys.modules.get("torch")
     with torch._C.DisableTorchFunction() if torch else contextlib.nullcontext():
-        facts: dict[str, Any] = {"tensors": [], "counters": [], "indexing": _indexing(frames, places)}
+        facts: dict[str, Any] = {"tensors": [], "counters": []}
         for depth, frame in enumerate(frames):
             facts["tensors"] += _tensors(frame, depth, places)
             facts["counters"] += loop_counters(frame)
-            facts = {**_triton_signature(frame.variables), **facts}
+        facts.update(_generated.facts(frames))
     note(launch, facts)
 
 
@@ -271,5 +239,8 @@ def _unnoticed(work: Callable[..., None]) -> Callable[..., None]:
 _callbacks = _unnoticed(_inspect), _unnoticed(_describe_loops)
 
 
-def install() -> None:
+def install(generated: Any) -> None:
+    """Start inspecting launches. `generated` is the module of that name beside this one."""
+    global _generated
+    _generated = generated
     _recorder.cudafault_inspect_with(*map(ctypes.py_object, _callbacks))

@@ -82,7 +82,7 @@ class _Checker:
             return False
         place = bad.nonzero()[0].tolist()
         facts = {
-            "operator": operator, "value": int(indices[tuple(place)]), "place": place, "count": int(bad.sum()),
+            "operator": operator, "value": int(indices[tuple(place)]), "place": place,
             "dimension": use.dimension, "shape": list(use.indexed.shape), "dtype": str(use.indexed.dtype)[6:],
         }  # fmt: skip
         self._frames.note(0, {"bad_index": facts, **self._names(use, place)})

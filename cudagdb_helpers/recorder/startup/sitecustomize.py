@@ -23,6 +23,21 @@ def _unpool_jax(client: Any) -> None:
         client.generate_pjrt_gpu_plugin_options = lambda: {**choose(), "allocator": "cuda_async", "preallocate": False}
 
 
+def _ask_cupy_for_lines(compiler: Any) -> None:
+    """Have the user's own raw kernels compiled with line information, which leaves their machine code as it is."""
+    compile_module = getattr(compiler, "_compile_module_with_cache", None)
+    if compile_module is None:
+        return
+
+    @functools.wraps(compile_module)
+    def with_lines(source: str, options: Any = (), *rest: Any, **named: Any) -> Any:
+        is_own = "-packages" not in sys._getframe(1).f_code.co_filename and "cupy/carray.cuh" not in source
+        has_lines = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"} & set(options)
+        return compile_module(source, (*options, "-lineinfo") if is_own and not has_lines else options, *rest, **named)
+
+    compiler._compile_module_with_cache = with_lines
+
+
 def _tell_spawned_rank(spawn: Any) -> None:
     """Put an mp.spawn worker's rank, which it gets only as an argument, into its environment."""
     start = getattr(spawn, "_wrap", None)
@@ -106,6 +121,7 @@ def _start() -> None:
         actions["torch"] = _prepare_pytorch
     if os.environ.get("CUDAFAULT_UNPOOLED"):
         actions["cupy"], actions["jaxlib.xla_client"] = lambda cupy: cupy.cuda.set_allocator(None), _unpool_jax
+        actions["cupy.cuda.compiler"] = _ask_cupy_for_lines
         actions["torch.storage"] = functools.partial(_adapt, "sharing", "install")
         actions["torch._inductor.cudagraph_trees"] = functools.partial(_adapt, "pool", "install_in_graph_trees")
     sys.meta_path.insert(0, _AfterImport(actions))
@@ -113,7 +129,7 @@ def _start() -> None:
     _answer_with_stacks()
     if os.environ.get("CUDAFAULT_PLUGIN") or os.environ.get("CUDAFAULT_KEEPER"):
         with contextlib.suppress(ImportError, AttributeError):  # no ctypes, or no recorder
-            _sibling("frames").install()
+            _sibling("frames").install(_sibling("generated"))
     for name in set(sys.modules) - _IMPORTED_BEFORE:  # the program may have a `signal.py` of its own
         if not name.startswith("_cudafault_"):
             del sys.modules[name]

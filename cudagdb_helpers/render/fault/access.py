@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from ...model.access import AccessFinding, CauseEvidence, Dimension, View
-from ...model.findings import Finding
+import re
+
+from ...model.access import AccessFinding, CauseEvidence, Derivation, Dimension, Step, View
+from ...model.findings import ClueKind, Finding
 from ...model.kinds import BAD_INDICES, BAD_POINTERS, Cause, Space
-from ..words import count, element, is_spelled, place, pointer, subject
+from ..words import Aside, count, element, is_spelled, place, pointer, subject, subscripted, tensor_type, when
 from . import conditions, index_history, wrong_type
 from .certainty import missing
 
@@ -33,6 +35,9 @@ _EVIDENCE = {
 def label(access: AccessFinding, cause: Cause | None) -> str | None:
     """Return the text that goes beside the carets."""
     name, address, index, length = access.array.name, access.address.value, access.index.value, access.length.value
+    if cause is Cause.NULL_POINTER and (empty := access.tensor):
+        kind = tensor_type(empty.dtype, empty.shape)
+        return f"{empty.known_as or 'a tensor'} is empty ({kind}), so its pointer is null"
     if cause in _POINTERS:
         value = f" ({access.base_pointer:#x})" if access.base_pointer else ""
         return f"{pointer(name) if name and name.text else 'the pointer'} is {_POINTERS[cause]}{value}"
@@ -51,6 +56,20 @@ def label(access: AccessFinding, cause: Cause | None) -> str | None:
     return f"{element(name, index)}, {'but' if access.is_bad else 'and'} {owner} holds {held}"
 
 
+def tensor_label(access: AccessFinding, coordinates: tuple[int, ...] | None) -> str | None:
+    """Return the label in terms of the host's tensor. A wild or a wrapped offset has no coordinates."""
+    tensor, address = access.tensor, access.address.value
+    if tensor is None or address is None:
+        return None
+    name, kind = tensor.known_as, tensor_type(tensor.dtype, tensor.shape)
+    whole = name or f"a tensor that is {kind}"
+    if coordinates:
+        return subscripted(name, coordinates, whole) + when(name, f", but {name} is {kind}")
+    meant = tensor.element_at(access.wrap.meant) if access.wrap and access.wrap.meant else None
+    instead = f", in place of {name or 'element '}{list(meant)}" if meant else ""
+    return f"element {tensor.index_of(address)} of {whole}{when(name, f' ({kind})')}{instead}"
+
+
 def _shaped(view: View) -> str:
     return f"{view.item_name}{list(view.shape)}"
 
@@ -60,8 +79,11 @@ def details(finding: Finding, access: AccessFinding) -> list[str]:
     lines = missing("The address is", access.address.why_missing if access.address.value is None else None)
     if cause in BAD_POINTERS:
         cause_evidence = f": {_evidence(access)}" if access.cause_evidence else ""
-        return [*lines, f"The pointer is at fault, not the index{cause_evidence}."]
-    lines += _coordinates(finding, access) + index_history.steps(access.history)
+        at_fault = f"The pointer is at fault, not the index{cause_evidence}."
+        return [*lines, Aside(at_fault) if cause is Cause.NULL_POINTER and access.tensor else at_fault]
+    lines += _coordinates(finding, access) + _history(finding, access)
+    if access.stores_float32 and access.tensor:
+        lines.append(f"The kernel stores 4-byte floats here, but each {access.tensor.dtype} element has 2 bytes.")
     lines += [wrong_type.misreading(access.misreading)] if access.misreading else []
     wrap, length = access.wrap, access.length.value
     lines += [index_history.wrap(wrap, length)] if wrap else conditions.on_index(access.conditions)
@@ -72,6 +94,22 @@ def details(finding: Finding, access: AccessFinding) -> list[str]:
     if cause is not Cause.MISALIGNED:
         lines += _figures(access, cause)
     return lines + _placing(access) + _launch(finding, access)
+
+
+def _history(finding: Finding, access: AccessFinding) -> list[str]:
+    """Word the index's history. A step that has no part in the mistake is an aside."""
+    clue, product = finding.clue, access.wrap and access.wrap.expression
+    is_elsewhere = clue and clue.kind in (ClueKind.WIDEN, ClueKind.COORDINATE, ClueKind.NARROW_ELEMENTS)
+
+    def is_aside(step: Step) -> bool:
+        if step.link is Derivation.FED:
+            return bool(is_elsewhere)
+        return bool(
+            product and finding.cause.value is Cause.INT32_OVERFLOW and step.name not in re.findall(r"\w+", product)
+        )
+
+    lines = index_history.steps(access.history, clue.load if clue else None)
+    return [Aside(line) if is_aside(step) else line for line, step in zip(lines, access.history)]
 
 
 def _coordinates(finding: Finding, access: AccessFinding) -> list[str]:
@@ -107,9 +145,12 @@ def _figures(access: AccessFinding, cause: Cause | None) -> list[str]:
 
 def _placing(access: AccessFinding) -> list[str]:
     """Return sentences on where the pointer lies, and where the address landed."""
-    lines, array, derived, allocation = [], access.array, access.derived, access.allocation
+    lines: list[str] = []
+    array, derived, allocation = access.array, access.derived, access.allocation
     if array.name and array.name.byte is not None:
-        lines.append("Which member holds that pointer is unavailable, because the parameter's layout is not known.")
+        lines.append(
+            Aside("Which member holds that pointer is unavailable, because the parameter's layout is not known.")
+        )
     if derived:
         way = f"{count(abs(derived.offset), 'byte')} {'from' if derived.offset >= 0 else 'before'} the start of"
         own = "" if derived.index is None else f"; the access is {element(derived.name, derived.index)}"

@@ -8,7 +8,7 @@ from typing import Callable
 from ...model.access import AccessFinding, Load, Step
 from ...model.findings import Clue, ClueKind, Finding, Race
 from ...model.kinds import Cause
-from ..words import count, element, loaded_from, place, pointer
+from ..words import count, element, loaded_from, place, pointer, when
 
 
 def advise(clue: Clue, finding: Finding) -> str:
@@ -25,17 +25,62 @@ def advise(clue: Clue, finding: Finding) -> str:
         first, second = sorted(access.frame.line or 0 for access in finding.payload.accesses[:2])
         return f"Nothing orders lines {first} and {second} across threads: put a __syncthreads() between them."
     if clue.kind is ClueKind.WIDEN:
-        wrap = finding.access.wrap if finding.access else None
-        if finding.access and (view := finding.access.array.view) and wrap and not wrap.expression:
-            return f"Give {view.name} a 64-bit index type."
-        arithmetic = (wrap and wrap.expression) or "the index"
-        return f"Compute {arithmetic} in 64 bits: widen an operand first, since widening the result is too late."
+        return _widen(finding)
     assert finding.access
     return _condition(clue, finding.access) if clue.comparison else _FOR_ACCESS[clue.kind](finding, finding.access)
 
 
+def _widen(finding: Finding) -> str:
+    wrap, library = finding.access and finding.access.wrap, finding.where.library
+    if finding.access and (view := finding.access.array.view) and wrap and not wrap.expression:
+        return f"Give {view.name} a 64-bit index type."
+    arithmetic = (wrap and wrap.expression) or ("that" if wrap and wrap.filled_in else "the index")
+    is_triton = wrap and wrap.frame and (wrap.frame.file or "").endswith(".py")
+    how = "convert an operand with .to(tl.int64)" if is_triton else "widen an operand"
+    fix = f"Compute {arithmetic} in 64 bits: {how} first, since widening the result is too late."
+    fix = f"Compute it in 64 bits: {wrap.widened}." if wrap and wrap.widened else fix
+    if not (library and library.package):
+        return fix
+    is_of_size = (
+        wrap
+        and wrap.meant
+        and finding.access
+        and finding.access.tensor
+        and finding.access.tensor.element_at(wrap.meant)
+    )
+    until = "split the tensor into parts of under 2^31 elements" if is_of_size else "pass smaller numbers"
+    return f"{when(library.excerpt, f'{fix} ')}{_report(finding)} Until it is fixed, {until}."
+
+
+def _report(finding: Finding) -> str:
+    assert finding.where.library and finding.where.library.package
+    return f"This is a bug in {finding.where.library.package.name}: try a newer release, or report it."
+
+
+def _narrow_elements(finding: Finding, _: AccessFinding) -> str:
+    if finding.where.library and finding.where.library.package:
+        return f"{_report(finding)} Until it is fixed, use float32 for this call."
+    return "Give the kernel a float32 tensor, or have it convert what it stores."
+
+
+def _coordinate(_: Finding, access: AccessFinding) -> str:
+    assert access.overrun and access.tensor
+    value, _stride, dimension = astuple(access.overrun)
+    return (
+        f"The index in dimension {dimension} is {value}. Compiled code doesn't check or wrap it here: "
+        f"keep it from 0 to {access.tensor.shape[dimension] - 1}, even where the result is masked out."
+    )
+
+
+def _report_it(finding: Finding, _: AccessFinding) -> str:
+    assert finding.where.library and finding.where.library.package
+    return f"If the call's arguments are valid, this is a bug in {finding.where.library.package.name}: report it."
+
+
 def _row(load: Load, access: AccessFinding) -> str:
     assert load.step and access.array.item_size and access.length.value
+    if access.tensor and access.overrun:
+        return f"Find what wrote {load.value} to {loaded_from(load)}."
     width, array = load.step // access.array.item_size, pointer(access.array.name)
     return (
         f"At {width:,} elements a row, {array} holds {count(access.length.value // width, 'row')}: "
@@ -66,6 +111,9 @@ def _condition(clue: Clue, access: AccessFinding) -> str:
 def _pointer(finding: Finding, access: AccessFinding) -> str:
     name = pointer(access.array.name) if access.array.name and access.array.name.text else "the pointer"
     launch = f"the launch at {place(finding.where.launch)}" if finding.where.launch else "the launch"
+    if finding.cause.value is Cause.NULL_POINTER and access.tensor:
+        empty = access.tensor.known_as or "it"
+        return f"The kernel doesn't allow for an empty tensor: skip this call when {empty} is empty."
     if finding.cause.value is Cause.NULL_POINTER:
         return f"Find why {name} is null at {launch}: it was never set, or its allocation failed."
     if finding.cause.value is Cause.HOST_POINTER:
@@ -120,6 +168,16 @@ def _view_too_large(_: Finding, access: AccessFinding) -> str:
     )
 
 
+def _mask(finding: Finding, access: AccessFinding) -> str:
+    advice = (
+        f"This access has no mask. If its tile may run past the end, give it one that holds where {_bounded(access)}; "
+        "if not, find why the index is out of range."
+    )
+    return (
+        f"{advice} {_report_it(finding, access)}" if finding.where.library and finding.where.library.package else advice
+    )
+
+
 def _bounded(access: AccessFinding) -> str:
     length = access.length.value
     return f"{access.subscript or 'the index'} is below {'the length' if length is None else length}"
@@ -128,15 +186,15 @@ def _bounded(access: AccessFinding) -> str:
 _FOR_ACCESS: dict[ClueKind, Callable[[Finding, AccessFinding], str]] = {
     ClueKind.POINTER: _pointer,
     ClueKind.ALIGN: _align,
+    ClueKind.COORDINATE: _coordinate,
+    ClueKind.NARROW_ELEMENTS: _narrow_elements,
+    ClueKind.REPORT_IT: _report_it,
     ClueKind.SHARED: _shared,
     ClueKind.SHARED_IN_ELEMENTS: _shared_in_elements,
     ClueKind.UNSIGNED: _unsigned,
     ClueKind.DIMENSION: _dimension,
     ClueKind.VIEW_TOO_LARGE: _view_too_large,
-    ClueKind.MASK: lambda _, access: (
-        f"This access has no mask. If its tile may run past the end, give it one that holds where {_bounded(access)}; "
-        "if not, find why the index is out of range."
-    ),
+    ClueKind.MASK: _mask,
     ClueKind.SPARE_THREADS: lambda _, access: f"Let a thread make this access only if {_bounded(access)}.",
     ClueKind.NEGATIVE: lambda _, access: (
         f"Decide what should happen where {access.subscript} is negative, as it is here."

@@ -6,7 +6,7 @@ from typing import Iterable
 
 from ...model.access import Array
 from ...model.facts import Assumption, Missing, WhyMissing
-from ..words import count, pointer
+from ..words import Aside, count, pointer
 
 _LANE = "The exception flags the whole warp. This lane is inferred to be the guilty one, because "
 _UNTRACED = "The pointer could not be traced; the parameter "
@@ -49,6 +49,8 @@ _ASSUMPTIONS = {
     Assumption.LANE_NEGATIVE: _LANE + "its index is negative.",
     Assumption.LANE_ELECTED: _LANE + "Triton has a warp's first lane issue its tile copies.",
 }
+#: These say where a figure came from, and give no reason to doubt it.
+_ONLY_METHOD = (Assumption.RECOMPUTED, Assumption.COUNTED_FROM_BASE, Assumption.SHARED_START_FROM_CODE)
 _REASONS = {
     WhyMissing.FAILED: "{detail}",
     WhyMissing.NOT_AN_ACCESS: "the instruction is not a load, store or atomic that can be decoded",
@@ -88,8 +90,11 @@ def missing(what: str, why_missing: Missing | None) -> list[str]:
     return [f"{what} unavailable, because {because(why_missing)}."] if why_missing else []
 
 
-def inferences(assumptions: Iterable[Assumption], array: Array, why_missing: Missing | None = None) -> list[str]:
+def inferences(
+    assumptions: Iterable[Assumption], array: Array, why_missing: Missing | None, moot: Iterable[Assumption] = ()
+) -> list[str]:
     """Return a sentence for each assumption. `why_missing` is why the address was not measured."""
     words = {"array": pointer(array.name), "item_size": array.item_size, "why": why_missing and because(why_missing)}
     words["item_bytes"] = count(array.item_size or 0, "byte")
-    return [_ASSUMPTIONS[assumption].format(**words) for assumption in dict.fromkeys(assumptions)]
+    sentences = {assumption: _ASSUMPTIONS[assumption].format(**words) for assumption in assumptions}
+    return [Aside(text) if assumption in (*_ONLY_METHOD, *moot) else text for assumption, text in sentences.items()]

@@ -6,6 +6,7 @@ from typing import Iterable
 
 from ...model.access import ConditionCheck, Operand
 from ...model.facts import Fact
+from ..words import Aside
 from .certainty import missing
 
 
@@ -15,7 +16,7 @@ def operands(values: Iterable[Operand]) -> str:
 
 def on_index(checks: Fact[tuple[ConditionCheck, ...]]) -> list[str]:
     if checks.value is None:
-        return missing("Whether a guard tests the index is", checks.why_missing)
+        return list(map(Aside, missing("Whether a guard tests the index is", checks.why_missing)))
     return [_condition(check) for check in checks.value] or ["No guard in this function tests the index."]
 
 

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...binary.names import short_name
+from ...binary.names import file_name, short_name
 from ...model.access import AccessFinding, Array, ReportedAccess
 from ...model.context import BadIndex, Descriptor
-from ...model.facts import Fact
+from ...model.facts import Assumption, Fact
 from ...model.findings import Assertion, BarrierError, Finding, HostCrash
 from ...model.kinds import BAD_INDICES, Cause, EvidenceKind, Violation
-from ..words import Account, coords, count, host_place, place, tensor_type
+from ...reports.asserts import HEADLINE
+from ..words import Account, Aside, coords, count, host_place, is_spelled, place, subscripted, tensor_type, when
 from . import access, advice, conditions, index_history, log_access, origin, wrong_type
 from .certainty import inferences, missing
 
 _SUMMARIES = {
     Cause.PAST_END: "Out-of-bounds {access}",
     Cause.BEFORE_START: "Out-of-bounds {access}",
-    Cause.INT32_OVERFLOW: "Out-of-bounds {access} from a 32-bit overflow",
+    Cause.INT32_OVERFLOW: "Out-of-bounds {access} from a {bits}-bit overflow",
     Cause.MISALIGNED: "Misaligned {access}",
     Cause.SHARED_SIZE: "Shared-memory {access} beyond the launch's size",
     Cause.LOCAL_OVERRUN: "Out-of-bounds {access} on a local array",
@@ -40,8 +41,7 @@ def account(finding: Finding) -> Account:
     if isinstance(payload, Descriptor):
         return _tile_copy(finding, payload)
     own = _of_payload(finding)
-    opening = _opening(finding)
-    details = own.details + opening if isinstance(payload, BadIndex) else opening + own.details
+    details = _opening(finding) + _printed_assert(finding) + own.details + _inside_library(finding)
     return replace(
         own,
         summary=_summary(finding),
@@ -57,7 +57,8 @@ def _summary(finding: Finding) -> str:
     if cause is Cause.STALE_POINTER and not record.access:
         return "Use after free"
     if cause in _SUMMARIES:
-        return _SUMMARIES[cause].format(access=record.access or "access")
+        wrap = finding.access and finding.access.wrap
+        return _SUMMARIES[cause].format(access=record.access or "access", bits=wrap.bits if wrap else 32)
     if finding.access and finding.access.is_in_bounds and not finding.exception:
         return f"Unconfirmed invalid {record.access or 'access'}"
     problem = finding.exception or record.problem
@@ -75,24 +76,27 @@ def _of_payload(finding: Finding) -> Account:
         label, details = log_access.label(payload, record), log_access.details(payload, record)
         return Account(label, details, index=payload.index.value, length=payload.length.value)
     if isinstance(payload, BadIndex):
-        return _bad_index(payload, failed)
+        return _bad_index(payload)
     if isinstance(payload, Assertion):
-        return _assertion(payload)
+        return _assertion(payload, is_shown=not finding.where.library and bool(finding.expression))
     if isinstance(payload, BarrierError):
         return Account(record.problem or f"{finding.exception}, at {payload.opcode}")
     if finding.cause.value is Cause.BARRIER:
         return Account(record.problem)
-    return Account(failed if finding.cause.value is Cause.ASSERT else None)
+    return Account(failed if finding.cause.value is Cause.ASSERT and not finding.where.library else None)
 
 
 def _access(finding: Finding, measured: AccessFinding) -> Account:
     """Word an access in terms of the host's tensor where that is known, and otherwise in the kernel's."""
     label, details = access.label(measured, finding.cause.value), access.details(finding, measured)
-    buffer, coordinates = finding.context.buffer, finding.context.coordinates
-    if buffer and (tensor := buffer.tensor) and coordinates is not None and finding.cause.value in BAD_INDICES:
-        details = [f"In the kernel's terms: {label}.", *details] if label else details
-        name, at, kind = tensor.name, list(coordinates), tensor_type(tensor.dtype, tensor.shape)
-        label = f"{name}{at}, but {name} is {kind}" if name else f"element {at} of a tensor that is {kind}"
+    coordinates, name = finding.context.coordinates, measured.array.name
+    if finding.cause.value in (*BAD_INDICES, Cause.INT32_OVERFLOW) and (
+        own := access.tensor_label(measured, coordinates)
+    ):
+        is_telling = is_spelled(name) and name and not name.is_hosts and not measured.wrap
+        is_telling = is_telling and not (label and coordinates and own.startswith(label.partition(",")[0]))
+        in_kernel = f"In the kernel's terms: {label}."
+        label, details = own, [in_kernel if is_telling else Aside(in_kernel), *details] if label else details
     index, length, coordinates = measured.index.value, measured.length.value, coordinates or measured.coordinates
     return Account(label, details, index=index, length=length, coordinates=coordinates)
 
@@ -126,31 +130,37 @@ def _tile_copy(finding: Finding, descriptor: Descriptor) -> Account:
     )
 
 
-def _bad_index(bad: BadIndex, failed_assert: str | None) -> Account:
-    indexing, at = bad.indexing, list(bad.place)
-    is_class = indexing.operator in ("nll_loss_forward", "nll_loss2d_forward")
-    element = f"{bad.name}{at}" if bad.name else f"element {at} of the {'target' if is_class else 'index'}"
-    if "embedding" in indexing.operator:
-        limit = f"{indexing.name or 'the table'} has {count(indexing.bound, 'row')}"
-    elif is_class:
-        limit = f"there are {indexing.bound:,} classes"
+def _bad_index(bad: BadIndex) -> Account:
+    indexed, element = bad.indexed, subscripted(bad.name, bad.place, "the target" if bad.is_class else "the index")
+    if bad.is_class:
+        limit = f"there are {bad.limit:,} classes"
+    elif indexed is None:
+        limit = f"it must be from 0 to {bad.limit - 1}"
+    elif (indexed.dimension, len(indexed.shape)) == (0, 2):
+        limit = f"{indexed.name or 'the table'} has {count(bad.limit, 'row')}"
     else:
-        limit = f"dimension {indexing.dimension} of {indexing.name or 'the tensor'} has size {indexing.bound}"
-    others = f"; {bad.count:,} of its indices are out of range" if bad.count > 1 else ""
-    indexed = f"{indexing.operator.strip('_')} indexes {tensor_type(indexing.dtype, indexing.shape)}{others}."
-    return Account(
-        f"{element} is {bad.value}, but {limit}",
-        [indexed, failed_assert] if failed_assert else [indexed],
-        next=f"Find what put {bad.value} into {element}.",
-        index=bad.value,
-        length=indexing.bound,
+        limit = f"dimension {indexed.dimension} of {indexed.name or 'the tensor'} has size {bad.limit}"
+    label, next_step = f"{element} is {bad.value}, but {limit}", f"Find what put {bad.value} into {element}."
+    return Account(label, next=None if bad.load else next_step, index=bad.value, length=bad.limit)
+
+
+def _printed_assert(finding: Finding) -> list[str]:
+    """Return the assert as the program printed it, unless that is the very line that is shown."""
+    record, excerpt = finding.record, finding.excerpt.value
+    if record.headline != HEADLINE or (
+        excerpt and not finding.where.library and not isinstance(finding.payload, BadIndex)
+    ):
+        return []
+    is_label = finding.payload is None and not finding.where.library
+    return (
+        [] if is_label else [f"assert({record.problem}) failed{when(record.frame.file, f' at {place(record.frame)}')}."]
     )
 
 
-def _assertion(assertion: Assertion) -> Account:
+def _assertion(assertion: Assertion, is_shown: bool) -> Account:
     operands = assertion.operands.value or ()
     return Account(
-        f"is false: {conditions.operands(operands)}" if operands else "is false",
+        f"is false: {conditions.operands(operands)}" if operands else when(is_shown, "is false") or None,
         missing("The operands are", assertion.operands.why_missing) + index_history.steps(assertion.history),
         values={operand.text: operand.value for operand in operands},
     )
@@ -171,8 +181,6 @@ def _host_crash(crash: HostCrash) -> Account:
 def _opening(finding: Finding) -> list[str]:
     """Say what is uncertain about the place and the lane, before anything that depends on them."""
     lines = log_access.source_doubts(finding.source_doubt) if finding.source_doubt else []
-    if finding.where.is_host_call:
-        lines.append(_inside_library(finding))
     if finding.candidates and finding.evidence is EvidenceKind.REPORT:
         lines.append(f"The report doesn't say which access on the line it was: {' or '.join(finding.candidates)}.")
     elif finding.candidates:
@@ -182,13 +190,22 @@ def _opening(finding: Finding) -> list[str]:
     return lines
 
 
-def _inside_library(finding: Finding) -> str:
-    innermost, kernel = finding.where.frames[0], short_name(finding.where.frames[-1].function)
-    at = f", at {place(innermost)}" if innermost.file else ""
-    inside = f"launches a library's kernel, {kernel}, and the fault is inside that{at}."
-    if finding.where.own and not finding.where.own.line:
-        return f"A call in {finding.where.own.function} {inside} Build with -g as well to get the call's line."
-    return f"This call {inside}"
+def _inside_library(finding: Finding) -> list[str]:
+    """Say where the fault is in a kernel that is not the user's, unless its source line is shown."""
+    library, own = finding.where.library, finding.where.own
+    if library is None:
+        return []
+    at = f" at {place(library.frame)}" if library.frame and library.frame.line else ""
+    if library.is_generated:
+        return [Aside(f"The kernel is {short_name(library.kernel)}, which Inductor generated{at}.")]
+    if library.excerpt or finding.cause.value is Cause.ASSERT:
+        return []
+    of = f" of {file_name(library.binary)}" if library.binary and (library.package or library.is_users) else ""
+    lines = [f"The fault is inside the library,{at}."] if at else []
+    if library.offset is not None and not at:
+        lines.append(f"The instruction is {library.instruction}, at +{library.offset:#x} in that kernel{of}.")
+    lines += ["Build it with -lineinfo to get the kernel's own line."] if library.is_users else []
+    return lines + (["Build with -g as well to get the call's line."] if own and not own.line else [])
 
 
 def _inferred(finding: Finding) -> list[str]:
@@ -200,6 +217,9 @@ def _inferred(finding: Finding) -> list[str]:
         array, why_no_address = measured.array, measured.address.why_missing
         if measured.dimension and not array.view:
             lines.append(access.dimension(measured.dimension))
+        if finding.cause.value is Cause.NULL_POINTER and measured.tensor:
+            facts = [finding.thread]
+            lines.append(Aside("That tensor is inferred to be the one: the call has no other that is empty."))
         if measured.root_cause:
             lines.append(wrong_type.inference(measured.root_cause))
     elif isinstance(finding.payload, ReportedAccess):
@@ -211,4 +231,6 @@ def _inferred(finding: Finding) -> list[str]:
             "which doesn't use that pointer."
         )
     assumptions = (assumption for fact in (*facts, finding.cause) for assumption in fact.assumptions)
-    return lines + inferences(assumptions, array, why_no_address)
+    is_in_tensor = finding.access and finding.access.tensor  # so the label doesn't count from the kernel's pointer
+    moot = [Assumption.COUNTED_FROM_PARAMETER] if is_in_tensor else []
+    return lines + inferences(assumptions, array, why_no_address, moot)

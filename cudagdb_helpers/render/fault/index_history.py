@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Iterable
+from typing import Sequence
 
-from ...model.access import Derivation, Step, Wrap
+from ...model.access import Derivation, Load, Step, Wrap
 from ...model.reports import Frame
-from ..words import count, equation, loaded_from, number, place
+from ..words import Aside, count, equation, loaded_from, number, place, when
 from .certainty import because
 
-_UNNAMED = {
-    Derivation.FED: "inferred from the instructions",
-    Derivation.GATHERED: "inferred, since every lane's index equals its element there",
-}
+_GATHERED = " (inferred, since every lane's index equals its element there)"
 
 
-def steps(history: Iterable[Step]) -> list[str]:
-    return [_step(step) for step in history]
+def steps(history: Sequence[Step], suspect: Load | None = None) -> list[str]:
+    """Word the steps. Beside a suspect, any other load that only the instructions show is an aside."""
+    innocent = [step for step in history if suspect and step.link is Derivation.FED and step.load != suspect]
+    return [Aside(_step(step)) if step in innocent else _step(step) for step in history]
 
 
 def _step(step: Step) -> str:
@@ -28,8 +27,9 @@ def _step(step: Step) -> str:
         return f"The address depends on a value from memory. That is unavailable, because {because(step.why_missing)}."
     if step.load and step.load.is_stored_over:
         return f"The index depends on {loaded_from(step.load)}, which this thread has overwritten since it read it."
-    if step.load and step.link in _UNNAMED:
-        return f"The index depends on {step.load.value}, read from {loaded_from(step.load)} ({_UNNAMED[step.link]})"
+    if step.load and step.link in (Derivation.FED, Derivation.GATHERED):
+        doubt = when(step.link is Derivation.GATHERED, _GATHERED)
+        return f"The index depends on {step.load.value}, read from {loaded_from(step.load)}{doubt}."
     if step.load and step.readers > 1:
         return f"{named} in {step.readers} elements of this tile, the first read from {loaded_from(step.load)}{at}"
     if step.load:
@@ -59,5 +59,10 @@ def wrap(wrapped: Wrap, length: int | None) -> str:
     arithmetic = equation(wrapped.expression, wrapped.filled_in) or "The index arithmetic"
     if wrapped.exact < 0 < wrapped.got and not abs(wrapped.exact) >> 31:
         return f"{arithmetic} is {wrapped.exact}, which unsigned arithmetic turns into {wrapped.got}."
-    fits = " and in bounds" if length and 0 <= wrapped.exact < length else ""
-    return f"{arithmetic} is {wrapped.exact} in 64 bits{fits}; in 32 bits it wraps to {wrapped.got}."
+    if wrapped.filled_in and not wrapped.expression:
+        doing = "steps a loop's counter to" if wrapped.is_counter else "computes"
+        arithmetic = f"The kernel {doing} {arithmetic}, which"
+    fits = when(length and wrapped.bits == 32 and 0 <= wrapped.exact < length, " and in bounds")
+    frame = wrapped.frame or Frame()
+    at = f" ({place(frame)})" if frame.line else when(frame.offset, f" (at +{frame.offset or 0:#x})")
+    return f"{arithmetic} is {wrapped.exact} in 64 bits{fits}; in {wrapped.bits} bits it wraps to {wrapped.got}{at}."

@@ -29,6 +29,7 @@ def context_rows(fault: FaultResult) -> Rows:
     launch, process, diagnosis = fault["launch"], fault.get("process"), fault["diagnosis"]
     buffer, cause, ranks = diagnosis.get("buffer") or {}, diagnosis.get("root"), fault.get("ranks", [])
     capture = fault.get("capture")
+    made_by = when(buffer.get("made_by") and not buffer.get("name"), f", by {buffer.get('made_by')}")
     more = when(len(ranks) > _RANKS_SHOWN, f" and {len(ranks) - _RANKS_SHOWN:,} more")
     origin = (
         [when(cause["kind"] != RootCauseKind.WRONG_TYPE, cause["summary"]), *cause.get("details", [])] if cause else []
@@ -37,7 +38,8 @@ def context_rows(fault: FaultResult) -> Rows:
         ("launched", [*_launched(launch, _FRAMES_SHOWN), *_oddities(launch)] if launch else []),
         ("test", [process["test"]] if process else []),
         ("ranks", [", ".join(ranks[:_RANKS_SHOWN]) + more]),
-        *((key, [host_place(buffer[key])]) for key in ("allocated", "freed") if buffer.get(key)),
+        ("allocated", [buffer.get("allocated") and host_place(buffer["allocated"]) + made_by]),
+        ("freed", [buffer.get("freed") and host_place(buffer["freed"])]),
         ("origin", origin),
         ("origin", diagnosis.get("candidates") or []),
         ("replay", [Unbroken(replay_command(capture)), PRIVATE] if capture else []),
@@ -54,7 +56,7 @@ def launch_rows(result: Json) -> Rows:
     arguments = [_argument(number, argument) for number, argument in enumerate(launch.get("arguments") or (), 1)]
     return [
         ("kernel", [result["kernel"] and short_name(result["kernel"])]),
-        ("launched", _launched(launch, len(launch.get("stack") or ()))),
+        ("launched", _launched(launch, None)),
         ("process", [process and f"{process['pid']}{rank}: {' '.join(process['command'])}"]),
         ("test", [process and process["test"]]),
         ("stream", [launch.get("stream")]),
@@ -63,16 +65,31 @@ def launch_rows(result: Json) -> Rows:
     ]
 
 
-def _launched(launch: LaunchResult, most_frames: int) -> list[str]:
-    frames = [launch, *(launch.get("stack") or [])[1:most_frames]] if launch["file"] or launch["function"] else []
+def _launched(launch: LaunchResult, most_frames: int | None) -> list[str]:
     counters = ", ".join(f"{name} = {value}" for name, value in (launch.get("counters") or {}).items())
-    stack = "  <-  ".join(map(host_place, frames)) + when(counters, f" ({counters})")
+    stack, counters = "  <-  ".join(_places(launch)[:most_frames]), when(counters, f" ({counters})")
     which = f"launch {launch['number']:,} of this kernel" if launch.get("number") else ""
     if graph := launch.get("graph"):
         replay = f"replay {graph['replay']:,}" if graph["replay"] else "a replay"
         replayed = f", from {host_place(graph['replayed'])}" if graph["replayed"] else ""
-        return [f"in {replay} of a graph{replayed}", when(stack, f"captured at {stack}"), which]
-    return [stack, which]
+        return [f"in {replay} of a graph{replayed}{counters}", when(stack, f"captured at {stack}"), which]
+    return [*_in_backward_pass(launch, stack + counters), which]
+
+
+def _places(launch: LaunchResult) -> list[str]:
+    """Return the launch's own place, which is its innermost frame with a line, and then that frame's callers."""
+    if not (launch["file"] or launch["function"]):
+        return []
+    places, own = [host_place(frame) for frame in launch.get("stack") or ()], host_place(launch)
+    return places[places.index(own) :] if own in places else [own, *places[1:]]
+
+
+def _in_backward_pass(launch: LaunchResult, stack: str) -> list[str]:
+    """Put a backward pass around the frames of a launch, which are the forward call's if it has none of its own."""
+    forward, backward = launch.get("forward"), launch.get("backward")
+    is_own = not forward or (forward["file"], forward["line"]) != (launch["file"], launch["line"])
+    of = forward and f"in the backward pass of {host_place(forward) if is_own else stack}"
+    return [when(is_own, stack), of or "", f"by backward() at {host_place(backward)}" if backward else ""]
 
 
 def _oddities(launch: LaunchResult) -> list[str]:

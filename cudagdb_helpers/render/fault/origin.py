@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...binary.names import short_name
+from ...model.access import Lookalike
 from ...model.context import (
     BadArgument,
     Candidates,
@@ -11,6 +12,7 @@ from ...model.context import (
     LaunchFacts,
     Lifetime,
     NeverWritten,
+    NotAwaited,
     ReplayEvidence,
     Written,
 )
@@ -18,7 +20,7 @@ from ...model.findings import Finding
 from ...model.kinds import RootCauseKind
 from ...model.reports import Frame
 from ...model.results import RootResult
-from ..words import count, element, host_place, loaded_from, place, pointer, thread_name
+from ..words import Aside, count, element, host_place, loaded_from, place, pointer, thread_name, when
 from . import index_history, wrong_type
 
 _CANDIDATES_SHOWN = 4
@@ -69,7 +71,9 @@ def _of_origin(finding: Finding) -> RootResult | None:
     if isinstance(origin, Freed):
         return _freed(origin)
     if isinstance(origin, Copied):
-        return _result(RootCauseKind.HOST_COPY, origin.frame, _copied(origin))
+        return _result(RootCauseKind.HOST_COPY, origin.frame, _copied(origin), *_about_copy(origin))
+    if isinstance(origin, NotAwaited):
+        return _not_awaited(origin)
     if isinstance(origin, NeverWritten):
         summary = f"{loaded_from(origin.load)} was never written since it was allocated{_at(origin.allocated)}."
         assumption = "No copy or memset reached it, and no earlier launch was given a pointer that could."
@@ -90,6 +94,19 @@ def _freed(origin: Freed) -> RootResult:
 def _copied(origin: Copied) -> str:
     how = "a memset" if origin.is_memset else f"a copy from {'the device' if origin.from_device else 'the host'}"
     return f"{loaded_from(origin.load)} was last written by {how}{_at(origin.frame)}."
+
+
+def _about_copy(origin: Copied) -> list[str]:
+    cleared = "No later launch that could reach it stores to it when replayed."
+    source = f"That copy's source was allocated{_at(origin.source_allocated)}."
+    return list(filter(None, [when(origin.source_allocated, source), when(origin.cleared, cleared)]))
+
+
+def _not_awaited(origin: NotAwaited) -> RootResult:
+    summary = f"{loaded_from(origin.load)} is read without waiting for {_launch(origin.earlier)}, which may write it."
+    how = "This is a programmatic dependent launch, so it may start before that one has ended."
+    before = [f"Before that, {_copied(origin.before)}"] if origin.before else []
+    return _result(RootCauseKind.NOT_AWAITED, origin.load.frame, summary, how, *before)
 
 
 def _written(origin: Written) -> RootResult:
@@ -126,7 +143,8 @@ def _strength(evidence: ReplayEvidence | None) -> list[str]:
         else "no later launch does"
     )
     strength = ("weak", "fair", "strong")[evidence.stores_same_value + (not evidence.untried)]
-    return [f"The evidence is {strength}: replayed by itself it stores {what}, and {others}."]
+    sentence = f"The evidence is {strength}: replayed by itself it stores {what}, and {others}."
+    return [Aside(sentence) if strength == "strong" else sentence]
 
 
 def candidates(finding: Finding) -> list[str]:
@@ -160,6 +178,13 @@ def next_step(finding: Finding, usual: str | None) -> str | None:
         return usual
     if isinstance(origin, Freed):
         return _LIFETIMES[origin.how][1].format(name=pointer(origin.array))
+    if isinstance(origin, NotAwaited):
+        is_triton = (finding.where.frames[-1].file or "").endswith(".py")
+        wait = "tl.extra.cuda.gdc_wait()" if is_triton else "cudaGridDependencySynchronize()"
+        return f"If {short_name(origin.earlier.kernel)} writes {loaded_from(origin.load)}, call {wait} before the read."
+    misread = finding.access and finding.access.misreading
+    if misread and misread.kind is Lookalike.PADDING and len(finding.context.origins) == 1:
+        return f"Check whether the kernel should reach {loaded_from(misread.load)} at all."
     if isinstance(origin, Copied) and not origin.is_memset:
         return f"Find what put {origin.load.value} into the source of that copy."
     if isinstance(origin, BadArgument) and origin.argument.earlier:

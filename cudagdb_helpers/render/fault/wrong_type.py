@@ -3,13 +3,13 @@
 from ...model.access import Lookalike, Misreading, RootCause
 from ...model.reports import Frame
 from ...model.results import RootResult
-from ..words import loaded_from, pointer
+from ..words import loaded_from, pointer, when
 
 
 def misreading(misread: Misreading) -> str:
     value, where = misread.load.value, loaded_from(misread.load)
     if misread.kind is Lookalike.PADDING:
-        return f"{where} has all its bits set (-1), which often marks padding or a missing entry."
+        return f"{value}{when(value != -1, ', the largest of its type,')} often marks padding or a missing entry."
     if misread.kind is Lookalike.POINTER:
         return f"{value} is {value or 0:#x}, which has the form of a device pointer."
     if misread.kind is Lookalike.HALVES:

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 from ... import __version__
 from ...model.kinds import Cause
 from ...model.results import FaultResult, Json, Result
+from ..asides import concise
 from ..words import joined, when
 from . import text
 
@@ -130,3 +131,8 @@ def markdown(result: Result) -> str:
 FORMATS: dict[str, Callable[[Result], str]] = {
     "text": text.render, "json": text.to_json, "sarif": sarif, "junit": junit, "markdown": markdown,
 }  # fmt: skip
+
+
+def formatted(result: Result, format: str = "text", verbose: bool = False) -> str:
+    """Return a result in one of the formats. JSON always has the asides."""
+    return FORMATS[format](result if verbose or format == "json" else concise(result))

@@ -7,7 +7,7 @@ import re
 import textwrap
 from typing import Any, Iterable, Sequence
 
-from ...binary.names import short_name
+from ...binary.names import file_name, short_name
 from ...model.kinds import Cause, EvidenceKind
 from ...model.results import FaultResult, Json, NoticeResult, Result, Waiting, is_examined
 from ..fault.launch import Rows, Unbroken, context_rows
@@ -63,6 +63,12 @@ def title(fault: FaultResult) -> str:
     frame = fault["user_frame"] or next(iter(fault["frames"]), None)
     function = f" in {short_name(frame['function'])}" if frame and frame["function"] else ""
     line = place(frame) if frame and frame["file"] else None
+    if (library := fault.get("library")) and not library["generated"]:
+        owner = joined(" ", library["package"], library["version"])
+        function, line = (
+            f" in {short_name(library['kernel'])}{when(owner, f' ({owner})')}",
+            line and f"called at {line}",
+        )
     block = f"block {coords(fault['block'])}" if fault["block"] else None
     thread = f"thread {coords(fault['thread'])}" if fault["thread"] else None
     rank = when(fault["rank"], f"rank {fault['rank']}")
@@ -145,6 +151,10 @@ def fault_lines(fault: FaultResult) -> list[str]:
     if source and source["changed"]:
         path = source["path"]
         blocks.append(wrap(f"Warning: {path} has changed since it was compiled; these may be the wrong lines."))
+    if (library := fault.get("library")) and library["source"]:
+        blocks.append(
+            [*wrap(f"In the kernel, at {file_name(library['file'])}:"), *source_lines(library["source"], None)]
+        )
     facts = [*diagnosis["details"], when(fault["pattern"], f"Faulting: {fault['pattern']}."), *diagnosis["inferred"]]
     blocks.append([line for fact in facts if fact for line in _fact(fact)])
     if fault.get("waiting") and not fault.get("host_threads"):

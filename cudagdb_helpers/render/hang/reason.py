@@ -68,15 +68,24 @@ def _polled(polled: Polled, kernel: KernelWaits) -> Account:
         words.values = {element: str(value)}
     if kernel.groups[0].wait is Wait.GRID:  # its counter is the library's
         words.label, words.details = "waits at a grid barrier", []
-    if polled.absent:
+    if polled.is_abandoned:
+        _add_holder(words, polled, name)
+    elif polled.absent:
         _add_absent(words, polled.absent, kernel)
     elif writer:
         _add_writer(words, writer, kernel.grid, None if value else name)
-    elif not polled.is_shared and kernel.groups[0].wait is Wait.POLL:
+    elif not (polled.is_shared or polled.is_lock) and kernel.groups[0].wait is Wait.POLL:
         words.details.append("Which thread was to write it is unavailable, because no store could be tied to it.")
     if Fate.EXITED in (polled.absent and polled.absent.fate, writer and writer.fate):
         words.details += _ways_out(polled.exits, "the barrier" if polled.absent else "that store")
     return words
+
+
+def _add_holder(words: Account, lock: Polled, name: str) -> None:
+    ways = " or ".join(map(place, lock.exits[:_MAX_OTHERS]))
+    words.details.append("Every block on the GPU waits here, so the one that took the lock has left the kernel.")
+    words.details.append(f"A holder can leave without releasing it at {ways}.")
+    words.next = f"Release {name} before leaving at {ways}, or leave before taking it."
 
 
 def _add_writer(words: Account, writer: Writer, grid: Coords, unwritten: str | None) -> None:
@@ -120,6 +129,19 @@ def _counted(counted: Counted, kernel: KernelWaits) -> Account:
             words.next = f"Give the barrier a count of {arrived}, or make the threads that leave arrive first."
         elif arrived == math.prod(kernel.block_size):
             words.next = f"The block has {count(arrived, 'thread')}; check the count that the barrier is given."
+    if counted.name and words.label:
+        words.label, words.expression = (
+            words.label.replace("the barrier", f"the barrier {counted.name}", 1),
+            counted.name,
+        )
+    if counted.signallers and state and state.pending == state.expected:
+        lines = " or ".join(map(place, counted.signallers[:_MAX_OTHERS]))
+        words.details.append(f"It is signalled at {lines}.")
+        is_early = exited and not counted.elsewhere
+        words.next = (
+            when(is_early, f"The threads that run {lines} have left: make them go round as often as these wait.")
+            or None
+        )
     if exited and not (state and not state.pending):
         words.details.append(f"{count(exited.size, 'thread')} left the kernel: {pattern(exited)}.")
         words.details += _ways_out(counted.exits, "the barrier")

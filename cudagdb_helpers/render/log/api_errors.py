@@ -10,7 +10,7 @@ from ...model.notices import Category, Notice
 from ...model.remarks import CallProblem
 from ...model.reports import FailedCall, Frame, Record, Report, Witness
 from ..next_commands import FIND_IT, find_it
-from ..words import joined, when
+from ..words import Aside, joined, when
 
 _MAX_PROCESSES = 4
 _FATAL = (Kind.MEMCHECK, Kind.EXCEPTION, Kind.ASSERT)  # the other tools let a kernel go on
@@ -63,7 +63,7 @@ def of_calls(report: Report) -> list[Notice]:
     if not report.sites or not late:
         return [_of_call(call, report) for call in calls]
     best = min(late, key=lambda call: call.witness is not Witness.SANITIZER)
-    mention = Notice(Category.API_ERROR, f"{_what_failed(best)}: an earlier kernel's fault, surfacing late.")
+    mention = Notice(Category.API_ERROR, Aside(f"{_what_failed(best)}: an earlier kernel's fault, surfacing late."))
     return [mention, *(_of_call(call, report) for call in calls if not call.is_late)]
 
 

@@ -12,10 +12,10 @@ from ...model.notices import Category, Notice
 from ...model.results import LaunchResult
 from ...model.runs import Outcome
 from ..fault.launch import PRIVATE, launch_rows, replay_command
-from ..words import count, place, when
+from ..words import Aside, count, place, when
 from . import runs
 
-REPLAYING = "Replaying the guilty launch by itself, to stop on the thread."
+REPLAYING = Aside("Replaying the guilty launch by itself, to stop on the thread.")
 DUMP_NEXT_TIME = "With --full-dump, the driver dumps the faulting warp instead."
 NOT_REPRODUCED = Notice(
     Category.NO_STOP,
@@ -61,7 +61,7 @@ def left_out(size: int) -> list[Notice]:
     message = (
         f"The capture leaves out {-(-size >> 20):,} MiB of the launch's largest arrays, which a replay reads as zeros."
     )
-    return [Notice(Category.CAPTURE, message, "--capture-limit keeps more.")] if size else []
+    return [Notice(Category.CAPTURE, Aside(message), "--capture-limit keeps more.")] if size else []
 
 
 def still_faults(code: str) -> Notice:

@@ -8,18 +8,19 @@ from pathlib import Path
 from typing import Sequence
 
 from ...model.events import GuardSide
+from ...model.explanation import RunSummary
 from ...model.hangs import JobFinding
 from ...model.notices import Category, Notice
 from ...model.remarks import RemarkKind
 from ...model.runs import Cutoff, Dump, Outcome, Purpose, Retry, RunSpec
 from ..hang import describe
-from ..words import when
+from ..words import Aside, when
 
 DEBUGGER = "under cuda-gdb"
 LOOKING = "The log locates no fault, so it is looked for."
 MAY_REPEAT = "The program may run several times; --max-runs bounds that."
 INTERRUPTED = Notice(Category.INTERRUPTED, "The investigation was interrupted; this is what it had found.")
-TRACING = "The bad value came from memory; looking for what wrote it."
+TRACING = Aside("The bad value came from memory; looking for what wrote it.")
 _PURPOSES: dict[Purpose | Retry, str] = {
     Purpose.OVERRUN: "so that the GPU traps an overrun",
     Purpose.UNDERRUN: "for an access before a buffer's start",
@@ -85,7 +86,15 @@ def run_name(spec: RunSpec) -> str:
 
 
 def announcement(number: int, name: str, purpose: Purpose | Retry) -> str:
-    return f"Run {number}: {name}, {_PURPOSES[purpose]}."
+    return Aside(f"Run {number}: {name}, {_PURPOSES[purpose]}.")
+
+
+def ended(run: RunSummary) -> str:
+    return Aside(f"  {run.outcome} ({run.seconds:.1f} s)")
+
+
+def found(title: str) -> str:
+    return Aside(f"Found: {title}.")
 
 
 def outcome(run: Outcome) -> str:

@@ -82,7 +82,7 @@ class Runner:
 
     def record(self, run: RunSummary) -> None:
         self.history.append(run)
-        self.options.progress(f"  {run.outcome} ({run.seconds:.1f} s)")
+        self.options.progress(wording.ended(run))
 
     def run(self, spec: RunSpec) -> Outcome:
         self.announce(wording.run_name(spec), spec.retry or spec.purpose)
@@ -94,6 +94,9 @@ class Runner:
         if spec.can_hand_over:
             self._services[journals] = KeeperService(journals, self._captures, self.options.capture_limit, spec.wanted)
         service = self._services.get(journals)
+        self.options.count_launches(
+            lambda: sum(process.launches for process in listing_of(journals).processes.values())
+        )
         run = self._execute(spec, files, _variables(spec, journals, service.variables if service else dumping))
         if service and service.keeper:
             outcome.add_replay(run, service.keeper, journals)

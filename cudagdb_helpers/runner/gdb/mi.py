@@ -25,8 +25,10 @@ from ...commands import catalog
 from ...model.errors import DEBUG_PREFIX, FaultError
 from ...model.explanation import Explanation, Reply
 from ...model.results import Json
+from ...render.asides import concise
 from ...render.formats.plugin_text import render_command
 from ...render.formats.text import PROGRESS
+from ...render.words import Aside
 from ...toolchain import processes, tools
 from ...toolchain.quoting import one_line
 
@@ -139,7 +141,7 @@ class Debugger(contextlib.AbstractContextManager["Debugger"]):
                     lines.append(line)
                 elif line.startswith(PROGRESS):
                     self._last_progress = time.monotonic()
-                    self.progress(line[len(PROGRESS) :])
+                    self.progress(Aside(line[len(PROGRESS) :]))
                 elif line.startswith(DEBUG_PREFIX):
                     print(line, file=sys.stderr)
                 elif line.strip() and not self._first_error:
@@ -207,7 +209,12 @@ class Debugger(contextlib.AbstractContextManager["Debugger"]):
             if line.startswith('{"'):
                 with contextlib.suppress(ValueError):
                     result = json.loads(line)
-                    return Reply(command, render_command(declared.name, result), reply.error, result)
+                    return Reply(
+                        command,
+                        render_command(declared.name, result if "--verbose" in command.split() else concise(result)),
+                        reply.error,
+                        result,
+                    )
         return Reply(command, "", reply.error or "the command gave no result")
 
     def explanation(self, command: str) -> Explanation:

@@ -8,10 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...binary.names import identifier
+from ...diagnosis.explain import from_journal
 from ...diagnosis.explain.pipeline import Evidence, explain
 from ...diagnosis.launch.python_notes import bad_index_in
 from ...model.captures import WantedLaunch
-from ...model.context import BadIndex
+from ...model.context import CheckedIndex
 from ...model.errors import FaultError, lowered
 from ...model.events import FAILED_ASSERT, EventKind, Launch
 from ...model.explanation import Explanation, RunSummary
@@ -79,15 +80,12 @@ class Examiner:
         launches = (event for event in events if isinstance(event, Launch) and identifier(event.kernel) in names)
         return next((launch.number for launch in launches), 1) != 1
 
-    def bad_index(self, explanation: Explanation) -> BadIndex | None:
+    def bad_index(self, explanation: Explanation) -> CheckedIndex | None:
         """Return the index that made one of PyTorch's kernels assert, by a run that tests each on its way in."""
-        finding = explanation.examined
-        is_explained = finding and (finding.loads or isinstance(finding.payload, BadIndex))
-        if (
-            is_explained
-            or not needs_index_check(self._fault, self._record, self._options)
-            or self._runner.runs_left < 1
-        ):
+        finding, is_replayed = explanation.examined, bool(explanation.stop and explanation.stop.replayed)
+        if finding and not from_journal.wants_checked_index(finding, is_replayed):
+            return None
+        if not needs_index_check(self._fault, self._record, self._options) or self._runner.runs_left < 1:
             return None
         run = self._runner.run(
             RunSpec(self._program, Purpose.BAD_INDEX, replace(self._fault.settings, check_indices=True))

@@ -128,7 +128,7 @@ class Investigation:
         explanation = self.keep(examiner.without_debugger())
         inputs.check_number(number, len(fault.records))
         for finding in explanation.findings[number - 1 : number]:
-            self.options.progress(f"Found: {title(fault_result(finding))}.")
+            self.options.progress(wording.found(title(fault_result(finding))))
         steps = examiner.steps()
         while steps:
             step = steps.pop(0)
@@ -159,7 +159,8 @@ class Investigation:
         self.options.progress(wording.TRACING)
         if explanation.stop.replayed:
             on_replays = self.keep(session.with_origin(self.debugger, explanation)[0])
-            if not session.can_trace_origin(on_replays) or self.options.quick or self.runner.runs_left < 2:
+            can_stop = fault.records[self.options.fault - 1].frames and not self.options.quick
+            if not (can_stop and session.can_trace_origin(on_replays)) or self.runner.runs_left < 2:
                 return on_replays
             try:
                 explanation = _matching(
@@ -178,7 +179,7 @@ class Investigation:
 def _matching(on_replay: Explanation, on_program: Explanation) -> Explanation:
     """Return the explanation that the program's own stop can add an origin to, since it may be on another thread."""
     first, second = on_replay.examined, on_program.examined
-    if not first or not second or first.is_same_stop(second):
+    if not first or not second or first.is_same_stop(second) or not session.can_trace_origin(on_program):
         return on_replay
     return replace(on_program.with_capture(first.capture), commands=on_replay.commands)
 

@@ -22,6 +22,7 @@ from ...recorder.folder import hide_secrets, listing_of, running_in
 from ...recorder.timeline import Timeline
 from ...recorder.watched_folder import DUMP, PREFIX, contents_of
 from ...render.formats import text
+from ...render.formats.for_tools import formatted
 from ...render.hang import describe
 from ...render.result import result_of
 from ...render.session import runs as wording
@@ -147,7 +148,9 @@ def _conclude(observer: _Observer, has_failed: bool, replayed: dict[str, Explana
     if observer.hang or contents.may_hold_fault:
         dropped = observer.pruner.failures_dropped
         notices = [watch_wording.failures_dropped(dropped)] if dropped else []
-        options.progress(text.render(explain_folder.explain([folder], options, notices, replayed)))
+        options.progress(
+            formatted(explain_folder.explain([folder], options, notices, replayed), verbose=options.verbose)
+        )
         return options.progress(watch_wording.evidence_kept(folder.parent))
     if unrecorded := len(contents.unread) + len(contents.stopped):
         options.progress(wording.unrecorded(unrecorded).message)

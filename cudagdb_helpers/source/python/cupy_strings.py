@@ -20,16 +20,28 @@ class KernelString(NamedTuple):
 
 
 def kernels_in(script: PythonSource, kernel: str) -> Iterator[KernelString | None]:
-    """Yield each string that may define a kernel, or None for one that is computed or has escaped line breaks."""
+    """Yield each string that may define a kernel, or None for one that is put together or has escaped line breaks."""
     nodes = list(ast.walk(script.module))
     calls = (node for node in nodes if isinstance(node, ast.Call) and _may_compile(node, kernel))
     codes = (call.args[:1] + [given.value for given in call.keywords if given.arg == "code"] for call in calls)
     for code in dict.fromkeys(_literal(argument, nodes) for given in codes for argument in given):
-        if not (isinstance(code, ast.Constant) and isinstance(code.value, str)):
+        if code is None or (text := _text(code, nodes)) is None:
             yield None
-        elif re.search(rf"__global__[^;{{]*\b{re.escape(kernel)}\s*\(", code.value):
-            is_in_step = code.value.count("\n") == (code.end_lineno or 0) - code.lineno
-            yield KernelString(script.path, code.lineno - 1, code.value) if is_in_step else None
+        elif re.search(rf"__global__[^;{{]*\b{re.escape(kernel)}\s*\(", text):
+            is_in_step = text.count("\n") == (code.end_lineno or 0) - code.lineno
+            yield KernelString(script.path, code.lineno - 1, text) if is_in_step else None
+
+
+def _text(code: ast.expr, nodes: list[ast.AST]) -> str | None:
+    """Return a string's text. In an f-string, a field that is not a constant stands as a name of unknown value."""
+    if isinstance(code, ast.JoinedStr):
+        return "".join(_text(part, nodes) or "" for part in code.values)
+    if isinstance(code, ast.FormattedValue):
+        value = _literal(code.value, nodes)
+        is_plain = code.conversion == -1 and code.format_spec is None
+        name = code.value.id if isinstance(code.value, ast.Name) else "field"
+        return str(value.value) if is_plain and isinstance(value, ast.Constant) else f"_{name}_"
+    return code.value if isinstance(code, ast.Constant) and isinstance(code.value, str) else None
 
 
 def _may_compile(call: ast.Call, kernel: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from typing import Any
 
@@ -19,6 +20,12 @@ _OPERATORS: dict[type, str] = {
 }  # fmt: skip
 _JUMPS = (ast.Return, ast.Continue, ast.Break, ast.Raise)
 _EXITS = (*_JUMPS, ast.Assert)
+_RUNNING = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript)
+_VARIABLE = re.compile(r"[A-Za-z_][\w.]*")
+_COPY = re.compile(
+    rf"({_VARIABLE.pattern})\.(?:to|cuda|contiguous|clone|long|int)\([^()]*\)"
+    rf"|\w+\.(?:asarray|array|tensor|as_tensor|to_device|device_put)\(({_VARIABLE.pattern})(?:, [^()]*)?\)"
+)
 
 
 class PythonSource(Source):
@@ -99,6 +106,29 @@ class PythonSource(Source):
             pending += inside
             parts += [part for inner in inside for part in _evaluated(inner) if part.lineno <= line <= part.end_lineno]
         return [self._node(node) for node in parts]
+
+    def running(self, line: int, columns: tuple[int, int] | None) -> Node | None:
+        """Return the expression that a frame is evaluating. With no columns, that is known only for a lone call."""
+        around = [node for node in ast.walk(self.module) if isinstance(node, _RUNNING) and _spans(node, line)]
+        fitting = [node for node in around if node.end_col_offset == columns[1]] if columns else around
+        if columns and len(fitting) > 1:
+            fitting = [node for node in fitting if node.col_offset == columns[0]]
+        return self._node(fitting[0]) if len(fitting) == 1 else None
+
+    def variable_for(self, expression: Node) -> str | None:
+        """Return the variable that is assigned an expression's value, or else the one that it makes a copy of."""
+        for statement in self.nodes(self.line_of(expression.start), "assign"):
+            target, value = statement.children
+            if statement.label == "=" and value is expression and _VARIABLE.fullmatch(self.show(target)):
+                return self.show(target) if self._is_only_binding(target) else None
+        match = _COPY.fullmatch(self.show(expression))
+        return match and (match[1] or match[2])
+
+    def _is_only_binding(self, target: Node) -> bool:
+        """Return whether nothing else in a target's function, or else in its file, assigns to it."""
+        scope = next((step.outer for step in self._path(target.start)), self.module)
+        stored = (node for node in ast.walk(scope) if isinstance(getattr(node, "ctx", None), ast.Store))
+        return sum(self.text[slice(*self._span(node))] == self.show(target) for node in stored) == 1
 
     def _path(self, position: int) -> list[Place]:
         """Return the statements around a position, from the innermost function inwards, or [] outside any."""
@@ -191,6 +221,10 @@ class PythonSource(Source):
         callees = (node.func for node in ast.walk(self.module) if isinstance(node, ast.Call))
         launches = (callee for callee in callees if isinstance(callee, ast.Subscript))
         return [launch.lineno for launch in launches if getattr(launch.value, "id", None) == kernel]
+
+
+def _spans(node: ast.expr, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or node.lineno)
 
 
 def _with_location(keyword: ast.keyword) -> ast.keyword:
