@@ -89,17 +89,18 @@ class Cubin:
 
     def stack_sizes(self, kernel: Function) -> list[tuple[int, int]]:
         """Return each figure for the stack that a launch needs, with the figure's offset in `.nv.info`."""
-        sizes = self._attributes(".nv.info", "<II", _STACK_SIZE, _MAX_STACK_SIZE)
-        return [(size, at + 4) for at, symbol, size in sizes if symbol == kernel.symbol]
+        return self._sizes_of(kernel, _STACK_SIZE, _MAX_STACK_SIZE)
 
     def frame_size(self, kernel: Function) -> int:
         """Return the size of the kernel's own stack frame, without those of the functions that it calls."""
-        sizes = self._attributes(".nv.info", "<II", _FRAME_SIZE)
-        return next((size for _, symbol, size in sizes if symbol == kernel.symbol), 0)
+        return next((size for size, _ in self._sizes_of(kernel, _FRAME_SIZE)), 0)
 
     def stack_size(self, kernel: Function) -> int:
-        sizes = self._attributes(".nv.info", "<II", _STACK_SIZE)
-        return next((size for _, symbol, size in sizes if symbol == kernel.symbol), 0)
+        return next((size for size, _ in self._sizes_of(kernel, _STACK_SIZE)), 0)
+
+    def _sizes_of(self, kernel: Function, *kinds: int) -> list[tuple[int, int]]:
+        sizes = self._attributes(".nv.info", "<II", *kinds)
+        return [(size, at + 4) for at, symbol, size in sizes if symbol == kernel.symbol]
 
     def static_shared_size(self, kernel: Function) -> int:
         section = self.elf.find(".nv.shared." + kernel.name)

@@ -13,6 +13,7 @@ class Command(NamedTuple):
     summary: str
     details: str
     example: str = ""  #: arguments that show its use
+    has_asides: bool = False  #: so it takes --verbose
 
     @property
     def name(self) -> str:
@@ -20,8 +21,7 @@ class Command(NamedTuple):
 
     @property
     def usage(self) -> str:
-        explains = self.name in ("fault run", "fault explain", "fault origin")
-        return f"{self.syntax}{' [--verbose]' if explains else ''} [--json]"
+        return f"{self.syntax}{' [--verbose]' if self.has_asides else ''} [--json]"
 
 
 class Setting(NamedTuple):
@@ -90,12 +90,14 @@ COMMANDS = (
         "Starts the program afresh, with the arguments of `set args`; at a terminal it asks before ending one. "
         "With no report it runs to a hardware exception. On a dump it moves the focus to the guilty thread. "
         "If the gate never fires, the program is run again without it, unless --once is given.",
+        has_asides=True,
     ),
     Command(
         "fault explain",
         "Say which index went wrong, and why.",
         "Works at a live stop, after an exception, in a dump, or from the loaded report alone. "
         "After an interrupt, or in a dump of a running kernel, it says what the kernel waits for.",
+        has_asides=True,
     ),
     Command(
         "fault launch",
@@ -107,6 +109,7 @@ COMMANDS = (
         "Find who wrote the bad value, or freed the buffer.",
         "If a kernel may have written it, the program is run up to twice more (or N times), to stop just before "
         "that store. Ask again there to follow the stored value back; `fault run` returns to the fault.",
+        has_asides=True,
     ),
     Command("fault status", "Say what state the session is in, and what to do next.", "Safe in any state."),
     Command(

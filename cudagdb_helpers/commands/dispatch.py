@@ -16,7 +16,6 @@ from ..diagnosis.stop.target import Target
 from ..model.errors import FaultError, UnavailableError, internal, start_debug_log, tolerated
 from ..model.explanation import Explanation
 from ..model.results import Json
-from ..render.asides import concise
 from ..render.formats import colour
 from ..render.formats.plugin_text import render_command
 from ..render.formats.text import plain, title, to_json
@@ -89,10 +88,8 @@ def _has_styling() -> bool:
 def dispatch(command: Command, text: str, from_tty: bool) -> None:
     start_debug_log()
     arguments = Arguments(command, text, from_tty)
-    as_json, is_verbose = (
-        arguments.take_flag("--json"),
-        "[--verbose]" in command.usage and arguments.take_flag("--verbose"),
-    )
+    as_json = arguments.take_flag("--json")
+    is_verbose = command.has_asides and arguments.take_flag("--verbose")
     try:
         if command.syntax == command.name:
             arguments.expect_nothing()
@@ -112,7 +109,7 @@ def dispatch(command: Command, text: str, from_tty: bool) -> None:
     if as_json:
         shown = to_json(result, indent=None)
     else:
-        shown = render_command(command.name, result if is_verbose else concise(result))
+        shown = render_command(command.name, result, is_verbose)
         shown = colour.for_stream(shown, sys.__stdout__) if from_tty and _has_styling() and sys.__stdout__ else shown
     try:
         gdb.write(shown + "\n")

@@ -86,7 +86,7 @@ class Polled:
     absent: Absent | None = None  #: if every block on the GPU polls this one element
     exits: tuple[Frame, ...] = ()  #: where a thread can leave before it writes
     is_lock: bool = False
-    is_held: bool = False  #: it is a lock, and its word makes the attempt to take it fail
+    is_held: bool = False  #: it is a lock, and its word is what a successful attempt to take it leaves
     is_abandoned: bool = False  #: and no thread on the GPU has got past it. `exits` are then the holder's
 
 

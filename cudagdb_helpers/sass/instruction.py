@@ -37,6 +37,11 @@ class Access(NamedTuple):
     only_if: str | None = None  #: an asynchronous copy reads nothing, and fills with zeros, unless this predicate holds
     partial: bool = False  #: the address's low bits count the bytes that are filled with zeros instead of read
 
+    @property
+    def registers(self) -> list[str]:
+        """Return the registers that the address is made from, high words included."""
+        return [following(term.register, n) for term in self.terms for n in range(1 + term.wide)]
+
     def address(self, read: Callable[[str], int]) -> int:
         total = self.displacement
         for term in self.terms:

@@ -17,7 +17,7 @@ from ...recorder.timeline import Timeline
 from ...source.locate import Sources
 from ..access.call_arguments import parameter_name
 from ..bounds.dimensions import place_in
-from ..launch import arguments, python_notes, tma, which_launch
+from ..launch import arguments, tma, which_launch
 from ..location.host_frames import running_expression, user_frame
 from ..origin import early_start, value_origin
 from .examine_warp import WarpAnalysis
@@ -117,10 +117,9 @@ def _buffer(
     allocation = timeline.allocation_of(pointer, launch) if pointer else None
     if not pointer or allocation is None:
         return None
-    buffer = arguments.buffer_of(timeline, allocation, pointer, python_notes.inspection_of(timeline, launch))
+    buffer = Buffer(allocation.block.size, user_frame(timeline, allocation.born_stack), tensor=access.tensor)
     stack = timeline.stack(allocation.born_stack)
     if running := running_expression(stack, sources):
         buffer = replace(buffer, made_by=running[0].show(running[1]), is_for_backward=stack.python == stack.forward)
-    buffer = replace(buffer, tensor=access.tensor)
     is_freed = cause is Cause.STALE_POINTER and allocation.kind == EventKind.FREE
     return replace(buffer, freed=user_frame(timeline, allocation.stack)) if is_freed else buffer

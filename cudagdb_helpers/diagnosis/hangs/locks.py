@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import itertools
 import re
-from typing import NoReturn
 
 from ...model.errors import UnavailableError, tolerated
 from ...model.reports import Frame
 from ...sass.arithmetic import WORD
-from ...sass.flow import ENTRY, Flow
-from ...sass.instruction import Access, Instruction
-from ...sass.values import RegisterHistory
+from ...sass.flow import Flow
+from ...sass.instruction import SIZE, Access, Instruction
+from ...sass.values import RegisterHistory, SharedState
 from ...source.locate import Sources
 from ..variables.snapshot import Code
 from .kernel_snapshot import user_frame
-from .spin_loops import Loop, inputs_of, successors
+from .spin_loops import Loop, feeding_of, inputs_of, successors
 
 _LINES_IN_A_BRANCH = 8
 
@@ -45,20 +44,15 @@ def leaks(code: Code, loop: Loop, sources: Sources) -> tuple[Frame, ...]:
     return tuple(dict.fromkeys(_at_return(frame, sources) for frame in frames if frame.line))
 
 
-class _AnyLaunch:
+class _AnyLaunch(SharedState):
     """Gives 0 for every parameter, which is enough to learn which of them an address is built on."""
 
     def constant(self, address: int) -> int:
         return 0
 
-    def _nothing(self, *_: object) -> NoReturn:
-        raise UnavailableError("it depends on the thread")
-
-    register = special = read = _nothing
-
 
 def _parameters(flow: Flow, op: Instruction, access: Access) -> set[int]:
-    bases = RegisterHistory(flow, _AnyLaunch(), None).base_pointers(op, access)
+    bases = RegisterHistory(flow, _AnyLaunch(None), None).base_pointers(op, access)
     return {base.parameter for base in bases if base.parameter is not None}
 
 
@@ -71,11 +65,8 @@ def _leaves_it_to_another(flow: Flow, exit: Instruction, releases: set[int]) -> 
 
 
 def _feeding(flow: Flow, last: Instruction) -> list[Instruction]:
-    feeding = [last]
-    for op in feeding:
-        earlier = {at for name in inputs_of(op) for at in flow.definitions(op.offset, name)} - {ENTRY}
-        feeding += [each for each in map(flow.at, earlier) if each not in feeding]
-    return feeding
+    anywhere = range(len(flow.listing) * SIZE)
+    return [last, *map(flow.at, feeding_of(flow, [(last.offset, inputs_of(last))], anywhere))]
 
 
 def _skips(op: Instruction, loop: Loop) -> bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from typing import Iterable, Iterator, NamedTuple
+from typing import Container, Iterable, Iterator, NamedTuple
 
 from ...binary.names import demangle, short_name
 from ...model.hangs import Wait
 from ...sass.effects import PREDICATE, following
+from ...sass.flow import Flow
 from ...sass.instruction import SIZE, Instruction
 from ...source.caching import cached_method
 from ..variables.snapshot import Code
@@ -58,6 +59,17 @@ def inputs_of(instruction: Instruction) -> list[str]:
     elif instruction.writes:
         operands = operands[2 if all(map(PREDICATE.match, operands[:2])) and instruction.operation != "VOTE" else 1 :]
     return _registers_in([*operands, instruction.predicate or ""])
+
+
+def feeding_of(flow: Flow, readers: list[tuple[int, list[str]]], within: Container[int]) -> set[int]:
+    """Return those of some instructions whose results flow into registers that are read at these offsets."""
+    feeding: set[int] = set()
+    while readers:
+        at, registers = readers.pop()
+        fresh = {source for name in registers for source in flow.definitions(at, name) if source in within} - feeding
+        feeding |= fresh
+        readers += [(source, inputs_of(flow.at(source))) for source in fresh]
+    return feeding
 
 
 class Loops:
@@ -150,13 +162,7 @@ class Loops:
 
     def _feeding(self, body: frozenset[int], readers: list[tuple[int, list[str]]]) -> set[int]:
         """Return the loop's instructions whose results flow into these registers."""
-        feeding: set[int] = set()
-        while readers:
-            at, registers = readers.pop()
-            fresh = {source for name in registers for source in self._flow.definitions(at, name)} & body - feeding
-            feeding |= fresh
-            readers += [(source, inputs_of(self._flow.at(source))) for source in fresh]
-        return feeding
+        return feeding_of(self._flow, readers, body)
 
     def _varies(self, body: frozenset[int], instructions: set[int]) -> bool:
         """Return whether any of these instructions reads a clock, or builds on its result from the last iteration."""

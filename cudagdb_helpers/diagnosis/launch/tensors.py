@@ -16,6 +16,7 @@ from ...model.context import Inspection
 from ...model.events import EventKind, Launch, MemoryEvent
 from ...model.tensors import Tensor
 from ...recorder.timeline import Timeline
+from ...source.caching import cached_method
 from ...source.cpp.reader import CppSource
 from ...source.locate import Sources
 from ..location.host_frames import own_python_frames, running_expression, user_frame
@@ -33,13 +34,11 @@ _EVENTS_IN_A_CALL = 2000
 class Tensors:
     def __init__(self, timeline: Timeline, launch: Launch, inspection: Inspection, sources: Sources) -> None:
         self._timeline, self._launch, self._inspection, self._sources = timeline, launch, inspection, sources
-        self._found: dict[int, Tensor | None] = {}
 
+    @cached_method
     def at(self, pointer: int) -> Tensor | None:
         """Return the tensor that a base pointer starts or lies in. For null, that is the call's only empty tensor."""
-        if pointer not in self._found:
-            self._found[pointer] = self._find(pointer) if pointer else self._empty()
-        return self._found[pointer]
+        return self._find(pointer) if pointer else self._empty()
 
     def holding(self, address: int) -> Tensor | None:
         """Return a tensor that has an element at this address."""
@@ -76,6 +75,7 @@ class Tensors:
         parameters = (name for (name, _), at in offsets if self._launch.words.get(at) == tensor.address)
         return replace(tensor, name=name, alias=next(parameters, tensor.alias))
 
+    @cached_method
     def allocated_as(self, pointer: int) -> str | None:
         """Return the host's variable that an allocation was made for, or that it is a copy of."""
         allocation = self._timeline.allocation_of(pointer, self._launch)

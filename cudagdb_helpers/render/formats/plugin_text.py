@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from ...model.results import Json
+from ..asides import concise
 from ..fault.launch import launch_rows
 from ..words import thread_name, when
 from . import text
@@ -74,5 +75,5 @@ _RENDERERS: dict[str, Callable[[Json], list[str]]] = {
 }
 
 
-def render_command(name: str, result: Json) -> str:
-    return text.lines_to_text(_RENDERERS.get(name, _message)(result))
+def render_command(name: str, result: Json, verbose: bool) -> str:
+    return text.lines_to_text(_RENDERERS.get(name, _message)(result if verbose else concise(result)))

@@ -25,7 +25,6 @@ from ...commands import catalog
 from ...model.errors import DEBUG_PREFIX, FaultError
 from ...model.explanation import Explanation, Reply
 from ...model.results import Json
-from ...render.asides import concise
 from ...render.formats.plugin_text import render_command
 from ...render.formats.text import PROGRESS
 from ...render.words import Aside
@@ -209,12 +208,8 @@ class Debugger(contextlib.AbstractContextManager["Debugger"]):
             if line.startswith('{"'):
                 with contextlib.suppress(ValueError):
                     result = json.loads(line)
-                    return Reply(
-                        command,
-                        render_command(declared.name, result if "--verbose" in command.split() else concise(result)),
-                        reply.error,
-                        result,
-                    )
+                    shown = render_command(declared.name, result, "--verbose" in command.split())
+                    return Reply(command, shown, reply.error, result)
         return Reply(command, "", reply.error or "the command gave no result")
 
     def explanation(self, command: str) -> Explanation:

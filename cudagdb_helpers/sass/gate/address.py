@@ -27,7 +27,7 @@ class AddressTest(NamedTuple):
 
     def registers(self, site: Instruction) -> list[str]:
         access = site.access(self.space)
-        return [following(term.register, n) for term in (access.terms if access else ()) for n in range(1 + term.wide)]
+        return access.registers if access else []
 
     def load_key(self, gate: Gate) -> None:
         access, temporary, emit = gate.site.access(self.space), gate.temporary, gate.patch.emit

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...model.errors import UnavailableError, tolerated
 from ...model.memory import is_device_pointer
 from ..arithmetic import signed
-from ..effects import REGISTER, following
+from ..effects import REGISTER
 from ..flow import Flow
 from ..instruction import Access, Instruction
 from ..values import Machine, RegisterHistory
@@ -45,8 +45,7 @@ class Trace(RegisterHistory):
         """Follow the thread until it makes this access at this address, or raise UnavailableError."""
         for arrival in itertools.islice(arrivals(flow, machine, entry, site.offset), _MAX_ARRIVALS):
             if arrival.evaluation.address(arrival.execution, access) == address:
-                names = [following(term.register, n) for term in access.terms for n in range(1 + term.wide)]
-                return cls(flow, machine, arrival, [arrival.execution.inputs[name] for name in names])
+                return cls(flow, machine, arrival, [arrival.execution.inputs[name] for name in access.registers])
         raise UnavailableError("the thread's path could not be followed to the access")
 
     @classmethod
