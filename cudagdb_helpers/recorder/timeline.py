@@ -105,11 +105,12 @@ class Timeline:
         last: dict[object, Launch] = {}
         for launch in self.unfinished_launches(lambda _: True):
             last.setdefault(launch.queue, launch)
-        return next((launch for launch in last.values() if not self._has_finished(launch)), None)
+        return next((launch for launch in last.values() if not self.has_finished(launch)), None)
 
-    def _has_finished(self, launch: Launch) -> bool:
+    def has_finished(self, launch: Launch, before: float = math.inf) -> bool:
+        """Return whether the host has waited for a launch, before the event with this sequence number."""
         aftermath = self.aftermath(launch)
-        for event in self.events(since=launch.sequence + 1):
+        for event in itertools.takewhile(lambda event: event.sequence < before, self.events(since=launch.sequence + 1)):
             aftermath.includes(event)
             if aftermath.has_finished or self._is_waiting_free(event, launch):
                 return True

@@ -21,6 +21,7 @@ CHOOSE, GATHER = "launch('_Z6choosePii', {}, 0)", "launch('_Z6gatherPfPKfPi', ou
         ("", CHOOSE.format("row"), False, False),
         ("", CHOOSE.format("out"), True, False),
         ("", CHOOSE.format("row") + "; call('cuCtxSynchronize')", True, False),
+        ("", CHOOSE.format("row") + "; call('cuMemFree_v2', allocate(4))", True, False),
     ],
 )
 def test_a_load_that_may_run_before_its_writer(wait, before, starts_early, is_blamed, cubin_of, recorded, tmp_path):

@@ -41,12 +41,7 @@ def _launch_before(timeline: Timeline, launch: Launch) -> Launch | None:
     last = next((event for event in work if event.queue == launch.queue and not event.flags & Flag.CAPTURED), None)
     if not isinstance(last, Launch) or last.replay:
         return None
-    aftermath = timeline.aftermath(last)
-    for event in timeline.events(since=last.sequence + 1):
-        if event.sequence >= launch.sequence:
-            break
-        aftermath.includes(event)
-    return None if aftermath.has_finished else last
+    return None if timeline.has_finished(last, launch.sequence) else last
 
 
 def _unawaited_loads(site: AccessSite, access: LaneAccess) -> Iterator[Load]:
