@@ -95,4 +95,4 @@ def test_a_value_that_is_the_coordinate_outside_the_hosts_tensor(explained, shap
     strides = tuple(4 * math.prod(shape[n + 1 :]) for n in range(len(shape)))
     shaped = explained("inner_dimension", 25, tensor=Tensor("cache", TABLE, "float32", 4, shape, strides))
     assert value_origin.load_to_trace(finding) is None
-    assert ("ind what wrote 25 to ids[3]" in text_of(shaped)) == is_blamed
+    assert ("find what wrote 25 to ids[3]" in text_of(shaped).lower()) == is_blamed

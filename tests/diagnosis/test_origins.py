@@ -241,7 +241,9 @@ def test_the_guilty_launchs_frames_give_the_tensors_name_and_shape(recorded):
     start, launch = done.numbers[0], last(done.timeline)
     tensor = Tensors(done.timeline, launch, inspection_of(done.timeline, launch), Sources()).at(start)
     assert (tensor.name, tensor.dtype, tensor.shape) == ("cos", "float32", (128, 32))
-    fault = explained(done.timeline, finding(Cause.PAST_END, address=Fact(start + 16384 + 8), base_pointer=start))
+    past_end = finding(Cause.PAST_END, address=Fact(start + 16384 + 8), base_pointer=start, tensor=tensor)
+    fault = explained(done.timeline, past_end)
+    assert "cos[128, 2], but cos is float32[128, 32]" in fault["said"]
     assert "job.py:8 in rope <- job.py:10 (step = 30)" in fault["said"]
     assert len(list(done.timeline.events([EventKind.NOTE]))) == 1
 

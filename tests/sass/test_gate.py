@@ -83,10 +83,12 @@ def test_value_gates_disassemble_to_a_masked_range_check(architecture, cubin, tm
     whole = run([find_tool("nvdisasm"), tmp_path / "gated.cubin"])
     assert (whole.returncode, whole.stdout.count("32@lo(" + gated.table)) == (0, 6)
     text = "; ".join(str(one) for site in (narrow[0], wide[0]) for one in listing(Cubin(gated.image), site[0]))
+    pairs = {int(number) for number in re.findall(r"STL.64 \[R1\+-0x\w+], R(\d+)", text)}  # those that are borrowed
     for low, high, mask in [("R5", "RZ", 0x7FFFFFFF), ("UR4", "RZ", 0xFFFFFFFF), ("R2", "R3", 0xFFFFFFFF)]:
-        assert re.search(rf"MOV (R\d+), {low}; MOV R\d+, {high}; LOP3.LUT \1, \1, {mask:#x},", text)
+        masked = "MOV R{0}, {2}; MOV R{1}, {3}; LOP3.LUT R{0}, R{0}, {4:#x},"
+        assert any(masked.format(key, key + 1, low, high, mask) in text for key in pairs)
     for low, high in [(0x7F800001, 0), (0x7FFFFFFF, 0), (0xFFFFFFFB, 0), (1, 0x7FF00000), (0xFFFFFFFF, 0x7FFFFFFF)]:
-        assert re.search(rf"MOV R\d+, {low:#x}; MOV R\d+, {high:#x}; ISETP.LT.U32", text)
+        assert any(f"MOV R{bound}, {low:#x}; MOV R{bound + 1}, {high:#x}; ISETP.LT.U32" in text for bound in pairs)
 
 
 @pytest.mark.parametrize("register", ["R200", "P0"])
