@@ -257,8 +257,9 @@ WAITS = {
         signal.signal(signal.SIGALRM, lambda *_: go.set()), signal.alarm(7), go.wait()
     """,
     "Ctrl-C": """
-        import threading
+        import signal, threading
         threading.Thread(target=threading.Event().wait, daemon=True).start()
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
         os.system(f"env -i setsid sh -c 'sleep 7; kill -INT {os.getpid()}' &")
         try: threading.Event().wait()
         except KeyboardInterrupt: pass
