@@ -117,7 +117,7 @@ def _buffer(
     allocation = timeline.allocation_of(pointer, launch) if pointer else None
     if not pointer or allocation is None:
         return None
-    buffer = Buffer(allocation.block.size, user_frame(timeline, allocation.born_stack), tensor=access.tensor)
+    buffer = arguments.buffer_of(timeline, allocation, access.tensor)
     stack = timeline.stack(allocation.born_stack)
     if running := running_expression(stack, sources):
         buffer = replace(buffer, made_by=running[0].show(running[1]), is_for_backward=stack.python == stack.forward)

@@ -66,7 +66,7 @@ def _leaves_it_to_another(flow: Flow, exit: Instruction, releases: set[int]) -> 
 
 def _feeding(flow: Flow, last: Instruction) -> list[Instruction]:
     anywhere = range(len(flow.listing) * SIZE)
-    return [last, *map(flow.at, feeding_of(flow, [(last.offset, inputs_of(last))], anywhere))]
+    return [last, *map(flow.at, feeding_of(flow, anywhere, [(last.offset, inputs_of(last))]))]
 
 
 def _skips(op: Instruction, loop: Loop) -> bool:

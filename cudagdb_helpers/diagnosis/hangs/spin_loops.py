@@ -61,8 +61,8 @@ def inputs_of(instruction: Instruction) -> list[str]:
     return _registers_in([*operands, instruction.predicate or ""])
 
 
-def feeding_of(flow: Flow, readers: list[tuple[int, list[str]]], within: Container[int]) -> set[int]:
-    """Return those of some instructions whose results flow into registers that are read at these offsets."""
+def feeding_of(flow: Flow, within: Container[int], readers: list[tuple[int, list[str]]]) -> set[int]:
+    """Return the offsets, among `within`, whose results flow into the registers that each reader names."""
     feeding: set[int] = set()
     while readers:
         at, registers = readers.pop()
@@ -124,7 +124,7 @@ class Loops:
         if work:
             return self._relayed_poll(body, work, exits)
         for tests in (exits, branches):
-            feeding = self._feeding(body, [(op.offset, inputs_of(op)) for op in tests])
+            feeding = feeding_of(self._flow, body, [(op.offset, inputs_of(op)) for op in tests])
             for op in members:
                 if op.offset in feeding and (wait := self._polls(op, body)):
                     callee = self._callee(op) if op.opcode == "CALL" else ""
@@ -138,8 +138,8 @@ class Loops:
         stores = [op for op in work if op.opcode != "BAR"]
         if len(stores) != 1 or stores[0].opcode != "STS":
             return None
-        tested = self._feeding(body, [(op.offset, inputs_of(op)) for op in exits])
-        stored = self._feeding(body, [(stores[0].offset, inputs_of(stores[0]))])
+        tested = feeding_of(self._flow, body, [(op.offset, inputs_of(op)) for op in exits])
+        stored = feeding_of(self._flow, body, [(stores[0].offset, inputs_of(stores[0]))])
         is_read_back = any(
             op.opcode == "LDS" and op.operands[1] == stores[0].operands[0] for op in map(self._flow.at, tested)
         )
@@ -157,18 +157,14 @@ class Loops:
         if access is None or access.space == "local":
             return None
         is_fresh = access.direction == "atomic" or access.space == "shared" or {"STRONG", "MMIO"} & {*op.modifiers}
-        address = self._feeding(body, [(op.offset, [term.register for term in access.terms])])
+        address = feeding_of(self._flow, body, [(op.offset, [term.register for term in access.terms])])
         return Wait.POLL if is_fresh and op.offset not in address and not self._varies(body, address) else None
-
-    def _feeding(self, body: frozenset[int], readers: list[tuple[int, list[str]]]) -> set[int]:
-        """Return the loop's instructions whose results flow into these registers."""
-        return feeding_of(self._flow, readers, body)
 
     def _varies(self, body: frozenset[int], instructions: set[int]) -> bool:
         """Return whether any of these instructions reads a clock, or builds on its result from the last iteration."""
         for op in map(self._flow.at, instructions):
             computes = not (op.accesses or is_phase_check(op) or op.operation in ("MOV", "R2UR", "CALL"))
-            accumulates = computes and op.offset in self._feeding(body, [(op.offset, inputs_of(op))])
+            accumulates = computes and op.offset in feeding_of(self._flow, body, [(op.offset, inputs_of(op))])
             if accumulates or _TIMER.search(str(op)):
                 return True
         return False

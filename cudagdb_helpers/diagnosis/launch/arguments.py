@@ -13,6 +13,7 @@ from ...model.context import Argument, Buffer, Inspection, LaunchFacts, Meaning
 from ...model.events import EventKind, Flag, HostStack, Launch, MemoryEvent
 from ...model.findings import Finding
 from ...model.kinds import Cause
+from ...model.tensors import Tensor
 from ...recorder.timeline import Timeline
 from ..location.host_frames import user_frame, user_frames
 from .python_notes import inspection_of
@@ -33,9 +34,7 @@ def values_of(launch: Launch) -> list[bytes]:
     return values if all(values) else []
 
 
-def buffer_of(timeline: Timeline, allocation: MemoryEvent, pointer: int, inspection: Inspection) -> Buffer:
-    """Describe an allocation, with the host's tensor that starts at the pointer."""
-    tensor = next((tensor for tensor in inspection.tensors if tensor.address == pointer), None)
+def buffer_of(timeline: Timeline, allocation: MemoryEvent, tensor: Tensor | None = None) -> Buffer:
     return Buffer(allocation.block.size, user_frame(timeline, allocation.born_stack), tensor=tensor)
 
 
@@ -116,7 +115,8 @@ def _arguments(timeline: Timeline, launch: Launch, names: Names, inspection: Ins
         is_address = argument.meaning in (Meaning.POINTER, Meaning.UNKNOWN) and isinstance(argument.value, int)
         pointer = int(argument.value or 0) if is_address else 0
         if pointer and (allocation := timeline.allocation_of(pointer, launch)):
-            buffer, offset = buffer_of(timeline, allocation, pointer, inspection), pointer - allocation.block.start
+            tensor = next((tensor for tensor in inspection.tensors if tensor.address == pointer), None)
+            buffer, offset = buffer_of(timeline, allocation, tensor), pointer - allocation.block.start
             argument = replace(argument, meaning=Meaning.POINTER, buffer=buffer, offset=offset)
         arguments.append(argument)
     return arguments

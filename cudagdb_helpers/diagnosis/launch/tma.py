@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...model.context import Descriptor, Inspection
+from ...model.context import Descriptor
 from ...model.errors import UnavailableError, tolerated
 from ...model.events import EventKind, Launch, TensorMap
 from ...recorder.timeline import Timeline
@@ -68,7 +68,7 @@ def _too_large(timeline: Timeline, launch: Launch, parameter: int, map: TensorMa
     fitting = max(0, (allocation.block.end - map.base - inner) // (strides[0] or 1) + 1)
     if fitting >= extents[0]:
         return None
-    buffer, made = buffer_of(timeline, allocation, map.base, Inspection()), user_frame(timeline, map.stack)
+    buffer, made = buffer_of(timeline, allocation), user_frame(timeline, map.stack)
     return Descriptor(parameter, map.base, dtype, extents, strides, map.box[::-1], fitting, buffer, made, None)
 
 
