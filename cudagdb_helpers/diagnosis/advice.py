@@ -40,7 +40,7 @@ def find(finding: Finding) -> Clue | None:
 
 def _in_library(finding: Finding) -> Clue | None:
     library, access = finding.where.library, finding.access
-    if library and library.is_generated:
+    if library and library.compiler:
         return Clue(ClueKind.COORDINATE) if access and access.overrun else None
     return Clue(ClueKind.REPORT_IT) if library and library.package else None
 

@@ -27,11 +27,12 @@ class Indexed:
 
 @dataclass(frozen=True)
 class ModelLine:
-    """Holds a line of a compiled model that went into a generated kernel."""
+    """Holds a line of a compiled model, or of a Pallas kernel, that went into a generated kernel."""
 
     frame: Frame
     indexes: bool  #: it takes elements of a tensor by their indices
     argument: int | None  #: which of the kernel's arguments that tensor is, from 0
+    access: str | None = None  #: as a record has it, if it is known to be only a read or only a write
 
 
 @dataclass(frozen=True)

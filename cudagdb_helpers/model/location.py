@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from .reports import Frame
 
@@ -38,6 +39,11 @@ class Package:
     version: str | None
 
 
+class Compiler(Enum):
+    INDUCTOR = auto()
+    XLA = auto()
+
+
 @dataclass(frozen=True)
 class LibraryKernel:
     """Says where a fault is inside a kernel that the user didn't write, so that its maintainer can find the place."""
@@ -49,5 +55,5 @@ class LibraryKernel:
     excerpt: Excerpt | None = None
     offset: int | None = None  #: of the instruction, in its function
     instruction: str | None = None
-    is_generated: bool = False  #: a compiler made it from the user's model
+    compiler: Compiler | None = None  #: set if one made it from the user's own lines
     is_users: bool = False  #: it is not installed, but has no lines

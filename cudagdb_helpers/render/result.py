@@ -108,7 +108,7 @@ def _library(library: LibraryKernel | None) -> Json | None:
     package, frame = library.package, library.frame or Frame()
     return {
         "package": package and package.name, "version": package and package.version, "binary": library.binary,
-        "kernel": library.kernel, "generated": library.is_generated, "file": frame.file, "line": frame.line,
+        "kernel": library.kernel, "generated": bool(library.compiler), "file": frame.file, "line": frame.line,
         "offset": library.offset, "instruction": library.instruction, "source": source_result(library.excerpt),
     }  # fmt: skip
 

@@ -1,4 +1,4 @@
-"""Faults in code that the user didn't write: an installed Triton library, a compiled model, and generated source."""
+"""Faults in code that the user didn't write: an installed library, a compiled model, and generated source."""
 
 import shutil
 import sys
@@ -71,3 +71,22 @@ def test_an_f_string_and_an_index_that_was_a_float(explained):
     fault = explained("f_string")
     assert (fault["user_frame"]["line"], fault["library"]) == (line_of(SCRIPT, "signal[(int)"), None)
     assert "12.25, read from times[7]" in fault["text"]
+
+
+@pytest.mark.parametrize(
+    ("case", "statement", "element"),
+    [("store", "= rows_ref[n, :]", "cache_ref[16, "), ("loop", "links_ref[state", "links_ref[32, 1]")],
+)
+def test_a_pallas_kernel_has_its_line_and_shapes(case, statement, element):
+    script = PROGRAMS / "pallas_kernels.py"
+    (fault,) = as_json("run", "--", sys.executable, script, case)["faults"]
+    assert (fault["user_frame"]["line"], element in fault["diagnosis"]["label"]) == (line_of(script, statement), True)
+
+
+def test_a_pallas_kernel_of_an_installed_library(tmp_path):
+    library = tmp_path / "site-packages" / "pallas_kernels.py"
+    library.parent.mkdir()
+    shutil.copy(PROGRAMS / library.name, library)
+    (tmp_path / "job.py").write_text("import pallas_kernels\npallas_kernels.loop()\n")
+    (fault,) = as_json("run", "--", sys.executable, tmp_path / "job.py", env={"PYTHONPATH": library.parent})["faults"]
+    assert (fault["user_frame"]["line"], fault["library"]["line"]) == (2, line_of(library, "links_ref[state"))

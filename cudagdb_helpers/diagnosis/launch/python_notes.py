@@ -17,6 +17,7 @@ from ...recorder.timeline import Timeline
 from ...source.locate import Sources
 from ..location import device_frames
 from ..location.host_frames import own_python_frames, user_frames
+from . import pallas
 
 _MALFORMED = (ValueError, LookupError, TypeError, RecursionError)
 
@@ -34,7 +35,7 @@ def inspection_of(timeline: Timeline, launch: Launch) -> Inspection:
     """Return the tensors, parameters and loop counters noted at a launch. A graph's were noted at its capture."""
     facts: dict[str, Any] = {}
     with tolerated(*_MALFORMED):
-        facts = _own_note(timeline, launch) or _note_of_its_kind(timeline, launch)
+        facts = _facts(timeline, launch)
     with tolerated(*_MALFORMED):
         noted = facts.get("tensors", [])
         has_copies = launch.replay and "model" in facts  # torch.compile's graphs copy their inputs
@@ -50,6 +51,14 @@ def inspection_of(timeline: Timeline, launch: Launch) -> Inspection:
     return Inspection()
 
 
+def _facts(timeline: Timeline, launch: Launch) -> dict[str, Any]:
+    """Return what was noted of the launch's kernel as it was lowered, or of the launch, or of one of its kind."""
+    shared = json.loads(timeline.text(launch.note) or "{}")
+    if "pallas" in shared:
+        return {**_own_note(timeline, launch), **pallas.facts_of(shared["pallas"], timeline, launch)}
+    return _own_note(timeline, launch) or _still_true(shared, timeline, launch)
+
+
 def _best_first(tensors: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Put the user's variables first and, of views that start at one address, the one that the kernel was given."""
     given = {tensor["at"]: (tensor["shape"], tensor["strides"]) for tensor in reversed(tensors)}
@@ -58,7 +67,7 @@ def _best_first(tensors: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _model_line(facts: dict[str, Any]) -> ModelLine:
     frame, argument = Frame(str(facts["function"]), str(facts["file"]), int(facts["line"])), facts["argument"]
-    return ModelLine(frame, bool(facts["indexes"]), None if argument is None else int(argument))
+    return ModelLine(frame, bool(facts["indexes"]), None if argument is None else int(argument), facts.get("access"))
 
 
 def _is_one_of_many(name: str) -> bool:
@@ -73,10 +82,9 @@ def _own_note(timeline: Timeline, launch: Launch) -> dict[str, Any]:
     return next((dict(json.loads(note.text)) for note in notes), {})
 
 
-def _note_of_its_kind(timeline: Timeline, launch: Launch) -> dict[str, Any]:
+def _still_true(facts: dict[str, Any], timeline: Timeline, launch: Launch) -> dict[str, Any]:
     """Return what holds of an earlier launch's note. A tensor does only if its buffer's size was compared."""
-    facts, words = json.loads(timeline.text(launch.note) or "{}"), launch.words
-    noted = facts.get("tensors", ())
+    noted, words = facts.get("tensors", ()), launch.words
     kept = (tensor for tensor in noted if tensor["address"] == words[tensor["at"]] or _was_rebound(tensor, noted))
     moved = [{**tensor, "address": words[tensor["at"]]} for tensor in kept]
     tensors = [tensor for tensor in moved if _has_own_bounds(timeline, launch, tensor["address"])]
@@ -150,8 +158,8 @@ def _capture_of(timeline: Timeline, launch: Launch) -> Launch | None:
 
 
 def _tensor(facts: dict[str, Any]) -> Tensor:
-    name = None if is_installed(facts["file"]) else str(facts["name"])
-    is_parameter = not name and "-packages" in facts["file"] and str(facts["name"]).isidentifier()
+    name = None if is_installed(facts["file"]) or not facts["name"] else str(facts["name"])
+    is_parameter = not name and "-packages" in facts["file"] and str(facts["name"] or "").isidentifier()
     shape, strides = (tuple(map(int, facts[key])) for key in ("shape", "strides"))
     return Tensor(
         name,

@@ -17,7 +17,7 @@ from ...model.facts import Assumption, Fact
 from ...model.findings import Assertion, Finding
 from ...model.kinds import Cause
 from ...model.lanes import Heading
-from ...model.location import Excerpt, LibraryKernel
+from ...model.location import Compiler, Excerpt, LibraryKernel
 from ...model.reports import Fault, Frame
 from ...recorder.timeline import Timeline
 from ...source.locate import Sources
@@ -83,9 +83,12 @@ def at_users_call(
     call = next((frame for frame in callers if not _is_compiled_frame(frame, sources)), callers[0])
     name = _tensor_name(finding)
     lines, argument = snapshot.inspection.model if snapshot else (), _argument_number(finding, launches)
-    in_model = _model_line(lines, argument, name, sources)
-    own, excerpt = in_model or (call, _call_excerpt(call, name, sources, timeline, launches))
+    in_model = _model_line(_with_access(lines, finding.record.access), argument, name, sources)
     library = _library(finding, timeline, launches, snapshot)
+    if in_model and not library.compiler:
+        library = _with_pallas_line(library, *in_model, timeline)
+    lead = in_model if library.compiler else None
+    own, excerpt = lead or (call, _call_excerpt(call, name, sources, timeline, launches))
     own = Frame(own.function and short_name(own.function), own.file, own.line)
     finding = finding if has_readable_names(finding) else _without_library_names(finding)
     where = replace(finding.where, own=own, launch=call, library=library)
@@ -133,8 +136,23 @@ def _library(
         frames[-1].function, package, binary and os.path.normpath(binary), frame,
         finding.excerpt.value if has_readable_names(finding) else None,
         op.offset - function.start if op and function else None, str(op) if op else None,
-        _is_generated(finding), bool(binary and not frame and not is_installed(binary)),
+        Compiler.INDUCTOR if _is_generated(finding) else None, bool(binary and not frame and not is_installed(binary)),
     )  # fmt: skip
+
+
+def _with_pallas_line(
+    library: LibraryKernel, frame: Frame, excerpt: Excerpt | None, timeline: Timeline | None
+) -> LibraryKernel:
+    """Make the line that was found for a Pallas kernel its library's, unless the user wrote it."""
+    if not (frame.file and is_installed(frame.file)):
+        return replace(library, compiler=Compiler.XLA)
+    package = package_of(frame.file, timeline.process.started / 1e9) if timeline else None
+    return replace(library, package=package, frame=frame, excerpt=excerpt)
+
+
+def _with_access(lines: Sequence[ModelLine], access: str | None) -> list[ModelLine]:
+    """Leave out the lines that only write if the fault is a read, and those that only read if it is a write."""
+    return [line for line in lines if {line.access, access} != {"read", "write"}]
 
 
 def _argument_number(finding: Finding, launches: Sequence[Launch]) -> int | None:
@@ -155,7 +173,7 @@ def _model_line(
     naming = [frame for frame, bases in subscripts.items() if tensor and tensor.rpartition(".")[2] in bases]
     indexing = [line.frame for line in lines if line.indexes and None in (line.argument, argument)]
     choices = [line.frame for line in given], naming, indexing if subscripts else [line.frame for line in lines]
-    frames = next((frames for frames in map(set, choices) if len(frames) == 1), None)
+    frames = next((frames for frames in map(set, choices[: 1 if given else None]) if len(frames) == 1), None)
     if not frames or not (source := sources.get((frame := frames.pop()).file, line=frame.line)):
         return None
     marked = subscripts.get(frame, {}).get((tensor or "").rpartition(".")[2])

@@ -7,7 +7,7 @@ static Map mapped;       /* the handles of the physical memory that has been map
 static Map pool_devices; /* from a pool that the program made to its device, counted from 1, if its memory is plain */
 
 /* XLA and TensorFlow check that their buffers are aligned to more than a load needs. */
-static bool is_from_xla(const Call *call) {
+bool is_from_xla(const Call *call) {
   Word base;
   const char *path = library_at((Word)call->caller, &base), *name = path ? strrchr(path, '/') : NULL;
   return name && (strstr(name, "xla") || strstr(name, "jax") || strstr(name, "tensorflow"));

@@ -60,6 +60,7 @@ static void *inspector, *loop_finder; /* functions of startup/frames.py */
 static uint32_t main_thread;
 static Map places;   /* from a call, which is a kind of launch without its buffers' sizes, to its Places */
 static Map notes;    /* from a kind of launch to its note */
+static Map kernels;  /* from the stem of a name to the note that startup/pallas.py has made on its kernels */
 static Map counters; /* from a code object to the head of its list of counters. The GIL guards it */
 static size_t kind_count, note_bytes;
 static Word first_launch, spent;
@@ -123,6 +124,24 @@ EXPORT void cudafault_note(Word launch, const char *text, size_t size, const uin
   add_places(inspected.call, offsets, count);
   map_set(&notes, kind_of(inspected.call, inspected.arguments), intern(text, size));
 }
+
+/* Hashes the letters of a kernel's name, which are all that XLA is sure to leave of it. */
+Word stem_of(const char *kernel) {
+  Word stem = 0;
+  for (; *kernel; kernel++)
+    if ((*kernel | ' ') >= 'a' && (*kernel | ' ') <= 'z') stem = mix(stem, *kernel);
+  return stem | 1;
+}
+
+/* A note that can't be kept still replaces the last one, which lacks the newest kernel. */
+EXPORT void cudafault_note_kernel(const char *name, const char *text) {
+  size_t size = strlen(text);
+  HOLD_LOCK;
+  bool fits = size <= MAX_NOTE && (note_bytes += size) <= NOTES_IN_HEAP;
+  map_set(&kernels, stem_of(name), fits ? intern(text, size) : 0);
+}
+
+Blob note_on_kernel(const KernelName *name) { return map_get(&kernels, name->stem); }
 
 EXPORT void cudafault_add_counter(Counter *head, int slot, void *name, const char *description) {
   Counter *counter = malloc(sizeof *counter);
@@ -227,9 +246,9 @@ Word with_small_integer(Word hash, const void *parameter, size_t size) {
   return value < SMALL_INTEGERS ? mix(hash, value) : hash;
 }
 
-/* Gives the launch the note of its kind. If the kind is new, it returns the launch's call. */
+/* Gives the launch the note of its kind, unless its kernel has one. Returns its call if the kind is new. */
 Word find_note(const Event *event, Described *described) {
-  if (!settings.keeper_folder || !can_inspect()) return 0;
+  if (described->launch.note || !settings.keeper_folder || !can_inspect()) return 0;
   Word call = call_of(event, described), note = map_get(&notes, kind_of(call, described->arguments));
   described->launch.note = note == UNNOTED ? 0 : note;
   return note || kind_count == MAX_KINDS ? 0 : call;
@@ -288,6 +307,6 @@ void inspect_watched(const Event *event, const char *arguments) {
 }
 
 void forget_inspections(void) {
-  map_clear(&notes, false), map_clear(&places, true), map_clear(&counters, true);
+  map_clear(&notes, false), map_clear(&kernels, false), map_clear(&places, true), map_clear(&counters, true);
   main_thread = this_thread(), kind_count = note_bytes = counters_hash = pending_since = queued = 0;
 }

@@ -25,7 +25,7 @@ static KernelName *name_entry(const char *text) {
   for (size_t n = 0; n < size; n++) key = mix(key, text[n]);
   KernelName *name = (KernelName *)map_get(&names, key);
   if (!name && (name = calloc(1, sizeof *name + size))) {
-    name->name = intern_text(memcpy(name->text, text, size));
+    name->name = intern_text(memcpy(name->text, text, size)), name->stem = stem_of(text);
     map_set(&names, key, (Word)name);
   }
   return name;
@@ -123,7 +123,7 @@ KernelName *describe_launch(Word handle, Geometry geometry, void **parameters, v
   HOLD_LOCK;
   const Function *function = (Function *)map_get(&functions, handle);
   KernelName *name = function ? function->name : NULL;
-  if (name) launch->name = name->name, launch->layout = function->layout;
+  if (name) launch->name = name->name, launch->layout = function->layout, launch->note = note_on_kernel(name);
   if (name) launch->module = function->module ?: name->module == SEVERAL_MODULES ? 0 : name->module;
   if (function && parameters) launch->argument_bytes = pack_parameters(function, parameters, described);
   else if (extra) launch->argument_bytes = copy_buffer(extra, described->arguments);
@@ -174,6 +174,7 @@ Blob intern_attributes(const LaunchAttribute *attributes, unsigned count) {
 static Status launch(Call *call, Word function, LaunchConfig config, Word parameters, Word extra) {
   Described described;
   KernelName *name = describe_launch(function, config.geometry, (void **)parameters, (void **)extra, &described);
+  if (described.launch.note && !is_from_xla(call)) described.launch.note = 0; /* a Pallas kernel's namesake */
   described.launch.attributes = intern_attributes(config.attributes, config.attribute_count);
   Event event = event_here(LAUNCH, stream_of(call, config.stream));
   const LaunchAttribute *early = attribute_of(&config, MAY_START_EARLY);

@@ -175,6 +175,7 @@ bool flag_buffer(Word address, EventFlag flag); /* returns whether there is one 
 void free_context(Word context);
 
 /* allocators.c */
+bool is_from_xla(const Call *call);
 Word allocate_alone(Request request); /* for a tensor; 0 if its pool has to serve */
 void free_alone(Word pointer, Word queue);
 
@@ -254,7 +255,7 @@ void wait_for_faults_everywhere(void);
 enum { MAX_ARGUMENT_BYTES = 4096 };
 typedef struct {
   Blob name;
-  Word launches;
+  Word launches, stem;
   unsigned watch_generation;
   bool watched, was_asked_about, is_counted;
   uint32_t module; /* the only one that has a kernel of this name, or else SEVERAL_MODULES */
@@ -331,6 +332,8 @@ bool is_watched(KernelName *name); /* with the lock */
 void prepare_launch(const Event *event, bool watched, const char *arguments, size_t size);
 
 /* inspection.c */
+Word stem_of(const char *kernel);
+Blob note_on_kernel(const KernelName *name); /* with the lock */
 Word with_small_integer(Word hash, const void *parameter, size_t size);
 Word find_note(const Event *event, Described *described); /* with the lock; returns its call if its kind is new */
 void inspect_soon(const Call *call, const Event *event, Word to_inspect, const char *arguments);

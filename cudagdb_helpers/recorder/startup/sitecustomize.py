@@ -63,7 +63,7 @@ def _sibling(name: str) -> Any:
 
 
 def _adapt(sibling: str, function: str, module: Any) -> None:
-    """Call a sibling module's function on a PyTorch module, unless that is built differently or has no recorder."""
+    """Call a sibling module's function on a framework's module, unless that is built differently or has no recorder."""
     with contextlib.suppress(AttributeError, ImportError):
         getattr(_sibling(sibling), function)(module)
 
@@ -130,6 +130,7 @@ def _start() -> None:
     if os.environ.get("CUDAFAULT_PLUGIN") or os.environ.get("CUDAFAULT_KEEPER"):
         with contextlib.suppress(ImportError, AttributeError):  # no ctypes, or no recorder
             _sibling("frames").install(_sibling("generated"))
+        actions["jax._src.pallas.triton.lowering"] = functools.partial(_adapt, "pallas", "install")
     for name in set(sys.modules) - _IMPORTED_BEFORE:  # the program may have a `signal.py` of its own
         if not name.startswith("_cudafault_"):
             del sys.modules[name]

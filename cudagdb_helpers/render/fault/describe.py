@@ -10,6 +10,7 @@ from ...model.context import BadIndex, Descriptor
 from ...model.facts import Assumption, Fact
 from ...model.findings import Assertion, BarrierError, Finding, HostCrash
 from ...model.kinds import BAD_INDICES, Cause, EvidenceKind, Violation
+from ...model.location import Compiler
 from ...reports.asserts import HEADLINE
 from ..words import Account, Aside, coords, count, host_place, is_spelled, place, subscripted, tensor_type, when
 from . import access, advice, conditions, index_history, log_access, origin, wrong_type
@@ -196,8 +197,10 @@ def _inside_library(finding: Finding) -> list[str]:
     if library is None:
         return []
     at = f" at {place(library.frame)}" if library.frame and library.frame.line else ""
-    if library.is_generated:
+    if library.compiler is Compiler.INDUCTOR:
         return [Aside(f"The kernel is {short_name(library.kernel)}, which Inductor generated{at}.")]
+    if library.compiler is Compiler.XLA:
+        return [Aside(f"XLA left no lines in {short_name(library.kernel)}, but no other line makes such an access.")]
     if library.excerpt or finding.cause.value is Cause.ASSERT:
         return []
     of = f" of {file_name(library.binary)}" if library.binary and (library.package or library.is_users) else ""
