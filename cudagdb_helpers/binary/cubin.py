@@ -10,7 +10,7 @@ from ..model.errors import UnavailableError
 from . import elf
 from .lines import LineTable
 
-_ENTRY = 0x10
+_ENTRY, _EMULATED_ATOMICS = 0x10, 0x2E
 _FRAME_SIZE, _STACK_SIZE, _MAX_STACK_SIZE = 0x11, 0x12, 0x23
 _RESERVED_SHARED = 0x400  #: from sm_90 on, the system's own part comes first
 _PARAM_BANK, _PARAM, _REGISTER_COUNT, _WIDE_PARAM = 0x0A, 0x17, 0x2F, 0x45
@@ -127,12 +127,24 @@ class Cubin:
             reached |= more
         return [kernel for kernel in kernels if kernel.symbol in reached] or kernels
 
+    def emulated_atomics(self, section: int) -> set[int]:
+        """Return the offsets of the 32-bit accesses that stand for a 16-bit atomic."""
+        infos = [".nv.info." + function.name for function in self.functions if function.section == section]
+        lists = (value for info in infos for _, value in self._values(info, _EMULATED_ATOMICS) if not len(value) % 8)
+        return {offset for value in lists for (offset,) in struct.iter_unpack("<I4x", value)}
+
     def _attributes(self, section: str, layout: str, *wanted: int) -> Iterator[tuple[int, ...]]:
         """Yield the offset and then the fields of each wanted attribute whose value has this `struct` layout."""
+        for at, value in self._values(section, *wanted):
+            if len(value) == struct.calcsize(layout):
+                yield (at, *struct.unpack(layout, value))
+
+    def _values(self, section: str, *wanted: int) -> Iterator[tuple[int, bytes]]:
+        """Yield the offset and the value of each wanted attribute."""
         data, at = self.elf.data(self.elf.find(section)), 0
         while at + 4 <= len(data):
             form, attribute, size = struct.unpack_from("<BBH", data, at)
             value = data[at + 4 : at + 4 + size] if form == 4 else b""
-            if attribute in wanted and len(value) == struct.calcsize(layout):
-                yield (at + 4, *struct.unpack(layout, value))
+            if attribute in wanted:
+                yield at + 4, value
             at += 4 + len(value)

@@ -96,7 +96,8 @@ class Target:
             return False
         if frame.line and cubin.lines.rows and not _is_on_line(cubin, frame, section, offset):
             return False
-        return self.record.access is None or self._fits(_listing(cubin, section)[offset // SIZE], same_size=True)
+        same_size = offset not in cubin.emulated_atomics(section)  # memcheck reports 2 bytes for those
+        return self.record.access is None or self._fits(_listing(cubin, section)[offset // SIZE], same_size)
 
     def _fits(self, instruction: Instruction, same_size: bool) -> bool:
         record = self.record
