@@ -81,6 +81,7 @@ def test_a_pallas_kernel_has_its_line_and_shapes(case, statement, element):
     script = PROGRAMS / "pallas_kernels.py"
     (fault,) = as_json("run", "--", sys.executable, script, case)["faults"]
     assert (fault["user_frame"]["line"], element in fault["diagnosis"]["label"]) == (line_of(script, statement), True)
+    assert fault["diagnosis"]["root"]["summary"].startswith("launch ")  # XLA's own kernel has no line
 
 
 def test_a_pallas_kernel_of_an_installed_library(tmp_path):

@@ -39,7 +39,7 @@ def _of_coordinates(fault):
     outside = [at for at, size in zip(place, buffer["shape"], strict=True) if not 0 <= at < size]
     offset = sum(at * stride for at, stride in zip(place, buffer["strides"], strict=True))
     is_whole = (diagnosis["length"] or 0) * _ITEM_SIZES.get(buffer["dtype"], 0) == buffer["size"]
-    is_far = any(abs(at) > 1 << 20 for at in outside)
+    is_far = any(max(-at, at - size) > 1 << 20 for at, size in zip(place, buffer["shape"], strict=True))
     return {
         "two coordinates are outside": len(outside) > 1,
         "the coordinates don't add up to the index": is_whole and diagnosis["index"] not in (None, offset),

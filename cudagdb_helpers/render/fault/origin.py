@@ -114,8 +114,9 @@ def _written(origin: Written) -> RootResult:
     if store is None:
         frame = next(iter(launch.stack or ()), None) if origin.is_frameworks else Frame(short_name(launch.kernel))
         return _result(RootCauseKind.KERNEL_WRITE, frame, f"{_launch(launch)} {wrote}.", *_strength(origin.evidence))
-    summary = f"{place(store.frame)} {wrote}" + (f": {store.statement}" if store.statement else ".")
-    details = [f"That was {thread_name(store.block, store.thread)} in {_launch(launch)}."]
+    writer, within = (place(store.frame), f" in {_launch(launch)}") if store.frame.file else (_launch(launch), "")
+    summary = f"{writer} {wrote}" + (f": {store.statement}" if store.statement else ".")
+    details = [f"That was {thread_name(store.block, store.thread)}{within}."]
     if store.bytes_before and store.index is not None:
         details.append(
             f"It meant {element(store.array, store.index)}. {pointer(store.array)} starts "
