@@ -55,12 +55,13 @@ class Flag(enum.IntFlag):
     CAPTURED = 1  #: it went into a graph, and did not happen
     NON_BLOCKING = 2  #: its stream is not ordered with the legacy default stream
     IN_STREAM = 4  #: it takes effect when its stream gets there, not when the call returns
-    EDITED = 8  #: the graph's nodes have changed since they were recorded
+    EDITED = 8  #: the graph's kernels have changed in a way that was not recorded
     UNMARKED = 16  #: it left no mark, since it may start before the last has ended, or came in a burst
     PARTIAL = 32  #: some of the launch's arguments were not recorded
     SHARED = 64  #: the allocation was offered to another process or device
     ADDRESS_SENT = 128  #: a pointer into the allocation was copied from the host, so any kernel may have it
     COUNTED = 256  #: the loop counters were looked at after this replay of a graph, as they are after any launch
+    WITH_EDITS = 512  #: this replay's record holds the kernels that have been edited
 
 
 class MemoryKind(enum.IntEnum):
@@ -250,7 +251,7 @@ class Probe(NamedTuple):
 class Replay(NamedTuple):
     number: int  #: counted from 1 among this graph's replays
     stack: int
-    made: int  #: the journal's sequence number when the graph was instantiated
+    made: int  #: the journal's sequence number when this kernel's arguments were last set
 
 
 @dataclass(frozen=True)

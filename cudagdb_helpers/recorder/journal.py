@@ -6,6 +6,7 @@ import mmap
 import os
 import struct
 import zlib
+from dataclasses import replace
 from typing import Any, Container, Iterator
 
 from ..binary.decoding import unpacked
@@ -47,7 +48,8 @@ SIZE = _RING_AT + _SLOT * _SLOTS
 _BEING_OVERWRITTEN = 128  # the oldest slots of a full ring: an event can be half written over them
 _EVENT = struct.Struct("<QIHH3I4x3Q")
 _BLOCK, _TRANSFER, _HANDLE = struct.Struct("<4Q2I"), struct.Struct("<6Q"), struct.Struct("<2Q")
-_LAUNCH, _REPLAY = struct.Struct("<Q10I"), struct.Struct("<3Q2I")
+_LAUNCH, _REPLAY = struct.Struct("<Q10I"), struct.Struct("<3Q3I")
+_EDIT, _MAX_EDITS = struct.Struct("<2Q"), 1 << 20
 _LAUNCH_DETAILS = struct.Struct("<3I4x")  # these follow from format 2 on
 _TENSOR_MAP, _MAX_NOTE = struct.Struct("<128s18Q"), 1 << 16
 PROBE, PROBES = struct.Struct("<4Q"), 1 << 16  #: in the process, these follow the marks
@@ -235,11 +237,24 @@ class Journal:
             module=module, attributes=tuple(_rows("<4i", self.blob(attributes))), note=note,
         )  # fmt: skip
 
+    def _nodes(self, nodes: int, made: int, edits: bytes) -> list[tuple[bytes, int]]:
+        """Return each kernel of a graph, as a launch's payload with its arguments, and when those were last set."""
+        found, at = [(self.blob(number), made) for (number,) in _rows("<I", self.blob(nodes))], 0
+        while at + _EDIT.size + self._launch_size <= len(edits):
+            (place, edited), start = _EDIT.unpack_from(edits, at), at + _EDIT.size
+            at = start + self._launch_size + _LAUNCH.unpack_from(edits, start)[-1]
+            if place < len(found):
+                found[place] = edits[start:at], max(made, edited)
+        return found
+
     def _replayed(self, event: Event, payload: bytes) -> Iterator[Launch]:
-        _, replays, made, nodes, size = _REPLAY.unpack_from(payload)
-        counts: dict[int, int] = dict(_rows("<2Q", self._following(event.sequence, size)))
-        for (number,) in _rows("<I", self.blob(nodes)):
-            node = self.blob(number)
+        _, replays, made, nodes, count_bytes, edit_bytes = _REPLAY.unpack_from(payload)
+        edit_bytes = min(edit_bytes, _MAX_EDITS) if event.flags & Flag.WITH_EDITS else 0
+        following = self._following(event.sequence, count_bytes + edit_bytes)
+        if edit_bytes and not following:
+            event = replace(event, flags=event.flags | Flag.EDITED)
+        counts: dict[int, int] = dict(_rows("<2Q", following[:count_bytes]))
+        for node, set_at in self._nodes(nodes, made, following[count_bytes:]):
             if len(node) < self._launch_size:
                 counts.clear()  # the kernels after it can't be numbered
                 continue
@@ -247,7 +262,7 @@ class Journal:
             if name in counts:
                 counts[name] += 1
             arguments = b"" if event.flags & Flag.EDITED else node[self._launch_size :]
-            replay = Replay(replays, event.stack, made)
+            replay = Replay(replays, event.stack, set_at)
             yield self._launch(event, node, arguments, counts.get(name, 0), stack=stack, replay=replay)
 
 

@@ -218,3 +218,10 @@ def test_the_plugin_and_the_guide_take_a_capture(watched, build, debugger, tmp_p
         assert "1003" in terminal.expect("[Enter: look]")
         assert "1003" in terminal.enter("warp print id")
         assert terminal.finish("quit") == 1
+
+
+@pytest.mark.parametrize("edit", ["kernel", "child"])
+def test_an_edited_graph(edit, watched, build):
+    fault = watched(build(PROGRAMS / "edited_graph.cu", "lineinfo"), edit)
+    assert (fault["launch"]["graph"]["replay"], fault["diagnosis"]["length"]) == (3, 128)
+    assert (fault["diagnosis"]["cause"], fault["diagnosis"]["index"] in range(128, 140)) == ("past-end", True)

@@ -32,6 +32,7 @@ typedef struct {
   void *pointers[16];
   Word values[16];
   void *to, *from; /* with no function, it is a copy of one word */
+  void *child;     /* or this graph, which does not run */
 } Node;
 typedef struct {
   Node *nodes[16];
@@ -300,13 +301,22 @@ int cuGraphMemcpyNodeGetParams(Node *node, Word *copy) {
   return copy[15] = 2, copy[17] = (Word)node->to, copy[22] = 8, copy[23] = copy[24] = 1, 0;
 }
 
+int cuGraphAddChildGraphNode(Node **node, Graph *graph, Graph *child) {
+  return (*node = graph->nodes[graph->count++] = calloc(1, sizeof **node))->child = child, 0;
+}
+
+int cuGraphChildGraphNodeGetGraph(Node *node, Graph **child) { return *child = node->child, 0; }
 int cuGraphExecMemcpyNodeSetParams(void) { return 0; }
+int cuGraphExecChildGraphNodeSetParams(void) { return 0; }
+int cuGraphExecNodeSetParams(void) { return 0; }
+int cuGraphExecKernelNodeSetParams_v2(void) { return 0; }
+int cuGraphNodeSetEnabled(void) { return 0; }
 int cuGraphCreate(Graph **graph) { return *graph = calloc(1, sizeof **graph), 0; }
 int cuStreamBeginCapture_v2(Word stream) { return capturing = stream, captured = calloc(1, sizeof *captured), 0; }
 int cuStreamEndCapture(Word stream, Graph **graph) { return (void)stream, capturing = 0, *graph = captured, 0; }
 int cuStreamIsCapturing(Word stream, int *state) { return *state = stream == capturing, 0; }
 int cuGraphInstantiateWithFlags(Graph **executable, Graph *graph) { return *executable = graph, 0; }
-int cuGraphNodeGetType(Node *node, int *type) { return *type = !node->function, 0; }
+int cuGraphNodeGetType(Node *node, int *type) { return *type = node->child ? 4 : !node->function, 0; }
 int cuGraphKernelNodeGetParams_v2(Node *node, void *to) {
   return memcpy(to, node, __builtin_offsetof(Node, pointers)), 0;
 }

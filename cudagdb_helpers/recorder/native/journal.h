@@ -47,7 +47,8 @@ typedef enum {
   PARTIAL = 32,
   SHARED = 64,
   ADDRESS_SENT = 128,
-  COUNTED = 256
+  COUNTED = 256,
+  WITH_EDITS = 512
 } EventFlag;
 typedef enum { DEVICE = 1, MANAGED, HOST, STREAM_ORDERED, GRAPH, MAPPED, IMPORTED, TENSOR, ROUNDED_TENSOR } MemoryKind;
 typedef enum {
@@ -121,8 +122,13 @@ typedef struct {
 typedef struct {
   Word graph, number, made;
   Blob nodes;
-  uint32_t count_bytes;
+  uint32_t count_bytes, edit_bytes;
 } Replay;
+
+/* Comes before an edited kernel's Launch and arguments, in the bytes that follow a Replay. */
+typedef struct {
+  Word place, made;
+} Edit;
 
 typedef struct {
   Word handle, value;

@@ -48,7 +48,8 @@ typedef Word Function(Word, Word, Word, Word, Word, Word, Word, Word);
 static Function *original(Function **known, const char *name, void *caller) {
   Word base;
   if (!LOAD(*known))
-    STORE(*known, (Function *)(symbol_in("libtorch_cpu.so", name) ?: real_dlsym(RTLD_NEXT, name) ?: symbol_in(library_at((Word)caller, &base), name)));
+    STORE(*known, (Function *)(symbol_in("libtorch_cpu.so", name) ?: real_dlsym(RTLD_NEXT, name)
+                               ?: symbol_in(library_at((Word)caller, &base), name)));
   return LOAD(*known);
 }
 

@@ -108,7 +108,7 @@ class Collector:
     def _captured(self, node: Node) -> CapturedLaunch:
         launch = node.launch
         if launch.flags & Flag.EDITED:
-            raise UnavailableError("its graph was edited after it was recorded, so its arguments are unknown")
+            raise UnavailableError("an edit of its graph could not be followed, so its arguments are unknown")
         if not launch.kernel or launch.flags & Flag.PARTIAL:
             raise UnavailableError("its arguments were not all recorded, as with over 4 KiB or a driver before 12.4")
         module, variables = self._module_file(launch.module), self._variables_of(launch)
