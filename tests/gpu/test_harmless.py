@@ -33,7 +33,8 @@ def test_an_overrun_of_a_jax_array():
     (fault,) = as_json("run", "--", *python("pallas_bag.py"))["faults"]
     assert (fault["block"][0], fault["diagnosis"]["length"], fault["launch"]["number"]) == (41, 4096 * 128, 4)
     assert fault["diagnosis"]["loaded"][0]["value"] == 4096
-    assert (fault["user_frame"]["line"], fault["launch"]["line"], fault["diagnosis"]["root"]["line"]) == (15, 49, 41)
+    call = fault["launch"]["graph"]["replayed"]
+    assert (fault["user_frame"]["line"], call["line"], fault["diagnosis"]["root"]["line"]) == (15, 49, 41)
     assert "ids_ref[41, 5]" in str(fault["diagnosis"]["details"])
     assert fault["launch"]["counters"] == {"step": 3}
 
