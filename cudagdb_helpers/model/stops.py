@@ -95,3 +95,4 @@ class Stop:
     gated: bool = False
     harmless_hits: int = 0
     replayed: bool = False
+    missed_error: int | None = None  #: a kernel's error that the program got, though cuda-gdb did not stop for it

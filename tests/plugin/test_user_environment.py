@@ -89,3 +89,13 @@ def test_fault_run_moves_to_the_child_that_calls(debugger, stand_in_environment,
     )
     assert (done.stdout.count("rank 0 free"), done.stdout.count("rank 1 traced")) == (2, 2)
     assert all("child" in categories(result) for result in done.results)
+
+
+def test_a_kernels_error_that_the_debugger_missed_is_told(debugger, job, tmp_path):
+    """The stand-in driver loads nothing into cuda-gdb, so the plugin is told that there was GPU code."""
+    module = "__import__('sys').modules['cudagdb_helpers.debugger.session']"
+    pretend = f"python gdb.events.exited.connect(lambda _: setattr({module}.session, 'saw_gpu_code', True))"
+    _, *program = job("launch('fine' if os.path.exists('ran') else 'crash', 0, 0, 0); call('cuCtxSynchronize')")
+    commands = f"set cudafault journals {tmp_path}", pretend, "fault run --json", "shell touch ran", "fault run --json"
+    results = in_gdb(debugger, *commands, program=program, **job.options).results
+    assert ["did fail (Illegal Address)" in result["stop"]["message"] for result in results] == [True, False]

@@ -26,6 +26,7 @@ from . import child_processes, replays
 from .fault_explain import explain_stop
 
 _ON_DEVICE = (StopEnding.AT_FAULT, StopEnding.EXCEPTION, StopEnding.EARLY_EXCEPTION)
+_RAN_THROUGH = (StopEnding.NO_EXCEPTION, StopEnding.NO_BAD_HIT)
 _QUIET = {"set confirm": "off", "set print thread-events": "off", "set print inferior-events": "off"}
 
 
@@ -152,7 +153,7 @@ def _symbols_for(armed_fault: ArmedFault | None) -> dict[str, str]:
 
 
 def _attempt(armed_fault: ArmedFault | None, why: Caveat | None = None) -> Stop:
-    session.saw_gpu_code = False
+    session.saw_gpu_code, started = False, time.time_ns()
     session.recording.discard_journals()
     session.recording.apply(session.settings())
     if armed_fault:
@@ -174,11 +175,12 @@ def _attempt(armed_fault: ArmedFault | None, why: Caveat | None = None) -> Stop:
         with tolerated(DebuggerError):
             execute("sharedlibrary")
     status = getattr(session.last_stop, "exit_code", None)
+    missed = session.recording.device_error(started) if ending in _RAN_THROUGH else None
     if armed_fault is None:
-        return Stop(ending, detail, exit_status=status, replayed=bool(session.replay))
+        return Stop(ending, detail, exit_status=status, replayed=bool(session.replay), missed_error=missed)
     decision = armed_fault.hit_filter.decision if ending == StopEnding.AT_FAULT else None
     gated, harmless_hits = armed_fault.sites.gated, armed_fault.hit_filter.harmless_hits
-    return Stop(ending, detail, decision, status, gated, harmless_hits, bool(session.replay))
+    return Stop(ending, detail, decision, status, gated, harmless_hits, bool(session.replay), missed)
 
 
 def _ending(armed_fault: ArmedFault | None, failure: str) -> tuple[StopEnding, str]:

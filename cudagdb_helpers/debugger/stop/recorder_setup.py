@@ -63,6 +63,11 @@ class Recording:
     def timeline(self, pid: int) -> Timeline | None:
         return next(reversed(timelines_in(self.journals, pid)), None)
 
+    def device_error(self, since: int) -> int | None:
+        """Return a kernel's error that a process got, of those that were started since a time in nanoseconds."""
+        job = listing_of(self.journals).processes.values()
+        return next((process.error for process in job if process.started > since and process.error), None)
+
     @contextlib.contextmanager
     def reporting_progress(self) -> Iterator[None]:
         """Print the number of launches while it grows, to show that a long run has not hung."""

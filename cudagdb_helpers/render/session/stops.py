@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ...model.events import DEVICE_ERRORS
 from ...model.explanation import RunSummary
 from ...model.notices import Category, Notice
 from ...model.reports import Record
@@ -12,6 +13,7 @@ from ...model.stops import Decision, Stop, StopEnding, Unconfirmed
 from ..words import count, thread_name
 
 AT_STORE = "Stopped just before the store that wrote the bad value. `fault origin` goes on from here."
+_AFTER_MISSED_ERROR = "Try again, or use `cudafault run -- PROGRAM ARGS...`, which finds a fault with no debugger."
 _DOUBTS = {
     Unconfirmed.NO_ADDRESS: "its address is unavailable, because {}",
     Unconfirmed.LOW_BITS_ONLY: "only the low bits of its address can be compared with the report's",
@@ -76,14 +78,21 @@ def stop_message(stop: Stop) -> str:
         detail=stop.detail,
         passes=passes if stop.harmless_hits else "was not seen at the site",
     )
+    if stop.missed_error:
+        error = DEVICE_ERRORS.get(stop.missed_error, "a failed assert")
+        message += f" A kernel did fail ({error}), but cuda-gdb missed that."
     return message.strip() or at_fault(stop.decision)
+
+
+def _next_step(stop: Stop) -> str | None:
+    return _AFTER_MISSED_ERROR if stop.missed_error else _ENDINGS[stop.ending][2]
 
 
 def stop_result(stop: Stop) -> Json:
     return {
         "state": _ENDINGS[stop.ending][0],
         "message": stop_message(stop),
-        "next": _ENDINGS[stop.ending][2],
+        "next": _next_step(stop),
         "confirmed": bool(stop.decision and not stop.decision.unconfirmed),
         "gated": stop.gated,
         "harmless_passes": stop.harmless_hits,
@@ -96,7 +105,7 @@ def run_summary(name: str, seconds: float, stop: Stop) -> RunSummary:
 
 
 def no_stop(stop: Stop) -> Notice:
-    return Notice(Category.NO_STOP, stop_message(stop), _ENDINGS[stop.ending][2])
+    return Notice(Category.NO_STOP, stop_message(stop), _next_step(stop))
 
 
 def waiting_for_block(reached: int, wanted: int, passes: int, seconds_left: float | None) -> str:
