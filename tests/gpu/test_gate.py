@@ -152,3 +152,10 @@ def test_select_moves_the_breakpoint(debugger, build):
     by_hand, status, again = in_gdb(debugger, *commands, program=[build(FAULTS / "off_by_one.cu")]).results
     assert (by_hand["stop"]["confirmed"], status["block"], status["thread"]) == (False, [1, 0, 0], [7, 0, 0])
     assert_gated(again, 1000)
+
+
+@pytest.mark.xfail(reason="a gated kernel sometimes gets an illegal address after a harmless stop", strict=False)
+def test_harmless_stops_leave_a_kernel_unharmed(debugger, build):
+    commands = ("fault at harmless_passes.cu:4 block 3 thread 77", "fault break index id=1003", "fault run --json")
+    done = in_gdb(debugger, *commands, program=[build(PROGRAMS / "harmless_passes.cu", "lineinfo")])
+    assert (done.results[0]["stop"]["harmless_passes"], "no error" in done.stdout) == (60, True)
