@@ -74,3 +74,18 @@ def test_an_edited_copy_leaves_the_kernels_known(replayed):
 def test_an_edit_that_is_not_followed_leaves_the_arguments_unknown(edit, replayed):
     replays, _ = replayed(f"call({edit}); replay()")
     assert (values(replays), bool(replays[0][0].flags & Flag.EDITED)) == ([[None] * 3], True)
+
+
+@pytest.mark.parametrize(("library", "is_current"), [("xla_plugin.so", True), ("other.so", False)])
+def test_only_xlas_graph_is_up_to_date_at_each_replay(library, is_current, replayed, cc, tmp_path):
+    (tmp_path / "run.c").write_text(
+        "int cuGraphInstantiateWithFlags(long *, long, long), cuGraphLaunch(long, long);"
+        "void prepare(long graph) { cuGraphInstantiateWithFlags(&graph, graph, 0); }"
+        "int start(long graph) { return !cuGraphLaunch(graph, 0); }"
+    )
+    cc("-shared", "-fPIC", tmp_path / "run.c", "-o", tmp_path / library)
+    (replay,), timeline = replayed(
+        f"own = ctypes.CDLL({str(tmp_path / library)!r}); "
+        "own.prepare(c_uint64(step)); allocate(32); own.start(c_uint64(step))"
+    )
+    assert (timeline.live()[-1].born < replay[0].replay.made) == is_current

@@ -176,11 +176,12 @@ def _attempt(armed_fault: ArmedFault | None, why: Caveat | None = None) -> Stop:
             execute("sharedlibrary")
     status = getattr(session.last_stop, "exit_code", None)
     missed = session.recording.device_error(started) if ending in _RAN_THROUGH else None
+    stop = Stop(ending, detail, exit_status=status, replayed=bool(session.replay), missed_error=missed)
     if armed_fault is None:
-        return Stop(ending, detail, exit_status=status, replayed=bool(session.replay), missed_error=missed)
+        return stop
     decision = armed_fault.hit_filter.decision if ending == StopEnding.AT_FAULT else None
     gated, harmless_hits = armed_fault.sites.gated, armed_fault.hit_filter.harmless_hits
-    return Stop(ending, detail, decision, status, gated, harmless_hits, bool(session.replay), missed)
+    return replace(stop, decision=decision, gated=gated, harmless_hits=harmless_hits)
 
 
 def _ending(armed_fault: ArmedFault | None, failure: str) -> tuple[StopEnding, str]:

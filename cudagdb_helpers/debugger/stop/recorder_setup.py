@@ -13,7 +13,7 @@ from typing import Iterator
 import gdb
 
 from ...model.errors import FaultError
-from ...model.events import Settings
+from ...model.events import ProcessFacts, Settings
 from ...recorder import environment as variables
 from ...recorder.folder import listing_of, timelines_in
 from ...recorder.link import Link
@@ -63,10 +63,12 @@ class Recording:
     def timeline(self, pid: int) -> Timeline | None:
         return next(reversed(timelines_in(self.journals, pid)), None)
 
+    def _started_since(self, nanoseconds: int) -> list[ProcessFacts]:
+        return [process for process in listing_of(self.journals).processes.values() if process.started > nanoseconds]
+
     def device_error(self, since: int) -> int | None:
         """Return a kernel's error that a process got, of those that were started since a time in nanoseconds."""
-        job = listing_of(self.journals).processes.values()
-        return next((process.error for process in job if process.started > since and process.error), None)
+        return next((process.error for process in self._started_since(since) if process.error), None)
 
     @contextlib.contextmanager
     def reporting_progress(self) -> Iterator[None]:
@@ -76,8 +78,7 @@ class Recording:
         def report() -> None:
             printed = 0
             while not finished.wait(_PROGRESS_SECONDS):
-                job = listing_of(self.journals).processes.values()
-                if (launches := sum(process.launches for process in job if process.started > since)) > printed:
+                if (launches := sum(process.launches for process in self._started_since(since))) > printed:
                     progress(stops.launches_so_far(printed := launches))
 
         in_background(report)

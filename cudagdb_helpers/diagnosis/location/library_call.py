@@ -168,12 +168,12 @@ def _model_line(
     lines: Sequence[ModelLine], argument: int | None, tensor: str | None, sources: Sources
 ) -> tuple[Frame, Excerpt | None] | None:
     """Return the line of a compiled model that made the access, if only one can have."""
-    given = [line for line in lines if argument is not None and line.argument == argument]
+    given = [line.frame for line in lines if argument is not None and line.argument == argument]
     subscripts = {line.frame: _subscripts(line.frame, sources) for line in lines if line.indexes}
     naming = [frame for frame, bases in subscripts.items() if tensor and tensor.rpartition(".")[2] in bases]
     indexing = [line.frame for line in lines if line.indexes and None in (line.argument, argument)]
-    choices = [line.frame for line in given], naming, indexing if subscripts else [line.frame for line in lines]
-    frames = next((frames for frames in map(set, choices[: 1 if given else None]) if len(frames) == 1), None)
+    choices = [given] if given else [naming, indexing if subscripts else [line.frame for line in lines]]
+    frames = next((frames for frames in map(set, choices) if len(frames) == 1), None)
     if not frames or not (source := sources.get((frame := frames.pop()).file, line=frame.line)):
         return None
     marked = subscripts.get(frame, {}).get((tensor or "").rpartition(".")[2])

@@ -25,6 +25,7 @@ typedef struct {
   Word replays, made;
   Blob described;  /* its nodes, as they were when it was instantiated */
   bool is_unknown; /* an edit of its kernels could not be followed */
+  bool is_current; /* it is XLA's, which edits a kernel if an array has moved, and only then */
   bool has_old_writes;
   Effects unseen; /* what a replay may do besides what is listed. With LAUNCHES, it may also not run these kernels */
   size_t kernel_count, write_count, node_count, last_edited, edit_bytes;
@@ -167,9 +168,9 @@ static Blob intern_nodes(const Graph *graph) {
   return free(blobs), list;
 }
 
-static void describe_graph(Word executable, Word source) {
+static void describe_graph(const Call *call, Word executable) {
   Graph *graph = calloc(1, sizeof *graph);
-  if (graph) add_nodes(graph, source, 0);
+  if (graph) graph->is_current = is_from_xla(call), add_nodes(graph, call->arguments[1], 0);
   lock();
   Graph *old = (Graph *)map_set(&graphs, executable, (Word)graph);
   if (graph && old) graph->replays = old->replays;
@@ -178,8 +179,8 @@ static void describe_graph(Word executable, Word source) {
   free_graph(old);
 }
 
-ON_SUCCESS(on_instantiate) { describe_graph(*(Word *)call->arguments[0], call->arguments[1]); }
-ON_SUCCESS(on_update_graph) { describe_graph(call->arguments[0], call->arguments[1]); }
+ON_SUCCESS(on_instantiate) { describe_graph(call, *(Word *)call->arguments[0]); }
+ON_SUCCESS(on_update_graph) { describe_graph(call, call->arguments[0]); }
 
 static bool is_in(const Node *node, Word handle) { return node->handle == handle || node->outermost == handle; }
 
@@ -288,6 +289,7 @@ static bool record_replay(Event *event, Graph *graph) {
     if (header) header->launches += kernel.nodes;
     watched |= is_watched(kernel.name);
   }
+  if (graph->is_current) graph->made = next_sequence();
   event->flags |= COUNTED;
   event->replay = (Replay){
       event->replay.graph, ++graph->replays, graph->made, graph->described, graph->kernel_count * sizeof *counts, 0};
@@ -319,7 +321,6 @@ static Word count_wanted_in(const Graph *graph) {
 Status on_replay(Call *call) {
   Event event = event_here(REPLAY, stream_of(call, call->arguments[1]));
   char arguments[MAX_GRAPH_ARGUMENTS];
-  bool is_current = is_from_xla(call); /* it edits a kernel if an array has moved, and only then */
   event.replay.graph = call->arguments[0];
   lock();
   Graph *graph = event.flags & CAPTURED ? NULL : (Graph *)map_get(&graphs, event.replay.graph);
@@ -327,7 +328,6 @@ Status on_replay(Call *call) {
   Transfer writes[MAX_WRITES];
   size_t write_count = graph && !graph->has_old_writes ? graph->write_count : 0; /* an old source may be gone */
   if (graph) record_writes(event, graph), memcpy(writes, graph->writes, write_count * sizeof *writes);
-  if (graph && is_current) graph->made = next_sequence();
   bool watched = graph && record_replay(&event, graph);
   size_t size = watched ? watched_arguments(graph, arguments) : 0;
   unlock();
