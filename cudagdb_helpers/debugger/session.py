@@ -73,7 +73,7 @@ class Session:
         gdb.events.exited.connect(self._ended)
         gdb.events.new_objfile.connect(self._loaded)
         _ConditionTerm(HERE, lambda armed_fault, _: armed_fault.hit_filter.is_faulting_hit(self.process))
-        _ConditionTerm(SUSPECT, lambda armed_fault, arguments: armed_fault.hit_filter.is_suspect(int(arguments[0])))
+        _ConditionTerm(SUSPECT, lambda armed_fault, arguments: armed_fault.hit_filter.is_suspect(*map(int, arguments)))
         _ConditionTerm(PC, lambda *_: gdb.newest_frame().pc())
 
     def new_process(self) -> Process:

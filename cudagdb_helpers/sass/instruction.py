@@ -123,6 +123,19 @@ class Instruction:
         partial = is_async_read and "ZFILL" in self.modifiers
         return Access(space, direction, size, tuple(terms), displacement, only_if, partial)
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Return whether this is an access that does no harm if it runs twice in a row.
+
+        A volatile store may release a lock, and one to shared memory doesn't show whether it is volatile.
+        """
+        access = self.access()
+        if access is None or access.direction == "atomic":
+            return False
+        if access.direction == "write":
+            return access.space != "shared" and not {"STRONG", "MMIO"} & set(self.modifiers)
+        return not self.writes & {*access.registers, (self.predicate or "").lstrip("!")}
+
     @cached_property
     def results(self) -> tuple[str, ...]:
         return results_of(self.operation, self.modifiers, self.operands)

@@ -119,7 +119,7 @@ from cudagdb_helpers.diagnosis.stop.target import Target
 def loaded(event):
     if event.new_objfile.filename.endswith("member.so"):
         address = gdb.block_for_pc(int(gdb.parse_and_eval("(long)&convert"))).start
-        site = breakpoints.Site(address, "member.so", None, None, may_have_this=True)
+        site = breakpoints.Site(address, 0, "member.so", None, None, may_have_this=True)
         breakpoints.place(site, Target(session.fault), lambda: True, loading=True)
 
 gdb.events.new_objfile.connect(loaded)

@@ -48,7 +48,8 @@ def test_only_warps_that_hold_the_value_reach_the_site(wanted, members, near_mis
     result = json.loads(done.stdout)
     assert result["copies"] == values
     assert result["triples"] == [(3 * value + i) % 2**wanted.bits for i, value in enumerate(values)]
-    assert result["marks"] == [int(i in (37, 255)) if i // 32 in (1, 7) else value for i, value in enumerate(values)]
+    flags = [result["site"] if i in (37, 255) else 0 for i in range(256)]
+    assert result["marks"] == [flags[i] if i // 32 in (1, 7) else value for i, value in enumerate(values)]
 
 
 @pytest.mark.parametrize("arguments", [(65536, 0, 1, 1), (65536, 40000, 1, 1), (4, 3, 1000, 1), (4, 3, 1, 100000)])
@@ -154,8 +155,10 @@ def test_select_moves_the_breakpoint(debugger, build):
     assert_gated(again, 1000)
 
 
-@pytest.mark.xfail(reason="a gated kernel sometimes gets an illegal address after a harmless stop", strict=False)
-def test_harmless_stops_leave_a_kernel_unharmed(debugger, build):
-    commands = ("fault at harmless_passes.cu:4 block 3 thread 77", "fault break index id=1003", "fault run --json")
-    done = in_gdb(debugger, *commands, program=[build(PROGRAMS / "harmless_passes.cu", "lineinfo")])
-    assert (done.results[0]["stop"]["harmless_passes"], "no error" in done.stdout) == (60, True)
+@pytest.mark.parametrize(("kernel", "line"), [("count", 20), ("chase", 28), ("skip", 37)])
+def test_harmless_stops_leave_other_warps_unharmed(kernel, line, debugger, build):
+    commands = (f"fault at harmless_passes.cu:{line} block 3 thread 77", "fault break if 0", "fault run --json")
+    done = in_gdb(debugger, *commands, program=[build(PROGRAMS / "harmless_passes.cu", "lineinfo"), kernel])
+    stop = done.results[0]["stop"]
+    assert (stop["gated"], stop["harmless_passes"]) == (True, 6)
+    assert "no error, 0 wrong" in done.stdout

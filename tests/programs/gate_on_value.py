@@ -52,4 +52,4 @@ def results(image, folder, name):
 with tempfile.TemporaryDirectory() as folder:
     copies, triples = results(gated.image, folder, "gated.cubin")
     marks, _ = results(marking.to_bytes(), folder, "marking.cubin")
-print(json.dumps({"copies": copies, "triples": triples, "marks": marks}))
+print(json.dumps({"copies": copies, "triples": triples, "marks": marks, "site": store.offset}))

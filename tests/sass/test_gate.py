@@ -135,6 +135,37 @@ def test_a_copy_that_never_reads_is_gated_like_any_other(cubin, tmp_path):
     assert sites and sites[0][1] in gate_addresses(original, sites).copies.values()
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_only_a_warp_from_the_site_comes_to_the_next_instruction(architecture, cubin):
+    original = cubin(PROGRAMS / "harmless_passes.cu", "lineinfo", architecture)
+    sites = sites_in(original, "count", "chase", "skip")
+    gated, checked = Cubin(gate_addresses(original, sites).image), set()
+    for section, offset in (site for site in sites if (site[0], site[1] + 16) not in sites):
+        old, new = listing(original, section), listing(gated, section)
+        if not old[offset // 16].is_repeatable or any(one.target == offset + 16 for one in old):
+            checked.add(original.function_at(section, offset).name)
+            assert [str(one) for one in new if one.target == offset + 16] == []
+        assert [one.opcode for one in new].count("BSYNC") == [one.opcode for one in old].count("BSYNC")
+    assert checked == {"count", "chase", "skip"}
+
+
+@pytest.mark.parametrize(
+    ("text", "is_repeatable"),
+    [
+        ("LDG.E.64 R6, desc[UR4][R4.64]", True),
+        ("@P0 STG.E desc[UR4][R4.64], R4", True),
+        ("LDG.E.128 R4, desc[UR4][R6.64]", False),
+        ("LDS R3, [R3+0x10]", False),
+        ("ST.E.STRONG.SYS desc[UR4][R4.64], RZ", False),
+        ("STS [R3], RZ", False),
+        ("REDG.E.ADD.STRONG.GPU desc[UR4][R2.64], R5", False),
+        ("IADD3 R2, R2, 0x1, RZ", False),
+    ],
+)
+def test_which_accesses_may_run_twice(text, is_repeatable):
+    assert Instruction.parse(0, text).is_repeatable == is_repeatable
+
+
 def test_only_the_runnable_entry_of_a_compressed_fat_binary_is_replaced(build, debugger):
     flags = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 86, 90)]
     entries = fatbin.split(

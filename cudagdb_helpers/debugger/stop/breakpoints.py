@@ -35,6 +35,7 @@ class Site(NamedTuple):
     """A site is an instruction to stop at, in a loaded module."""
 
     address: int
+    offset: int  #: in its section
     module: str  #: the path of the module's file
     is_gated: bool
     fallback: str | None  #: as in Location
@@ -93,7 +94,7 @@ def place(site: Site, target: Target, hit: Callable[[], bool], loading: bool) ->
     points = (("blockIdx", target.record.block), ("threadIdx", target.record.thread))
     terms = [f"{name}.{axis} == {_literal(value)}" for name, point in points for axis, value in zip("xyz", point or ())]
     if site.is_gated and not target.by_hand:
-        terms = [f"({' && '.join(terms) or 0} || ${SUSPECT}({address:#x}))"]
+        terms = [f"({' && '.join(terms) or 0} || ${SUSPECT}({address:#x}, {site.offset:#x}))"]
     # A condition is tried on lanes at any breakpoint. `$pc` won't do: parsed here, it is the host's register.
     terms.append(f"${PC}() == {address:#x}")
     asked = filter(None, (target.index and "{} == {}".format(*target.index), target.condition))
@@ -141,7 +142,7 @@ class Sites:
         for section, offset in sites if patch or self._target.record.thread else ():  # else every lane would be asked
             function = cubin.function_at(section, offset)
             may_have_this = cubin.build == Build.DEBUG and bool(function and function.name.startswith("_ZN"))
-            site = Site(cubin.base(section) + offset, path, patch is not None, fallback, may_have_this)
+            site = Site(cubin.base(section) + offset, offset, path, patch is not None, fallback, may_have_this)
             if cubin.base(section) and site.address not in addresses:
                 self.breakpoints.append(place(site, self._target, self._hit, loading))
         return patch is None

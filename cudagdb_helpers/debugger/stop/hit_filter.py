@@ -53,13 +53,17 @@ class HitFilter:
         with tolerated(FaultError):
             self._report_progress()
 
-    def is_suspect(self, site: int) -> bool:
-        """Return whether the gate of this site has flagged the lane, though it is not the reported thread."""
+    def is_suspect(self, site: int, offset: int) -> bool:
+        """Return whether a gate has flagged the lane at this site, though it is not the reported thread.
+
+        A warp that was flagged at the site before comes straight on. One that was flagged at the site after is here
+        only because cuda-gdb moved it back, and its registers may no longer hold this address.
+        """
         if self._gates.plan.all_threads and self._other_lanes < _LANES_PER_STOP:
             with tolerated(DebuggerError):
                 if contained(lambda: gdb.newest_frame().pc()) == site:
                     top = contained(lambda: int(gdb.newest_frame().read_register("R1")))
-                    return integer(f"*(@local unsigned int *){top + SUSPECT_OFFSET:#x}") == 1
+                    return 0 < integer(f"*(@local unsigned int *){top + SUSPECT_OFFSET:#x}") <= offset
         return False
 
     def is_faulting_hit(self, process: Process) -> bool:

@@ -13,7 +13,8 @@ from ...model.errors import UnavailableError
 from ...model.plan_layout import layout
 from ..patch import patchable
 from .scratch import FEWEST_REGISTERS, STACK_BYTES
-from .trampoline import Gate, GatedSection, GateTest, Thread
+from .section import GatedSection
+from .trampoline import Gate, GateTest, Thread
 
 TABLE_PREFIX = "__cudafault_table_"
 _UNBOUNDED = 0xFFFFFFFF  # the stack size of a recursive kernel
@@ -38,6 +39,7 @@ def add_gates(cubin: Cubin, tests: Mapping[tuple[int, int], GateTest], reported:
     for section, offset in sorted(tests):
         Gate(sections[section], offset, tests[section, offset], reported).insert()
     for section, patch in sections.items():
+        patch.keep_clear_of_sites()
         patch.write_checked(image, symbol)
         copies.update({(section, copy): original for copy, original in patch.copies.items()})
     return Gated(image.to_bytes(), copies, table)

@@ -18,7 +18,7 @@ from ..effects import REGISTER, following
 from ..flow import ENTRY, Flow
 from ..instruction import SIZE, Instruction
 
-#: The word at this offset from the stack pointer is 1 in the suspect lanes of a warp that lacks the reported thread.
+#: In a warp that lacks the reported thread, this word below the stack pointer has the site's offset in suspect lanes.
 SUSPECT_OFFSET = -8
 SPILL_OFFSETS = (-16, -24, -32, -40)
 STACK_BYTES = 48

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import struct
-from collections import defaultdict
 from typing import NamedTuple, Protocol, Sequence
 
-from ...binary import elf
-from ...binary.cubin import Cubin
 from ...model.errors import UnavailableError
 from ...model.plan_layout import layout
 from .. import encode
-from ..encode import NOT, RZ, Encoded
+from ..encode import NOT, RZ
 from ..instruction import SIZE, Instruction
-from ..listing import disassemble
-from ..patch import CodePatch
-from .scratch import SPILL_OFFSETS, SUSPECT_OFFSET, Lender
+from .scratch import SPILL_OFFSETS, SUSPECT_OFFSET
+from .section import GatedSection
 
 _SLEEP_NANOSECONDS = 100_000
-_LOW_WORD, _HIGH_WORD = 0x38, 0x39  # relocation types
-_IMMOVABLE = frozenset("CALL RET BRX JMP JMX LEPC BPT".split())
 
 
 class Thread(NamedTuple):
@@ -44,87 +37,6 @@ class GateTest(Protocol):
 
         It starts with `gate.suspect` set in the watched lanes, and `gate.cursor` pointing at the table.
         """
-
-
-class GatedSection(CodePatch):
-    """Moves a section's instructions out of the way of its gates, and checks the result by disassembling it."""
-
-    def __init__(self, cubin: Cubin, section: int, register_count: int) -> None:
-        super().__init__(cubin, section)
-        self.listing = disassemble(cubin.elf.data(section), self.architecture)
-        self.code = [Encoded(bits, str(original)) for (bits, _), original in zip(self.code, self.listing)]
-        self.copies: dict[int, int] = {}  #: the original offset of each copied instruction, by the copy's offset
-        self._relocated = {entry.offset // SIZE * SIZE for entry in cubin.elf.relocations(section)}
-        self._table_loads: list[int] = []
-        self._branches_to: dict[int | None, list[int]] = defaultdict(list)  # the places of the branches, by target
-        for branch in (op for op in self.listing if op.opcode == "BRA"):
-            self._branches_to[branch.target].append(branch.offset // SIZE)
-        self.lender = Lender(self.listing, [bits for bits, _ in self.code], register_count)
-
-    def await_stack_pointer(self) -> None:
-        """Let gates wait for a kernel's load of its stack pointer, which nothing does if the kernel has no stack."""
-        first = next((op for op in self.listing if "R1" in op.results), None)
-        if first is None or not first.operands[-1].startswith("c[0x0]"):
-            raise UnavailableError("the kernel was written with no stack pointer")
-        if first.opcode == "LDC":
-            bits, text = self.code[first.offset // SIZE]
-            self.code[first.offset // SIZE] = Encoded(encode.scoreboarded(bits), text)
-
-    def divert(self, site: Instruction) -> None:
-        """Make every path to the site lead to whatever is emitted next."""
-        before = self.listing[site.offset // SIZE - 1]
-        if not site.offset or site.opcode in (*_IMMOVABLE, "BRA") or site.offset in self._relocated:
-            raise UnavailableError(f"`{site}` can't be copied")
-        if before.falls_through and before.offset not in self.copies.values():  # else it is a site itself
-            if before.opcode in _IMMOVABLE or before.offset in self._relocated:
-                raise UnavailableError(f"`{before}`, just before the access, can't be moved")
-            entry = self.end
-            self.emit_copy(before)
-            self.code[before.offset // SIZE] = encode.branch(before.offset, entry, self.architecture)
-            if before.offset:
-                bits, text = self.code[before.offset // SIZE - 1]
-                self.code[before.offset // SIZE - 1] = Encoded(encode.without_reuse(bits), text)
-        for n in self._branches_to[site.offset]:
-            bits, text = self.code[n]
-            if text.endswith(f" {site.offset:#x}"):  # else it has been moved
-                bits = encode.retargeted(bits, n * SIZE, self.end, self.architecture)
-                self.code[n] = Encoded(bits, f"{text.rsplit(' ', 1)[0]} {self.end:#x}")
-
-    def emit_copy(self, original: Instruction) -> None:
-        bits, text = self.code[original.offset // SIZE]
-        target = Instruction.parse(0, text).target
-        if target is not None:
-            bits = encode.retargeted(bits, self.end, target, self.architecture)
-            self._branches_to[target].append(len(self.code))
-        elif original.opcode == "BSSY":
-            bits = encode.moved_sync_point(bits, self.end - original.offset)
-        self.copies[self.end] = original.offset
-        self.emit(Encoded(encode.displaced(bits), text))
-
-    def rejoin(self, offset: int) -> None:
-        """Emit a branch back into the kernel, which goes to the gate instead if that place is given one."""
-        self._branches_to[offset].append(len(self.code))
-        self.branch(offset)
-
-    def emit_table_address(self, pair: int) -> None:
-        """Emit two moves, whose values the driver fills in when it loads the module."""
-        self._table_loads.append(self.end)
-        self.emit(encode.move(pair, 0), encode.move(pair + 1, 0))
-
-    def write_checked(self, image: elf.Elf, table_symbol: int) -> None:
-        """Store the code and its relocations, or raise UnavailableError if nvdisasm reads other than what was meant."""
-        self.write(image)
-        for actual, (_, meant) in zip(disassemble(image.data(self.section), self.architecture), self.code):
-            if str(actual) != meant:
-                raise UnavailableError(f"the patch disassembles to `{actual}` where `{meant}` was meant")
-        name = ".rela" + image.name(self.section)
-        relocations = image.find(name)
-        if relocations is None:
-            symbols = image.find(".symtab") or 0
-            relocations = image.add_section(name, elf.Section(0, elf.RELA, 0x40, 0, 0, 0, symbols, self.section, 8, 24))
-        for at in self._table_loads:
-            for offset, kind in ((at, _LOW_WORD), (at + SIZE, _HIGH_WORD)):
-                image.grow(relocations, struct.pack("<QIIq", offset, kind, table_symbol, 0))
 
 
 def _predicate_number(site: Instruction, name: str) -> int:
@@ -236,4 +148,4 @@ class Gate:
         patch.branch(loop, self.flag)
         patch.branch_here(skip, has_reported)
         patch.emit(encode.clear(self.suspect, has_reported), encode.move(temporary, 0))
-        patch.emit(encode.only_if(self.suspect, encode.move(temporary, 1)))
+        patch.emit(encode.only_if(self.suspect, encode.move(temporary, self.site.offset)))

@@ -1,0 +1,138 @@
+"""Leads a section's paths to its gates and back, by moving instructions and branches.
+
+When cuda-gdb suspends the GPU, it takes every warp that is one instruction past a breakpoint to have hit it, and moves
+that warp back. A warp that has run a copy of the site, or branched past it, would then run the site when it goes on.
+Unless that is harmless, such warps are led around the instruction after the site too.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections import defaultdict
+
+from ...binary import elf
+from ...binary.cubin import Cubin
+from ...model.errors import UnavailableError
+from .. import encode
+from ..encode import Encoded
+from ..instruction import SIZE, Instruction
+from ..listing import disassemble
+from ..patch import CodePatch
+from .scratch import Lender
+
+_LOW_WORD, _HIGH_WORD = 0x38, 0x39  # relocation types
+_IMMOVABLE = frozenset("CALL RET BRX JMP JMX LEPC BPT".split())
+_CONVERGING = ("BSYNC", "WARPSYNC")  # a warp's lanes meet at these, so each must stay in one place
+
+
+class GatedSection(CodePatch):
+    """Moves a section's instructions out of the way of its gates, and checks the result by disassembling it."""
+
+    def __init__(self, cubin: Cubin, section: int, register_count: int) -> None:
+        super().__init__(cubin, section)
+        self.listing = disassemble(cubin.elf.data(section), self.architecture)
+        self.code = [Encoded(bits, str(original)) for (bits, _), original in zip(self.code, self.listing)]
+        self.copies: dict[int, int] = {}  #: the original offset of each copied instruction, by the copy's offset
+        self._relocated = {entry.offset // SIZE * SIZE for entry in cubin.elf.relocations(section)}
+        self._sites: list[int] = []
+        self._table_loads: list[int] = []
+        self._branches_to: dict[int | None, list[int]] = defaultdict(list)  # the places of the branches, by target
+        for branch in (op for op in self.listing if op.opcode == "BRA"):
+            self._branches_to[branch.target].append(branch.offset // SIZE)
+        self.lender = Lender(self.listing, [bits for bits, _ in self.code], register_count)
+
+    def await_stack_pointer(self) -> None:
+        """Let gates wait for a kernel's load of its stack pointer, which nothing does if the kernel has no stack."""
+        first = next((op for op in self.listing if "R1" in op.results), None)
+        if first is None or not first.operands[-1].startswith("c[0x0]"):
+            raise UnavailableError("the kernel was written with no stack pointer")
+        if first.opcode == "LDC":
+            bits, text = self.code[first.offset // SIZE]
+            self.code[first.offset // SIZE] = Encoded(encode.scoreboarded(bits), text)
+
+    def divert(self, site: Instruction) -> None:
+        """Make every path to the site lead to whatever is emitted next."""
+        before = self.listing[site.offset // SIZE - 1]
+        if not site.offset or site.opcode == "BRA" or not self._is_movable(site):
+            raise UnavailableError(f"`{site}` can't be copied")
+        if before.falls_through and before.offset not in self._sites:
+            if not self._is_movable(before):
+                raise UnavailableError(f"`{before}`, just before the access, can't be moved")
+            self._move(before)
+        self._retarget(site.offset, self.end)
+        self._sites.append(site.offset)
+
+    def keep_clear_of_sites(self) -> None:
+        """Keep warps that didn't hit a site's breakpoint off the next instruction. Call it when all gates are in."""
+        for site in (self.listing[offset // SIZE] for offset in self._sites if offset + SIZE not in self._sites):
+            after = Instruction.parse(site.offset + SIZE, self.code[site.offset // SIZE + 1].text)
+            can_be_skipped = len(self._branches_to[after.offset]) > 1  # one is the way back from its gate
+            if self._is_movable(after) and (can_be_skipped or not site.is_repeatable):
+                self._bypass(after)
+            elif not site.is_repeatable and site.opcode != "STS":  # as before `__syncwarp`, where it is seldom a lock
+                raise UnavailableError(f"`{after}`, just after the access, can't be moved")
+
+    def _bypass(self, original: Instruction) -> None:
+        """Send the branches to an instruction through a copy of it. A warp that is stepped still runs it in place."""
+        copy = self.end
+        if original.opcode in _CONVERGING:
+            self._move(original)
+        else:
+            self.emit_copy(original)
+        if original.falls_through:
+            self.rejoin(original.offset + SIZE)
+        self._retarget(original.offset, copy)
+
+    def _is_movable(self, op: Instruction) -> bool:
+        return not (op.opcode in _IMMOVABLE or "COLLECTIVE" in op.modifiers or op.offset in self._relocated)
+
+    def _move(self, original: Instruction) -> None:
+        """Emit a copy of an instruction, and put a branch to it in its place."""
+        n, copy = original.offset // SIZE, self.end
+        self.emit_copy(original)
+        self.code[n] = encode.branch(original.offset, copy, self.architecture)
+        if n:
+            self.code[n - 1] = self.code[n - 1]._replace(bits=encode.without_reuse(self.code[n - 1].bits))
+
+    def _retarget(self, old: int, new: int) -> None:
+        for n in self._branches_to[old]:
+            bits, text = self.code[n]
+            if text.endswith(f" {old:#x}"):  # else it has been moved
+                bits = encode.retargeted(bits, n * SIZE, new, self.architecture)
+                self.code[n] = Encoded(bits, f"{text.rsplit(' ', 1)[0]} {new:#x}")
+
+    def emit_copy(self, original: Instruction) -> None:
+        bits, text = self.code[original.offset // SIZE]
+        target = Instruction.parse(0, text).target
+        if target is not None:
+            bits = encode.retargeted(bits, self.end, target, self.architecture)
+            self._branches_to[target].append(len(self.code))
+        elif original.opcode == "BSSY":
+            bits = encode.moved_sync_point(bits, self.end - original.offset)
+        self.copies[self.end] = original.offset
+        self.emit(Encoded(encode.displaced(bits), text))
+
+    def rejoin(self, offset: int) -> None:
+        """Emit a branch back into the kernel, which goes to the gate instead if that place is given one."""
+        self._branches_to[offset].append(len(self.code))
+        self.branch(offset)
+
+    def emit_table_address(self, pair: int) -> None:
+        """Emit two moves, whose values the driver fills in when it loads the module."""
+        self._table_loads.append(self.end)
+        self.emit(encode.move(pair, 0), encode.move(pair + 1, 0))
+
+    def write_checked(self, image: elf.Elf, table_symbol: int) -> None:
+        """Store the code and its relocations, or raise UnavailableError if nvdisasm reads other than what was meant."""
+        self.write(image)
+        for actual, (_, meant) in zip(disassemble(image.data(self.section), self.architecture), self.code):
+            if str(actual) != meant:
+                raise UnavailableError(f"the patch disassembles to `{actual}` where `{meant}` was meant")
+        name = ".rela" + image.name(self.section)
+        relocations = image.find(name)
+        if relocations is None:
+            symbols = image.find(".symtab") or 0
+            relocations = image.add_section(name, elf.Section(0, elf.RELA, 0x40, 0, 0, 0, symbols, self.section, 8, 24))
+        for at in self._table_loads:
+            for offset, kind in ((at, _LOW_WORD), (at + SIZE, _HIGH_WORD)):
+                image.grow(relocations, struct.pack("<QIIq", offset, kind, table_symbol, 0))
