@@ -225,3 +225,12 @@ def test_an_edited_graph(edit, watched, build):
     fault = watched(build(PROGRAMS / "edited_graph.cu", "lineinfo"), edit)
     assert (fault["launch"]["graph"]["replay"], fault["diagnosis"]["length"]) == (3, 128)
     assert (fault["diagnosis"]["cause"], fault["diagnosis"]["index"] in range(128, 140)) == ("past-end", True)
+
+
+def test_a_debugger_that_dies_on_the_replay_is_named_as_the_reason(debugger, build, tmp_path):
+    dying = tmp_path / "cuda-gdb"
+    dying.write_text(f'#!/bin/sh\ncase "$*" in *--interpreter*) exit 1 ;; esac\nexec {debugger} "$@"\n')
+    dying.chmod(0o755)
+    result = as_json("run", "--cuda-gdb", dying, "--", build(FAULTS / "off_by_one.cu"))
+    assert result["faults"][0]["diagnosis"]["evidence"] == "report"
+    assert any(notice["message"].startswith("No stop on a replay, because") for notice in result["notices"])

@@ -62,9 +62,9 @@ class Replayer:
             return self._stop_at(report if report.sites else None)
         except UnavailableError:
             raise
-        except FaultError:
+        except FaultError as error:
             if report.sites:
-                return self.without_stop(report)
+                return self.without_stop(report).with_notices(wording.no_replay(error))
             if "memcheck" in self.checks or not self._check("memcheck").sites:
                 raise
         return self.stop("memcheck")
