@@ -162,3 +162,11 @@ def test_harmless_stops_leave_other_warps_unharmed(kernel, line, debugger, build
     stop = done.results[0]["stop"]
     assert (stop["gated"], stop["harmless_passes"]) == (True, 6)
     assert "no error, 0 wrong" in done.stdout
+
+
+def test_with_no_gate_an_access_that_warps_branch_past_gets_no_breakpoint(debugger, build):
+    commands = ("fault at harmless_passes.cu:37 block 3 thread 77", "fault run --no-gate --json")
+    done = in_gdb(debugger, *commands, program=[build(PROGRAMS / "harmless_passes.cu", "lineinfo"), "skip"])
+    assert done.results[0]["stop"]["state"] == "not-found"
+    assert any("skip this access" in notice["message"] for notice in done.results[0]["notices"])
+    assert "no error, 0 wrong" in done.stdout

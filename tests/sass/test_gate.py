@@ -6,7 +6,7 @@ import pytest
 
 from cudagdb_helpers.binary import fatbin
 from cudagdb_helpers.binary.cubin import Cubin
-from cudagdb_helpers.diagnosis.stop.target import Target
+from cudagdb_helpers.diagnosis.stop.target import Target, is_branched_past
 from cudagdb_helpers.model.errors import UnavailableError
 from cudagdb_helpers.model.reports import Fault, Frame, Record
 from cudagdb_helpers.reports.reading import read_file
@@ -142,7 +142,7 @@ def test_only_a_warp_from_the_site_comes_to_the_next_instruction(architecture, c
     gated, checked = Cubin(gate_addresses(original, sites).image), set()
     for section, offset in (site for site in sites if (site[0], site[1] + 16) not in sites):
         old, new = listing(original, section), listing(gated, section)
-        if not old[offset // 16].is_repeatable or any(one.target == offset + 16 for one in old):
+        if not old[offset // 16].is_repeatable or is_branched_past(original, section, offset):
             checked.add(original.function_at(section, offset).name)
             assert [str(one) for one in new if one.target == offset + 16] == []
         assert [one.opcode for one in new].count("BSYNC") == [one.opcode for one in old].count("BSYNC")

@@ -18,7 +18,7 @@ from typing import Callable, NamedTuple
 import gdb
 
 from ...binary.names import file_name, identifier
-from ...diagnosis.stop.target import Location, Target
+from ...diagnosis.stop.target import Location, Target, is_branched_past
 from ...model.errors import FaultError, UnavailableError
 from ...model.kinds import Build
 from ...model.notices import Caveat, CaveatKind
@@ -123,9 +123,12 @@ class Sites:
         try:
             return is_module(objfile) and self._break_in(objfile, modules, loading)
         except FaultError as error:
-            self.failed = True
-            self._note(Caveat(CaveatKind.NO_BREAKPOINT, str(error)))
+            self._fail(str(error))
             return False
+
+    def _fail(self, reason: str) -> None:
+        self.failed = True
+        self._note(Caveat(CaveatKind.NO_BREAKPOINT, reason))
 
     def _break_in(self, objfile: gdb.Objfile, modules: Modules, loading: bool) -> bool:
         path = objfile.filename or ""
@@ -143,7 +146,9 @@ class Sites:
             function = cubin.function_at(section, offset)
             may_have_this = cubin.build == Build.DEBUG and bool(function and function.name.startswith("_ZN"))
             site = Site(cubin.base(section) + offset, offset, path, patch is not None, fallback, may_have_this)
-            if cubin.base(section) and site.address not in addresses:
+            if patch is None and is_branched_past(cubin, section, offset):
+                self._fail("with no gate, cuda-gdb would make the warps that skip this access run it")
+            elif cubin.base(section) and site.address not in addresses:
                 self.breakpoints.append(place(site, self._target, self._hit, loading))
         return patch is None
 

@@ -116,6 +116,11 @@ class Target:
         return sites if self.record.trapped else sites[:_MAX_SITES]  # a trap may be at any of them
 
 
+def is_branched_past(cubin: Cubin, section: int, offset: int) -> bool:
+    """Return whether a branch leads to the next instruction, from where cuda-gdb would move warps to a breakpoint."""
+    return any(op.opcode == "BRA" and op.target == offset + SIZE for op in _listing(cubin, section))
+
+
 def _listing(cubin: Cubin, section: int) -> tuple[Instruction, ...]:
     return disassemble(cubin.elf.data(section), cubin.architecture)
 
