@@ -124,6 +124,11 @@ class Instruction:
         return Access(space, direction, size, tuple(terms), displacement, only_if, partial)
 
     @property
+    def is_volatile(self) -> bool:
+        """Return whether the access is marked as ordered with other threads'. One to shared memory never is."""
+        return not {"STRONG", "MMIO"}.isdisjoint(self.modifiers)
+
+    @property
     def is_repeatable(self) -> bool:
         """Return whether this is an access that does no harm if it runs twice in a row.
 
@@ -133,7 +138,7 @@ class Instruction:
         if access is None or access.direction == "atomic":
             return False
         if access.direction == "write":
-            return access.space != "shared" and not {"STRONG", "MMIO"} & set(self.modifiers)
+            return access.space != "shared" and not self.is_volatile
         return not self.writes & {*access.registers, (self.predicate or "").lstrip("!")}
 
     @cached_property

@@ -7,7 +7,7 @@ import pytest
 
 from cudagdb_helpers.sass.gate.value import DOUBLE_NAN, FLOAT_NAN, ValueClass
 from helpers.answers import ANSWERS, answered
-from helpers.paths import FAULTS, PROGRAMS, ROOT, log_for
+from helpers.paths import FAULTS, PROGRAMS, ROOT, line_of, log_for
 from helpers.running import as_json, in_gdb, run
 from helpers.tools import capability
 
@@ -155,8 +155,9 @@ def test_select_moves_the_breakpoint(debugger, build):
     assert_gated(again, 1000)
 
 
-@pytest.mark.parametrize(("kernel", "line"), [("count", 20), ("chase", 28), ("skip", 37)])
-def test_harmless_stops_leave_other_warps_unharmed(kernel, line, debugger, build):
+@pytest.mark.parametrize("kernel", ["count", "chase", "skip"])
+def test_harmless_stops_leave_other_warps_unharmed(kernel, debugger, build):
+    line = line_of(PROGRAMS / "harmless_passes.cu", f"// {kernel}")
     commands = (f"fault at harmless_passes.cu:{line} block 3 thread 77", "fault break if 0", "fault run --json")
     done = in_gdb(debugger, *commands, program=[build(PROGRAMS / "harmless_passes.cu", "lineinfo"), kernel])
     stop = done.results[0]["stop"]
@@ -165,7 +166,8 @@ def test_harmless_stops_leave_other_warps_unharmed(kernel, line, debugger, build
 
 
 def test_with_no_gate_an_access_that_warps_branch_past_gets_no_breakpoint(debugger, build):
-    commands = ("fault at harmless_passes.cu:37 block 3 thread 77", "fault run --no-gate --json")
+    line = line_of(PROGRAMS / "harmless_passes.cu", "// skip")
+    commands = (f"fault at harmless_passes.cu:{line} block 3 thread 77", "fault run --no-gate --json")
     done = in_gdb(debugger, *commands, program=[build(PROGRAMS / "harmless_passes.cu", "lineinfo"), "skip"])
     assert done.results[0]["stop"]["state"] == "not-found"
     assert any("skip this access" in notice["message"] for notice in done.results[0]["notices"])

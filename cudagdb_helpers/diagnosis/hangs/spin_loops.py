@@ -156,7 +156,7 @@ class Loops:
         access = op.access()
         if access is None or access.space == "local":
             return None
-        is_fresh = access.direction == "atomic" or access.space == "shared" or {"STRONG", "MMIO"} & {*op.modifiers}
+        is_fresh = access.direction == "atomic" or access.space == "shared" or op.is_volatile
         address = feeding_of(self._flow, body, [(op.offset, [term.register for term in access.terms])])
         return Wait.POLL if is_fresh and op.offset not in address and not self._varies(body, address) else None
 

@@ -73,7 +73,7 @@ class GatedSection(CodePatch):
                 raise UnavailableError(f"`{after}`, just after the access, can't be moved")
 
     def _bypass(self, original: Instruction) -> None:
-        """Send the branches to an instruction through a copy of it. A warp that is stepped still runs it in place."""
+        """Send the branches to an instruction through a copy of it, or move it if it must stay in one place."""
         copy = self.end
         if original.opcode in _CONVERGING:
             self._move(original)
