@@ -149,6 +149,17 @@ def test_only_a_warp_from_the_site_comes_to_the_next_instruction(architecture, c
     assert checked == {"count", "chase", "skip"}
 
 
+@pytest.mark.parametrize("access", ["red.global.add.u32 [%0], 1", "st.volatile.shared.u32 [%0], 0"])
+def test_no_gate_if_warps_would_have_to_rejoin_just_after_an_access_that_cant_run_twice(access, cubin, tmp_path):
+    (tmp_path / "last.cu").write_text(
+        f'__device__ __noinline__ void last(int *p) {{ asm volatile("{access};" :: "l"(p) : "memory"); }}'
+        "__global__ void calls(int *p) { last(p + threadIdx.x); }"
+    )
+    original = cubin(tmp_path / "last.cu", "lineinfo")
+    with pytest.raises(UnavailableError, match=r"`RET.*just after the access"):
+        gate_addresses(original, sites_in(original, "last"))
+
+
 @pytest.mark.parametrize(
     ("text", "is_repeatable"),
     [

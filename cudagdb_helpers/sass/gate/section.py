@@ -67,13 +67,13 @@ class GatedSection(CodePatch):
         for site in (self.listing[offset // SIZE] for offset in self._sites if offset + SIZE not in self._sites):
             after = Instruction.parse(site.offset + SIZE, self.code[site.offset // SIZE + 1].text)
             can_be_skipped = len(self._branches_to[after.offset]) > 1  # one is the way back from its gate
-            if self._is_movable(after) and (can_be_skipped or not site.is_repeatable):
+            if can_be_skipped or not site.is_repeatable:
                 self._bypass(after)
-            elif not site.is_repeatable and site.opcode != "STS":  # as before `__syncwarp`, where it is seldom a lock
-                raise UnavailableError(f"`{after}`, just after the access, can't be moved")
 
     def _bypass(self, original: Instruction) -> None:
         """Send the branches to an instruction through a copy of it, or move it if it must stay in one place."""
+        if not self._is_movable(original):
+            raise UnavailableError(f"`{original}`, just after the access, can't be moved")
         copy = self.end
         if original.opcode in _CONVERGING:
             self._move(original)
