@@ -9,6 +9,7 @@ from pathlib import Path
 from ..binary import elf, fatbin
 from ..binary.cubin import Cubin
 from ..binary.names import identifier, short_name
+from ..model.captures import CapturedLaunch
 from ..model.errors import InputError, UnavailableError, tolerated
 from .replay import Replay
 
@@ -33,6 +34,10 @@ def cubin_with(kernel: str, image: bytes, architecture: int) -> Cubin | None:
         cubins = map(Cubin, cubins_for(image, {architecture}))
         return next((cubin for cubin in cubins if any(function.name == kernel for function in cubin.functions)), None)
     return None
+
+
+def cubin_of(replay: Replay, launch: CapturedLaunch) -> Cubin | None:
+    return cubin_with(launch.kernel, (replay.folder / launch.module).read_bytes(), replay.capture.architecture)
 
 
 def writable_variables(cubin: Cubin) -> list[str]:

@@ -11,7 +11,7 @@ import re
 from pathlib import Path
 from typing import Any, Iterable
 
-from ..model.captures import Capture, CapturedLaunch, FaultSite, Piece, Variable
+from ..model.captures import Capture, CapturedLaunch, FaultSite, NanTrail, Piece, Value, Variable
 from ..model.errors import InputError
 from ..model.reports import Allocation
 
@@ -28,10 +28,11 @@ def _check(value: Any, schema: dict[str, Any], where: str) -> None:
         raise InputError(f"its manifest has a bad value at {where or 'the top'}")
     for n, item in enumerate(value if isinstance(value, list) else ()):
         _check(item, schema["items"], f"{where}[{n}]")
-    for key in schema["required"] if isinstance(value, dict) else ():
-        if key not in value:
+    for key, part in schema["properties"].items() if isinstance(value, dict) else ():
+        if key in value:
+            _check(value[key], part, f"{where}.{key}")
+        elif key in schema["required"]:
             raise InputError(f"its manifest lacks {where}.{key}")
-        _check(value[key], schema["properties"][key], f"{where}.{key}")
 
 
 def _is_within_limits(value: Any, schema: dict[str, Any]) -> bool:
@@ -66,9 +67,23 @@ def to_json(capture: Capture) -> str:
         **vars(capture),
         "launches": launches,
         "site": capture.site and capture.site._asdict(),
+        "nan": capture.nan and _trail_to_json(capture.nan),
     }
     manifest["pieces"] = [{**piece.block._asdict(), "file": piece.file} for piece in capture.pieces]
     return json.dumps({**manifest, **{key: _blocks_to_json(getattr(capture, key)) for key in _RANGES}}, indent=1)
+
+
+def _trail_to_json(trail: NanTrail) -> dict[str, Any]:
+    parts = {key: value._asdict() for key, value in vars(trail).items() if isinstance(value, (Allocation, FaultSite))}
+    return {**vars(trail), **parts, "inputs": [value._asdict() for value in trail.inputs]}
+
+
+def _trail(row: dict[str, Any]) -> NanTrail:
+    return NanTrail(
+        _blocks([row["output"]])[0], row["format"], row["first"], row["count"], tuple(row["unwritten"]),
+        row["maker"] and _site(row["maker"]), row["infinite"], row["infinity_maker"] and _site(row["infinity_maker"]),
+        tuple(Value(each["address"], each["format"], each["bits"]) for each in row["inputs"]),
+    )  # fmt: skip
 
 
 def from_json(text: bytes) -> Capture:
@@ -79,6 +94,7 @@ def from_json(text: bytes) -> Capture:
     if isinstance(manifest, dict) and type(manifest.get("format")) is int and manifest["format"] > FORMAT:
         raise InputError(f"its format is {manifest['format']}, and this version reads {FORMAT}; upgrade cudafault")
     _check(manifest, SCHEMA, "")
+    changed, contested, host, reserved = (_blocks(manifest[key]) for key in _RANGES)
     return Capture(
         tuple(map(_launch, manifest["launches"])),
         manifest["architecture"],
@@ -86,7 +102,12 @@ def from_json(text: bytes) -> Capture:
         manifest["is_after_fault"],
         manifest["site"] and _site(manifest["site"]),
         tuple(Piece(Allocation(row["start"], row["size"]), row["file"]) for row in manifest["pieces"]),
-        *(_blocks(manifest[key]) for key in _RANGES),
+        changed,
+        contested,
+        host,
+        reserved,
+        _trail(manifest["nan"]) if manifest.get("nan") else None,
+        manifest.get("tool"),
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..model.blocks import merged
-from ..model.captures import Capture, CapturedLaunch
+from ..model.captures import Capture, CapturedLaunch, NanTrail
 from ..model.errors import InputError, tolerated
 from ..model.events import DEVICE_ERRORS, FAILED_ASSERT, ILLEGAL_ADDRESS, Launch
 from ..model.kinds import Kind, Space
@@ -69,7 +69,9 @@ class Replay:
     def report(self) -> Report:
         """Return the fault that the job had in the launch, as exactly as it is known."""
         error, site, report = self.capture.error, self.capture.site, Report()
-        if error == FAILED_ASSERT:
+        if self.capture.nan:
+            report.add(self._nan_record(self.capture.nan))
+        elif error == FAILED_ASSERT:
             with tolerated(InputError):  # the assert printed nothing
                 report = reading.read_file(str(self.folder / ASSERTS))
             if not report.sites:
@@ -83,6 +85,17 @@ class Replay:
             name = DEVICE_ERRORS[error]
             report.add(Record(Kind.EXCEPTION.value, name, problem=name, frames=[Frame(self.capture.launch.kernel)]))
         return report
+
+    def _nan_record(self, trail: NanTrail) -> Record:
+        """Return a fault that stands for the read of the unwritten element, or for the arithmetic that makes a NaN."""
+        kernel, maker = Frame(self.capture.launch.kernel), trail.maker
+        if trail.unwritten:
+            address = hex(trail.unwritten[0])
+            return Record(Kind.NAN.value, space=Space.GLOBAL.value, frames=[kernel], address=address, trapped=True)
+        if maker is None:
+            return Record(Kind.NAN.value, frames=[kernel])
+        frames = [Frame(maker.function, offset=maker.offset), kernel]
+        return Record(Kind.NAN.value, frames=frames, block=maker.block, thread=maker.thread)
 
     def export(self, to: Path) -> None:
         """Write a reproducer into an empty folder: the replayer's source, its script, the module and the data."""

@@ -16,6 +16,10 @@
  *   attribute ID X Y Z          add an attribute to the next launch
  *   launch KERNEL GRID BLOCK SHARED_BYTES ARGUMENTS_IN_HEX
  *   unmap                       unmap all memory
+ *   keep, restore               set a copy of all memory aside, and go back to that copy
+ *   write START BYTES_IN_HEX    change some memory
+ *   read START SIZE             print some memory, in hex
+ *   listen                      take the next lines from standard input
  *
  * The exit status is 0 if every kernel ran to its end, 1 if one faulted, and 2 if the launch could not be set up.
  */
@@ -39,10 +43,10 @@ enum { USUAL_STACK = 8 << 20 };
 
 static FILE *script;
 static char **command_line;
-static void *driver, *module;
+static void *driver, *module, *earlier_module;
 static int device;
 typedef struct {
-  Word start, size;
+  Word start, size, kept;
 } Mapping;
 static Mapping mappings[MAX_MAPPINGS];
 static struct {
@@ -155,7 +159,7 @@ static void map_at(Word start, Word size, Word memory) {
 
 static void keep_mapped(Word start, Word size, Word memory) {
   if (mapping_count == MAX_MAPPINGS) end(NOT_SET_UP, "the launch has too many buffers");
-  map_at(start, size, memory), mappings[mapping_count++] = (Mapping){start, size};
+  map_at(start, size, memory), mappings[mapping_count++] = (Mapping){start, size, 0};
 }
 
 static int create(Word *memory, Word size) {
@@ -213,6 +217,7 @@ static void buffer(void) {
 
 static void load_module(void) {
   size_t size;
+  earlier_module = earlier_module ? earlier_module : module;
   CALL(cuModuleLoadData, AT(module), (Word)contents_of(word(), &size));
 }
 
@@ -229,6 +234,40 @@ static void attribute(void) {
   attribute_count++;
 }
 
+static char *bytes_in_hex(size_t *size) {
+  char *hex = word() + strlen("0x"), *bytes = calloc(strlen(hex) + 1, 1);
+  for (*size = 0; hex[2 * *size] && sscanf(hex + 2 * *size, "%2hhx", (unsigned char *)&bytes[*size]) == 1;) ++*size;
+  return bytes;
+}
+
+static void keep(void) {
+  for (Mapping *each = mappings; each < mappings + mapping_count; each++)
+    CALL(cuMemAlloc_v2, AT(each->kept), each->size), CALL(cuMemcpyDtoD_v2, each->kept, each->start, each->size);
+}
+
+static void restore(void) {
+  for (Mapping *each = mappings; each < mappings + mapping_count; each++)
+    if (each->kept) CALL(cuMemcpyDtoD_v2, each->start, each->kept, each->size);
+}
+
+static void write_memory(void) {
+  Word start = number();
+  size_t size;
+  char *bytes = bytes_in_hex(&size);
+  CALL(cuMemcpyHtoD_v2, start, (Word)bytes, size);
+}
+
+static void read_memory(void) {
+  Word start = number(), size = number();
+  unsigned char *bytes = malloc(size);
+  CALL(cuMemcpyDtoH_v2, (Word)bytes, start, size), fputs("memory: ", stderr);
+  for (Word n = 0; n < size; n++) fprintf(stderr, "%02x", bytes[n]);
+  fputs("\n", stderr), free(bytes);
+}
+
+static void listen(void) { script = stdin; }
+
+/* A kernel is looked for in the latest module, and then in the first. */
 static void launch(void) {
   struct {
     unsigned sizes[6], shared;
@@ -236,12 +275,13 @@ static void launch(void) {
     unsigned attribute_count;
   } config = {.attributes = attributes, .attribute_count = attribute_count};
   void *kernel;
-  CALL(cuModuleGetFunction, AT(kernel), (Word)module, (Word)word());
+  Word name = (Word)word();
+  if (TRY(cuModuleGetFunction, AT(kernel), (Word)module, name))
+    CALL(cuModuleGetFunction, AT(kernel), (Word)(earlier_module ? earlier_module : module), name);
   for (int n = 0; n < 6; n++) config.sizes[n] = number();
   config.shared = number(), attribute_count = 0;
-  char *hex = word() + strlen("0x"), *arguments = calloc(strlen(hex) + 1, 1);
-  size_t size = 0;
-  while (hex[2 * size] && sscanf(hex + 2 * size, "%2hhx", (unsigned char *)&arguments[size]) == 1) size++;
+  size_t size;
+  char *arguments = bytes_in_hex(&size);
   Word extra[] = {1, (Word)arguments, 2, AT(size), 0};
   if (config.shared) TRY(cuFuncSetAttribute, (Word)kernel, MAX_DYNAMIC_SHARED, config.shared);
   if (config.attribute_count) TRY(cuFuncSetAttribute, (Word)kernel, ANY_CLUSTER_SIZE, 1);
@@ -266,6 +306,7 @@ static const struct {
                 {"attribute", attribute},
                 {"launch", launch},
                 {"unmap", unmap},
+                {"keep", keep}, {"restore", restore}, {"write", write_memory}, {"read", read_memory}, {"listen", listen},
                 {NULL, NULL}};
 
 int main(int count, char **words) {

@@ -38,18 +38,27 @@ def text_for(
     capture: Capture, launches: Sequence[CapturedLaunch], source: Source, in_place: Collection[SharedPages] = ()
 ) -> str:
     """Return a script that runs each launch on the memory as it was captured. Only `in_place` pages keep changes."""
-    blocks = [buffer for launch in launches for buffer in launch.buffers]
-    blocks += [pages.block for launch in launches for pages in pages_of(launch, source)]
-    lines = [f"needs {capture.architecture} {source.uuid}"]
-    lines += [f"reserve {block.start:#x} {block.size:#x}" for block in merged(blocks, _RESERVATION)]
+    lines = _opening(capture, launches, source)
     for number, launch in enumerate(launches):
         if number:
             lines.append("unmap")
         lines += _memory_lines(capture, launch, source, in_place)
         if not number or launch.module != launches[number - 1].module:
             lines.append(f"module {launch.module}")
-        lines += _launch_lines(launch)
+        lines += launch_lines(launch)
     return "\n".join([*lines, ""])
+
+
+def setting_up(capture: Capture, source: Source) -> list[str]:
+    """Return the lines that give the capture's launch its GPU and its memory."""
+    return [*_opening(capture, [capture.launch], source), *_memory_lines(capture, capture.launch, source, ())]
+
+
+def _opening(capture: Capture, launches: Sequence[CapturedLaunch], source: Source) -> list[str]:
+    blocks = [buffer for launch in launches for buffer in launch.buffers]
+    blocks += [pages.block for launch in launches for pages in pages_of(launch, source)]
+    reservations = (f"reserve {block.start:#x} {block.size:#x}" for block in merged(blocks, _RESERVATION))
+    return [f"needs {capture.architecture} {source.uuid}", *reservations]
 
 
 def _memory_lines(
@@ -65,7 +74,7 @@ def _memory_lines(
     yield from (f"buffer {buffer.start:#x} {buffer.size:#x}" for buffer in launch.buffers)
 
 
-def _launch_lines(launch: CapturedLaunch) -> Iterator[str]:
+def launch_lines(launch: CapturedLaunch) -> Iterator[str]:
     yield from (f"variable {variable.name} {variable.file}" for variable in launch.variables)
     yield from (f"attribute {' '.join(map(str, attribute))}" for attribute in launch.attributes)
     sizes = " ".join(map(str, (*launch.grid, *launch.block_size, launch.shared)))

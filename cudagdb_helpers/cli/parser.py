@@ -85,6 +85,7 @@ def _add_running(to: Sequence[argparse.ArgumentParser]) -> None:
     )
     _add(to, "--kernel REGEX", "the kernels that the sanitizer checks, by mangled name")
     _add(to, "--quarantine", _QUARANTINE, action="store_true")
+    _add(to, "--allow-nan", "don't look for NaNs, or for uses of memory that was never written", action="store_true")
     _add(to, "--max-runs N", "run the program at most N times", type=int)
     _add(to, "--stdin FILE", "every run's standard input (default: what is piped in)")
     _add(to, "--out DIR", "keep the logs, the capture and the result here, as they are gathered")
@@ -96,6 +97,7 @@ def _add_watching(to: Sequence[argparse.ArgumentParser]) -> None:
     _add(to, "--guard", meaning, const=GuardSide.AFTER, **guard)
     _add(to, "--guard-before", "put it before each buffer", const=GuardSide.BEFORE, **guard)
     _add(to, "--quarantine", _QUARANTINE, action="store_true")
+    _add(to, "--nan", "scan each launch, and name the one that made a NaN that reaches the host", action="store_true")
     _add(
         to,
         "--full-dump",

@@ -35,7 +35,10 @@ _unpacked: list[tempfile.TemporaryDirectory[str]] = []  # the folder of the late
 
 
 def explain_loaded() -> Explanation:
-    return explain(Evidence(session.sources(), session.report))
+    evidence, replaying = Evidence(session.sources(), session.report), session.replaying
+    if replaying and replaying.replay.capture.nan:  # no record says as much as its trail
+        evidence = replace(evidence, timeline=replaying.timeline, replay=replaying.replay)
+    return explain(evidence)
 
 
 def _list(arguments: Arguments) -> Explanation:
@@ -109,7 +112,14 @@ def _load_files(paths: list[str]) -> Explanation:
     if not report.sites and len(journals) == len(paths):
         replays.leave()
         session.journals = journals
-        return replace(explain_loaded(), report=Report(), notices=(notices.journals_loaded(len(journals)),))
+        explanation = explain(
+            Evidence(
+                session.sources(),
+                session.report,
+                None if session.report.sites or calls.is_dump() else first_to_fail(journals),
+            )
+        )
+        return replace(explanation, report=Report(), notices=(notices.journals_loaded(len(journals)),))
     return _adopt(report, journals)
 
 

@@ -6,7 +6,7 @@ from typing import Iterable
 
 from ..model.access import AccessFinding, Comparison, Load, Step
 from ..model.context import BadIndex
-from ..model.findings import Assertion, Clue, ClueKind, Finding, Race
+from ..model.findings import Assertion, Clue, ClueKind, Finding
 from ..model.kinds import BAD_INDICES, BAD_POINTERS, Cause
 
 
@@ -17,8 +17,6 @@ def find(finding: Finding) -> Clue | None:
         return Clue(ClueKind.WRONG_TYPE)
     if isinstance(finding.payload, (Assertion, BadIndex)):
         return _if_only_load(finding.loads)
-    if isinstance(finding.payload, Race):
-        return _between_lines(finding.payload)
     if cause is Cause.INT32_OVERFLOW:
         return Clue(ClueKind.WIDEN)
     if access and access.wrap:
@@ -43,12 +41,6 @@ def _in_library(finding: Finding) -> Clue | None:
     if library and library.compiler:
         return Clue(ClueKind.COORDINATE) if access and access.overrun else None
     return Clue(ClueKind.REPORT_IT) if library and library.package else None
-
-
-def _between_lines(race: Race) -> Clue | None:
-    own, others = race.accesses[0].frame, {(frame.file, frame.line) for _, frame in race.accesses[1:]}
-    is_pair = len(others) == 1 and all(file and file == own.file and line != own.line for file, line in others)
-    return Clue(ClueKind.SYNCHRONIZE) if is_pair else None
 
 
 def _loads(history: Iterable[Step]) -> list[Load]:

@@ -61,6 +61,27 @@ class FaultSite(NamedTuple):
     thread: Coords | None = None
 
 
+class Value(NamedTuple):
+    address: int
+    format: int  #: a Format
+    bits: int
+
+
+@dataclass(frozen=True)
+class NanTrail:
+    """Holds what replays have shown about the NaN that a launch leaves in a buffer."""
+
+    output: Allocation
+    format: int  #: a Format
+    first: int  #: the address of the first NaN there
+    count: int
+    unwritten: tuple[int, ...] = ()  #: an element of each buffer whose unwritten part leads to a NaN
+    maker: FaultSite | None = None  #: otherwise, the instruction and the thread that make one
+    infinite: int | None = None  #: the address of an infinity without which they don't
+    infinity_maker: FaultSite | None = None  #: or else the instruction that makes such an infinity
+    inputs: tuple[Value, ...] = ()  #: for a kernel that goes by elements, those that the first NaN is from
+
+
 @dataclass(frozen=True)
 class Capture:
     launches: tuple[CapturedLaunch, ...]  #: its own, and then earlier ones that may have written its inputs
@@ -73,6 +94,8 @@ class Capture:
     contested: tuple[Allocation, ...] = ()  #: the arrays that a later suspect may have written before it faulted
     host: tuple[Allocation, ...] = ()  #: the job's own memory on the host
     reserved: tuple[Allocation, ...] = ()  #: the addresses that the job's driver had set aside
+    nan: NanTrail | None = None
+    tool: str | None = None  #: the sanitizer's tool that finds its fault, if it has no error
 
     @property
     def launch(self) -> CapturedLaunch:

@@ -239,7 +239,60 @@ class BadArgument:
     frame: Frame | None
 
 
-ValueOrigin = Union[Freed, Copied, NotAwaited, NeverWritten, Written, Candidates, BadArgument]
+@dataclass(frozen=True)
+class Element:
+    """Describes an element of a buffer that a scan or a replay has singled out."""
+
+    name: str | None
+    dtype: str
+    shape: tuple[int, ...]
+    place: tuple[int, ...]
+    allocated: Frame | None
+    alike: int | None = None  #: how many of the buffer's elements are odd in the same way
+
+
+@dataclass(frozen=True)
+class Producer:
+    """Describes a launch that wrote a value."""
+
+    launch: LaunchFacts
+    operator: str | None = None  #: set if the kernel is a framework's own
+    call: Frame | None = None  #: the innermost Python frame outside the framework, even if it is a library's
+    statement: str | None = None  #: that frame's line
+
+
+@dataclass(frozen=True)
+class Skip:
+    """Holds a mask or a condition without which a kernel doesn't store to a buffer."""
+
+    frame: Frame
+    text: str
+    is_mask: bool
+    outcome: bool = True  #: what the condition has to be for the store to happen
+
+
+@dataclass(frozen=True)
+class Unwritten:
+    element: Element
+    original: Element | None = None  #: the first unwritten element of a buffer that this one was copied from
+    writer: Producer | None = None  #: of the rest of the buffer
+    skips: tuple[Skip, ...] = ()
+
+
+@dataclass(frozen=True)
+class Infinity:
+    """Says where the infinity that led to a NaN came from: an input's element, or else a line of the kernel."""
+
+    element: Element | None = None
+    producer: Producer | None = None
+    frame: Frame | None = None
+    statement: str | None = None
+    is_constant: bool = False
+    is_proven: bool = True  #: a replay without it made no NaN
+    inputs: tuple[tuple[Element, float], ...] = ()  #: what the producer made it from
+
+
+ValueOrigin = Union[Freed, Copied, NotAwaited, NeverWritten, Written, Candidates, BadArgument, Unwritten, Infinity]
 
 
 @dataclass(frozen=True)

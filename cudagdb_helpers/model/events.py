@@ -126,6 +126,8 @@ class Settings:
     guard: GuardSide = GuardSide.NONE
     marks: bool = False  #: each launch leaves a mark as its stream reaches it
     quarantine: bool = False  #: guarded memory stays unmapped for a while after it is freed
+    fills: bool = False  #: each new guarded buffer is filled with a pattern
+    scans: bool = False  #: each launch's buffers are scanned for NaNs. A journal's own settings leave this out
     check_indices: bool = False  #: PyTorch's indexing operators test their indices on the way in
     #: Allocations of these sizes are left unguarded, since other processes open them.
     unguarded_sizes: tuple[int, ...] = ()
@@ -148,6 +150,11 @@ class ProcessFacts:
     unguarded: int  #: allocations that were to be guarded, and could not be
     guarded_peak: int  #: the most bytes that were mapped for guarded memory
     ending: Ending
+    last_sighting: int = 0  #: changes with each one
+    scanned: int = 0  #: launches
+    unscanned: int = 0
+    unscanned_copies: int = 0  #: to the host, from buffers of unknown types
+    has_several_streams: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple, Union
+from typing import Union
 
-from .access import AccessFinding, Comparison, Load, Operand, ReportedAccess, RootCause, Step
+from .access import AccessFinding, Comparison, Load, Operand, PointerName, ReportedAccess, RootCause, Step
 from .captures import FaultSite, ReplayDoubt
 from .context import BadIndex, Descriptor, Freed, JournalContext, Written
 from .facts import Fact
@@ -14,7 +14,9 @@ from .hangs import Hang
 from .kinds import WINDOWS, Cause, EvidenceKind
 from .lanes import LaneTable
 from .location import Excerpt, FaultLocation
-from .reports import Coords, Frame, Record, Sample
+from .nans import Nan
+from .reports import Coords, Frame, RaceAccess, Record, Sample
+from .tensors import Tensor
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,21 @@ class BarrierError:
     opcode: str
 
 
-class RaceAccess(NamedTuple):
-    direction: str | None
-    frame: Frame
-
-
 @dataclass(frozen=True)
 class Race:
     """Holds accesses to one place that nothing orders. The first is the one that the finding is located at."""
 
     accesses: tuple[RaceAccess, ...]
+    has_barrier_between: bool = False  #: in the source, between the lines of the first two
+    array: PointerName | None = None  #: this and the index are known at a live stop
+    index: int | None = None
+
+
+@dataclass(frozen=True)
+class EarlyReuse:
+    """Describes a tensor whose memory a pool gave to another, which was used without a wait for the first one's use."""
+
+    tensor: Tensor | None
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,9 @@ class HostCrash:
 
 
 #: What is particular to a finding's kind of fault.
-Payload = Union[AccessFinding, ReportedAccess, Descriptor, BadIndex, Assertion, BarrierError, Race, Hang, HostCrash]
+Payload = Union[
+    AccessFinding, ReportedAccess, Descriptor, BadIndex, Assertion, BarrierError, Race, EarlyReuse, Nan, Hang, HostCrash
+]
 
 
 class ClueKind(Enum):
@@ -77,7 +86,6 @@ class ClueKind(Enum):
     SHARED = auto()
     SHARED_IN_ELEMENTS = auto()  #: the launch's size is the number of threads
     INITIALIZE = auto()
-    SYNCHRONIZE = auto()
 
 
 @dataclass(frozen=True)

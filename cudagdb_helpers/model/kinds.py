@@ -36,6 +36,7 @@ class Cause(Spelled):
     STALE_POINTER = "stale-pointer"
     ASSERT = "assert"
     UNINITIALIZED = "uninitialized"
+    NAN = "nan"
     RACE = "race"
     BARRIER = "barrier"
     DEADLOCK = "deadlock"
@@ -57,12 +58,16 @@ class Kind(Spelled):
     HANG = "hang"
     HOST_CRASH = "host-crash"
     ASSERT = "assert"
+    NAN = "nan"
+    STREAM_ORDER = "stream-order"
 
 
 #: The kinds that name the cause themselves.
 CAUSE_OF_KIND: dict[str, Cause] = {
     Kind.ASSERT: Cause.ASSERT,
     Kind.INITCHECK: Cause.UNINITIALIZED,
+    Kind.NAN: Cause.NAN,
+    Kind.STREAM_ORDER: Cause.RACE,
     Kind.RACECHECK: Cause.RACE,
     Kind.SYNCCHECK: Cause.BARRIER,
 }

@@ -58,6 +58,12 @@ class HostEvent(Enum):
     USED = "used"
 
 
+class RaceAccess(NamedTuple):
+    direction: str | None
+    frame: Frame
+    thread: Coords | None = None
+
+
 @dataclass
 class Record:
     kind: str = "memcheck"
@@ -69,7 +75,7 @@ class Record:
     frames: list[Frame] = field(default_factory=list)  #: on the device, innermost first
     host_frames: list[Frame] = field(default_factory=list)  #: of the launch
     host_stacks: dict[HostEvent, list[Frame]] = field(default_factory=dict)  #: of other calls that had a part in it
-    partners: list[tuple[str, Frame]] = field(default_factory=list)  #: the other accesses of a race
+    partners: list[RaceAccess] = field(default_factory=list)  #: the other accesses of a race
     block: Coords | None = None
     thread: Coords | None = None
     address: str | None = None  #: as printed

@@ -63,6 +63,7 @@ class Diagnosis(TypedDict):
     buffer: Json | None
     candidates: list[str]  #: the launches that may have written the bad value
     cause: str
+    conflict: Json | None  #: the other access of a race
     expression: str | None
     index: int | None
     length: int | None

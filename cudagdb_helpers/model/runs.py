@@ -13,6 +13,7 @@ from .errors import FaultError
 from .events import Launch, ProcessFacts, Settings
 from .hangs import JobFinding
 from .reports import Record, Report
+from .sightings import Sighting
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
@@ -28,6 +29,7 @@ class Purpose(enum.Enum):
 
     OVERRUN = enum.auto()
     UNDERRUN = enum.auto()
+    UNFILLED = enum.auto()
     AS_IT_IS = enum.auto()
     HANG = enum.auto()
     RATE = enum.auto()
@@ -54,6 +56,7 @@ class Retry(enum.Enum):
     SHARED_BUFFERS = enum.auto()
     SMALLER_DUMP = enum.auto()
     STALL = enum.auto()
+    MEANT_NAN = enum.auto()
 
 
 class Cutoff(enum.Enum):
@@ -61,6 +64,7 @@ class Cutoff(enum.Enum):
 
     TIMEOUT = enum.auto()
     CAPTURED = enum.auto()  #: the launch that it was run for
+    FOUND = enum.auto()  #: a fault that it would have gone on after
     DISK_FULL = enum.auto()
     UNSEEN = enum.auto()  #: it stalled, and cuda-gdb could not look at it
     STUCK_AFTER_FAULT = enum.auto()  #: under a sanitizer
@@ -86,6 +90,8 @@ class RunSpec:
     skip: int = 0  #: launches of them that a sanitizer passes over
     retry: Retry | None = None
     wanted: WantedLaunch | None = None  #: the launch to capture, after which the run is ended
+    checks_races: bool = False  #: on replays of the user's own kernels
+    excused: frozenset[object] = frozenset()  #: the calls that are known to write a NaN on purpose
 
     @property
     def can_hand_over(self) -> bool:
@@ -114,6 +120,21 @@ class SuspectLaunches:
         return tuple(dict.fromkeys(launch.kernel for launch in self.launches if launch.kernel))
 
 
+class Sighted(NamedTuple):
+    """Holds a sighting that is a fault."""
+
+    journal: str
+    sighting: Sighting
+
+
+class RaceChecked(NamedTuple):
+    """Sums up the checks for races on a run's replays."""
+
+    passed: int  #: launches
+    unchecked: tuple[str, ...]  #: the kernels of the other launches that were to be checked
+    tool: str | None = None  #: the one that has found a fault
+
+
 @dataclass
 class Outcome:
     """Holds all that is known of a finished run, so that a policy can judge it without opening a file."""
@@ -134,6 +155,11 @@ class Outcome:
     shared_sizes: frozenset[int] = frozenset()  #: of the buffers that it shared between processes before it failed
     last_seen: JobFinding | None = None  #: when it was ended
     unrecorded: int = 0  #: processes that used the driver, and have no whole journal
+    sighted: Sighted | None = None
+    has_unexplained_nan: bool = False  #: one came to the host from work that the scans could not follow
+    has_copied_unwritten: bool = False  #: to the host
+    races: RaceChecked | None = None
+    early_reuse: str | None = None  #: the journal that shows a tensor to be reused while another stream needs it
 
     @property
     def crash(self) -> str | None:
@@ -154,6 +180,10 @@ class Outcome:
     @property
     def found_fault(self) -> bool:
         return bool(self.dumps or self.report.sites or self.device_error)
+
+    @property
+    def found_silent_fault(self) -> bool:
+        return bool(self.sighted or self.early_reuse or (self.races and self.races.tool))
 
     @property
     def saw_gpu_error(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Callable, Optional
 from ..model.errors import UnavailableError
 from ..model.events import Settings
 from ..model.reports import Record
-from .library import NAME, find_library
+from .library import NAME, SCAN_CODE, find_library
 
 Lookup = Callable[[str], Optional[str]]  #: a variable's value as the program would have had it
 
@@ -60,6 +60,8 @@ def recording(journals: Path, settings: Settings, inherited: Lookup, sanitized: 
         "CUDAFAULT_WATCHER": str(os.getpid()),
         "CUDAFAULT_MARKS": str(int(settings.marks)),
         "CUDAFAULT_QUARANTINE": str(int(settings.quarantine)),
+        "CUDAFAULT_FILLS": str(int(settings.fills)),
+        "CUDAFAULT_SCAN": str(SCAN_CODE) if settings.scans else "",
         "CUDAFAULT_SPARED": " ".join(map(str, settings.unguarded_sizes or [0])),
     }
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, Container, Iterator
 
 from ..binary.decoding import unpacked
-from ..model.errors import InputError
+from ..model.errors import InputError, tolerated
 from ..model.events import (
     Ending,
     Event,
@@ -36,10 +36,13 @@ from ..model.events import (
 )
 from ..model.reports import Allocation
 from ..model.secrets import hidden_in_command
+from ..model.sightings import Format, OddElements, Oddity, Reason, Role, Sighting
 
 MAGIC, VERSION = b"CFJOURNL", 2
 MARKS = struct.Struct("<512I")
 _HEADER = struct.Struct("<8s4I6Q8IQI")
+_SCANS = struct.Struct("<5I")  # these follow, and are 0 in an older journal
+_SIGHTING, _ROLE, _MAX_SIGHTINGS = struct.Struct("<2I128s"), struct.Struct("<128s72sQ3I4x3I4x"), 256
 _SLOT, _SLOTS, _SLOT_HEAD = 128, 1 << 17, 16
 _REACHED_AT, _HEAP_AT = 2048, 4096
 _LIVE_AT = _HEAP_AT + (16 << 20)
@@ -104,11 +107,36 @@ class Journal:
         if not ending and not status and any(self.reached):  # only an abort copies the marks with no error
             ending = Ending.ABORTED
         self._command_blob = texts[1]
+        sighting, scanned, unscanned, copies, has_streams = _SCANS.unpack(
+            data[_HEADER.size : _HEADER.size + _SCANS.size].ljust(_SCANS.size, b"\0")
+        )
         self.process = ProcessFacts(
             pid, parent, host, words, rank, _settings(settings or ""), started, self.end, launches,
             failed_launches, status or None, failed_at or None, unguarded, peak,
-            Ending(ending if ending <= max(Ending) else 0),
+            Ending(ending if ending <= max(Ending) else 0), sighting, scanned, unscanned, copies, bool(has_streams),
         )  # fmt: skip
+
+    def sightings(self) -> list[Sighting]:
+        """Return what the scans have reported, oldest first."""
+        found: list[Sighting] = []
+        number = self.process.last_sighting
+        while len(data := self.blob(number)) >= _SIGHTING.size + _ROLE.size and len(found) < _MAX_SIGHTINGS:
+            number, reason, seen = _SIGHTING.unpack_from(data)
+            with tolerated(ValueError):
+                roles = tuple(self._role(*row) for row in _rows(_ROLE.format, data[_SIGHTING.size :]))
+                found.append(Sighting(Reason(reason), _head(seen), roles))
+        return found[::-1]
+
+    def _role(self, slot: bytes, block: bytes, first: int, number: int, format: int, replay: int, *rest: int) -> Role:
+        """Decode a role. Its launch has its arguments only if the ring still holds them."""
+        launch = next((e for e in self._decode(slot) if isinstance(e, Launch)), None)
+        address, size, born, stream, stack, kind = _BLOCK.unpack_from(block)
+        allocation = MemoryEvent(
+            born, EventKind.ALLOCATE, 0, 0, stack, 0, 0, 0, stream, Allocation(address, size), MemoryKind(kind), born,
+            stack, _shape(block[_BLOCK.size :]),
+        )  # fmt: skip
+        source = OddElements(launch, allocation, first, number, Format(format), replay)
+        return Role(source, rest[0], Format(rest[1]), Oddity(rest[2]))
 
     def hide_secrets_in(self, path: str) -> None:
         """Write the command back without its secrets. `path` is this journal's file, which must not be packed."""
@@ -266,6 +294,11 @@ class Journal:
             yield self._launch(event, node, arguments, counts.get(name, 0), stack=stack, replay=replay)
 
 
+def _head(slot: bytes) -> Event:
+    sequence, _, kind, *rest = _EVENT.unpack_from(slot)
+    return Event(sequence, EventKind(kind), *rest)
+
+
 def _shape(data: bytes) -> Shape | None:
     type, rank, *axes = _SHAPE.unpack_from(data)
     return Shape(type - 1, tuple(axes[6:][:rank]), tuple(axes[:6][:rank])) if type else None
@@ -287,5 +320,6 @@ def _settings(text: str) -> Settings:
         guard=next((guard for guard in GuardSide if guard == values.get("guard")), GuardSide.NONE),
         marks=bool(values.get("marks")),
         quarantine=bool(values.get("quarantine")),
+        fills=bool(values.get("fills")),
         unguarded_sizes=tuple(value for name, value in values.items() if name.startswith("spared")),
     )

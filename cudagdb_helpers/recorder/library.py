@@ -6,7 +6,7 @@ from ..model.plan_layout import HEADERS
 from ..toolchain.building import Artifact, find_built
 
 SOURCES = Path(__file__).resolve().with_name("native")
-NAME = "libcudafault.so"
+NAME, SCAN_CODE = "libcudafault.so", SOURCES / "scan.ptx"
 # It links its own unwinder, since preloading the system's libgcc_s would displace the program's newer one.
 _FLAGS = "-std=gnu11 -O2 -ftree-vectorize -shared -fPIC -fvisibility=hidden -static-libgcc -pthread".split()
 RECORDER = Artifact(SOURCES.with_name(NAME), (*sorted(SOURCES.iterdir()), *HEADERS), _FLAGS)

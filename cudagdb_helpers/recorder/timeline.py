@@ -40,6 +40,7 @@ class Timeline:
         self.process, self.gaps, self.marks_at = self._journal.process, self._journal.gaps, self._journal.marks_at
         self.reached = self._journal.reached  #: the streams' marks when a call first returned a kernel's fault
         self.stack, self.text, self.end = self._journal.stack, self._journal.text, self._journal.end
+        self.sightings = self._journal.sightings
 
     def events(self, kinds: Iterable[EventKind] = EventKind, since: int = 0) -> Iterator[Event]:
         """Yield the events that the journal still holds, oldest first. A graph's replay comes as its launches."""

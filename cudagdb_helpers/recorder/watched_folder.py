@@ -24,6 +24,7 @@ class Contents:
     aborted: list[ProcessFacts] = field(default_factory=list)  #: those that left no dump and recorded no error
     unread: dict[str, str] = field(default_factory=dict)  #: what is wrong with each file that can't be read
     stopped: list[str] = field(default_factory=list)  #: journals that the recorder could not write to their end
+    scanned: list[str] = field(default_factory=list)  #: journals whose scans have sighted something
 
     @property
     def has_lost_dump(self) -> bool:
@@ -58,6 +59,7 @@ def contents_of(folders: Sequence[Path]) -> Contents:
         listing, dumps = listing_of(folder), dumps_in(folder)
         contents.unread.update(listing.unread)
         contents.stopped += listing.stopped
+        contents.scanned += [path for path, process in listing.processes.items() if process.last_sighting]
         for pid, dump in list(dumps.items()):
             if not dump.exists() or not dump.stat().st_size:
                 contents.unread[str(dumps.pop(pid))] = f"{dump}: the driver began this dump, but it is empty or gone"

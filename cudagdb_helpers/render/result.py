@@ -18,7 +18,7 @@ from ..model.reports import Frame
 from ..model.results import SCHEMA, Diagnosis, FaultResult, Json, NoticeResult, Result, frame_result
 from .asides import asides_in
 from .fault import describe as faults
-from .fault import lane_table, origin, thread_ranges
+from .fault import lane_table, origin, race, thread_ranges
 from .hang import describe as hangs
 from .log import log_notices
 from .next_commands import FIND_IT
@@ -98,7 +98,7 @@ def _diagnosis(finding: Finding) -> Diagnosis:
         "coordinates": list(account.coordinates) if account.coordinates else None,
         "loaded": [_load(load) for load in finding.loads],
         "root": origin.root_cause(finding), "buffer": _accessed_buffer(finding),
-        "candidates": origin.candidates(finding),
+        "candidates": origin.candidates(finding), "conflict": race.conflict(finding),
     }  # fmt: skip
 
 

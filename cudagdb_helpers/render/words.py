@@ -7,9 +7,10 @@ from typing import Iterable, Sequence
 
 from ..binary.names import file_name, short_name
 from ..model.access import Load, PointerName
+from ..model.kinds import RootCauseKind
 from ..model.lanes import Address
 from ..model.reports import Frame
-from ..model.results import FrameResult
+from ..model.results import FrameResult, RootResult
 
 
 class Aside(str):
@@ -124,3 +125,8 @@ def subject(name: PointerName | None) -> str:
     """Return a pointer's name for the start of a sentence. Source text keeps its case."""
     text = pointer(name)
     return text if name and name.text and name.byte is None else capital(text)
+
+
+def root_result(kind: RootCauseKind, frame: Frame | None, summary: str, *details: str) -> RootResult:
+    function, file, line = (frame or Frame())[:3]
+    return RootResult(kind=kind.value, function=function, file=file, line=line, summary=summary, details=list(details))

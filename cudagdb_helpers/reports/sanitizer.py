@@ -7,7 +7,18 @@ from typing import Any, Callable
 
 from ..binary.ownership import is_library
 from ..model.remarks import Remark, RemarkKind
-from ..model.reports import MAX_FRAMES, Allocation, Coords, FailedCall, Frame, HostEvent, Record, Report, next_order
+from ..model.reports import (
+    MAX_FRAMES,
+    Allocation,
+    Coords,
+    FailedCall,
+    Frame,
+    HostEvent,
+    RaceAccess,
+    Record,
+    Report,
+    next_order,
+)
 from . import endings, messages
 from .fields import Field, Part, classify
 
@@ -181,12 +192,12 @@ class SanitizerReader:
             self._start_record({**fields, "access": access, "count": hazards, "frames": [frame]})
         elif self.record and len(self.record.partners) < MAX_FRAMES:
             self.record.count = hazards + (self.record.count if self.record.partners else 0)
-            self.record.partners.append((access, frame))
+            self.record.partners.append(RaceAccess(access, frame))
 
     def _hazard_thread(self, hazard: tuple[str, Coords, Frame]) -> None:
         record, (access, thread, frame) = self._record_for_field(), hazard
         if record.frames:
-            record.partners.append((access, frame))
+            record.partners.append(RaceAccess(access, frame, thread))
         else:
             record.kind, record.frames, record.access, record.thread = "racecheck", [frame], access, thread
 

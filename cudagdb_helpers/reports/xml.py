@@ -9,7 +9,7 @@ from xml.parsers import expat
 
 from ..model.errors import InputError
 from ..model.remarks import Remark, RemarkKind
-from ..model.reports import MAX_FRAMES, Coords, FailedCall, Frame, HostEvent, Record, Report, Witness
+from ..model.reports import MAX_FRAMES, Coords, FailedCall, Frame, HostEvent, RaceAccess, Record, Report, Witness
 from . import api_errors, messages
 from .fields import header, host_event
 from .sanitizer import add_host_side
@@ -61,7 +61,7 @@ def _add_partners(race: Record, what: Element) -> None:
     race.space, race.access = "shared", (what.findtext("source/direction") or "").lower() or None
     for other in what.findall("destination")[:MAX_FRAMES]:
         access = (other.findtext("direction") or "").lower()
-        race.partners += [(access, _frame(place)) for place in other.iterfind("where")]
+        race.partners += [RaceAccess(access, _frame(place)) for place in other.iterfind("where")]
     race.count = sum(_integer(count.text) or 0 for count in what.iterfind("destination/count")) or 1
 
 

@@ -33,6 +33,7 @@ class Options:
     stdin: str | None = None  #: a file that every run reads as its standard input
     quick: bool = False  #: the program is not run under the sanitizer or cuda-gdb
     kernel: str | None = None  #: a regular expression for the kernels that the sanitizer checks
+    allow_nan: bool = False  #: new memory is not filled, and launches are not scanned
     quarantine: bool = False  #: in guarded runs, freed memory stays unmapped for a while
     stall: float = 30  #: seconds with no launch and no finished wait, after which the job is sampled; 0 is never
     offer_look: Callable[[], bool] = lambda: False  #: asked at Ctrl-C: whether to sample the job instead of ending it

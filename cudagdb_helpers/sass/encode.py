@@ -46,6 +46,11 @@ def displaced(bits: int) -> int:
     return without_reuse(bits) & ~_STALL | 15 << 105
 
 
+def redirected(bits: int, to: int) -> int:
+    """Give an arithmetic instruction another register for its result."""
+    return bits & ~(0xFF << 16) | to << 16
+
+
 def retargeted(bits: int, at: int, to: int, architecture: int) -> int:
     words = (to - at - 16) // 4
     if architecture >= 90:
@@ -134,13 +139,13 @@ def add(to: int, a: int, b: int, architecture: int, carry_out: int = PT, carry_i
     return _make(f"{opcode} {', '.join(operands)}", 0x210 | to << 16 | a << 24 | b << 32, high)
 
 
-def _mask(to: int, value: int) -> Encoded:
+def mask(to: int, value: int) -> Encoded:
     text = f"LOP3.LUT {_reg(to)}, {_reg(to)}, {value:#x}, RZ, 0xc0, !PT"
     return _make(text, 0x812 | to << 16 | to << 24 | value << 32, RZ | 0xC0 << 8 | PT << 17 | (NOT | PT) << 23)
 
 
 def mask_pair(to: int, value: int) -> list[Encoded]:
-    return [_mask(to, value & 0xFFFFFFFF), _mask(to + 1, value >> 32)]
+    return [mask(to, value & 0xFFFFFFFF), mask(to + 1, value >> 32)]
 
 
 def load_pair(to: int, address: int, offset: int, architecture: int) -> Encoded:

@@ -11,6 +11,7 @@ from ...diagnosis.access.site import AccessSite
 from ...diagnosis.explain import lane_table
 from ...diagnosis.explain.examine_warp import WarpAnalysis, without_access
 from ...diagnosis.location import device_frames
+from ...diagnosis.nan import operation
 from ...diagnosis.variables import user_expression
 from ...diagnosis.variables.evaluator import Scope
 from ...diagnosis.variables.snapshot import READABLE, WarpSnapshot
@@ -58,14 +59,23 @@ def indices() -> Json:
         analysis = examine_here()
         site, address, written = analysis.site, analysis.access.address, analysis.access.element.written
         instruction = site.snapshot.instruction and str(site.snapshot.instruction)
+        lanes = lane_table.indices(analysis, whole_line=True)
         if site.operand:
             assumptions = address.assumptions + written.candidate.assumptions
             notes = certainty.inferences(assumptions, written.array, address.why_missing)
+        elif operands := _operands_of_nan(site.snapshot):
+            lanes, notes = operands, ["The operands are shown for the lanes in which the instruction makes a NaN."]
         else:
             why = site.snapshot.no_code or f"`{instruction}` is no memory access; `warp stepi` moves on"
             notes = [f"Addresses are unavailable, because {why}."]
-        shown = table(lane_table.indices(analysis, whole_line=True))
-        return {**shown, **position(site), "instruction": instruction, "notes": notes}
+        return {**table(lanes), **position(site), "instruction": instruction, "notes": notes}
+
+
+def _operands_of_nan(snapshot: WarpSnapshot) -> LaneTable | None:
+    with tolerated(UnavailableError):
+        if made := operation.in_lane(snapshot, snapshot.focus):
+            return operation.lane_table(snapshot, tuple(f"operand {n}" for n, _ in enumerate(made.operands, 1)))
+    return None
 
 
 def value_in(scope: Scope, expression: str, level: int = 0) -> Evaluated:

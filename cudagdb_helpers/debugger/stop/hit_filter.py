@@ -8,6 +8,7 @@ from typing import Callable
 
 import gdb
 
+from ...diagnosis.nan import operation
 from ...diagnosis.origin import stores
 from ...diagnosis.stop import decide
 from ...diagnosis.stop.measure_hit import Hit, measure
@@ -95,6 +96,8 @@ class HitFilter:
         if target.index and index not in (None, target.index[1]):
             return Decision(False)
         snapshot = warp_snapshot.take(process, whole_warp=False)
+        if target.makes_nan:
+            return Decision(operation.in_lane(snapshot, snapshot.focus) is not None)
         if target.write:
             return Decision(self._reaches(process, snapshot, target.write))
         hit = measure(snapshot, self._sources(), target.record)

@@ -7,11 +7,16 @@ from ...binary.names import stem
 from ...diagnosis.stop.decide import key_mask, static_shared
 from ...diagnosis.stop.target import Patch, Target
 from ...model.errors import UnavailableError
+from ...model.sightings import Oddity
 from ...recorder.link import Offer
 from ...recorder.offers import ModuleSearch
+from ...sass.floats import site_of
 from ...sass.gate.address import AddressTest
 from ...sass.gate.module import add_gates
-from ...sass.gate.trampoline import Thread
+from ...sass.gate.oddity import DivisionTest, OddityTest
+from ...sass.gate.trampoline import GateTest, Thread
+from ...sass.instruction import SIZE
+from ...sass.listing import disassemble
 from ...source.python import cupy_strings
 
 _NOBODY = (0xFFFFFFFF,) * 3
@@ -25,6 +30,16 @@ class Patcher(ModuleSearch):
         self.for_ptx = Offer([stem(frame.function) for frame in target.record.frames[-1:]], wants_compiled=use_gate)
         self.has_gated, self.static_shared = False, 0
 
+    def _test_for(self, cubin: Cubin, section: int, offset: int) -> GateTest:
+        if not self._target.makes_nan:
+            return AddressTest(key_mask(self._target.record), self._target.record.space)
+        op = disassemble(cubin.elf.data(section), cubin.architecture)[offset // SIZE]
+        if site := site_of(op, Oddity.NAN):
+            return OddityTest(site, Oddity.NAN)
+        if op.opcode != "FCHK":
+            raise UnavailableError(f"`{op}` can't make a NaN")
+        return DivisionTest()
+
     def _gate(self, cubin: Cubin) -> Offer | None:
         location, record = self._target.locate(cubin), self._target.record
         kernels = {kernel for section, _ in location.sites for kernel in cubin.kernels_reaching(section)}
@@ -32,7 +47,7 @@ class Patcher(ModuleSearch):
         if not location.sites or not self.use_gate:
             return Offer(names) if names else None
         try:
-            tests = dict.fromkeys(location.sites, AddressTest(key_mask(record), record.space))
+            tests = {site: self._test_for(cubin, *site) for site in location.sites}
             gated = add_gates(cubin, tests, Thread(record.block or _NOBODY, record.thread or _NOBODY))
         except UnavailableError as error:
             self.refusal = str(error)

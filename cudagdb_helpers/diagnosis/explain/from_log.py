@@ -8,7 +8,7 @@ from typing import Iterator, NamedTuple
 from ...binary.names import stem
 from ...model.access import Placement, ReportedAccess, Wrap
 from ...model.facts import Assumption, Fact, WhyMissing, unavailable
-from ...model.findings import Difference, Finding, OddRecord, Race, RaceAccess, SourceDoubt, Threads
+from ...model.findings import Difference, Finding, OddRecord, SourceDoubt, Threads
 from ...model.kinds import CAUSE_OF_KIND, Cause, EvidenceKind, Kind, Space, Violation
 from ...model.memory import ALIGNMENT, NULL_PAGE, is_device_pointer, looks_like_host
 from ...model.reports import Allocation, Fault, Record, Report
@@ -20,6 +20,7 @@ from ..access.pointer_chain import leftmost_name
 from ..access.which_array import Candidate, Element, Measurement, rank
 from ..bounds.classify import CAUSE_OF_SIDE
 from ..location import cupy_script, device_frames, library_call
+from ..races.barriers import race_of
 from ..variables.evaluator import is_shared
 from ..variables.struct_layout import Layouts
 
@@ -63,8 +64,7 @@ def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:
         cause, reported = _by_address(fault if finding.candidates else _with_overrun_allocation(fault, report), array)
         return replace(finding, cause=cause, payload=reported and _with_stream_doubt(reported, report))
     if record.partners:
-        accesses = (RaceAccess(*access) for access in ((record.access, record.frame), *record.partners))
-        return replace(finding, payload=Race(tuple(accesses)))
+        return replace(finding, payload=race_of(record, sources))
     return replace(finding, expression=record.problem) if record.headline == asserts.HEADLINE else finding
 
 

@@ -24,6 +24,7 @@ from ..bounds import conditions, dimensions
 from ..bounds.int_overflow import depends_on_load, find_wrap
 from ..location import device_frames
 from ..origin import index_history, loads_in_code, wrong_type
+from ..races.barriers import race_of
 from ..triton import tile_values as tiles
 from ..variables.evaluator import Scope
 from . import from_log, lane_table
@@ -47,7 +48,19 @@ def diagnose(analysis: WarpAnalysis, report: Report) -> Finding:
         finding = replace(finding, cause=Fact(Cause.BARRIER), payload=BarrierError(snapshot.instruction.opcode))
     elif cause is Cause.UNKNOWN:
         finding = replace(finding, payload=AccessFinding(analysis.access.address))
+    finding = _as_race(finding, analysis) if finding.record.partners else finding
     return replace(finding, excerpt=_excerpt(analysis, marked or call_inward(analysis.access.scope)))
+
+
+def _as_race(finding: Finding, analysis: WarpAnalysis) -> Finding:
+    """Return the race of the finding's record, with the element that this access shows it to be on."""
+    assert analysis.fault
+    race, access = race_of(analysis.fault.first, analysis.access.scope.sources), finding.access
+    return replace(
+        finding,
+        payload=replace(race, array=access.array.name, index=access.index.value) if access else race,
+        lanes=None,
+    )
 
 
 def _common_parts(analysis: WarpAnalysis, report: Report) -> Finding:

@@ -22,14 +22,28 @@ from ...model.kinds import Cause, Kind
 from ...model.notices import Caveat, CaveatKind
 from ...model.remarks import RemarkKind
 from ...model.reports import Fault, Record, Report
+from ...model.sightings import Sighting
 from ...recorder.timeline import Timeline
 from ...source.locate import Sources
 from .. import advice
 from ..launch import python_notes, tma, which_launch
 from ..launch.tensors import Tensors
 from ..location import cupy_script, library_call
+from ..nan import which_sighting
+from ..races import stream_order
 from ..variables.snapshot import WarpSnapshot
-from . import from_host, from_journal, from_log, from_replay, from_waits, from_warp, host_names, other_warps
+from . import (
+    from_host,
+    from_journal,
+    from_log,
+    from_nan,
+    from_replay,
+    from_reuse,
+    from_waits,
+    from_warp,
+    host_names,
+    other_warps,
+)
 from .examine_warp import WarpAnalysis, examine
 
 
@@ -56,6 +70,7 @@ class Evidence:
     job: JobFinding | None = None  #: several samples of a job that stands still
     crash: HostCrash | None = None
     replay: Replay | None = None  #: the warp or the logs are of this, and the timeline is its job's
+    sighting: Sighting | None = None  #: of the timeline's, the one that the way that its run ended makes a fault
     caveats: tuple[Caveat, ...] = ()  #: what could not be gathered
 
 
@@ -78,12 +93,30 @@ def _diagnose(evidence: Evidence) -> Explanation:
         return Explanation((from_host.diagnose_crash(evidence.crash, sources),))
     if evidence.job or evidence.kernels:
         return Explanation((from_waits.diagnose(evidence.kernels, evidence.job, timeline, sources),))
+    if timeline and evidence.replay and evidence.replay.capture.nan and _is_about_nan(evidence):
+        analysis = analyse_warp(evidence, evidence.warp) if evidence.warp else None
+        return Explanation((from_nan.Replayed(evidence.replay, timeline, sources).diagnose(analysis, evidence.report),))
+    if timeline and evidence.sighting:
+        return Explanation((from_nan.of_sighting(timeline, evidence.sighting, sources),))
     if evidence.warp:
         return _of_warp(evidence, evidence.warp)
     is_only_trapped = all(fault.first.trapped for fault in evidence.report.faults)
     if is_only_trapped and not evidence.replay and (exception := _exception(evidence)):
         return _of_exception(evidence, exception)
     return _of_logs_and_journal(evidence, timeline) if timeline else _of_logs(evidence)
+
+
+def _is_about_nan(evidence: Evidence) -> bool:
+    has_raised = evidence.warp and evidence.warp.snapshot.exception
+    return not has_raised and all(fault.first.kind == Kind.NAN for fault in evidence.report.faults)
+
+
+def _silent_fault(timeline: Timeline, sources: Sources) -> Finding | None:
+    """Return a fault that a journal shows by itself, though no kernel has faulted."""
+    if sighting := which_sighting.guilty(timeline):
+        return from_nan.of_sighting(timeline, sighting, sources)
+    reuse = stream_order.first_in(timeline)
+    return reuse and from_reuse.diagnose(timeline, reuse, sources)
 
 
 def _of_logs(evidence: Evidence) -> Explanation:
@@ -96,7 +129,8 @@ def _of_logs_and_journal(evidence: Evidence, timeline: Timeline) -> Explanation:
     """Explain a run's logs. An assert ends its launch at once, so only then does the journal name the launch."""
     explanation = _of_logs(evidence)
     if not explanation.findings:
-        return explanation
+        silent = None if evidence.replay else _silent_fault(timeline, evidence.sources)
+        return replace(explanation, findings=(silent,)) if silent else explanation
     first, suspects = explanation.findings[0], which_launch.suspects(timeline)
     is_named = first.record.kind == Kind.ASSERT and len({launch.kernel for launch in suspects if launch.kernel}) == 1
     launches = [evidence.replay.recorded(timeline)] if evidence.replay else suspects if is_named else []

@@ -62,12 +62,12 @@ class Tensors:
         tensor = next((tensor for tensor in self._inspection.tensors if tensor.address == pointer), None)
         allocations = (self._timeline.allocation_of(at, self._launch) for at in (pointer, pointer - 1))  # or its end
         allocation = next(filter(None, allocations), None)
-        tensor = tensor or (_as_allocated(allocation) if allocation else None)
+        tensor = tensor or (as_allocated(allocation) if allocation else None)
         return tensor and self._named(tensor)
 
     def _named(self, tensor: Tensor) -> Tensor:
         allocation = None if tensor.name else self._timeline.allocation_of(tensor.address, self._launch)
-        whole = allocation and _as_allocated(allocation)
+        whole = allocation and as_allocated(allocation)
         is_whole = whole and (whole.shape, whole.strides) == (tensor.shape, tensor.strides)
         name = tensor.name or (self.allocated_as(tensor.address) if is_whole else None)
         passed = [] if self._inspection.model else self._inspection.passed  # a compiler's names say nothing
@@ -110,7 +110,7 @@ class Tensors:
         return kept - freed == {allocation.born} and any(own_python_frames(stack) not in ([], call) for stack in stacks)
 
 
-def _as_allocated(allocation: MemoryEvent) -> Tensor | None:
+def as_allocated(allocation: MemoryEvent) -> Tensor | None:
     shape = allocation.shape
     if shape is None or shape.scalar_type not in _SCALAR_TYPES:
         return None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Sequence
 
 from ...binary.names import short_name
-from ...binary.ownership import is_installed
+from ...binary.ownership import is_installed, is_library
 from ...binary.packages import package_of
 from ...model.access import AccessFinding, Derivation, PointerName, Step
 from ...model.context import BadIndex, ModelLine
@@ -62,6 +62,19 @@ def is_foreign(finding: Finding, sources: Sources, timeline: Timeline | None, la
 
 def _is_generated(finding: Finding) -> bool:
     return bool(_GENERATED.search(finding.where.frames[-1].file or ""))
+
+
+def is_handwritten_cuda(timeline: Timeline, launch: Launch) -> bool:
+    """Return whether a launch's kernel is the user's own, in a language that leaves barriers to its author."""
+    stack = timeline.stack(launch.stack)
+    binary = next((each.library for each in stack.native if not _LAUNCHES_FOR_OTHERS.search(each.library)), None)
+    if binary is None or is_library(launch.kernel, None) or (launch.kernel or "").startswith(("cupy_", "cupyx_")):
+        return False
+    if not _COMPILES_FOR_OTHERS.search(binary) or not stack.python:
+        return not is_installed(binary)
+    files = [frame.file or "" for frame in stack.python]
+    caller = next((file for file in files if not re.search(r"/(?:numba\w*|cuda)/", file)), None)
+    return "triton" not in binary and bool(caller) and not is_installed(caller)
 
 
 def has_readable_names(finding: Finding) -> bool:

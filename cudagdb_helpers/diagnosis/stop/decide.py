@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Iterable
 
 from ...binary.cubin import Cubin, Function
+from ...model.kinds import Kind
 from ...model.memory import Memory
 from ...model.reports import Allocation, Fault, Record
 from ...model.stops import Decision, Plan, Unconfirmed
@@ -19,7 +20,7 @@ from .measure_hit import Hit
 from .target import Target
 
 _SHARED_RESERVED, SHARED_ROUNDING = 0x400, 128
-_PAGE = 2 << 20
+_PAGE, _WIDEST_LOAD = 2 << 20, 32
 _STABLE_BITS = 256  # allocations are aligned to this, so an address modulo it is the same in every run
 
 
@@ -35,6 +36,9 @@ def plan_for(target: Target) -> Plan:
     record, plan = target.record, Plan(tuple(target.name_patterns()), access_size=target.record.size or 1)
     if target.write:
         return replace(plan, all_threads=True, write=target.write)
+    if record.kind == Kind.NAN and record.location is not None:
+        around = (0, record.location - _WIDEST_LOAD + 1), (record.location + 1, FULL_MASK)
+        return replace(plan, all_threads=True, harmless=around)
     if target.by_hand or (record.kind != "memcheck" and not record.trapped) or record.space == "local":
         return plan
     if record.problem == "misaligned":
@@ -88,6 +92,10 @@ def decide(hit: Hit, fault: Fault, memory: Memory) -> Decision:
         return Decision(False)
     if address is None:
         return Decision(True, Unconfirmed.NO_ADDRESS, hit.missing)
+    if record.kind == Kind.NAN:  # it is in a replay, which has the same addresses
+        return Decision(0 <= (record.location or 0) - address < hit.size, harmless=Allocation(address, 1))
+    if record.kind == Kind.RACECHECK and record.location is not None:
+        return Decision(0 <= record.location - (address & WINDOW_MASK) < hit.size)
     same_low_bits = record.location is not None and not (address - record.location) % _STABLE_BITS
     if record.kind != "memcheck" and not record.trapped:
         return Decision(same_low_bits, Unconfirmed.LOW_BITS_ONLY)

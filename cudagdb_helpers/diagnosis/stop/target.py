@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from ...binary.cubin import Cubin, Function
 from ...binary.names import demangle, file_name, identifier, stem
+from ...model.kinds import Kind
 from ...model.reports import Fault, Frame, Record
 from ...model.stops import Write
+from ...sass import floats
 from ...sass.gate.module import Gated
 from ...sass.instruction import SIZE, Instruction
 from ...sass.listing import disassemble
@@ -50,6 +52,11 @@ class Target:
         """Return whether the user, and not the report's address, says which hit to stop at."""
         return bool(self.index or self.condition) or (self.record.address is None and not self.record.trapped)
 
+    @property
+    def makes_nan(self) -> bool:
+        """Return whether the site is arithmetic, and not an access."""
+        return self.record.kind == Kind.NAN and not self.record.trapped
+
     def name_patterns(self) -> list[bytes]:
         """Return byte strings, one of which is in any module or library that holds the site."""
         names = [stem(frame.function) for frame in self.record.frames if frame.function]
@@ -59,6 +66,8 @@ class Target:
     def locate(self, cubin: Cubin) -> Location:
         """Return the reported instruction if this build has it, and otherwise the similar accesses on its line."""
         frame = self.record.frame
+        if self.makes_nan:
+            return Location(_where_nan_is_made(cubin, frame))
         named = [function for caller in self.record.frames for function in _functions_named(cubin, caller)]
         if frame.offset is not None:
             for name in dict.fromkeys(identifier(demangle(function.name)) for function in named):
@@ -104,6 +113,7 @@ class Target:
         return any(
             access.direction == (record.access or access.direction)
             and not (self.write and access.direction == "read")
+            and not (record.kind == Kind.NAN and access.direction == "write")
             and access.space in ("generic", record.space or access.space)
             and (not same_size or access.size == record.size or record.access == "atomic")
             for access in instruction.accesses
@@ -114,6 +124,19 @@ class Target:
         listings = {section: _listing(cubin, section) for section in sections}
         sites = [(n, at) for n, at in places if n in listings and self._fits(listings[n][at // SIZE], same_size=False)]
         return sites if self.record.trapped else sites[:_MAX_SITES]  # a trap may be at any of them
+
+
+def _where_nan_is_made(cubin: Cubin, frame: Frame) -> list[tuple[int, int]]:
+    """Return the instruction and, if it is in one of the compiler's routines, those that see its operands first."""
+    sites = []
+    for function in (f for f in cubin.functions if f.name == frame.function and (frame.offset or 0) < f.size):
+        routine = floats.in_routine(function.name)
+        kernels = cubin.kernels_reaching(function.section) if routine else []
+        for section in dict.fromkeys(kernel.section for kernel in kernels[:_MAX_FUNCTIONS]):
+            earlier = floats.with_operands(_listing(cubin, section), routine)
+            sites += [(section, op.offset) for op in earlier if cubin.function_at(section, op.offset) != function]
+        sites = [*sites[:_MAX_SITES], (function.section, function.start + (frame.offset or 0))]
+    return sites
 
 
 def is_branched_past(cubin: Cubin, section: int, offset: int) -> bool:

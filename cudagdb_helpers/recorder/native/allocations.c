@@ -41,7 +41,7 @@ void record_free(Event *event, const Allocation *freed) {
       (Block){freed->start, freed->size, freed->born, freed->stream, freed->stack, freed->kind, freed->shape};
   append(event, NULL, 0);
   event->flags &= ~freed->flags;
-  drop_live(freed->slot);
+  drop_live(freed->slot), release_contents(freed->contents);
 }
 
 static void remove_at(size_t at, Event *event) {

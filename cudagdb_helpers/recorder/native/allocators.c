@@ -68,7 +68,10 @@ static Status allocate(Call *call, MemoryKind kind, Word stream, bool may_guard)
   Word *result = (Word *)call->arguments[0];
   Word guarded = result && may_guard ? allocate_guarded(request_for(call, kind, stream)) : 0, size = pad(call);
   if (!size) return forward(call);
-  if (guarded) return add_guarded(*result = guarded, size, kind, stream), SUCCESS;
+  can_scan(current_context());
+  if (guarded) add_guarded(*result = guarded, size, kind, stream);
+  if (guarded && settings.fills && !is_from_xla(call)) fill_new(guarded, size, stream, (Shape){0});
+  if (guarded) return SUCCESS;
   Status status = allocate_normally(call);
   if (!status) add_allocation(*result, size, kind, stream);
   if (!status && kind == DEVICE) keep_ipc_handle(*result);

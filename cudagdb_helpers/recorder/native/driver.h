@@ -95,6 +95,10 @@ typedef Status cuDeviceGetUuid_v2_t(char uuid[16], int device);
 typedef Status cuDevicePrimaryCtxGetState_t(int device, unsigned *flags, int *active);
 typedef Status cuDevicePrimaryCtxRelease_v2_t(int device);
 typedef Status cuDevicePrimaryCtxRetain_t(Word *context, int device);
+typedef Status cuEventCreate_t(Word *event, unsigned flags);
+typedef Status cuEventDestroy_v2_t(Word event);
+typedef Status cuEventRecord_t(Word event, Word stream);
+typedef Status cuFuncGetAttribute_t(int *value, int attribute, Word function);
 typedef Status cuFuncGetModule_t(Word *module, Word function);
 typedef Status cuFuncGetName_t(const char **name, Word function);
 typedef Status cuFuncGetParamInfo_t(Word function, size_t index, size_t *offset, size_t *size);
@@ -107,9 +111,12 @@ typedef Status cuGraphMemcpyNodeGetParams_t(Word node, Copy3D *copy);
 typedef Status cuGraphMemsetNodeGetParams_t(Word node, MemsetNode *memset);
 typedef Status cuGraphNodeGetType_t(Word node, int *type);
 typedef Status cuIpcGetMemHandle_t(void *handle, Word start);
+typedef Status cuKernelGetAttribute_t(int *value, int attribute, Word kernel, int device);
 typedef Status cuKernelGetLibrary_t(Word *library, Word kernel);
 typedef Status cuKernelGetName_t(const char **name, Word kernel);
 typedef Status cuKernelGetParamInfo_t(Word kernel, size_t index, size_t *offset, size_t *size);
+typedef Status cuLaunchKernel_t(Word function, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
+ unsigned block_z, unsigned shared, Word stream, void **parameters, void **extra);
 typedef Status cuLibraryGetGlobal_t(Word *address, size_t *size, Word library, const char *name);
 typedef Status cuLinkAddData_v2_t(Word linker, int kind, const void *data, size_t size, const char *name,
                                   unsigned option_count, int *options, void **values);
@@ -137,6 +144,11 @@ typedef Status cuMemcpyHtoDAsync_v2_t(Word to, const void *from, size_t size, Wo
 typedef Status cuMemGetAddressRange_v2_t(Word *start, size_t *size, Word address);
 typedef Status cuMemHostGetDevicePointer_v2_t(Word *address, void *host, unsigned flags);
 typedef Status cuMemHostRegister_v2_t(void *host, size_t size, unsigned flags);
+typedef Status cuMemsetD16Async_t(Word start, unsigned short value, size_t count, Word stream);
+typedef Status cuModuleGetFunction_t(Word *function, Word module, const char *name);
+typedef Status cuModuleLoad_t(Word *module, const char *path);
+typedef Status cuStreamCreate_t(Word *stream, unsigned flags);
+typedef Status cuStreamWaitEvent_t(Word stream, Word event, unsigned flags);
 typedef Status cuModuleGetGlobal_v2_t(Word *address, size_t *size, Word module, const char *name);
 typedef Status cuStreamGetCaptureInfo_v2_t(Word stream, int *state, Word *id, Word *graph, const Word **last,
                                            size_t *count);

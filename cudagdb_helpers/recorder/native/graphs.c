@@ -98,7 +98,7 @@ static Node *add_kernel(Graph *graph, const KernelNode *kernel) {
 static void add_kernel_node(Graph *graph, Word handle, Word outermost) {
   KernelNode kernel = {0};
   if (DRIVER(cuGraphKernelNodeGetParams_v2, handle, &kernel)) kernel = (KernelNode){0};
-  Node *node = add_kernel(graph, &kernel);
+  Node *node = is_scan_kernel(kernel.function) ? NULL : add_kernel(graph, &kernel);
   if (!node) return;
   node->handle = handle, node->outermost = outermost, node->launch.attributes = attributes_of(handle);
   lock();
@@ -124,6 +124,11 @@ static bool read_memset_node(Word node, Transfer *written) {
   return true;
 }
 
+static bool is_own_fill(Word node) {
+  MemsetNode fill;
+  return settings.fills && !DRIVER(cuGraphMemsetNodeGetParams, node, &fill) && fill.element == 2 && fill.value == FILL;
+}
+
 static void add_write(Graph *graph, Word node, bool (*read_node)(Word, Transfer *)) {
   if (graph->write_count < MAX_WRITES && read_node(node, &graph->writes[graph->write_count])) graph->write_count++;
   else graph->unseen |= WRITES;
@@ -136,6 +141,7 @@ static void add_node(Graph *graph, Word node, Word outermost) {
   int type = CONDITIONAL_NODE;
   Word child;
   DRIVER(cuGraphNodeGetType, node, &type);
+  if (type == MEMSET_NODE && is_own_fill(node)) return;
   if (type == KERNEL_NODE) add_kernel_node(graph, node, outermost);
   else if (type == COPY_NODE) add_write(graph, node, read_copy_node);
   else if (type == MEMSET_NODE) add_write(graph, node, read_memset_node);
@@ -336,7 +342,7 @@ Status on_replay(Call *call) {
   note_unfollowed(event.stream, unseen);
   if (!graph) return forward(call);
   inspect_soon(call, &event, 0, NULL);
-  copy_variables(&event), hand_over_if_wanted(&event, count_wanted_in(graph));
+  copy_variables(&event), hand_over_if_wanted(&event, count_wanted_in(graph), NULL);
   prepare_launch(&event, watched, arguments, size);
   return forward_launch(call, &event, NULL, 0);
 }

@@ -7,9 +7,10 @@
 
 #include <sys/uio.h>
 
-enum { ANSWER_MILLISECONDS = 2000 };
+enum { ANSWER_MILLISECONDS = 2000, STATIC_SHARED_BYTES = 1, MAX_SAMPLES_OF_KERNEL = 4 };
 
 static Map ipc_handles; /* by the allocation's start */
+static Map samples;     /* counts those of each kernel, and marks each kind of launch that has been offered */
 static bool is_unanswered;
 static Word counted_launches;
 
@@ -114,14 +115,40 @@ Word count_wanted(KernelName *name, Word launches) {
   return LOAD(name->is_counted) ? launches : 0;
 }
 
-void hand_over_if_wanted(const Event *event, Word counted) {
+void hand_over_if_wanted(const Event *event, Word counted, const char *arguments) {
   if (!counted) return;
   Word place = settings.wanted_launch - 1 - __atomic_fetch_add(&counted_launches, counted, __ATOMIC_ACQ_REL);
   if (place >= counted) return;
   finish_inspections();
   Status status = DRIVER(cuStreamSynchronize, event->stream);
-  if (status) note_status(status, "");
-  else hand_over((Moment){event->sequence, place}, 0);
+  if (status) return note_status(status, "");
+  if (arguments) note_inputs(event, arguments);
+  hand_over((Moment){event->sequence, place}, 0);
 }
 
-void forget_hand_over(void) { map_clear(&ipc_handles, true), counted_launches = 0; }
+static bool is_new_kind(const Launch *launch, Word integers) {
+  const Geometry *sizes = &launch->geometry;
+  Word kernel = mix(mix(0, launch->name), launch->module), kind = mix(mix(kernel, integers), sizes->shared);
+  for (int axis = 0; axis < 3; axis++) kind = mix(kind, sizes->block[axis]);
+  HOLD_LOCK;
+  Word count = map_get(&samples, kernel);
+  return count < MAX_SAMPLES_OF_KERNEL && !map_set(&samples, kind, true) && (map_set(&samples, kernel, count + 1), true);
+}
+
+static bool has_shared_memory(const Event *event, Word function) {
+  int bytes = event->launch.geometry.shared;
+  if (!bytes && DRIVER(cuFuncGetAttribute, &bytes, STATIC_SHARED_BYTES, function))
+    DRIVER(cuKernelGetAttribute, &bytes, STATIC_SHARED_BYTES, function, device_of(event->context));
+  return bytes;
+}
+
+/* The wait can give up, since a running kernel may be waiting for this very launch. */
+void offer_sample(const Event *event, Word function, Word integers) {
+  if (!settings.offers_samples || !is_new_kind(&event->launch, integers) || !has_shared_memory(event, function)) return;
+  Moment moment = {event->sequence, 0};
+  char *answer = ask_keeper(ABOUT_LAUNCH, BYTES_OF(moment));
+  if (answer && wait_for_gpu(event->context)) finish_inspections(), hand_over(moment, 0);
+  free(answer);
+}
+
+void forget_hand_over(void) { map_clear(&ipc_handles, true), map_clear(&samples, false), counted_launches = 0; }

@@ -16,6 +16,7 @@ static struct {
   bool stopped, on_disk[FILE_BYTES / CHUNK + 1];
   Blob *interned;
   uint32_t blobs;
+  Word last_stream;
   int *free_slots, free_count;
 } journal;
 
@@ -136,6 +137,10 @@ static bool put_in_ring(Event *event, Word sequence) {
 void append(Event *event, const void *more, size_t size) {
   Header *header = journal_header();
   if (!header) return;
+  if (event->kind == LAUNCH || event->kind == COPY || event->kind == MEMSET) {
+    header->has_several_streams |= journal.last_stream && journal.last_stream != event->stream;
+    journal.last_stream = event->stream;
+  }
   Word sequence = header->next;
   bool written = put_in_ring(event, sequence++);
   for (size_t at = 0; written && at < size; at += MORE_BYTES) {

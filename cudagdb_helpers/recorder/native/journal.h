@@ -75,6 +75,9 @@ typedef struct {
   uint32_t unguarded;
   Word guarded_peak;
   uint32_t ending;
+  Blob sightings;                                /* the latest */
+  uint32_t scanned, unscanned, unscanned_copies; /* launches, and then copies to the host */
+  uint32_t has_several_streams;
   uint32_t reached[MARKS] __attribute__((aligned(2048))); /* the marks, when the first error was returned */
 } Header;
 
@@ -152,6 +155,32 @@ typedef struct {
   };
 } Event;
 _Static_assert(sizeof(Event) == 128, "the reader counts on this");
+
+/* Says which launch left odd elements in a buffer. The launch is all 0 if that is unknown, or if none did. */
+typedef struct {
+  Event launch;
+  Block block;
+  Word first; /* the address of the first such element */
+  uint32_t count, format;
+  uint32_t replay, unused; /* of a captured launch's graph */
+} Source;
+
+/* Describes a buffer of the launch that made a NaN, by where its pointer lies in the arguments. */
+typedef struct {
+  Source source;
+  uint32_t place, format, oddity, unused;
+} Role;
+
+typedef enum { REACHED_HOST = 1, USED_AT_END, COPIED_UNWRITTEN, ABOUT_TO_RUN } Reason;
+enum { MAX_ROLES = 9 };
+
+/* Is kept in the heap, with only the roles that it has. */
+typedef struct {
+  Blob earlier;
+  uint32_t reason;
+  Event seen;
+  Role roles[MAX_ROLES];
+} Sighting;
 
 Header *open_header(void); /* NULL if there is no journal yet */
 

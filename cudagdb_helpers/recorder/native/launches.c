@@ -1,7 +1,7 @@
 /* Records each kernel launch: its name, its number among those of that name, and its arguments. */
 #include "recorder.h"
 
-enum { MAX_PARAMETERS = 256, EXTRA_BUFFER = 1, EXTRA_SIZE = 2 };
+enum { EXTRA_BUFFER = 1, EXTRA_SIZE = 2 };
 #define SEVERAL_MODULES UINT32_MAX
 
 typedef struct {
@@ -116,10 +116,19 @@ static uint32_t copy_buffer(void **extra, char *packed) {
   return size;
 }
 
+static void list_pointers(const Function *function, Described *described) {
+  for (uint32_t n = 0; n < function->count; n++) {
+    Parameter place = function->parameters[n];
+    if (place.size != sizeof(Word) || place.offset + place.size > described->launch.argument_bytes) continue;
+    described->pointers[described->pointer_count].number = n;
+    described->pointers[described->pointer_count++].at = place.offset;
+  }
+}
+
 KernelName *describe_launch(Word handle, Geometry geometry, void **parameters, void **extra, Described *described) {
   if (handle) learn(handle);
   Launch *launch = &described->launch;
-  *launch = (Launch){.geometry = geometry}, described->integers = 0;
+  *launch = (Launch){.geometry = geometry}, described->integers = described->pointer_count = 0;
   HOLD_LOCK;
   const Function *function = (Function *)map_get(&functions, handle);
   KernelName *name = function ? function->name : NULL;
@@ -127,6 +136,7 @@ KernelName *describe_launch(Word handle, Geometry geometry, void **parameters, v
   if (name) launch->module = function->module ?: name->module == SEVERAL_MODULES ? 0 : name->module;
   if (function && parameters) launch->argument_bytes = pack_parameters(function, parameters, described);
   else if (extra) launch->argument_bytes = copy_buffer(extra, described->arguments);
+  if (function && settings.scan_code) list_pointers(function, described);
   described->is_partial = parameters ? !function || !function->is_whole : launch->argument_bytes == MAX_ARGUMENT_BYTES;
   return name;
 }
@@ -194,11 +204,14 @@ static Status launch(Call *call, Word function, LaunchConfig config, Word parame
   inspect_soon(call, &event, to_inspect, described.arguments);
   learn_variables(event.launch.module, event.context);
   if (runs && !starts_early && event.launch.module) copy_variables(&event);
-  if (runs) hand_over_if_wanted(&event, count_wanted(name, 1));
+  scan_before_launch(&event, name, &described);
+  if (runs) hand_over_if_wanted(&event, count_wanted(name, 1), described.arguments);
+  if (runs) offer_sample(&event, function, described.integers);
   if (runs) prepare_launch(&event, watched, described.arguments, event.launch.argument_bytes);
   Status status = forward_launch(call, &event, described.arguments, event.launch.argument_bytes);
   if (status) note_refusal(&event, name, status);
   else if (!runs) note_captured_launch(&event);
+  if (!status) scan_after_launch(&event, name, described.arguments);
   return status;
 }
 

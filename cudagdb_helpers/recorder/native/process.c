@@ -96,7 +96,9 @@ void note_status(Status status, const char *call) {
   Word failed_at = now();
   if (can_wait(call) && journal_header() && !journal_header()->error) finish_inspections();
   pthread_mutex_lock(&handing_over);
+  read_scans();
   lock();
+  note_last_nan();
   Header *header = journal_header();
   bool is_first = header && !header->error;
   if (is_first) copy_marks(header), header->failed_at = failed_at, header->error = status;
@@ -116,6 +118,7 @@ EXPORT void abort(void) {
   void (*next)(void) = real_dlsym(RTLD_NEXT, "abort");
   Header *header = open_header();
   if (header && !header->error) copy_marks(header);
+  if (header && settings.scan_code && !pthread_mutex_trylock(&mutex)) unlock(), read_scans(), LOCKED(note_last_nan());
   if (header) header->ending = is_in_driver(__builtin_return_address(0)) ? ABORTED_BY_DRIVER : ABORTED;
   next();
   __builtin_trap();
@@ -134,7 +137,7 @@ static void start_afresh(void) {
   forget_launches(), forget_graphs(), forget_gates(), forget_signals(), forget_sharing();
   forget_guards(), forget_waits(), forget_images(), forget_variables(), forget_hand_over();
   thread_id = test = 0, is_described = false, handing_over = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  forget_inspections(), forget_autograd();
+  forget_inspections(), forget_autograd(), forget_scanners(), forget_lineages(), forget_fills();
   allow_attach();
   unlock();
 }
@@ -152,8 +155,8 @@ static size_t number_in(const char *variable) {
 static void describe_settings(void) {
   size_t padding = settings.padding + settings.sanitizer_padding;
   char *at = recorded_settings;
-  at += sprintf(at, "padding=%zu unpooled=%d guard=%d marks=%d quarantine=%d", padding, settings.unpooled,
-                settings.guard, settings.marks, settings.quarantine);
+  at += sprintf(at, "padding=%zu unpooled=%d guard=%d marks=%d quarantine=%d fills=%d", padding, settings.unpooled,
+                settings.guard, settings.marks, settings.quarantine, settings.fills);
   for (size_t n = 0; n < COUNT(settings.unguarded_sizes) && settings.unguarded_sizes[n]; n++)
     at += sprintf(at, " spared%zu=%zu", n, settings.unguarded_sizes[n]);
 }
@@ -163,6 +166,9 @@ __attribute__((constructor)) static void start(void) {
       .journal_folder = copy_of("CUDAFAULT_JOURNALS"),
       .plugin_folder = copy_of("CUDAFAULT_PLUGIN"),
       .keeper_folder = copy_of("CUDAFAULT_KEEPER"),
+      .scan_code = copy_of("CUDAFAULT_SCAN"),
+      .fills = number_in("CUDAFAULT_FILLS"),
+      .offers_samples = number_in("CUDAFAULT_SAMPLES"),
       .wanted_launch = number_in("CUDAFAULT_WANTED_LAUNCH"),
       .mark_interval = number_in("CUDAFAULT_MARK_INTERVAL"),
       .padding = number_in("CUDAFAULT_PADDING"),

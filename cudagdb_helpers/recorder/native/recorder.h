@@ -14,6 +14,7 @@
 #include "../../model/handover.h"
 #include "../../model/plan.h"
 #include "journal.h"
+#include "scan.h"
 
 #define EXPORT __attribute__((visibility("default")))
 #define COUNT(array) (sizeof(array) / sizeof *(array))
@@ -34,13 +35,15 @@ typedef struct {
 typedef enum { GUARD_AFTER = 1, GUARD_BEFORE } GuardSide;
 typedef struct {
   const char *journal_folder, *plugin_folder, *keeper_folder;
+  const char *scan_code; /* the path of scan.ptx, if launches are scanned */
   Word wanted_launch; /* for `cudafault capture`, counted from 1 among the kernels that it names */
   Word mark_interval; /* on average, marks are at least this many nanoseconds apart */
   size_t padding, sanitizer_padding, watcher;
   bool unpooled;  /* a framework's pool was switched off, so it calls the driver even during a capture */
   bool sanitized; /* compute-sanitizer would report a query of ours that fails as the program's error */
   GuardSide guard;
-  bool marks, quarantine;
+  bool marks, quarantine, fills;
+  bool offers_samples; /* of the launches that use shared memory, for a check of their races */
   bool silent; /* standard error is the job's alone, and the watcher tells of a journal that can't be written */
   size_t unguarded_sizes[16]; /* allocations of these sizes get no guard pages */
 } Settings;
@@ -65,7 +68,8 @@ uint32_t this_thread(void);
 typedef void Reset(void); /* drops, in a forked child, the state that one file has inherited */
 Reset forget_journal, forget_stacks, forget_python_stacks, forget_allocations, forget_graph_memory, forget_tensors,
     forget_launches, forget_graphs, forget_gates, forget_signals, forget_sharing, forget_guards, forget_waits,
-    forget_images, forget_variables, forget_hand_over, forget_inspections, forget_autograd;
+    forget_images, forget_variables, forget_hand_over, forget_inspections, forget_autograd, forget_scanners,
+    forget_lineages, forget_fills;
 
 /* children.c */
 void read_kept_variables(void);
@@ -152,6 +156,7 @@ bool allow_export(Word pointer);
 bool exports_files(int device);
 
 /* allocations.c */
+typedef struct Contents Contents;
 typedef struct {
   Word start, size, born, stream, context;
   Blob stack;
@@ -162,6 +167,7 @@ typedef struct {
   bool in_graph;     /* a captured graph may use it, whatever the program does with it later */
   bool is_guarded;
   Shape shape;
+  Contents *contents; /* once a scan has needed them */
 } Allocation;
 Allocation record_allocation(Event *event, Word start, Word size, MemoryKind kind, Shape shape); /* with the lock */
 void record_free(Event *event, const Allocation *allocation);                                    /* with the lock */
@@ -205,8 +211,9 @@ bool send_file(int peer, int file);
 
 /* tensors.c */
 void cudafault_follow_pytorch(void);
-Allocation *tensor_starting_at(Word address); /* with the lock */
-
+Allocation *tensor_starting_at(Word address); /* these two with the lock */
+Allocation *tensor_holding(Word address);     /* known only while launches are scanned */
+bool follows_pytorch(void);
 void *symbol_in(const char *library, const char *name);
 bool is_pytorchs_allocator(Word allocator);
 Shape shape_outside_pool(void); /* of the tensor that this thread is giving an allocation of its own */
@@ -252,13 +259,15 @@ void restore_capture(int mode);
 void wait_for_faults_everywhere(void);
 
 /* launches.c */
-enum { MAX_ARGUMENT_BYTES = 4096 };
+enum { MAX_ARGUMENT_BYTES = 4096, MAX_PARAMETERS = 256 };
 typedef struct {
   Blob name;
   Word launches, stem;
   unsigned watch_generation;
   bool watched, was_asked_about, is_counted;
   uint32_t module; /* the only one that has a kernel of this name, or else SEVERAL_MODULES */
+  int occasion;        /* of the scans after it, once that is known */
+  const char *formats; /* a digit for what each parameter points to, once that has been asked */
   char text[];
 } KernelName;
 typedef struct {
@@ -266,10 +275,41 @@ typedef struct {
   char arguments[MAX_ARGUMENT_BYTES];
   bool is_partial; /* some of its arguments are unknown */
   Word integers;   /* a hash of the arguments that are small integers */
+  size_t pointer_count;
+  struct {
+    uint16_t number, at;
+  } pointers[MAX_PARAMETERS]; /* the parameters that have a pointer's size, while launches are scanned */
 } Described;
 KernelName *describe_launch(Word function, Geometry geometry, void **parameters, void **extra, Described *described);
 Blob intern_attributes(const LaunchAttribute *attributes, unsigned count);
 void forget_functions(void); /* with the lock */
+
+/* fills.c */
+void fill_new(Word start, size_t size, Word stream, Shape shape); /* stream 0 is any */
+void await_fill(Word stream, const Event *use);
+void drop_fill_stream(Word context);
+
+/* scans.c */
+void scan_before_launch(const Event *event, KernelName *name, const Described *described);
+void scan_after_launch(const Event *event, KernelName *name, const char *arguments);
+void scan_before_transfer(const Event *event);
+void scan_after_transfer(const Event *event);
+void note_inputs(const Event *event, const char *arguments); /* once its stream is idle */
+void note_filled(Word start, Word stream, bool is_captured);
+bool is_narrow(Shape shape);
+void count_scan(bool is_scanned); /* with the lock */
+
+/* scanner.c */
+bool can_scan(Word context);
+bool launch_scan(const Event *event, Batch *batch, unsigned count);
+bool is_scan_kernel(Word function);
+void read_scans(void);
+void drop_scanner(Word context);
+
+/* lineage.c: with the lock */
+void take_result(const Row *row);
+void release_contents(Contents *contents);
+void note_last_nan(void);
 
 /* graphs.c */
 Word last_captured(Word stream); /* the node, or 0 */
@@ -318,7 +358,8 @@ void keep_ipc_handle(Word start);
 void drop_ipc_handle(Word start); /* with the lock */
 void hand_over_fault(Word failed_at);
 Word count_wanted(KernelName *name, Word launches); /* returns 0 for a kernel that `cudafault capture` doesn't name */
-void hand_over_if_wanted(const Event *event, Word counted);
+void hand_over_if_wanted(const Event *event, Word counted, const char *arguments); /* NULL for a graph */
+void offer_sample(const Event *event, Word function, Word integers);
 
 /* plugin.c */
 const Plan *current_plan(void);        /* NULL unless a fault is armed */

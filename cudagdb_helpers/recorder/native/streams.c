@@ -114,7 +114,7 @@ ON_SUCCESS(on_wait_event) { record_other(WAIT_EVENT, named_stream(call, call->ar
 static Status forward_wait(Call *call, Kind kind, Word stream, Word handle) {
   Word began = LOCKED(next_sequence());
   Status status = forward(call);
-  if (!status) record_other(kind, stream, handle, began);
+  if (!status) record_other(kind, stream, handle, began), read_scans();
   return status;
 }
 
@@ -133,12 +133,13 @@ void wait_for_faults_everywhere(void) {
     if (context && context != current && !DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &active) && active)
       wait_for_faults(context);
   }
+  read_scans(), LOCKED(note_last_nan());
 }
 
 static void end_context(Word context) {
   record_other(RESET_CONTEXT, 0, context, 0);
   close_opened_in(context), free_context(context), free_guarded_context(context);
-  unwatch(context), unshare_signals(context);
+  unwatch(context), unshare_signals(context), drop_scanner(context), drop_fill_stream(context);
   LOCKED(forget_functions(), drop_variables(0, context));
 }
 

@@ -7,6 +7,7 @@
  */
 #include "recorder.h"
 
+#include <search.h>
 #include <sys/mman.h>
 
 #define REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
@@ -42,6 +43,7 @@ static __thread size_t asked_for;
 static __thread Shape in_pool, outside_pool;
 static __thread bool shows_pools_deleter;
 static Map tensors;
+static void *by_address; /* a search tree of the same, which is kept only for scans */
 
 static void delete_tensor(void *data) {
   if (!free_unpooled((Word)data)) torch.deleter(torch.allocator)(data);
@@ -81,6 +83,7 @@ static DataPointer allocate(void *allocator, size_t size) {
 }
 
 Shape shape_outside_pool(void) { return outside_pool; }
+bool follows_pytorch(void) { return LOAD(torch.allocator); }
 bool is_pytorchs_allocator(Word allocator) { return allocator == (Word)LOAD(torch.allocator); }
 
 void *symbol_in(const char *library, const char *name) {
@@ -118,6 +121,16 @@ EXPORT void cudafault_follow_pytorch(void) {
   STORE(table[ALLOCATE_SLOT], (void *)allocate);
 }
 
+static int compare_places(const void *first, const void *second) {
+  const Allocation *a = first, *b = second;
+  return (a->start >= b->start + b->size) - (b->start >= a->start + a->size);
+}
+
+Allocation *tensor_holding(Word address) {
+  Allocation **found = by_address ? tfind(&(Allocation){.start = address, .size = 1}, &by_address, compare_places) : NULL;
+  return found ? *found : NULL;
+}
+
 static void note_tensor(Word address, int64_t size) {
   Event event = event_here(size > 0 ? ALLOCATE : FREE, 0);
   bool is_exact = size > 0 && asked_for && asked_for <= (size_t)size;
@@ -125,9 +138,11 @@ static void note_tensor(Word address, int64_t size) {
   lock();
   Allocation *freed = (Allocation *)map_set(&tensors, address, (Word)tensor), *segment = allocation_at(address);
   if (freed) record_free(&event, freed);
+  if (freed && tensor_holding(address) == freed) tdelete(freed, &by_address, compare_places);
   if (tensor)
     *tensor = record_allocation(&event, address, is_exact ? asked_for : (size_t)size,
                                 is_exact ? TENSOR : ROUNDED_TENSOR, is_exact ? in_pool : (Shape){0});
+  if (tensor && settings.scan_code) tsearch(tensor, &by_address, compare_places);
   if (segment) segment->in_graph = false; /* the pool knows how long its graphs need it */
   unlock();
   free(freed);
@@ -146,4 +161,4 @@ void report_memory(void *address, int64_t size, size_t allocated, size_t reserve
   if (settings.unpooled) note_pool_usage(device >> 8, allocated, reserved);
 }
 
-void forget_tensors(void) { map_clear(&tensors, true); }
+void forget_tensors(void) { map_clear(&tensors, true), by_address = NULL; }

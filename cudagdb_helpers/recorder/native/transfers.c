@@ -42,6 +42,7 @@ static void record_transfer(Event *event) {
   if (event->kind == COPY) mark_next_launch();
   unlock();
   if (event->kind == COPY) find_addresses(event->transfer.from, event->transfer.size);
+  scan_after_transfer(event);
 }
 
 static bool is_on_device(const Allocation *buffer) {
@@ -72,6 +73,7 @@ static Event transfer_event(const Call *call, Kind kind, int stream_at, bool is_
 static Status transfer(Call *call, Kind kind, int stream_at, Transfer what) {
   Event event = transfer_event(call, kind, stream_at, call->variant & ASYNCHRONOUS);
   event.transfer = what;
+  scan_before_transfer(&event);
   Status status = forward(call);
   if (!status) record_transfer(&event);
   return status;
@@ -81,6 +83,7 @@ static Status transfer(Call *call, Kind kind, int stream_at, Transfer what) {
 static Status copy_by_address(Call *call, int stream_at, Transfer what, const Copy3D *shape) {
   Event event = transfer_event(call, COPY, stream_at, call->variant & ASYNCHRONOUS);
   event.transfer = what;
+  scan_before_transfer(&event);
   Status status = forward_copy(call, &event, shape);
   if (!status) record_transfer(&event);
   return status;
@@ -143,11 +146,11 @@ Status on_copy_3d(Call *call) {
 Status on_copy_batch(Call *call) {
   Word *a = call->arguments, *to = (Word *)a[0], *from = (Word *)a[1], *sizes = (Word *)a[2];
   Event event = transfer_event(call, COPY, call->variant, true);
+  for (Word n = 0; settings.scan_code && to && from && sizes && n < a[3]; n++)
+    event.transfer = (Transfer){.to = to[n], .from = from[n], .size = sizes[n], .rows = 1}, scan_before_transfer(&event);
   Status status = forward(call);
-  for (Word n = 0; !status && n < a[3]; n++) {
-    event.transfer = (Transfer){.to = to[n], .from = from[n], .size = sizes[n], .rows = 1};
-    record_transfer(&event);
-  }
+  for (Word n = 0; !status && n < a[3]; n++)
+    event.transfer = (Transfer){.to = to[n], .from = from[n], .size = sizes[n], .rows = 1}, record_transfer(&event);
   return status;
 }
 

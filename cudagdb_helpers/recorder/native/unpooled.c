@@ -93,6 +93,7 @@ Word allocate_unpooled(size_t size, int device, Word stream) {
   Tensor *tensor = reuse_key ? take_reusable(reuse_key) : NULL;
   if (!tensor) tensor = make_tensor((Tensor){.size = size, .queue = queue, .reuse_key = reuse_key, .device = device});
   if (!tensor) return 0;
+  if (shape_outside_pool().type) fill_new(tensor->start, size, stream, shape_outside_pool()); /* else it is scratch */
   HOLD_LOCK;
   tensor->born = work_so_far();
   map_set(&live, tensor->start, (Word)tensor), count_use(tensor, 1);

@@ -19,6 +19,11 @@ _MAX_FRAMES, _MAX_MEMBERS = 64, 32
 _NEAREST_FRAMES = 2  # a library's other frames are not searched beyond their own variables
 _ARRAYS = (("torch", "Tensor"), ("cupy", "ndarray"), ("numba.cuda.cudadrv.devicearray", "DeviceNDArrayBase"))
 _OPTIMIZED, _GLOBAL = 1, -1
+# As native/scan.h numbers them. The recorder learns the types of PyTorch's tensors by itself.
+_FORMATS, _OTHER = (
+    {"float64": 1, "complex128": 1, "float32": 2, "complex64": 2, "float16": 4, "int32": 7, "int64": 8},
+    9,
+)
 _recorder = ctypes.PyDLL(None)
 _first_lines: dict[object, int] = {}
 _generated: Any = None
@@ -205,6 +210,8 @@ def _inspect(launch: int, arguments: int, size: int) -> None:
             facts["tensors"] += _tensors(frame, depth, places)
             facts["counters"] += loop_counters(frame)
         facts.update(_generated.facts(frames))
+    for tensor in facts["tensors"]:
+        _recorder.cudafault_declare_format(ctypes.c_uint64(tensor["address"]), _FORMATS.get(tensor["dtype"], _OTHER))
     note(launch, facts)
 
 

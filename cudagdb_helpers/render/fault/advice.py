@@ -6,7 +6,7 @@ from dataclasses import astuple
 from typing import Callable
 
 from ...model.access import AccessFinding, Load, Step
-from ...model.findings import Clue, ClueKind, Finding, Race
+from ...model.findings import Clue, ClueKind, Finding
 from ...model.kinds import Cause
 from ..words import count, element, loaded_from, place, pointer, when
 
@@ -21,9 +21,6 @@ def advise(clue: Clue, finding: Finding) -> str:
     if clue.kind is ClueKind.WRONG_TYPE and finding.access and finding.access.misreading:
         array = pointer(finding.access.misreading.load.array)
         return f"Compare the type that the kernel gives {array} with the type of the data that the host passes for it."
-    if clue.kind is ClueKind.SYNCHRONIZE and isinstance(finding.payload, Race):
-        first, second = sorted(access.frame.line or 0 for access in finding.payload.accesses[:2])
-        return f"Nothing orders lines {first} and {second} across threads: put a __syncthreads() between them."
     if clue.kind is ClueKind.WIDEN:
         return _widen(finding)
     assert finding.access

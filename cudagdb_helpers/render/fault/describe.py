@@ -8,12 +8,13 @@ from ...binary.names import file_name, short_name
 from ...model.access import AccessFinding, Array, ReportedAccess
 from ...model.context import BadIndex, Descriptor
 from ...model.facts import Assumption, Fact
-from ...model.findings import Assertion, BarrierError, Finding, HostCrash
+from ...model.findings import Assertion, BarrierError, EarlyReuse, Finding, HostCrash, Race
 from ...model.kinds import BAD_INDICES, Cause, EvidenceKind, Violation
 from ...model.location import Compiler
+from ...model.nans import Nan
 from ...reports.asserts import HEADLINE
 from ..words import Account, Aside, coords, count, host_place, is_spelled, place, subscripted, tensor_type, when
-from . import access, advice, conditions, index_history, log_access, origin, wrong_type
+from . import access, advice, conditions, index_history, log_access, nan, origin, race, wrong_type
 from .certainty import inferences, missing
 
 _SUMMARIES = {
@@ -28,6 +29,7 @@ _SUMMARIES = {
     Cause.STALE_POINTER: "Use after free: {access}",
     Cause.ASSERT: "Failed assert",
     Cause.UNINITIALIZED: "Read of uninitialized memory",
+    Cause.NAN: "NaN made",
     Cause.RACE: "Shared-memory race",
     Cause.BARRIER: "Barrier error",
 }
@@ -45,7 +47,7 @@ def account(finding: Finding) -> Account:
     details = _opening(finding) + _printed_assert(finding) + own.details + _inside_library(finding)
     return replace(
         own,
-        summary=_summary(finding),
+        summary=own.summary or _summary(finding),
         expression=finding.expression,
         details=details + missing("The source is", finding.excerpt.why_missing) + log_access.records(finding),
         inferred=_inferred(finding),
@@ -76,6 +78,12 @@ def _of_payload(finding: Finding) -> Account:
     if isinstance(payload, ReportedAccess):
         label, details = log_access.label(payload, record), log_access.details(payload, record)
         return Account(label, details, index=payload.index.value, length=payload.length.value)
+    if isinstance(payload, Nan):
+        return nan.account(finding, payload)
+    if isinstance(payload, Race):
+        return race.in_shared_memory(payload)
+    if isinstance(payload, EarlyReuse):
+        return race.between_streams(payload)
     if isinstance(payload, BadIndex):
         return _bad_index(payload)
     if isinstance(payload, Assertion):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from ...model.access import Placement, ReportedAccess
-from ...model.findings import Difference, Finding, Race, SourceDoubt
+from ...model.findings import Difference, Finding, SourceDoubt
 from ...model.kinds import EvidenceKind, Kind, Violation
 from ...model.reports import Record
-from ..words import count, place, thread_name
+from ..words import count, thread_name
 from .certainty import missing
 
-_MAX_PARTNERS = 4
 _LABELS = {
     Placement.OUTSIDE_WINDOW: "offset {address:#x} is outside the {space} memory in use",
     Placement.WINDOW_START: "offset {address:#x} is the first byte of a kernel's own shared memory on recent GPUs",
@@ -88,8 +87,7 @@ def source_doubts(doubt: SourceDoubt) -> list[str]:
 def records(finding: Finding) -> list[str]:
     """Return the sentences that the log's records add to any explanation."""
     record, odd = finding.record, finding.odd_record
-    others = finding.payload.accesses[1 : 1 + _MAX_PARTNERS] if isinstance(finding.payload, Race) else ()
-    lines = [f"It races with the {direction} at {place(frame)}." for direction, frame in others]
+    lines = []
     if record.kind == Kind.EXCEPTION and record.thread and finding.evidence is EvidenceKind.REPORT:
         lines.append("An exception is exact to the warp only: the guilty thread may be another of these 32.")
     if finding.evidence is EvidenceKind.REPORT and Violation.named_in(record.problem) is Violation.OUTSIDE_WINDOW:

@@ -9,19 +9,21 @@ from ...model.context import (
     Candidates,
     Copied,
     Freed,
+    Infinity,
     LaunchFacts,
     Lifetime,
     NeverWritten,
     NotAwaited,
     ReplayEvidence,
+    Unwritten,
     Written,
 )
 from ...model.findings import Finding
 from ...model.kinds import RootCauseKind
 from ...model.reports import Frame
 from ...model.results import RootResult
-from ..words import Aside, count, element, host_place, loaded_from, place, pointer, thread_name, when
-from . import index_history, wrong_type
+from ..words import Aside, count, element, host_place, loaded_from, place, pointer, root_result, thread_name, when
+from . import index_history, nan, wrong_type
 
 _CANDIDATES_SHOWN = 4
 _LIFETIMES = {
@@ -60,27 +62,26 @@ def _launch(facts: LaunchFacts) -> str:
     return f"{which}{short_name(facts.kernel)}{replay}{call}"
 
 
-def _result(kind: RootCauseKind, frame: Frame | None, summary: str, *details: str) -> RootResult:
-    function, file, line = (frame or Frame())[:3]
-    return RootResult(kind=kind.value, function=function, file=file, line=line, summary=summary, details=list(details))
-
-
 def _of_origin(finding: Finding) -> RootResult | None:
     """Word the value's origin as a root cause. A list of candidates is none."""
     origin = finding.context.origin
     if isinstance(origin, Freed):
         return _freed(origin)
     if isinstance(origin, Copied):
-        return _result(RootCauseKind.HOST_COPY, origin.frame, _copied(origin), *_about_copy(origin))
+        return root_result(RootCauseKind.HOST_COPY, origin.frame, _copied(origin), *_about_copy(origin))
+    if isinstance(origin, Infinity):
+        return nan.of_infinity(origin)
+    if isinstance(origin, Unwritten):
+        return nan.of_unwritten(origin)
     if isinstance(origin, NotAwaited):
         return _not_awaited(origin)
     if isinstance(origin, NeverWritten):
         summary = f"{loaded_from(origin.load)} was never written since it was allocated{_at(origin.allocated)}."
         assumption = "No copy or memset reached it, and no earlier launch was given a pointer that could."
-        return _result(RootCauseKind.NEVER_WRITTEN, origin.allocated, summary, assumption)
+        return root_result(RootCauseKind.NEVER_WRITTEN, origin.allocated, summary, assumption)
     if isinstance(origin, BadArgument):
         summary = f"{origin.argument.name} = {origin.argument.value} was passed{_at(origin.frame)}."
-        return _result(RootCauseKind.ARGUMENT, origin.frame, summary)
+        return root_result(RootCauseKind.ARGUMENT, origin.frame, summary)
     return _written(origin) if isinstance(origin, Written) else None
 
 
@@ -88,7 +89,7 @@ def _freed(origin: Freed) -> RootResult:
     summary = _LIFETIMES[origin.how][0].format(name=pointer(origin.array), freed=_at(origin.freed))
     details = [f"It was allocated{_at(origin.allocated)}."] if origin.allocated else []
     reuse = f"The pool gave its memory to a new tensor{_at(origin.reused)}, which was written{_at(origin.overwritten)}."
-    return _result(RootCauseKind.FREED, origin.freed, summary, *([*details, reuse] if origin.reused else []))
+    return root_result(RootCauseKind.FREED, origin.freed, summary, *([*details, reuse] if origin.reused else []))
 
 
 def _copied(origin: Copied) -> str:
@@ -106,14 +107,16 @@ def _not_awaited(origin: NotAwaited) -> RootResult:
     summary = f"{loaded_from(origin.load)} is read without waiting for {_launch(origin.earlier)}, which may write it."
     how = "This is a programmatic dependent launch, so it may start before that one has ended."
     before = [f"Before that, {_copied(origin.before)}"] if origin.before else []
-    return _result(RootCauseKind.NOT_AWAITED, origin.load.frame, summary, how, *before)
+    return root_result(RootCauseKind.NOT_AWAITED, origin.load.frame, summary, how, *before)
 
 
 def _written(origin: Written) -> RootResult:
     wrote, store, launch = f"wrote {origin.load.value} to {loaded_from(origin.load)}", origin.store, origin.launch
     if store is None:
         frame = next(iter(launch.stack or ()), None) if origin.is_frameworks else Frame(short_name(launch.kernel))
-        return _result(RootCauseKind.KERNEL_WRITE, frame, f"{_launch(launch)} {wrote}.", *_strength(origin.evidence))
+        return root_result(
+            RootCauseKind.KERNEL_WRITE, frame, f"{_launch(launch)} {wrote}.", *_strength(origin.evidence)
+        )
     writer, within = (place(store.frame), f" in {_launch(launch)}") if store.frame.file else (_launch(launch), "")
     summary = f"{writer} {wrote}" + (f": {store.statement}" if store.statement else ".")
     details = [f"That was {thread_name(store.block, store.thread)}{within}."]
@@ -123,7 +126,7 @@ def _written(origin: Written) -> RootResult:
             f"{count(store.bytes_before, 'byte')} before {pointer(origin.load.array)}; "
             "if those are two arrays, it overran."
         )
-    return _result(
+    return root_result(
         RootCauseKind.KERNEL_WRITE,
         store.frame,
         summary,

@@ -15,6 +15,7 @@ from ...model.remarks import RemarkKind
 from ...model.runs import Cutoff, Dump, Outcome, Purpose, Retry, RunSpec
 from ..hang import describe
 from ..words import Aside, when
+from . import coverage
 
 DEBUGGER = "under cuda-gdb"
 LOOKING = "The log locates no fault, so it is looked for."
@@ -23,6 +24,8 @@ INTERRUPTED = Notice(Category.INTERRUPTED, "The investigation was interrupted; t
 TRACING = Aside("The bad value came from memory; looking for what wrote it.")
 _PURPOSES: dict[Purpose | Retry, str] = {
     Purpose.OVERRUN: "so that the GPU traps an overrun",
+    Purpose.UNFILLED: "without filling new memory",
+    Retry.MEANT_NAN: "past a NaN that the program writes on purpose",
     Purpose.UNDERRUN: "for an access before a buffer's start",
     Retry.SANITIZER_CRASH: "since the sanitizer itself crashed",
     Retry.LOST_REPORT: "since memcheck gave no report of that exception",
@@ -54,10 +57,6 @@ _CUTOFFS = {
     Cutoff.STUCK_AFTER_FAULT: "it stalled after a kernel's fault",
     Cutoff.HUNG_WITH_GUARDS: "it hung",
 }
-_BEYOND_GUARDS = (
-    "shared and local memory, stream-ordered use after free, an overrun within the 16 bytes that a buffer is "
-    "rounded to (256 in JAX and TensorFlow), and one that jumps into another buffer"
-)
 
 NO_SANITIZER = Notice(
     Category.DEGRADED, "compute-sanitizer was not found, so only hardware exceptions can be caught.", "cudafault doctor"
@@ -70,6 +69,11 @@ KERNEL_LEFT_RUNNING = Notice(
     Category.COVERAGE,
     "No fault was seen, but a process ended abruptly without waiting for its last kernel, which was not checked.",
     "Have it synchronise before it ends, or run without --quick.",
+)
+UNEXPLAINED_NAN = Notice(
+    Category.COVERAGE,
+    "A NaN reached the host, but the launch that made it is unknown, because not all of the work could be scanned.",
+    "If the program means to have it, add --allow-nan.",
 )
 LAUNCH_FAILED = Notice(Category.COVERAGE, "No fault was seen, but a kernel failed to launch, so it was not checked.")
 NO_KERNEL = Notice(Category.COVERAGE, "No fault was seen, but no kernel was seen to run.", "cudafault doctor")
@@ -100,6 +104,8 @@ def found(title: str) -> str:
 def outcome(run: Outcome) -> str:
     if run.cutoff is Cutoff.CAPTURED:
         return "it came to the launch"
+    if run.found_silent_fault or run.cutoff is Cutoff.FOUND:
+        return "a NaN or unwritten memory" if run.spec.settings.scans else "a race"
     if run.cutoff:
         return f"ended early: {_CUTOFFS[run.cutoff].format(run.seconds)}"
     if run.found_fault:
@@ -189,18 +195,36 @@ def rate(failures: int, runs: int) -> Notice:
     return Notice(Category.RATE, f"It failed in {failures} of {runs} runs by itself.")
 
 
-def fails_alone(run: Outcome) -> Notice:
+def fails_alone(run: Outcome, runs: Sequence[Outcome]) -> Notice:
     if run.cutoff == Cutoff.DISK_FULL:
         message = "The run was ended, because the disk was nearly full."
         return Notice(Category.DEGRADED, message, "Free some, or move --out.")
     why = "a CUDA error that left no dump" if run.saw_gpu_error else outcome(run)
-    next_step = "Fix the program's own error first; --out DIR keeps all that it prints."
+    checks = coverage.ruled_out([each for each in runs if not each.cutoff])
+    other = next(
+        (each for each in runs if not each.cutoff and (each.status, each.last_line) != (run.status, run.last_line)),
+        None,
+    )
+    next_step = (
+        "Compare each kernel's result with a reference; --out DIR keeps all that the runs print." if checks else None
+    )
     if run.cutoff:
         next_step = "Raise --timeout, or give the program less work."
-    elif run.saw_gpu_error:
-        next_step = "cudafault run --tool racecheck -- PROGRAM ARGS..."
-    message = f"The program fails by itself ({why}), but no faulting GPU access was found."
-    return Notice(Category.PROGRAM_FAILED, f"{message} It ends with: {run.last_line}", next_step)
+    elif other and other.passed:
+        next_step = "Look for a race in global memory, or for a missing wait; --repeat N gives the rate of failure."
+    message = f"The program fails by itself ({why}), but no fault was found on the GPU. It ends with: {run.last_line}"
+    message += when(checks, f" Ruled out, as far as it ran: {checks}.")
+    if other and not run.cutoff:
+        message += f" The runs differed: the one {run_name(other.spec)} ({outcome(other)}) ends with: {other.last_line}"
+    return Notice(Category.PROGRAM_FAILED, message, next_step)
+
+
+def fails_when_filled(run: Outcome) -> Notice:
+    message = (
+        "It fails only when new GPU memory is filled with a pattern, so it may depend on memory that was never "
+        f"written. No such use was traced. It ends with: {run.last_line}"
+    )
+    return Notice(Category.PROGRAM_FAILED, message, "cudafault run --tool initcheck -- PROGRAM ARGS...")
 
 
 def tool_induced(failed: Outcome, passes_memcheck: bool) -> Notice:
@@ -212,18 +236,9 @@ def tool_induced(failed: Outcome, passes_memcheck: bool) -> Notice:
     return Notice(Category.TOOL_INDUCED, message, "Try another version of the tool or the driver.")
 
 
-def coverage(passed: Sequence[Outcome], kernel: str | None) -> Notice:
-    tools = {run.spec.tool for run in passed}
-    guards = {run.spec.settings.guard for run in passed}
-    missing = [tool for tool in ("initcheck", "racecheck", "synccheck") if tool not in tools]
-    if "memcheck" not in tools:
-        missing.insert(0, _BEYOND_GUARDS)
-        missing[:0] = [f"overruns that need {text}" for guard, text in _GUARDS.items() if guard not in guards]
-    elif kernel:
-        missing.insert(0, f"memcheck on kernels that don't match {kernel}")
-    names = "; ".join(dict.fromkeys(run_name(run.spec) for run in passed))
-    launches = max(run.launches for run in passed)
-    message = f"{launches:,} kernel launch(es) ran, and passed: {names}. Not checked: {'; '.join(missing)}."
+def clean(passed: Sequence[Outcome], kernel: str | None) -> Notice:
+    launches, unchecked = max(run.launches for run in passed), coverage.not_checked(passed, kernel)
+    message = f"{launches:,} kernel launch(es) ran. Ruled out: {coverage.ruled_out(passed)}. Not checked: {unchecked}."
     return Notice(Category.COVERAGE, message)
 
 

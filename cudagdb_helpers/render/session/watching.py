@@ -79,3 +79,14 @@ def aborted(processes: Sequence[ProcessFacts]) -> Notice:
         message = f"{who} aborted. Whether a kernel had faulted is unknown, because it has no dump here."
     next_step = "If the job left a dump, give it to `cudafault explain` with the journal."
     return Notice(Category.DEGRADED, message, next_step)
+
+
+RUN_FOR_INSTRUCTION = Notice(
+    Category.ORIGIN,
+    "The instruction is unavailable, because it takes a replay of that launch from before it ran.",
+    "cudafault run -- PROGRAM ARGS...",
+)
+
+
+def nan_seen(title: str, folder: Path) -> str:
+    return f"cudafault: {title}. The job goes on; the rest is shown when it ends, and is kept in {folder}."

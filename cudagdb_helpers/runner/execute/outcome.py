@@ -6,16 +6,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...diagnosis.launch import tma, which_launch
+from ...diagnosis.nan import which_sighting
+from ...diagnosis.races import stream_order
 from ...model.errors import FaultError, InputError, tolerated
-from ...model.events import Ending
-from ...model.runs import Cutoff, Outcome, SuspectLaunches
+from ...model.events import FAILED_ASSERT, Ending
+from ...model.runs import Cutoff, Outcome, RunSpec, Sighted, SuspectLaunches
 from ...model.secrets import hidden_in
+from ...model.sightings import Reason
 from ...recorder import library
 from ...recorder.folder import journals_in, listing_of
 from ...recorder.timeline import Timeline, failing_order
 from ...reports import reading
-from ..keeper.service import Keeper
+from ..keeper.service import Keeper, KeeperService
 from ..output_folder import tail
+from .race_checks import RaceChecks
+
+_SEARCHED_OUTPUT = 1 << 20
 
 
 class RunFiles(NamedTuple):
@@ -50,6 +56,38 @@ def add_replay(run: Outcome, keeper: Keeper, journals: Path) -> None:
         run.no_replay = error
 
 
+def add_races(run: Outcome, races: RaceChecks, service: KeeperService, journals: Path) -> None:
+    """Add the checks on replays. The launch that one has found a fault in becomes the run's, unless it had another."""
+    run.races = races.summary()
+    if races.guilty and (run.found_fault or service.keeper):
+        races.guilty[0].close()
+        run.races = run.races._replace(tool=None)
+    elif races.guilty:
+        service.keeper, tool, log = races.guilty
+        service.keeper.amend(tool=tool)
+        add_replay(run, service.keeper, journals)
+        run.report, run.logs = reading.read_file(str(log)), [str(log)]
+
+
+def has_nan(spec: RunSpec, journals: Path) -> bool:
+    """Return whether a running program has brought a NaN to the host that is a fault, however it ends."""
+    sighting = (path for path, process in listing_of(journals).processes.items() if process.last_sighting)
+    return any(which_sighting.guilty(Timeline(path), excused=spec.excused) for path in sighting)
+
+
+def _add_sightings(run: Outcome, output: Path) -> None:
+    has_printed, found = which_sighting.shows_nan(tail(output, _SEARCHED_OUTPUT)), []
+    has_failed = run.failed and run.device_error in (None, FAILED_ASSERT) and not run.crash
+    for timeline in map(Timeline, run.journals):
+        if sighting := which_sighting.guilty(timeline, has_failed, has_printed, run.spec.excused):
+            found.append(Sighted(timeline.path, sighting))
+        run.has_unexplained_nan |= which_sighting.is_unexplained(timeline, has_printed)
+        run.has_copied_unwritten |= any(each.reason is Reason.COPIED_UNWRITTEN for each in timeline.sightings())
+    if run.device_error:  # an assert may be the test for a NaN, but any other fault is explained as itself
+        found = [each for each in found if has_failed and each.sighting.reason is not Reason.COPIED_UNWRITTEN]
+    run.sighted = min(found, key=lambda each: (each.sighting.launch or each.sighting.seen).time, default=None)
+
+
 def fill_in(run: Outcome, files: RunFiles) -> None:
     """Complete an outcome from its run's files."""
     lines = tail(files.output, 2000).strip().splitlines()
@@ -63,6 +101,10 @@ def fill_in(run: Outcome, files: RunFiles) -> None:
     run.journals = listing.processes
     run.unrecorded += len(listing.unread) + len(listing.stopped)
     run.dumps = _whole_dumps(files.dump, run.cutoff) if files.dump else []
+    if run.spec.settings.scans and not run.spec.wanted:
+        _add_sightings(run, files.output)
+    if run.spec.is_plain and not run.found_fault:
+        run.early_reuse = next((path for path in run.journals if stream_order.first_in(Timeline(path))), None)
     if run.found_fault:
         run.suspects = _suspects(run)
     elif run.failed:

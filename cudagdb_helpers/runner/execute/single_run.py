@@ -1,5 +1,6 @@
 """Makes single runs of the program: by itself, under a wrapper, under the sanitizer or under the debugger."""
 
+import contextlib
 import os
 import shlex
 import subprocess
@@ -23,6 +24,7 @@ from ..options import Options
 from ..output_folder import EvidenceFolder, reserve
 from . import outcome, sanitizer_flags
 from .find_program import start_command, through_interpreter
+from .race_checks import RaceChecks
 
 # With only the first, driver 580 gives up on the dump of a kernel whose module has variables. Parameters are kept.
 _SMALL_DUMP = "skip_global_memory,skip_constbank_memory"
@@ -91,20 +93,28 @@ class Runner:
         dump = None if spec.dump == Dump.NONE else self.evidence.new("sanitizer.core" if log else "driver.core")
         files = outcome.RunFiles(journals, log, dump, self.evidence.new("output.txt"))
         dumping = dump_variables(dump, spec.dump) if dump and not log else {}
+        races = RaceChecks(self.options, self.evidence) if spec.checks_races else None
         if spec.can_hand_over:
-            self._services[journals] = KeeperService(journals, self._captures, self.options.capture_limit, spec.wanted)
+            limit = self.options.capture_limit
+            self._services[journals] = KeeperService(journals, self._captures, limit, spec.wanted, sampler=races)
         service = self._services.get(journals)
         self.options.count_launches(
             lambda: sum(process.launches for process in listing_of(journals).processes.values())
         )
-        run = self._execute(spec, files, _variables(spec, journals, service.variables if service else dumping))
+        variables = _variables(spec, journals, service.variables if service else dumping)
+        with races or contextlib.nullcontext():
+            run = self._execute(spec, files, variables, races)
         if service and service.keeper:
             outcome.add_replay(run, service.keeper, journals)
         outcome.fill_in(run, files)
+        if service and races:
+            outcome.add_races(run, races, service, journals)
         self.record(RunSummary(wording.run_name(spec), run.seconds, wording.outcome(run)))
         return run
 
-    def _execute(self, spec: RunSpec, files: outcome.RunFiles, variables: dict[str, str]) -> Outcome:
+    def _execute(
+        self, spec: RunSpec, files: outcome.RunFiles, variables: dict[str, str], races: RaceChecks | None
+    ) -> Outcome:
         journals, log, dump, output = files
         sanitizer = log and sanitizer_flags.command(tools.sanitizer() or "", spec, self.options.kernel, log, dump)
         command, started = [*(sanitizer or spec.wrapper), *spec.program.command], time.monotonic()
@@ -115,6 +125,10 @@ class Runner:
                 unrecorded.update(outcome.unrecorded_among(processes.family_of(process), journals))
             if spec.wanted and (keeper := self._services[journals].keeper) and keeper.has_answered:
                 return Cutoff.CAPTURED
+            if (races and races.guilty) or (
+                spec.settings.scans and not spec.wanted and outcome.has_nan(spec, journals)
+            ):
+                return Cutoff.FOUND
             if log and spec.dump == Dump.NONE and is_stuck_after_fault(journals, [log, output]):
                 return Cutoff.STUCK_AFTER_FAULT
             return Cutoff.DISK_FULL if self.evidence.free_bytes() < floor else None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ...model.captures import FaultSite, WantedLaunch
+from ...model.captures import FaultSite, NanTrail, WantedLaunch
 
 
 class Order(NamedTuple):
@@ -26,6 +26,8 @@ class Conclusion(NamedTuple):
     site: FaultSite | None = None
     needed: Sequence[int] = ()  #: the addresses that the fault is known to read
     result: str | None = None  #: its explanation, as JSON
+    nan: NanTrail | None = None  #: this and the next are as in a Capture
+    tool: str | None = None
 
 
 class Saved(NamedTuple):

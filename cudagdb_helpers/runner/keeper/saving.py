@@ -58,7 +58,9 @@ class Saver:
                 page = Allocation(address - address % PAGE, PAGE)
                 self._add(filter(None, (overlap(page, buffer) for buffer in launch.buffers if buffer.holds(address))))
         capture = replace(self._replay.capture, launches=tuple(self._launches), pieces=tuple(self._pieces))
-        self._writer.finish(replace(capture, site=conclusion.site), conclusion.result)
+        self._writer.finish(
+            replace(capture, site=conclusion.site, nan=conclusion.nan, tool=conclusion.tool), conclusion.result
+        )
         held = merged(piece.block for piece in self._pieces)
         kept = (overlap(array, block) for array in merged(launch.arrays) for block in held)
         return sum(array.size for array in merged(launch.arrays)) - sum(part.size for part in kept if part)

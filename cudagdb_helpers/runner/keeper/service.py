@@ -15,16 +15,19 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from ...capture import code
 from ...capture.replay import Replay
 from ...diagnosis.launch.which_launch import is_named_by
+from ...diagnosis.nan.signatures import pointee_formats
 from ...model.captures import WantedLaunch
 from ...model.errors import FaultError, UnavailableError, tolerated
+from ...model.events import Launch
 from ...model.plan_layout import layout
-from ...recorder.folder import listing_of
+from ...recorder.folder import listing_of, timelines_in
 from ...recorder.server import Server
+from ...recorder.timeline import Timeline
 from ...toolchain import processes
 from .messages import Conclusion, Order, Saved
 
@@ -72,6 +75,10 @@ class Keeper:
             raise cast("FaultError", self._answer)
         return self._answer
 
+    def amend(self, **changes: Any) -> None:
+        """Add to the capture what replays have shown about it."""
+        self._answer = replace(self.replay(), capture=replace(self.replay().capture, **changes))
+
     def _with_own_descriptors(self, replay: Replay) -> Replay:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if len(replay.descriptors) > soft // 2:  # a program that we start would inherit a raised limit
@@ -88,7 +95,7 @@ class Keeper:
         """Complete the file, or raise UnavailableError."""
         self.keeps_file = False
         with contextlib.suppress(OSError):  # it has failed, and has said why
-            self._connection.send(conclusion)
+            self._connection.send(conclusion._replace(nan=self.replay().capture.nan, tool=self.replay().capture.tool))
         if isinstance(answer := self._receive(), Saved):
             return answer
         raise answer
@@ -102,6 +109,14 @@ class Keeper:
         processes.end(self._process)
 
 
+class Sampler(Protocol):
+    """Takes some of a healthy job's launches, each with a keeper of its own."""
+
+    def wants(self, timeline: Timeline, launch: Launch) -> bool: ...
+    def make_room(self) -> None: ...
+    def check(self, keeper: Keeper) -> None: ...
+
+
 class KeeperService:
     """Serves one run of a job. While it has a keeper, any other process that calls is let go at once."""
 
@@ -112,10 +127,11 @@ class KeeperService:
         limit: int,
         wanted: WantedLaunch | None = None,
         on_keeper: Callable[[Keeper], None] = lambda _: None,
+        sampler: Sampler | None = None,
     ) -> None:
         """`file` is the capture's path or its folder, or None if none is to be kept."""
         self._journals, self._file, self._limit, self._wanted = journals, file, limit, wanted
-        self._on_keeper, self._lock = on_keeper, threading.Lock()
+        self._on_keeper, self._sampler, self._lock = on_keeper, sampler, threading.Lock()
         self.keeper: Keeper | None = None
         self._numbers, self._takes_more = itertools.count(1), True
         self._cleanup, self._folder = contextlib.ExitStack(), ""
@@ -124,6 +140,7 @@ class KeeperService:
         self.variables = {
             "CUDAFAULT_KEEPER": self._folder,
             "CUDAFAULT_WANTED_LAUNCH": str(wanted.number if wanted else 0),
+            "CUDAFAULT_SAMPLES": str(int(bool(sampler))),
         }
 
     def release_keeper(self, takes_more: bool) -> None:
@@ -145,8 +162,18 @@ class KeeperService:
                 return "".join(f"{name}\0" for name in [*names, ""]).encode()
         elif topic == layout.ABOUT_KERNEL:
             return b"y" if self._is_wanted(pid, os.fsdecode(body)) else b""
+        elif topic == layout.ABOUT_PARAMETERS:
+            return "".join(f"{int(format)}" for format in pointee_formats(os.fsdecode(body))).encode() + b"\0"
+        elif topic == layout.ABOUT_LAUNCH:
+            return b"y" if self._is_sampled(pid, layout.Moment.from_buffer_copy(body).sequence) else b""
         elif topic == layout.HAND_OVER:
-            if keeper := self._start_keeper(connection, pid, layout.Moment.from_buffer_copy(body)):
+            moment = layout.Moment.from_buffer_copy(body)
+            if self._sampler and moment.sequence:
+                self._sampler.make_room()
+                sample = self._new_keeper(connection, pid, moment, WantedLaunch(""))
+                connection.close()
+                self._sampler.check(sample)
+            elif keeper := self._start_keeper(connection, pid, moment):
                 connection.close()  # so that the job goes on when the keeper hangs up
                 self._on_keeper(keeper)
             return None
@@ -158,13 +185,19 @@ class KeeperService:
         ranks = [process.rank for process in listing_of(self._journals, pid).processes.values()]
         return self._wanted.rank is None or self._wanted.rank in ranks
 
+    def _is_sampled(self, pid: int, sequence: int) -> bool:
+        timelines = timelines_in(self._journals, pid)[-1:]
+        launches = ((timeline, launch) for timeline in timelines for launch in timeline.launches_at(sequence))
+        return any(self._sampler and self._sampler.wants(*pair) for pair in launches)
+
+    def _new_keeper(self, job: socket.socket, pid: int, moment: Any, wanted: WantedLaunch | None) -> Keeper:
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        order = Order(self._journals, pid, folder, self._file, self._limit, wanted, moment.sequence, moment.place)
+        return Keeper(job, order, next(self._numbers))
+
     def _start_keeper(self, job: socket.socket, pid: int, moment: Any) -> Keeper | None:
         with self._lock:
             if self.keeper or not self._takes_more or bool(moment.sequence) != bool(self._wanted):
                 return None
-            folder = Path(tempfile.mkdtemp(dir=self._folder))
-            order = Order(
-                self._journals, pid, folder, self._file, self._limit, self._wanted, moment.sequence, moment.place
-            )
-            self.keeper = Keeper(job, order, next(self._numbers))
+            self.keeper = self._new_keeper(job, pid, moment, self._wanted)
             return self.keeper

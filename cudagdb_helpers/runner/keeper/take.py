@@ -154,7 +154,7 @@ def _confirmed(replay: Replay, memory: HeldMemory, collector: Collector) -> Capt
 
 def _with_own_cubin(launch: CapturedLaunch, replay: Replay, current: set[str]) -> CapturedLaunch:
     """Replace a fat binary by the one cubin that ran, and note the variables whose values may be out of date."""
-    cubin = code.cubin_with(launch.kernel, (replay.folder / launch.module).read_bytes(), replay.capture.architecture)
+    cubin = code.cubin_of(replay, launch)
     if cubin is None:
         return launch
     (replay.folder / _OWN_MODULE).write_bytes(cubin.image)

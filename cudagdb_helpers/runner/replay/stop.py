@@ -54,7 +54,10 @@ class Replayer:
 
     def stop(self, tool: str | None = None) -> Explanation:
         """Return the explanation of a stop on the fault, or raise a FaultError that completes "because"."""
-        first = tool or ("memcheck" if self._needs_threads() else None)
+        capture = self._replay.capture
+        if capture.nan and not tool:
+            return self._stop_at(None) if capture.nan.maker or capture.nan.unwritten else self.without_stop()
+        first = tool or capture.tool or ("memcheck" if self._needs_threads() else None)
         report = self._check(first) if first else Report()
         if report.sites and report.faults[0].first.thread is None:  # a race names no thread to stop
             return self.without_stop(report)
@@ -96,8 +99,10 @@ class Replayer:
                 self.checks[tool] = as_the_jobs(reading.read_file(str(log)), self._replay)
         return self.checks.get(tool, Report())
 
-    def without_stop(self, report: Report) -> Explanation:
+    def without_stop(self, report: Report | None = None) -> Explanation:
+        """Explain a sanitizer's report, or else the fault that the launch is known to have."""
         timeline = self._replay.timeline()
+        report = report or self.checks.get(self._replay.capture.tool or "") or self._replay.report()
         return explain(Evidence(Sources(self._options.sources), report, timeline, replay=self._replay))
 
     def _stop_at(self, report: Report | None) -> Explanation:
@@ -113,6 +118,8 @@ class Replayer:
         if finding:
             return explanation
         assert stop
+        if self._replay.capture.nan and not report:
+            raise UnavailableError(lowered(stops.stop_message(stop)))
         if _set_up(script.read_output(tail(output, _LAST_OUTPUT))).finished:
             caveats = {notice.kind for notice in explanation.notices if isinstance(notice, Caveat)}
             raise NoFaultError(self._options.gate and CaveatKind.NO_GATE_FOR_TRAP not in caveats)

@@ -19,7 +19,7 @@ from ...model.errors import FaultError, NotReproducedError
 from ...model.events import Settings
 from ...model.kinds import Kind
 from ...model.reports import Record, Report
-from ...model.runs import Purpose, SuspectLaunches
+from ...model.runs import Purpose, Sighted, SuspectLaunches
 from ..options import Options
 from .search import Search
 
@@ -36,9 +36,14 @@ class LocatedFault:
     passes_memcheck: bool = False  #: so a gate won't see the access either, or it depends on timing
     replayable: str | None = None  #: this and the next are as in the Outcome of its run
     no_replay: FaultError | None = None
+    sighted: Sighted | None = None
+    tool: str | None = None  #: the one whose log this is, if it ran on the replay and not on the program
+    early_reuse: str | None = None
 
     @property
     def records(self) -> list[Record]:
+        if self.sighted or self.early_reuse:
+            return [Record((Kind.NAN if self.sighted else Kind.STREAM_ORDER).value)]
         return [fault.first for fault in self.report.faults] or [trap for trap in [self.suspects.trap] if trap]
 
     @property
@@ -53,6 +58,12 @@ def located_by(search: Search) -> LocatedFault | None:
     run = next((check for check in checks if check.report.sites), search.faulting)
     if run is None or search.faulting is None:
         return None
+    if run.sighted or run.early_reuse:
+        return LocatedFault(Report(), settings=run.spec.settings, sighted=run.sighted, early_reuse=run.early_reuse)
+    if run.races and run.races.tool:
+        return LocatedFault(
+            run.report, run.logs, settings=run.spec.settings, replayable=run.replayable, tool=run.races.tool
+        )
     passes_memcheck = any(check.passed for check in checks)
     replay = run.replayable, search.faulting.no_replay
     return LocatedFault(run.report, run.logs, run.dumps, run.spec.settings, run.suspects, passes_memcheck, *replay)
@@ -69,6 +80,8 @@ class EvidenceStep(Enum):
 
 def steps(fault: LocatedFault, record: Record, options: Options, is_relaunched: bool = False) -> list[EvidenceStep]:
     """Return the steps to try, in order, until one works. `is_relaunched` says that the kernel ran several times."""
+    if fault.sighted or fault.tool or fault.early_reuse:  # no run of the program would stop on it
+        return [EvidenceStep.REPLAY] if fault.replayable or fault.no_replay else []
     if not fault.dumps and record.thread is None and (fault.logs or not fault.suspects.journal):
         return []  # a race, or a record that names no thread to stop
     first = [EvidenceStep.REPLAY] if fault.replayable or fault.no_replay else []

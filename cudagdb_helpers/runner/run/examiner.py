@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...binary.names import identifier
-from ...diagnosis.explain import from_journal
+from ...diagnosis.explain import from_journal, from_nan
 from ...diagnosis.explain.pipeline import Evidence, explain
 from ...diagnosis.launch.python_notes import bad_index_in
 from ...model.captures import WantedLaunch
@@ -19,6 +19,7 @@ from ...model.explanation import Explanation, RunSummary
 from ...model.facts import Fact, Missing
 from ...model.findings import HostCrash
 from ...model.kinds import Kind, Verdict
+from ...model.nans import Nan
 from ...model.reports import Frame, Record
 from ...model.runs import Cutoff, Dump, Program, Purpose, Retry, RunSpec
 from ...model.stops import StopEnding
@@ -30,8 +31,9 @@ from ...source.locate import Sources
 from ...toolchain import tools
 from ..execute.single_run import Runner
 from ..gdb import dumps, mi, session
+from ..keeper.service import Keeper
 from ..output_folder import RESERVE
-from ..replay.stop import Replayer, with_file
+from ..replay.stop import Replayer, as_the_jobs, with_file
 from .evidence_steps import EvidenceStep, LocatedFault, needs_index_check, steps
 
 _MAX_DUMPED_BYTES = 256 << 20  # of device memory
@@ -48,7 +50,8 @@ class Examiner:
         self._runner, self._options, self._program = runner, runner.options, program
         self._fault, self._number, self._adopt = fault, number, adopt
         self._record = next(iter(fault.records[number - 1 :]), Record())
-        self._timeline = Timeline(fault.suspects.journal) if fault.suspects.journal else None
+        journal = fault.sighted.journal if fault.sighted else fault.early_reuse or fault.suspects.journal
+        self._timeline = Timeline(journal) if journal else None
         self.capture: str | None = None  #: the file of a launch that was captured, but not stopped on
         self._exception: Record | None = None  # by the tables of the latest dump
 
@@ -69,10 +72,27 @@ class Examiner:
     def without_debugger(self) -> Explanation:
         """Explain the fault from its logs, its journal and the tables of any dump that could not be opened."""
         sources = Sources(self._options.sources, [os.path.dirname(self._program.command[0])])
-        report, timeline = self._fault.report, self._timeline
-        explanation = explain(Evidence(sources, report, timeline, exception=self._exception))
+        fault, timeline = self._fault, self._timeline
+        if fault.replayable and (fault.sighted or fault.tool):
+            return self._with_arrival(self._replayer(self._runner.keeper_of(fault.replayable)).without_stop())
+        sighting = fault.sighted and fault.sighted.sighting
+        explanation = explain(Evidence(sources, fault.report, timeline, exception=self._exception, sighting=sighting))
         # With no log, the report is only the output of a run that did fault, so a summary in it clears nothing.
         return explanation if self._fault.logs else replace(explanation, verdict_if_no_fault=Verdict.INCONCLUSIVE)
+
+    def _replayer(self, keeper: Keeper) -> Replayer:
+        replayer = Replayer(keeper.replay(), self._runner, self._adopt)
+        if self._fault.tool:
+            replayer.checks[self._fault.tool] = as_the_jobs(self._fault.report, keeper.replay())
+        return replayer
+
+    def _with_arrival(self, explanation: Explanation) -> Explanation:
+        """Add to a NaN why it matters, which only the run that went on after its launch has seen."""
+        finding, sighted = explanation.findings[0], self._fault.sighted
+        if not (sighted and self._timeline and isinstance(finding.payload, Nan)):
+            return explanation
+        nan = replace(finding.payload, arrival=from_nan.arrival_of(self._timeline, sighted.sighting))
+        return explanation.replacing(finding, replace(finding, payload=nan))
 
     def _is_relaunched(self) -> bool:
         names = {identifier(frame.function) for frame in self._record.frames}
@@ -102,7 +122,7 @@ class Examiner:
         self._options.progress(REPLAYING)
         keeper = self._runner.keeper_of(replayable)
         try:
-            return with_file(keeper, Replayer(keeper.replay(), self._runner, self._adopt).stop())
+            return with_file(keeper, self._with_arrival(self._replayer(keeper).stop()))
         except FaultError:
             self.capture = with_file(keeper, self.without_debugger()).findings[0].capture
             raise

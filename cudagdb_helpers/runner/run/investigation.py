@@ -16,6 +16,7 @@ from ...render.formats.text import title
 from ...render.result import fault_result, result_of
 from ...render.session import runs as wording
 from ...reports import reading
+from ...source.locate import Sources
 from ...toolchain import tools
 from ..execute.find_program import resolve
 from ..execute.single_run import OutOfRunsError, Runner, why_no_recorder
@@ -25,6 +26,7 @@ from ..gdb.scripts import run_commands
 from ..hang.detect import HangError
 from ..options import Options
 from ..output_folder import EvidenceFolder
+from . import nans
 from .evidence_steps import EvidenceStep, LocatedFault, after_failure, located_by
 from .examiner import Examiner, explain_host_crash
 from .next_run import EXPOSED, next_run
@@ -88,11 +90,24 @@ class Investigation:
                 return self.keep(self.examiner(fault).without_debugger())
             self.options.progress(wording.LOOKING)
         self.options.progress(wording.MAY_REPEAT)
+        has_sanitizer = not self.options.quick and tools.sanitizer() is not None
         try:
-            search = self._search()
+            return self._conclude(Search(self.program, self.options, has_sanitizer, why_no_recorder()))
         except HangError as hang:
             return self.keep(hang.explanation)
-        return located_by(search) or self.keep(self._without_fault(search))
+
+    def _conclude(self, search: Search) -> LocatedFault | Explanation:
+        """Search to the end. That goes on after a NaN that turns out to be the program's own choice."""
+        search = self._search(search)
+        if (fault := located_by(search)) is None:
+            return self.keep(self._without_fault(search))
+        if not fault.sighted:
+            return fault
+        self.keep(self.examiner(fault).without_debugger())
+        fault = nans.with_trail(self.runner, self.program, fault)
+        replay = fault.replayable and self.runner.keeper_of(fault.replayable).replay()
+        call = replay and nans.call_if_meant(replay, Sources(self.options.sources))
+        return self._conclude(search.excusing(call)) if call else fault
 
     def _from_log(self, log: str) -> LocatedFault:
         with inputs.as_files([log]) as (path,):
@@ -101,9 +116,7 @@ class Investigation:
         is_unpooled = report.sites and shows_pools_off(report.faults[0].first, self.program.command[0])
         return LocatedFault(report, (str(copy),), settings=EXPOSED if is_unpooled else Settings())
 
-    def _search(self) -> Search:
-        has_sanitizer = not self.options.quick and tools.sanitizer() is not None
-        search = Search(self.program, self.options, has_sanitizer, why_no_recorder())
+    def _search(self, search: Search) -> Search:
         while True:
             self._search_notices = notices_about(search)
             if (spec := next_run(search)) is None:
@@ -154,6 +167,8 @@ class Investigation:
 
     def trace_origin(self, explanation: Explanation, fault: LocatedFault) -> Explanation:
         """Find which of several launches wrote the bad value. This comes last, since it leaves the stop."""
+        if fault.sighted:
+            return self.keep(nans.with_inputs_of_infinity(self.runner, self.program, fault, explanation))
         if not (self.debugger and explanation.stop and session.can_trace_origin(explanation)):
             return explanation
         self.options.progress(wording.TRACING)

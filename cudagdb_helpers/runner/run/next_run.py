@@ -5,6 +5,10 @@ a factor of twenty or more. So the search traps overruns with a guard page after
 one before it. Guards need the frameworks' memory pools off and reuse freed memory late, which can hide a use after
 free or break a program. So the program is then run as it is. Only if that passes too is all of it run under memcheck.
 
+The faults that don't crash take no runs of their own. The first run also fills new memory and scans for NaNs. The
+second has the user's own kernels checked for races, on replays. The journal of the third shows any tensor that the pool
+reuses too early.
+
 What the user asks for comes before all that: a rate of failure, a wrapper to compare with, or another sanitizer tool.
 
 The first run that locates a fault ends the search. Only if its launch can't be replayed is one more run made to learn
@@ -16,7 +20,7 @@ one in which the GPU raised an exception that memcheck did not report, which has
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...model.events import MISALIGNED_ADDRESS, GuardSide, Settings
+from ...model.events import GuardSide, Settings
 from ...model.remarks import RemarkKind
 from ...model.runs import Cutoff, Dump, Outcome, Purpose, Retry, RunSpec
 from .search import Search
@@ -44,7 +48,7 @@ def wanted_run(search: Search) -> RunSpec | None:
         return spec if spec and not search.outcome_of(spec) else None
     if search.plain and search.plain.crash:
         return None
-    stages = (_requested, _guarded, _unguarded, _under_memcheck)
+    stages = (_requested, _guarded, _unguarded, _unfilled, _under_memcheck)
     return next((spec for stage in stages for spec in stage(search) if not search.outcome_of(spec)), None)
 
 
@@ -52,6 +56,8 @@ def _retry(search: Search) -> RunSpec | None:
     if not search.history:
         return None
     run = search.history[-1]
+    if run.spec.settings.scans and run.spec.excused != search.excused and _may_retry(search, Retry.MEANT_NAN):
+        return replace(run.spec, excused=search.excused, retry=Retry.MEANT_NAN)
     if run.cutoff == Cutoff.UNSEEN:
         return replace(run.spec, dump=Dump.NONE, retry=Retry.STALL)
     if run.sanitizer_crashed and not run.report.sites and _may_retry(search, Retry.SANITIZER_CRASH):
@@ -98,12 +104,25 @@ def _requested(search: Search) -> Iterator[RunSpec]:
 def _guarded(search: Search) -> Iterator[RunSpec]:
     if search.no_recorder:
         return
-    sizes = next((run.spec.settings.unguarded_sizes for run in reversed(search.history) if run.spec.settings.guard), ())
-    after = replace(_GUARDED, quarantine=search.options.quarantine, unguarded_sizes=sizes)
-    yield RunSpec(search.program, Purpose.OVERRUN, after)
+    scans = not search.options.allow_nan
+    yield RunSpec(search.program, Purpose.OVERRUN, replace(_with_guards(search), fills=scans, scans=scans))
     run = search.guarded[0]
-    if run.launches and (run.passed or run.device_error == MISALIGNED_ADDRESS):
-        yield RunSpec(search.program, Purpose.UNDERRUN, replace(after, guard=GuardSide.BEFORE))
+    if run.launches and not run.cutoff:  # a race or an underrun may be why it failed its own check
+        before = replace(_with_guards(search), guard=GuardSide.BEFORE)
+        yield RunSpec(search.program, Purpose.UNDERRUN, before, checks_races=search.has_sanitizer)
+
+
+def _with_guards(search: Search) -> Settings:
+    sizes = next((run.spec.settings.unguarded_sizes for run in reversed(search.history) if run.spec.settings.guard), ())
+    return replace(_GUARDED, quarantine=search.options.quarantine, unguarded_sizes=sizes)
+
+
+def _unfilled(search: Search) -> Iterator[RunSpec]:
+    """Yield the first run again without its fill, if that is the only run that has failed."""
+    filled = next((run for run in search.guarded if run.spec.settings.fills), None)
+    others = [run for run in search.runs if run is not filled and run.spec.purpose is not Purpose.UNFILLED]
+    if filled and filled.failed and not filled.device_error and filled.launches and all(run.passed for run in others):
+        yield RunSpec(search.program, Purpose.UNFILLED, _with_guards(search))
 
 
 def _unguarded(search: Search) -> Iterator[RunSpec]:
@@ -142,7 +161,14 @@ def _follow_up(search: Search, run: Outcome) -> RunSpec | None:
 def _needs_threads(run: Outcome) -> bool:
     """Return whether memcheck would add to the evidence. It sees no TMA copy, and is slow to start under Python."""
     suspects = run.suspects
-    if run.replayable or run.logs or run.dumps or suspects.journal is None or suspects.have_oversized_tensor_map:
+    if (
+        run.found_silent_fault
+        or run.replayable
+        or run.logs
+        or run.dumps
+        or suspects.journal is None
+        or suspects.have_oversized_tensor_map
+    ):
         return False
     can_stop_without_it = suspects.trap and suspects.trap.trapped and suspects.trap.frames
     return not (suspects.are_from_python and can_stop_without_it)

@@ -17,9 +17,16 @@ class Search:
     has_sanitizer: bool  #: it is installed, and the options allow it
     no_recorder: str | None = None  #: why the recorder can't be used
     history: tuple[Outcome, ...] = ()
+    excused: frozenset[object] = frozenset()  #: the calls that replays have shown to write a NaN on purpose
 
     def after(self, run: Outcome) -> Search:
         return replace(self, history=(*self.history, run))
+
+    def excusing(self, call: object) -> Search:
+        """Return the search without its last run's sighting, which came from this call."""
+        return replace(
+            self, history=(*self.history[:-1], replace(self.history[-1], sighted=None)), excused=self.excused | {call}
+        )
 
     @property
     def runs_left(self) -> float:
@@ -66,6 +73,8 @@ class Search:
 
 def locates_fault(run: Outcome) -> bool:
     """Return whether a run has evidence of a fault that is the program's own, and is enough to examine it."""
+    if run.found_silent_fault:
+        return True
     if run.spec.tool:
         return bool(run.report.sites)
     if not run.spec.settings.guard:

@@ -31,17 +31,17 @@ def verdict(search: Search) -> Explanation:
         return Explanation(notices=(blame, *remarks), verdict_if_no_fault=Verdict.TOOL_INDUCED)
     if unguarded := max((run.unguarded for run in search.guarded), default=0):
         remarks.append(wording.unguarded(unguarded))
-    for rule in (_unchecked_code, _unfinished_checks, _no_launch):
+    for rule in (_unexplained_values, _unchecked_code, _unfinished_checks, _no_launch):
         if doubts := rule(search, search.plain):
             return Explanation(notices=(*doubts, *remarks))
-    coverage = wording.coverage([*_passed_guards(search), search.plain, *_passed_checks(search)], search.options.kernel)
+    coverage = wording.clean([*_passed_guards(search), search.plain, *_passed_checks(search)], search.options.kernel)
     notices = (coverage, *_api_errors(_passed_checks(search)), *remarks)
     return Explanation(notices=notices, verdict_if_no_fault=Verdict.CLEAN)
 
 
 def _fails_by_itself(search: Search, plain: Outcome) -> list[Notice]:
     stall = [hangs.last_seen(plain.last_seen)] if plain.last_seen else []
-    return [wording.fails_alone(plain), *stall, *_api_errors([*search.sanitized, plain])]
+    return [wording.fails_alone(plain, search.runs), *stall, *_api_errors([*search.sanitized, plain])]
 
 
 def _fails_only_with_tool(search: Search) -> Notice | None:
@@ -52,6 +52,14 @@ def _fails_only_with_tool(search: Search) -> Notice | None:
         if (run.spec.tool or run.spec.wrapper) and is_fair and run.failed and not _tool_failures([run]):
             return wording.tool_induced(run, any(check.spec.tool == "memcheck" for check in _passed_checks(search)))
     return None
+
+
+def _unexplained_values(search: Search, _: Outcome) -> list[Notice]:
+    filled = [run for run in search.guarded if run.spec.settings.fills]
+    if any(run.has_unexplained_nan for run in filled):
+        return [wording.UNEXPLAINED_NAN]
+    passes_unfilled = any(run.passed for run in search.made_for(Purpose.UNFILLED))
+    return [wording.fails_when_filled(run) for run in filled if passes_unfilled]
 
 
 def _unchecked_code(search: Search, plain: Outcome) -> list[Notice]:
@@ -110,7 +118,12 @@ def notices_about(search: Search) -> list[Notice]:
     if repeats := search.made_for(Purpose.RATE):
         notices.append(wording.rate(sum(run.failed for run in repeats), len(repeats)))
     if plain and plain.passed and not search.hung_with_guards:
-        notices += [wording.guards_abandoned(run) for run in search.guarded if not run.passed]
+        failed = [run for run in search.guarded if not run.passed]
+        notices += [
+            wording.guards_abandoned(run)
+            for run in failed[-1:]
+            if run.spec.purpose is not Purpose.OVERRUN or not search.made_for(Purpose.UNFILLED)
+        ]
     notices += [wording.sanitizer_stopped(run) for run in search.sanitized if run.cutoff]
     return notices + (_how_it_was_found(search, search.faulting) if search.faulting else [])
 
@@ -122,6 +135,6 @@ def _how_it_was_found(search: Search, run: Outcome) -> list[Notice]:
     if spec.purpose is Purpose.MEMCHECK_POOLS_OFF:
         return [wording.SEEN_ONLY_UNPOOLED]
     is_by_memcheck = any(threads.report.sites for threads in search.made_for(Purpose.THREADS))
-    if not spec.settings.guard or is_by_memcheck or run.device_error == FAILED_ASSERT:
+    if not spec.settings.guard or run.found_silent_fault or is_by_memcheck or run.device_error == FAILED_ASSERT:
         return []
     return [wording.trapped_by(spec.settings.guard)]

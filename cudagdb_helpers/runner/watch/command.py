@@ -15,7 +15,7 @@ from pathlib import Path
 from ...model.errors import FaultError, InputError, UnavailableError, internal, tolerated
 from ...model.events import GuardSide, Settings
 from ...model.explanation import Explanation
-from ...model.results import EXIT_STATUS
+from ...model.results import EXIT_STATUS, joined
 from ...model.runs import Dump
 from ...recorder import environment
 from ...recorder.folder import hide_secrets, listing_of, running_in
@@ -47,15 +47,17 @@ _TICKS_BETWEEN_CHECKS = 20
 class _Observer(threading.Thread):
     """Reads the job's journals while the main thread passes signals on. It attaches only if the user has asked."""
 
-    def __init__(self, folder: Path, options: Options, guard: GuardSide) -> None:
+    def __init__(self, folder: Path, options: Options, guard: GuardSide, scans: bool) -> None:
         super().__init__(daemon=True)
         self.folder, self.options, self.guard = folder, options, guard
         self.family = functools.partial(processes.marked, os.fsencode(folder))  # its variables name the folder
         self._detector = StallDetector(folder, self.family, options)
         self._has_ended, self._has_reported = threading.Event(), False
+        self._has_named_nan = not scans
         self._quiet: dict[str, tuple[int, float]] = {}  # each journal's launches, and since when it has had so many
         self.pruner = Pruner(folder)
         self.hang: Explanation | None = None  #: if it ended the job
+        self.nan: Explanation | None = None
 
     def run(self) -> None:
         ticks = 0
@@ -64,6 +66,8 @@ class _Observer(threading.Thread):
             with tolerated(Exception):  # no trouble of ours may reach the job
                 self.pruner.prune()
                 look_command.answer_requests(self.folder, self.options)
+                if not self._has_named_nan:
+                    self._report_nan()
                 if not self._has_reported and not ticks % _TICKS_BETWEEN_CHECKS:
                     self._report_if_overdue()
                 if self.options.stall and self._detector.check():
@@ -73,6 +77,15 @@ class _Observer(threading.Thread):
         self._has_ended.set()
         self.join()
         self.pruner.prune()
+
+    def _report_nan(self) -> None:
+        """Explain the first NaN while the journal still has its surroundings, since the job may run for days yet."""
+        if sighted := explain_folder.first_nan(contents_of([self.folder])):
+            self._has_named_nan = True
+            self.nan = explain_folder.of_sighting(sighted, self.options)
+            self.options.progress(
+                watch_wording.nan_seen(text.title(result_of(self.nan)["faults"][0]), self.folder.parent)
+            )
 
     def _report_if_overdue(self) -> None:
         for path, process in running_in(self.folder).items():
@@ -93,13 +106,20 @@ class _Observer(threading.Thread):
         processes.terminate(self.family)
 
 
-def watch(program: Sequence[str], options: Options, guard: GuardSide = GuardSide.NONE, dump: Dump = Dump.NONE) -> int:
+def watch(
+    program: Sequence[str],
+    options: Options,
+    guard: GuardSide = GuardSide.NONE,
+    dump: Dump = Dump.NONE,
+    scans: bool = False,
+) -> int:
     """Return the status to end with, which is negative for a signal. Any explanation goes to `options.progress`."""
     resolve(program)
     folder, given = _own_folder(options.out), job.own_variables()
-    observer = _Observer(folder, options, guard)
+    observer = _Observer(folder, options, guard, scans)
+    settings = Settings(unpooled=bool(guard), guard=guard, marks=True, quarantine=options.quarantine, scans=scans)
     with contextlib.closing(Replays(folder, options)) as replays:
-        variables = {**given, **_variables(folder, given, guard, dump, options), **replays.variables}
+        variables = {**given, **_variables(folder, given, settings, dump, options), **replays.variables}
         return _watch(program, variables, observer, replays)
 
 
@@ -125,8 +145,7 @@ def _watch(program: Sequence[str], variables: dict[str, str], observer: _Observe
     return status
 
 
-def _variables(folder: Path, given: dict[str, str], guard: GuardSide, dump: Dump, options: Options) -> dict[str, str]:
-    settings = Settings(unpooled=bool(guard), guard=guard, marks=True, quarantine=options.quarantine)
+def _variables(folder: Path, given: dict[str, str], settings: Settings, dump: Dump, options: Options) -> dict[str, str]:
     variables = {**environment.applying(settings, given.get), "CUDAFAULT_MARK_INTERVAL": str(_MARK_NANOSECONDS)}
     if dump == Dump.FULL and not own_dumps.are_set(given):
         variables.update(dump_variables(folder / DUMP, dump))
@@ -142,10 +161,13 @@ def _variables(folder: Path, given: dict[str, str], guard: GuardSide, dump: Dump
 def _conclude(observer: _Observer, has_failed: bool, replayed: dict[str, Explanation], has_dump: bool) -> None:
     folder, options = observer.folder, observer.options
     contents = contents_of([folder])
+    sighted = None if observer.nan else explain_folder.first_nan(contents, has_failed)
+    nan = explain_folder.of_sighting(sighted, options) if sighted else observer.nan
+    if seen := list(map(result_of, filter(None, (nan, observer.hang)))):  # neither leaves a dump or a capture
+        (folder / RESULT).write_text(text.to_json(joined(*seen)) + "\n")
     if observer.hang:
-        (folder / RESULT).write_text(text.to_json(result_of(observer.hang)) + "\n")  # a hang leaves no dump to keep
         options.progress(describe.ENDED)
-    if observer.hang or contents.may_hold_fault:
+    if seen or contents.may_hold_fault:
         dropped = observer.pruner.failures_dropped
         notices = [watch_wording.failures_dropped(dropped)] if dropped else []
         options.progress(

@@ -4,17 +4,20 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
+from ...diagnosis.explain import pipeline
 from ...diagnosis.launch import which_launch
+from ...diagnosis.nan import which_sighting
 from ...model.errors import FaultError, InputError, tolerated
 from ...model.explanation import Explanation
 from ...model.kinds import Cause
 from ...model.notices import Category, Notice
 from ...model.results import FaultResult, Result, joined
-from ...model.runs import FailedProcess
+from ...model.runs import FailedProcess, Sighted
 from ...recorder.timeline import Timeline
-from ...recorder.watched_folder import contents_of, folders_in
+from ...recorder.watched_folder import Contents, contents_of, folders_in
 from ...render.result import result_of
 from ...render.session import watching as wording
+from ...source.locate import Sources
 from ..explain import captures, inputs
 from ..gdb import dumps
 from ..options import Options
@@ -69,25 +72,38 @@ def _explain_alike(group: Sequence[FailedProcess], options: Options, replayed: M
     return result
 
 
+def first_nan(contents: Contents, has_failed: bool = False) -> Sighted | None:
+    """Return the earliest sighting that is a fault, in any of the job's processes."""
+    found = (Sighted(path, s) for path in contents.scanned if (s := which_sighting.guilty(Timeline(path), has_failed)))
+    return min(found, key=lambda each: (each.sighting.launch or each.sighting.seen).time, default=None)
+
+
+def of_sighting(sighted: Sighted, options: Options) -> Explanation:
+    evidence = pipeline.Evidence(
+        Sources(options.sources), timeline=Timeline(sighted.journal), sighting=sighted.sighting
+    )
+    return pipeline.explain(evidence).with_notices(wording.RUN_FOR_INSTRUCTION)
+
+
 def explain(
     folders: Sequence[Path], options: Options, more: Sequence[Notice] = (), replayed: Mapping[str, Explanation] = {}
 ) -> Result:
-    """Explain the folders' faults, and add the results that were saved there for hangs."""
+    """Explain the folders' faults, and add the results that were saved there for hangs and NaNs."""
     contents, alike = contents_of(folders), dict[object, list[FailedProcess]]()
-    hangs = [hang for folder in folders if (folder / RESULT).is_file() and (hang := load_result(folder))]
+    saved = [result for folder in folders if (folder / RESULT).is_file() and (result := load_result(folder))]
     for failure in contents.failures:
         alike.setdefault(_site(failure) if len(contents.failures) > 1 else None, []).append(failure)
     results = [_explain_alike(group, options, replayed) for group in list(alike.values())[:_MAX_SITES]]
     notices = []
     if len(contents.failures) > 1:
         notices.append(wording.failed_first(contents.failures, len(alike) - _MAX_SITES))
-    has_fault = any(result["faults"] for result in (*results, *hangs))
+    has_fault = any(result["faults"] for result in (*results, *saved))
     if contents.aborted and (not has_fault or contents.has_lost_dump):
         notices.append(wording.aborted(contents.aborted))
     notices += [Notice(Category.BAD_INPUT, problem) for problem in list(contents.unread.values())[:_MAX_SITES]]
-    if not (results or hangs or notices):
+    if not (results or saved or notices):
         notices.append(wording.NOTHING_WATCHED)
-    return joined(*results, result_of(Explanation(notices=(*notices, *more))), *hangs)
+    return joined(*results, result_of(Explanation(notices=(*notices, *more))), *saved)
 
 
 def explain_paths(paths: Sequence[str], options: Options) -> Result:

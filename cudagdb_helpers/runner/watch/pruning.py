@@ -38,7 +38,7 @@ class Pruner:
                 dump = dumps.get(str(process.pid))
                 self._finished.add(path)
                 self.unguarded += process.unguarded
-                if dump or process.error or process.ending == Ending.ABORTED_BY_DRIVER:
+                if dump or process.error or process.last_sighting or process.ending == Ending.ABORTED_BY_DRIVER:
                     failed.append((process.failed_at or path.stat().st_mtime_ns, path, dump))
                 else:
                     self._keep_healthy(path)

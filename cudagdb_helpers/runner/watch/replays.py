@@ -52,7 +52,7 @@ class Replays:
             try:
                 explanation = replayer.stop()
             except FaultError as error:
-                explanation = replayer.without_stop(keeper.replay().report()).with_notices(wording.no_replay(error))
+                explanation = replayer.without_stop().with_notices(wording.no_replay(error))
             return with_file(keeper, session.with_origin(debuggers[-1], explanation)[0] if debuggers else explanation)
 
     def finish(self) -> None:

@@ -28,12 +28,8 @@ class Gated(NamedTuple):
 
 def add_gates(cubin: Cubin, tests: Mapping[tuple[int, int], GateTest], reported: Thread) -> Gated:
     """Gate each (section, offset) with its test, or raise UnavailableError with the reason why that isn't safe."""
-    image, numbers = patchable(cubin), sorted({section for section, _ in tests})
-    kernels = _kernels_reaching(cubin, numbers)
-    registers, entries = min(_make_room(cubin, image, kernel) for kernel in kernels), {k.section for k in kernels}
-    sections = {section: GatedSection(cubin, section, registers) for section in numbers}
-    for number in entries & sections.keys():
-        sections[number].await_stack_pointer()
+    image = patchable(cubin)
+    sections = open_sections(cubin, image, sorted({section for section, _ in tests}))
     table = TABLE_PREFIX + hashlib.sha256(cubin.image + repr((tests, reported)).encode()).hexdigest()[:16]
     symbol, copies = _add_table(image, table), {}
     for section, offset in sorted(tests):
@@ -43,6 +39,16 @@ def add_gates(cubin: Cubin, tests: Mapping[tuple[int, int], GateTest], reported:
         patch.write_checked(image, symbol)
         copies.update({(section, copy): original for copy, original in patch.copies.items()})
     return Gated(image.to_bytes(), copies, table)
+
+
+def open_sections(cubin: Cubin, image: elf.Elf, numbers: list[int]) -> dict[int, GatedSection]:
+    """Return sections to patch, having given the kernels that reach them the stack to spill to."""
+    kernels = _kernels_reaching(cubin, numbers)
+    registers, entries = min(_make_room(cubin, image, kernel) for kernel in kernels), {k.section for k in kernels}
+    sections = {section: GatedSection(cubin, section, registers) for section in numbers}
+    for number in entries & sections.keys():
+        sections[number].await_stack_pointer()
+    return sections
 
 
 def _kernels_reaching(cubin: Cubin, sections: list[int]) -> set[Function]:

@@ -56,6 +56,10 @@ class Lender:
             raise UnavailableError(f"at `{site}`, other work may still be writing to the registers that a gate needs")
         return chosen
 
+    def is_awaited_later(self, site: Instruction) -> bool:
+        """Return whether an instruction is slow, and leaves it to a later one to signal that its result has come."""
+        return any(op is site for op, _ in self._slow)
+
     def _is_on_its_way(self, site: Instruction, register: str) -> bool:
         writers = self._flow.definitions(site.offset, register) if register in self._may_be_late else {ENTRY}
         return bool(writers & self._unscored)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
+from dataclasses import replace
 
 from ...binary import elf
 from ...binary.cubin import Cubin
@@ -35,6 +36,7 @@ class GatedSection(CodePatch):
         self.copies: dict[int, int] = {}  #: the original offset of each copied instruction, by the copy's offset
         self._relocated = {entry.offset // SIZE * SIZE for entry in cubin.elf.relocations(section)}
         self._sites: list[int] = []
+        self._originals: dict[int, Encoded] = {}  # of the sites that have been replaced
         self._table_loads: list[int] = []
         self._branches_to: dict[int | None, list[int]] = defaultdict(list)  # the places of the branches, by target
         for branch in (op for op in self.listing if op.opcode == "BRA"):
@@ -62,6 +64,23 @@ class GatedSection(CodePatch):
         self._retarget(site.offset, self.end)
         self._sites.append(site.offset)
 
+    def replace(self, site: Instruction) -> None:
+        """Make a site a branch to whatever is emitted next, which must do the site's work and then `rejoin_after`."""
+        if not site.offset or not self._is_movable(site):
+            raise UnavailableError(f"`{site}` can't be moved")
+        self._originals[site.offset] = self.code[site.offset // SIZE]
+        self._branch_from(site.offset, self.end)
+        self.emit(encode.NOP)  # the result of a matrix instruction may still be on its way
+
+    def rejoin_after(self, site: Instruction) -> None:
+        self.branch(site.offset + SIZE)
+
+    def emit_redirected(self, site: Instruction, register: int) -> None:
+        """Emit a copy of an arithmetic instruction whose result goes to another register."""
+        bits = encode.redirected(self._originals.get(site.offset, self.code[site.offset // SIZE]).bits, register)
+        bits = encode.scoreboarded(bits) if self.lender.is_awaited_later(site) else bits
+        self.emit(Encoded(encode.displaced(bits), str(replace(site, operands=(f"R{register}", *site.operands[1:])))))
+
     def keep_clear_of_sites(self) -> None:
         """Keep warps that didn't hit a site's breakpoint off the next instruction. Call it when all gates are in."""
         for site in (self.listing[offset // SIZE] for offset in self._sites if offset + SIZE not in self._sites):
@@ -88,9 +107,13 @@ class GatedSection(CodePatch):
 
     def _move(self, original: Instruction) -> None:
         """Emit a copy of an instruction, and put a branch to it in its place."""
-        n, copy = original.offset // SIZE, self.end
+        copy = self.end
         self.emit_copy(original)
-        self.code[n] = encode.branch(original.offset, copy, self.architecture)
+        self._branch_from(original.offset, copy)
+
+    def _branch_from(self, offset: int, to: int) -> None:
+        n = offset // SIZE
+        self.code[n] = encode.branch(offset, to, self.architecture)
         if n:
             self.code[n - 1] = self.code[n - 1]._replace(bits=encode.without_reuse(self.code[n - 1].bits))
 

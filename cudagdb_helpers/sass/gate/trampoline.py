@@ -46,24 +46,40 @@ def _predicate_number(site: Instruction, name: str) -> int:
     return int(number) | (NOT if name.startswith("!") else 0)
 
 
-class Gate:
-    """Emits the gate for one site."""
+class Scratch:
+    """Holds the registers and predicates that the code for one site works with."""
 
-    def __init__(self, patch: GatedSection, offset: int, test: GateTest, reported: Thread) -> None:
-        self.patch, self.site, self._test, self._reported = patch, patch.listing[offset // SIZE], test, reported
+    def __init__(self, patch: GatedSection, site: Instruction, test: GateTest) -> None:
+        self.patch, self.site = patch, site
         # Each of these is a pair of registers. The last keeps the program's predicates.
         self._borrowed = patch.lender.pairs(self.site, test.registers(self.site))
         self.key, self.cursor, self.temporary, self._saved = self._borrowed
         names = filter(None, (self.site.predicate, *test.predicates(self.site)))
-        self._conditions = [_predicate_number(self.site, name) for name in names]
+        self.conditions = [_predicate_number(self.site, name) for name in names]
         # Three predicates: the lane's result, a temporary, and the low words' result in a 64-bit comparison.
-        self.suspect, self.flag, self.low = [n for n in range(5) if all(n != c & 7 for c in self._conditions)][:3]
+        self.suspect, self.flag, self.low = [n for n in range(5) if all(n != c & 7 for c in self.conditions)][:3]
+
+    def borrow(self) -> None:
+        self.patch.emit(*map(encode.spill_pair, SPILL_OFFSETS, self._borrowed), encode.save_predicates(self._saved))
+
+    def restore(self) -> None:
+        """Give the program its predicates and registers back, and wait until they have arrived."""
+        reloads = map(encode.reload_pair, self._borrowed, SPILL_OFFSETS)
+        self.patch.emit(encode.restore_predicates(self._saved), *reloads, encode.NOP)
+
+
+class Gate(Scratch):
+    """Emits the gate for one site."""
+
+    def __init__(self, patch: GatedSection, offset: int, test: GateTest, reported: Thread) -> None:
+        super().__init__(patch, patch.listing[offset // SIZE], test)
+        self._test, self._reported = test, reported
         self._harmless_branches: list[int] = []
 
     def insert(self) -> None:
         patch = self.patch
         patch.divert(self.site)
-        patch.emit(*map(encode.spill_pair, SPILL_OFFSETS, self._borrowed), encode.save_predicates(self._saved))
+        self.borrow()
         self._test.load_key(self)
         self._select_watched_lanes()
         self._test.check_key(self)
@@ -71,19 +87,14 @@ class Gate:
         self._wait_for_debugger()
         self._let_reported_thread_go_first()
         patch.emit(encode.spill_pair(SUSPECT_OFFSET, self.temporary))
-        self._restore()
+        self.restore()
         patch.branch(self.site.offset)
         # Any other warp runs a copy of it.
         for offset in self._harmless_branches:
             patch.branch_here(offset, self.flag | NOT)
-        self._restore()
+        self.restore()
         patch.emit_copy(self.site)
         patch.rejoin(self.site.offset + SIZE)
-
-    def _restore(self) -> None:
-        """Give the program its predicates and registers back, and wait until they have arrived."""
-        reloads = map(encode.reload_pair, self._borrowed, SPILL_OFFSETS)
-        self.patch.emit(encode.restore_predicates(self._saved), *reloads, encode.NOP)
 
     def leave_unless_suspect(self) -> None:
         """Emit the vote that sends a warp with no suspect lane to the site's copy."""
@@ -107,7 +118,7 @@ class Gate:
         self.patch.emit_table_address(self.cursor)
         self.load(self.cursor, layout.GateTable.all_threads.offset)
         self.patch.emit(encode.compare(self.suspect, self.temporary, "NE", RZ, "OR", self.suspect))
-        self.patch.emit(*(encode.clear(self.suspect, condition ^ NOT) for condition in self._conditions))
+        self.patch.emit(*(encode.clear(self.suspect, condition ^ NOT) for condition in self.conditions))
 
     def _compare_with_reported(self, result: int, only_if: int) -> None:
         for name, wanted in (("CTAID", self._reported.block), ("TID", self._reported.thread)):

@@ -1,0 +1,1 @@
+"""Says which launch, instruction or unwritten element a NaN comes from."""

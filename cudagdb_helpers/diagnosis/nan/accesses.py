@@ -1,0 +1,81 @@
+"""Finds the lines at which a kernel reads or writes through one of its parameters, and what can skip its stores."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterator
+
+from ...binary.cubin import Cubin
+from ...binary.names import demangle
+from ...model.context import Skip
+from ...model.events import Launch
+from ...model.reports import Allocation, Frame
+from ...sass.flow import ENTRY, Flow
+from ...sass.instruction import Instruction
+from ...sass.listing import disassemble
+from ...source.locate import Sources
+from ...source.python import triton_calls
+from ...source.tree import Node, Source
+from ..location.device_frames import user_depth
+
+_TOKEN = re.compile(r"c\[0x0]\[(0x[0-9a-f]+)]|\b(U?R\d+)")
+_MAX_SKIPS, _MAX_FOLLOWED = 3, 400
+
+
+def frames_at(cubin: Cubin, section: int, offset: int) -> list[Frame]:
+    """Return an instruction's place, and then the calls that it was inlined through."""
+    function = cubin.function_at(section, offset)
+    name, rows = function and demangle(function.name), cubin.lines.chain(section, offset)
+    return [Frame(demangle(row.function) if row.function else name, row.file.path, row.line) for row in rows] or [
+        Frame(name)
+    ]
+
+
+def _constants_behind(flow: Flow, op: Instruction, registers: list[str]) -> set[int]:
+    """Return the words of constant bank 0 that the registers are computed from, other than through memory."""
+    constants, pending = set(), [(op.offset, register) for register in registers]
+    for offset, register in pending:
+        for writer in (flow.at(at) for at in flow.definitions(offset, register) - {ENTRY} if not flow.at(at).accesses):
+            for constant, name in _TOKEN.findall(" ".join(writer.operands[1:])):
+                constants.update([int(constant, 16)] if constant else [])
+                if name and (writer.offset, name) not in pending and len(pending) < _MAX_FOLLOWED:
+                    pending.append((writer.offset, name))
+    return constants
+
+
+def places_using(cubin: Cubin, launch: Launch, buffer: Allocation, writes: bool) -> list[tuple[Frame, ...]]:
+    """Return the frames of each line on which the launch's kernel reads the buffer, or else writes it."""
+    kernel = next((function for function in cubin.functions if function.name == launch.kernel), None)
+    if kernel is None or not (parameters := cubin.parameters(kernel)):
+        return []
+    wanted = {parameters[0].address + at for at, word in launch.words.items() if buffer.holds(word)}
+    flow, other = Flow(disassemble(cubin.elf.data(kernel.section), cubin.architecture)), "read" if writes else "write"
+    accesses = ((op, access) for op in flow.listing for access in op.accesses if access.space in ("global", "generic"))
+    using = (
+        op for op, each in accesses if each.direction != other and wanted & _constants_behind(flow, op, each.registers)
+    )
+    return list(dict.fromkeys(tuple(frames_at(cubin, kernel.section, op.offset)) for op in using))
+
+
+def skips_of(cubin: Cubin, launch: Launch, buffer: Allocation, sources: Sources) -> tuple[Skip, ...]:
+    """Return the masks and conditions on the launch's stores to the buffer."""
+    skips: list[Skip] = []
+    for frames in places_using(cubin, launch, buffer, writes=True):
+        frame = frames[user_depth(frames, sources)]
+        source = sources.get(frame.file, line=frame.line)
+        skips += _on_line(source, frame) if source and not source.changed else ()
+    return tuple({(skip.text, skip.outcome): skip for skip in reversed(skips)}.values())[::-1][:_MAX_SKIPS]
+
+
+def _on_line(source: Source, frame: Frame) -> Iterator[Skip]:
+    for store in source.expressions(frame.line or 0)[:1]:
+        for condition, outcome in source.route(store.start).conditions:
+            yield Skip(frame._replace(line=source.line_of(condition.start)), source.show(condition), False, outcome)
+        calls = (node for node in store.walk() if source.python and node.label.endswith(".store"))
+        for mask in filter(None, map(triton_calls.mask_of, calls)):
+            yield Skip(frame, source.show(_defined_as(source, mask)), True)
+
+
+def _defined_as(source: Source, mask: Node) -> Node:
+    definition = source.variable(mask.label, mask.start) if mask.kind == "name" else None
+    return definition.value if definition and definition.value and not definition.changes else mask

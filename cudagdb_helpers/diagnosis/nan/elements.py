@@ -1,0 +1,94 @@
+"""Describes, in the user's terms, an element that a scan has singled out and the launch that wrote it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from ...binary.names import demangle, short_name
+from ...model.context import Element, Producer
+from ...model.events import Launch, MemoryEvent
+from ...model.reports import Frame
+from ...model.sightings import Format, OddElements
+from ...recorder.timeline import Timeline
+from ...source.locate import Sources
+from ..launch import arguments
+from ..launch.python_notes import inspection_of
+from ..launch.tensors import Tensors, as_allocated
+from ..location.host_frames import is_built_in, user_frame
+
+_FRAMEWORKS = re.compile(r"/(?:torch|triton|cupy|numba|numba_cuda|recorder/startup)/|^<frozen")
+_OPERATOR = re.compile(r"CUDAFunctor(?:OnSelf|OnOther)?_(\w+)|(\w+?)_kernel(?:_cuda|_impl)?\(|(\w+)Functor\b|(\w+)Ops<")
+_WRAPPERS = re.compile(r".*(?:elementwise|reduce|gpu|gpu_index|apply|Unary|Binary)$")
+_MAX_INPUTS = 4
+
+
+def tensors_of(timeline: Timeline, launch: Launch, sources: Sources) -> Tensors:
+    return Tensors(timeline, launch, inspection_of(timeline, launch), sources)
+
+
+def nearest_caller(timeline: Timeline, stack: int) -> Frame | None:
+    """Return the innermost Python frame outside the frameworks, even if it is a library's, or else the user's own."""
+    frames = (frame for frame in timeline.stack(stack).python if not _FRAMEWORKS.search(frame.file or "/torch/"))
+    return next((Frame(*frame[:3]) for frame in frames), None) or user_frame(timeline, stack)
+
+
+def element_at(
+    timeline: Timeline, tensors: Tensors | None, allocation: MemoryEvent, address: int, format: Format
+) -> Element:
+    tensor, block = (tensors and tensors.holding(address)) or as_allocated(allocation), allocation.block
+    allocated, place = nearest_caller(timeline, allocation.born_stack), tensor.element_at(address) if tensor else None
+    if tensor and place is not None:
+        return Element(tensor.known_as, tensor.dtype, tensor.shape, place, allocated)
+    name, index = tensors.allocated_as(block.start) if tensors else None, (address - block.start) // format.width
+    return Element(name, format.name.lower(), (block.size // format.width,), (index,), allocated)
+
+
+def first_of(timeline: Timeline, source: OddElements, sources: Sources) -> Element | None:
+    """Return the first of the odd elements, unless their buffer could not be scanned."""
+    if not source.number:
+        return None
+    tensors = tensors_of(timeline, source.launch, sources) if source.launch else None
+    element = element_at(timeline, tensors, source.allocation, source.first, source.format)
+    return replace(element, alike=source.number)
+
+
+def operator_of(kernel: str | None) -> str:
+    """Return the operator that one of PyTorch's kernels is an instance for, or else the kernel's own name."""
+    names = (next(filter(None, match.groups())) for match in _OPERATOR.finditer(demangle(kernel or "")))
+    name = next((name for name in names if not _WRAPPERS.match(name)), None)
+    return name.lower() if name and "at::" in short_name(kernel) else short_name(kernel)
+
+
+def producer_of(timeline: Timeline, launch: Launch, sources: Sources) -> Producer:
+    call = nearest_caller(timeline, launch.stack)
+    operator = operator_of(launch.kernel) if is_built_in(timeline, launch) else None
+    return Producer(arguments.describe(timeline, [launch], [], None), operator, call, statement_at(call, sources))
+
+
+def statement_at(frame: Frame | None, sources: Sources) -> str | None:
+    source = sources.get(frame.file, line=frame.line) if frame else None
+    is_there = source and frame and frame.line and source.has_line(frame.line) and not source.changed
+    return source.lines[frame.line - 1].strip()[:200] if is_there and source and frame and frame.line else None
+
+
+def matching_inputs(tensors: Tensors, launch: Launch, address: int) -> list[tuple[int, Format]]:
+    """Return the inputs' elements that one of the output's is made from, if the kernel goes element by element.
+
+    That is certain only where all its tensors are laid out alike, and for a tensor of one element.
+    """
+    output = tensors.holding(address)
+    place = output and output.element_at(address)
+    if output is None or place is None or "elementwise_kernel" not in (launch.kernel or ""):
+        return []
+    is_flat = "vectorized" in (launch.kernel or "")
+    found = []
+    for pointer in dict.fromkeys(launch.words.values()):
+        tensor = tensors.at(pointer) if pointer else None
+        if tensor is None or not Format.of(tensor.dtype).can_be_judged or tensor.address == output.address:
+            continue
+        if is_flat and output.address in launch.words.values():
+            found.append((pointer + output.index_of(address) * tensor.item_size, Format.of(tensor.dtype)))
+        elif tensor.address == pointer and all(size == 1 for size in tensor.shape):
+            found.append((pointer, Format.of(tensor.dtype)))
+    return [(at, format) for at, format in found if tensors.holding(at)][:_MAX_INPUTS]

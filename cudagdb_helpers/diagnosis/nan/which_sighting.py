@@ -1,0 +1,67 @@
+"""Decides which of the scans' sightings is a fault.
+
+Correct programs make NaNs and read unwritten memory all the time, and drop the results. So a NaN is a fault only if it
+has reached the host, or if the program failed while its last launches were using it. The recorder has already left out
+those that the program supplied and those that a loss scaler has seen.
+
+Copying unwritten memory to the host is no fault either, since the host may ignore that part. It is one if the program
+then prints the fill, or if it fails and that copy was among its last.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from typing import Collection
+
+from ...model.events import EventKind, Launch
+from ...model.sightings import OddElements, Reason, Sighting
+from ...recorder.timeline import Timeline
+
+_PRINTED_NAN = re.compile(r"(?<![a-z])nan(?![a-z])|2146795509|9220416504501469173", re.IGNORECASE)
+_LAST_COPIES = 8
+
+
+def shows_nan(output: str) -> bool:
+    """Return whether a program's output has a NaN in it, or the fill as an integer."""
+    return _PRINTED_NAN.search(output) is not None
+
+
+def call_of(timeline: Timeline, launch: Launch) -> tuple[object, ...]:
+    """Return a key for the kernel and the call that launched it, which is the same in every run."""
+    return launch.kernel, timeline.stack(launch.stack)
+
+
+def guilty(
+    timeline: Timeline, has_failed: bool = False, has_printed_nan: bool = False, excused: Collection[object] = ()
+) -> Sighting | None:
+    """Return the first sighting that is a fault. `excused` has the calls that are known to write a NaN on purpose."""
+    sightings = [s for s in timeline.sightings() if not s.launch or call_of(timeline, s.launch) not in excused]
+    arrived = (s for s in sightings if s.reason is Reason.REACHED_HOST and s.launch)
+    copies = [s for s in sightings if s.reason is Reason.COPIED_UNWRITTEN]
+    used = (s for s in sightings if s.reason is Reason.USED_AT_END and s.launch and has_failed)
+    last_copies = (s for s in reversed(copies) if has_failed and _is_among_last(timeline, s))
+    return next(itertools.chain(arrived, used, last_copies, copies if has_printed_nan else ()), None)
+
+
+def is_unexplained(timeline: Timeline, has_printed_nan: bool) -> bool:
+    """Return whether a NaN has come to the host from work that the scans could not follow."""
+    is_seen = any(s.reason is Reason.REACHED_HOST and not s.launch for s in timeline.sightings())
+    return is_seen or bool(has_printed_nan and timeline.process.unscanned_copies)
+
+
+def _is_among_last(timeline: Timeline, sighting: Sighting) -> bool:
+    last = itertools.islice(timeline.newest_first([EventKind.COPY]), _LAST_COPIES)
+    return any(copy.stack == sighting.seen.stack for copy in last)
+
+
+def launch_that_ran(timeline: Timeline, source: OddElements) -> Launch | None:
+    """Return the launch that left these elements. For one in a graph, that is its run in the replay, if still known."""
+    launch = source.launch
+    if launch is None or not source.replay:
+        return launch
+    nodes = (node for node in timeline.newest_first([EventKind.REPLAY]) if isinstance(node, Launch) and node.replay)
+    in_replay = (node for node in nodes if node.replay and node.replay.number == source.replay)
+    alike = [node for node in in_replay if (node.kernel, node.stack) == (launch.kernel, launch.stack)]
+    alike = [node for node in alike if node.arguments == launch.arguments] if launch.arguments else alike
+    return alike[0] if len(alike) == 1 else launch

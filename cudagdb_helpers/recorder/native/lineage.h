@@ -1,0 +1,55 @@
+/* Declares what scans.c, which orders scans, shares with lineage.c, which follows their results. All need the lock. */
+#pragma once
+#include "recorder.h"
+
+enum { MAX_SCANNED_BYTES = 1 << 30 };
+
+typedef enum { NO_EXCUSE, GIVEN, SKIPPED } Excuse; /* the program put it there, or a loss scaler has seen it */
+typedef struct Lineage Lineage;
+
+/* Holds what the latest scan found in a buffer, and where that came from. It lasts until its last scan has reported. */
+struct Contents {
+  unsigned references;
+  Block block;
+  Format format;
+  Word context;
+  Word filled_in; /* the stream that has its fill, until it is first used */
+  bool is_typed_by_framework, needs_look, was_written;
+  Cell found[ODDITIES];
+  Lineage *nan; /* of an untyped buffer: where any NaN in it would be from */
+  bool may_hold_nan;
+  Excuse excuses[ODDITIES];
+  Source infinity, unwritten;
+};
+
+typedef enum {
+  LOOK,         /* at a buffer whose type has just been learnt, or that a graph has filled */
+  AFTER_LAUNCH, /* of the buffers in its arguments */
+  AFTER_FILLER, /* the same, for a kernel that only writes a value that it was given */
+  AFTER_SCALER, /* the same, for the kernel with which a loss scaler decides to skip a step */
+  AFTER_COPY,   /* of its destination, and its source if that is on the GPU */
+  BEFORE_COPY   /* of the part that goes to the host */
+} Occasion;
+
+typedef struct Scan Scan;
+typedef struct {
+  Scan *scan;
+  Contents *contents;
+  Format format;  /* as it was when the scan was ordered. Only a format that can be judged gets a result */
+  uint32_t place; /* of its pointer in the launch's arguments */
+  Cell found[ODDITIES];
+} Part;
+
+struct Scan {
+  Event event;
+  Occasion occasion;
+  uint32_t expected, reported, runs, count;
+  Part parts[];
+};
+
+static inline bool is_integer(Format format) { return format == INT32 || format == INT64; }
+static inline bool can_judge(Format format) { return format != UNTYPED && format != OTHER; }
+static inline size_t width_of(Format format) { return (size_t[]){1, 8, 4, 2, 2, 1, 1, 4, 8, 1}[format]; }
+unsigned add_odd_input(Role roles[static MAX_ROLES], unsigned count, const Contents *input, uint32_t place);
+void add_sighting(Reason reason, const Event *seen, const Role *roles, unsigned count);
+void conclude(Scan *scan); /* once all its results are in */

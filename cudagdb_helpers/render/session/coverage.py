@@ -1,0 +1,63 @@
+"""Says in plain words which faults some runs have ruled out, and which they have not looked for."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from ...model.events import GuardSide
+from ...model.runs import Outcome
+from ..words import count, joined, when
+
+_BEYOND_GUARDS = (
+    "shared and local memory, stream-ordered use after free, an overrun within the 16 bytes that a buffer is "
+    "rounded to (256 in JAX and TensorFlow), and one that jumps into another buffer"
+)
+_BY_GUARD = {GuardSide.AFTER: "accesses past a buffer's end", GuardSide.BEFORE: "accesses before a buffer's start"}
+_BY_TOOL = {
+    "memcheck": "the bad accesses that memcheck sees",
+    "initcheck": "reads of unwritten memory",
+    "racecheck": "races in shared memory",
+    "synccheck": "barrier errors",
+}
+_MAX_NAMED = 4
+
+
+def _scanned(runs: Sequence[Outcome]) -> tuple[int, int]:
+    """Return how many launches were scanned, and how many could not be."""
+    processes = [process for run in runs for process in run.journals.values()]
+    return sum(process.scanned for process in processes), sum(process.unscanned for process in processes)
+
+
+def ruled_out(runs: Sequence[Outcome]) -> str:
+    runs = [run for run in runs if run.launches or run.spec.tool]
+    guards, tools = {run.spec.settings.guard for run in runs}, {run.spec.tool for run in runs if run.report.errors == 0}
+    kinds = sum(run.races.passed for run in runs if run.races)
+    has_streams = any(each.has_several_streams for run in runs if run.spec.is_plain for each in run.journals.values())
+    return joined(
+        "; ",
+        *(text for guard, text in _BY_GUARD.items() if guard in guards),
+        *(text for tool, text in _BY_TOOL.items() if tool in tools),
+        when(_scanned(runs)[0], "a NaN, or a result of unwritten memory, that reaches the host"),
+        when(kinds, f"shared-memory races and barrier errors in {count(kinds, 'kind')} of launch of your own kernels"),
+        when(has_streams, "a pool's tensor that is reused while another stream needs it"),
+    )
+
+
+def not_checked(runs: Sequence[Outcome], kernel: str | None) -> str:
+    guards, tools = {run.spec.settings.guard for run in runs}, {run.spec.tool for run in runs}
+    (scanned, unscanned), races = _scanned(runs), [run.races for run in runs if run.races]
+    skipped = [name for each in races for name in each.unchecked][:_MAX_NAMED]
+    in_shared = (
+        "" if "racecheck" in tools else ", or in Triton's and libraries' kernels" if races else " or shared memory"
+    )
+    return joined(
+        "; ",
+        *(text for guard, text in _BY_GUARD.items() if guard not in guards and "memcheck" not in tools),
+        _BEYOND_GUARDS if "memcheck" not in tools else when(kernel, f"memcheck on kernels that don't match {kernel}"),
+        when(not scanned, "NaNs and unwritten memory"),
+        when(scanned and unscanned, f"NaNs in {unscanned:,} launch(es) whose buffers have no known type"),
+        when(any(run.has_copied_unwritten for run in runs), "what the host does with unwritten memory that it copied"),
+        when(skipped, f"races in {', '.join(skipped)}, whose replay could not be checked"),
+        f"races in global memory{in_shared}",
+        "whether the results are right",
+    )

@@ -1,0 +1,104 @@
+"""Checks the user's own kernels for races and barrier errors, on replays that run beside the program.
+
+racecheck is far too slow for a whole program, and a race in shared memory is the same in each launch of one kind. So
+the recorder offers the first launch of each kind that has shared memory, and the sanitizer gets only those.
+"""
+
+import re
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ...binary.names import short_name
+from ...capture.replay import Replay
+from ...diagnosis.location.library_call import is_handwritten_cuda
+from ...model.errors import FaultError, InputError, tolerated
+from ...model.events import Launch
+from ...model.reports import Report
+from ...model.runs import Cutoff, Program, Purpose, RaceChecked, RunSpec
+from ...recorder.timeline import Timeline
+from ...reports import reading
+from ...toolchain import processes, tools
+from ..keeper.service import Keeper
+from ..options import Options
+from ..output_folder import EvidenceFolder, tail
+from . import sanitizer_flags
+
+_TOOLS = ("racecheck", "synccheck")
+_MAX_LAUNCHES, _AT_ONCE, _SECONDS = 32, 3, 30
+_WHOLE_RECORD = re.compile(r"(?:hazard detected|Barrier error)(?:.*\n)+?========= ?\n")
+
+
+class RaceChecks:
+    def __init__(self, options: Options, evidence: EvidenceFolder) -> None:
+        self._options, self._evidence, self._lock = options, evidence, threading.Lock()
+        self._room, self._threads = threading.Semaphore(_AT_ONCE), ThreadPoolExecutor(_AT_ONCE)
+        self._wanted: dict[tuple[int, int], str] = {}  # each launch's kernel, by its process and sequence number
+        self._passed: set[tuple[int, int]] = set()
+        self._is_abandoned = False
+        self.guilty: tuple[Keeper, str, Path] | None = None  #: with the tool that has found a fault, and its log
+
+    def wants(self, timeline: Timeline, launch: Launch) -> bool:
+        kernel, pattern = launch.kernel or "", self._options.kernel
+        if self.guilty or not is_handwritten_cuda(timeline, launch) or not re.search(pattern or "", kernel):
+            return False
+        self._wanted[timeline.process.pid, launch.sequence] = short_name(kernel)
+        return len(self._wanted) <= _MAX_LAUNCHES
+
+    def make_room(self) -> None:
+        """Wait until another launch may be held, since each takes GPU memory."""
+        self._room.acquire()
+
+    def check(self, keeper: Keeper) -> None:
+        self._threads.submit(self._check, keeper)
+
+    def _check(self, keeper: Keeper) -> None:
+        try:
+            with tolerated(FaultError, OSError), ThreadPoolExecutor() as threads:
+                replay = keeper.replay()
+                program = replay.program()
+                results = list(threads.map(lambda tool: self._run(tool, program, replay), _TOOLS))
+                with self._lock:
+                    for tool, (log, report) in zip(_TOOLS, results, strict=True):
+                        self.guilty = self.guilty or ((keeper, tool, log) if report.sites else None)
+                    if all(report.verdict == "clean" for _, report in results):
+                        self._passed.add((keeper.pid, replay.capture.launch.sequence))
+        finally:
+            if not self.guilty or self.guilty[0] is not keeper:
+                keeper.close()
+            self._room.release()
+
+    def _run(self, tool: str, program: Path, replay: Replay) -> tuple[Path, Report]:
+        """Run one tool, but only until it has reported something."""
+        with self._lock:
+            log = self._evidence.new(f"replay-{tool}.log")
+        command = sanitizer_flags.command(
+            tools.sanitizer() or "", RunSpec(Program(()), Purpose.ASKED, tool=tool), None, log, None
+        )
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        process = processes.start([*command, str(program)], pass_fds=replay.descriptors, **streams)
+
+        def reason_to_end() -> Cutoff | None:
+            has_record = log.exists() and _WHOLE_RECORD.search(tail(log, 1 << 16))
+            return Cutoff.FOUND if has_record or self.guilty or self._is_abandoned else None
+
+        processes.finish(process, min(_SECONDS, self._options.timeout), reason_to_end)
+        with tolerated(InputError):  # it is empty
+            report = reading.read_file(str(log))
+            return log, report if report.sites or not process.returncode else Report()
+        return log, Report()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        """Wait for the checks that are under way, or end them after an error."""
+        self._is_abandoned = error_type is not None
+        self._threads.shutdown()
+        if self._is_abandoned and self.guilty:
+            self.guilty[0].close()
+
+    def summary(self) -> RaceChecked:
+        unchecked = (kernel for key, kernel in self._wanted.items() if key not in self._passed)
+        return RaceChecked(len(self._passed), tuple(dict.fromkeys(unchecked)), self.guilty and self.guilty[1])
