@@ -45,6 +45,7 @@ class Purpose(enum.Enum):
     STOP = enum.auto()
     CAPTURE = enum.auto()
     RECAPTURE = enum.auto()
+    REPLAY = enum.auto()
     HOST_BACKTRACE = enum.auto()
 
 

@@ -94,11 +94,14 @@ def site_of(op: Instruction, oddity: Oddity) -> FloatSite | None:
     return None
 
 
+def is_routine(function: str | None) -> bool:
+    """Return whether a function is one of the compiler's own, such as that for a division."""
+    return (function or "").rpartition("$")[2].startswith(("__cuda_", "__internal_", "__nv_"))
+
+
 def in_routine(function: str) -> Arithmetic | None:
     """Return the arithmetic that one of the compiler's own routines does for operands that need care."""
-    name = function.rpartition("$")[2]
-    if not name.startswith("__cuda_"):
-        return None
+    name = function.rpartition("$")[2] if is_routine(function) else ""
     return Arithmetic.DIVIDE if "_div_" in name else Arithmetic.SQUARE_ROOT if "sqrt" in name else None
 
 

@@ -20,7 +20,7 @@ from ...model.nans import Arrival, Nan
 from ...model.reports import Frame, Record, Report
 from ...model.sightings import Format, Oddity, Reason, Role, Sighting
 from ...recorder.timeline import Timeline
-from ...sass.floats import site_of
+from ...sass.floats import is_routine, site_of
 from ...sass.instruction import SIZE, Instruction
 from ...sass.listing import disassemble
 from ...source.locate import Sources
@@ -142,7 +142,14 @@ class Replayed:
 
     def _element(self, address: int, format: Format) -> Element | None:
         allocation = self._allocation(address)
-        return elements.element_at(self._timeline, self._tensors, allocation, address, format) if allocation else None
+        if allocation is None:
+            return None
+        element = elements.element_at(self._timeline, self._tensors, allocation, address, format)
+        if element.name or self._cubin is None:
+            return element
+        return replace(
+            element, name=accesses.parameter_for(self._cubin, self._launch, allocation.block.start, self._sources)
+        )
 
     def role(self, address: int, oddity: Oddity) -> Role | None:
         """Return what the scans knew, just before the launch, of the input that has this address."""
@@ -196,11 +203,10 @@ class Replayed:
         focus, made = snapshot.focus, None
         with tolerated(UnavailableError):
             made = operation.in_lane(snapshot, focus)
-        if made is None:
+        if made is None or (focus.block, focus.thread) != (finding.record.block, finding.record.thread):
             return finding
-        finding = _located(
-            replace(finding.record, block=focus.block, thread=focus.thread), snapshot.frames, self._sources
-        )
+        frames = [frame for frame in snapshot.frames if not is_routine(frame.function)]
+        finding = _located(finding.record, frames or snapshot.frames, self._sources)
         frame = finding.where.own or finding.where.innermost
         source = self._sources.get(frame.file, line=frame.line)
         marked = operation.expression_for(made, source, frame.line) if source and frame.line else None
@@ -213,7 +219,7 @@ class Replayed:
             payload=replace(nan, operation=made, operand_texts=texts),
             expression=source.show(marked) if source and marked else None,
             excerpt=Fact(device_frames.excerpt(source, frame.line, marked)) if source and frame.line else Fact(),
-            lanes=operation.lane_table(snapshot, headings),
+            lanes=operation.lane_table(snapshot, headings) if headings else None,
         )
 
     def _infinity(self) -> Infinity | None:
@@ -221,7 +227,8 @@ class Replayed:
         if address is not None:
             role = self.role(address, Oddity.INFINITY)
             element = self._element(address, role.format if role else Format(self._trail.format))
-            return _infinity_in(self._timeline, role, self._sources) if role else Infinity(element)
+            is_traced = role and role.source.launch
+            return _infinity_in(self._timeline, role, self._sources) if role and is_traced else Infinity(element)
         frames = frames_of(self._cubin, maker) if self._cubin and maker else []
         if not (frames and self._cubin and maker):
             return None
@@ -263,5 +270,5 @@ def place_of(cubin: Cubin, site: FaultSite) -> tuple[int, int]:
 
 def frames_of(cubin: Cubin, site: FaultSite) -> list[Frame]:
     with tolerated(UnavailableError):
-        return accesses.frames_at(cubin, *place_of(cubin, site))
+        return accesses.frames_through_routine(cubin, *place_of(cubin, site))
     return []

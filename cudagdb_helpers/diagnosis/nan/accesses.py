@@ -10,12 +10,13 @@ from ...binary.names import demangle
 from ...model.context import Skip
 from ...model.events import Launch
 from ...model.reports import Allocation, Frame
+from ...sass.floats import is_routine
 from ...sass.flow import ENTRY, Flow
-from ...sass.instruction import Instruction
+from ...sass.instruction import SIZE, Instruction
 from ...sass.listing import disassemble
 from ...source.locate import Sources
 from ...source.python import triton_calls
-from ...source.tree import Node, Source
+from ...source.tree import Node, Signature, Source
 from ..location.device_frames import user_depth
 
 _TOKEN = re.compile(r"c\[0x0]\[(0x[0-9a-f]+)]|\b(U?R\d+)")
@@ -29,6 +30,35 @@ def frames_at(cubin: Cubin, section: int, offset: int) -> list[Frame]:
     return [Frame(demangle(row.function) if row.function else name, row.file.path, row.line) for row in rows] or [
         Frame(name)
     ]
+
+
+def frames_through_routine(cubin: Cubin, section: int, offset: int) -> list[Frame]:
+    """Return an instruction's frames. A compiler's routine has no lines of its own, so it takes its only call's."""
+    function = cubin.function_at(section, offset)
+    if function is None or not is_routine(function.name):
+        return frames_at(cubin, section, offset)
+    listing = disassemble(cubin.elf.data(section), cubin.architecture)
+    calls = (op.offset for op in listing if op.opcode == "CALL" and op.target == function.start)
+    places = {tuple(frames_at(cubin, section, call)) for call in calls}
+    return list(places.pop()) if len(places) == 1 else []
+
+
+def parameter_for(cubin: Cubin, launch: Launch, pointer: int, sources: Sources) -> str | None:
+    """Return the name of the CUDA C++ kernel's parameter that was given this pointer."""
+    numbers = [
+        number for number, (at, size) in enumerate(launch.layout) if size == 8 and launch.words.get(at) == pointer
+    ]
+    for kernel in (function for function in cubin.functions if function.name == launch.kernel and numbers):
+        for offset in range(kernel.start, kernel.start + min(kernel.size, _MAX_FOLLOWED), SIZE):
+            frame = frames_at(cubin, kernel.section, offset)[-1]
+            source = sources.get(frame.file, line=frame.line)
+            for node in (
+                source.expressions(frame.line or 0)[:1] if source and not source.python and not source.changed else ()
+            ):
+                signature = source and source.function(node.start)
+                if isinstance(signature, Signature) and len(signature.parameters) == len(launch.layout):
+                    return signature.parameters[numbers[0]].name
+    return None
 
 
 def _constants_behind(flow: Flow, op: Instruction, registers: list[str]) -> set[int]:

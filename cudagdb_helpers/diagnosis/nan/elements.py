@@ -27,10 +27,10 @@ def tensors_of(timeline: Timeline, launch: Launch, sources: Sources) -> Tensors:
     return Tensors(timeline, launch, inspection_of(timeline, launch), sources)
 
 
-def nearest_caller(timeline: Timeline, stack: int) -> Frame | None:
+def nearest_caller(timeline: Timeline, stack: int, kernel: str | None = None) -> Frame | None:
     """Return the innermost Python frame outside the frameworks, even if it is a library's, or else the user's own."""
     frames = (frame for frame in timeline.stack(stack).python if not _FRAMEWORKS.search(frame.file or "/torch/"))
-    return next((Frame(*frame[:3]) for frame in frames), None) or user_frame(timeline, stack)
+    return next((Frame(*frame[:3]) for frame in frames), None) or user_frame(timeline, stack, kernel)
 
 
 def element_at(
@@ -61,7 +61,7 @@ def operator_of(kernel: str | None) -> str:
 
 
 def producer_of(timeline: Timeline, launch: Launch, sources: Sources) -> Producer:
-    call = nearest_caller(timeline, launch.stack)
+    call = nearest_caller(timeline, launch.stack, launch.kernel)
     operator = operator_of(launch.kernel) if is_built_in(timeline, launch) else None
     return Producer(arguments.describe(timeline, [launch], [], None), operator, call, statement_at(call, sources))
 

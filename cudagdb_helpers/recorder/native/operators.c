@@ -14,6 +14,7 @@
   "10ScalarTypeESt8optionalINS1_12MemoryFormatEE"
 #define EMPTY_STRIDED \
   "_ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE"
+#define RESIZE "_ZN2at6native12resize_cuda_ERKNS_6TensorEN3c108ArrayRefIlEESt8optionalINS4_12MemoryFormatEE"
 #define NUMBER_NODE "_ZN2at15sequence_number17get_and_incrementEv"
 #define RUN_BACKWARD "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
 #define RUN_NODE                                                                                                     \
@@ -48,7 +49,7 @@ typedef Word Function(Word, Word, Word, Word, Word, Word, Word, Word);
 static Function *original(Function **known, const char *name, void *caller) {
   Word base;
   if (!LOAD(*known))
-    STORE(*known, (Function *)(symbol_in("libtorch_cpu.so", name) ?: real_dlsym(RTLD_NEXT, name)
+    STORE(*known, (Function *)(symbol_in("libtorch_cpu.so", name) ?: symbol_in("libtorch_cuda.so", name) ?: real_dlsym(RTLD_NEXT, name)
                                ?: symbol_in(library_at((Word)caller, &base), name)));
   return LOAD(*known);
 }
@@ -67,17 +68,33 @@ static Function *original(Function **known, const char *name, void *caller) {
 static Shape shape_of(const Word *sizes, size_t rank, uint8_t type) {
   Shape shape = {.type = type + 1, .rank = rank};
   for (size_t n = 0; n < rank; n++) {
-    if (n == SHAPE_AXES || sizes[n] > UINT32_MAX) return (Shape){0};
+    if (n == SHAPE_AXES || sizes[n] > UINT32_MAX) return (Shape){.type = shape.type};
     shape.sizes[n] = sizes[n], shape.nesting[n] = n;
   }
   return shape;
 }
 
-BEFORE(EMPTY, on_empty) {
-  if (!is_pytorchs_allocator(a[3])) return;
-  next_shape = shape_of((const Word *)a[1], a[2], a[5]);
-  if ((uint16_t)a[6] != CHANNELS_LAST && (uint16_t)a[6] != CHANNELS_LAST_3D) return;
+static void expect_shape(const Word *sizes, size_t rank, uint8_t type, uint16_t layout) {
+  next_shape = shape_of(sizes, rank, type);
+  if (layout != CHANNELS_LAST && layout != CHANNELS_LAST_3D) return;
   for (int n = 1; n < next_shape.rank; n++) next_shape.nesting[n] = (n == 1 ? next_shape.rank : n) - 1;
+}
+
+BEFORE(EMPTY, on_empty) {
+  if (is_pytorchs_allocator(a[3])) expect_shape((const Word *)a[1], a[2], a[5], a[6]);
+}
+
+/* Many operators make their result empty, and then give it a size. That allocates only if the tensor grows. */
+EXPORT Word on_resize(Word tensor, Word sizes, Word rank, Word layout) __asm__(RESIZE);
+Word on_resize(Word tensor, Word sizes, Word rank, Word layout) {
+  static Function *known;
+  static int (*get_type)(Word tensor, int32_t *type);
+  int32_t type;
+  if (!LOAD(known)) STORE(get_type, (__typeof__(get_type))symbol_in("libtorch_cpu.so", "aoti_torch_get_dtype"));
+  Function *resize = original(&known, RESIZE, __builtin_return_address(0));
+  if (LOAD(get_type) && follows_pytorch() && !get_type(tensor, &type)) expect_shape((const Word *)sizes, rank, type, layout);
+  Word result = resize(tensor, sizes, rank, layout, 0, 0, 0, 0);
+  return take_shape(), result;
 }
 
 BEFORE(EMPTY_STRIDED, on_empty_strided) {

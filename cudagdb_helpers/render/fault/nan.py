@@ -43,24 +43,20 @@ def _name(element: Element) -> str:
     return subscripted(element.name, element.place, f"a {tensor_type(element.dtype, element.shape)} buffer")
 
 
-def _share(element: Element, what: str) -> str:
+def _share(element: Element) -> str:
+    """Return how many of a buffer's elements are odd, as in "3 of its 8 elements"."""
     total = math.prod(element.shape)
-    return when(
-        element.alike and total > 1 and element.alike <= total,
-        f"{element.alike or 0:,} of its {total:,} elements {what}",
-    )
+    if not element.alike or not 1 < total >= element.alike:
+        return ""
+    return f"{'all' if element.alike == total else f'{element.alike:,}'} of its {total:,} elements"
 
 
 def _who(producer: Producer) -> str:
-    name = producer.operator or short_name(producer.launch.kernel)
-    backward = when(producer.launch.forward, " in the backward pass of the call")
-    return (
-        f"{name}{backward}{_at(producer.call)}"
-        if producer.operator
-        else f"{name} (launched{_at(producer.call)})"
-        if producer.call and producer.call.file
-        else name
-    )
+    if producer.operator:
+        return (
+            producer.operator + when(producer.launch.forward, " in the backward pass of the call") + _at(producer.call)
+        )
+    return short_name(producer.launch.kernel) + when(_at(producer.call), f" (launched{_at(producer.call)})")
 
 
 def _inputs(inputs: Sequence[tuple[Element, float]]) -> str:
@@ -121,9 +117,10 @@ def _about_launch(finding: Finding, nan: Nan) -> list[str]:
     operator = f"The operator is {_who(producer) if is_elsewhere else producer.operator}{statement or '.'}"
     lines = [when(producer.operator, operator)]
     if output:
-        what = "value that is computed from unwritten memory" if output.dtype.startswith("int") else "NaN"
-        inputs, share = when(nan.inputs, f", from {_inputs(nan.inputs)}"), _share(output, "are like it")
-        lines.append(f"The first {what} that it leaves is {_name(output)}{inputs}{when(share, f'; {share}')}.")
+        what, share = "result of unwritten memory" if output.dtype.startswith("int") else "NaN", _share(output)
+        inputs = when(nan.inputs, f", from {_inputs(nan.inputs)}")
+        lines.append(f"The first {what} that it leaves is {_name(output)}{inputs}.")
+        lines[-1] += when(share and output.alike != 1, f" It spoils {share}.")
     return [*lines, when(nan.is_replayed and not (nan.has_instruction or nan.unwritten), _NO_INSTRUCTION)]
 
 
@@ -164,7 +161,7 @@ def of_infinity(origin: Infinity) -> RootResult:
     first = [f"The first there is {_name(element)}{inputs}."] if element else []
     if producer is None:
         allocated = element.allocated if element else None
-        summary = f"{subject} is from no known launch{when(_at(allocated), f', in memory allocated{_at(allocated)}')}."
+        summary = f"{subject} was copied in, or else written by work that was not scanned."
         return root_result(RootCauseKind.HOST_COPY, allocated, summary, *first)
     statement = f": {producer.statement}" if producer.operator and producer.statement else "."
     summary = f"{subject} was made by {_who(producer)}{statement}"
@@ -174,7 +171,7 @@ def of_infinity(origin: Infinity) -> RootResult:
 def of_unwritten(origin: Unwritten) -> RootResult:
     element = origin.original or origin.element
     copied = when(origin.original, "It seems to be a copy of other unwritten memory: ")
-    share = _share(element, "are unwritten")
+    share = when(_share(element), f"nothing had written {_share(element)}")
     name = element.name or f"{'a' if copied else 'The'} {tensor_type(element.dtype, element.shape)} buffer"
     summary = (
         joined(", and ", f"{copied}{name} was allocated{_at(element.allocated) or ' without values'}", share) + "."

@@ -23,6 +23,11 @@ NOT_REPRODUCED = Notice(
     "memory that the file leaves out.",
     "`cudafault explain` shows what the first replay found.",
 )
+NO_NAN = Notice(
+    Category.COVERAGE,
+    "With this kernel the launch leaves no NaN where the old one does. Nothing else was checked, and the rest of the "
+    "program did not run.",
+)
 NOT_GATED = Notice(
     Category.COVERAGE,
     "The launch ran to its end, but with no gate an overrun within a buffer's 2 MiB pages is not seen.",

@@ -47,6 +47,7 @@ _PURPOSES: dict[Purpose | Retry, str] = {
     Purpose.STOP: "to stop on the thread",
     Purpose.CAPTURE: "as far as the launch",
     Purpose.RECAPTURE: "to capture the guilty launch before it runs",
+    Purpose.REPLAY: "on a replay",
     Purpose.HOST_BACKTRACE: "for the host backtrace",
 }
 _GUARDS = {GuardSide.AFTER: "guards after each buffer", GuardSide.BEFORE: "guards before each buffer"}
@@ -102,7 +103,7 @@ def found(title: str) -> str:
 
 
 def outcome(run: Outcome) -> str:
-    if run.cutoff is Cutoff.CAPTURED:
+    if run.cutoff is Cutoff.CAPTURED or (run.spec.wanted and run.replayable):
         return "it came to the launch"
     if run.found_silent_fault or run.cutoff is Cutoff.FOUND:
         return "a NaN or unwritten memory" if run.spec.settings.scans else "a race"

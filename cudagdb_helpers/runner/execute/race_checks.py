@@ -16,7 +16,7 @@ from ...diagnosis.location.library_call import is_handwritten_cuda
 from ...model.errors import FaultError, InputError, tolerated
 from ...model.events import Launch
 from ...model.reports import Report
-from ...model.runs import Cutoff, Program, Purpose, RaceChecked, RunSpec
+from ...model.runs import Cutoff, RaceChecked
 from ...recorder.timeline import Timeline
 from ...reports import reading
 from ...toolchain import processes, tools
@@ -73,9 +73,7 @@ class RaceChecks:
         """Run one tool, but only until it has reported something."""
         with self._lock:
             log = self._evidence.new(f"replay-{tool}.log")
-        command = sanitizer_flags.command(
-            tools.sanitizer() or "", RunSpec(Program(()), Purpose.ASKED, tool=tool), None, log, None
-        )
+        command = sanitizer_flags.for_replay(tools.sanitizer() or "", tool, log)
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         process = processes.start([*command, str(program)], pass_fds=replay.descriptors, **streams)
 

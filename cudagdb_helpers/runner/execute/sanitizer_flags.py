@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ...model.runs import RunSpec
+from ...model.runs import Program, Purpose, RunSpec
 from ...toolchain import tools
 
 _PRINT_LIMIT = "1000"
@@ -18,13 +18,19 @@ def command(path: str, spec: RunSpec, pattern: str | None, log: Path, dump: Path
     flags += ["--target-processes", "all"]
     if "--strip-paths" in usage:
         flags += ["--strip-paths", "no"]
-    if spec.tool == "racecheck":  # only this kind of report names the threads
+    if (
+        spec.tool == "racecheck" and spec.purpose is Purpose.REPLAY
+    ):  # this names the threads, but has a record for each byte
         flags += ["--racecheck-report", "hazard"]
     if spec.tool == "memcheck" and spec.settings.padding:
         flags += ["--padding", str(spec.settings.padding)]
     if spec.tool == "memcheck" and "--track-stream-ordered-races" in usage:
         flags += ["--track-stream-ordered-races", "all"]
     return [path, *flags, *_kernel_flags(usage, spec, pattern), *(_dump_flags(usage, dump) if dump else ())]
+
+
+def for_replay(path: str, tool: str, log: Path) -> list[str]:
+    return command(path, RunSpec(Program(()), Purpose.REPLAY, tool=tool), None, log, None)
 
 
 def _kernel_flags(usage: str, spec: RunSpec, pattern: str | None) -> list[str]:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from ...capture import archive, code
 from ...capture.replay import Replay
-from ...model.errors import FaultError, InputError, UnavailableError
+from ...model.errors import FaultError, InputError, NotReproducedError, UnavailableError
 from ...model.explanation import Explanation
 from ...model.kinds import Verdict
+from ...model.sightings import Format, Reason
 from ...render.session import replays as wording
 from ...toolchain import tools
 from ..execute.single_run import Runner
@@ -18,6 +19,8 @@ from ..gdb import mi, session
 from ..gdb.scripts import run_commands
 from ..options import Options
 from ..output_folder import EvidenceFolder
+from . import nan_trail
+from .experiments import Buffer, Experiments
 from .stop import NoFaultError, NotSetUpError, Replayer
 
 
@@ -45,8 +48,12 @@ class ReplayedFile(contextlib.ExitStack):
         """Return the explanation of the replay's fault, or else say what its running to its end shows."""
         original = self.unpack()
         replay = code.with_code_from(other_code, original) if other_code else original
+        if replay.capture.nan and other_code and not tool:
+            if isinstance(checked := _with_new_trail(original, replay), Explanation):
+                return checked
+            replay = checked
         if tool:  # which may find another fault than the first stop did
-            replay = replace(replay, capture=replace(replay.capture, site=None))
+            replay = replace(replay, capture=replace(replay.capture, site=None, nan=None))
         runner = Runner(self._options, self.enter_context(contextlib.closing(EvidenceFolder(None))))
         replayer = Replayer(replay, runner, self._adopt)
         self.callback(self._adopt, None)  # before its folders go
@@ -64,6 +71,23 @@ class ReplayedFile(contextlib.ExitStack):
         return explanation.with_capture(self._path).with_notices(
             *([wording.still_faults(other_code)] if other_code else [])
         )
+
+
+def _with_new_trail(original: Replay, changed: Replay) -> Replay | Explanation:
+    """Return the replay of another kernel with its own NaN's trail, or else the verdict on its making none."""
+    trail, sightings = original.capture.nan, original.timeline().sightings()
+    assert trail
+    output = Buffer(trail.output, Format(trail.format))
+    inputs = [role for each in sightings if each.reason is Reason.ABOUT_TO_RUN for role in each.inputs]
+    try:
+        return replace(changed, capture=replace(changed.capture, nan=nan_trail.find(changed, output, inputs)))
+    except NotReproducedError:
+        with Experiments(original) as experiments:
+            if not experiments.nans_in(output).number:  # so a new kernel that makes none proves nothing
+                return Explanation(notices=(wording.NOT_REPRODUCED,))
+        return Explanation(notices=(wording.NO_NAN,), verdict_if_no_fault=Verdict.CLEAN)
+    except UnavailableError as error:
+        return Explanation(notices=(wording.no_replay(error),))
 
 
 def _without_fault(

@@ -17,9 +17,10 @@ from ...model.captures import PAGE, ReplayDoubt
 from ...model.errors import FaultError, InputError, NotReproducedError, UnavailableError, lowered, tolerated
 from ...model.events import FAILED_ASSERT, ILLEGAL_ADDRESS
 from ...model.explanation import Explanation
+from ...model.kinds import Kind
 from ...model.notices import Caveat, CaveatKind
-from ...model.reports import Allocation, Report
-from ...model.runs import Program, Purpose, RunSpec
+from ...model.reports import Allocation, Fault, Report
+from ...model.runs import Program
 from ...render.formats.text import to_json
 from ...render.result import result_of
 from ...render.session import replays as wording
@@ -92,8 +93,8 @@ class Replayer:
 
     def _check(self, tool: str) -> Report:
         if tool not in self.checks and (sanitizer := tools.sanitizer()):
-            log, spec = self._runner.evidence.new(f"replay-{tool}.log"), RunSpec(Program(()), Purpose.ASKED, tool=tool)
-            self.run_under(sanitizer_flags.command(sanitizer, spec, None, log, None))
+            log = self._runner.evidence.new(f"replay-{tool}.log")
+            self.run_under(sanitizer_flags.for_replay(sanitizer, tool, log))
             self.checks[tool] = Report()
             with tolerated(InputError):  # it is empty
                 self.checks[tool] = as_the_jobs(reading.read_file(str(log)), self._replay)
@@ -143,6 +144,10 @@ def as_the_jobs(report: Report, replay: Replay) -> Report:
         distances = {b: max(b.start - (address or 0), (address or 0) - b.end) for b in replay.capture.launch.buffers}
         return min(distances, key=distances.__getitem__) if reported and distances else None
 
+    races = [key for key, fault in report.sites.items() if fault.first.kind == Kind.RACECHECK]
+    if races:  # one race is reported in each order that its accesses came in, and for each copy of them
+        first = next((key for key in races if report.sites[key].first.partners), races[0])
+        report = Report(sites={first: Fault(report.sites[first].first, 1, report.sites[first].samples, False)})
     for fault in report.faults:
         record = fault.first
         record.host_frames, record.host_stacks = [], {}
