@@ -289,7 +289,7 @@ class Infinity:
     statement: str | None = None
     is_constant: bool = False
     is_proven: bool = True  #: a replay without it made no NaN
-    inputs: tuple[tuple[Element, float], ...] = ()  #: what the producer made it from
+    inputs: tuple[tuple[Element, float], ...] = ()  #: what the producer made it from, or what a line's mask has loaded
 
 
 ValueOrigin = Union[Freed, Copied, NotAwaited, NeverWritten, Written, Candidates, BadArgument, Unwritten, Infinity]

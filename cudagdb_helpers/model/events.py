@@ -154,6 +154,7 @@ class ProcessFacts:
     scanned: int = 0  #: launches
     unscanned: int = 0
     unscanned_copies: int = 0  #: to the host, from buffers of unknown types
+    excused_copies: int = 0  #: to the host, of NaNs that the program supplied or that a loss scaler saw
     has_several_streams: bool = False
 
 

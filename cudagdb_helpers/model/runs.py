@@ -158,7 +158,8 @@ class Outcome:
     unrecorded: int = 0  #: processes that used the driver, and have no whole journal
     sighted: Sighted | None = None
     has_unexplained_nan: bool = False  #: one came to the host from work that the scans could not follow
-    has_copied_unwritten: bool = False  #: to the host
+    unwritten_copy: Sighted | None = None  #: to the host. Only a run with no fill can show whether that is a fault
+    printed_nans: int = 0
     races: RaceChecked | None = None
     early_reuse: str | None = None  #: the journal that shows a tensor to be reused while another stream needs it
 

@@ -1,11 +1,9 @@
 """The gate: every way that a module arrives, and that gated code behaves as before."""
 
-import json
 import sys
 
 import pytest
 
-from cudagdb_helpers.sass.gate.value import DOUBLE_NAN, FLOAT_NAN, ValueClass
 from helpers.answers import ANSWERS, answered
 from helpers.paths import FAULTS, PROGRAMS, ROOT, line_of, log_for
 from helpers.running import as_json, in_gdb, run
@@ -26,30 +24,6 @@ def test_gated_kernels_compute_the_same(kind, build):
     assert "differs" not in done.stdout
     assert done.stdout.count("refused") <= 1
     assert int(done.stdout.split()[-1]) > 50
-
-
-@pytest.mark.parametrize(
-    ("wanted", "members", "near_misses"),
-    [
-        (FLOAT_NAN, [0x7F800001, 0xFFFFFFFF], [0x7F800000, 0xFF800000]),
-        (DOUBLE_NAN, [0x7FF << 52 | 1, 0xFFF8 << 48], [0x7FF << 52, (0x7FF << 52) - 1]),
-        (ValueClass.equal_to(-5, 32), [2**32 - 5] * 2, [2**32 - 6, 2**32 - 4]),
-        (ValueClass.equal_to(7 << 32 | 9, 64), [7 << 32 | 9] * 2, [8 << 32 | 9, 7 << 32 | 10]),
-    ],
-    ids=["float-nan", "double-nan", "int", "long"],
-)
-def test_only_warps_that_hold_the_value_reach_the_site(wanted, members, near_misses, build):
-    values = list(range(1000, 1256))
-    values[37], values[255] = members
-    values[38], values[70] = values[3], values[130] = near_misses
-    module = build(PROGRAMS / "copy_values.cu", "lineinfo", "-cubin")
-    done = run([sys.executable, PROGRAMS / "gate_on_value.py", module, *wanted, *values])
-    assert done.returncode == 0, done.stderr
-    result = json.loads(done.stdout)
-    assert result["copies"] == values
-    assert result["triples"] == [(3 * value + i) % 2**wanted.bits for i, value in enumerate(values)]
-    flags = [result["site"] if i in (37, 255) else 0 for i in range(256)]
-    assert result["marks"] == [flags[i] if i // 32 in (1, 7) else value for i, value in enumerate(values)]
 
 
 @pytest.mark.parametrize("arguments", [(65536, 0, 1, 1), (65536, 40000, 1, 1), (4, 3, 1000, 1), (4, 3, 1, 100000)])

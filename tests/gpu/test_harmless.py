@@ -10,7 +10,7 @@ import pytest
 
 from cudagdb_helpers.model.events import Ending
 from cudagdb_helpers.recorder.folder import listing_of
-from helpers.paths import FAULTS, PROGRAMS, ROOT, WORKLOADS
+from helpers.paths import FAULTS, PROGRAMS, ROOT, SILENT, WORKLOADS
 from helpers.running import CUDAFAULT, as_json, cudafault, run
 
 pytestmark = pytest.mark.gpu
@@ -61,7 +61,7 @@ def test_an_overrun_in_a_compiled_models_graph():
 
 
 def test_initcheck_sees_into_pytorchs_pool():
-    fault = as_json("run", "--tool", "initcheck", "--", *python("split_decode.py"))["faults"][0]
+    fault = as_json("run", "--tool", "initcheck", "--", sys.executable, SILENT / "split_decode.py")["faults"][0]
     assert (fault["line"], fault["diagnosis"]["cause"], fault["launch"]["number"]) == (28, "uninitialized", 2)
 
 

@@ -8,6 +8,7 @@ LOGS, CORES, REPORTS = DATA / "logs", DATA / "cores", DATA / "reports"
 FAULTS, SHAPES, PROGRAMS = ROOT / "examples" / "faults", ROOT / "examples" / "shapes", ROOT / "tests" / "programs"
 REALISTIC = ROOT / "examples" / "realistic"
 WORKLOADS = ROOT / "examples" / "workloads"
+SILENT = ROOT / "examples" / "silent"
 PLUGIN = ROOT / "plugin" / "plugin.py"
 
 

@@ -54,8 +54,9 @@ if mode == "float8":
 if mode == "checked":
     ratio = x / x  # divides
     assert not ratio.isnan().any()
-if mode == "product":
-    print((x @ torch.full((32, 32), float("inf"), device="cuda")).sum().item())
+if mode == "accumulated":
+    x.add_(torch.empty_like(x))  # adds to unwritten memory
+    print((x * 2).sum().item())
 if mode == "harmless":
     print(x.masked_fill(x < 1.5, float("-inf")).softmax(-1).sum().item())
     print(torch.where(x > 0, x * x.log(), 0).sum().item(), torch.empty(8, device="cuda").cpu().shape)

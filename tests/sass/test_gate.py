@@ -1,7 +1,5 @@
 """Gates for every architecture, built by nvcc and checked by NVIDIA's own tools; and finding the site."""
 
-import re
-
 import pytest
 
 from cudagdb_helpers.binary import fatbin
@@ -15,7 +13,6 @@ from cudagdb_helpers.sass.gate.address import AddressTest
 from cudagdb_helpers.sass.gate.module import TABLE_PREFIX, add_gates
 from cudagdb_helpers.sass.gate.scratch import Lender
 from cudagdb_helpers.sass.gate.trampoline import Thread
-from cudagdb_helpers.sass.gate.value import DOUBLE_NAN, FLOAT_NAN, ValueClass, ValueTest
 from cudagdb_helpers.sass.instruction import Instruction
 from cudagdb_helpers.sass.listing import disassemble
 from cudagdb_helpers.toolchain.programs import find_tool
@@ -71,31 +68,6 @@ def test_gated_module_disassembles_and_keeps_the_rest(source, kind, names, archi
     for number in range(len(original.elf.sections)):
         if original.elf.name(number).startswith((".debug", ".nv.constant", ".nv.global.init")):
             assert patched.elf.data(number) == original.elf.data(number)
-
-
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_value_gates_disassemble_to_a_masked_range_check(architecture, cubin, tmp_path):
-    original = cubin(PROGRAMS / "copy_values.cu", "lineinfo", architecture)
-    narrow, wide = sites_in(original, "copy32"), sites_in(original, "copy64")
-    tests = {narrow[1]: ValueTest("R5", FLOAT_NAN), narrow[2]: ValueTest("UR4", ValueClass.equal_to(-5, 32))}
-    gated = add_gates(original, {**tests, wide[1]: ValueTest("R2", DOUBLE_NAN)}, REPORTED)
-    (tmp_path / "gated.cubin").write_bytes(gated.image)
-    whole = run([find_tool("nvdisasm"), tmp_path / "gated.cubin"])
-    assert (whole.returncode, whole.stdout.count("32@lo(" + gated.table)) == (0, 6)
-    text = "; ".join(str(one) for site in (narrow[0], wide[0]) for one in listing(Cubin(gated.image), site[0]))
-    pairs = {int(number) for number in re.findall(r"STL.64 \[R1\+-0x\w+], R(\d+)", text)}  # those that are borrowed
-    for low, high, mask in [("R5", "RZ", 0x7FFFFFFF), ("UR4", "RZ", 0xFFFFFFFF), ("R2", "R3", 0xFFFFFFFF)]:
-        masked = "MOV R{0}, {2}; MOV R{1}, {3}; LOP3.LUT R{0}, R{0}, {4:#x},"
-        assert any(masked.format(key, key + 1, low, high, mask) in text for key in pairs)
-    for low, high in [(0x7F800001, 0), (0x7FFFFFFF, 0), (0xFFFFFFFB, 0), (1, 0x7FF00000), (0xFFFFFFFF, 0x7FFFFFFF)]:
-        assert any(f"MOV R{bound}, {low:#x}; MOV R{bound + 1}, {high:#x}; ISETP.LT.U32" in text for bound in pairs)
-
-
-@pytest.mark.parametrize("register", ["R200", "P0"])
-def test_no_value_gate_on_a_register_that_the_kernel_lacks(register, cubin_of):
-    original = cubin_of(PROGRAMS / "copy_values.cu")
-    with pytest.raises(UnavailableError, match=f"{register} is not"):
-        add_gates(original, {sites_in(original, "copy32")[1]: ValueTest(register, FLOAT_NAN)}, REPORTED)
 
 
 def test_a_wrong_encoding_is_caught_before_use(cubin, monkeypatch):

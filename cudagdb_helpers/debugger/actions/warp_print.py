@@ -12,6 +12,7 @@ from ...diagnosis.explain import lane_table
 from ...diagnosis.explain.examine_warp import WarpAnalysis, without_access
 from ...diagnosis.location import device_frames
 from ...diagnosis.nan import operation
+from ...diagnosis.triton import scalars
 from ...diagnosis.variables import user_expression
 from ...diagnosis.variables.evaluator import Scope
 from ...diagnosis.variables.snapshot import READABLE, WarpSnapshot
@@ -63,7 +64,7 @@ def indices() -> Json:
         if site.operand:
             assumptions = address.assumptions + written.candidate.assumptions
             notes = certainty.inferences(assumptions, written.array, address.why_missing)
-        elif operands := _operands_of_nan(site.snapshot):
+        elif operands := _operands_of_nan(site):
             lanes, notes = operands, ["The operands are shown for the lanes in which the instruction makes a NaN."]
         else:
             why = site.snapshot.no_code or f"`{instruction}` is no memory access; `warp stepi` moves on"
@@ -71,11 +72,9 @@ def indices() -> Json:
         return {**table(lanes), **position(site), "instruction": instruction, "notes": notes}
 
 
-def _operands_of_nan(snapshot: WarpSnapshot) -> LaneTable | None:
-    with tolerated(UnavailableError):
-        if made := operation.in_lane(snapshot, snapshot.focus):
-            return operation.lane_table(snapshot, tuple(f"operand {n}" for n, _ in enumerate(made.operands, 1)))
-    return None
+def _operands_of_nan(site: AccessSite) -> LaneTable | None:
+    made = operation.in_focus(site.snapshot, site.scope.source, site.scope.frame.line)
+    return made.lanes if made else None
 
 
 def value_in(scope: Scope, expression: str, level: int = 0) -> Evaluated:
@@ -89,22 +88,27 @@ def value_in(scope: Scope, expression: str, level: int = 0) -> Evaluated:
         is_unknown = isinstance(error, DebuggerError) and error.is_unknown_name
         failure = Evaluated(Missing(WhyMissing.FAILED, lowered(str(error))), is_unknown=is_unknown)
     cell = user_expression.worked_out(scope, expression)
+    if cell is None and expression.isidentifier():
+        cell = scalars.value_of(scope, expression)
     if cell is None:
         return failure
     # What the source's definitions give is true only of a lane that has reached them.
     return Evaluated(cell if lane.state is LaneState.ACTIVE else Missing(WhyMissing.LANE_ELSEWHERE), is_worked_out=True)
 
 
-def _from_indices(snapshot: WarpSnapshot, expressions: list[str], values: list[list[Evaluated]]) -> None:
-    """Fill in missing values from the columns of `warp indices`, which can go by the instruction's address."""
-    if not snapshot.access() or not any(isinstance(value.cell, Missing) for row in values for value in row):
+def _from_indices(site: AccessSite, expressions: list[str], values: list[list[Evaluated]]) -> None:
+    """Fill in missing values from the columns of `warp indices`, which can go by the instruction's operands."""
+    if not any(isinstance(value.cell, Missing) for row in values for value in row):
         return
-    shown = lane_table.indices(analyse(snapshot), whole_line=True)
+    is_access = site.snapshot.access() is not None
+    shown = lane_table.indices(analyse(site.snapshot), whole_line=True) if is_access else _operands_of_nan(site)
+    if shown is None:
+        return
     columns = [user_expression.spelling(name if isinstance(name, str) else name.name.lower()) for name in shown.columns]
     for row, measured in zip(values, shown.rows):
         for n, (text, value) in enumerate(zip(expressions, row)):
             cells = (cell for column, cell in zip(columns, measured.cells) if column == user_expression.spelling(text))
-            cell = next((cell for cell in cells if isinstance(cell, int)), None)
+            cell = next((cell for cell in cells if isinstance(cell, int if is_access else str)), None)
             if isinstance(value.cell, Missing) and cell is not None:
                 row[n] = Evaluated(cell, is_worked_out=True)
 
@@ -147,7 +151,7 @@ def tabulate(
         for lane in snapshot.lanes
     ]
     if thorough:
-        _from_indices(snapshot, expressions, values)
+        _from_indices(site, expressions, values)
     rows = tuple(lane_table.row(lane, (value.cell for value in row)) for lane, row in zip(snapshot.lanes, values))
     own = snapshot.focus
     shown = table(LaneTable(own.block, snapshot.block_size, own.number, own.thread, tuple(expressions), rows))

@@ -64,7 +64,7 @@ def _in_device_code(fault: Fault, report: Report, sources: Sources) -> Finding:
         cause, reported = _by_address(fault if finding.candidates else _with_overrun_allocation(fault, report), array)
         return replace(finding, cause=cause, payload=reported and _with_stream_doubt(reported, report))
     if record.partners:
-        return replace(finding, payload=race_of(record, sources))
+        return replace(finding, payload=race_of(record, sources), threads=None)
     return replace(finding, expression=record.problem) if record.headline == asserts.HEADLINE else finding
 
 

@@ -1,109 +1,32 @@
-"""Builds the finding for a NaN or for unwritten memory: from a scan's sighting, or from a replay of its launch."""
+"""Builds the finding for a NaN or for unwritten memory from a replay, by the trail that its capture holds."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Sequence
 
-from ...binary.cubin import Cubin
 from ...capture.code import cubin_of
 from ...capture.replay import Replay
-from ...model.captures import FaultSite, NanTrail, Value
+from ...model.captures import NanTrail, Value
 from ...model.context import Element, Infinity, Unwritten
 from ...model.errors import UnavailableError, tolerated
 from ...model.events import Launch, MemoryEvent
 from ...model.facts import Fact
 from ...model.findings import Finding
-from ...model.kinds import Cause, EvidenceKind, Kind
-from ...model.location import FaultLocation
-from ...model.nans import Arrival, Nan
+from ...model.kinds import Cause, Kind
+from ...model.nans import Arithmetic, Nan
 from ...model.reports import Frame, Record, Report
-from ...model.sightings import Format, Oddity, Reason, Role, Sighting
+from ...model.sightings import Format, Oddity, Reason, Role
 from ...recorder.timeline import Timeline
-from ...sass.floats import is_routine, site_of
-from ...sass.instruction import SIZE, Instruction
-from ...sass.listing import disassemble
+from ...sass.floats import is_routine
 from ...source.locate import Sources
-from ..location import device_frames, library_call
-from ..location.host_frames import user_frame
-from ..nan import accesses, elements, operation
-from ..nan.which_sighting import launch_that_ran
+from ..location import device_frames
+from ..nan import accesses, elements, operation, sites
+from ..triton import scalars
 from ..variables.snapshot import WarpSnapshot
-from . import from_journal, from_warp
+from . import from_sighting, from_warp
 from .examine_warp import WarpAnalysis
-
-_MAX_HEADING = 24
-
-
-def arrival_of(timeline: Timeline, sighting: Sighting) -> Arrival:
-    return Arrival(sighting.reason, user_frame(timeline, sighting.seen.stack))
-
-
-def of_sighting(timeline: Timeline, sighting: Sighting, sources: Sources) -> Finding:
-    """Return what the scans show by themselves: the launch, the tensor and the element."""
-    source, arrival = sighting.roles[0].source, arrival_of(timeline, sighting)
-    launch = launch_that_ran(timeline, source)
-    if sighting.reason is Reason.COPIED_UNWRITTEN or launch is None:
-        return _of_copy(timeline, sighting, sources)
-    odd = [role for role in sighting.inputs if role.source.allocation.born != source.allocation.born]
-    unwritten = (_as_scanned(timeline, role, sources) for role in odd if role.oddity is Oddity.UNWRITTEN)
-    infinite = [role for role in sighting.inputs if role.oddity is Oddity.INFINITY]
-    output, producer = elements.first_of(timeline, source, sources), elements.producer_of(timeline, launch, sources)
-    nan = Nan(output, producer, unwritten=tuple(filter(None, unwritten)), arrival=arrival)
-    finding = _located(Record(Kind.NAN.value), [Frame(launch.kernel)], sources)
-    if source.format in (Format.INT32, Format.INT64):
-        finding = replace(finding, cause=Fact(Cause.UNINITIALIZED))
-    origins = [replace(_infinity_in(timeline, role, sources), is_proven=False) for role in infinite[:1]]
-    return _in_context(replace(finding, payload=nan), timeline, launch, sources, origins)
-
-
-def _as_scanned(timeline: Timeline, role: Role, sources: Sources) -> Unwritten | None:
-    element, launch = elements.first_of(timeline, role.source, sources), role.source.launch
-    return (
-        Unwritten(element, None, elements.producer_of(timeline, launch, sources) if launch else None)
-        if element
-        else None
-    )
-
-
-def _infinity_in(timeline: Timeline, role: Role, sources: Sources) -> Infinity:
-    launch = launch_that_ran(timeline, role.source)
-    producer = elements.producer_of(timeline, launch, sources) if launch else None
-    return Infinity(elements.first_of(timeline, role.source, sources), producer)
-
-
-def _of_copy(timeline: Timeline, sighting: Sighting, sources: Sources) -> Finding:
-    arrival, unwritten = arrival_of(timeline, sighting), _as_scanned(timeline, sighting.roles[0], sources)
-    frame, origins = arrival.frame or Frame(), (unwritten,) if unwritten else ()
-    finding = Finding(
-        Record(Kind.NAN.value), EvidenceKind.REPORT, Fact(Cause.UNINITIALIZED),
-        FaultLocation(frame, arrival.frame, (), None), Fact(), Fact(device_frames.excerpt_at(arrival.frame, sources)),
-        payload=Nan(None, None, unwritten=origins, arrival=arrival),
-    )  # fmt: skip
-    context = replace(
-        finding.context, process=timeline.process, test=timeline.text(sighting.seen.test), origins=origins
-    )
-    return replace(finding, context=context)
-
-
-def _located(record: Record, frames: device_frames.Frames, sources: Sources) -> Finding:
-    where = device_frames.locate(record, frames, sources)
-    excerpt = device_frames.excerpt_at(where.own or where.innermost, sources)
-    return Finding(record, EvidenceKind.REPORT, Fact(Cause.NAN), where, Fact(record.thread), Fact(excerpt))
-
-
-def _in_context(
-    finding: Finding,
-    timeline: Timeline,
-    launch: Launch,
-    sources: Sources,
-    origins: Sequence[Infinity | Unwritten],
-    snapshot: WarpSnapshot | None = None,
-) -> Finding:
-    finding = from_journal.with_launch(finding, timeline, [launch])
-    finding = replace(finding, context=replace(finding.context, origins=tuple(origins)))
-    placed = library_call.at_users_call(finding, sources, timeline, [launch], snapshot)
-    return placed if library_call.has_readable_names(finding) else replace(placed, lanes=None)
 
 
 class Replayed:
@@ -133,9 +56,11 @@ class Replayed:
         finding = replace(finding, payload=nan)
         if analysis and trail.maker:
             finding = self._with_operation(finding, nan, analysis.snapshot)
-        origins: list[Infinity | Unwritten] = [*unwritten[:1], *filter(None, [self._infinity()])]
+        infinity = self._infinity() if _may_be_from_infinity(finding) else None
         snapshot = analysis.snapshot if analysis and finding.is_examined else None
-        return _in_context(finding, timeline, self._launch, sources, origins, snapshot)
+        infinity = self._with_mask(infinity, analysis) if infinity and analysis and snapshot else infinity
+        origins: list[Infinity | Unwritten] = [*unwritten[:1], *filter(None, [infinity])]
+        return from_sighting.in_context(finding, timeline, self._launch, sources, origins, snapshot)
 
     def _allocation(self, address: int) -> MemoryEvent | None:
         return self._timeline.allocation_of(address, self._launch)
@@ -161,7 +86,7 @@ class Replayed:
     def _unwritten(self, address: int) -> Unwritten | None:
         role, allocation = self.role(address, Oddity.UNWRITTEN), self._allocation(address)
         element = self._element(address, role.format if role else Format(self._trail.format))
-        scanned = role and _as_scanned(self._timeline, role, self._sources)
+        scanned = role and from_sighting.as_scanned(self._timeline, role, self._sources)
         if not (element and role and scanned and allocation):
             return Unwritten(element) if element else None
         is_own = role.source.allocation.born == allocation.born
@@ -191,36 +116,40 @@ class Replayed:
                 places = accesses.places_using(self._cubin, self._launch, allocation.block, writes=False)
         frames = places[0] if len(places) == 1 else [Frame(self._launch.kernel)]
         record = Record(Kind.NAN.value, space="global", access="read", address=hex(address))
-        return replace(_located(record, frames, self._sources), cause=Fact(Cause.UNINITIALIZED))
+        return replace(from_sighting.located(record, frames, self._sources), cause=Fact(Cause.UNINITIALIZED))
 
     def _at_maker(self) -> Finding:
         maker = self._trail.maker
         record = Record(Kind.NAN.value, block=maker and maker.block, thread=maker and maker.thread)
-        frames = frames_of(self._cubin, maker) if self._cubin and maker else []
-        return _located(record, frames or [Frame(self._launch.kernel)], self._sources)
+        frames = sites.frames_of(self._cubin, maker) if self._cubin and maker else []
+        return from_sighting.located(record, frames or [Frame(self._launch.kernel)], self._sources)
 
     def _with_operation(self, finding: Finding, nan: Nan, snapshot: WarpSnapshot) -> Finding:
-        focus, made = snapshot.focus, None
-        with tolerated(UnavailableError):
-            made = operation.in_lane(snapshot, focus)
+        frames = [frame for frame in snapshot.frames if not is_routine(frame.function)]
+        placed = from_sighting.located(finding.record, frames or snapshot.frames, self._sources)
+        frame, focus = placed.where.own or placed.where.innermost, snapshot.focus
+        source = self._sources.get(frame.file, line=frame.line)
+        made = operation.in_focus(snapshot, source, frame.line)
         if made is None or (focus.block, focus.thread) != (finding.record.block, finding.record.thread):
             return finding
-        frames = [frame for frame in snapshot.frames if not is_routine(frame.function)]
-        finding = _located(finding.record, frames or snapshot.frames, self._sources)
-        frame = finding.where.own or finding.where.innermost
-        source = self._sources.get(frame.file, line=frame.line)
-        marked = operation.expression_for(made, source, frame.line) if source and frame.line else None
-        texts = operation.operand_texts(made, marked, source)
-        is_short = texts and max(map(len, texts)) <= _MAX_HEADING and len(set(texts)) == len(texts)
-        headings = texts if is_short else tuple(f"operand {n}" for n, _ in enumerate(made.operands, 1))
         return replace(
-            finding,
+            placed,
             evidence=snapshot.evidence,
-            payload=replace(nan, operation=made, operand_texts=texts),
-            expression=source.show(marked) if source and marked else None,
-            excerpt=Fact(device_frames.excerpt(source, frame.line, marked)) if source and frame.line else Fact(),
-            lanes=operation.lane_table(snapshot, headings) if headings else None,
+            payload=replace(nan, operation=made.operation, operand_texts=made.texts),
+            expression=source.show(made.expression) if source and made.expression else None,
+            excerpt=Fact(device_frames.excerpt(source, frame.line, made.expression))
+            if source and frame.line
+            else Fact(),
+            lanes=made.lanes,
         )
+
+    def _with_mask(self, infinity: Infinity, analysis: WarpAnalysis) -> Infinity:
+        """Add the values in memory that made a Triton kernel's mask choose an infinite constant."""
+        scope, frame = analysis.site.scope, infinity.frame
+        if not (frame and frame.line and infinity.is_constant and frame.file == scope.frame.file):
+            return infinity
+        loaded = ((self._element(at, Format.INT32), value) for at, value in scalars.loaded_for_mask(scope, frame.line))
+        return replace(infinity, inputs=tuple((element, value) for element, value in loaded if element))
 
     def _infinity(self) -> Infinity | None:
         address, maker = self._trail.infinite, self._trail.infinity_maker
@@ -228,15 +157,29 @@ class Replayed:
             role = self.role(address, Oddity.INFINITY)
             element = self._element(address, role.format if role else Format(self._trail.format))
             is_traced = role and role.source.launch
-            return _infinity_in(self._timeline, role, self._sources) if role and is_traced else Infinity(element)
-        frames = frames_of(self._cubin, maker) if self._cubin and maker else []
+            return (
+                from_sighting.infinity_in(self._timeline, role, self._sources)
+                if role and is_traced
+                else Infinity(element)
+            )
+        frames = sites.frames_of(self._cubin, maker) if self._cubin and maker else []
         if not (frames and self._cubin and maker):
             return None
-        frame, op = frames[device_frames.user_depth(frames, self._sources)], instruction_at(self._cubin, maker)
+        frame, op = frames[device_frames.user_depth(frames, self._sources)], sites.instruction_at(self._cubin, maker)
         if not frame.line or (op.opcode, *op.modifiers[:1]) == ("MUFU", "RCP"):  # that is how a division by 0 starts
             return None
         statement = elements.statement_at(frame, self._sources)
-        return Infinity(frame=frame, statement=statement, is_constant=is_constant(self._cubin, maker, Oddity.INFINITY))
+        return Infinity(
+            frame=frame, statement=statement, is_constant=sites.is_constant(self._cubin, maker, Oddity.INFINITY)
+        )
+
+
+def _may_be_from_infinity(finding: Finding) -> bool:
+    """Return False if the operands are finite. A math function may still use an infinity to make its NaN."""
+    made = finding.payload.operation if isinstance(finding.payload, Nan) else None
+    if made is None or not made.operands:
+        return made is None or made.arithmetic is Arithmetic.DIVIDE
+    return any(map(math.isinf, made.operands))
 
 
 def named_values(
@@ -248,27 +191,3 @@ def named_values(
             element = elements.element_at(timeline, tensors, allocation, address, Format(number))
             named.append((element, Format(number).value_of(bits)))
     return tuple(named)
-
-
-def instruction_at(cubin: Cubin, site: FaultSite) -> Instruction:
-    section, offset = place_of(cubin, site)
-    return disassemble(cubin.elf.data(section), cubin.architecture)[offset // SIZE]
-
-
-def is_constant(cubin: Cubin, site: FaultSite, oddity: Oddity) -> bool:
-    found = site_of(instruction_at(cubin, site), oddity)
-    return bool(found and found.is_constant)
-
-
-def place_of(cubin: Cubin, site: FaultSite) -> tuple[int, int]:
-    """Return a site's section and its offset there, or raise UnavailableError."""
-    for function in cubin.functions:
-        if function.name == site.function and site.offset < function.size:
-            return function.section, function.start + site.offset
-    raise UnavailableError(f"the module has no such instruction in {site.function}")
-
-
-def frames_of(cubin: Cubin, site: FaultSite) -> list[Frame]:
-    with tolerated(UnavailableError):
-        return accesses.frames_through_routine(cubin, *place_of(cubin, site))
-    return []

@@ -60,6 +60,7 @@ def _as_race(finding: Finding, analysis: WarpAnalysis) -> Finding:
         finding,
         payload=replace(race, array=access.array.name, index=access.index.value) if access else race,
         lanes=None,
+        threads=None,
     )
 
 

@@ -39,6 +39,7 @@ from . import (
     from_nan,
     from_replay,
     from_reuse,
+    from_sighting,
     from_waits,
     from_warp,
     host_names,
@@ -97,7 +98,7 @@ def _diagnose(evidence: Evidence) -> Explanation:
         analysis = analyse_warp(evidence, evidence.warp) if evidence.warp else None
         return Explanation((from_nan.Replayed(evidence.replay, timeline, sources).diagnose(analysis, evidence.report),))
     if timeline and evidence.sighting:
-        return Explanation((from_nan.of_sighting(timeline, evidence.sighting, sources),))
+        return Explanation((from_sighting.of_sighting(timeline, evidence.sighting, sources),))
     if evidence.warp:
         return _of_warp(evidence, evidence.warp)
     is_only_trapped = all(fault.first.trapped for fault in evidence.report.faults)
@@ -114,7 +115,7 @@ def _is_about_nan(evidence: Evidence) -> bool:
 def _silent_fault(timeline: Timeline, sources: Sources) -> Finding | None:
     """Return a fault that a journal shows by itself, though no kernel has faulted."""
     if sighting := which_sighting.guilty(timeline):
-        return from_nan.of_sighting(timeline, sighting, sources)
+        return from_sighting.of_sighting(timeline, sighting, sources)
     reuse = stream_order.first_in(timeline)
     return reuse and from_reuse.diagnose(timeline, reuse, sources)
 

@@ -16,6 +16,7 @@ from ...sass.instruction import SIZE, Instruction
 from ...sass.listing import disassemble
 from ...source.locate import Sources
 from ...source.python import triton_calls
+from ...source.python.reader import PythonSource
 from ...source.tree import Node, Signature, Source
 from ..location.device_frames import user_depth
 
@@ -100,12 +101,23 @@ def skips_of(cubin: Cubin, launch: Launch, buffer: Allocation, sources: Sources)
 def _on_line(source: Source, frame: Frame) -> Iterator[Skip]:
     for store in source.expressions(frame.line or 0)[:1]:
         for condition, outcome in source.route(store.start).conditions:
-            yield Skip(frame._replace(line=source.line_of(condition.start)), source.show(condition), False, outcome)
+            if not all(
+                node.label.isupper() for node in condition.walk() if node.kind == "name"
+            ):  # else it is a constant
+                yield Skip(frame._replace(line=source.line_of(condition.start)), source.show(condition), False, outcome)
         calls = (node for node in store.walk() if source.python and node.label.endswith(".store"))
         for mask in filter(None, map(triton_calls.mask_of, calls)):
-            yield Skip(frame, source.show(_defined_as(source, mask)), True)
+            yield Skip(frame, _spelled_out(source, mask), True)
 
 
-def _defined_as(source: Source, mask: Node) -> Node:
-    definition = source.variable(mask.label, mask.start) if mask.kind == "name" else None
-    return definition.value if definition and definition.value and not definition.changes else mask
+def _spelled_out(source: Source, mask: Node) -> str:
+    """Return a mask with the definitions of the masks that it is made of, in place of their names."""
+    if mask.kind == "axes":
+        return _spelled_out(source, mask.children[0])
+    if (mask.kind, mask.label) == ("binary", "&"):
+        parts = (_spelled_out(source, child) for child in mask.children)
+        return " & ".join(text if " & " in text and "|" not in text else f"({text})" for text in parts)
+    if mask.kind == "name" and isinstance(source, PythonSource):
+        definition = source.reaching_definition(mask.label, mask.start)
+        return _spelled_out(source, definition) if isinstance(definition, Node) else mask.label
+    return source.show(mask)

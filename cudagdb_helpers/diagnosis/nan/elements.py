@@ -75,20 +75,12 @@ def statement_at(frame: Frame | None, sources: Sources) -> str | None:
 def matching_inputs(tensors: Tensors, launch: Launch, address: int) -> list[tuple[int, Format]]:
     """Return the inputs' elements that one of the output's is made from, if the kernel goes element by element.
 
-    That is certain only where all its tensors are laid out alike, and for a tensor of one element.
+    That is certain only for PyTorch's vectorized kernels, whose tensors are all laid out alike.
     """
-    output = tensors.holding(address)
-    place = output and output.element_at(address)
-    if output is None or place is None or "elementwise_kernel" not in (launch.kernel or ""):
+    output, pointers = tensors.holding(address), [word for word in launch.words.values() if word]
+    if output is None or "vectorized_elementwise_kernel" not in (launch.kernel or "") or output.address not in pointers:
         return []
-    is_flat = "vectorized" in (launch.kernel or "")
-    found = []
-    for pointer in dict.fromkeys(launch.words.values()):
-        tensor = tensors.at(pointer) if pointer else None
-        if tensor is None or not Format.of(tensor.dtype).can_be_judged or tensor.address == output.address:
-            continue
-        if is_flat and output.address in launch.words.values():
-            found.append((pointer + output.index_of(address) * tensor.item_size, Format.of(tensor.dtype)))
-        elif tensor.address == pointer and all(size == 1 for size in tensor.shape):
-            found.append((pointer, Format.of(tensor.dtype)))
-    return [(at, format) for at, format in found if tensors.holding(at)][:_MAX_INPUTS]
+    pointers.remove(output.address)  # if it is there again, the operator works in place
+    given = ((pointer, tensor) for pointer in dict.fromkeys(pointers) if (tensor := tensors.at(pointer)))
+    found = [(pointer + output.index_of(address) * each.item_size, Format.of(each.dtype)) for pointer, each in given]
+    return [(at, format) for at, format in found if format.can_be_judged and tensors.holding(at)][:_MAX_INPUTS]

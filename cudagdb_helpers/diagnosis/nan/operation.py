@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from ...model.errors import UnavailableError, tolerated
 from ...model.lanes import LaneRow, LaneTable
@@ -12,6 +13,7 @@ from ...source.tree import Node, Source
 from ..variables.snapshot import Lane, WarpSnapshot
 
 _OPERATORS = {Arithmetic.ADD: "+", Arithmetic.SUBTRACT: "-", Arithmetic.MULTIPLY: "*", Arithmetic.DIVIDE: "/"}
+_MAX_HEADING = 24
 _CALLS = {
     Arithmetic.SQUARE_ROOT: re.compile(r"r?sqrt"),
     Arithmetic.LOGARITHM: re.compile(r"log(?!ic|it)|pow"),
@@ -30,7 +32,7 @@ def in_lane(snapshot: WarpSnapshot, lane: Lane) -> Operation | None:
     return Operation(routine) if operation and routine else operation
 
 
-def expression_for(operation: Operation, source: Source, line: int) -> Node | None:
+def _expression_for(operation: Operation, source: Source, line: int) -> Node | None:
     """Return the part of the line that does this arithmetic, if only one can."""
     if operator := _OPERATORS.get(operation.arithmetic):
         nodes = source.nodes(line, "binary", "assign")
@@ -51,7 +53,7 @@ def _is_index(node: Node, source: Source, line: int) -> bool:
     )
 
 
-def operand_texts(operation: Operation, expression: Node | None, source: Source | None) -> tuple[str, ...]:
+def _operand_texts(operation: Operation, expression: Node | None, source: Source | None) -> tuple[str, ...]:
     """Return the source's operands, unless the compiler may have swapped them."""
     values = operation.operands
     is_ordered = operation.arithmetic not in (Arithmetic.ADD, Arithmetic.MULTIPLY)
@@ -60,14 +62,34 @@ def operand_texts(operation: Operation, expression: Node | None, source: Source 
     return tuple(map(source.show, expression.children))
 
 
-def lane_table(snapshot: WarpSnapshot, headings: tuple[str, ...]) -> LaneTable:
+class Made(NamedTuple):
+    """Describes the NaN that the lane in focus is about to make."""
+
+    operation: Operation
+    expression: Node | None
+    texts: tuple[str, ...]  #: of the operands
+    lanes: LaneTable | None
+
+
+def in_focus(snapshot: WarpSnapshot, source: Source | None, line: int | None) -> Made | None:
+    with tolerated(UnavailableError):
+        if operation := in_lane(snapshot, snapshot.focus):
+            expression = _expression_for(operation, source, line) if source and line and not source.changed else None
+            texts = _operand_texts(operation, expression, source)
+            is_short = texts and max(map(len, texts)) <= _MAX_HEADING and len(set(texts)) == len(texts)
+            headings = texts if is_short else tuple(f"operand {n}" for n, _ in enumerate(operation.operands, 1))
+            return Made(operation, expression, texts, _lane_table(snapshot, headings) if headings else None)
+    return None
+
+
+def _lane_table(snapshot: WarpSnapshot, headings: tuple[str, ...]) -> LaneTable:
     """Return each lane's operands, where it is about to make a NaN."""
     rows = []
     for lane in snapshot.lanes:
         operation = None
         with tolerated(UnavailableError):
             operation = in_lane(snapshot, lane)
-        cells = tuple(f"{value:g}" for value in operation.operands)[: len(headings)] if operation else ()
+        cells = tuple(f"{value + 0.0:g}" for value in operation.operands)[: len(headings)] if operation else ()
         rows.append(LaneRow(lane.number, lane.thread, lane.state, cells, operation is not None, lane.why_missing))
     focus = snapshot.focus
     return LaneTable(focus.block, snapshot.block_size, focus.number, focus.thread, headings, tuple(rows))

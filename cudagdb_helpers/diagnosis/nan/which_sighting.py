@@ -5,7 +5,7 @@ has reached the host, or if the program failed while its last launches were usin
 those that the program supplied and those that a loss scaler has seen.
 
 Copying unwritten memory to the host is no fault either, since the host may ignore that part. It is one if the program
-then prints the fill, or if it fails and that copy was among its last.
+then prints NaNs that it doesn't print without the fill, or if it fails and that copy was among its last.
 """
 
 from __future__ import annotations
@@ -18,13 +18,14 @@ from ...model.events import EventKind, Launch
 from ...model.sightings import OddElements, Reason, Sighting
 from ...recorder.timeline import Timeline
 
-_PRINTED_NAN = re.compile(r"(?<![a-z])nan(?![a-z])|2146795509|9220416504501469173", re.IGNORECASE)
+_PRINTED_NAN = re.compile(r"(?<![\w.])(?:nan|NaN|2146795509|9220416504501469173)(?!\w)")
+_NAN_AS_VALUE = re.compile(r"(?<!\b(?:no|is|of|or) )(?<!\b(?:any|has|for|and) )(?<![\w./])nan(?![\w.]| ?[:?=]| count)")
 _LAST_COPIES = 8
 
 
-def shows_nan(output: str) -> bool:
-    """Return whether a program's output has a NaN in it, or the fill as an integer."""
-    return _PRINTED_NAN.search(output) is not None
+def printed_nans(output: str) -> int:
+    """Return how often a program's output has a NaN in it, or the fill as an integer."""
+    return len(_PRINTED_NAN.findall(output))
 
 
 def call_of(timeline: Timeline, launch: Launch) -> tuple[object, ...]:
@@ -32,22 +33,26 @@ def call_of(timeline: Timeline, launch: Launch) -> tuple[object, ...]:
     return launch.kernel, timeline.stack(launch.stack)
 
 
-def guilty(
-    timeline: Timeline, has_failed: bool = False, has_printed_nan: bool = False, excused: Collection[object] = ()
-) -> Sighting | None:
-    """Return the first sighting that is a fault. `excused` has the calls that are known to write a NaN on purpose."""
-    sightings = [s for s in timeline.sightings() if not s.launch or call_of(timeline, s.launch) not in excused]
-    arrived = (s for s in sightings if s.reason is Reason.REACHED_HOST and s.launch)
-    copies = [s for s in sightings if s.reason is Reason.COPIED_UNWRITTEN]
-    used = (s for s in sightings if s.reason is Reason.USED_AT_END and s.launch and has_failed)
-    last_copies = (s for s in reversed(copies) if has_failed and _is_among_last(timeline, s))
-    return next(itertools.chain(arrived, used, last_copies, copies if has_printed_nan else ()), None)
+def guilty(timeline: Timeline, has_failed: bool = False, excused: Collection[object] = ()) -> Sighting | None:
+    """Return the first sighting of a NaN that is a fault. `excused` has the calls that write one on purpose."""
+    sightings = [s for s in timeline.sightings() if s.launch and call_of(timeline, s.launch) not in excused]
+    reasons = (Reason.REACHED_HOST, Reason.USED_AT_END)[: 1 + has_failed]
+    return next((s for reason in reasons for s in sightings if s.reason is reason), None)
 
 
-def is_unexplained(timeline: Timeline, has_printed_nan: bool) -> bool:
+def unwritten_copy(timeline: Timeline, has_failed: bool) -> Sighting | None:
+    """Return the copy of unwritten memory that is most likely to matter: after a failure one of the last, if any."""
+    copies = [s for s in timeline.sightings() if s.reason is Reason.COPIED_UNWRITTEN]
+    return next((s for s in reversed(copies) if _is_among_last(timeline, s)) if has_failed else iter(copies), None)
+
+
+def is_unexplained(timeline: Timeline, output: str) -> bool:
     """Return whether a NaN has come to the host from work that the scans could not follow."""
-    is_seen = any(s.reason is Reason.REACHED_HOST and not s.launch for s in timeline.sightings())
-    return is_seen or bool(has_printed_nan and timeline.process.unscanned_copies)
+    process, sightings = timeline.process, timeline.sightings()
+    if any(s.reason is Reason.REACHED_HOST and not s.launch for s in sightings):
+        return True
+    has_own = process.excused_copies or any(s.reason is Reason.REACHED_HOST for s in sightings)
+    return bool(process.unscanned_copies and not has_own and _NAN_AS_VALUE.search(output))
 
 
 def _is_among_last(timeline: Timeline, sighting: Sighting) -> bool:

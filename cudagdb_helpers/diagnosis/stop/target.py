@@ -115,7 +115,7 @@ class Target:
             and not (self.write and access.direction == "read")
             and not (record.kind == Kind.NAN and access.direction == "write")
             and access.space in ("generic", record.space or access.space)
-            and (not same_size or access.size == record.size or record.access == "atomic")
+            and (not same_size or record.size in (access.size, None) or record.access == "atomic")
             for access in instruction.accesses
         )
 

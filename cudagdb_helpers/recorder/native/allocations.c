@@ -68,6 +68,7 @@ static void add(Word start, Word size, MemoryKind kind, Word stream, bool is_gua
     memmove(live + at + 1, live + at, (live_count++ - at) * sizeof *live);
     live[at] = record_allocation(&event, start, size, event.flags & CAPTURED ? GRAPH : kind, shape_outside_pool());
     live[at].in_graph = in_graph, live[at].is_guarded = is_guarded;
+    live[at].is_frameworks = is_allocating_for_pytorch();
   }
 }
 

@@ -141,6 +141,7 @@ void append(Event *event, const void *more, size_t size) {
     header->has_several_streams |= journal.last_stream && journal.last_stream != event->stream;
     journal.last_stream = event->stream;
   }
+  if (event->kind == WAIT_EVENT || event->kind == UNSEEN_ORDER) break_chain(event);
   Word sequence = header->next;
   bool written = put_in_ring(event, sequence++);
   for (size_t at = 0; written && at < size; at += MORE_BYTES) {

@@ -145,7 +145,7 @@ static void follow_nan(Part *part, const Inputs *inputs) {
   bool is_first_write = part->format == UNTYPED && !contents->was_written;
   if (!inputs->has_nan && is_chance(part)) part->found[NOT_A_NUMBER].count = 0;
   if (part->scan->occasion == LOOK) return follow_earlier_nan(part);
-  if (!has_gained(part, NOT_A_NUMBER) && !is_first_write) return;
+  if ((!has_gained(part, NOT_A_NUMBER) && !is_first_write) || (contents->may_hold_nan && can_judge(part->format))) return;
   assign(&contents->nan, inputs->has_nan ? inputs->nan : new_lineage(part, inputs->launch));
   contents->excuses[NOT_A_NUMBER] = inputs->excuses[NOT_A_NUMBER];
   contents->may_hold_nan = is_first_write && inputs->has_nan;
@@ -168,14 +168,30 @@ static void adopt_results(const Part *part) {
     contents->was_written |= !can_judge(part->format) || part->found[UNWRITTEN].count < contents->found[UNWRITTEN].count;
   if (scan->occasion == AFTER_SCALER) contents->excuses[NOT_A_NUMBER] = contents->excuses[INFINITE] = SKIPPED;
   if (!can_judge(part->format)) return;
-  memcpy(contents->found, part->found, sizeof part->found), contents->may_hold_nan = false;
+  memcpy(contents->found, part->found, sizeof part->found), contents->may_hold_nan &= part->is_spared;
   if (scan->occasion == LOOK || !part->found[NOT_A_NUMBER].count || contents->excuses[NOT_A_NUMBER]) return;
   assign(&last_used.lineage, contents->nan), last_used.event = scan->event, last_used.age = 0;
 }
 
-static void follow_work(Scan *scan) {
-  Inputs inputs = inputs_of(scan);
+/* An operator that has left its new tensors unwritten has read them, and has written one of the others instead. */
+static void doubt_spared(Scan *scan, const Inputs *inputs) {
   Part *end = scan->parts + scan->count;
+  for (Part *part = scan->parts; part < end; part++)
+    if (can_judge(part->format) && !part->is_spared && part->found[UNWRITTEN].count * width_of(part->format) != part->contents->block.size)
+      return;
+  for (Part *part = scan->parts; part < end; part++) {
+    if (!part->is_spared || is_integer(part->format) || held(part, NOT_A_NUMBER)) continue;
+    assign(&part->contents->nan, new_lineage(part, inputs->launch));
+    part->contents->may_hold_nan = part->contents->needs_look = true, part->contents->excuses[NOT_A_NUMBER] = NO_EXCUSE;
+  }
+}
+
+static void follow_work(Scan *scan) {
+  Part *end = scan->parts + scan->count;
+  for (Part *part = scan->parts; part < end; part++)
+    if (part->is_spared) memcpy(part->found, part->contents->found, sizeof part->found);
+  Inputs inputs = inputs_of(scan);
+  doubt_spared(scan, &inputs);
   last_used.age++;
   for (Part *part = scan->parts; part < end; part++) follow_nan(part, &inputs);
   for (Part *part = scan->parts; part < end; part++) follow_others(part, &inputs), adopt_results(part);
@@ -187,8 +203,9 @@ static void follow_work(Scan *scan) {
 static void follow_to_host(const Scan *scan) {
   const Part *part = scan->parts;
   const Contents *contents = part->contents;
-  bool is_known = contents->found[NOT_A_NUMBER].count && contents->nan;
-  bool is_excused = contents->found[NOT_A_NUMBER].count && contents->excuses[NOT_A_NUMBER];
+  bool is_known = held(part, NOT_A_NUMBER) && contents->nan;
+  bool is_excused = held(part, NOT_A_NUMBER) && contents->excuses[NOT_A_NUMBER];
+  if (part->found[NOT_A_NUMBER].count && is_excused && journal_header()) journal_header()->excused_copies++;
   if (part->found[NOT_A_NUMBER].count && !is_excused && (is_known || !is_integer(part->format))) {
     Role unknown = {source_of(part, NOT_A_NUMBER, NULL), 0, part->format, NOT_A_NUMBER, 0};
     add_sighting(REACHED_HOST, &scan->event, is_known ? contents->nan->roles : &unknown, is_known ? contents->nan->count : 1);
@@ -201,7 +218,7 @@ static void follow_to_host(const Scan *scan) {
 }
 
 void conclude(Scan *scan) {
-  scan->runs++, scan->reported = 0;
+  scan->runs++, scan->reported = 0, note_end(scan->ticket, true);
   if (scan->occasion == BEFORE_COPY) follow_to_host(scan);
   else follow_work(scan);
   if (scan->event.flags & CAPTURED) return;

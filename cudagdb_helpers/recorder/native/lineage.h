@@ -15,6 +15,7 @@ struct Contents {
   Word context;
   Word filled_in; /* the stream that has its fill, until it is first used */
   bool is_typed_by_framework, needs_look, was_written;
+  bool was_given; /* to a launch or a copy. This one is as the host sees it, and the rest as far as the GPU has got */
   Cell found[ODDITIES];
   Lineage *nan; /* of an untyped buffer: where any NaN in it would be from */
   bool may_hold_nan;
@@ -25,6 +26,7 @@ struct Contents {
 typedef enum {
   LOOK,         /* at a buffer whose type has just been learnt, or that a graph has filled */
   AFTER_LAUNCH, /* of the buffers in its arguments */
+  AFTER_OPERATOR, /* the same, for a library's kernel that writes a new tensor and no other, or else works in place */
   AFTER_FILLER, /* the same, for a kernel that only writes a value that it was given */
   AFTER_SCALER, /* the same, for the kernel with which a loss scaler decides to skip a step */
   AFTER_COPY,   /* of its destination, and its source if that is on the GPU */
@@ -37,6 +39,7 @@ typedef struct {
   Contents *contents;
   Format format;  /* as it was when the scan was ordered. Only a format that can be judged gets a result */
   uint32_t place; /* of its pointer in the launch's arguments */
+  bool is_spared; /* it is taken to be only read, and gets no result */
   Cell found[ODDITIES];
 } Part;
 
@@ -44,6 +47,7 @@ struct Scan {
   Event event;
   Occasion occasion;
   uint32_t expected, reported, runs, count;
+  uint32_t ticket; /* for the mark of the next launch in its stream */
   Part parts[];
 };
 

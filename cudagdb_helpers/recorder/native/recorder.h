@@ -165,7 +165,7 @@ typedef struct {
   uint16_t flags;    /* SHARED and ADDRESS_SENT */
   unsigned reopened; /* each further open of an imported buffer needs a close of its own */
   bool in_graph;     /* a captured graph may use it, whatever the program does with it later */
-  bool is_guarded;
+  bool is_guarded, is_frameworks; /* the second is for PyTorch's, whose type no kernel's signature says */
   Shape shape;
   Contents *contents; /* once a scan has needed them */
 } Allocation;
@@ -214,6 +214,7 @@ void cudafault_follow_pytorch(void);
 Allocation *tensor_starting_at(Word address); /* these two with the lock */
 Allocation *tensor_holding(Word address);     /* known only while launches are scanned */
 bool follows_pytorch(void);
+bool is_allocating_for_pytorch(void);
 void *symbol_in(const char *library, const char *name);
 bool is_pytorchs_allocator(Word allocator);
 Shape shape_outside_pool(void); /* of the tensor that this thread is giving an allocation of its own */
@@ -397,6 +398,9 @@ void unshare_signals(Word context);
 bool may_mark(const Event *event); /* with the lock */
 void mark_next_launch(void);       /* with the lock */
 void mark_launch(const Event *event, Word signals);
+void break_chain(const Event *event);
+uint32_t expect_end(const Event *launch); /* these three with the lock. A ticket of 0 is none */
+void note_end(uint32_t ticket, bool has_ended);
 Word marks_before(Word sequence); /* changes whenever a stream reaches a launch that was made before this */
 void copy_marks(Header *header);
 void offer_to_debugger(void);

@@ -79,13 +79,16 @@ static __device__ void write_cell(Cell *cell, unsigned stamp, unsigned count, Wo
   __stwt((uint4 *)cell, make_uint4(stamp, count, first, first >> 32));
 }
 
-static __device__ void report(Tally &total, const Extent &extent, Row *log) {
-  unsigned number = atomicAdd(&rows_written, 1);
-  Row *row = log + number % LOG_ROWS;
+static __device__ Tally take(Tally &total) {
   Tally found;
 #pragma unroll
-  for (int n = 0; n < ODDITIES; n++)
-    found.count[n] = atomicExch(&total.count[n], 0), found.last[n] = atomicExch(&total.last[n], 0);
+  for (int n = 0; n < ODDITIES; n++) found.count[n] = __ldcg(&total.count[n]), found.last[n] = __ldcg(&total.last[n]);
+  return total = {}, found;
+}
+
+static __device__ void report(const Tally &found, const Extent &extent, Row *log) {
+  unsigned number = atomicAdd(&rows_written, 1);
+  Row *row = log + number % LOG_ROWS;
 #pragma unroll
   for (int n = 0; n < ODDITIES; n++)
     write_cell(&row->found[n], number + 1, found.count[n], extent.start + extent.size - found.last[n]);
@@ -105,9 +108,13 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS) cudafault_scan(const 
   add_to(in_block, own);
   __syncthreads();
   if (threadIdx.x) return;
-  add_to(total, in_block);
-  __threadfence();
-  if (atomicInc(&total.finished_blocks, blocks - 1) == blocks - 1) __threadfence(), report(total, extent, (Row *)batch.log);
+  if (blocks == 1) return report(in_block, extent, (Row *)batch.log);
+  bool is_odd = in_block.count[NOT_A_NUMBER] | in_block.count[INFINITE] | in_block.count[UNWRITTEN];
+  if (is_odd) add_to(total, in_block), __threadfence();
+  unsigned before = atomicAdd(&total.finished_blocks, 1 + (is_odd << 16)); /* the odd ones count in the high half */
+  if ((before & 0xffff) != blocks - 1) return;
+  if (is_odd || before >> 16) __threadfence(), in_block = take(total);
+  total.finished_blocks = 0, report(in_block, extent, (Row *)batch.log);
 }
 
 /* Gives an ordinary value to each element that has this oddity. A replay runs it, to learn which of them matter. */

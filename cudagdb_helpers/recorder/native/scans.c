@@ -29,7 +29,7 @@ static Contents *contents_at(Word address) {
   if (!buffer || !may_scan(buffer)) return NULL;
   if (buffer->contents || !(buffer->contents = calloc(1, sizeof *buffer->contents))) return buffer->contents;
   Contents *contents = buffer->contents;
-  contents->references = 1, contents->context = buffer->context, contents->is_typed_by_framework = buffer->shape.type;
+  contents->references = 1, contents->context = buffer->context, contents->is_typed_by_framework = buffer->is_frameworks || buffer->kind == TENSOR;
   contents->block =
       (Block){buffer->start, buffer->size, buffer->born, buffer->stream, buffer->stack, buffer->kind, buffer->shape};
   contents->format = as_scanned(format_of(buffer->shape), buffer->size), contents->unwritten.block = contents->block;
@@ -72,7 +72,7 @@ static bool order(Scan *scan, const Extent *only) {
   unsigned queued = 0, left = scan->expected;
   if (!left) return LOCKED(scan->event.flags &= ~CAPTURED, conclude(scan)), false;
   for (Part *part = scan->parts; left; part++) {
-    if (!can_judge(part->format)) continue;
+    if (!can_judge(part->format) || part->is_spared) continue;
     Extent whole = {part->contents->block.address, 0, part->contents->block.size, 0}, extent = only ? *only : whole;
     batch.extents[queued++] = (Extent){extent.start, (Word)part, extent.size, part->format}, left--;
     if (queued < BATCH && left) continue;
@@ -133,11 +133,29 @@ void scan_before_launch(const Event *event, KernelName *name, const Described *d
   prepare(event, described->arguments, event->launch.argument_bytes);
 }
 
+static bool names_any(const KernelName *name, const char *const *parts) {
+  while (*parts && !strstr(name->text, *parts)) parts++;
+  return *parts;
+}
+
 static Occasion occasion_of(const KernelName *name) {
-  if (!name || strncmp(name->text, "_ZN2at", strlen("_ZN2at"))) return AFTER_LAUNCH;
+  static const char *const FILLERS[] = {"FillFunctor", "masked_fill", "index_fill", NULL};
+  static const char *const OPERATORS[] = {"elementwise_kernel", "reduce_kernel", "layer_norm", "SoftMax", NULL};
+  static const char *const PRODUCTS[] = {"nvjet_", "_xmma_", "N7cutlass7Kernel", "pytorch_flash", "fmha_cutlass", NULL};
+  if (strncmp(name->text, "_ZN2at", strlen("_ZN2at"))) return names_any(name, PRODUCTS) ? AFTER_OPERATOR : AFTER_LAUNCH;
   if (strstr(name->text, "non_finite_check_and_unscale")) return AFTER_SCALER;
-  bool fills = strstr(name->text, "FillFunctor") || strstr(name->text, "masked_fill") || strstr(name->text, "index_fill");
-  return fills ? AFTER_FILLER : AFTER_LAUNCH;
+  return names_any(name, FILLERS) ? AFTER_FILLER : names_any(name, OPERATORS) ? AFTER_OPERATOR : AFTER_LAUNCH;
+}
+
+/* Most of the time of the scans would go on inputs. An operator that is given a new tensor writes only new ones. */
+static void spare_inputs(Scan *scan) {
+  Part *end = scan->parts + scan->count;
+  bool has_result = false;
+  for (Part *part = scan->parts; part < end; part++) has_result |= can_judge(part->format) && !part->contents->was_given;
+  for (Part *part = scan->parts; part < end; part++) {
+    part->is_spared = scan->occasion == AFTER_OPERATOR && has_result && part->contents->was_given && can_judge(part->format);
+    scan->expected -= part->is_spared, part->contents->was_given = true;
+  }
 }
 
 void scan_after_launch(const Event *event, KernelName *name, const char *arguments) {
@@ -157,9 +175,13 @@ void scan_after_launch(const Event *event, KernelName *name, const char *argumen
   bool is_all_other = is_possible;
   for (size_t n = 0; scan && n < count; n++)
     add_part(scan, given[n].contents, given[n].place), is_all_other &= given[n].contents->format == OTHER;
+  if (scan) spare_inputs(scan);
+  uint32_t ticket = scan && scan->expected && !(event->flags & CAPTURED) ? scan->ticket = expect_end(event) : 0;
   unlock();
-  bool is_scanned = (scan && order(scan, NULL)) || (is_all_other && count);
-  LOCKED(count_scan(is_scanned));
+  bool is_ordered = scan && order(scan, NULL);
+  HOLD_LOCK;
+  count_scan(is_ordered || (is_all_other && count));
+  if (!is_ordered) note_end(ticket, false);
 }
 
 void note_inputs(const Event *event, const char *arguments) {
@@ -207,7 +229,7 @@ void scan_after_transfer(const Event *event) {
   Contents *to = contents_at(event->transfer.to), *from = to ? contents_at(event->transfer.from) : NULL;
   if (from && !to->format && from->format && from->block.size == to->block.size) to->format = from->format;
   Scan *scan = to ? new_scan(event, AFTER_COPY, 2) : NULL;
-  if (scan) add_part(scan, to, 0), add_part(scan, from, 0);
+  if (scan) add_part(scan, to, 0), add_part(scan, from, 0), to->was_given = true;
   if (scan && from && from->context != event->context) /* it is known as its own GPU's last scan left it */
     from->references++, scan->parts[scan->count++] = (Part){.scan = scan, .contents = from, .format = OTHER};
   unlock();
@@ -219,6 +241,7 @@ void note_filled(Word start, Word stream, bool is_captured) {
   HOLD_LOCK;
   Contents *contents = contents_at(start);
   if (!contents) return;
+  contents->was_given = false;
   contents->filled_in = is_captured ? 0 : stream, contents->needs_look = is_captured && can_judge(contents->format);
   if (is_captured || !can_judge(contents->format)) return;
   contents->found[UNWRITTEN] = (Cell){.count = contents->block.size / width_of(contents->format), .first = start};

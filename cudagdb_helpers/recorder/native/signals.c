@@ -5,7 +5,7 @@
  */
 #include "recorder.h"
 
-enum { PROBES = 1 << 16, PORTABLE_AND_MAPPED = 3, POLL_MICROSECONDS = 20000, SAVED_MARKS = 256 };
+enum { PROBES = 1 << 16, ENDINGS = 1 << 16, PORTABLE_AND_MAPPED = 3, POLL_MICROSECONDS = 20000, SAVED_MARKS = 256 };
 
 static struct {
   GateSignals gate;
@@ -52,16 +52,56 @@ bool may_mark(const Event *event) {
   return last_queue = queue, true;
 }
 
-void mark_launch(const Event *event, Word signals) {
+static size_t slot_of(const Event *event) {
   Word stream = queue_of(event->context, event->stream);
   size_t slot = 0;
-  lock();
   while (slot < stream_count && streams[slot] != stream) slot++;
   if (slot == stream_count && slot < MARKS) streams[stream_count++] = stream;
+  return slot;
+}
+
+/* A scan's result shows that its launch has ended, so the host can make the next one's mark in place of the GPU. */
+static struct Ending {
+  uint32_t ticket, slot, next; /* the last is the next launch's mark, or 0 */
+  bool has_ended;
+} endings[ENDINGS];
+static uint32_t tickets, last_tickets[MARKS];
+
+static void mark_from_host(const struct Ending *ending) {
+  uint32_t *mark = &page.marks[ending->slot];
+  if (ending->has_ended && ending->next && (int32_t)(ending->next - LOAD(*mark)) > 0) STORE(*mark, ending->next);
+}
+
+uint32_t expect_end(const Event *launch) {
+  size_t slot = slot_of(launch);
+  if (slot == MARKS || !++tickets) return 0;
+  endings[tickets % ENDINGS] = (struct Ending){.ticket = tickets, .slot = slot};
+  return last_tickets[slot] = tickets;
+}
+
+void note_end(uint32_t ticket, bool has_ended) {
+  struct Ending *ending = &endings[ticket % ENDINGS];
+  if (!ticket || ending->ticket != ticket) return;
+  if (!has_ended) ending->ticket = 0;
+  ending->has_ended = has_ended, mark_from_host(ending);
+}
+
+static bool leave_mark_to_scan(size_t slot, uint32_t mark) {
+  uint32_t ticket = slot < MARKS ? last_tickets[slot] : 0;
+  struct Ending *ending = &endings[ticket % ENDINGS];
+  if (!ticket || ending->ticket != ticket) return false;
+  last_tickets[slot] = 0, ending->next = mark, mark_from_host(ending);
+  return true;
+}
+
+void mark_launch(const Event *event, Word signals) {
+  lock();
+  size_t slot = slot_of(event);
+  bool is_left = leave_mark_to_scan(slot, event->sequence);
   if (journal_header()) journal_header()->marks = signals && slot < MARKS ? (Word)page.marks : 0;
   unlock();
   Word mark = signals + ((char *)(page.marks + slot) - (char *)&page);
-  if (signals && slot < MARKS) DRIVER(cuStreamWriteValue32_v2, event->stream, mark, event->sequence, 0);
+  if (signals && slot < MARKS && !is_left) DRIVER(cuStreamWriteValue32_v2, event->stream, mark, event->sequence, 0);
 }
 
 Word marks_before(Word sequence) {
@@ -76,6 +116,12 @@ Word marks_before(Word sequence) {
 Probe *next_probe(void) { return &page.probes[probe_count++ % PROBES]; }
 
 void copy_marks(Header *header) { memcpy(header->reached, page.marks, sizeof page.marks); }
+
+/* What the stream does next, such as a wait for another, comes between a scan and the next launch. */
+void break_chain(const Event *event) {
+  size_t slot = tickets ? slot_of(event) : MARKS;
+  if (slot < MARKS) last_tickets[slot] = 0;
+}
 
 static bool needs_debugger(void) {
   const Plan *plan = current_plan();
@@ -112,5 +158,5 @@ void await_debugger(bool gated) {
 
 void forget_signals(void) {
   if (shared_by) memset(&page, 0, sizeof page);
-  shared_by = stream_count = 0, listening = false;
+  memset(last_tickets, 0, sizeof last_tickets), shared_by = stream_count = 0, listening = false;
 }

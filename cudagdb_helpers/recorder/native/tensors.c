@@ -41,7 +41,7 @@ static struct {
 } torch;
 static __thread size_t asked_for;
 static __thread Shape in_pool, outside_pool;
-static __thread bool shows_pools_deleter;
+static __thread bool shows_pools_deleter, is_allocating;
 static Map tensors;
 static void *by_address; /* a search tree of the same, which is kept only for scans */
 
@@ -73,8 +73,9 @@ static DataPointer allocate_outside_pool(void *allocator, size_t size) {
 
 static DataPointer allocate(void *allocator, size_t size) {
   Shape shape = outside_pool = take_shape();
+  is_allocating = true;
   DataPointer pointer = size && LOAD(torch.deleter) ? allocate_outside_pool(allocator, size) : (DataPointer){0};
-  outside_pool = (Shape){0};
+  outside_pool = (Shape){0}, is_allocating = false;
   if (pointer.data) return pointer;
   asked_for = size, in_pool = shape;
   pointer = LOAD(torch.allocate)(allocator, size);
@@ -83,6 +84,7 @@ static DataPointer allocate(void *allocator, size_t size) {
 }
 
 Shape shape_outside_pool(void) { return outside_pool; }
+bool is_allocating_for_pytorch(void) { return is_allocating; }
 bool follows_pytorch(void) { return LOAD(torch.allocator); }
 bool is_pytorchs_allocator(Word allocator) { return allocator == (Word)LOAD(torch.allocator); }
 

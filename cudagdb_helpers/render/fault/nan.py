@@ -27,6 +27,7 @@ _OPERATIONS = {
 _WITHOUT_OPERANDS = {
     Arithmetic.DIVIDE: "a division of 0 by 0, or of one infinity by another",
     Arithmetic.SQUARE_ROOT: "the square root of a negative number",
+    Arithmetic.LOGARITHM: "the logarithm of a negative number",
     Arithmetic.CONSTANT: "a constant NaN, as a math function gives for an argument outside its domain",
 }
 _NO_INSTRUCTION = (
@@ -74,7 +75,7 @@ def _arrival(arrival: Arrival | None) -> str:
     if arrival is None:
         return ""
     if arrival.reason is Reason.COPIED_UNWRITTEN:
-        return "This copies it to the host, and the program then printed such a value or failed."
+        return "This copies it to the host. The program then failed, or printed NaNs that come from it."
     if arrival.reason is Reason.USED_AT_END:
         return f"It was still in use{_at(arrival.frame)}, just before the program failed."
     return f"A value that comes from it reached the host{_at(arrival.frame)}."
@@ -115,7 +116,9 @@ def _about_launch(finding: Finding, nan: Nan) -> list[str]:
     is_elsewhere = producer.call and (not own or producer.call[1:3] != own[1:3])
     statement = when(is_elsewhere and producer.statement, f": {producer.statement}")
     operator = f"The operator is {_who(producer) if is_elsewhere else producer.operator}{statement or '.'}"
-    lines = [when(producer.operator, operator)]
+    lines = [
+        when(producer.operator and (is_elsewhere or producer.operator != short_name(producer.launch.kernel)), operator)
+    ]
     if output:
         what, share = "result of unwritten memory" if output.dtype.startswith("int") else "NaN", _share(output)
         inputs = when(nan.inputs, f", from {_inputs(nan.inputs)}")
@@ -155,13 +158,14 @@ def of_infinity(origin: Infinity) -> RootResult:
     if origin.frame:
         verb = "is a constant at" if origin.is_constant else "is made from finite values at"
         summary = f"The infinity {verb} {place(origin.frame)}{f': {origin.statement}' if origin.statement else '.'}"
-        return root_result(RootCauseKind.KERNEL_WRITE, origin.frame, summary)
+        mask = [f"Its mask depends on {_inputs(origin.inputs)}."] if origin.inputs else []
+        return root_result(RootCauseKind.KERNEL_WRITE, origin.frame, summary, *mask)
     subject = "The infinity" if origin.is_proven else "One of its inputs has an infinity, which"
     element, producer, inputs = origin.element, origin.producer, when(origin.inputs, f", from {_inputs(origin.inputs)}")
     first = [f"The first there is {_name(element)}{inputs}."] if element else []
     if producer is None:
         allocated = element.allocated if element else None
-        summary = f"{subject} was copied in, or else written by work that was not scanned."
+        summary = f"{subject} was in memory. A copy put it there, or else work that was not scanned."
         return root_result(RootCauseKind.HOST_COPY, allocated, summary, *first)
     statement = f": {producer.statement}" if producer.operator and producer.statement else "."
     summary = f"{subject} was made by {_who(producer)}{statement}"
@@ -171,7 +175,7 @@ def of_infinity(origin: Infinity) -> RootResult:
 def of_unwritten(origin: Unwritten) -> RootResult:
     element = origin.original or origin.element
     copied = when(origin.original, "It seems to be a copy of other unwritten memory: ")
-    share = when(_share(element), f"nothing had written {_share(element)}")
+    share = when(_share(element), f"{_share(element)} had not been written")
     name = element.name or f"{'a' if copied else 'The'} {tensor_type(element.dtype, element.shape)} buffer"
     summary = (
         joined(", and ", f"{copied}{name} was allocated{_at(element.allocated) or ' without values'}", share) + "."
@@ -183,4 +187,4 @@ def of_unwritten(origin: Unwritten) -> RootResult:
 def _skip(skip: Skip) -> str:
     if skip.is_mask:
         return f"Its store at {place(skip.frame)} has the mask {skip.text}."
-    return f"It stores nothing there {'unless' if skip.outcome else 'if'} {skip.text} ({place(skip.frame)})."
+    return f"It skips its store {'unless' if skip.outcome else 'if'} {skip.text} ({place(skip.frame)})."

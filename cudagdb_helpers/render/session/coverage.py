@@ -56,7 +56,7 @@ def not_checked(runs: Sequence[Outcome], kernel: str | None) -> str:
         _BEYOND_GUARDS if "memcheck" not in tools else when(kernel, f"memcheck on kernels that don't match {kernel}"),
         when(not scanned, "NaNs and unwritten memory"),
         when(scanned and unscanned, f"NaNs in {unscanned:,} launch(es) whose buffers have no known type"),
-        when(any(run.has_copied_unwritten for run in runs), "what the host does with unwritten memory that it copied"),
+        when(any(run.unwritten_copy for run in runs), "what the host does with unwritten memory that it copied"),
         when(skipped, f"races in {', '.join(skipped)}, whose replay could not be checked"),
         f"races in global memory{in_shared}",
         "whether the results are right",

@@ -12,7 +12,6 @@ from ...model.errors import FaultError, InputError, tolerated
 from ...model.events import FAILED_ASSERT, Ending
 from ...model.runs import Cutoff, Outcome, RunSpec, Sighted, SuspectLaunches
 from ...model.secrets import hidden_in
-from ...model.sightings import Reason
 from ...recorder import library
 from ...recorder.folder import journals_in, listing_of
 from ...recorder.timeline import Timeline, failing_order
@@ -60,13 +59,13 @@ def add_races(run: Outcome, races: RaceChecks, service: KeeperService, journals:
     """Add the checks on replays. The launch that one has found a fault in becomes the run's, unless it had another."""
     run.races = races.summary()
     if races.guilty and (run.found_fault or service.keeper):
-        races.guilty[0].close()
+        races.guilty.keeper.close()
         run.races = run.races._replace(tool=None)
     elif races.guilty:
-        service.keeper, tool, log = races.guilty
+        service.keeper, tool, log, run.report = races.guilty
         service.keeper.amend(tool=tool)
         add_replay(run, service.keeper, journals)
-        run.report, run.logs = reading.read_file(str(log)), [str(log)]
+        run.logs = [str(log)]
 
 
 def has_nan(spec: RunSpec, journals: Path) -> bool:
@@ -76,15 +75,16 @@ def has_nan(spec: RunSpec, journals: Path) -> bool:
 
 
 def _add_sightings(run: Outcome, output: Path) -> None:
-    has_printed, found = which_sighting.shows_nan(tail(output, _SEARCHED_OUTPUT)), []
+    printed, found = tail(output, _SEARCHED_OUTPUT), []
     has_failed = run.failed and run.device_error in (None, FAILED_ASSERT) and not run.crash
     for timeline in map(Timeline, run.journals):
-        if sighting := which_sighting.guilty(timeline, has_failed, has_printed, run.spec.excused):
+        if sighting := which_sighting.guilty(timeline, has_failed, run.spec.excused):
             found.append(Sighted(timeline.path, sighting))
-        run.has_unexplained_nan |= which_sighting.is_unexplained(timeline, has_printed)
-        run.has_copied_unwritten |= any(each.reason is Reason.COPIED_UNWRITTEN for each in timeline.sightings())
-    if run.device_error:  # an assert may be the test for a NaN, but any other fault is explained as itself
-        found = [each for each in found if has_failed and each.sighting.reason is not Reason.COPIED_UNWRITTEN]
+        if copy := which_sighting.unwritten_copy(timeline, run.failed):
+            run.unwritten_copy = run.unwritten_copy or Sighted(timeline.path, copy)
+        run.has_unexplained_nan |= which_sighting.is_unexplained(timeline, printed)
+    if run.device_error and not has_failed:  # an assert may be the test for a NaN, but no other fault is
+        return
     run.sighted = min(found, key=lambda each: (each.sighting.launch or each.sighting.seen).time, default=None)
 
 
@@ -101,6 +101,7 @@ def fill_in(run: Outcome, files: RunFiles) -> None:
     run.journals = listing.processes
     run.unrecorded += len(listing.unread) + len(listing.stopped)
     run.dumps = _whole_dumps(files.dump, run.cutoff) if files.dump else []
+    run.printed_nans = which_sighting.printed_nans(tail(files.output, _SEARCHED_OUTPUT))
     if run.spec.settings.scans and not run.spec.wanted:
         _add_sightings(run, files.output)
     if run.spec.is_plain and not run.found_fault:

@@ -2,6 +2,9 @@
 
 racecheck is far too slow for a whole program, and a race in shared memory is the same in each launch of one kind. So
 the recorder offers the first launch of each kind that has shared memory, and the sanitizer gets only those.
+
+A write after a read within one warp is let pass. The warp has usually exchanged the value by a shuffle in between,
+which orders the two in practice, though racecheck doesn't count it.
 """
 
 import re
@@ -9,6 +12,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from ...binary.names import short_name
 from ...capture.replay import Replay
@@ -25,9 +29,17 @@ from ..options import Options
 from ..output_folder import EvidenceFolder, tail
 from . import sanitizer_flags
 
-_TOOLS = ("racecheck", "synccheck")
+# A race within a warp is only a warning, and there can be so many that no error would be printed.
+_CHECKS = (("racecheck", "error"), ("synccheck", "warn"), ("racecheck", "warn"))
 _MAX_LAUNCHES, _AT_ONCE, _SECONDS = 32, 3, 30
-_WHOLE_RECORD = re.compile(r"(?:hazard detected|Barrier error)(?:.*\n)+?========= ?\n")
+_WHOLE_RECORD = re.compile(r"(?:Error: .*hazard detected|[RW]AW hazard detected|Barrier error)(?:.*\n)+?========= ?\n")
+
+
+class Guilty(NamedTuple):
+    keeper: Keeper
+    tool: str
+    log: Path
+    report: Report
 
 
 class RaceChecks:
@@ -37,7 +49,7 @@ class RaceChecks:
         self._wanted: dict[tuple[int, int], str] = {}  # each launch's kernel, by its process and sequence number
         self._passed: set[tuple[int, int]] = set()
         self._is_abandoned = False
-        self.guilty: tuple[Keeper, str, Path] | None = None  #: with the tool that has found a fault, and its log
+        self.guilty: Guilty | None = None
 
     def wants(self, timeline: Timeline, launch: Launch) -> bool:
         kernel, pattern = launch.kernel or "", self._options.kernel
@@ -58,22 +70,22 @@ class RaceChecks:
             with tolerated(FaultError, OSError), ThreadPoolExecutor() as threads:
                 replay = keeper.replay()
                 program = replay.program()
-                results = list(threads.map(lambda tool: self._run(tool, program, replay), _TOOLS))
+                results = list(threads.map(lambda check: self._run(check[0], check[1], program, replay), _CHECKS))
                 with self._lock:
-                    for tool, (log, report) in zip(_TOOLS, results, strict=True):
-                        self.guilty = self.guilty or ((keeper, tool, log) if report.sites else None)
-                    if all(report.verdict == "clean" for _, report in results):
+                    for (tool, _), (log, report) in zip(_CHECKS, results, strict=True):
+                        self.guilty = self.guilty or (Guilty(keeper, tool, log, report) if report.sites else None)
+                    if all(report.errors == 0 for _, report in results[:2]):
                         self._passed.add((keeper.pid, replay.capture.launch.sequence))
         finally:
-            if not self.guilty or self.guilty[0] is not keeper:
+            if not self.guilty or self.guilty.keeper is not keeper:
                 keeper.close()
             self._room.release()
 
-    def _run(self, tool: str, program: Path, replay: Replay) -> tuple[Path, Report]:
+    def _run(self, tool: str, level: str, program: Path, replay: Replay) -> tuple[Path, Report]:
         """Run one tool, but only until it has reported something."""
         with self._lock:
             log = self._evidence.new(f"replay-{tool}.log")
-        command = sanitizer_flags.for_replay(tools.sanitizer() or "", tool, log)
+        command = sanitizer_flags.for_replay(tools.sanitizer() or "", tool, log, level)
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         process = processes.start([*command, str(program)], pass_fds=replay.descriptors, **streams)
 
@@ -84,6 +96,8 @@ class RaceChecks:
         processes.finish(process, min(_SECONDS, self._options.timeout), reason_to_end)
         with tolerated(InputError):  # it is empty
             report = reading.read_file(str(log))
+            if level == "warn":
+                report.sites = {key: each for key, each in report.sites.items() if each.first.headline != "WAR hazard"}
             return log, report if report.sites or not process.returncode else Report()
         return log, Report()
 
@@ -95,8 +109,10 @@ class RaceChecks:
         self._is_abandoned = error_type is not None
         self._threads.shutdown()
         if self._is_abandoned and self.guilty:
-            self.guilty[0].close()
+            self.guilty.keeper.close()
 
     def summary(self) -> RaceChecked:
         unchecked = (kernel for key, kernel in self._wanted.items() if key not in self._passed)
-        return RaceChecked(len(self._passed), tuple(dict.fromkeys(unchecked)), self.guilty and self.guilty[1])
+        return RaceChecked(
+            len(self._passed), tuple(dict.fromkeys(unchecked)), self.guilty.tool if self.guilty else None
+        )

@@ -29,8 +29,9 @@ def command(path: str, spec: RunSpec, pattern: str | None, log: Path, dump: Path
     return [path, *flags, *_kernel_flags(usage, spec, pattern), *(_dump_flags(usage, dump) if dump else ())]
 
 
-def for_replay(path: str, tool: str, log: Path) -> list[str]:
-    return command(path, RunSpec(Program(()), Purpose.REPLAY, tool=tool), None, log, None)
+def for_replay(path: str, tool: str, log: Path, level: str = "warn") -> list[str]:
+    spec = RunSpec(Program(()), Purpose.REPLAY, tool=tool)
+    return [*command(path, spec, None, log, None), "--print-level", level]
 
 
 def _kernel_flags(usage: str, spec: RunSpec, pattern: str | None) -> list[str]:

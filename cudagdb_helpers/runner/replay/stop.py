@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Callable
 from dataclasses import replace
 
+from ...binary.names import demangle, identifier
 from ...capture import script
 from ...capture.replay import Replay
 from ...diagnosis.explain.from_replay import loaded_addresses
@@ -17,9 +18,8 @@ from ...model.captures import PAGE, ReplayDoubt
 from ...model.errors import FaultError, InputError, NotReproducedError, UnavailableError, lowered, tolerated
 from ...model.events import FAILED_ASSERT, ILLEGAL_ADDRESS
 from ...model.explanation import Explanation
-from ...model.kinds import Kind
 from ...model.notices import Caveat, CaveatKind
-from ...model.reports import Allocation, Fault, Report
+from ...model.reports import Allocation, Frame, Report
 from ...model.runs import Program
 from ...render.formats.text import to_json
 from ...render.result import result_of
@@ -36,6 +36,7 @@ from ..keeper.service import Keeper
 from ..output_folder import tail
 
 _LAST_OUTPUT = 1 << 16
+_NO_GATE = (CaveatKind.NO_GATE, CaveatKind.NO_GATE_FOR_TRAP)
 
 
 class NoFaultError(FaultError):
@@ -120,7 +121,10 @@ class Replayer:
             return explanation
         assert stop
         if self._replay.capture.nan and not report:
-            raise UnavailableError(lowered(stops.stop_message(stop)))
+            refusals = (
+                each.detail for each in explanation.notices if isinstance(each, Caveat) and each.kind in _NO_GATE
+            )
+            raise UnavailableError(next(filter(None, refusals), "the thread was not seen at that instruction"))
         if _set_up(script.read_output(tail(output, _LAST_OUTPUT))).finished:
             caveats = {notice.kind for notice in explanation.notices if isinstance(notice, Caveat)}
             raise NoFaultError(self._options.gate and CaveatKind.NO_GATE_FOR_TRAP not in caveats)
@@ -137,6 +141,20 @@ def _set_up(replayed: script.Replayed) -> script.Replayed:
     return replayed
 
 
+def first_race(report: Report, replay: Replay) -> Report | None:
+    """Return the first race by itself, since racecheck repeats one for each byte and each order of its accesses.
+
+    It names only the innermost function, though its offset counts from the kernel that this was inlined in.
+    """
+    record = next((fault.first for fault in report.faults if fault.first.partners), None)
+    if record is None:
+        return None
+    kernel, only = Frame(demangle(replay.capture.launch.kernel)), Report()
+    is_inlined = identifier(record.frames[-1].function) != identifier(kernel.function)
+    only.add(replace(record, frames=[*record.frames, kernel] if is_inlined else record.frames))
+    return only
+
+
 def as_the_jobs(report: Report, replay: Replay) -> Report:
     """Take the replayer out of a sanitizer's report: its host stacks, its calls, and its pages in place of buffers."""
 
@@ -144,10 +162,7 @@ def as_the_jobs(report: Report, replay: Replay) -> Report:
         distances = {b: max(b.start - (address or 0), (address or 0) - b.end) for b in replay.capture.launch.buffers}
         return min(distances, key=distances.__getitem__) if reported and distances else None
 
-    races = [key for key, fault in report.sites.items() if fault.first.kind == Kind.RACECHECK]
-    if races:  # one race is reported in each order that its accesses came in, and for each copy of them
-        first = next((key for key in races if report.sites[key].first.partners), races[0])
-        report = Report(sites={first: Fault(report.sites[first].first, 1, report.sites[first].samples, False)})
+    report = first_race(report, replay) or report
     for fault in report.faults:
         record = fault.first
         record.host_frames, record.host_stacks = [], {}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...binary.names import identifier
-from ...diagnosis.explain import from_journal, from_nan
+from ...diagnosis.explain import from_journal, from_sighting
 from ...diagnosis.explain.pipeline import Evidence, explain
 from ...diagnosis.launch.python_notes import bad_index_in
 from ...model.captures import WantedLaunch
@@ -19,7 +19,6 @@ from ...model.explanation import Explanation, RunSummary
 from ...model.facts import Fact, Missing
 from ...model.findings import HostCrash
 from ...model.kinds import Kind, Verdict
-from ...model.nans import Nan
 from ...model.reports import Frame, Record
 from ...model.runs import Cutoff, Dump, Program, Purpose, Retry, RunSpec
 from ...model.stops import StopEnding
@@ -74,7 +73,7 @@ class Examiner:
         sources = Sources(self._options.sources, [os.path.dirname(self._program.command[0])])
         fault, timeline = self._fault, self._timeline
         if fault.replayable and (fault.sighted or fault.tool):
-            return self._with_arrival(self._replayer(self._runner.keeper_of(fault.replayable)).without_stop())
+            return self._with_sighting(self._replayer(self._runner.keeper_of(fault.replayable)).without_stop())
         sighting = fault.sighted and fault.sighted.sighting
         explanation = explain(Evidence(sources, fault.report, timeline, exception=self._exception, sighting=sighting))
         # With no log, the report is only the output of a run that did fault, so a summary in it clears nothing.
@@ -86,13 +85,13 @@ class Examiner:
             replayer.checks[self._fault.tool] = as_the_jobs(self._fault.report, keeper.replay())
         return replayer
 
-    def _with_arrival(self, explanation: Explanation) -> Explanation:
-        """Add to a NaN why it matters, which only the run that went on after its launch has seen."""
-        finding, sighted = explanation.findings[0], self._fault.sighted
-        if not (sighted and self._timeline and isinstance(finding.payload, Nan)):
+    def _with_sighting(self, explanation: Explanation) -> Explanation:
+        finding, sighted, sources = explanation.findings[0], self._fault.sighted, Sources(self._options.sources)
+        if not (sighted and self._timeline):
             return explanation
-        nan = replace(finding.payload, arrival=from_nan.arrival_of(self._timeline, sighted.sighting))
-        return explanation.replacing(finding, replace(finding, payload=nan))
+        return explanation.replacing(
+            finding, from_sighting.with_sighting(finding, self._timeline, sighted.sighting, sources)
+        )
 
     def _is_relaunched(self) -> bool:
         names = {identifier(frame.function) for frame in self._record.frames}
@@ -122,7 +121,7 @@ class Examiner:
         self._options.progress(REPLAYING)
         keeper = self._runner.keeper_of(replayable)
         try:
-            return with_file(keeper, self._with_arrival(self._replayer(keeper).stop()))
+            return with_file(keeper, self._with_sighting(self._replayer(keeper).stop()))
         except FaultError:
             self.capture = with_file(keeper, self.without_debugger()).findings[0].capture
             raise

@@ -11,7 +11,7 @@ from dataclasses import replace
 from ...capture.code import cubin_of
 from ...capture.replay import Replay
 from ...diagnosis.explain import from_nan
-from ...diagnosis.nan import elements
+from ...diagnosis.nan import elements, sites
 from ...diagnosis.nan.which_sighting import call_of, launch_that_ran
 from ...model.captures import WantedLaunch
 from ...model.context import Infinity
@@ -67,10 +67,10 @@ def call_if_meant(replay: Replay, sources: Sources) -> object | None:
     if trail is None or trail.unwritten:
         return None
     cubin = cubin_of(replay, launch)
-    frames = from_nan.frames_of(cubin, trail.maker) if cubin and trail.maker else []
+    frames = sites.frames_of(cubin, trail.maker) if cubin and trail.maker else []
     words = {launch.arguments[at : at + size] for size in (4, 8) for at in range(0, len(launch.arguments), size)}
     is_passed = not trail.maker and not words.isdisjoint(_GIVEN_NANS)
-    is_constant = cubin and trail.maker and from_nan.is_constant(cubin, trail.maker, Oddity.NAN)
+    is_constant = cubin and trail.maker and sites.is_constant(cubin, trail.maker, Oddity.NAN)
     is_spelled = is_constant and any(_SPELLED_NAN.search(elements.statement_at(f, sources) or "") for f in frames)
     return call_of(timeline, replay.recorded(timeline)) if is_passed or is_spelled else None
 

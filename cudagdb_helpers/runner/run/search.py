@@ -20,7 +20,15 @@ class Search:
     excused: frozenset[object] = frozenset()  #: the calls that replays have shown to write a NaN on purpose
 
     def after(self, run: Outcome) -> Search:
-        return replace(self, history=(*self.history, run))
+        """Return the search with one more run, which may show that an earlier copy of unwritten memory mattered."""
+        earlier = self.history
+        if run.spec.purpose is Purpose.UNDERRUN and not run.cutoff and not locates_fault(run):
+            filled = self.outcome_of(replace(run.spec, purpose=Purpose.OVERRUN))
+            if filled and filled.unwritten_copy and (filled.failed or filled.printed_nans > run.printed_nans):
+                earlier = tuple(
+                    replace(each, sighted=each.unwritten_copy) if each is filled else each for each in earlier
+                )
+        return replace(self, history=(*earlier, run))
 
     def excusing(self, call: object) -> Search:
         """Return the search without its last run's sighting, which came from this call."""
