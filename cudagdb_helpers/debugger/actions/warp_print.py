@@ -10,6 +10,7 @@ from ...binary.names import short_name
 from ...diagnosis.access.site import AccessSite
 from ...diagnosis.explain import lane_table
 from ...diagnosis.explain.examine_warp import WarpAnalysis, without_access
+from ...diagnosis.launch.python_notes import inspection_of
 from ...diagnosis.location import device_frames
 from ...diagnosis.nan import operation
 from ...diagnosis.triton import scalars
@@ -163,7 +164,14 @@ def tabulate(
 def show(expressions: list[str]) -> Json:
     level = selected_level()
     with focus.kept():
-        shown, values = tabulate(warp_snapshot.take(session.process), expressions, level, thorough=not level)
+        snapshot, timeline, launches = (
+            warp_snapshot.take(session.process),
+            session.process.timeline(),
+            session.process.launches(),
+        )
+        if timeline and len(launches) == 1:
+            snapshot.inspection = inspection_of(timeline, launches[0])
+        shown, values = tabulate(snapshot, expressions, level, thorough=not level)
     if values and all(value.is_unknown for value in values):
         raise InputError(capital(f"{value_of(values[0].cell)}."))
     return shown
