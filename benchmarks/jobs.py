@@ -1,6 +1,7 @@
 """Times watched training jobs, the search and replays, beside native runs and memcheck.
 
 Needs a GPU and PyTorch. Usage: python3 benchmarks/jobs.py [transformer] [hf] [memcheck] [search] [replay] [stop]
+[scans] [whole_program] [clean] [nan]
 """
 
 from __future__ import annotations
@@ -11,19 +12,22 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 from gpu import ROOT, checked, gdb, is_wanted, timed, to_the_fault
 
 from cudagdb_helpers.model.events import GuardSide, Settings
+from cudagdb_helpers.model.sightings import Reason
 from cudagdb_helpers.recorder import environment
 from cudagdb_helpers.recorder.folder import timelines_in
+from cudagdb_helpers.runner.keeper.service import KeeperService
 
 WORKLOADS = ROOT / "examples" / "workloads"
 CUDAFAULT = [sys.executable, "-m", "cudagdb_helpers"]
 UNPOOLED = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"]
 GPT = [sys.executable, str(WORKLOADS / "gpt.py"), "--bug", "rope"]
-ROUNDS = 3
+ROUNDS, SCANNED_STEPS, TOOL_SECONDS = 3, 100, 30
 STEPS = {"transformer": 200, "hf": 40}
 
 
@@ -108,11 +112,60 @@ def stop() -> None:
             print(f"| {name} | {floor:.2f} s | {ours} | {1.25 * floor + 2:.2f} s |", flush=True)
 
 
+def scans() -> None:
+    """Time a step with the settings of the search's first run, beside `watch` and PyTorch's own test for NaNs."""
+    first_run = Settings(unpooled=True, guard=GuardSide.AFTER, marks=True, fills=True, scans=True)
+    anomalies = "import runpy, sys, torch; torch.autograd.set_detect_anomaly(True); del sys.argv[:2]; runpy.run_path(sys.argv[0])"
+
+    def scanned() -> float:
+        with tempfile.TemporaryDirectory() as folder, closing(KeeperService(Path(folder), None, 0)) as service:
+            keeper = [f"{name}={value}" for name, value in service.variables.items()]
+            return step("transformer", [*recorded(first_run, folder), *keeper], SCANNED_STEPS)[0]
+
+    modes = {
+        "Native": lambda: step("transformer", [], SCANNED_STEPS)[0],
+        "Guarded, filled and scanned": scanned,
+        "`watch --nan`": lambda: step("transformer", [*CUDAFAULT, "watch", "--nan", "--"], SCANNED_STEPS)[0],
+    }
+    columns = zip(*([measure() for measure in modes.values()] for _ in range(ROUNDS)), strict=True)
+    times = dict(zip(modes, map(statistics.median_low, columns), strict=True))
+    times["`detect_anomaly`"] = step("transformer", [sys.executable, "-c", anomalies], 10)[0]
+    for label, ms in times.items():
+        print(f"| {label} | {ms} | {ms / times['Native']:.2f} |", flush=True)
+
+
+def whole_program() -> None:
+    for tool in ("initcheck", "racecheck"):
+        wrapper = ["timeout", "-s", "KILL", str(TOOL_SECONDS), *UNPOOLED, "compute-sanitizer", "--tool", tool]
+        print(f"| {tool}, for at most {TOOL_SECONDS} s | {step('transformer', wrapper, 1)[0]} |", flush=True)
+
+
+def clean() -> None:
+    program = [sys.executable, str(WORKLOADS / "transformer.py"), "20"]
+    print(f"transformer.py 20, to its verdict: {checked(timed([*CUDAFAULT, 'run', '--', *program]), 'clean')}")
+
+
+def nan() -> None:
+    """Time `run` from the launch that makes a NaN, in the run that captures it, to its own exit."""
+    program = [sys.executable, str(ROOT / "examples" / "silent" / "empty_row_softmax.py")]
+    for _ in range(ROUNDS):
+        with tempfile.TemporaryDirectory() as out:
+            (whole, output), ended = timed([*CUDAFAULT, "run", "--out", out, "--", *program]), time.time()
+            timelines = [timeline for folder in Path(out).glob("*/*journals") for timeline in timelines_in(folder)]
+            sightings = [sighting for timeline in timelines for sighting in timeline.sightings()]
+            first = min(each.launch.time for each in sightings if each.reason is Reason.REACHED_HOST)
+            again = max(each.seen.time for each in sightings if each.reason is Reason.ABOUT_TO_RUN)
+            since_capture = checked((ended - again / 1e9, output), "-inf minus -inf")
+            print(
+                f"| empty_row_softmax.py | {since_capture} | {ended - first / 1e9:.2f} s | {whole:.2f} s |", flush=True
+            )
+
+
 def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     for name in filter(is_wanted, STEPS):
         steps(name)
-    for part in (memcheck, search, replay, stop):
+    for part in (memcheck, search, replay, stop, scans, whole_program, clean, nan):
         if is_wanted(part.__name__):
             part()
 

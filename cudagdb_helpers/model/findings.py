@@ -39,6 +39,7 @@ class Race:
 
     accesses: tuple[RaceAccess, ...]
     has_barrier_between: bool = False  #: in the source, between the lines of the first two
+    barrier_after: int | None = None  #: the later line, or the last of the loops and branches that hold it alone
     array: PointerName | None = None  #: this and the index are known at a live stop
     index: int | None = None
 

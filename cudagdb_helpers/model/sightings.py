@@ -63,6 +63,7 @@ class Reason(enum.IntEnum):
     USED_AT_END = 2  #: one of the process's last launches was given the NaN
     COPIED_UNWRITTEN = 3  #: to the host
     ABOUT_TO_RUN = 4  #: it lists the odd inputs of a launch that is being captured
+    MAY_HAVE_REACHED_HOST = 5  #: a launch that was given the NaN wrote a buffer of unknown type, which was copied
 
 
 class OddElements(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Sequence
 
 from ...capture.code import cubin_of
 from ...capture.replay import Replay
-from ...model.captures import NanTrail, Value
+from ...model.captures import FaultSite, NanTrail, Value
 from ...model.context import Element, Infinity, Unwritten
 from ...model.errors import UnavailableError, tolerated
 from ...model.events import Launch, MemoryEvent
@@ -21,7 +21,8 @@ from ...model.sightings import Format, Oddity, Reason, Role
 from ...recorder.timeline import Timeline
 from ...sass.floats import is_routine
 from ...source.locate import Sources
-from ..location import device_frames
+from ...source.python.cupy_strings import KernelString
+from ..location import cupy_script, device_frames, library_call
 from ..nan import accesses, elements, operation, sites
 from ..triton import scalars
 from ..variables.snapshot import WarpSnapshot
@@ -52,6 +53,7 @@ class Replayed:
             inputs=named_values(timeline, self._launch, trail.inputs, sources),
             unwritten=unwritten,
         )
+        script = self._script()
         finding = self._at_read(analysis, report) if trail.unwritten else self._at_maker()
         finding = replace(finding, payload=nan)
         if analysis and trail.maker:
@@ -60,7 +62,15 @@ class Replayed:
         snapshot = analysis.snapshot if analysis and finding.is_examined else None
         infinity = self._with_mask(infinity, analysis) if infinity and analysis and snapshot else infinity
         origins: list[Infinity | Unwritten] = [*unwritten[:1], *filter(None, [infinity])]
-        return from_sighting.in_context(finding, timeline, self._launch, sources, origins, snapshot)
+        finding = from_sighting.in_context(finding, timeline, self._launch, sources, origins, snapshot)
+        return cupy_script.in_script(finding, script) if script else finding
+
+    def _script(self) -> KernelString | None:
+        """Return the string that the kernel was compiled from, if it is one of CuPy's, and use that as its source."""
+        entry = sites.frames_of(self._cubin, FaultSite(self._launch.kernel or "", 0)) if self._cubin else []
+        return cupy_script.supply(
+            self._sources, entry, library_call.python_callers(None, self._timeline, [self._launch])
+        )
 
     def _allocation(self, address: int) -> MemoryEvent | None:
         return self._timeline.allocation_of(address, self._launch)

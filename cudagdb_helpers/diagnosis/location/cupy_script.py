@@ -7,6 +7,7 @@ from typing import Iterable
 
 from ...binary.names import identifier
 from ...model.access import AccessFinding, Step
+from ...model.context import Infinity
 from ...model.facts import Fact
 from ...model.findings import Assertion, Finding
 from ...model.reports import Frame
@@ -46,7 +47,11 @@ def in_script(finding: Finding, string: KernelString) -> Finding:
     mark = excerpt.mark and replace(excerpt.mark, line=excerpt.mark.line + shift)
     excerpt = replace(excerpt, path=string.script, lines=lines, mark=mark)
     where = replace(finding.where, own=own._replace(file=string.script, line=own.line + shift))
-    return replace(finding, where=where, excerpt=Fact(excerpt), payload=payload)
+    origin, context = finding.context.origin, finding.context
+    if isinstance(origin, Infinity) and origin.frame and origin.frame.file == own.file:
+        moved = origin.frame._replace(file=string.script, line=(origin.frame.line or 0) + shift)
+        context = replace(context, origins=(replace(origin, frame=moved),))
+    return replace(finding, where=where, excerpt=Fact(excerpt), payload=payload, context=context)
 
 
 def _shifted(history: tuple[Step, ...], shift: int) -> tuple[Step, ...]:

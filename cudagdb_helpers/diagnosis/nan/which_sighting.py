@@ -2,7 +2,8 @@
 
 Correct programs make NaNs and read unwritten memory all the time, and drop the results. So a NaN is a fault only if it
 has reached the host, or if the program failed while its last launches were using it. The recorder has already left out
-those that the program supplied and those that a loss scaler has seen.
+those that the program supplied and those that a loss scaler has seen. Where it comes to the host in a buffer of unknown
+type, the program's printing a NaN shows that it has.
 
 Copying unwritten memory to the host is no fault either, since the host may ignore that part. It is one if the program
 then prints NaNs that it doesn't print without the fill, or if it fails and that copy was among its last.
@@ -33,10 +34,14 @@ def call_of(timeline: Timeline, launch: Launch) -> tuple[object, ...]:
     return launch.kernel, timeline.stack(launch.stack)
 
 
-def guilty(timeline: Timeline, has_failed: bool = False, excused: Collection[object] = ()) -> Sighting | None:
+def guilty(
+    timeline: Timeline, has_failed: bool = False, excused: Collection[object] = (), output: str = ""
+) -> Sighting | None:
     """Return the first sighting of a NaN that is a fault. `excused` has the calls that write one on purpose."""
     sightings = [s for s in timeline.sightings() if s.launch and call_of(timeline, s.launch) not in excused]
-    reasons = (Reason.REACHED_HOST, Reason.USED_AT_END)[: 1 + has_failed]
+    reasons = [Reason.REACHED_HOST]
+    reasons += [Reason.MAY_HAVE_REACHED_HOST] if _NAN_AS_VALUE.search(output) else []
+    reasons += [Reason.USED_AT_END] if has_failed else []
     return next((s for reason in reasons for s in sightings if s.reason is reason), None)
 
 

@@ -20,7 +20,7 @@ from .measure_hit import Hit
 from .target import Target
 
 _SHARED_RESERVED, SHARED_ROUNDING = 0x400, 128
-_PAGE, _LOAD_SIZES = 2 << 20, (1, 2, 4, 8, 16, 32)
+_PAGE, _ACCESS_SIZES = 2 << 20, (1, 2, 4, 8, 16, 32)
 _STABLE_BITS = 256  # allocations are aligned to this, so an address modulo it is the same in every run
 
 
@@ -37,7 +37,9 @@ def plan_for(target: Target) -> Plan:
     if target.write:
         return replace(plan, all_threads=True, write=target.write)
     if record.kind == Kind.NAN and record.location is not None:
-        return replace(plan, all_threads=True, harmless=_all_but_reads_of(record.location))
+        return replace(plan, all_threads=True, harmless=_all_but_accesses_to(record.location))
+    if record.kind == Kind.RACECHECK and record.location is not None:
+        return replace(plan, harmless=_all_but_accesses_to(record.location))
     if target.by_hand or (record.kind != "memcheck" and not record.trapped) or record.space == "local":
         return plan
     if record.problem == "misaligned":
@@ -48,9 +50,9 @@ def plan_for(target: Target) -> Plan:
     return replace(plan, all_threads=True, use_allocations=True, overrun=overrun, distrust_other_streams=is_far)
 
 
-def _all_but_reads_of(address: int) -> tuple[tuple[int, int], ...]:
-    """Return the ranges in which no load that covers the address starts. Every load is aligned to its size."""
-    starts = sorted({address - address % size for size in _LOAD_SIZES})
+def _all_but_accesses_to(address: int) -> tuple[tuple[int, int], ...]:
+    """Return the ranges in which no access that covers the address starts. Each is aligned to its size."""
+    starts = sorted({address - address % size for size in _ACCESS_SIZES})
     return tuple(pair for pair in zip([0, *(start + 1 for start in starts)], [*starts, FULL_MASK]) if pair[0] < pair[1])
 
 

@@ -13,7 +13,7 @@ static Word own_stream(Word context) {
 
 /* With no stream, any stream may use the buffer once the call returns, so the fill has to have ended by then. */
 void fill_new(Word start, size_t size, Word stream, Shape shape) {
-  if (!settings.fills || !allocation_of(start).is_guarded) return;
+  if (!settings.fills || !needs_fill(start)) return;
   int mode = stream ? 0 : relax_capture();
   Word used = stream ?: own_stream(current_context());
   bool is_filled = used && !DRIVER(cuMemsetD16Async, start, is_narrow(shape) ? NARROW_FILL : FILL, (size + 1) / 2, used);

@@ -36,7 +36,7 @@ typedef struct Counter {
 /* Holds where the launches of one call were given tensors. Other words may be padding, with any old pointer in it. */
 typedef struct {
   size_t count;
-  uint16_t offsets[MAX_PLACES];
+  uint16_t offsets[MAX_PLACES]; /* each with its array's Format above it */
 } Places;
 
 typedef struct {
@@ -97,7 +97,7 @@ static Word kind_of(Word call, const char *arguments) {
   const Places *known = (Places *)map_get(&places, call);
   for (size_t n = 0; known && n < known->count; n++) {
     Word pointer;
-    memcpy(&pointer, arguments + known->offsets[n], sizeof pointer);
+    memcpy(&pointer, arguments + known->offsets[n] % MAX_ARGUMENT_BYTES, sizeof pointer);
     call = mix(call, size_behind(pointer));
   }
   return call | 1;
@@ -122,6 +122,7 @@ EXPORT void cudafault_note(Word launch, const char *text, size_t size, const uin
   append(&event, text, size);
   if (!launch || !inspected.call || count > MAX_PLACES || (note_bytes += size) > NOTES_IN_HEAP) return;
   add_places(inspected.call, offsets, count);
+  for (size_t n = 0; n < count; n++) learn_noted_format(inspected.arguments, offsets[n]);
   map_set(&notes, kind_of(inspected.call, inspected.arguments), intern(text, size));
 }
 
@@ -250,6 +251,8 @@ Word with_small_integer(Word hash, const void *parameter, size_t size) {
 Word find_note(const Event *event, Described *described) {
   if (described->launch.note || !settings.keeper_folder || !can_inspect()) return 0;
   Word call = call_of(event, described), note = map_get(&notes, kind_of(call, described->arguments));
+  const Places *known = settings.scan_code ? (Places *)map_get(&places, call) : NULL;
+  for (size_t n = 0; known && n < known->count; n++) learn_noted_format(described->arguments, known->offsets[n]);
   described->launch.note = note == UNNOTED ? 0 : note;
   return note || kind_count == MAX_KINDS ? 0 : call;
 }

@@ -172,7 +172,7 @@ typedef struct {
   uint32_t place, format, oddity, unused;
 } Role;
 
-typedef enum { REACHED_HOST = 1, USED_AT_END, COPIED_UNWRITTEN, ABOUT_TO_RUN } Reason;
+typedef enum { REACHED_HOST = 1, USED_AT_END, COPIED_UNWRITTEN, ABOUT_TO_RUN, MAY_HAVE_REACHED_HOST } Reason;
 enum { MAX_ROLES = 9 };
 
 /* Is kept in the heap, with only the roles that it has. */
@@ -190,6 +190,7 @@ Header *journal_header(void);
 Word next_sequence(void); /* 0 if there is no journal */
 Blob intern(const void *data, size_t size);
 Blob intern_text(const char *text);
+Blob python_frames_in(Blob stack);
 void append(Event *event, const void *more, size_t size);
 int keep_live(const Event *event);
 void flag_live(int slot, uint16_t flags);

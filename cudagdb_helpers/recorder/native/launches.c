@@ -204,14 +204,14 @@ static Status launch(Call *call, Word function, LaunchConfig config, Word parame
   inspect_soon(call, &event, to_inspect, described.arguments);
   learn_variables(event.launch.module, event.context);
   if (runs && !starts_early && event.launch.module) copy_variables(&event);
-  scan_before_launch(&event, name, &described);
+  Scan *scan = scan_before_launch(&event, name, &described);
   if (runs) hand_over_if_wanted(&event, count_wanted(name, 1), described.arguments);
   if (runs) offer_sample(&event, function, described.integers);
   if (runs) prepare_launch(&event, watched, described.arguments, event.launch.argument_bytes);
   Status status = forward_launch(call, &event, described.arguments, event.launch.argument_bytes);
   if (status) note_refusal(&event, name, status);
   else if (!runs) note_captured_launch(&event);
-  if (!status) scan_after_launch(&event, name, described.arguments);
+  scan_after_launch(scan, !status);
   return status;
 }
 

@@ -42,7 +42,7 @@ void add_sighting(Reason reason, const Event *seen, const Role *roles, unsigned 
   for (size_t n = 0; n < sighting_count; n++)
     if (reported[n] == key) return;
   Header *header = journal_header();
-  if (!header || sighting_count >= (reason == COPIED_UNWRITTEN ? MAX_SIGHTINGS / 2 : MAX_SIGHTINGS)) return;
+  if (!header || sighting_count >= (reason == COPIED_UNWRITTEN || reason == MAY_HAVE_REACHED_HOST ? MAX_SIGHTINGS / 2 : MAX_SIGHTINGS)) return;
   Sighting sighting = {.earlier = header->sightings, .reason = reason, .seen = *seen};
   memcpy(sighting.roles, roles, count * sizeof *roles), reported[sighting_count++] = key;
   STORE(header->sightings, intern(&sighting, offsetof(Sighting, roles) + count * sizeof *roles) ?: header->sightings);
@@ -145,7 +145,7 @@ static void follow_nan(Part *part, const Inputs *inputs) {
   bool is_first_write = part->format == UNTYPED && !contents->was_written;
   if (!inputs->has_nan && is_chance(part)) part->found[NOT_A_NUMBER].count = 0;
   if (part->scan->occasion == LOOK) return follow_earlier_nan(part);
-  if ((!has_gained(part, NOT_A_NUMBER) && !is_first_write) || (contents->may_hold_nan && can_judge(part->format))) return;
+  if (!has_gained(part, NOT_A_NUMBER) && !is_first_write) return;
   assign(&contents->nan, inputs->has_nan ? inputs->nan : new_lineage(part, inputs->launch));
   contents->excuses[NOT_A_NUMBER] = inputs->excuses[NOT_A_NUMBER];
   contents->may_hold_nan = is_first_write && inputs->has_nan;
@@ -168,22 +168,10 @@ static void adopt_results(const Part *part) {
     contents->was_written |= !can_judge(part->format) || part->found[UNWRITTEN].count < contents->found[UNWRITTEN].count;
   if (scan->occasion == AFTER_SCALER) contents->excuses[NOT_A_NUMBER] = contents->excuses[INFINITE] = SKIPPED;
   if (!can_judge(part->format)) return;
-  memcpy(contents->found, part->found, sizeof part->found), contents->may_hold_nan &= part->is_spared;
+  if (part->is_result && contents->found[UNWRITTEN].count && !part->found[UNWRITTEN].count) note_written_whole(contents);
+  memcpy(contents->found, part->found, sizeof part->found), contents->may_hold_nan = false;
   if (scan->occasion == LOOK || !part->found[NOT_A_NUMBER].count || contents->excuses[NOT_A_NUMBER]) return;
   assign(&last_used.lineage, contents->nan), last_used.event = scan->event, last_used.age = 0;
-}
-
-/* An operator that has left its new tensors unwritten has read them, and has written one of the others instead. */
-static void doubt_spared(Scan *scan, const Inputs *inputs) {
-  Part *end = scan->parts + scan->count;
-  for (Part *part = scan->parts; part < end; part++)
-    if (can_judge(part->format) && !part->is_spared && part->found[UNWRITTEN].count * width_of(part->format) != part->contents->block.size)
-      return;
-  for (Part *part = scan->parts; part < end; part++) {
-    if (!part->is_spared || is_integer(part->format) || held(part, NOT_A_NUMBER)) continue;
-    assign(&part->contents->nan, new_lineage(part, inputs->launch));
-    part->contents->may_hold_nan = part->contents->needs_look = true, part->contents->excuses[NOT_A_NUMBER] = NO_EXCUSE;
-  }
 }
 
 static void follow_work(Scan *scan) {
@@ -191,7 +179,6 @@ static void follow_work(Scan *scan) {
   for (Part *part = scan->parts; part < end; part++)
     if (part->is_spared) memcpy(part->found, part->contents->found, sizeof part->found);
   Inputs inputs = inputs_of(scan);
-  doubt_spared(scan, &inputs);
   last_used.age++;
   for (Part *part = scan->parts; part < end; part++) follow_nan(part, &inputs);
   for (Part *part = scan->parts; part < end; part++) follow_others(part, &inputs), adopt_results(part);
@@ -210,6 +197,8 @@ static void follow_to_host(const Scan *scan) {
     Role unknown = {source_of(part, NOT_A_NUMBER, NULL), 0, part->format, NOT_A_NUMBER, 0};
     add_sighting(REACHED_HOST, &scan->event, is_known ? contents->nan->roles : &unknown, is_known ? contents->nan->count : 1);
   }
+  if (part->format == UNTYPED && is_known && !is_excused)
+    add_sighting(MAY_HAVE_REACHED_HOST, &scan->event, contents->nan->roles, contents->nan->count);
   if (part->found[UNWRITTEN].count && scan->event.transfer.rows == 1) {
     Role role = {contents->unwritten, 0, part->format, UNWRITTEN, 0};
     if (role.source.block.born == contents->block.born) role.source = source_of(part, UNWRITTEN, &contents->unwritten.launch);
@@ -217,13 +206,16 @@ static void follow_to_host(const Scan *scan) {
   }
 }
 
+void discard(Scan *scan) {
+  for (uint32_t n = 0; n < scan->count; n++) release_contents(scan->parts[n].contents);
+  free(scan);
+}
+
 void conclude(Scan *scan) {
   scan->runs++, scan->reported = 0, note_end(scan->ticket, true);
   if (scan->occasion == BEFORE_COPY) follow_to_host(scan);
   else follow_work(scan);
-  if (scan->event.flags & CAPTURED) return;
-  for (uint32_t n = 0; n < scan->count; n++) release_contents(scan->parts[n].contents);
-  free(scan);
+  if (!(scan->event.flags & CAPTURED)) discard(scan);
 }
 
 void take_result(const Row *row) {

@@ -1,4 +1,4 @@
-/* Declares what scans.c, which orders scans, shares with lineage.c, which follows their results. All need the lock. */
+/* Declares what contents.c and scans.c, which order scans, share with lineage.c, which follows their results. */
 #pragma once
 #include "recorder.h"
 
@@ -14,7 +14,7 @@ struct Contents {
   Format format;
   Word context;
   Word filled_in; /* the stream that has its fill, until it is first used */
-  bool is_typed_by_framework, needs_look, was_written;
+  bool is_frameworks, needs_look, was_written;
   bool was_given; /* to a launch or a copy. This one is as the host sees it, and the rest as far as the GPU has got */
   Cell found[ODDITIES];
   Lineage *nan; /* of an untyped buffer: where any NaN in it would be from */
@@ -33,12 +33,12 @@ typedef enum {
   BEFORE_COPY   /* of the part that goes to the host */
 } Occasion;
 
-typedef struct Scan Scan;
 typedef struct {
   Scan *scan;
   Contents *contents;
   Format format;  /* as it was when the scan was ordered. Only a format that can be judged gets a result */
   uint32_t place; /* of its pointer in the launch's arguments */
+  bool is_result; /* of an operator, which has allocated it */
   bool is_spared; /* it is taken to be only read, and gets no result */
   Cell found[ODDITIES];
 } Part;
@@ -46,6 +46,7 @@ typedef struct {
 struct Scan {
   Event event;
   Occasion occasion;
+  bool is_token; /* it reads nothing, and only keeps its place among the others */
   uint32_t expected, reported, runs, count;
   uint32_t ticket; /* for the mark of the next launch in its stream */
   Part parts[];
@@ -54,6 +55,19 @@ struct Scan {
 static inline bool is_integer(Format format) { return format == INT32 || format == INT64; }
 static inline bool can_judge(Format format) { return format != UNTYPED && format != OTHER; }
 static inline size_t width_of(Format format) { return (size_t[]){1, 8, 4, 2, 2, 1, 1, 4, 8, 1}[format]; }
+static inline Word word_at(const char *bytes, size_t at) {
+  Word word;
+  return memcpy(&word, bytes + at, sizeof word), word;
+}
+
+/* contents.c */
+void learn_from_signature(KernelName *name, const Described *described); /* all below this need the lock */
+Contents *contents_at(Word address);
+bool has_typed_buffer(void);
+void note_written_whole(const Contents *result);
+
+/* lineage.c */
 unsigned add_odd_input(Role roles[static MAX_ROLES], unsigned count, const Contents *input, uint32_t place);
 void add_sighting(Reason reason, const Event *seen, const Role *roles, unsigned count);
+void discard(Scan *scan);
 void conclude(Scan *scan); /* once all its results are in */

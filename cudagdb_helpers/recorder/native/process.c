@@ -137,7 +137,7 @@ static void start_afresh(void) {
   forget_launches(), forget_graphs(), forget_gates(), forget_signals(), forget_sharing();
   forget_guards(), forget_waits(), forget_images(), forget_variables(), forget_hand_over();
   thread_id = test = 0, is_described = false, handing_over = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  forget_inspections(), forget_autograd(), forget_scanners(), forget_lineages(), forget_fills();
+  forget_inspections(), forget_autograd(), forget_scanners(), forget_lineages(), forget_fills(), forget_contents();
   allow_attach();
   unlock();
 }

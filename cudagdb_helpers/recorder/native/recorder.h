@@ -69,7 +69,7 @@ typedef void Reset(void); /* drops, in a forked child, the state that one file h
 Reset forget_journal, forget_stacks, forget_python_stacks, forget_allocations, forget_graph_memory, forget_tensors,
     forget_launches, forget_graphs, forget_gates, forget_signals, forget_sharing, forget_guards, forget_waits,
     forget_images, forget_variables, forget_hand_over, forget_inspections, forget_autograd, forget_scanners,
-    forget_lineages, forget_fills;
+    forget_lineages, forget_fills, forget_contents;
 
 /* children.c */
 void read_kept_variables(void);
@@ -290,14 +290,19 @@ void fill_new(Word start, size_t size, Word stream, Shape shape); /* stream 0 is
 void await_fill(Word stream, const Event *use);
 void drop_fill_stream(Word context);
 
+/* contents.c */
+void learn_noted_format(const char *arguments, uint16_t noted); /* with the lock. Its format is above its offset */
+bool needs_fill(Word start);
+void note_filled(Word start, Word stream, bool is_captured);
+bool is_narrow(Shape shape);
+
 /* scans.c */
-void scan_before_launch(const Event *event, KernelName *name, const Described *described);
-void scan_after_launch(const Event *event, KernelName *name, const char *arguments);
+typedef struct Scan Scan;
+Scan *scan_before_launch(const Event *event, KernelName *name, const Described *described); /* returns the one after */
+void scan_after_launch(Scan *scan, bool has_launched);
 void scan_before_transfer(const Event *event);
 void scan_after_transfer(const Event *event);
 void note_inputs(const Event *event, const char *arguments); /* once its stream is idle */
-void note_filled(Word start, Word stream, bool is_captured);
-bool is_narrow(Shape shape);
 void count_scan(bool is_scanned); /* with the lock */
 
 /* scanner.c */

@@ -7,7 +7,7 @@
 
 #include <sys/mman.h>
 
-enum { MAX_SCANNERS = 16, MAX_BLOCKS = 1056, POLL_MICROSECONDS = 1000, PORTABLE_AND_MAPPED = 3 };
+enum { MAX_SCANNERS = 16, MAX_BLOCKS = 1056, POLL_MICROSECONDS = 20000, PORTABLE_AND_MAPPED = 3 };
 
 typedef struct {
   Word context, function, log_on_device;

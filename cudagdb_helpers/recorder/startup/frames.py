@@ -52,7 +52,7 @@ class _Loop(NamedTuple):
 
 def note(launch: int, facts: dict[str, Any]) -> None:
     text = json.dumps(facts).encode()
-    offsets = {tensor["at"] for tensor in facts.get("tensors", ())}
+    offsets = {each["at"] | _FORMATS.get(each["dtype"], _OTHER) << 12 for each in facts.get("tensors", ())}
     _recorder.cudafault_note(
         ctypes.c_uint64(launch), text, ctypes.c_size_t(len(text)),
         struct.pack(f"{len(offsets)}H", *offsets), ctypes.c_size_t(len(offsets)),
@@ -210,8 +210,6 @@ def _inspect(launch: int, arguments: int, size: int) -> None:
             facts["tensors"] += _tensors(frame, depth, places)
             facts["counters"] += loop_counters(frame)
         facts.update(_generated.facts(frames))
-    for tensor in facts["tensors"]:
-        _recorder.cudafault_declare_format(ctypes.c_uint64(tensor["address"]), _FORMATS.get(tensor["dtype"], _OTHER))
     note(launch, facts)
 
 

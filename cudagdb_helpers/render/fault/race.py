@@ -34,14 +34,15 @@ def _advice(race: Race) -> str | None:
         return "Two threads write this element. Give each its own, or use an atomic."
     if first == second:
         return "Read into a variable, call __syncthreads(), and only then write."
+    last = race.barrier_after or second
     if race.has_barrier_between:
         return (
-            f"Put a __syncthreads() after line {second}. There is one between lines {first} and {second}, but a thread "
+            f"Put a __syncthreads() after line {last}. There is one between lines {first} and {second}, but a thread "
             f"can come to line {first} again, in a loop or a second call, while another is still at line {second}."
         )
     return (
         f"Nothing orders lines {first} and {second} across threads: put a __syncthreads() between them. "
-        f"If they run again, in a loop or a second call, put another after line {second}."
+        f"If they run again, in a loop or a second call, put another after line {last}."
     )
 
 

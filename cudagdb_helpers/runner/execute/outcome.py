@@ -78,7 +78,7 @@ def _add_sightings(run: Outcome, output: Path) -> None:
     printed, found = tail(output, _SEARCHED_OUTPUT), []
     has_failed = run.failed and run.device_error in (None, FAILED_ASSERT) and not run.crash
     for timeline in map(Timeline, run.journals):
-        if sighting := which_sighting.guilty(timeline, has_failed, run.spec.excused):
+        if sighting := which_sighting.guilty(timeline, has_failed, run.spec.excused, printed):
             found.append(Sighted(timeline.path, sighting))
         if copy := which_sighting.unwritten_copy(timeline, run.failed):
             run.unwritten_copy = run.unwritten_copy or Sighted(timeline.path, copy)
