@@ -115,7 +115,8 @@ def stop() -> None:
 def scans() -> None:
     """Time a step with the settings of the search's first run, beside `watch` and PyTorch's own test for NaNs."""
     first_run = Settings(unpooled=True, guard=GuardSide.AFTER, marks=True, fills=True, scans=True)
-    anomalies = "import runpy, sys, torch; torch.autograd.set_detect_anomaly(True); del sys.argv[:2]; runpy.run_path(sys.argv[0])"
+    anomalies = "import runpy, sys, torch; torch.autograd.set_detect_anomaly(True); del sys.argv[:2]"
+    anomalies += "; runpy.run_path(sys.argv[0])"
 
     def scanned() -> float:
         with tempfile.TemporaryDirectory() as folder, closing(KeeperService(Path(folder), None, 0)) as service:

@@ -6,7 +6,7 @@
 #pragma once
 #include <stdint.h>
 
-enum { PLAN_VERSION = 4, PLAN_RANGES = 32, PATTERN_BYTES = 2048, TABLE_ROWS = 1023, ASKED_DEVICES = 16 };
+enum { PLAN_VERSION = 5, PLAN_RANGES = 32, PATTERN_BYTES = 2048, TABLE_ROWS = 1023, ASKED_DEVICES = 16 };
 
 /* A half-open range of addresses, after the gate's mask has been applied to them. */
 typedef struct {

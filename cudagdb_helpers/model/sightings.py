@@ -44,9 +44,8 @@ class Format(enum.IntEnum):
             return math.nan if bits & 0x7F == 0x7F else -size if bits & 0x80 else size
         layout = "<" + "Bdffeeeiqb"[self]
         padding = struct.calcsize(layout) - self.width  # a short type is the high part of a longer one
-        value: float = struct.unpack(layout, bytes(padding) + (bits % 256**self.width).to_bytes(self.width, "little"))[
-            0
-        ]
+        packed = bytes(padding) + (bits % 256**self.width).to_bytes(self.width, "little")
+        value: float = struct.unpack(layout, packed)[0]
         return value
 
 

@@ -178,10 +178,8 @@ def _of_values(op: Instruction, values: list[float], flow: Flow) -> Operation | 
         return _product(op, values, flow)
     if "FMA" not in op.opcode:
         return None
-    if (
-        values[0] < 0 and values[1:] == [math.inf, math.inf] and "+INF" in op.operands
-    ):  # as logf does, once it has scaled its argument
-        return Operation(Arithmetic.LOGARITHM)
+    if values[0] < 0 and values[1:] == [math.inf, math.inf] and "+INF" in op.operands:
+        return Operation(Arithmetic.LOGARITHM)  # as logf does, once it has scaled its argument
     is_negated = op.sources[0].startswith("-") != op.sources[1].startswith("-"), op.sources[-1].startswith("-")
     return _sum(values[0] * values[1], values[2], is_negated)
 

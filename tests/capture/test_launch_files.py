@@ -13,7 +13,7 @@ import pytest
 
 from cudagdb_helpers.capture import archive, manifest, script
 from cudagdb_helpers.model.blocks import merged
-from cudagdb_helpers.model.captures import Capture, CapturedLaunch, FaultSite, Piece, Variable
+from cudagdb_helpers.model.captures import Capture, CapturedLaunch, FaultSite, NanTrail, Piece, Value, Variable
 from cudagdb_helpers.model.errors import InputError
 from cudagdb_helpers.model.reports import Allocation
 from helpers.paths import DATA, FAULTS
@@ -46,7 +46,9 @@ def any_capture(rng):
     site = rng.choice([None, FaultSite("_Z1k", 96), FaultSite("_Z1k", 96, coords(rng), coords(rng))])
     pieces = tuple(Piece(block, f"memory-{block.start:x}-{block.size}.npy") for block in blocks(rng))
     error, is_after_fault = rng.choice([None, 700, 710]), rng.random() < 0.5
-    return Capture(launches, 90, error, is_after_fault, site, pieces, *(blocks(rng) for _ in range(4)))
+    trail = NanTrail(Allocation(4096, 64), 2, 4100, 3, (8192,), site, rng.choice([None, 512]), site, (Value(8, 2, 0),))
+    silent = rng.choice([(), (trail,), (None, "racecheck")])
+    return Capture(launches, 90, error, is_after_fault, site, pieces, *(blocks(rng) for _ in range(4)), *silent)
 
 
 def places_in(value):

@@ -6,6 +6,9 @@
  * too it finds `index` through one more pointer, with `bump` it adds to *index first, and with `offset` it adds the
  * module's variable to the index. One with `count` in its name adds 1 to that variable. Parameters are 8 bytes each, or
  * 4 for an `i` in a mangled name.
+ *
+ * With STAND_IN_SCANS set it loads the recorder's scan, for floats of 32 bits. A kernel with `divide` in its name takes
+ * (float *to, float *a, float *b), and divides their first elements.
  */
 #define _GNU_SOURCE
 #include <malloc.h>
@@ -17,6 +20,8 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#include "../../cudagdb_helpers/recorder/native/scan.h"
 
 #define IMPORTED_AT (1ul << 41)
 typedef uint64_t Word;
@@ -223,6 +228,30 @@ int cuTensorMapEncodeTiled(char *map, int type, unsigned rank, Word base, Word *
 /* A module's handle is the image that the driver was given. */
 int cuModuleLoadData(const void **module, const void *image) { return *module = image, 0; }
 
+int cuModuleLoad(Word *module) { return getenv("STAND_IN_SCANS") ? new_handle(module) : 1; }
+
+int cuMemsetD16Async(uint16_t *to, uint16_t value, size_t count) {
+  if (!getenv("STAND_IN_SCANS")) return 1;
+  while (count--) to[count] = value;
+  return 0;
+}
+
+static void scan(const Batch *batch, unsigned count) {
+  static uint32_t rows;
+  for (const Extent *extent = batch->extents; count--; extent++) {
+    Row row = {{{++rows}, {rows}, {rows}}, {rows, 0, extent->tag}};
+    for (Word at = extent->start; extent->format == FLOAT32 && at < extent->start + extent->size; at += 4) {
+      uint32_t bits = *(uint32_t *)at, size = bits & 0x7fffffff;
+      Cell *cell = &row.found[bits == FILL * 0x10001u ? UNWRITTEN : size > 0x7f800000 ? NOT_A_NUMBER : INFINITE];
+      if (size >= 0x7f800000 && !cell->count++) cell->first = at;
+    }
+    ((Row *)batch->log)[(rows - 1) % LOG_ROWS] = row;
+  }
+}
+
+/* Like the GPU's, its NaN keeps no bits of an operand. */
+static void divide(float *to, float *a, float *b) { *to = *a / *b == *a / *b ? *a / *b : __builtin_nanf(""); }
+
 static int variable[8192];
 
 int cuModuleGetGlobal_v2(void **address, size_t *size) { return *address = variable, *size = sizeof variable, 0; }
@@ -267,6 +296,8 @@ static void execute(Function *function, void **parameters) {
   if (strstr(function->name, "gather")) gather(function->name, *(int **)parameters[0], *(int **)parameters[1]);
   if (strstr(function->name, "await")) __atomic_store_n(&awaiting[device], 1, __ATOMIC_RELAXED);
   for (int n = 0; n < 2 && strstr(function->name, "release"); n++) __atomic_store_n(&awaiting[n], 0, __ATOMIC_RELAXED);
+  if (strstr(function->name, "divide"))
+    divide(*(float **)parameters[0], *(float **)parameters[1], *(float **)parameters[2]);
   if (strstr(function->name, "poke")) **(int **)parameters[0] = *(int *)parameters[1];
   if (strstr(function->name, "crash"))
     __atomic_store_n(&error, strstr(function->name, "misaligned") ? 716 : 700, __ATOMIC_RELAXED);
@@ -275,6 +306,7 @@ static void execute(Function *function, void **parameters) {
 int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height,
                    unsigned depth, unsigned shared, Word stream, void **parameters) {
   if (width > 1024) return 1;
+  if (!strcmp(function->name, "cudafault_scan")) return scan(parameters[0], y), 0;
   if (!stream || stream != capturing) return execute(function, parameters), 0;
   Node *node = captured->nodes[captured->count++] = calloc(1, sizeof *node);
   *node =

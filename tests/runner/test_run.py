@@ -61,7 +61,7 @@ def test_a_buffer_is_left_unguarded_if_sharing_it_with_its_guard_fails_the_progr
 def test_a_program_that_shares_new_sizes_and_fails_by_itself_is_not_rerun_for_ever(job):
     code = "share(allocate(os.getpid())); launch('fine', 0, 0, 0); exit(3)"
     result = as_json("run", "--quick", *job(code), **job.options)
-    assert ("program-failed" in categories(result), len(result["runs"])) == (True, 5)
+    assert ("program-failed" in categories(result), len(result["runs"])) == (True, 6)
 
 
 @pytest.mark.parametrize("name", ["wrapper", "nopadding"])

@@ -21,7 +21,8 @@ from cudagdb_helpers.model.events import (
 from cudagdb_helpers.model.hangs import JobFinding, Member, ProcessSample, Progress, Role
 from cudagdb_helpers.model.remarks import Remark, RemarkKind
 from cudagdb_helpers.model.reports import Frame, Record, Report
-from cudagdb_helpers.model.runs import Cutoff, Outcome, Program, Purpose, SuspectLaunches
+from cudagdb_helpers.model.runs import Cutoff, Outcome, Program, Purpose, Sighted, SuspectLaunches
+from cudagdb_helpers.model.sightings import Reason, Sighting
 from cudagdb_helpers.runner.options import Options
 from cudagdb_helpers.runner.run.evidence_steps import EvidenceStep, LocatedFault, after_failure, located_by, steps
 from cudagdb_helpers.runner.run.next_run import next_run
@@ -33,6 +34,7 @@ TRAP = Record("cuda-gdb-exception", frames=[Frame("kernel")], trapped=True)
 LOGGED = Record(frames=[Frame("kernel")], block=(0, 0, 0), thread=(1, 0, 0))
 LAUNCH = Launch(1, EventKind.LAUNCH, *[0] * 7, "kernel", 300, (1, 1, 1), (32, 1, 1), 0, b"", ())
 SUSPECTS = SuspectLaunches("1.journal", TRAP, (LAUNCH,), total_launches=5)
+SIGHTED = Sighted("1.journal", Sighting(Reason.REACHED_HOST, LAUNCH, ()))
 STUCK = JobFinding(Progress.NEVER, (Member(1, None, Role.HOST, ProcessSample()),), 2, 1.0)
 
 
@@ -76,6 +78,11 @@ OUTCOMES = {
     "left-running": {"has_left_kernel_running": True},
     "broken-tool": {"status": 1, "report": Report(messages=[Remark(RemarkKind.TOOL_FAILURE, "no device")])},
     "unread-errors": {"report": Report(errors=3)},
+    "nan": {"sighted": SIGHTED},
+    "unexplained-nan": {"has_unexplained_nan": True},
+    "unwritten": {"unwritten_copy": SIGHTED},
+    "printed-unwritten": {"unwritten_copy": SIGHTED, "printed_nans": 1},
+    "reuse": {"early_reuse": "1.journal"},
 }  # fmt: skip
 
 
@@ -115,8 +122,15 @@ def played(outcomes, **given):
             "OVERRUN UNDERRUN AS_IT_IS BAD_ACCESS MEMCHECK_POOLS_OFF",
             "clean",
         ),
-        ({}, "fail pass pass report", "OVERRUN AS_IT_IS BAD_ACCESS MEMCHECK_POOLS_OFF", "fault"),
-        ({}, "fail pass pass fail", "OVERRUN AS_IT_IS BAD_ACCESS MEMCHECK_POOLS_OFF", "inconclusive"),
+        ({}, "fail fail pass pass report", "OVERRUN UNDERRUN AS_IT_IS BAD_ACCESS MEMCHECK_POOLS_OFF", "fault"),
+        ({}, "fail fail pass pass fail", "OVERRUN UNDERRUN AS_IT_IS BAD_ACCESS MEMCHECK_POOLS_OFF", "inconclusive"),
+        ({}, "fail pass pass pass pass", "OVERRUN UNDERRUN AS_IT_IS UNFILLED MEMCHECK_AFTER_GUARDS", "inconclusive"),
+        # Faults that don't crash
+        ({}, "nan", "OVERRUN", "fault"),
+        ({}, "unexplained-nan pass pass pass", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "inconclusive"),
+        ({}, "unwritten pass pass pass", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "clean"),
+        ({}, "printed-unwritten pass", "OVERRUN UNDERRUN", "fault"),
+        ({}, "pass pass reuse", "OVERRUN UNDERRUN AS_IT_IS", "fault"),
         ({}, "shared pass pass pass pass", "OVERRUN SHARED_BUFFERS UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "clean"),
         ({}, "hang pass pass pass", "OVERRUN HANG BAD_ACCESS MEMCHECK_POOLS_OFF", "inconclusive"),
         # The sanitizer may crash by itself.

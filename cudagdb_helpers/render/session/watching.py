@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Sequence
 
 from ...binary.names import short_name
-from ...model.events import Ending, Launch, ProcessFacts
+from ...model.events import Ending, GuardSide, Launch, ProcessFacts
 from ...model.notices import Category, Notice
 from ...model.runs import FailedProcess
 from ..next_commands import FIND_IT
@@ -90,3 +90,11 @@ RUN_FOR_INSTRUCTION = Notice(
 
 def nan_seen(title: str, folder: Path) -> str:
     return f"cudafault: {title}. The job goes on; the rest is shown when it ends, and is kept in {folder}."
+
+
+def unscanned(skipped: int, scanned: int, guard: GuardSide) -> str:
+    remedy = "" if guard else " The arrays in CuPy's and Numba's pools have a type only with --guard."
+    return (
+        f"cudafault: {skipped:,} of {skipped + scanned:,} launches were not scanned for NaNs, because their buffers "
+        f"have no known type.{remedy}"
+    )

@@ -107,7 +107,7 @@ def _guarded(search: Search) -> Iterator[RunSpec]:
     scans = not search.options.allow_nan
     yield RunSpec(search.program, Purpose.OVERRUN, replace(_with_guards(search), fills=scans, scans=scans))
     run = search.guarded[0]
-    if run.launches and not run.cutoff:  # a race or an underrun may be why it failed its own check
+    if run.launches and not (run.cutoff or run.crash):  # a race or an underrun may be why it failed its own check
         before = replace(_with_guards(search), guard=GuardSide.BEFORE)
         yield RunSpec(search.program, Purpose.UNDERRUN, before, checks_races=search.has_sanitizer)
 

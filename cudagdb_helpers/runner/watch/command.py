@@ -180,6 +180,8 @@ def _conclude(observer: _Observer, has_failed: bool, replayed: dict[str, Explana
         options.progress(watch_wording.PASS_PROVES_NOTHING)
     if observer.pruner.unguarded:
         options.progress(wording.unguarded(observer.pruner.unguarded).message)
+    if observer.pruner.unscanned:
+        options.progress(watch_wording.unscanned(observer.pruner.unscanned, observer.pruner.scanned, observer.guard))
     if running_in(folder):
         return options.progress(watch_wording.outlived(folder.parent))
     # A rank that another's fault took down is part of the evidence, and a child that lives on may yet have one.

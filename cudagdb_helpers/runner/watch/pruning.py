@@ -19,9 +19,10 @@ class Pruner:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._healthy: dict[Path, int] = {}  # the disk space that each takes, oldest first
-        self._failures = 0
+        self._failures = self._with_sightings = 0
         self._finished: set[Path] = set()
         self.unguarded = 0  #: allocations with no guard, in all the processes that have finished
+        self.scanned = self.unscanned = 0  #: launches, in the same
         self.failures_dropped = 0
 
     def prune(self) -> None:
@@ -38,8 +39,11 @@ class Pruner:
                 dump = dumps.get(str(process.pid))
                 self._finished.add(path)
                 self.unguarded += process.unguarded
-                if dump or process.error or process.last_sighting or process.ending == Ending.ABORTED_BY_DRIVER:
+                self.scanned, self.unscanned = self.scanned + process.scanned, self.unscanned + process.unscanned
+                if dump or process.error or process.ending == Ending.ABORTED_BY_DRIVER:
                     failed.append((process.failed_at or path.stat().st_mtime_ns, path, dump))
+                elif process.last_sighting and self._with_sightings < FAILURES:
+                    self._with_sightings += 1
                 else:
                     self._keep_healthy(path)
         for _, path, dump in sorted(failed):
