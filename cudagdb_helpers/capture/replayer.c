@@ -294,20 +294,12 @@ static void launch(void) {
 static const struct {
   const char *name;
   void (*follow)(void);
-} COMMANDS[] = {{"needs", choose_gpu},
-                {"reserve", reserve},
-                {"map", map},
-                {"copy", copy},
-                {"adopt", adopt},
-                {"fill", fill},
-                {"buffer", buffer},
-                {"module", load_module},
-                {"variable", variable},
-                {"attribute", attribute},
-                {"launch", launch},
-                {"unmap", unmap},
-                {"keep", keep}, {"restore", restore}, {"write", write_memory}, {"read", read_memory}, {"listen", listen},
-                {NULL, NULL}};
+} COMMANDS[] = {{"needs", choose_gpu},    {"reserve", reserve},    {"map", map},
+                {"copy", copy},           {"adopt", adopt},        {"fill", fill},
+                {"buffer", buffer},       {"module", load_module}, {"variable", variable},
+                {"attribute", attribute}, {"launch", launch},      {"unmap", unmap},
+                {"keep", keep},           {"restore", restore},    {"write", write_memory},
+                {"read", read_memory},    {"listen", listen},      {NULL, NULL}};
 
 int main(int count, char **words) {
   char *folder = dirname(strdup(words[0])), *name;

@@ -10,11 +10,11 @@ enum { HAND_OVER_MILLISECONDS = 1900 };
 enum { IPC_HANDLE_BYTES = 64 };
 
 typedef enum {
-  ABOUT_VARIABLES = 16, /* with a module's image. The answer names the variables that its kernels may write */
-  ABOUT_KERNEL = 17,    /* with a name. The answer is empty unless `cudafault capture` counts its launches */
-  HAND_OVER = 18,       /* with a Moment. Requests then come the other way, until the connection is closed */
+  ABOUT_VARIABLES = 16,  /* with a module's image. The answer names the variables that its kernels may write */
+  ABOUT_KERNEL = 17,     /* with a name. The answer is empty unless `cudafault capture` counts its launches */
+  HAND_OVER = 18,        /* with a Moment. Requests then come the other way, until the connection is closed */
   ABOUT_PARAMETERS = 19, /* with a kernel's name. The answer has a digit for the Format of each parameter's elements */
-  ABOUT_LAUNCH = 20 /* with a Moment. The answer is empty unless that launch is to be checked for races */
+  ABOUT_LAUNCH = 20      /* with a Moment. The answer is empty unless that launch is to be checked for races */
 } Topic;
 
 /* Both fields are 0 after a fault. */

@@ -72,11 +72,14 @@ void learn_from_signature(KernelName *name, const Described *described) {
   HOLD_LOCK;
   for (size_t n = 0, known = strlen(name->formats); n < described->pointer_count; n++)
     if (described->pointers[n].number < known)
-      learn_format(word_at(described->arguments, described->pointers[n].at), name->formats[described->pointers[n].number] - '0');
+      learn_format(word_at(described->arguments, described->pointers[n].at),
+                   name->formats[described->pointers[n].number] - '0');
 }
 
 static Word call_for(Blob stack, Word size) { return mix(mix(0, stack), size); }
-void note_written_whole(const Contents *result) { map_set(&written_whole, call_for(result->block.born_stack, result->block.size), true); }
+void note_written_whole(const Contents *result) {
+  map_set(&written_whole, call_for(result->block.born_stack, result->block.size), true);
+}
 
 /* A fill costs as much as a launch, and most are for the results of PyTorch's own operators. */
 bool needs_fill(Word start) {

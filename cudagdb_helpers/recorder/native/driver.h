@@ -116,7 +116,7 @@ typedef Status cuKernelGetLibrary_t(Word *library, Word kernel);
 typedef Status cuKernelGetName_t(const char **name, Word kernel);
 typedef Status cuKernelGetParamInfo_t(Word kernel, size_t index, size_t *offset, size_t *size);
 typedef Status cuLaunchKernel_t(Word function, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
- unsigned block_z, unsigned shared, Word stream, void **parameters, void **extra);
+                                unsigned block_z, unsigned shared, Word stream, void **parameters, void **extra);
 typedef Status cuLibraryGetGlobal_t(Word *address, size_t *size, Word library, const char *name);
 typedef Status cuLinkAddData_v2_t(Word linker, int kind, const void *data, size_t size, const char *name,
                                   unsigned option_count, int *options, void **values);

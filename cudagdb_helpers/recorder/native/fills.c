@@ -16,7 +16,8 @@ void fill_new(Word start, size_t size, Word stream, Shape shape) {
   if (!settings.fills || !needs_fill(start)) return;
   int mode = stream ? 0 : relax_capture();
   Word used = stream ?: own_stream(current_context());
-  bool is_filled = used && !DRIVER(cuMemsetD16Async, start, is_narrow(shape) ? NARROW_FILL : FILL, (size + 1) / 2, used);
+  bool is_filled =
+      used && !DRIVER(cuMemsetD16Async, start, is_narrow(shape) ? NARROW_FILL : FILL, (size + 1) / 2, used);
   if (is_filled && !stream) DRIVER(cuStreamSynchronize, used);
   if (!stream) restore_capture(mode);
   if (is_filled) note_filled(start, stream, stream_flags(stream) & CAPTURED);

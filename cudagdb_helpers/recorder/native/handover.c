@@ -132,7 +132,8 @@ static bool is_new_kind(const Launch *launch, Word integers) {
   for (int axis = 0; axis < 3; axis++) kind = mix(kind, sizes->block[axis]);
   HOLD_LOCK;
   Word count = map_get(&samples, kernel);
-  return count < MAX_SAMPLES_OF_KERNEL && !map_set(&samples, kind, true) && (map_set(&samples, kernel, count + 1), true);
+  return count < MAX_SAMPLES_OF_KERNEL && !map_set(&samples, kind, true) &&
+         (map_set(&samples, kernel, count + 1), true);
 }
 
 static bool has_shared_memory(const Event *event, Word function) {

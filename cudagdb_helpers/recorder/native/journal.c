@@ -118,7 +118,9 @@ Blob intern(const void *data, size_t size) {
 
 Blob intern_text(const char *text) { return text && *text ? intern(text, strlen(text)) : 0; }
 
-Blob python_frames_in(Blob stack) { return stack ? *(Blob *)(journal.file + HEAP_AT + stack + 2 * sizeof(uint32_t)) : 0; }
+Blob python_frames_in(Blob stack) {
+  return stack ? *(Blob *)(journal.file + HEAP_AT + stack + 2 * sizeof(uint32_t)) : 0;
+}
 
 /* The sequence number goes in last, so a slot is never seen half written. */
 static bool put(size_t at, const Event *event) {

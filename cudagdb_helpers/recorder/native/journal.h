@@ -75,8 +75,8 @@ typedef struct {
   uint32_t unguarded;
   Word guarded_peak;
   uint32_t ending;
-  Blob sightings;                                /* the latest */
-  uint32_t scanned, unscanned;                /* launches */
+  Blob sightings;                            /* the latest */
+  uint32_t scanned, unscanned;               /* launches */
   uint32_t unscanned_copies, excused_copies; /* to the host */
   uint32_t has_several_streams;
   uint32_t reached[MARKS] __attribute__((aligned(2048))); /* the marks, when the first error was returned */

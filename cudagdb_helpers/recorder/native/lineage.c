@@ -42,7 +42,9 @@ void add_sighting(Reason reason, const Event *seen, const Role *roles, unsigned 
   for (size_t n = 0; n < sighting_count; n++)
     if (reported[n] == key) return;
   Header *header = journal_header();
-  if (!header || sighting_count >= (reason == COPIED_UNWRITTEN || reason == MAY_HAVE_REACHED_HOST ? MAX_SIGHTINGS / 2 : MAX_SIGHTINGS)) return;
+  if (!header || sighting_count >= (reason == COPIED_UNWRITTEN || reason == MAY_HAVE_REACHED_HOST ? MAX_SIGHTINGS / 2
+                                                                                                  : MAX_SIGHTINGS))
+    return;
   Sighting sighting = {.earlier = header->sightings, .reason = reason, .seen = *seen};
   memcpy(sighting.roles, roles, count * sizeof *roles), reported[sighting_count++] = key;
   STORE(header->sightings, intern(&sighting, offsetof(Sighting, roles) + count * sizeof *roles) ?: header->sightings);
@@ -56,7 +58,8 @@ void note_last_nan(void) {
 static Source source_of(const Part *part, Oddity oddity, const Event *launch) {
   Cell found = part->found[oddity];
   uint32_t replay = launch && launch->flags & CAPTURED ? part->scan->runs : 0;
-  return (Source){launch ? *launch : (Event){0}, part->contents->block, found.first, found.count, part->format, replay, 0};
+  return (Source){
+      launch ? *launch : (Event){0}, part->contents->block, found.first, found.count, part->format, replay, 0};
 }
 
 static bool has_gained(const Part *part, Oddity oddity) {
@@ -122,10 +125,12 @@ static Inputs inputs_of(const Scan *scan) {
   if (infinity) inputs.excuses[NOT_A_NUMBER] = inputs.excuses[INFINITE] = infinity->excuses[INFINITE];
   if (scan->occasion == AFTER_FILLER || (scan->occasion == AFTER_COPY && scan->count == 1))
     inputs.excuses[NOT_A_NUMBER] = GIVEN;
-  if (nan) inputs.has_nan = true, assign(&inputs.nan, nan->nan), inputs.excuses[NOT_A_NUMBER] = nan->excuses[NOT_A_NUMBER];
+  if (nan)
+    inputs.has_nan = true, assign(&inputs.nan, nan->nan), inputs.excuses[NOT_A_NUMBER] = nan->excuses[NOT_A_NUMBER];
   for (const Part *part = scan->parts; part < scan->parts + scan->count; part++) {
     const Contents *input = part->contents;
-    if (input->was_written && input->found[UNWRITTEN].count && input->found[UNWRITTEN].count == part->found[UNWRITTEN].count)
+    if (input->was_written && input->found[UNWRITTEN].count &&
+        input->found[UNWRITTEN].count == part->found[UNWRITTEN].count)
       inputs.has_unwritten = true, inputs.unwritten = input->unwritten;
   }
   return inputs;
@@ -165,10 +170,12 @@ static void adopt_results(const Part *part) {
   Contents *contents = part->contents;
   const Scan *scan = part->scan;
   if (scan->occasion != LOOK)
-    contents->was_written |= !can_judge(part->format) || part->found[UNWRITTEN].count < contents->found[UNWRITTEN].count;
+    contents->was_written |=
+        !can_judge(part->format) || part->found[UNWRITTEN].count < contents->found[UNWRITTEN].count;
   if (scan->occasion == AFTER_SCALER) contents->excuses[NOT_A_NUMBER] = contents->excuses[INFINITE] = SKIPPED;
   if (!can_judge(part->format)) return;
-  if (part->is_result && contents->found[UNWRITTEN].count && !part->found[UNWRITTEN].count) note_written_whole(contents);
+  if (part->is_result && contents->found[UNWRITTEN].count && !part->found[UNWRITTEN].count)
+    note_written_whole(contents);
   memcpy(contents->found, part->found, sizeof part->found), contents->may_hold_nan = false;
   if (scan->occasion == LOOK || !part->found[NOT_A_NUMBER].count || contents->excuses[NOT_A_NUMBER]) return;
   assign(&last_used.lineage, contents->nan), last_used.event = scan->event, last_used.age = 0;
@@ -195,13 +202,15 @@ static void follow_to_host(const Scan *scan) {
   if (part->found[NOT_A_NUMBER].count && is_excused && journal_header()) journal_header()->excused_copies++;
   if (part->found[NOT_A_NUMBER].count && !is_excused && (is_known || !is_integer(part->format))) {
     Role unknown = {source_of(part, NOT_A_NUMBER, NULL), 0, part->format, NOT_A_NUMBER, 0};
-    add_sighting(REACHED_HOST, &scan->event, is_known ? contents->nan->roles : &unknown, is_known ? contents->nan->count : 1);
+    add_sighting(REACHED_HOST, &scan->event, is_known ? contents->nan->roles : &unknown,
+                 is_known ? contents->nan->count : 1);
   }
   if (part->format == UNTYPED && is_known && !is_excused)
     add_sighting(MAY_HAVE_REACHED_HOST, &scan->event, contents->nan->roles, contents->nan->count);
   if (part->found[UNWRITTEN].count && scan->event.transfer.rows == 1) {
     Role role = {contents->unwritten, 0, part->format, UNWRITTEN, 0};
-    if (role.source.block.born == contents->block.born) role.source = source_of(part, UNWRITTEN, &contents->unwritten.launch);
+    if (role.source.block.born == contents->block.born)
+      role.source = source_of(part, UNWRITTEN, &contents->unwritten.launch);
     add_sighting(COPIED_UNWRITTEN, &scan->event, &role, 1);
   }
 }

@@ -24,13 +24,13 @@ struct Contents {
 };
 
 typedef enum {
-  LOOK,         /* at a buffer whose type has just been learnt, or that a graph has filled */
-  AFTER_LAUNCH, /* of the buffers in its arguments */
+  LOOK,           /* at a buffer whose type has just been learnt, or that a graph has filled */
+  AFTER_LAUNCH,   /* of the buffers in its arguments */
   AFTER_OPERATOR, /* the same, for a library's kernel that writes a new tensor and no other, or else works in place */
-  AFTER_FILLER, /* the same, for a kernel that only writes a value that it was given */
-  AFTER_SCALER, /* the same, for the kernel with which a loss scaler decides to skip a step */
-  AFTER_COPY,   /* of its destination, and its source if that is on the GPU */
-  BEFORE_COPY   /* of the part that goes to the host */
+  AFTER_FILLER,   /* the same, for a kernel that only writes a value that it was given */
+  AFTER_SCALER,   /* the same, for the kernel with which a loss scaler decides to skip a step */
+  AFTER_COPY,     /* of its destination, and its source if that is on the GPU */
+  BEFORE_COPY     /* of the part that goes to the host */
 } Occasion;
 
 typedef struct {

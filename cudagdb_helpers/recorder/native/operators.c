@@ -92,7 +92,8 @@ Word on_resize(Word tensor, Word sizes, Word rank, Word layout) {
   int32_t type;
   if (!LOAD(known)) STORE(get_type, (__typeof__(get_type))symbol_in("libtorch_cpu.so", "aoti_torch_get_dtype"));
   Function *resize = original(&known, RESIZE, __builtin_return_address(0));
-  if (LOAD(get_type) && follows_pytorch() && !get_type(tensor, &type)) expect_shape((const Word *)sizes, rank, type, layout);
+  if (LOAD(get_type) && follows_pytorch() && !get_type(tensor, &type))
+    expect_shape((const Word *)sizes, rank, type, layout);
   Word result = resize(tensor, sizes, rank, layout, 0, 0, 0, 0);
   return take_shape(), result;
 }

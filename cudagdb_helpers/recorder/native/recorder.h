@@ -36,15 +36,15 @@ typedef enum { GUARD_AFTER = 1, GUARD_BEFORE } GuardSide;
 typedef struct {
   const char *journal_folder, *plugin_folder, *keeper_folder;
   const char *scan_code; /* the path of scan.ptx, if launches are scanned */
-  Word wanted_launch; /* for `cudafault capture`, counted from 1 among the kernels that it names */
-  Word mark_interval; /* on average, marks are at least this many nanoseconds apart */
+  Word wanted_launch;    /* for `cudafault capture`, counted from 1 among the kernels that it names */
+  Word mark_interval;    /* on average, marks are at least this many nanoseconds apart */
   size_t padding, sanitizer_padding, watcher;
   bool unpooled;  /* a framework's pool was switched off, so it calls the driver even during a capture */
   bool sanitized; /* compute-sanitizer would report a query of ours that fails as the program's error */
   GuardSide guard;
   bool marks, quarantine, fills;
   bool offers_samples; /* of the launches that use shared memory, for a check of their races */
-  bool silent; /* standard error is the job's alone, and the watcher tells of a journal that can't be written */
+  bool silent;         /* standard error is the job's alone, and the watcher tells of a journal that can't be written */
   size_t unguarded_sizes[16]; /* allocations of these sizes get no guard pages */
 } Settings;
 extern Settings settings;
@@ -162,9 +162,9 @@ typedef struct {
   Blob stack;
   MemoryKind kind;
   int slot;
-  uint16_t flags;    /* SHARED and ADDRESS_SENT */
-  unsigned reopened; /* each further open of an imported buffer needs a close of its own */
-  bool in_graph;     /* a captured graph may use it, whatever the program does with it later */
+  uint16_t flags;                 /* SHARED and ADDRESS_SENT */
+  unsigned reopened;              /* each further open of an imported buffer needs a close of its own */
+  bool in_graph;                  /* a captured graph may use it, whatever the program does with it later */
   bool is_guarded, is_frameworks; /* the second is for PyTorch's, whose type no kernel's signature says */
   Shape shape;
   Contents *contents; /* once a scan has needed them */
@@ -266,7 +266,7 @@ typedef struct {
   Word launches, stem;
   unsigned watch_generation;
   bool watched, was_asked_about, is_counted;
-  uint32_t module; /* the only one that has a kernel of this name, or else SEVERAL_MODULES */
+  uint32_t module;     /* the only one that has a kernel of this name, or else SEVERAL_MODULES */
   int occasion;        /* of the scans after it, once that is known */
   const char *formats; /* a digit for what each parameter points to, once that has been asked */
   char text[];
@@ -303,7 +303,7 @@ void scan_after_launch(Scan *scan, bool has_launched);
 void scan_before_transfer(const Event *event);
 void scan_after_transfer(const Event *event);
 void note_inputs(const Event *event, const char *arguments); /* once its stream is idle */
-void count_scan(bool is_scanned); /* with the lock */
+void count_scan(bool is_scanned);                            /* with the lock */
 
 /* scanner.c */
 bool can_scan(Word context);

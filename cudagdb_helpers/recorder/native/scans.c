@@ -87,9 +87,13 @@ static Occasion occasion_of(KernelName *name) {
   static const char *const OPERATORS[] = {"elementwise_kernel", "reduce_kernel", "layer_norm", "SoftMax", NULL};
   static const char *const PRODUCTS[] = {"nvjet_", "_xmma_", "N7cutlass7Kernel", "pytorch_flash", "fmha_cutlass", NULL};
   if (!name || name->occasion) return name ? name->occasion : AFTER_LAUNCH;
-  if (strncmp(name->text, "_ZN2at", strlen("_ZN2at"))) name->occasion = names_any(name, PRODUCTS) ? AFTER_OPERATOR : AFTER_LAUNCH;
+  if (strncmp(name->text, "_ZN2at", strlen("_ZN2at")))
+    name->occasion = names_any(name, PRODUCTS) ? AFTER_OPERATOR : AFTER_LAUNCH;
   else if (strstr(name->text, "non_finite_check_and_unscale")) name->occasion = AFTER_SCALER;
-  else name->occasion = names_any(name, FILLERS) ? AFTER_FILLER : names_any(name, OPERATORS) ? AFTER_OPERATOR : AFTER_LAUNCH;
+  else
+    name->occasion = names_any(name, FILLERS)     ? AFTER_FILLER
+                     : names_any(name, OPERATORS) ? AFTER_OPERATOR
+                                                  : AFTER_LAUNCH;
   return name->occasion;
 }
 
@@ -131,7 +135,8 @@ void scan_after_launch(Scan *scan, bool has_launched) {
   bool is_known = scan && !scan->is_token && scan->expected, has_unknown = !scan;
   for (uint32_t n = 0; scan && n < scan->count; n++) has_unknown |= scan->parts[n].format == UNTYPED;
   if (scan && !has_launched) discard(scan), scan = NULL;
-  uint32_t ticket = scan && scan->expected && !(scan->event.flags & CAPTURED) ? scan->ticket = expect_end(&scan->event) : 0;
+  uint32_t ticket =
+      scan && scan->expected && !(scan->event.flags & CAPTURED) ? scan->ticket = expect_end(&scan->event) : 0;
   bool is_due = !(++scans % SCANS_BETWEEN_READS);
   unlock();
   bool is_ordered = scan && order(scan, NULL);

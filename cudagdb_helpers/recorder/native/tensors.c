@@ -129,7 +129,8 @@ static int compare_places(const void *first, const void *second) {
 }
 
 Allocation *tensor_holding(Word address) {
-  Allocation **found = by_address ? tfind(&(Allocation){.start = address, .size = 1}, &by_address, compare_places) : NULL;
+  Allocation **found =
+      by_address ? tfind(&(Allocation){.start = address, .size = 1}, &by_address, compare_places) : NULL;
   return found ? *found : NULL;
 }
 

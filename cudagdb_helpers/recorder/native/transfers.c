@@ -147,7 +147,8 @@ Status on_copy_batch(Call *call) {
   Word *a = call->arguments, *to = (Word *)a[0], *from = (Word *)a[1], *sizes = (Word *)a[2];
   Event event = transfer_event(call, COPY, call->variant, true);
   for (Word n = 0; settings.scan_code && to && from && sizes && n < a[3]; n++)
-    event.transfer = (Transfer){.to = to[n], .from = from[n], .size = sizes[n], .rows = 1}, scan_before_transfer(&event);
+    event.transfer = (Transfer){.to = to[n], .from = from[n], .size = sizes[n], .rows = 1},
+    scan_before_transfer(&event);
   Status status = forward(call);
   for (Word n = 0; !status && n < a[3]; n++)
     event.transfer = (Transfer){.to = to[n], .from = from[n], .size = sizes[n], .rows = 1}, record_transfer(&event);
