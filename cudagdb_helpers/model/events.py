@@ -128,6 +128,7 @@ class Settings:
     quarantine: bool = False  #: guarded memory stays unmapped for a while after it is freed
     fills: bool = False  #: each new guarded buffer is filled with a pattern
     scans: bool = False  #: each launch's buffers are scanned for NaNs. A journal's own settings leave this out
+    scans_any_graph: bool = False  #: scans are captured into any graph, and not only into PyTorch's
     check_indices: bool = False  #: PyTorch's indexing operators test their indices on the way in
     #: Allocations of these sizes are left unguarded, since other processes open them.
     unguarded_sizes: tuple[int, ...] = ()
@@ -156,6 +157,7 @@ class ProcessFacts:
     unscanned_copies: int = 0  #: to the host, from buffers of unknown types
     excused_copies: int = 0  #: to the host, of NaNs that the program supplied or that a loss scaler saw
     has_several_streams: bool = False
+    has_scanned_own_graph: bool = False  #: one that the program captured without PyTorch, and so may take apart
 
 
 @dataclass(frozen=True)

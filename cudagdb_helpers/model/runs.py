@@ -58,6 +58,7 @@ class Retry(enum.Enum):
     SMALLER_DUMP = enum.auto()
     STALL = enum.auto()
     MEANT_NAN = enum.auto()
+    OWN_GRAPHS = enum.auto()
 
 
 class Cutoff(enum.Enum):
@@ -158,7 +159,8 @@ class Outcome:
     unrecorded: int = 0  #: processes that used the driver, and have no whole journal
     sighted: Sighted | None = None
     has_unexplained_nan: bool = False  #: one came to the host from work that the scans could not follow
-    unwritten_copy: Sighted | None = None  #: to the host. Only a run with no fill can show whether that is a fault
+    suspected: Sighted | None = None  #: only later runs can show whether it is a fault
+    has_checked_streams: bool = False  #: for a tensor that is reused too early
     printed_nans: int = 0
     races: RaceChecked | None = None
     early_reuse: str | None = None  #: the journal that shows a tensor to be reused while another stream needs it

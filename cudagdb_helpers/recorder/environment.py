@@ -62,6 +62,7 @@ def recording(journals: Path, settings: Settings, inherited: Lookup, sanitized: 
         "CUDAFAULT_QUARANTINE": str(int(settings.quarantine)),
         "CUDAFAULT_FILLS": str(int(settings.fills)),
         "CUDAFAULT_SCAN": str(SCAN_CODE) if settings.scans else "",
+        "CUDAFAULT_SCAN_ANY_GRAPH": str(int(settings.scans_any_graph)),
         "CUDAFAULT_SPARED": " ".join(map(str, settings.unguarded_sizes or [0])),
     }
 

@@ -41,7 +41,7 @@ from ..model.sightings import Format, OddElements, Oddity, Reason, Role, Sightin
 MAGIC, VERSION = b"CFJOURNL", 2
 MARKS = struct.Struct("<512I")
 _HEADER = struct.Struct("<8s4I6Q8IQI")
-_SCANS = struct.Struct("<6I")  # these follow, and are 0 in an older journal
+_SCANS = struct.Struct("<7I")  # these follow, and are 0 in an older journal
 _SIGHTING, _ROLE, _MAX_SIGHTINGS = struct.Struct("<2I128s"), struct.Struct("<128s72sQ3I4x3I4x"), 256
 _SLOT, _SLOTS, _SLOT_HEAD = 128, 1 << 17, 16
 _REACHED_AT, _HEAP_AT = 2048, 4096
@@ -107,14 +107,14 @@ class Journal:
         if not ending and not status and any(self.reached):  # only an abort copies the marks with no error
             ending = Ending.ABORTED
         self._command_blob = texts[1]
-        sighting, scanned, unscanned, copies, excused, has_streams = _SCANS.unpack(
+        sighting, scanned, unscanned, copies, excused, has_streams, has_graph = _SCANS.unpack(
             data[_HEADER.size : _HEADER.size + _SCANS.size].ljust(_SCANS.size, b"\0")
         )
         self.process = ProcessFacts(
             pid, parent, host, words, rank, _settings(settings or ""), started, self.end, launches,
             failed_launches, status or None, failed_at or None, unguarded, peak,
             Ending(ending if ending <= max(Ending) else 0),
-            sighting, scanned, unscanned, copies, excused, bool(has_streams),
+            sighting, scanned, unscanned, copies, excused, bool(has_streams), bool(has_graph),
         )  # fmt: skip
 
     def sightings(self) -> list[Sighting]:

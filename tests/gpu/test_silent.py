@@ -40,6 +40,7 @@ def said(diagnosis):
     [
         ("divide", "lineinfo", "divides", "is 0 divided by 0"),
         ("divide", "debug", "divides", "is 0 divided by 0"),
+        ("graph", "lineinfo", "divides", "is 0 divided by 0"),
         ("double", "lineinfo", "divides", "a division of 0 by 0"),
         ("half", "lineinfo", "multiplies", "is 0 times inf"),
         ("bfloat", "lineinfo", "multiplies", "is 0 times inf"),
@@ -56,7 +57,7 @@ def test_the_instruction_that_makes_a_nan(mode, kind, comment, words, nans):
     assert (words in said(diagnosis), diagnosis["coordinates"], len(result["runs"])) == (True, [1234], 2)
 
 
-@pytest.mark.parametrize("mode", ["dropped", "given", "marked", "barrier"])
+@pytest.mark.parametrize("mode", ["dropped", "given", "marked", "barrier", "updated"])
 def test_what_is_no_fault(mode, nans):
     assert as_json("run", "--", nans(), mode)["verdict"] == "clean"
 

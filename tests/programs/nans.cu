@@ -98,6 +98,24 @@ void apply(void (*kernel)(T *, const T *, const T *), float a, float b, bool is_
   print_sum(is_shown ? passed_on : on_gpu<T>(1, 1));
 }
 
+// The second capture's graph updates the first, as in an inference server.
+void in_graph(float *out, float b) {
+  cudaStream_t stream;
+  cudaGraph_t graph;
+  cudaGraphExec_t replayed = nullptr;
+  cudaGraphExecUpdateResultInfo info;
+  float *first = on_gpu<float>(2, 0), *second = on_gpu<float>(1, b);
+  cudaStreamCreate(&stream);
+  for (int step = 0; step < (b ? 2 : 1); step++) {
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+    divide<<<N / 256, 256, 0, stream>>>(out, first, second);
+    cudaStreamEndCapture(stream, &graph);
+    if (step ? cudaGraphExecUpdate(replayed, graph, &info) : cudaGraphInstantiate(&replayed, graph)) exit(1);
+    cudaGraphLaunch(replayed, stream);
+  }
+  print_sum(out);
+}
+
 int main(int, char **arguments) {
   std::string mode = arguments[1];
   float *part, *out;
@@ -112,6 +130,7 @@ int main(int, char **arguments) {
   if (mode == "root") apply(root, 1, 5);
   if (mode == "logarithm") apply(logarithm, 1, 5);
   if (mode == "overflow") apply(overflow, 100, 1);
+  if (mode == "graph" || mode == "updated") in_graph(out, mode == "updated");
   if (mode == "dropped") apply<float>(divide, 0, 0, false);
   if (mode == "given") apply<float>(divide, NAN, 1);
   if (mode == "marked") apply(mark, 0, 1);

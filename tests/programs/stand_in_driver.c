@@ -13,6 +13,7 @@
 #define _GNU_SOURCE
 #include <malloc.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -119,6 +120,7 @@ int cuMemAllocPitch_v2(void **pointer, size_t *pitch, size_t width, size_t rows)
 int cuMemAlloc_v2(void **pointer, size_t size) { return (*pointer = calloc(1, size)) ? 0 : 2; }
 int cuMemAllocAsync(void **pointer, size_t size) { return (*pointer = newest = from_pool(size)) ? 0 : 2; }
 int cuMemAllocFromPoolAsync(void **pointer, size_t size) { return (*pointer = from_pool(size)) ? 0 : 2; }
+int cuMemAllocManaged(void **pointer, size_t size) { return (*pointer = calloc(1, size)) ? 0 : 2; }
 int cuMemHostAlloc(void **pointer, size_t size) { return (*pointer = calloc(1, size)) ? 0 : 2; }
 int cuMemFree_v2(void *pointer) { return free(pointer), 0; }
 int cuMemFreeAsync(void *pointer) { return last_freed = pointer, 0; }
@@ -240,7 +242,8 @@ static void scan(const Batch *batch, unsigned count) {
   static uint32_t rows;
   for (const Extent *extent = batch->extents; count--; extent++) {
     Row row = {{{++rows}, {rows}, {rows}}, {rows, 0, extent->tag}};
-    for (Word at = extent->start; extent->format == FLOAT32 && at < extent->start + extent->size; at += 4) {
+    bool is_read = extent->format == FLOAT32 && !((Log *)batch->log)->is_freed[extent->watch];
+    for (Word at = extent->start; is_read && at < extent->start + extent->size; at += 4) {
       uint32_t bits = *(uint32_t *)at, size = bits & 0x7fffffff;
       Cell *cell = &row.found[bits == FILL * 0x10001u ? UNWRITTEN : size > 0x7f800000 ? NOT_A_NUMBER : INFINITE];
       if (size >= 0x7f800000 && !cell->count++) cell->first = at;
@@ -306,11 +309,12 @@ static void execute(Function *function, void **parameters) {
 int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height,
                    unsigned depth, unsigned shared, Word stream, void **parameters) {
   if (width > 1024) return 1;
-  if (!strcmp(function->name, "cudafault_scan")) return scan(parameters[0], y), 0;
-  if (!stream || stream != capturing) return execute(function, parameters), 0;
+  bool is_scan = !strcmp(function->name, "cudafault_scan");
+  if (!stream || stream != capturing) return is_scan ? scan(parameters[0], y) : execute(function, parameters), 0;
   Node *node = captured->nodes[captured->count++] = calloc(1, sizeof *node);
   *node =
       (Node){.function = function, .geometry = {x, y, z, width, height, depth, shared}, .parameters = node->pointers};
+  if (is_scan) return node->from = memcpy(malloc(sizeof(Batch)), parameters[0], sizeof(Batch)), 0;
   for (size_t n = 0; n < function->count; n++)
     node->pointers[n] = memcpy(&node->values[n], parameters[n], function->sizes[n]);
   return 0;
@@ -375,7 +379,8 @@ int cuGraphGetNodes(Graph *graph, Node **nodes, size_t *count) {
 
 int cuGraphLaunch(Graph *graph) {
   for (size_t n = 0; n < graph->count; n++)
-    if (graph->nodes[n]->function) execute(graph->nodes[n]->function, graph->nodes[n]->parameters);
+    if (graph->nodes[n]->function && graph->nodes[n]->from) scan(graph->nodes[n]->from, graph->nodes[n]->geometry[1]);
+    else if (graph->nodes[n]->function) execute(graph->nodes[n]->function, graph->nodes[n]->parameters);
   return 0;
 }
 

@@ -17,9 +17,9 @@ def array(*values):
     if values:
         copy(made, *struct.unpack("4i", struct.pack("4f", *values, *[1] * (4 - len(values)))))
     return made
-def divide(name, a, b, to=None):
+def divide(name, a, b, to=None, pointer="Pf", stream=0):
     to = to or array(1)
-    launch(f"_Z{len(name) + 7}divide_{name}PfPfPf", to, a, b)
+    launch(f"_Z{len(name) + 7}divide_{name}{pointer * 3}", to, a, b, stream=stream)
     return to
 def fetch(pointer):
     call("cuMemcpyDtoH_v2", into := (ctypes.c_float * 4)(), pointer, 16)
@@ -50,6 +50,10 @@ def test_the_scans_ptx_is_built_from_its_source():
         "fetch(divide('makes', infinite := divide('overflows', one, zero), infinite))",
         "call('cuMemcpyDtoD_v2', to := array(1), divide('makes', zero, zero), 16); fetch(divide('passes', to, one))",
         "divide('passes', divide('makes', zero, zero), one); exit(1)",
+        "call('cuMemsetD8_v2', c := array(), 0, 16); divide('makes', zero, zero, c, 'Pv')\n"
+        "fetch(divide('passes', c, one))",
+        "s, c = stream(), array(1); g = graph(s, lambda: divide('makes', zero, zero, c, stream=s))\n"
+        "call('cuGraphLaunch', g, s); fetch(c)",
     ],
 )
 def test_the_launch_that_made_a_nan_is_named(code, searched):
@@ -70,6 +74,55 @@ def test_the_launch_that_made_a_nan_is_named(code, searched):
 )
 def test_what_does_not_matter_is_clean(code, searched):
     assert searched(code)["verdict"] == "clean"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "divide('makes', zero, zero, m := make('cuMemAllocManaged', 16, 1))\n"
+        "value = ctypes.c_float.from_address(m).value",
+        "value = fetch(divide('makes', zero, zero, make('cuModuleGetGlobal_v2', byref(c_uint64()), 1, b'loss')))",
+        "value = fetch(divide('passes', divide('makes', zero, zero, array(0), 'Pv'), one))",
+    ],
+)
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_printed_nan_that_cannot_be_traced_is_not_ruled_out(code, status, searched):
+    result = searched(f"{code}; print('loss', value); exit({status})")
+    assert (result["verdict"], "where it was made is unknown" in str(result["notices"])) == ("inconclusive", True)
+    assert "reaches the host" not in str(result["notices"])
+
+
+@pytest.mark.parametrize("code", ["divide('dropped', zero, zero)", "fetch(divide('partly', one, one, array()))"])
+def test_a_failure_that_the_guards_cause_is_not_blamed_on_a_value(code, searched):
+    assert searched(f"{code}; exit(guard)")["faults"] == []
+
+
+def test_a_program_that_takes_its_graph_apart_is_run_without_scans_there(searched):
+    code = """
+        s, c, made, count = stream(), divide("first", one, one), c_uint64(), c_uint64()
+        call("cuStreamBeginCapture_v2", s, 0), divide("fine", one, one, c, stream=s)
+        call("cuStreamEndCapture", s, byref(made)), call("cuGraphGetNodes", made.value, 0, byref(count))
+        exit(count.value - 1)
+    """
+    result = searched(code)
+    assert (result["verdict"], len(result["runs"])) == ("clean", 4)
+
+
+def test_a_graphs_scan_leaves_freed_memory_alone(searched):
+    code = """
+        s, unused = stream(), array(1)
+        replayed = graph(s, lambda: launch("_Z4idlePf", unused, stream=s))
+        call("cuGraphLaunch", replayed, s), call("cuMemFree_v2", unused), call("cuGraphLaunch", replayed, s)
+    """
+    result = searched(code, "--quarantine")
+    assert (result["verdict"], len(result["runs"])) == ("clean", 3)
+
+
+def test_watch_does_not_blame_a_launch_for_what_its_memory_held_before(job, tmp_path):
+    code = "ctypes.c_int.from_address((old := array()) + 4).value = -1; fetch(divide('partly', one, one, old))"
+    environment = {**job.options["env"], "STAND_IN_SCANS": "1"}
+    done = cudafault("watch", "--nan", "--guard", *job(PRELUDE + code), env=environment, cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_unwritten_inputs_are_named_but_not_blamed_without_a_replay(searched):

@@ -80,8 +80,10 @@ OUTCOMES = {
     "unread-errors": {"report": Report(errors=3)},
     "nan": {"sighted": SIGHTED},
     "unexplained-nan": {"has_unexplained_nan": True},
-    "unwritten": {"unwritten_copy": SIGHTED},
-    "printed-unwritten": {"unwritten_copy": SIGHTED, "printed_nans": 1},
+    "unwritten": {"suspected": SIGHTED},
+    "suspect-fails": {"suspected": SIGHTED, "status": 1},
+    "graph-fails": {"status": 1, "journals": process(has_scanned_own_graph=True)},
+    "printed-unwritten": {"suspected": SIGHTED, "printed_nans": 1},
     "reuse": {"early_reuse": "1.journal"},
 }  # fmt: skip
 
@@ -130,6 +132,10 @@ def played(outcomes, **given):
         ({}, "unexplained-nan pass pass pass", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "inconclusive"),
         ({}, "unwritten pass pass pass", "OVERRUN UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "clean"),
         ({}, "printed-unwritten pass", "OVERRUN UNDERRUN", "fault"),
+        ({}, "suspect-fails pass", "OVERRUN UNDERRUN", "fault"),
+        ({}, "suspect-fails fail fail", "OVERRUN UNDERRUN AS_IT_IS", "fault"),
+        ({}, "suspect-fails fail pass pass pass", "OVERRUN UNDERRUN AS_IT_IS BAD_ACCESS MEMCHECK_POOLS_OFF", "clean"),
+        ({}, "graph-fails pass pass pass pass", "OVERRUN OWN_GRAPHS UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "clean"),
         ({}, "pass pass reuse", "OVERRUN UNDERRUN AS_IT_IS", "fault"),
         ({}, "shared pass pass pass pass", "OVERRUN SHARED_BUFFERS UNDERRUN AS_IT_IS MEMCHECK_AFTER_GUARDS", "clean"),
         ({}, "hang pass pass pass", "OVERRUN HANG BAD_ACCESS MEMCHECK_POOLS_OFF", "inconclusive"),
@@ -177,6 +183,21 @@ def test_the_runs_and_the_verdict_follow_from_the_outcomes(given, outcomes, runs
     search = played(outcomes, **given)
     assert [(run.spec.retry or run.spec.purpose).name for run in search.history] == runs.split()
     assert ("fault" if located_by(search) else verdict(search).verdict) == ending
+
+
+@pytest.mark.parametrize(("meant", "ending"), [(3, "clean"), (4, "inconclusive")])
+def test_the_search_goes_on_past_a_few_nans_that_are_meant(meant, ending):
+    search = start()
+    for call in range(meant):
+        search = search.after(outcome(next_run(search), "nan")).excusing(call)
+    while spec := next_run(search):
+        search = search.after(outcome(spec, "pass"))
+    assert verdict(search).verdict == ending
+
+
+def test_the_run_that_shows_a_nan_to_be_meant_counts():
+    search = start(max_runs=2)
+    assert next_run(search.after(outcome(next_run(search), "nan")).excusing("call")) is None
 
 
 def test_a_retrys_settings_hold_for_the_guarded_runs_after_it():

@@ -57,7 +57,7 @@ def is_unexplained(timeline: Timeline, output: str) -> bool:
     if any(s.reason is Reason.REACHED_HOST and not s.launch for s in sightings):
         return True
     has_own = process.excused_copies or any(s.reason is Reason.REACHED_HOST for s in sightings)
-    return bool(process.unscanned_copies and not has_own and _NAN_AS_VALUE.search(output))
+    return bool((process.unscanned_copies or process.unscanned) and not has_own and _NAN_AS_VALUE.search(output))
 
 
 def _is_among_last(timeline: Timeline, sighting: Sighting) -> bool:

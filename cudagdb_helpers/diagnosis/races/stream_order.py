@@ -160,9 +160,13 @@ def _is_certain_write(timeline: Timeline, reuse: Reuse) -> bool:
     return is_result or _is_certain(timeline, reuse.overwrite)
 
 
+def can_check(timeline: Timeline) -> bool:
+    return not (timeline.process.settings.unpooled or timeline.gaps & _SPOILING_GAPS)
+
+
 def first_in(timeline: Timeline) -> Reuse | None:
     """Return the first such reuse among the events that the journal still holds."""
-    if not timeline.process.has_several_streams or timeline.process.settings.unpooled or timeline.gaps & _SPOILING_GAPS:
+    if not can_check(timeline):
         return None
     doubted: set[tuple[int, int]] = set()
     for reuse in _reuses(timeline):

@@ -45,6 +45,7 @@ void record_free(Event *event, const Allocation *freed) {
 }
 
 static void remove_at(size_t at, Event *event) {
+  if (!(event->flags & CAPTURED)) note_freed(live[at].watch);
   record_free(event, &live[at]), drop_ipc_handle(live[at].start);
   memmove(live + at, live + at + 1, (--live_count - at) * sizeof *live);
 }

@@ -39,6 +39,7 @@ Contents *contents_at(Word address) {
   contents->block =
       (Block){buffer->start, buffer->size, buffer->born, buffer->stream, buffer->stack, buffer->kind, buffer->shape};
   contents->format = as_scanned(format_of(buffer->shape), buffer->size), contents->unwritten.block = contents->block;
+  contents->needs_look = !(settings.fills && buffer->is_guarded) && can_judge(contents->format);
   return contents;
 }
 
@@ -95,11 +96,19 @@ void note_filled(Word start, Word stream, bool is_captured) {
   HOLD_LOCK;
   Contents *contents = contents_at(start);
   if (!contents) return;
-  contents->filled_in = is_captured ? 0 : stream, contents->needs_look = is_captured && can_judge(contents->format);
+  contents->filled_in = is_captured || !contents->is_frameworks ? 0 : stream;
+  contents->needs_look = is_captured && can_judge(contents->format);
   if (is_captured || !can_judge(contents->format)) return;
   uint32_t count = contents->block.size / width_of(contents->format);
   contents->found[UNWRITTEN] = (Cell){.count = count, .first = start};
   contents->unwritten = (Source){.block = contents->block, .first = start, .count = count, .format = contents->format};
+}
+
+void forget_fills_in(Word stream) {
+  HOLD_LOCK;
+  size_t count;
+  for (const Allocation *buffer = live_allocations(&count); settings.fills && count--; buffer++)
+    if (buffer->contents && buffer->contents->filled_in == stream) buffer->contents->filled_in = 0;
 }
 
 void forget_contents(void) { map_clear(&written_whole, false); }

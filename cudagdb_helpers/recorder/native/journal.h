@@ -79,6 +79,7 @@ typedef struct {
   uint32_t scanned, unscanned;               /* launches */
   uint32_t unscanned_copies, excused_copies; /* to the host */
   uint32_t has_several_streams;
+  uint32_t has_scanned_own_graph;                         /* one that the program captured without PyTorch */
   uint32_t reached[MARKS] __attribute__((aligned(2048))); /* the marks, when the first error was returned */
 } Header;
 

@@ -69,6 +69,7 @@ static bool has_gained(const Part *part, Oddity oddity) {
 
 static bool held(const Part *part, Oddity oddity) {
   const Contents *contents = part->contents;
+  if (contents->excuses[oddity] == STALE && !contents->was_written) return false;
   return contents->found[oddity].count || (oddity == NOT_A_NUMBER && contents->may_hold_nan);
 }
 
@@ -139,7 +140,9 @@ static Inputs inputs_of(const Scan *scan) {
 /* A NaN in a buffer that had no type is from the first work that was given the buffer. With none, it is stale. */
 static void follow_earlier_nan(Part *part) {
   Lineage *lineage = part->contents->nan;
-  if (!lineage) part->found[NOT_A_NUMBER].count = 0;
+  if (!lineage && is_integer(part->format)) part->found[NOT_A_NUMBER].count = 0;
+  if (!lineage && part->found[NOT_A_NUMBER].count)
+    part->contents->excuses[NOT_A_NUMBER] = STALE, part->contents->was_written = false;
   if (!lineage || lineage->roles->format || lineage->roles->source.block.born != part->contents->block.born) return;
   Event launch = lineage->roles->source.launch;
   lineage->roles->source = source_of(part, NOT_A_NUMBER, &launch), lineage->roles->format = part->format;
@@ -150,7 +153,11 @@ static void follow_nan(Part *part, const Inputs *inputs) {
   bool is_first_write = part->format == UNTYPED && !contents->was_written;
   if (!inputs->has_nan && is_chance(part)) part->found[NOT_A_NUMBER].count = 0;
   if (part->scan->occasion == LOOK) return follow_earlier_nan(part);
-  if (!has_gained(part, NOT_A_NUMBER) && !is_first_write) return;
+  if (inputs->launch && part->format == UNTYPED && !contents->may_hold_nan && contents->excuses[NOT_A_NUMBER])
+    contents->excuses[NOT_A_NUMBER] = STALE; /* the launch may have written over what the program gave */
+  bool may_be_passed_on = contents->excuses[NOT_A_NUMBER] == STALE && part->found[NOT_A_NUMBER].count &&
+                          inputs->has_nan && !inputs->excuses[NOT_A_NUMBER];
+  if (!has_gained(part, NOT_A_NUMBER) && !is_first_write && !may_be_passed_on) return;
   assign(&contents->nan, inputs->has_nan ? inputs->nan : new_lineage(part, inputs->launch));
   contents->excuses[NOT_A_NUMBER] = inputs->excuses[NOT_A_NUMBER];
   contents->may_hold_nan = is_first_write && inputs->has_nan;
@@ -170,8 +177,8 @@ static void adopt_results(const Part *part) {
   Contents *contents = part->contents;
   const Scan *scan = part->scan;
   if (scan->occasion != LOOK)
-    contents->was_written |=
-        !can_judge(part->format) || part->found[UNWRITTEN].count < contents->found[UNWRITTEN].count;
+    contents->was_written |= !can_judge(part->format) || contents->excuses[NOT_A_NUMBER] == STALE ||
+                             part->found[UNWRITTEN].count < contents->found[UNWRITTEN].count;
   if (scan->occasion == AFTER_SCALER) contents->excuses[NOT_A_NUMBER] = contents->excuses[INFINITE] = SKIPPED;
   if (!can_judge(part->format)) return;
   if (part->is_result && contents->found[UNWRITTEN].count && !part->found[UNWRITTEN].count)
@@ -199,7 +206,8 @@ static void follow_to_host(const Scan *scan) {
   const Contents *contents = part->contents;
   bool is_known = held(part, NOT_A_NUMBER) && contents->nan;
   bool is_excused = held(part, NOT_A_NUMBER) && contents->excuses[NOT_A_NUMBER];
-  if (part->found[NOT_A_NUMBER].count && is_excused && journal_header()) journal_header()->excused_copies++;
+  Header *header = part->found[NOT_A_NUMBER].count && is_excused ? journal_header() : NULL;
+  if (header) ++*(contents->excuses[NOT_A_NUMBER] == STALE ? &header->unscanned_copies : &header->excused_copies);
   if (part->found[NOT_A_NUMBER].count && !is_excused && (is_known || !is_integer(part->format))) {
     Role unknown = {source_of(part, NOT_A_NUMBER, NULL), 0, part->format, NOT_A_NUMBER, 0};
     add_sighting(REACHED_HOST, &scan->event, is_known ? contents->nan->roles : &unknown,

@@ -4,7 +4,8 @@
 
 enum { MAX_SCANNED_BYTES = 1 << 30 };
 
-typedef enum { NO_EXCUSE, GIVEN, SKIPPED } Excuse; /* the program put it there, or a loss scaler has seen it */
+/* The program put it there, a loss scaler has seen it, or the memory held it before the buffer's first use. */
+typedef enum { NO_EXCUSE, GIVEN, SKIPPED, STALE } Excuse;
 typedef struct Lineage Lineage;
 
 /* Holds what the latest scan found in a buffer, and where that came from. It lasts until its last scan has reported. */
@@ -38,6 +39,7 @@ typedef struct {
   Contents *contents;
   Format format;  /* as it was when the scan was ordered. Only a format that can be judged gets a result */
   uint32_t place; /* of its pointer in the launch's arguments */
+  uint32_t watch; /* see Extent */
   bool is_result; /* of an operator, which has allocated it */
   bool is_spared; /* it is taken to be only read, and gets no result */
   Cell found[ODDITIES];
@@ -46,7 +48,8 @@ typedef struct {
 struct Scan {
   Event event;
   Occasion occasion;
-  bool is_token; /* it reads nothing, and only keeps its place among the others */
+  bool is_token;   /* it reads nothing, and only keeps its place among the others */
+  bool has_unseen; /* its launch was also given memory that is never scanned */
   uint32_t expected, reported, runs, count;
   uint32_t ticket; /* for the mark of the next launch in its stream */
   Part parts[];

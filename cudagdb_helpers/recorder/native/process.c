@@ -168,6 +168,7 @@ __attribute__((constructor)) static void start(void) {
       .keeper_folder = copy_of("CUDAFAULT_KEEPER"),
       .scan_code = copy_of("CUDAFAULT_SCAN"),
       .fills = number_in("CUDAFAULT_FILLS"),
+      .scans_any_graph = number_in("CUDAFAULT_SCAN_ANY_GRAPH"),
       .offers_samples = number_in("CUDAFAULT_SAMPLES"),
       .wanted_launch = number_in("CUDAFAULT_WANTED_LAUNCH"),
       .mark_interval = number_in("CUDAFAULT_MARK_INTERVAL"),

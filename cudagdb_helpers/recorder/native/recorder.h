@@ -43,8 +43,9 @@ typedef struct {
   bool sanitized; /* compute-sanitizer would report a query of ours that fails as the program's error */
   GuardSide guard;
   bool marks, quarantine, fills;
-  bool offers_samples; /* of the launches that use shared memory, for a check of their races */
-  bool silent;         /* standard error is the job's alone, and the watcher tells of a journal that can't be written */
+  bool scans_any_graph; /* and not only those that PyTorch captures */
+  bool offers_samples;  /* of the launches that use shared memory, for a check of their races */
+  bool silent; /* standard error is the job's alone, and the watcher tells of a journal that can't be written */
   size_t unguarded_sizes[16]; /* allocations of these sizes get no guard pages */
 } Settings;
 extern Settings settings;
@@ -165,6 +166,7 @@ typedef struct {
   uint16_t flags;                 /* SHARED and ADDRESS_SENT */
   unsigned reopened;              /* each further open of an imported buffer needs a close of its own */
   bool in_graph;                  /* a captured graph may use it, whatever the program does with it later */
+  uint32_t watch;                 /* see Extent */
   bool is_guarded, is_frameworks; /* the second is for PyTorch's, whose type no kernel's signature says */
   Shape shape;
   Contents *contents; /* once a scan has needed them */
@@ -294,6 +296,7 @@ void drop_fill_stream(Word context);
 void learn_noted_format(const char *arguments, uint16_t noted); /* with the lock. Its format is above its offset */
 bool needs_fill(Word start);
 void note_filled(Word start, Word stream, bool is_captured);
+void forget_fills_in(Word stream);
 bool is_narrow(Shape shape);
 
 /* scans.c */
@@ -310,6 +313,8 @@ bool can_scan(Word context);
 bool launch_scan(const Event *event, Batch *batch, unsigned count);
 bool is_scan_kernel(Word function);
 void read_scans(void);
+uint32_t watch_for_free(Word start, Word size); /* these two with the lock. 0 says that it can't be watched */
+void note_freed(uint32_t watch);
 void drop_scanner(Word context);
 
 /* lineage.c: with the lock */

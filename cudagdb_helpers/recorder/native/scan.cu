@@ -102,19 +102,20 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS) cudafault_scan(const 
   unsigned blocks = min(gridDim.x, extent.size / BYTES_PER_BLOCK + 1);
   if (blockIdx.x >= blocks) return;
   Tally own = {}, &total = tallies[(batch.accumulator + blockIdx.y) % ACCUMULATORS];
+  Log *log = (Log *)batch.log;
   if (!threadIdx.x) in_block = own;
-  __syncthreads();
-  count_share(extent, blocks, own);
+  if (!__syncthreads_or(!threadIdx.x && extent.watch && __ldcv(&log->is_freed[extent.watch])))
+    count_share(extent, blocks, own);
   add_to(in_block, own);
   __syncthreads();
   if (threadIdx.x) return;
-  if (blocks == 1) return report(in_block, extent, (Row *)batch.log);
+  if (blocks == 1) return report(in_block, extent, log->rows);
   bool is_odd = in_block.count[NOT_A_NUMBER] | in_block.count[INFINITE] | in_block.count[UNWRITTEN];
   if (is_odd) add_to(total, in_block), __threadfence();
   unsigned before = atomicAdd(&total.finished_blocks, 1 + (is_odd << 16)); /* the odd ones count in the high half */
   if ((before & 0xffff) != blocks - 1) return;
   if (is_odd || before >> 16) __threadfence(), in_block = take(total);
-  total.finished_blocks = 0, report(in_block, extent, (Row *)batch.log);
+  total.finished_blocks = 0, report(in_block, extent, log->rows);
 }
 
 /* Gives an ordinary value to each element that has this oddity. A replay runs it, to learn which of them matter. */

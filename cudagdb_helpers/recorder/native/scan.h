@@ -11,10 +11,12 @@ typedef enum { NOT_A_NUMBER, INFINITE, UNWRITTEN, ODDITIES } Oddity;
    computes. As an integer they are far beyond any index. Floats of 8 bits get the second. */
 enum { FILL = 0x7ff5, NARROW_FILL = 0xffff };
 enum { BATCH = 32, SCAN_THREADS = 256, BYTES_PER_BLOCK = 16384, LOG_ROWS = 1 << 16, ACCUMULATORS = 1 << 14 };
+enum { WATCHES = 1 << 18 };
 
 typedef struct {
   uint64_t start, tag; /* the tag comes back with the result */
-  uint32_t size, format;
+  uint32_t size;
+  uint32_t format : 8, watch : 24; /* in a graph: the log's flag that is set once this memory is gone, or else 0 */
 } Extent;
 
 typedef struct {
@@ -32,3 +34,8 @@ typedef struct {
 typedef struct {
   Cell found[ODDITIES], tag; /* the last holds the extent's tag in place of an address */
 } Row;
+
+typedef struct {
+  Row rows[LOG_ROWS];
+  uint8_t is_freed[WATCHES];
+} Log;

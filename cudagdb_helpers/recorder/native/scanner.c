@@ -11,7 +11,7 @@ enum { MAX_SCANNERS = 16, MAX_BLOCKS = 1056, POLL_MICROSECONDS = 20000, PORTABLE
 
 typedef struct {
   Word context, function, log_on_device;
-  Row *log;
+  Log *log;
   uint32_t rows_read, accumulator;
 } Scanner;
 
@@ -27,7 +27,7 @@ static bool is_whole(Row *row, uint32_t stamp) {
 
 static void read_log(Scanner *scanner) {
   while (scanner->function) {
-    Row *row = &scanner->log[scanner->rows_read % LOG_ROWS];
+    Row *row = &scanner->log->rows[scanner->rows_read % LOG_ROWS];
     if ((int32_t)(LOAD(row->tag.stamp) - scanner->rows_read) > 1) scanner->function = 0, count_scan(false);
     if (!is_whole(row, scanner->rows_read + 1)) return;
     scanner->rows_read++, take_result(row);
@@ -46,7 +46,7 @@ static void *keep_reading(void *unused) {
 }
 
 static Scanner set_up(Word context) {
-  size_t size = LOG_ROWS * sizeof(Row);
+  size_t size = sizeof(Log);
   Scanner scanner = {context, .log = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
   Word module;
   pthread_t thread;
@@ -102,11 +102,25 @@ bool launch_scan(const Event *event, Batch *batch, unsigned count) {
                              event->stream, (void *[]){batch}, NULL);
 }
 
+/* A graph outlives its capture, and may have been given a pointer that its kernel never uses. */
+uint32_t watch_for_free(Word start, Word size) {
+  static uint32_t watches;
+  Allocation *whole = allocation_at(start);
+  if (!whole || start + size > whole->start + whole->size) return 0;
+  if (!whole->watch && watches + 1 < WATCHES) whole->watch = ++watches;
+  return whole->watch;
+}
+
+void note_freed(uint32_t watch) {
+  for (Scanner *scanner = scanners; watch && scanner < scanners + MAX_SCANNERS; scanner++)
+    if (scanner->function) STORE(scanner->log->is_freed[watch], true);
+}
+
 void drop_scanner(Word context) {
   read_scans();
   HOLD_LOCK;
   Scanner *scanner = find_scanner(context);
-  if (scanner && scanner->log != MAP_FAILED) munmap(scanner->log, LOG_ROWS * sizeof(Row));
+  if (scanner && scanner->log != MAP_FAILED) munmap(scanner->log, sizeof(Log));
   if (scanner) *scanner = (Scanner){0};
 }
 

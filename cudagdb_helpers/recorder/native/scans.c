@@ -1,24 +1,28 @@
 /* Decides what to scan: after a launch the buffers in its arguments, and at a copy the buffers at its ends. */
 #include "lineage.h"
 
-enum { MAX_PARTS = MAX_ARGUMENT_BYTES / sizeof(Word), SCANS_BETWEEN_READS = 16 };
+enum { MAX_PARTS = MAX_ARGUMENT_BYTES / sizeof(Word), SCANS_BETWEEN_READS = 16, MAX_CAPTURED = 1 << 18 };
 
 typedef struct {
   Contents *contents;
   uint32_t place;
 } Given;
 
+static unsigned captured_scans; /* which are never freed */
+
 static bool is_measured(const Part *part) { return can_judge(part->format) && !part->is_spared; }
 
 /* Returns a scan of those buffers that are in the event's context. These three need the lock. */
 static Scan *new_scan(const Event *event, Occasion occasion, const Given *given, size_t count) {
   Scan *scan = count ? malloc(sizeof *scan + count * sizeof(Part)) : NULL;
-  if (scan) *scan = (Scan){.event = *event, .occasion = occasion};
+  bool is_captured = event->flags & CAPTURED;
+  if (scan) *scan = (Scan){.event = *event, .occasion = occasion}, captured_scans += is_captured;
   for (size_t n = 0; scan && n < count; n++) {
     Contents *contents = given[n].contents;
-    Format format = contents->context == event->context ? contents->format : OTHER;
+    uint32_t watch = is_captured ? watch_for_free(contents->block.address, contents->block.size) : 0;
+    Format format = contents->context != event->context ? OTHER : is_captured && !watch ? UNTYPED : contents->format;
     contents->references++, scan->expected += can_judge(format);
-    scan->parts[scan->count++] = (Part){.scan = scan, .contents = contents, .format = format, .place = given[n].place};
+    scan->parts[scan->count++] = (Part){scan, contents, format, given[n].place, .watch = watch};
   }
   return scan;
 }
@@ -57,8 +61,8 @@ static bool order(Scan *scan, const Extent *only) {
   for (Part *part = scan->parts; left; part++) {
     if (!is_measured(part) && !scan->is_token) continue;
     Extent extent = only ? *only : (Extent){.start = part->contents->block.address, .size = part->contents->block.size};
-    if (scan->is_token) batch.extents[queued++] = (Extent){0, (Word)part, 0, FLOAT32};
-    else batch.extents[queued++] = (Extent){extent.start, (Word)part, extent.size, part->format};
+    if (scan->is_token) batch.extents[queued++] = (Extent){0, (Word)part, 0, FLOAT32, 0};
+    else batch.extents[queued++] = (Extent){extent.start, (Word)part, extent.size, part->format, part->watch};
     if (--left && queued < BATCH) continue;
     if (!launch_scan(&event, &batch, queued)) return false;
     queued = 0;
@@ -74,7 +78,20 @@ static void keep_in_turn(Scan *scan) {
 
 /* A program may take a graph apart after capturing it, and must not find our nodes there. PyTorch never does. */
 static bool may_scan_at(const Event *event) {
-  return can_scan(event->context) && !(event->flags & CAPTURED && settings.silent && !follows_pytorch());
+  if (!can_scan(event->context)) return false;
+  if (!(event->flags & CAPTURED)) return true;
+  HOLD_LOCK;
+  bool may_capture = captured_scans < MAX_CAPTURED && (follows_pytorch() || settings.scans_any_graph);
+  if (may_capture && !follows_pytorch() && journal_header()) journal_header()->has_scanned_own_graph = true;
+  return may_capture;
+}
+
+static bool is_given_unseen(const Described *described) {
+  for (size_t n = 0; n < described->pointer_count; n++) {
+    Word pointer = word_at(described->arguments, described->pointers[n].at);
+    if (pointer && !contents_at(pointer) && allocation_at(pointer)) return true;
+  }
+  return false;
 }
 
 static bool names_any(const KernelName *name, const char *const *parts) {
@@ -110,6 +127,7 @@ static void spare_inputs(Scan *scan) {
   for (Part *part = scan->parts; part < end; part++) {
     part->is_spared = has_result && !part->is_result && can_judge(part->format);
     scan->expected -= part->is_spared, part->contents->was_given = true;
+    if (part->is_result && !settings.fills) part->contents->needs_look = false;
   }
 }
 
@@ -120,8 +138,9 @@ Scan *scan_before_launch(const Event *event, KernelName *name, const Described *
   Word fill = 0;
   lock();
   size_t count = find_given(described->arguments, event->launch.argument_bytes, given);
-  Scan *look = first_look(event, given, count, &fill), *after = new_scan(event, occasion_of(name), given, count);
-  if (after) spare_inputs(after), keep_in_turn(after);
+  Scan *after = new_scan(event, occasion_of(name), given, count);
+  if (after) spare_inputs(after), keep_in_turn(after), after->has_unseen = is_given_unseen(described);
+  Scan *look = first_look(event, given, count, &fill);
   unlock();
   if (fill) await_fill(fill, event);
   if (look) order(look, NULL);
@@ -132,7 +151,7 @@ void scan_after_launch(Scan *scan, bool has_launched) {
   static unsigned scans;
   if (!settings.scan_code) return;
   lock();
-  bool is_known = scan && !scan->is_token && scan->expected, has_unknown = !scan;
+  bool has_unknown = !scan || scan->has_unseen, is_known = !has_unknown && !scan->is_token && scan->expected;
   for (uint32_t n = 0; scan && n < scan->count; n++) has_unknown |= scan->parts[n].format == UNTYPED;
   if (scan && !has_launched) discard(scan), scan = NULL;
   uint32_t ticket =
@@ -180,9 +199,10 @@ void scan_before_transfer(const Event *event) {
   Word fill = 0, size = (what->rows - 1) * what->pitch + what->size;
   lock();
   size_t count = find_ends(event, ends);
-  bool goes_to_host = event->kind == COPY && is_on_gpu(what->from) && !is_on_gpu(what->to);
+  bool may_go_to_host = event->kind == COPY && !is_on_gpu(what->to); /* a module's variable is in no allocation */
+  bool goes_to_host = may_go_to_host && is_on_gpu(what->from);
   Scan *look = first_look(event, ends, count, &fill), *scan = new_scan(event, BEFORE_COPY, ends, goes_to_host * count);
-  if (goes_to_host && !(scan && scan->parts->format) && journal_header()) journal_header()->unscanned_copies++;
+  if (may_go_to_host && !(scan && scan->parts->format) && journal_header()) journal_header()->unscanned_copies++;
   Word room = scan ? ends->contents->block.address + ends->contents->block.size - what->from : 0;
   if (scan) keep_in_turn(scan);
   unlock();
@@ -195,7 +215,9 @@ void scan_after_transfer(const Event *event) {
   if (!may_scan_at(event)) return;
   Given ends[2];
   lock();
-  size_t count = contents_at(event->transfer.to) ? find_ends(event, ends) : 0;
+  const Contents *written = contents_at(event->transfer.to);
+  bool is_cleared = written && !written->format && event->kind == MEMSET && !event->transfer.value; /* makes no NaN */
+  size_t count = written && !is_cleared ? find_ends(event, ends) : 0;
   Contents *to = count ? ends[0].contents : NULL, *from = count == 2 ? ends[1].contents : NULL;
   if (from && !to->format && !to->is_frameworks && from->block.size == to->block.size) to->format = from->format;
   if (to) to->was_given = true;

@@ -78,6 +78,7 @@ ON_SUCCESS(on_create_stream) {
 
 Status on_destroy_stream(Call *call) {
   LOCKED(map_set(&non_blocking, call->arguments[0], 0)), forget_queue(call->arguments[0]);
+  forget_fills_in(call->arguments[0]);
   return forward(call);
 }
 

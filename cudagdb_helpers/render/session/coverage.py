@@ -19,6 +19,7 @@ _BY_TOOL = {
     "racecheck": "races in shared memory",
     "synccheck": "barrier errors",
 }
+_OTHER_LAUNCHES = ", or in any other launch, such as Triton's, a library's or a graph's"
 _MAX_NAMED = 4
 
 
@@ -32,14 +33,15 @@ def ruled_out(runs: Sequence[Outcome]) -> str:
     runs = [run for run in runs if run.launches or run.spec.tool]
     guards, tools = {run.spec.settings.guard for run in runs}, {run.spec.tool for run in runs if run.report.errors == 0}
     kinds = sum(run.races.passed for run in runs if run.races)
-    has_streams = any(each.has_several_streams for run in runs if run.spec.is_plain for each in run.journals.values())
+    has_streams, (scanned, unscanned) = any(run.has_checked_streams for run in runs), _scanned(runs)
+    nans = "a NaN, or a result of unwritten memory, that reaches the host" + when(unscanned, " from a scanned launch")
     return joined(
         "; ",
         *(text for guard, text in _BY_GUARD.items() if guard in guards),
         *(text for tool, text in _BY_TOOL.items() if tool in tools),
-        when(_scanned(runs)[0], "a NaN, or a result of unwritten memory, that reaches the host"),
+        when(scanned and not any(run.has_unexplained_nan for run in runs), nans),
         when(kinds, f"shared-memory races and barrier errors in {count(kinds, 'kind')} of launch of your own kernels"),
-        when(has_streams, "a pool's tensor that is reused while another stream needs it"),
+        when(has_streams, "a pool's tensor that is reused while another stream needs it, in the latest calls"),
     )
 
 
@@ -47,16 +49,17 @@ def not_checked(runs: Sequence[Outcome], kernel: str | None) -> str:
     guards, tools = {run.spec.settings.guard for run in runs}, {run.spec.tool for run in runs}
     (scanned, unscanned), races = _scanned(runs), [run.races for run in runs if run.races]
     skipped = [name for each in races for name in each.unchecked][:_MAX_NAMED]
-    in_shared = (
-        "" if "racecheck" in tools else ", or in Triton's and libraries' kernels" if races else " or shared memory"
-    )
+    in_shared = "" if "racecheck" in tools else _OTHER_LAUNCHES if races else " or shared memory"
     return joined(
         "; ",
         *(text for guard, text in _BY_GUARD.items() if guard not in guards and "memcheck" not in tools),
         _BEYOND_GUARDS if "memcheck" not in tools else when(kernel, f"memcheck on kernels that don't match {kernel}"),
         when(not scanned, "NaNs and unwritten memory"),
-        when(scanned and unscanned, f"NaNs in {unscanned:,} launch(es) whose buffers have no known type"),
-        when(any(run.unwritten_copy for run in runs), "what the host does with unwritten memory that it copied"),
+        when(
+            scanned and unscanned,
+            f"NaNs in {unscanned:,} launch(es) whose buffers have no known type or can't be scanned",
+        ),
+        when(any(run.suspected for run in runs), "what the host does with unwritten memory that it copied"),
         when(skipped, f"races in {', '.join(skipped)}, whose replay could not be checked"),
         f"races in global memory{in_shared}",
         "whether the results are right",

@@ -25,6 +25,7 @@ TRACING = Aside("The bad value came from memory; looking for what wrote it.")
 _PURPOSES: dict[Purpose | Retry, str] = {
     Purpose.OVERRUN: "so that the GPU traps an overrun",
     Purpose.UNFILLED: "without filling new memory",
+    Retry.OWN_GRAPHS: "with no scans in the graphs that it captures",
     Retry.MEANT_NAN: "past a NaN that the program writes on purpose",
     Purpose.UNDERRUN: "for an access before a buffer's start",
     Retry.SANITIZER_CRASH: "since the sanitizer itself crashed",
@@ -73,8 +74,13 @@ KERNEL_LEFT_RUNNING = Notice(
 )
 UNEXPLAINED_NAN = Notice(
     Category.COVERAGE,
-    "A NaN reached the host, but the launch that made it is unknown, because not all of the work could be scanned.",
+    "A NaN came to the host or was printed, but where it was made is unknown, because not all work could be scanned.",
     "If the program means to have it, add --allow-nan.",
+)
+MANY_MEANT_NANS = Notice(
+    Category.COVERAGE,
+    "The program writes NaNs on purpose in so many places that the search for others was given up.",
+    "Add --allow-nan.",
 )
 LAUNCH_FAILED = Notice(Category.COVERAGE, "No fault was seen, but a kernel failed to launch, so it was not checked.")
 NO_KERNEL = Notice(Category.COVERAGE, "No fault was seen, but no kernel was seen to run.", "cudafault doctor")

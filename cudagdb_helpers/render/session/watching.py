@@ -96,5 +96,5 @@ def unscanned(skipped: int, scanned: int, guard: GuardSide) -> str:
     remedy = "" if guard else " The arrays in CuPy's and Numba's pools have a type only with --guard."
     return (
         f"cudafault: {skipped:,} of {skipped + scanned:,} launches were not scanned for NaNs, because their buffers "
-        f"have no known type.{remedy}"
+        f"have no known type or can't be scanned.{remedy}"
     )

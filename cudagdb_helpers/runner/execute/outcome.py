@@ -12,6 +12,7 @@ from ...model.errors import FaultError, InputError, tolerated
 from ...model.events import FAILED_ASSERT, Ending
 from ...model.runs import Cutoff, Outcome, RunSpec, Sighted, SuspectLaunches
 from ...model.secrets import hidden_in
+from ...model.sightings import Reason
 from ...recorder import library
 from ...recorder.folder import journals_in, listing_of
 from ...recorder.timeline import Timeline, failing_order
@@ -75,13 +76,15 @@ def has_nan(spec: RunSpec, journals: Path) -> bool:
 
 
 def _add_sightings(run: Outcome, output: Path) -> None:
+    """Note the first sighting that is a fault, and the first that may be. Our own settings may cause a failure."""
     printed, found = tail(output, _SEARCHED_OUTPUT), []
     has_failed = run.failed and run.device_error in (None, FAILED_ASSERT) and not run.crash
     for timeline in map(Timeline, run.journals):
-        if sighting := which_sighting.guilty(timeline, has_failed, run.spec.excused, printed):
+        sighting = which_sighting.guilty(timeline, has_failed, run.spec.excused, printed)
+        if sighting and (sighting.reason is not Reason.USED_AT_END or run.device_error):
             found.append(Sighted(timeline.path, sighting))
-        if copy := which_sighting.unwritten_copy(timeline, run.failed):
-            run.unwritten_copy = run.unwritten_copy or Sighted(timeline.path, copy)
+        elif doubtful := sighting or which_sighting.unwritten_copy(timeline, run.failed):
+            run.suspected = run.suspected or Sighted(timeline.path, doubtful)
         run.has_unexplained_nan |= which_sighting.is_unexplained(timeline, printed)
     if run.device_error and not has_failed:  # an assert may be the test for a NaN, but no other fault is
         return
@@ -105,7 +108,9 @@ def fill_in(run: Outcome, files: RunFiles) -> None:
     if run.spec.settings.scans and not run.spec.wanted:
         _add_sightings(run, files.output)
     if run.spec.is_plain and not run.found_fault:
-        run.early_reuse = next((path for path in run.journals if stream_order.first_in(Timeline(path))), None)
+        timelines = [Timeline(path) for path, process in run.journals.items() if process.has_several_streams]
+        run.early_reuse = next((timeline.path for timeline in timelines if stream_order.first_in(timeline)), None)
+        run.has_checked_streams = bool(timelines) and all(map(stream_order.can_check, timelines))
     if run.found_fault:
         run.suspects = _suspects(run)
     elif run.failed:

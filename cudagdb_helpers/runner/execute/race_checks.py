@@ -63,7 +63,11 @@ class RaceChecks:
         self._room.acquire()
 
     def check(self, keeper: Keeper) -> None:
-        self._threads.submit(self._check, keeper)
+        try:
+            self._threads.submit(self._check, keeper)
+        except RuntimeError:  # the run ended while this launch waited for room
+            keeper.close()
+            self._room.release()
 
     def _check(self, keeper: Keeper) -> None:
         try:

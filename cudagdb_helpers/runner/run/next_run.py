@@ -23,7 +23,7 @@ from dataclasses import replace
 from ...model.events import GuardSide, Settings
 from ...model.remarks import RemarkKind
 from ...model.runs import Cutoff, Dump, Outcome, Purpose, Retry, RunSpec
-from .search import Search
+from .search import Search, locates_fault
 
 EXPOSED = Settings(padding=4096, unpooled=True)  #: memcheck sees no overrun into a neighbour or within a pool
 _GUARDED = Settings(unpooled=True, guard=GuardSide.AFTER, marks=True)
@@ -58,6 +58,9 @@ def _retry(search: Search) -> RunSpec | None:
     run = search.history[-1]
     if run.spec.settings.scans and run.spec.excused != search.excused and _may_retry(search, Retry.MEANT_NAN):
         return replace(run.spec, excused=search.excused, retry=Retry.MEANT_NAN)
+    has_own_graph = run.spec.settings.scans_any_graph and any(p.has_scanned_own_graph for p in run.journals.values())
+    if has_own_graph and run.failed and not (locates_fault(run) or run.suspected):  # it may have met the scans' nodes
+        return replace(run.spec, settings=replace(run.spec.settings, scans_any_graph=False), retry=Retry.OWN_GRAPHS)
     if run.cutoff == Cutoff.UNSEEN:
         return replace(run.spec, dump=Dump.NONE, retry=Retry.STALL)
     if run.sanitizer_crashed and not run.report.sites and _may_retry(search, Retry.SANITIZER_CRASH):
@@ -105,7 +108,8 @@ def _guarded(search: Search) -> Iterator[RunSpec]:
     if search.no_recorder:
         return
     scans = not search.options.allow_nan
-    yield RunSpec(search.program, Purpose.OVERRUN, replace(_with_guards(search), fills=scans, scans=scans))
+    first = replace(_with_guards(search), fills=scans, scans=scans, scans_any_graph=scans)
+    yield RunSpec(search.program, Purpose.OVERRUN, first)
     run = search.guarded[0]
     if run.launches and not (run.cutoff or run.crash):  # a race or an underrun may be why it failed its own check
         before = replace(_with_guards(search), guard=GuardSide.BEFORE)

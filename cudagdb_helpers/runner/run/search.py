@@ -18,27 +18,22 @@ class Search:
     no_recorder: str | None = None  #: why the recorder can't be used
     history: tuple[Outcome, ...] = ()
     excused: frozenset[object] = frozenset()  #: the calls that replays have shown to write a NaN on purpose
+    other_runs: int = 0  #: those that were made for these replays
 
     def after(self, run: Outcome) -> Search:
-        """Return the search with one more run, which may show that an earlier copy of unwritten memory mattered."""
-        earlier = self.history
-        if run.spec.purpose is Purpose.UNDERRUN and not run.cutoff and not locates_fault(run):
-            filled = self.outcome_of(replace(run.spec, purpose=Purpose.OVERRUN))
-            if filled and filled.unwritten_copy and (filled.failed or filled.printed_nans > run.printed_nans):
-                earlier = tuple(
-                    replace(each, sighted=each.unwritten_copy) if each is filled else each for each in earlier
-                )
+        """Return the search with one more run, which may show that what an earlier one sighted is a fault."""
+        scanned = next((each for each in self.runs if each.suspected and _bears_out(run, each)), None)
+        earlier = (replace(each, sighted=each.suspected) if each is scanned else each for each in self.history)
         return replace(self, history=(*earlier, run))
 
     def excusing(self, call: object) -> Search:
-        """Return the search without its last run's sighting, which came from this call."""
-        return replace(
-            self, history=(*self.history[:-1], replace(self.history[-1], sighted=None)), excused=self.excused | {call}
-        )
+        """Return the search without its sighting, which one more run has shown to come from this call."""
+        history = tuple(replace(run, sighted=None, suspected=None) if run.sighted else run for run in self.history)
+        return replace(self, history=history, excused=self.excused | {call}, other_runs=self.other_runs + 1)
 
     @property
     def runs_left(self) -> float:
-        return self.options.runs_left(len(self.history))
+        return self.options.runs_left(len(self.history) + self.other_runs)
 
     @property
     def runs(self) -> list[Outcome]:
@@ -88,3 +83,12 @@ def locates_fault(run: Outcome) -> bool:
     if not run.spec.settings.guard:
         return run.found_fault
     return run.found_fault and run.device_error != MISALIGNED_ADDRESS  # which the guards themselves can cause
+
+
+def _bears_out(later: Outcome, scanned: Outcome) -> bool:
+    """Return whether the scanned run's trouble is the program's own or came from the fill, and not from the guards."""
+    if later.cutoff or locates_fault(later):
+        return False
+    if later.spec.purpose is Purpose.UNDERRUN:
+        return (scanned.failed and later.passed) or scanned.printed_nans > later.printed_nans
+    return later.spec.is_plain and later.failed and scanned.failed

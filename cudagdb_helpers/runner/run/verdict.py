@@ -41,7 +41,8 @@ def verdict(search: Search) -> Explanation:
 
 def _fails_by_itself(search: Search, plain: Outcome) -> list[Notice]:
     stall = [hangs.last_seen(plain.last_seen)] if plain.last_seen else []
-    return [wording.fails_alone(plain, search.runs), *stall, *_api_errors([*search.sanitized, plain])]
+    nans = [wording.UNEXPLAINED_NAN] if any(run.has_unexplained_nan for run in search.runs) else []
+    return [wording.fails_alone(plain, search.runs), *nans, *stall, *_api_errors([*search.sanitized, plain])]
 
 
 def _fails_only_with_tool(search: Search) -> Notice | None:
@@ -58,6 +59,8 @@ def _unexplained_values(search: Search, _: Outcome) -> list[Notice]:
     filled = [run for run in search.guarded if run.spec.settings.fills]
     if any(run.has_unexplained_nan for run in filled):
         return [wording.UNEXPLAINED_NAN]
+    if any(run.spec.excused != search.excused for run in filled):
+        return [wording.MANY_MEANT_NANS]
     passes_unfilled = any(run.passed for run in search.made_for(Purpose.UNFILLED))
     return [wording.fails_when_filled(run) for run in filled if passes_unfilled]
 
