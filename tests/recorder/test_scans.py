@@ -8,6 +8,7 @@ import pytest
 from cudagdb_helpers.diagnosis.nan import which_sighting
 from helpers.paths import ROOT
 from helpers.running import as_json, cudafault
+from helpers.terminal import Terminal
 
 NATIVE = ROOT / "cudagdb_helpers" / "recorder" / "native"
 PRELUDE = """
@@ -157,3 +158,11 @@ def test_watch_leaves_the_job_running(job, tmp_path):
 )
 def test_printed_nans(output, count):
     assert which_sighting.printed_nans(output) == count
+
+
+def test_the_guide_finds_a_nan(debugger, job, tmp_path):
+    command = job(PRELUDE + "print(fetch(divide('makes', zero, zero)))")
+    environment = {**job.options["env"], "STAND_IN_SCANS": "1"}
+    with Terminal("guide", *command, cwd=tmp_path, **environment) as terminal:
+        assert "NaN made in divide_makes" in terminal.expect("[Enter: again]")
+        assert terminal.finish() == 1
