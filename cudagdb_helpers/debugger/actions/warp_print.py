@@ -157,7 +157,7 @@ def tabulate(
     own = snapshot.focus
     shown = table(LaneTable(own.block, snapshot.block_size, own.number, own.thread, tuple(expressions), rows))
     names = ", ".join(sorted({text for row in values for text, value in zip(expressions, row) if value.is_worked_out}))
-    notes = [f"Worked out from the code, since the debug information has no value here: {names}."] if names else []
+    notes = [f"The debug information has no value here for {names}; it is worked out from the code."] if names else []
     return {**shown, **position(site), "notes": notes}, [value for row in values for value in row]
 
 
