@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import Iterator, NamedTuple
 
 from ..model.errors import UnavailableError
+from ..model.reports import Frame
 from . import elf
 from .lines import LineTable
+from .names import demangle
 
 _ENTRY, _EMULATED_ATOMICS = 0x10, 0x2E
 _FRAME_SIZE, _STACK_SIZE, _MAX_STACK_SIZE = 0x11, 0x12, 0x23
@@ -65,6 +67,12 @@ class Cubin:
     def function_at(self, section: int, offset: int) -> Function | None:
         inside = [f for f in self.functions if f.section == section and f.start <= offset < f.start + f.size]
         return min(inside, key=lambda function: function.size, default=None)
+
+    def frames_at(self, section: int, offset: int) -> list[Frame]:
+        """Return an instruction's place, and then the calls that it was inlined through."""
+        function = self.function_at(section, offset)
+        name, rows = function and demangle(function.name), self.lines.chain(section, offset)
+        return [Frame(demangle(r.function) if r.function else name, r.file.path, r.line) for r in rows] or [Frame(name)]
 
     def section_at(self, address: int) -> int | None:
         loaded = (function.section for function in self.functions if self.base(function.section))

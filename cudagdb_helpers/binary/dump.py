@@ -11,7 +11,6 @@ from ..model.errors import UnavailableError, tolerated
 from ..model.reports import Frame
 from . import elf
 from .cubin import Cubin
-from .names import demangle
 
 _LOADED_MODULE, _SM_TABLE, _LANE_TABLE = 0x80000007, 0x8000000B, 0x8000000F
 _SM = struct.Struct("<8xIIQ")
@@ -77,11 +76,8 @@ class DumpTables:
         place = self._place(pc)
         if place is None:
             return []
-        (cubin, section), offset = place, pc - place[0].base(place[1])
-        function = cubin.function_at(section, offset)
-        name = function and demangle(function.name)
-        rows = cubin.lines.chain(section, offset)
-        return [Frame(demangle(r.function) if r.function else name, r.file.path, r.line) for r in rows] or [Frame(name)]
+        cubin, section = place
+        return cubin.frames_at(section, pc - cubin.base(section))
 
 
 def _spans(image: bytes, pc: int) -> bool:

@@ -112,13 +112,8 @@ def _load_files(paths: list[str]) -> Explanation:
     if not report.sites and len(journals) == len(paths):
         replays.leave()
         session.journals = journals
-        explanation = explain(
-            Evidence(
-                session.sources(),
-                session.report,
-                None if session.report.sites or calls.is_dump() else first_to_fail(journals),
-            )
-        )
+        timeline = None if session.report.sites or calls.is_dump() else first_to_fail(journals)
+        explanation = explain(Evidence(session.sources(), session.report, timeline))
         return replace(explanation, report=Report(), notices=(notices.journals_loaded(len(journals)),))
     return _adopt(report, journals)
 

@@ -11,6 +11,7 @@ import tempfile
 from functools import lru_cache
 from pathlib import Path
 
+from ..binary.cubin import Cubin
 from ..model.errors import UnavailableError, tolerated
 from ..toolchain.programs import find_tool, run_tool
 from .instruction import SIZE, Instruction
@@ -63,6 +64,10 @@ def disassemble(code: bytes, architecture: int) -> tuple[Instruction, ...]:
     with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
         Path(folder, "code").write_bytes(code)
         return _parse(run_tool("nvdisasm", _arguments(architecture, "code"), folder), code)
+
+
+def disassemble_section(cubin: Cubin, section: int) -> tuple[Instruction, ...]:
+    return disassemble(cubin.elf.data(section), cubin.architecture)
 
 
 def _parse(text: str, code: bytes) -> tuple[Instruction, ...]:

@@ -16,7 +16,7 @@ from ...sass.gate.module import add_gates
 from ...sass.gate.oddity import DivisionTest, OddityTest
 from ...sass.gate.trampoline import GateTest, Thread
 from ...sass.instruction import SIZE
-from ...sass.listing import disassemble
+from ...sass.listing import disassemble_section
 from ...source.python import cupy_strings
 
 _NOBODY = (0xFFFFFFFF,) * 3
@@ -33,7 +33,7 @@ class Patcher(ModuleSearch):
     def _test_for(self, cubin: Cubin, section: int, offset: int) -> GateTest:
         if not self._target.makes_nan:
             return AddressTest(key_mask(self._target.record), self._target.record.space)
-        op = disassemble(cubin.elf.data(section), cubin.architecture)[offset // SIZE]
+        op = disassemble_section(cubin, section)[offset // SIZE]
         if site := site_of(op, Oddity.NAN):
             return OddityTest(site, Oddity.NAN)
         if op.opcode != "FCHK":

@@ -17,13 +17,13 @@ from ...model.findings import Finding
 from ...model.kinds import Cause, Kind
 from ...model.nans import Arithmetic, Nan
 from ...model.reports import Frame, Record, Report
-from ...model.sightings import Format, Oddity, Reason, Role
+from ...model.sightings import Format, Oddity, Role
 from ...recorder.timeline import Timeline
 from ...sass.floats import is_routine
 from ...source.locate import Sources
 from ...source.python.cupy_strings import KernelString
 from ..location import cupy_script, device_frames, library_call
-from ..nan import accesses, elements, operation, sites
+from ..nan import accesses, elements, operation, sites, which_sighting
 from ..triton import scalars
 from ..variables.snapshot import WarpSnapshot
 from . import from_sighting, from_warp
@@ -89,8 +89,7 @@ class Replayed:
     def role(self, address: int, oddity: Oddity) -> Role | None:
         """Return what the scans knew, just before the launch, of the input that has this address."""
         allocation, words = self._allocation(address), self._launch.words
-        sightings = (s for s in self._timeline.sightings() if s.reason is Reason.ABOUT_TO_RUN)
-        roles = (role for sighting in sightings for role in sighting.roles if role.oddity is oddity)
+        roles = (role for role in which_sighting.odd_inputs(self._timeline) if role.oddity is oddity)
         return next((r for r in roles if allocation and allocation.block.holds(words.get(r.place, 0))), None)
 
     def _unwritten(self, address: int) -> Unwritten | None:

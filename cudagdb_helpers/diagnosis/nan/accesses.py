@@ -6,14 +6,13 @@ import re
 from typing import Iterator
 
 from ...binary.cubin import Cubin
-from ...binary.names import demangle
 from ...model.context import Skip
 from ...model.events import Launch
 from ...model.reports import Allocation, Frame
 from ...sass.floats import is_routine
 from ...sass.flow import ENTRY, Flow
 from ...sass.instruction import SIZE, Instruction
-from ...sass.listing import disassemble
+from ...sass.listing import disassemble_section
 from ...source.locate import Sources
 from ...source.python import triton_calls
 from ...source.python.reader import PythonSource
@@ -24,23 +23,14 @@ _TOKEN = re.compile(r"c\[0x0]\[(0x[0-9a-f]+)]|\b(U?R\d+)")
 _MAX_SKIPS, _MAX_FOLLOWED = 3, 400
 
 
-def frames_at(cubin: Cubin, section: int, offset: int) -> list[Frame]:
-    """Return an instruction's place, and then the calls that it was inlined through."""
-    function = cubin.function_at(section, offset)
-    name, rows = function and demangle(function.name), cubin.lines.chain(section, offset)
-    return [Frame(demangle(row.function) if row.function else name, row.file.path, row.line) for row in rows] or [
-        Frame(name)
-    ]
-
-
 def frames_through_routine(cubin: Cubin, section: int, offset: int) -> list[Frame]:
     """Return an instruction's frames. A compiler's routine has no lines of its own, so it takes its only call's."""
     function = cubin.function_at(section, offset)
     if function is None or not is_routine(function.name):
-        return frames_at(cubin, section, offset)
-    listing = disassemble(cubin.elf.data(section), cubin.architecture)
+        return cubin.frames_at(section, offset)
+    listing = disassemble_section(cubin, section)
     calls = (op.offset for op in listing if op.opcode == "CALL" and op.target == function.start)
-    places = {tuple(frames_at(cubin, section, call)) for call in calls}
+    places = {tuple(cubin.frames_at(section, call)) for call in calls}
     return list(places.pop()) if len(places) == 1 else []
 
 
@@ -51,12 +41,12 @@ def parameter_for(cubin: Cubin, launch: Launch, pointer: int, sources: Sources) 
     ]
     for kernel in (function for function in cubin.functions if function.name == launch.kernel and numbers):
         for offset in range(kernel.start, kernel.start + min(kernel.size, _MAX_FOLLOWED), SIZE):
-            frame = frames_at(cubin, kernel.section, offset)[-1]
+            frame = cubin.frames_at(kernel.section, offset)[-1]
             source = sources.get(frame.file, line=frame.line)
-            for node in (
-                source.expressions(frame.line or 0)[:1] if source and not source.python and not source.changed else ()
-            ):
-                signature = source and source.function(node.start)
+            if source is None or source.python or source.changed:
+                continue
+            for node in source.expressions(frame.line or 0)[:1]:
+                signature = source.function(node.start)
                 if isinstance(signature, Signature) and len(signature.parameters) == len(launch.layout):
                     return signature.parameters[numbers[0]].name
     return None
@@ -80,12 +70,12 @@ def places_using(cubin: Cubin, launch: Launch, buffer: Allocation, writes: bool)
     if kernel is None or not (parameters := cubin.parameters(kernel)):
         return []
     wanted = {parameters[0].address + at for at, word in launch.words.items() if buffer.holds(word)}
-    flow, other = Flow(disassemble(cubin.elf.data(kernel.section), cubin.architecture)), "read" if writes else "write"
+    flow, other = Flow(disassemble_section(cubin, kernel.section)), "read" if writes else "write"
     accesses = ((op, access) for op in flow.listing for access in op.accesses if access.space in ("global", "generic"))
     using = (
         op for op, each in accesses if each.direction != other and wanted & _constants_behind(flow, op, each.registers)
     )
-    return list(dict.fromkeys(tuple(frames_at(cubin, kernel.section, op.offset)) for op in using))
+    return list(dict.fromkeys(tuple(cubin.frames_at(kernel.section, op.offset)) for op in using))
 
 
 def skips_of(cubin: Cubin, launch: Launch, buffer: Allocation, sources: Sources) -> tuple[Skip, ...]:
@@ -101,9 +91,8 @@ def skips_of(cubin: Cubin, launch: Launch, buffer: Allocation, sources: Sources)
 def _on_line(source: Source, frame: Frame) -> Iterator[Skip]:
     for store in source.expressions(frame.line or 0)[:1]:
         for condition, outcome in source.route(store.start).conditions:
-            if not all(
-                node.label.isupper() for node in condition.walk() if node.kind == "name"
-            ):  # else it is a constant
+            is_constant = all(node.label.isupper() for node in condition.walk() if node.kind == "name")
+            if not is_constant:
                 yield Skip(frame._replace(line=source.line_of(condition.start)), source.show(condition), False, outcome)
         calls = (node for node in store.walk() if source.python and node.label.endswith(".store"))
         for mask in filter(None, map(triton_calls.mask_of, calls)):

@@ -9,13 +9,13 @@ from ...model.reports import Frame
 from ...model.sightings import Oddity
 from ...sass.floats import site_of
 from ...sass.instruction import SIZE, Instruction
-from ...sass.listing import disassemble
+from ...sass.listing import disassemble_section
 from . import accesses
 
 
 def instruction_at(cubin: Cubin, site: FaultSite) -> Instruction:
     section, offset = place_of(cubin, site)
-    return disassemble(cubin.elf.data(section), cubin.architecture)[offset // SIZE]
+    return disassemble_section(cubin, section)[offset // SIZE]
 
 
 def is_constant(cubin: Cubin, site: FaultSite, oddity: Oddity) -> bool:

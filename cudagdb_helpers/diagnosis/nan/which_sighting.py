@@ -16,7 +16,7 @@ import re
 from typing import Collection
 
 from ...model.events import EventKind, Launch
-from ...model.sightings import OddElements, Reason, Sighting
+from ...model.sightings import OddElements, Reason, Role, Sighting
 from ...recorder.timeline import Timeline
 
 _PRINTED_NAN = re.compile(r"(?<![\w.])(?:nan|NaN|2146795509|9220416504501469173)(?!\w)")
@@ -49,6 +49,11 @@ def unwritten_copy(timeline: Timeline, has_failed: bool) -> Sighting | None:
     """Return the copy of unwritten memory that is most likely to matter: after a failure one of the last, if any."""
     copies = [s for s in timeline.sightings() if s.reason is Reason.COPIED_UNWRITTEN]
     return next((s for s in reversed(copies) if _is_among_last(timeline, s)) if has_failed else iter(copies), None)
+
+
+def odd_inputs(timeline: Timeline) -> list[Role]:
+    """Return the infinite and unwritten inputs that the scans knew of, just before the launch that was captured."""
+    return [role for each in timeline.sightings() if each.reason is Reason.ABOUT_TO_RUN for role in each.inputs]
 
 
 def is_unexplained(timeline: Timeline, output: str) -> bool:

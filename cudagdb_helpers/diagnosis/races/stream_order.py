@@ -24,7 +24,7 @@ from ...model.events import (
     Launch,
     MemoryEvent,
     Transfer,
-)  # fmt: skip
+)
 from ...recorder.timeline import Timeline
 from ..launch.python_notes import inspection_of
 
@@ -166,7 +166,7 @@ def can_check(timeline: Timeline) -> bool:
 
 def first_in(timeline: Timeline) -> Reuse | None:
     """Return the first such reuse among the events that the journal still holds."""
-    if not can_check(timeline):
+    if not (timeline.process.has_several_streams and can_check(timeline)):
         return None
     doubted: set[tuple[int, int]] = set()
     for reuse in _reuses(timeline):

@@ -15,7 +15,7 @@ from ...model.stops import Write
 from ...sass import floats
 from ...sass.gate.module import Gated
 from ...sass.instruction import SIZE, Instruction
-from ...sass.listing import disassemble
+from ...sass.listing import disassemble_section
 
 _MAX_FUNCTIONS = 8
 _MAX_SITES = 64
@@ -93,7 +93,7 @@ class Target:
         copies = [
             (section, instruction.offset)
             for section, offset in exact
-            for instruction in _listing(cubin, section)
+            for instruction in disassemble_section(cubin, section)
             if self._fits(instruction, same_size=True)
             and _lines(cubin, section, instruction.offset) == _lines(cubin, section, offset) != []
         ]
@@ -106,7 +106,7 @@ class Target:
         if frame.line and cubin.lines.rows and not _is_on_line(cubin, frame, section, offset):
             return False
         same_size = offset not in cubin.emulated_atomics(section)  # memcheck reports 2 bytes for those
-        return self.record.access is None or self._fits(_listing(cubin, section)[offset // SIZE], same_size)
+        return self.record.access is None or self._fits(disassemble_section(cubin, section)[offset // SIZE], same_size)
 
     def _fits(self, instruction: Instruction, same_size: bool) -> bool:
         record = self.record
@@ -121,7 +121,7 @@ class Target:
 
     def _similar_accesses(self, cubin: Cubin, places: list[tuple[int, int]]) -> list[tuple[int, int]]:
         sections = list(dict.fromkeys(section for section, _ in places))[:_MAX_FUNCTIONS]
-        listings = {section: _listing(cubin, section) for section in sections}
+        listings = {section: disassemble_section(cubin, section) for section in sections}
         sites = [(n, at) for n, at in places if n in listings and self._fits(listings[n][at // SIZE], same_size=False)]
         return sites if self.record.trapped else sites[:_MAX_SITES]  # a trap may be at any of them
 
@@ -133,7 +133,7 @@ def _where_nan_is_made(cubin: Cubin, frame: Frame) -> list[tuple[int, int]]:
         routine = floats.in_routine(function.name)
         kernels = cubin.kernels_reaching(function.section) if routine else []
         for section in dict.fromkeys(kernel.section for kernel in kernels[:_MAX_FUNCTIONS]):
-            earlier = floats.with_operands(_listing(cubin, section), routine)
+            earlier = floats.with_operands(disassemble_section(cubin, section), routine)
             sites += [(section, op.offset) for op in earlier if cubin.function_at(section, op.offset) != function]
         sites = [*sites[:_MAX_SITES], (function.section, function.start + (frame.offset or 0))]
     return sites
@@ -141,11 +141,7 @@ def _where_nan_is_made(cubin: Cubin, frame: Frame) -> list[tuple[int, int]]:
 
 def is_branched_past(cubin: Cubin, section: int, offset: int) -> bool:
     """Return whether a branch leads to the next instruction, from where cuda-gdb would move warps to a breakpoint."""
-    return any(op.opcode == "BRA" and op.target == offset + SIZE for op in _listing(cubin, section))
-
-
-def _listing(cubin: Cubin, section: int) -> tuple[Instruction, ...]:
-    return disassemble(cubin.elf.data(section), cubin.architecture)
+    return any(op.opcode == "BRA" and op.target == offset + SIZE for op in disassemble_section(cubin, section))
 
 
 def _lines(cubin: Cubin, section: int, offset: int) -> list[tuple[str, int]]:

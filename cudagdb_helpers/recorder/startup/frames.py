@@ -20,10 +20,8 @@ _NEAREST_FRAMES = 2  # a library's other frames are not searched beyond their ow
 _ARRAYS = (("torch", "Tensor"), ("cupy", "ndarray"), ("numba.cuda.cudadrv.devicearray", "DeviceNDArrayBase"))
 _OPTIMIZED, _GLOBAL = 1, -1
 # As native/scan.h numbers them. The recorder learns the types of PyTorch's tensors by itself.
-_FORMATS, _OTHER = (
-    {"float64": 1, "complex128": 1, "float32": 2, "complex64": 2, "float16": 4, "int32": 7, "int64": 8},
-    9,
-)
+_FORMATS = {"float64": 1, "complex128": 1, "float32": 2, "complex64": 2, "float16": 4, "int32": 7, "int64": 8}
+_OTHER, _OFFSET_BITS = 9, 12  # a format goes above the offset of its pointer in the arguments
 _recorder = ctypes.PyDLL(None)
 _first_lines: dict[object, int] = {}
 _generated: Any = None
@@ -52,7 +50,7 @@ class _Loop(NamedTuple):
 
 def note(launch: int, facts: dict[str, Any]) -> None:
     text = json.dumps(facts).encode()
-    offsets = {each["at"] | _FORMATS.get(each["dtype"], _OTHER) << 12 for each in facts.get("tensors", ())}
+    offsets = {each["at"] | _FORMATS.get(each["dtype"], _OTHER) << _OFFSET_BITS for each in facts.get("tensors", ())}
     _recorder.cudafault_note(
         ctypes.c_uint64(launch), text, ctypes.c_size_t(len(text)),
         struct.pack(f"{len(offsets)}H", *offsets), ctypes.c_size_t(len(offsets)),

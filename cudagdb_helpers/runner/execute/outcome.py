@@ -75,9 +75,9 @@ def has_nan(spec: RunSpec, journals: Path) -> bool:
     return any(which_sighting.guilty(Timeline(path), excused=spec.excused) for path in sighting)
 
 
-def _add_sightings(run: Outcome, output: Path) -> None:
+def _add_sightings(run: Outcome, printed: str) -> None:
     """Note the first sighting that is a fault, and the first that may be. Our own settings may cause a failure."""
-    printed, found = tail(output, _SEARCHED_OUTPUT), []
+    found = []
     has_failed = run.failed and run.device_error in (None, FAILED_ASSERT) and not run.crash
     for timeline in map(Timeline, run.journals):
         sighting = which_sighting.guilty(timeline, has_failed, run.spec.excused, printed)
@@ -104,9 +104,10 @@ def fill_in(run: Outcome, files: RunFiles) -> None:
     run.journals = listing.processes
     run.unrecorded += len(listing.unread) + len(listing.stopped)
     run.dumps = _whole_dumps(files.dump, run.cutoff) if files.dump else []
-    run.printed_nans = which_sighting.printed_nans(tail(files.output, _SEARCHED_OUTPUT))
+    printed = tail(files.output, _SEARCHED_OUTPUT)
+    run.printed_nans = which_sighting.printed_nans(printed)
     if run.spec.settings.scans and not run.spec.wanted:
-        _add_sightings(run, files.output)
+        _add_sightings(run, printed)
     if run.spec.is_plain and not run.found_fault:
         timelines = [Timeline(path) for path, process in run.journals.items() if process.has_several_streams]
         run.early_reuse = next((timeline.path for timeline in timelines if stream_order.first_in(timeline)), None)

@@ -18,10 +18,8 @@ def command(path: str, spec: RunSpec, pattern: str | None, log: Path, dump: Path
     flags += ["--target-processes", "all"]
     if "--strip-paths" in usage:
         flags += ["--strip-paths", "no"]
-    if (
-        spec.tool == "racecheck" and spec.purpose is Purpose.REPLAY
-    ):  # this names the threads, but has a record for each byte
-        flags += ["--racecheck-report", "hazard"]
+    if spec.tool == "racecheck" and spec.purpose is Purpose.REPLAY:
+        flags += ["--racecheck-report", "hazard"]  # this names the threads, but has a record for each byte
     if spec.tool == "memcheck" and spec.settings.padding:
         flags += ["--padding", str(spec.settings.padding)]
     if spec.tool == "memcheck" and "--track-stream-ordered-races" in usage:

@@ -2,13 +2,16 @@
 
 import contextlib
 import os
+import re
 import shlex
 import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from ...model.captures import WantedLaunch
 from ...model.errors import FaultError, InputError, UnavailableError, tolerated
+from ...model.events import Launch, Settings
 from ...model.explanation import RunSummary
 from ...model.hangs import JobFinding
 from ...model.runs import Cutoff, Dump, Outcome, Program, Purpose, Retry, RunSpec
@@ -111,6 +114,18 @@ class Runner:
             outcome.add_races(run, races, service, journals)
         self.record(RunSummary(wording.run_name(spec), run.seconds, wording.outcome(run)))
         return run
+
+    def recapture(
+        self, program: Program, settings: Settings, launch: Launch | None, rank: str | None, error: int | None = None
+    ) -> str:
+        """Run the program as far as a launch of an earlier run, and return the new run's `replayable`."""
+        if not (launch and launch.kernel and launch.number):
+            raise UnavailableError("it is not known which launch to capture")
+        wanted = WantedLaunch(f"^{re.escape(launch.kernel)}$", launch.number, rank, error)
+        run = self.run(RunSpec(program, Purpose.RECAPTURE, settings, wanted=wanted))
+        if run.replayable is None:
+            raise run.no_replay or UnavailableError("that run never came to the launch")
+        return run.replayable
 
     def _execute(
         self, spec: RunSpec, files: outcome.RunFiles, variables: dict[str, str], races: RaceChecks | None

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from ...capture import archive, code
 from ...capture.replay import Replay
+from ...diagnosis.nan.which_sighting import odd_inputs
 from ...model.errors import FaultError, InputError, NotReproducedError, UnavailableError
 from ...model.explanation import Explanation
 from ...model.kinds import Verdict
-from ...model.sightings import Format, Reason
+from ...model.sightings import Format
 from ...render.session import replays as wording
 from ...toolchain import tools
 from ..execute.single_run import Runner
@@ -75,10 +76,9 @@ class ReplayedFile(contextlib.ExitStack):
 
 def _with_new_trail(original: Replay, changed: Replay) -> Replay | Explanation:
     """Return the replay of another kernel with its own NaN's trail, or else the verdict on its making none."""
-    trail, sightings = original.capture.nan, original.timeline().sightings()
+    trail, inputs = original.capture.nan, odd_inputs(original.timeline())
     assert trail
     output = Buffer(trail.output, Format(trail.format))
-    inputs = [role for each in sightings if each.reason is Reason.ABOUT_TO_RUN for role in each.inputs]
     try:
         return replace(changed, capture=replace(changed.capture, nan=nan_trail.find(changed, output, inputs)))
     except NotReproducedError:

@@ -11,7 +11,6 @@ from ...binary.names import identifier
 from ...diagnosis.explain import from_journal, from_sighting
 from ...diagnosis.explain.pipeline import Evidence, explain
 from ...diagnosis.launch.python_notes import bad_index_in
-from ...model.captures import WantedLaunch
 from ...model.context import CheckedIndex
 from ...model.errors import FaultError, lowered
 from ...model.events import FAILED_ASSERT, EventKind, Launch
@@ -113,11 +112,11 @@ class Examiner:
         return bad_index_in(Timeline(journal)) if journal else None
 
     def _replay(self) -> Explanation:
-        return self._stop_on_replay(self._fault.replayable, self._fault.no_replay)
+        if self._fault.replayable is None:
+            raise self._fault.no_replay or FaultError("that run never came to the launch")
+        return self._stop_on_replay(self._fault.replayable)
 
-    def _stop_on_replay(self, replayable: str | None, why_not: FaultError | None) -> Explanation:
-        if replayable is None:
-            raise why_not or FaultError("that run never came to the launch")
+    def _stop_on_replay(self, replayable: str) -> Explanation:
         self._options.progress(REPLAYING)
         keeper = self._runner.keeper_of(replayable)
         try:
@@ -132,10 +131,9 @@ class Examiner:
         if len(launches) != 1 or not (launches[0].kernel and launches[0].number and self._timeline):
             raise FaultError("it is not known which launch to capture")
         self._runner.close()
-        process, pattern = self._timeline.process, f"^{re.escape(launches[0].kernel)}$"
-        wanted = WantedLaunch(pattern, launches[0].number, process.rank, process.error)
-        run = self._runner.run(RunSpec(self._program, Purpose.RECAPTURE, self._fault.settings, wanted=wanted))
-        return self._stop_on_replay(run.replayable, run.no_replay)
+        process, settings = self._timeline.process, self._fault.settings
+        replayable = self._runner.recapture(self._program, settings, launches[0], process.rank, process.error)
+        return self._stop_on_replay(replayable)
 
     def _live_stop(self) -> Explanation:
         runner, started = self._runner, time.monotonic()

@@ -13,12 +13,10 @@ from ...capture.replay import Replay
 from ...diagnosis.explain import from_nan
 from ...diagnosis.nan import elements, sites
 from ...diagnosis.nan.which_sighting import call_of, launch_that_ran
-from ...model.captures import WantedLaunch
 from ...model.context import Infinity
 from ...model.errors import FaultError, UnavailableError, tolerated
-from ...model.events import Launch, Settings
 from ...model.explanation import Explanation
-from ...model.runs import Program, Purpose, RunSpec
+from ...model.runs import Program
 from ...model.sightings import Oddity, Reason
 from ...recorder.timeline import Timeline
 from ...source.locate import Sources
@@ -31,17 +29,6 @@ _SPELLED_NAN = re.compile(r"\bNAN\b|\bnanf?\s*\(|[\"'.]nan\b|quiet_NaN|_NAN(?:_\
 _GIVEN_NANS = [struct.pack("<I", 0x7FC0_0000), struct.pack("<Q", 0x7FF8 << 48)]
 
 
-def _capture(runner: Runner, program: Program, settings: Settings, timeline: Timeline, launch: Launch | None) -> str:
-    """Run the program as far as a launch of an earlier run, and return the new run's `replayable`."""
-    if not (launch and launch.kernel and launch.number):
-        raise UnavailableError("it is not known which launch to capture")
-    wanted = WantedLaunch(f"^{re.escape(launch.kernel)}$", launch.number, timeline.process.rank)
-    run = runner.run(RunSpec(program, Purpose.RECAPTURE, settings, wanted=wanted))
-    if run.replayable is None:
-        raise run.no_replay or UnavailableError("that run never came to the launch")
-    return run.replayable
-
-
 def with_trail(runner: Runner, program: Program, fault: LocatedFault) -> LocatedFault:
     """Return the fault with a replay that has its trail, or else with the reason why it has none."""
     assert fault.sighted
@@ -51,7 +38,8 @@ def with_trail(runner: Runner, program: Program, fault: LocatedFault) -> Located
     try:
         runner.close()
         launch = launch_that_ran(timeline, sighting.roles[0].source)
-        keeper = runner.keeper_of(replayable := _capture(runner, program, fault.settings, timeline, launch))
+        replayable = runner.recapture(program, fault.settings, launch, timeline.process.rank)
+        keeper = runner.keeper_of(replayable)
         if (output := nan_trail.buffer_of(keeper.replay().capture.launch, sighting.roles[0])) is None:
             raise UnavailableError("the type of the buffer that it wrote is unknown")
         keeper.amend(nan=nan_trail.find(keeper.replay(), output, sighting.inputs))
@@ -96,7 +84,7 @@ def with_inputs_of_infinity(
         return explanation
     with tolerated(FaultError, StopIteration):
         place, pointer = next(pair for pair in launch.words.items() if role.source.allocation.block.holds(pair[1]))
-        earlier = runner.keeper_of(_capture(runner, program, fault.settings, timeline, launch)).replay()
+        earlier = runner.keeper_of(runner.recapture(program, fault.settings, launch, timeline.process.rank)).replay()
         address = earlier.recorded(earlier.timeline()).words[place] + role.source.first - pointer
         with Experiments(earlier) as experiments:
             values = nan_trail.inputs_of(experiments, earlier, address)

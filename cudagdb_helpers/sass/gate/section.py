@@ -17,7 +17,7 @@ from ...model.errors import UnavailableError
 from .. import encode
 from ..encode import Encoded
 from ..instruction import SIZE, Instruction
-from ..listing import disassemble
+from ..listing import disassemble, disassemble_section
 from ..patch import CodePatch
 from .scratch import Lender
 
@@ -31,7 +31,7 @@ class GatedSection(CodePatch):
 
     def __init__(self, cubin: Cubin, section: int, register_count: int) -> None:
         super().__init__(cubin, section)
-        self.listing = disassemble(cubin.elf.data(section), self.architecture)
+        self.listing = disassemble_section(cubin, section)
         self.code = [Encoded(bits, str(original)) for (bits, _), original in zip(self.code, self.listing)]
         self.copies: dict[int, int] = {}  #: the original offset of each copied instruction, by the copy's offset
         self._relocated = {entry.offset // SIZE * SIZE for entry in cubin.elf.relocations(section)}
