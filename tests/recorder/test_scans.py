@@ -132,6 +132,11 @@ def test_unwritten_inputs_are_named_but_not_blamed_without_a_replay(searched):
     assert "unwritten parts, from element [0] of a float32[4] buffer. Whether" in str(fault["diagnosis"]["details"])
 
 
+def test_clean_says_which_unwritten_memory_it_cannot_see(searched):
+    unchecked = searched("fetch(divide('fine', one, one))")["notices"][0]["message"].partition("Not checked")[2]
+    assert "unwritten memory that is only compared" in unchecked
+
+
 def test_allow_nan_says_what_it_left_out(searched):
     result = searched("fetch(divide('makes', zero, zero))", "--allow-nan")
     assert (result["verdict"], "NaNs and unwritten memory" in result["notices"][0]["message"]) == ("clean", True)

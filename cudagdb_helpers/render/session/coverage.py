@@ -20,6 +20,7 @@ _BY_TOOL = {
     "synccheck": "barrier errors",
 }
 _OTHER_LAUNCHES = ", or in any other launch, such as Triton's, a library's or a graph's"
+_BEYOND_FILLS = "unwritten memory that is only compared, is shared memory, or holds integers of under 32 bits"
 _MAX_NAMED = 4
 
 
@@ -59,8 +60,10 @@ def not_checked(runs: Sequence[Outcome], kernel: str | None) -> str:
             scanned and unscanned,
             f"NaNs in {unscanned:,} launch(es) whose buffers have no known type or can't be scanned",
         ),
+        when(scanned, _BEYOND_FILLS),
         when(any(run.suspected for run in runs), "what the host does with unwritten memory that it copied"),
         when(skipped, f"races in {', '.join(skipped)}, whose replay could not be checked"),
         f"races in global memory{in_shared}",
+        when(races and "racecheck" not in tools, "a write after a read within one warp"),
         "whether the results are right",
     )
