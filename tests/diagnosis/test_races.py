@@ -1,10 +1,13 @@
 """Races in shared memory, from a log and its source, and races between streams, from a journal."""
 
+import random
 import textwrap
 
 import pytest
 
 from cudagdb_helpers.diagnosis.races import stream_order
+from cudagdb_helpers.model.blocks import AddressMap
+from cudagdb_helpers.model.reports import Allocation
 from helpers.running import as_json
 
 POOL = """
@@ -44,6 +47,16 @@ def test_a_reuse_is_early_unless_the_calls_order_it(between, is_early, recorded)
     assert (reuse and (reuse.use.event.kernel, reuse.overwrite.event.kernel)) == (
         ("reads", "writes") if is_early else None
     )
+
+
+def test_an_address_map_agrees_with_a_list():
+    chance, found, expected = random.Random(0), AddressMap(), [None] * 64
+    for value in range(2000):
+        start, size, value = chance.randrange(48), chance.randrange(1, 16), chance.choice([value, None])
+        assert set(found.within(Allocation(start, size))) == set(expected[start : start + size]) - {None}
+        found.assign(Allocation(start, size), value)
+        expected[start : start + size] = [value] * size
+        assert list(map(found.at, range(64))) == expected
 
 
 def diagnosis_of(body, write, read, folder):

@@ -9,11 +9,11 @@ Python variable at the launch holds that tensor.
 
 from __future__ import annotations
 
-import bisect
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Dict, Iterator, NamedTuple, Tuple
 
-from ...model.blocks import overlap
+from ...model.blocks import AddressMap
 from ...model.events import (
     LEGACY_STREAM,
     Event,
@@ -54,7 +54,7 @@ class _Tensor:
 
 class _Order:
     def __init__(self) -> None:
-        self.host: _Clock = {}
+        self._host: _Clock = {}
         self._streams: dict[_Queue, _Clock] = {}
         self._blocking: dict[_Queue, Event] = {}
         self._recorded: dict[int, _Clock] = {}
@@ -62,7 +62,7 @@ class _Order:
     def clock_of(self, event: Event) -> _Clock:
         """Return the clock of the event's stream, brought up to date with the host and the legacy default stream."""
         clock = self._streams.setdefault(event.queue, {})
-        _join(clock, self.host)
+        _join(clock, self._host)
         if not event.flags & Flag.NON_BLOCKING:
             self._blocking[event.queue] = event
             for queue, other in self._blocking.items():
@@ -78,12 +78,12 @@ class _Order:
         elif event.kind == EventKind.WAIT_EVENT:
             _join(self.clock_of(event), self._recorded.get(handle, {}))
         elif event.kind == EventKind.SYNC_EVENT:
-            _join(self.host, self._recorded.get(handle, {}))
+            _join(self._host, self._recorded.get(handle, {}))
         elif event.kind == EventKind.SYNC_STREAM or (event.kind == EventKind.COPY and not event.flags & Flag.IN_STREAM):
-            _join(self.host, self.clock_of(event))
+            _join(self._host, self.clock_of(event))
         elif event.kind in (EventKind.SYNC_CONTEXT, EventKind.UNSEEN_ORDER, EventKind.RESET_CONTEXT, EventKind.FREE):
             for clock in self._streams.values():
-                _join(self.host, clock)
+                _join(self._host, clock)
 
 
 def _join(clock: _Clock, other: _Clock) -> None:
@@ -98,39 +98,33 @@ def _precedes(use: Use, clock: _Clock) -> bool:
 
 class _Pool:
     def __init__(self) -> None:
-        self._starts: list[int] = []
-        self._live: dict[int, _Tensor] = {}
-        self._unfinished: dict[tuple[int, _Queue], tuple[Use, MemoryEvent]] = {}  # the uses of freed tensors
+        self.live: AddressMap[_Tensor] = AddressMap()
+        #: Each stream's latest use of a freed tensor. Whatever follows that one follows its earlier uses too.
+        self._freed: dict[_Queue, AddressMap[tuple[Use, MemoryEvent]]] = defaultdict(AddressMap)
 
-    def holding(self, pointer: int) -> _Tensor | None:
-        at = bisect.bisect_right(self._starts, pointer)
-        tensor = self._live[self._starts[at - 1]] if at else None
-        return tensor if tensor and tensor.allocation.block.holds(pointer) else None
-
-    def allocate(self, event: MemoryEvent, host: _Clock) -> None:
-        self._unfinished = {key: pair for key, pair in self._unfinished.items() if not _precedes(pair[0], host)}
-        if event.block.start not in self._live:
-            bisect.insort(self._starts, event.block.start)
-        inherited = [pair for pair in self._unfinished.values() if overlap(pair[1].block, event.block)]
-        self._live[event.block.start] = _Tensor(event, inherited=inherited)
+    def allocate(self, event: MemoryEvent) -> None:
+        inherited = [pair for uses in self._freed.values() for pair in uses.within(event.block)]
+        self.live.assign(event.block, _Tensor(event, inherited=inherited))
 
     def free(self, event: MemoryEvent) -> None:
-        if tensor := self._live.pop(event.block.start, None):
-            self._starts.pop(bisect.bisect_left(self._starts, event.block.start))
-            self._unfinished.update({(event.block.start, queue): (use, event) for queue, use in tensor.uses.items()})
+        tensor = self.live.at(event.block.start)
+        if tensor and tensor.allocation.block.start == event.block.start:
+            self.live.assign(tensor.allocation.block, None)
+            for queue, use in tensor.uses.items():
+                self._freed[queue].assign(event.block, (use, event))
 
 
 def _reuses(timeline: Timeline) -> Iterator[Reuse]:
     order, pool = _Order(), _Pool()
     for event in (event for event in timeline.events() if not event.flags & Flag.CAPTURED):
         if isinstance(event, MemoryEvent) and event.memory_kind.is_pooled:
-            pool.allocate(event, order.host) if event.kind == EventKind.ALLOCATE else pool.free(event)
+            pool.allocate(event) if event.kind == EventKind.ALLOCATE else pool.free(event)
             continue
         if isinstance(event, Launch) or event.kind in (EventKind.COPY, EventKind.MEMSET):
             clock = order.clock_of(event)
             clock[event.queue] = event.sequence
             for pointer in _pointers(event):
-                if tensor := pool.holding(pointer):
+                if tensor := pool.live.at(pointer):
                     tensor.uses[event.queue] = use = Use(event, pointer)
                     early = (pair for pair in tensor.inherited if not _precedes(pair[0], clock))
                     yield from (Reuse(*pair, tensor.allocation, use) for pair in early)

@@ -55,9 +55,10 @@ static Deleter *get_deleter(void *allocator) { return shows_pools_deleter ? torc
 /* For startup/pool.py, through ctypes. */
 EXPORT void cudafault_show_pools_deleter(bool shows) { shows_pools_deleter = shows; }
 
+/* A new thread has no context, and compute-sanitizer would report the failing call as the program's. */
 static bool is_current(int device) {
   int current;
-  return !DRIVER(cuCtxGetDevice, &current) && current == device;
+  return current_context() && !DRIVER(cuCtxGetDevice, &current) && current == device;
 }
 
 /* An empty allocation names the device, and shows that a data pointer is laid out as we think. */
