@@ -49,6 +49,13 @@ def test_a_reuse_is_early_unless_the_calls_order_it(between, is_early, recorded)
     )
 
 
+@pytest.mark.parametrize(("cleared", "counts"), [("pool + 64", True), ("allocate(64)", False)])
+def test_a_memset_in_another_stream_counts_only_in_the_pool(cleared, counts, recorded):
+    script = f"{POOL}report(-512), report(512)\ncall('cuMemsetD16Async', {cleared}, 0, 4, b)"
+    timeline = recorded(script).timeline
+    assert (timeline.process.has_several_streams, bool(stream_order.first_in(timeline))) == (counts, counts)
+
+
 def test_an_address_map_agrees_with_a_list():
     chance, found, expected = random.Random(0), AddressMap(), [None] * 64
     for value in range(2000):

@@ -138,10 +138,17 @@ static bool put_in_ring(Event *event, Word sequence) {
   return put(RING_AT + sequence % RING_SLOTS * sizeof *event, event);
 }
 
+/* cuBLAS clears buffers of its own in streams of its own, which is no reason to search a journal for races. */
+static bool may_use_tensor(const Event *event) {
+  const Allocation *cleared = event->kind == MEMSET ? allocation_at(event->transfer.to) : NULL;
+  if (cleared && cleared->kind == DEVICE) return cleared->is_pools;
+  return event->kind == LAUNCH || event->kind == COPY || event->kind == MEMSET;
+}
+
 void append(Event *event, const void *more, size_t size) {
   Header *header = journal_header();
   if (!header) return;
-  if (event->kind == LAUNCH || event->kind == COPY || event->kind == MEMSET) {
+  if (may_use_tensor(event)) {
     header->has_several_streams |= journal.last_stream && journal.last_stream != event->stream;
     journal.last_stream = event->stream;
   }

@@ -166,6 +166,7 @@ typedef struct {
   uint16_t flags;                 /* SHARED and ADDRESS_SENT */
   unsigned reopened;              /* each further open of an imported buffer needs a close of its own */
   bool in_graph;                  /* a captured graph may use it, whatever the program does with it later */
+  bool is_pools;                  /* PyTorch's pool has handed out a tensor from it */
   uint32_t watch;                 /* see Extent */
   bool is_guarded, is_frameworks; /* the second is for PyTorch's, whose type no kernel's signature says */
   Shape shape;

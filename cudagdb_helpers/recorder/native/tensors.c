@@ -147,7 +147,7 @@ static void note_tensor(Word address, int64_t size) {
     *tensor = record_allocation(&event, address, is_exact ? asked_for : (size_t)size,
                                 is_exact ? TENSOR : ROUNDED_TENSOR, is_exact ? in_pool : (Shape){0});
   if (tensor && settings.scan_code) tsearch(tensor, &by_address, compare_places);
-  if (segment) segment->in_graph = false; /* the pool knows how long its graphs need it */
+  if (segment) segment->is_pools = true, segment->in_graph = false; /* the pool knows how long its graphs need it */
   unlock();
   free(freed);
   if (size > 0) asked_for = 0, count_unguarded();
