@@ -6,6 +6,7 @@ Needs a GPU and PyTorch. Usage: python3 benchmarks/jobs.py [transformer] [hf] [m
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import statistics
@@ -138,7 +139,8 @@ def scans() -> None:
 def whole_program() -> None:
     for tool in ("initcheck", "racecheck"):
         wrapper = ["timeout", "-s", "KILL", str(TOOL_SECONDS), *UNPOOLED, "compute-sanitizer", "--tool", tool]
-        print(f"| {tool}, for at most {TOOL_SECONDS} s | {step('transformer', wrapper, 1)[0]} |", flush=True)
+        ms = step("transformer", wrapper, 1)[0]
+        print(f"| {tool} | {f'Unfinished after {TOOL_SECONDS} s' if math.isnan(ms) else ms} |", flush=True)
 
 
 def clean() -> None:

@@ -52,7 +52,7 @@ def test_a_reuse_is_early_unless_the_calls_order_it(between, is_early, recorded)
 @pytest.mark.parametrize(("cleared", "counts"), [("pool + 64", True), ("allocate(64)", False)])
 def test_a_memset_in_another_stream_counts_only_in_the_pool(cleared, counts, recorded):
     script = f"{POOL}report(-512), report(512)\ncall('cuMemsetD16Async', {cleared}, 0, 4, b)"
-    timeline = recorded(script).timeline
+    timeline = recorded(script, STAND_IN_SCANS="1").timeline
     assert (timeline.process.has_several_streams, bool(stream_order.first_in(timeline))) == (counts, counts)
 
 
