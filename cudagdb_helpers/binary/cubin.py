@@ -12,7 +12,7 @@ from . import elf
 from .lines import LineTable
 from .names import demangle
 
-_ENTRY, _EMULATED_ATOMICS = 0x10, 0x2E
+_ENTRY, _EMULATED_ATOMICS, _JUMP_TARGETS = 0x10, 0x2E, 0x34
 _FRAME_SIZE, _STACK_SIZE, _MAX_STACK_SIZE = 0x11, 0x12, 0x23
 _RESERVED_SHARED = 0x400  #: from sm_90 on, the system's own part comes first
 _PARAM_BANK, _PARAM, _REGISTER_COUNT, _WIDE_PARAM = 0x0A, 0x17, 0x2F, 0x45
@@ -135,11 +135,28 @@ class Cubin:
             reached |= more
         return [kernel for kernel in kernels if kernel.symbol in reached] or kernels
 
+    def sections_reached_by(self, kernel: str) -> list[int]:
+        sections = sorted({function.section for function in self.functions})
+        return [n for n in sections if any(each.name == kernel for each in self.kernels_reaching(n))]
+
     def emulated_atomics(self, section: int) -> set[int]:
         """Return the offsets of the 32-bit accesses that stand for a 16-bit atomic."""
-        infos = [".nv.info." + function.name for function in self.functions if function.section == section]
-        lists = (value for info in infos for _, value in self._values(info, _EMULATED_ATOMICS) if not len(value) % 8)
+        lists = (value for value in self._about_code(section, _EMULATED_ATOMICS) if not len(value) % 8)
         return {offset for value in lists for (offset,) in struct.iter_unpack("<I4x", value)}
+
+    def jump_targets(self, section: int) -> set[int]:
+        """Return the offsets that the tables of `switch` statements lead to."""
+        targets: set[int] = set()
+        for value in self._about_code(section, _JUMP_TARGETS):
+            words = struct.unpack_from(f"<{len(value) // 4}I", value)
+            while len(words) > 3:  # each table follows its branch's offset, a word of flags and its length
+                targets.update(words[3 : 3 + words[2]])
+                words = words[3 + words[2] :]
+        return targets
+
+    def _about_code(self, section: int, attribute: int) -> Iterator[bytes]:
+        infos = [".nv.info." + function.name for function in self.functions if function.section == section]
+        return (value for info in infos for _, value in self._values(info, attribute))
 
     def _attributes(self, section: str, layout: str, *wanted: int) -> Iterator[tuple[int, ...]]:
         """Yield the offset and then the fields of each wanted attribute whose value has this `struct` layout."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
+import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Iterator, Sequence
 
-from ..model.blocks import merged
+from ..model.blocks import merged, overlap
 from ..model.captures import Capture, CapturedLaunch, NanTrail
 from ..model.errors import InputError, tolerated
 from ..model.events import DEVICE_ERRORS, FAILED_ASSERT, ILLEGAL_ADDRESS, Launch
@@ -45,6 +48,25 @@ class Replay:
     def program(self, launch: CapturedLaunch | None = None) -> Path:
         """Return a program that runs the capture's launch, or one of its earlier ones, until this is called again."""
         return link_replayer(self.folder, script.text_for(self.capture, [launch or self.capture.launch], self.source))
+
+    @contextlib.contextmanager
+    def workspace(self) -> Iterator[Path]:
+        """Make a folder with links to the files, in which a replayer can follow a script of its own."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            for file in filter(Path.is_file, self.folder.glob("*-*.*")):
+                Path(folder, file.name).symlink_to(file)
+            yield Path(folder)
+
+    def listener(self, workspace: Path, launch: CapturedLaunch, lines: Sequence[str]) -> Path:
+        """Return a program that sets up a launch's memory, follows these lines, and then reads more from its input."""
+        setting_up = script.setting_up(self.capture, launch, self.source)
+        return link_replayer(workspace, "\n".join([*setting_up, *lines, "listen\n"]))
+
+    def left_out(self) -> int:
+        """Return how many bytes of the launch's arrays read as zeros."""
+        arrays, known = merged(self.capture.launch.arrays), self.known_memory()
+        kept = (overlap(array, block) for array in arrays for block in known)
+        return sum(array.size for array in arrays) - sum(part.size for part in kept if part)
 
     def timeline(self) -> Timeline:
         return Timeline(str(self.folder / JOURNAL))

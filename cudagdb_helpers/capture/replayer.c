@@ -19,6 +19,7 @@
  *   keep, restore               set a copy of all memory aside, and go back to that copy
  *   write START BYTES_IN_HEX    change some memory
  *   read START SIZE             print some memory, in hex
+ *   pin START SIZE DESCRIPTOR   map a file there, as host memory that kernels can reach
  *   listen                      take the next lines from standard input
  *
  * The exit status is 0 if every kernel ran to its end, 1 if one faulted, and 2 if the launch could not be set up.
@@ -31,6 +32,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/personality.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -39,7 +41,7 @@
 typedef unsigned long Word;
 enum { FAULTED = 1, NOT_SET_UP = 2, NPY_HEADER = 128, MAX_STARTS = 8, MAX_MAPPINGS = 1 << 16, MAX_ATTRIBUTES = 16 };
 enum { OUT_OF_MEMORY = 2, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MAX_DYNAMIC_SHARED = 8, ANY_CLUSTER_SIZE = 14 };
-enum { USUAL_STACK = 8 << 20 };
+enum { USUAL_STACK = 8 << 20, FOR_DEVICE = 2 };
 
 static FILE *script;
 static char **command_line;
@@ -265,6 +267,12 @@ static void read_memory(void) {
   fputs("\n", stderr), free(bytes);
 }
 
+static void pin(void) {
+  Word start = number(), size = number();
+  if (mmap((void *)start, size, PROT_READ | PROT_WRITE, MAP_SHARED, number(), 0) != (void *)start) start_again(start);
+  CALL(cuMemHostRegister_v2, start, size, FOR_DEVICE);
+}
+
 static void listen(void) { script = stdin; }
 
 /* A kernel is looked for in the latest module, and then in the first. */
@@ -294,12 +302,25 @@ static void launch(void) {
 static const struct {
   const char *name;
   void (*follow)(void);
-} COMMANDS[] = {{"needs", choose_gpu},    {"reserve", reserve},    {"map", map},
-                {"copy", copy},           {"adopt", adopt},        {"fill", fill},
-                {"buffer", buffer},       {"module", load_module}, {"variable", variable},
-                {"attribute", attribute}, {"launch", launch},      {"unmap", unmap},
-                {"keep", keep},           {"restore", restore},    {"write", write_memory},
-                {"read", read_memory},    {"listen", listen},      {NULL, NULL}};
+} COMMANDS[] = {{"needs", choose_gpu},
+                {"reserve", reserve},
+                {"map", map},
+                {"copy", copy},
+                {"adopt", adopt},
+                {"fill", fill},
+                {"buffer", buffer},
+                {"module", load_module},
+                {"variable", variable},
+                {"attribute", attribute},
+                {"launch", launch},
+                {"unmap", unmap},
+                {"keep", keep},
+                {"restore", restore},
+                {"write", write_memory},
+                {"read", read_memory},
+                {"pin", pin},
+                {"listen", listen},
+                {NULL, NULL}};
 
 int main(int count, char **words) {
   char *folder = dirname(strdup(words[0])), *name;

@@ -7,6 +7,7 @@ from typing import Collection, Iterator, NamedTuple, Sequence
 
 from ..model.blocks import merged, overlap
 from ..model.captures import PAGE, Capture, CapturedLaunch, SharedPages
+from ..model.reports import Allocation
 
 NAME = "launch.txt"
 _RESERVATION = 32 << 20  # the driver heeds a wish for an address only at a multiple of this
@@ -49,9 +50,14 @@ def text_for(
     return "\n".join([*lines, ""])
 
 
-def setting_up(capture: Capture, source: Source) -> list[str]:
-    """Return the lines that give the capture's launch its GPU and its memory."""
-    return [*_opening(capture, [capture.launch], source), *_memory_lines(capture, capture.launch, source, ())]
+def setting_up(capture: Capture, launch: CapturedLaunch, source: Source) -> list[str]:
+    """Return the lines that give a launch its GPU and its memory."""
+    return [*_opening(capture, [launch], source), *_memory_lines(capture, launch, source, ())]
+
+
+def scratch_lines(block: Allocation) -> list[str]:
+    """Return the lines that map zeroed memory for a patched kernel's own use."""
+    return [f"reserve {block.start} {_RESERVATION}", f"map {block.start} {block.size}"]
 
 
 def _opening(capture: Capture, launches: Sequence[CapturedLaunch], source: Source) -> list[str]:

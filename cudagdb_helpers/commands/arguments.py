@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..model.errors import InputError
 from ..model.reports import Coords, Frame, Record
@@ -32,6 +32,14 @@ class Arguments:
         rest, times = re.subn(rf"(?:^|\s){name}(?=\s|$)", "", self.text)
         self.text = rest.strip()
         return bool(times)
+
+    def take_number(self, flag: str) -> int | None:
+        """Take out a flag and the number after it, and return the number."""
+        match = re.search(rf"(?:^|\s){flag}(?:\s+(\S+)|$)", self.text)
+        if match is None:
+            return None
+        self.text = (self.text[: match.start()] + self.text[match.end() :]).strip()
+        return replace(self, text=match[1] or "").number()
 
     def take_clause(self, keyword: str) -> str | None:
         """Take out a trailing `if COND` or `until COND`, and return the condition."""

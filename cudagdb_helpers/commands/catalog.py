@@ -105,10 +105,12 @@ COMMANDS = (
         "It is read from the journal of `fault run`, or from one that was loaded with a dump.",
     ),
     Command(
-        "fault origin [--runs N]",
+        "fault origin [EXPR] [--runs N]",
         "Find who wrote the bad value, or freed the buffer.",
         "If a kernel may have written it, the program is run up to twice more (or N times), to stop just before "
-        "that store. Ask again there to follow the stored value back; `fault run` returns to the fault.",
+        "that store. Ask again there to follow the operand that explains the stored value; the others are listed. "
+        "EXPR names the element or the variable to follow instead. `fault run` returns to the fault.",
+        "offsets[e]",
         has_asides=True,
     ),
     Command("fault status", "Say what state the session is in, and what to do next.", "Safe in any state."),
@@ -140,6 +142,14 @@ COMMANDS = (
     _stepping("step", "a line, into calls"),
     _stepping("next", "a line, over calls"),
     _stepping("stepi", "an instruction"),
+    Command(
+        "warp back [N|VARIABLE]",
+        "Move this thread back by a line, or to just before a variable was last assigned.",
+        "It follows the path that the thread took, through loops, branches and calls, by running a replay of the "
+        "launch to that place. On the real program it captures the launch first and ends the program, asking first "
+        "at a terminal; `fault run` starts that again. If the launch doesn't take the same path twice, nothing moves.",
+        "slot",
+    ),
     Command(
         "warp trace EXPR... [--force] [until COND]",
         "Step line by line and record the chosen thread's values.",

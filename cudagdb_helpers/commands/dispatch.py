@@ -8,7 +8,7 @@ from typing import Any, Callable
 import gdb
 
 from ..binary import ownership
-from ..debugger.actions import fault_explain, fault_origin, fault_recover, fault_run, warp_print, warp_step
+from ..debugger.actions import fault_explain, fault_origin, fault_recover, fault_run, warp_back, warp_print, warp_step
 from ..debugger.gdb_api import calls
 from ..debugger.read import all_warps
 from ..debugger.session import can_break_on, session
@@ -46,10 +46,19 @@ def _run(arguments: Arguments) -> Explanation:
 
 
 def _origin(arguments: Arguments) -> Explanation:
-    if arguments.take_flag("--runs"):
-        return fault_origin.find_origin(arguments.number())
-    arguments.expect_nothing()
-    return fault_origin.find_origin(2)
+    runs = arguments.take_number("--runs") or 2
+    expressions = arguments.expressions(allow_calls=True) if arguments.text else []
+    if len(expressions) > 1:
+        raise arguments.usage_error("Give one expression.")
+    return fault_origin.find_origin(runs, next(iter(expressions), None))
+
+
+def _back(arguments: Arguments) -> Json:
+    if arguments.text.isidentifier():
+        return warp_back.back(0, arguments.text, arguments.from_tty)
+    if arguments.text and not arguments.text.lstrip("-").isdigit():
+        raise arguments.usage_error(f"Expected a number or a variable's name, not {arguments.text!r}.")
+    return warp_back.back(arguments.number() if arguments.text else 1, None, arguments.from_tty)
 
 
 def _step(arguments: Arguments) -> Json:
@@ -75,6 +84,7 @@ _HANDLERS: dict[str, Callable[[Arguments], Any]] = {
     "warp waits": lambda _: all_warps.show(session.process, session.sources),
     "warp print": lambda arguments: warp_print.show(arguments.expressions(allow_calls=True)),
     **dict.fromkeys(("warp step", "warp next", "warp stepi"), _step),
+    "warp back": _back,
     "warp trace": _trace,
 }
 
@@ -94,7 +104,7 @@ def dispatch(command: Command, text: str, from_tty: bool) -> None:
         if command.syntax == command.name:
             arguments.expect_nothing()
         ownership.adopt(session.overrides())  # breakpoints use them too, after the command has returned
-        with calls.settings():
+        with calls.settings(), session.in_command():
             result = answer = _HANDLERS[command.name](arguments)
         if isinstance(answer, Explanation):
             session.explanation, result = answer, dict(result_of(answer))

@@ -40,13 +40,13 @@ class _Command(gdb.Command):
     def invoke(self, argument: str, from_tty: bool) -> None:
         from .dispatch import dispatch
 
-        if "[N]" not in self._declared.syntax:
+        if "[N" not in self._declared.syntax:
             self.dont_repeat()
         dispatch(self._declared, argument, from_tty)
 
     def complete(self, text: str, word: str | None) -> Any:
         last, arguments = text.rsplit(" ", 1)[-1], self._declared.usage[len(self._declared.name) :].strip()
-        if arguments.startswith(("FILE", "EXPR")) and not last.startswith("-"):
+        if arguments.startswith(("FILE", "EXPR", "[EXPR", "[N|VARIABLE")) and not last.startswith("-"):
             return gdb.COMPLETE_FILENAME if arguments.startswith("FILE") else gdb.COMPLETE_EXPRESSION
         start = len(last) - len(word or "")
         return [keyword[start:] for keyword in re.findall("[a-z-]+", arguments) if keyword.startswith(last)]

@@ -81,12 +81,15 @@ class Process:
 class ReplayProcess(Process):
     """Describes a replay as the job that it was taken from, which had the same addresses."""
 
-    def __init__(self, replay: Replay, launch: CapturedLaunch, job: Timeline, patches: Mapping[str, Patch]) -> None:
+    def __init__(
+        self, replay: Replay, launch: CapturedLaunch, job: Timeline | None, patches: Mapping[str, Patch]
+    ) -> None:
         super().__init__(lambda: job, patches)
-        self._capture, self._launch, self._recorded = replay.capture, launch, replay.recorded(job, launch)
+        self._capture, self._launch = replay.capture, launch
+        self._recorded = [replay.recorded(job, launch)] if job and launch.sequence else []
 
     def launches(self) -> list[Launch]:
-        return [self._recorded]
+        return self._recorded
 
     def _with_live_details(self, memory: Memory) -> Memory:
         memory.captured = [*self._launch.buffers, *self._variables()]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import replace
 from functools import cached_property
-from typing import Callable, NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Callable, Iterator, NamedTuple, Sequence
 
 import gdb
 
@@ -14,9 +16,11 @@ from ..capture.replay import Replay
 from ..diagnosis.launch.which_launch import number_in_any_run
 from ..diagnosis.stop.target import Patch, Target
 from ..model.captures import CapturedLaunch
+from ..model.context import Store
 from ..model.errors import FaultError, InputError, tolerated
-from ..model.events import Settings
+from ..model.events import Launch, Settings
 from ..model.explanation import Explanation
+from ..model.findings import Finding
 from ..model.kinds import Kind
 from ..model.reports import Fault, Report
 from ..model.stops import Decision
@@ -28,8 +32,10 @@ from .gdb_api.calls import NEUTRAL, execute, is_dump, is_live, program_path, pro
 from .gdb_api.modules import is_module
 from .process import Process, ReplayProcess
 from .stop.armed_fault import ArmedFault
-from .stop.breakpoints import HERE, PC, SUSPECT, Site
+from .stop.breakpoints import HERE, PASSES, PC, SUSPECT, Site
+from .stop.gate_table import passes_counted
 from .stop.recorder_setup import Recording
+from .trail import Trail
 
 
 class _ConditionTerm(gdb.Function):
@@ -48,9 +54,22 @@ class _ConditionTerm(gdb.Function):
 
 class Replaying(NamedTuple):
     replay: Replay
-    timeline: Timeline  #: the job's
+    timeline: Timeline | None  #: the job's
     launch: CapturedLaunch  #: the one that the next run makes
     own_program: str  #: what cuda-gdb had loaded before
+    borrowed: TemporaryDirectory[str] | None = None  #: its folder, if it stands in only until the next `fault run`
+
+
+class Caught(NamedTuple):
+    """Holds a stop on a fault, or on a store behind it, for after the user has moved on."""
+
+    explanation: Explanation
+    finding: Finding
+    timeline: Timeline | None
+    launches: Sequence[Launch]
+    target: Target | None  #: what stops the program there again
+    is_rerunnable: bool
+    store: Store | None = None
 
 
 class Session:
@@ -67,12 +86,16 @@ class Session:
         self.warned_at: object = None  #: where `warp step` last refused to step over a bad access
         self.saw_gpu_code = False
         self.has_started = False  #: the process is one of a job that `fault run` started
+        self.trail: Trail | None = None
+        self.caught: list[Caught] = []  #: the fault, and then each store that `fault origin` has gone on to
+        self._is_in_command = False
         self._armed_fault: ArmedFault | None = None
         self._sources: tuple[object, Sources] | None = None
         gdb.events.stop.connect(self._stopped)
         gdb.events.exited.connect(self._ended)
         gdb.events.new_objfile.connect(self._loaded)
-        _ConditionTerm(HERE, lambda armed_fault, _: armed_fault.hit_filter.is_faulting_hit(self.process))
+        _ConditionTerm(HERE, lambda armed_fault, _: armed_fault.is_faulting_hit())
+        _ConditionTerm(PASSES, lambda *_: passes_counted(self.process.modules.tables()[0]))
         _ConditionTerm(SUSPECT, lambda armed_fault, arguments: armed_fault.hit_filter.is_suspect(*map(int, arguments)))
         _ConditionTerm(PC, lambda *_: gdb.newest_frame().pc())
 
@@ -102,15 +125,33 @@ class Session:
         if not 1 <= number <= len(self.report.sites):
             raise InputError(f"There is no fault {number}; `fault list` shows {len(self.report.sites)}.")
         armed, self.selected = self.armed_fault, number
-        if armed and armed.target.fault is self.fault:
+        if armed and (armed.target.ordinary or armed.target).fault is self.fault:
             return
+        self.forget_fault()
         self.disarm()
         if armed and self.fault and can_break_on(self.fault):
             self.arm(Target(self.fault), armed.wants_gate)
 
+    @contextlib.contextmanager
+    def in_command(self) -> Iterator[None]:
+        """Let a command start the program again with the fault still in mind."""
+        self._is_in_command = True
+        try:
+            yield
+        finally:
+            self._is_in_command = False
+
+    def catch(self, explanation: Explanation, finding: Finding, store: Store | None = None) -> Caught:
+        target, process = self.armed_fault.target if self.armed_fault else None, self.process
+        return Caught(explanation, finding, process.timeline(), process.launches(), target, self.is_rerunnable(), store)
+
+    def forget_fault(self) -> None:
+        self.caught = []
+
     def arm(self, target: Target, use_gate: bool) -> ArmedFault:
         self.disarm()
-        self._armed_fault = ArmedFault(self, target, use_gate and bool(gdb.parameter("cudafault gate")))
+        is_gated = bool(target.waypoint or (use_gate and gdb.parameter("cudafault gate")))
+        self._armed_fault = ArmedFault(self, target, is_gated)
         self.recording.apply(self.settings())
         return self._armed_fault
 
@@ -194,6 +235,8 @@ class Session:
     def _ended(self, event: object) -> None:
         self.last_stop, self._sources = event, None
         self.process = self.new_process()
+        if not self._is_in_command:  # the user may rebuild the program before running it again
+            self.forget_fault()
 
 
 def can_break_on(fault: Fault) -> bool:

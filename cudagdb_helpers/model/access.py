@@ -119,6 +119,7 @@ class Derivation(Enum):
     STEPPED = auto()  #: no value: such a statement has run in each earlier iteration of a loop
     INITIAL = auto()  #: no value: the definition is what it was before that loop
     FED = auto()  #: no name: the instructions show a load going into the address
+    OPERAND = auto()  #: the instructions show that this load went into a stored value
     GATHERED = auto()  #: no name: each lane's index is that lane's element of a buffer
 
 

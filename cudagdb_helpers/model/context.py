@@ -199,6 +199,7 @@ class Store:
     index: int | None
     bytes_before: int | None  #: how far its own pointer lies before that of the array that was read
     history: tuple[Step, ...]
+    explained_by: Load | None = None  #: the operand that does most to make the stored value what it is
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Category(Spelled):
     LEAK = "leak"
     MEMCHECK = "memcheck"
     MISMATCH = "mismatch"
+    MOVED = "moved"
     NO_FAULT = "no-fault"
     NO_STOP = "no-stop"
     ORIGIN = "origin"
@@ -81,6 +82,7 @@ class CaveatKind(Enum):
     STALE_VARIABLES = auto()
     PERHAPS_LATER_LAUNCH = auto()
     REPLAY_IN_DOUBT = auto()
+    MOVED = auto()
     # The rest are about how a live stop was reached.
     NO_RECORDER = auto()
     NO_JOURNAL = auto()

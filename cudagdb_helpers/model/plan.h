@@ -6,7 +6,7 @@
 #pragma once
 #include <stdint.h>
 
-enum { PLAN_VERSION = 5, PLAN_RANGES = 32, PATTERN_BYTES = 2048, TABLE_ROWS = 1023, ASKED_DEVICES = 16 };
+enum { PLAN_VERSION = 6, PLAN_RANGES = 32, PATTERN_BYTES = 2048, TABLE_ROWS = 1023, ASKED_DEVICES = 16 };
 
 /* A half-open range of addresses, after the gate's mask has been applied to them. */
 typedef struct {
@@ -48,6 +48,7 @@ typedef struct {
   uint32_t head_start;        /* how many times a suspect warp sleeps to let the reported thread arrive first */
   uint64_t signals;           /* the address of the GateSignals, or 0 */
   Range harmless[TABLE_ROWS]; /* a row that ends at 0 ends the list */
+  uint64_t passes;            /* a gate that counts one thread's passes keeps the number here */
 } GateTable;
 
 /* Host memory through which a gate asks for a debugger. */

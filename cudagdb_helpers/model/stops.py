@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .reports import Allocation
+from .reports import Allocation, Coords
 
 
 class WatchedValue(NamedTuple):
@@ -26,12 +26,32 @@ class Write:
     launch: int  #: the number of the launch, or in a graph that of the replay
 
 
+class Waypoint(NamedTuple):
+    """Names one execution of an instruction by one thread, to stop at on the way to a fault."""
+
+    section: int
+    offset: int
+    passes: int  #: counted from 1
+    block: Coords
+    thread: Coords
+    patience: float = 0  #: the seconds that other warps wait at the fault for the thread to get there
+
+
+class AssignmentDoubt(enum.Enum):
+    """Says why a line may not be where a variable was last assigned."""
+
+    MAY_ASSIGN = enum.auto()
+    NO_BRANCH = enum.auto()
+    FOLDED = enum.auto()
+
+
 @dataclass(frozen=True)
 class Plan:
     """Tells the recorder which modules to ask about, and what to write in the gates' table. plan.h is its C form."""
 
     name_patterns: tuple[bytes, ...] = ()  #: a module that holds the fault holds one of these
     all_threads: bool = False  #: every thread is watched, not the reported one alone
+    head_start: int = 500  #: how many times other suspect warps sleep in the gate, so that the reported one stops first
     harmless: tuple[tuple[int, int], ...] = ()  #: half-open ranges of masked addresses that need no stop
     static_shared: int = 0  #: if set, the first range ends within this many bytes plus the launch's own
     use_allocations: bool = False  #: the live allocations are harmless too

@@ -14,7 +14,6 @@ from ..model.plan_layout import layout
 from ..model.stops import Plan, WatchedValue
 from .server import Server
 
-_HEAD_START = 500  # how many times other suspect warps sleep in the gate, so that the reported thread stops first
 _DEVICES = struct.Struct(f"<{layout.ASKED_DEVICES}I")
 _MAX_PATTERN = 255
 
@@ -96,7 +95,7 @@ def _encode(plan: Plan | None) -> bytes:
         distrust_other_streams=plan.distrust_other_streams,
         hold_for_debugger=plan.hold_for_debugger,
         all_threads=plan.all_threads,
-        head_start=_HEAD_START,
+        head_start=plan.head_start,
         static_shared=plan.static_shared,
         access_size=plan.access_size,
         overrun_size=size,

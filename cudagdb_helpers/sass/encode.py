@@ -31,6 +31,10 @@ def _pred(predicate: int) -> str:
     return ("!" if predicate & NOT else "") + ("PT" if predicate & 7 == PT else f"P{predicate & 7}")
 
 
+def _at(register: int, offset: int) -> str:
+    return f"[{_reg(register)}+{offset:#x}]" if offset else f"[{_reg(register)}]"
+
+
 def _make(text: str, low: int, high: int = 0, barrier: int = _NO_BARRIER) -> Encoded:
     control = _WAIT_ALL | _NO_BARRIER << 113 | barrier << 110 | 15 << 105
     return Encoded(low | PT << 12 | high << 64 | control, text)
@@ -72,6 +76,10 @@ def branch(at: int, to: int, architecture: int, predicate: int = PT) -> Encoded:
 
 def move(to: int, value: int) -> Encoded:
     return _make(f"MOV {_reg(to)}, {value:#x}", 0x802 | to << 16 | value << 32, 0xF << 8)
+
+
+def move_uniform(to: int, value: int) -> Encoded:
+    return _make(f"UMOV UR{to}, {value:#x}", 0x882 | to << 16 | value << 32)
 
 
 def move_pair(to: int, value: int) -> list[Encoded]:
@@ -150,34 +158,29 @@ def mask_pair(to: int, value: int) -> list[Encoded]:
 
 def load_pair(to: int, address: int, offset: int, architecture: int) -> Encoded:
     """Encode a 64-bit load that skips L1, so that it sees what the debugger wrote."""
-    where = f"{_reg(address)}+{offset:#x}" if offset else _reg(address)
     high = 1 << 8 | 5 << 9 | (0xA if architecture >= 80 else 0xB) << 13 | PT << 17 | 1 << 20
-    text = f"LDG.E.64.STRONG.SYS {_reg(to)}, [{where}]"
+    text = f"LDG.E.64.STRONG.SYS {_reg(to)}, {_at(address, offset)}"
     return _make(text, 0x381 | to << 16 | address << 24 | offset << 40, high, barrier=0)
 
 
 def store(address: int, offset: int, value: int, architecture: int) -> Encoded:
     """Encode a store that the host sees at once. Until it has read its registers, nothing else runs."""
     high = 1 << 8 | 4 << 9 | (0xA if architecture >= 80 else 0xB) << 13 | 1 << 20
-    text = f"STG.E.STRONG.SYS [{_reg(address)}+{offset:#x}], {_reg(value)}"
+    text = f"STG.E.STRONG.SYS {_at(address, offset)}, {_reg(value)}"
     bits, _ = _make(text, 0x386 | address << 24 | value << 32 | offset << 40, high)
     return Encoded(bits & ~(_NO_BARRIER << 113), text)
-
-
-def _on_stack(offset: int) -> str:
-    return f"[R{STACK_POINTER}+{offset:#x}]"
 
 
 def spill_pair(offset: int, source: int) -> Encoded:
     """Encode a store of two registers on the stack. Until it has read them, nothing else runs."""
     low = 0x387 | STACK_POINTER << 24 | source << 32 | offset % (1 << 24) << 40
-    bits, text = _make(f"STL.64 {_on_stack(offset)}, {_reg(source)}", low, 5 << 9 | 1 << 20)
+    bits, text = _make(f"STL.64 {_at(STACK_POINTER, offset)}, {_reg(source)}", low, 5 << 9 | 1 << 20)
     return Encoded(bits & ~(_NO_BARRIER << 113), text)
 
 
 def reload_pair(to: int, offset: int) -> Encoded:
     low = 0x983 | to << 16 | STACK_POINTER << 24 | offset % (1 << 24) << 40
-    return _make(f"LDL.64 {_reg(to)}, {_on_stack(offset)}", low, 5 << 9 | 1 << 20, barrier=0)
+    return _make(f"LDL.64 {_reg(to)}, {_at(STACK_POINTER, offset)}", low, 5 << 9 | 1 << 20, barrier=0)
 
 
 def is_scoreboarded(bits: int) -> bool:

@@ -62,6 +62,15 @@ class Definition(NamedTuple):
     changes: bool  #: whether anything else may assign it as well
 
 
+class Assignment(NamedTuple):
+    """Describes a statement that assigns a variable."""
+
+    lines: range
+    is_declaration: bool = False
+    is_conditional: bool = False  #: a condition on its own line decides whether it runs
+    is_certain: bool = True  #: otherwise the line may run and leave the variable as it is
+
+
 class PureFunction(NamedTuple):
     """Describes a function that only computes a value. Its nodes may be from another file."""
 
@@ -142,6 +151,10 @@ class Source:
         """Return every expression that may feed a variable or choose its value, or None if that is unknown."""
         definition = self.variable(name, position)
         return None if definition is None or definition.changes else [definition.value] if definition.value else []
+
+    def assignments(self, name: str, position: int) -> list[Assignment] | None:
+        """Return the statements that may assign a name, or None if it is not a local variable that is no array."""
+        raise NotImplementedError
 
     def may_change(self, name: str, since: int, until: int) -> bool:
         """Return whether a variable may be written between two positions in a function."""

@@ -93,7 +93,7 @@ def run_following(armed_fault: ArmedFault, drive: Callable[[str], Outcome]) -> O
 
 def _faulted_in_child() -> bool:
     """Return whether the loaded journal is of a rank whose arguments are not the program's own."""
-    faulted = first_to_fail(session.journals).process if session.journals else None
+    faulted = first_to_fail(session.journals).process if session.journals and not session.replay else None
     with tolerated(ValueError):  # only the shell understands them
         own = hidden_in_command(shlex.split(str(gdb.parameter("args") or "")))
         return bool(faulted and faulted.rank and list(faulted.command[1:]) != own)

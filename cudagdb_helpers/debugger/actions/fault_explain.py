@@ -7,6 +7,8 @@ import itertools
 from dataclasses import replace
 from typing import Iterator
 
+import gdb
+
 from ...diagnosis.explain.examine_warp import WarpAnalysis
 from ...diagnosis.explain.pipeline import Evidence, StoppedWarp, analyse_warp, explain
 from ...diagnosis.explain.sizes_from_log import is_about
@@ -21,7 +23,7 @@ from ...model.reports import Coords, Fault
 from ...model.stops import Stop, StopEnding
 from ...render.session import notices
 from ..gdb_api import focus
-from ..gdb_api.calls import DebuggerError, is_dump, is_live, is_running
+from ..gdb_api.calls import DebuggerError, is_dump, is_live, is_running, settings
 from ..read import all_warps, warp_snapshot
 from ..session import session
 
@@ -29,7 +31,38 @@ _THREADS_TRIED = 8
 
 
 def explain_stop(move_focus: bool = False) -> Explanation:
-    """Explain the loaded faults and the GPU's state. With `move_focus`, leave the focus on the guilty thread."""
+    """Explain the loaded faults and the GPU's state, or else the fault that the user has moved away from.
+
+    With `move_focus`, leave the focus on the guilty thread.
+    """
+    explanation, armed = _explain_here(move_focus), session.armed_fault
+    finding, is_detour = explanation.examined, armed and (armed.target.write or armed.target.waypoint)
+    if finding is None and session.caught:
+        return session.caught[0].explanation.with_notices(Caveat(CaveatKind.MOVED))
+    if finding and is_live() and not is_detour and (session.at_armed_fault() or not session.caught):
+        session.caught = [session.catch(explanation, finding)]
+    return explanation
+
+
+def remember_fault() -> None:
+    """Explain a stop on a fault before the user moves away from it, unless that has been done."""
+    has_raised = getattr(session.last_stop, "stop_signal", "").startswith("CUDA_EXCEPTION")
+    if not session.caught and (session.at_armed_fault() or has_raised):
+        with tolerated(FaultError):
+            explain_stop()
+
+
+def _stopped_by_itself(_: object) -> None:
+    """Remember a fault that cuda-gdb's own `run` has come to, since its own `next` gives no warning."""
+    if not session.driving and session.at_armed_fault():
+        with tolerated(Exception), settings():
+            remember_fault()
+
+
+gdb.events.stop.connect(_stopped_by_itself)
+
+
+def _explain_here(move_focus: bool) -> Explanation:
     if not session.report.sites and not is_dump() and not is_live():
         raise FaultError(notices.NOTHING_TO_EXPLAIN)
     with focus.kept():

@@ -9,15 +9,17 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Sequence
 
+from ...diagnosis.access.site import AccessSite
 from ...diagnosis.launch.arguments import facts_of
 from ...diagnosis.location.host_frames import is_built_in
-from ...diagnosis.origin import last_writer, stores
+from ...diagnosis.origin import last_writer, stores, which_operand
+from ...diagnosis.origin.which_operand import is_traceable
 from ...diagnosis.stop.target import Target
-from ...model.access import Load
+from ...model.access import Load, Step
 from ...model.context import Candidates, Copied, ReplayEvidence, ValueOrigin, Written
-from ...model.errors import FaultError, UnavailableError
+from ...model.errors import FaultError, InputError, UnavailableError, tolerated
 from ...model.events import Launch
 from ...model.explanation import Explanation, RunSummary
 from ...model.findings import Finding
@@ -33,7 +35,7 @@ from ...render.session import runs, stops
 from ..gdb_api import focus
 from ..process import probes
 from ..read import warp_snapshot
-from ..session import session
+from ..session import Caught, session
 from ..stop.armed_fault import ArmedFault
 from . import replays
 from .fault_explain import explain_stop
@@ -42,23 +44,12 @@ from .fault_run import end_program, run_again
 _NO_LOAD = "Nothing that this access used is known to have come from memory, from a free or from an odd argument."
 _NO_JOURNAL = "The origin is unavailable, because there is no journal of this run. `fault run` makes one."
 _NO_LAUNCH = "The launch is unavailable, because neither a journal nor the log shows it. `fault run` records it."
+_UNSEEN_WRITER = "What wrote it is unknown, because the journal doesn't show all writes to its memory."
 _NO_RUNS = "no more runs are allowed"
 _NOT_SEEN = "no one launch was seen to change the element to that value"
 _NOT_REPLAYED = "not all of them could be replayed"
 _NO_REPLAY_WROTE = "none of them stores to the element when it is replayed"
 _ANOTHER_RUN = "the program did not come to the same fault when it was run again"
-
-
-class _Trail(NamedTuple):
-    """Holds what a stop on a store leaves for the next `fault origin`."""
-
-    armed_fault: ArmedFault
-    explanation: Explanation
-    finding: Finding
-    load: Load | None  #: the load that the stored value came from
-
-
-_trail: list[_Trail] = []
 
 
 def _current_finding(explanation: Explanation) -> Finding | None:
@@ -73,40 +64,71 @@ def describe_launch() -> Json:
     return launch_report(finding)
 
 
-def find_origin(most_runs: int) -> Explanation:
-    """Follow the bad value one step further back: from the fault, or from the store that the last call stopped on."""
-    finding: Finding | None
-    if _trail and _trail[-1].armed_fault is session.armed_fault and session.at_armed_fault():
-        _, explanation, finding, load = _trail[-1]
-        timeline, launches = session.process.timeline(), session.process.launches()
-        origin = last_writer.trace(timeline, launches[0], load) if timeline and load and len(launches) == 1 else None
-        explanation, earlier = replace(explanation, notices=(), report=Report(), runs=()), finding.context.origins
+def find_origin(most_runs: int, expression: str | None) -> Explanation:
+    """Follow a bad value one step further back: from the fault, or from the store that the last call stopped on."""
+    if len(session.caught) < 2:
+        here = explain_stop(move_focus=not session.caught)
+        if (finding := _current_finding(here)) is None:
+            return here
+        caught = session.caught[0] if session.caught else session.catch(here, finding)
+        explanation = caught.explanation
     else:
-        explanation = explain_stop(move_focus=True)
-        if (finding := _current_finding(explanation)) is None:
-            return explanation
-        origin, earlier = finding.context.origin, ()
+        caught = session.caught[-1]
+        explanation = replace(caught.explanation, notices=(), report=Report(), runs=(), stop=None)
+    origin, notices = _next_origin(caught, expression)
+    finding, explanation = caught.finding, explanation.with_notices(*notices)
     if origin is None:
-        why = Notice(Category.ORIGIN, _NO_LOAD if session.process.timeline() else _NO_JOURNAL)
-        return explanation if finding.misread_type else explanation.with_notices(why)
-    search = _Search(most_runs)
+        return explanation
+    search = _Search(most_runs, caught)
     origin = search.narrow(origin) if isinstance(origin, Candidates) else origin
+    earlier = finding.context.origins if caught.store else ()
     traced = replace(finding, context=replace(finding.context, origins=(*earlier, origin)))
     explanation = replace(
         explanation.replacing(finding, traced), runs=() if session.replay else tuple(search.runs)
     ).with_notices(*search.notices)
-    if isinstance(origin, Written) and origin.store and session.armed_fault and search.stop:
+    if isinstance(origin, Written) and origin.store and search.stop:
         explanation = replace(explanation, stop=replace(search.stop, ending=StopEnding.AT_STORE))
-        loads = (step.load for step in origin.store.history if step.load and step.load.address is not None)
-        _trail[:] = [_Trail(session.armed_fault, explanation, traced, next(loads, None))]
+        session.caught = [*(session.caught or [caught]), session.catch(explanation, traced, origin.store)]
     return explanation
+
+
+def _next_origin(caught: Caught, expression: str | None) -> tuple[ValueOrigin | None, list[Notice]]:
+    """Return what the journal says about the value to follow, and what to tell the user about that choice."""
+    finding, store = caught.finding, caught.store
+    if not (store or expression):
+        why = Notice(Category.ORIGIN, _NO_LOAD if caught.timeline else _NO_JOURNAL)
+        return finding.context.origin, [] if finding.context.origin or finding.misread_type else [why]
+    history = store.history if store else getattr(finding.payload, "history", ())
+    loads = list({step.load.address: step.load for step in history if step.load and is_traceable(step.load)}.values())
+    load = _named(caught, history, loads, expression) if expression else store.explained_by if store else None
+    notices = (
+        wording.operands(load, [each for each in loads if not load or each.address != load.address]) if store else []
+    )
+    if load is None:
+        return None, notices
+    if caught.timeline is None or len(caught.launches) != 1:
+        return None, [*notices, Notice(Category.ORIGIN, _NO_JOURNAL)]
+    origin = last_writer.trace(caught.timeline, caught.launches[0], load)
+    return origin, notices if origin else [*notices, Notice(Category.ORIGIN, _UNSEEN_WRITER)]
+
+
+def _named(caught: Caught, history: Sequence[Step], loads: Sequence[Load], expression: str) -> Load:
+    """Return the load that the user means. One that the stop didn't list is looked for in the thread in focus."""
+    load = which_operand.among(history, expression)
+    if load is None and focus.current() and session.process.launches() == caught.launches:
+        with focus.kept(), tolerated(UnavailableError):
+            scope = AccessSite.of(warp_snapshot.take(session.process), session.sources()).scope
+            load = which_operand.evaluated(scope, expression)
+    if load is None or load.value is None or not is_traceable(load):
+        raise InputError(wording.no_such_operand(expression, loads))
+    return load
 
 
 class _Search:
     """Reruns the program to find which of several launches wrote a value, and then which store."""
 
-    def __init__(self, most_runs: int) -> None:
-        self._runs_left = most_runs
+    def __init__(self, most_runs: int, caught: Caught) -> None:
+        self._runs_left, self._caught = most_runs, caught
         self.runs: list[RunSummary] = []
         self.notices: list[Notice] = []
         self.stop: Stop | None = None
@@ -115,9 +137,9 @@ class _Search:
         """Return the most that the runs show, even if a later one fails."""
         origin: ValueOrigin = candidates
         try:
-            timeline, launch = _current_launch()
+            timeline, launch = _only_launch(self._caught.timeline, self._caught.launches)
             element = _element(timeline, launch, candidates.load)
-            if session.replay:
+            if session.replaying and not session.replaying.borrowed:
                 return self._replay_candidates(candidates, timeline, launch, element)
             origin, writer = self._follow(candidates.load, launch, element)
             if isinstance(origin, Written) and writer and not origin.is_frameworks:
@@ -136,9 +158,13 @@ class _Search:
 
     def _follow(self, load: Load, launch: Launch, element: WatchedValue) -> tuple[ValueOrigin, Launch | None]:
         """Rerun while recording the element around each launch, and return its origin and the launch that wrote it."""
-        armed_fault = session.armed_fault
-        if armed_fault is None or not session.is_rerunnable():
+        target, armed_fault = self._caught.target, session.armed_fault
+        if target is None or not self._caught.is_rerunnable:
             raise UnavailableError("finding it takes another run, from a stop that `fault run` made")
+        if armed_fault is None or armed_fault.target is not target:
+            end_program()
+            replays.return_from_going_back()
+            armed_fault = session.arm(target, use_gate=True)
         armed_fault.probed = element
         try:
             has_stopped = self._run(armed_fault, "following the value")
@@ -146,7 +172,7 @@ class _Search:
             armed_fault.probed = None
         if not has_stopped:
             raise UnavailableError(_ANOTHER_RUN)
-        timeline, again = _current_launch()
+        timeline, again = _only_launch(session.process.timeline(), session.process.launches())
         addresses = stores.addresses_of(element, timeline, again)
         if (again.kernel, again.number, again.grid) != (launch.kernel, launch.number, launch.grid) or not addresses:
             raise UnavailableError(_ANOTHER_RUN)
@@ -210,8 +236,7 @@ class _Search:
             return replace(origin, store=stores.describe(snapshot, session.sources(), origin.load, reached.address))
 
 
-def _current_launch() -> tuple[Timeline, Launch]:
-    timeline, launches = session.process.timeline(), session.process.launches()
+def _only_launch(timeline: Timeline | None, launches: Sequence[Launch]) -> tuple[Timeline, Launch]:
     if timeline is None or len(launches) != 1:
         raise UnavailableError(_ANOTHER_RUN)
     return timeline, launches[0]

@@ -34,6 +34,8 @@ def status() -> Json:
     if fault:
         armed = "armed" if armed_fault else "not armed"
         messages.append(f"Fault {session.selected} of {len(session.report.sites)} is selected and {armed}.")
+    if session.caught and state == "stopped":
+        messages.append("`fault explain` and `fault origin` are still about the fault that it stopped on.")
     if armed_fault and armed_fault.sites.located:
         messages.append(f"Its condition runs on the {'GPU' if armed_fault.sites.gated else 'host'}.")
     at = None if state == "stuck" else focus.current()

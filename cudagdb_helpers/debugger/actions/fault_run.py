@@ -14,7 +14,7 @@ from ...model.errors import FaultError, tolerated
 from ...model.explanation import Explanation, RunSummary
 from ...model.notices import Caveat, CaveatKind
 from ...model.reports import Fault
-from ...model.stops import Decision, Stop, StopEnding, Unconfirmed
+from ...model.stops import Decision, Stop, StopEnding, Unconfirmed, Waypoint
 from ...render.log import log_notices
 from ...render.session import stops
 from ...render.session.runs import DEBUGGER, trapped_by
@@ -85,6 +85,8 @@ def run_to_fault(use_gate: bool, once: bool = False, ask: bool = False) -> Expla
             "This would end the process that you attached to. Use `fault break` and `continue`, or `detach`."
         )
     end_program(ask)
+    session.forget_fault()
+    replays.return_from_going_back()
     replays.choose_launch()
     with settings(_QUIET):
         armed_fault = _arm(use_gate)
@@ -126,6 +128,16 @@ def run_again(armed_fault: ArmedFault) -> Stop:
         return _attempt(armed_fault)
 
 
+def run_to_waypoint(armed_fault: ArmedFault) -> tuple[Stop, bool]:
+    """Run to the target's waypoint, and return whether the thread is there. Only this one run stops at it."""
+    try:
+        with settings(_QUIET):
+            stop = _attempt(armed_fault, waypoint=armed_fault.target.waypoint)
+        return stop, armed_fault.sites.is_at_waypoint(session.last_stop)
+    finally:
+        armed_fault.sites.leave_waypoint()
+
+
 def _caveats(armed_fault: ArmedFault | None) -> list[Caveat]:
     caveats, site = list(armed_fault.notes if armed_fault else ()), session.stopped_at()
     for earlier_child in [caveat for caveat in caveats if caveat.kind is CaveatKind.IN_CHILD][:-1]:
@@ -148,16 +160,17 @@ def _is_python() -> bool:
 
 def _symbols_for(armed_fault: ArmedFault | None) -> dict[str, str]:
     """Return the setting that skips libraries' symbols, which are slow to read, unless user breakpoints need them."""
-    has_own = any(not (armed_fault and point.number == armed_fault.handle.number) for point in gdb.breakpoints())
+    has_own = any(p.enabled and not (armed_fault and p.number == armed_fault.handle.number) for p in gdb.breakpoints())
     return {} if has_own else {"set auto-solib-add": "off"}
 
 
-def _attempt(armed_fault: ArmedFault | None, why: Caveat | None = None) -> Stop:
+def _attempt(armed_fault: ArmedFault | None, why: Caveat | None = None, waypoint: Waypoint | None = None) -> Stop:
     session.saw_gpu_code, started = False, time.time_ns()
     session.recording.discard_journals()
     session.recording.apply(session.settings())
     if armed_fault:
         armed_fault.restart()
+        armed_fault.sites.waypoint = waypoint
         if why:
             armed_fault.note(why)
     try:

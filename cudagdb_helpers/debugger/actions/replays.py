@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+from tempfile import TemporaryDirectory
+from typing import Iterator
+
 import gdb
 
-from ...capture.replay import Replay
+from ...capture.replay import JOURNAL, Replay
 from ...model.captures import CapturedLaunch
 from ...model.errors import FaultError
 from ...model.events import Launch
@@ -13,6 +17,7 @@ from ..gdb_api import calls
 from ..session import Replaying, session
 
 _WHILE_RUNNING = {
+    "set args": "",  # the program's own may redirect its output
     "set auto-load gdb-scripts": "off",  # a module can carry scripts, and this one may be from anyone
     "set auto-load python-scripts": "off",
     "set disable-randomization": "off",  # the replayer needs its addresses free, and starts again until they are
@@ -28,13 +33,16 @@ def _load(program: str) -> None:
         calls.execute(f"file {quoted(program)}" if program else "file")
 
 
-def enter(replay: Replay) -> None:
+def enter(replay: Replay, borrowed: TemporaryDirectory[str] | None = None) -> None:
     if gdb.selected_inferior().pid:
         raise FaultError("A replay takes the place of the program or dump that is open; end that first, with `kill`.")
     own_program = session.replaying.own_program if session.replaying else calls.program_path()
     session.disarm()
+    if not borrowed:
+        session.forget_fault()
     _load(str(replay.program()))
-    session.replaying = Replaying(replay, replay.timeline(), replay.capture.launch, own_program)
+    timeline = replay.timeline() if (replay.folder / JOURNAL).exists() or not borrowed else None
+    session.replaying = Replaying(replay, timeline, replay.capture.launch, own_program, borrowed)
     session.process = session.new_process()
 
 
@@ -48,6 +56,32 @@ def leave() -> None:
     _load(session.replaying.own_program)
     session.replaying = None
     session.process = session.new_process()
+
+
+def return_from_going_back() -> None:
+    """Put back the program and the armed fault that `warp back` has set aside."""
+    armed = session.armed_fault
+    if session.replaying and session.replaying.borrowed:
+        leave()
+    if armed and armed.target.waypoint:
+        session.disarm()
+        if armed.target.ordinary:
+            session.arm(armed.target.ordinary, use_gate=True)
+    session.trail = None
+
+
+@contextlib.contextmanager
+def own_breakpoints_off() -> Iterator[None]:
+    """Keep the user's breakpoints from stopping a run."""
+    session.disarm()
+    enabled = [point for point in gdb.breakpoints() if point.enabled]
+    for point in enabled:
+        point.enabled = False
+    try:
+        yield
+    finally:
+        for point in filter(gdb.Breakpoint.is_valid, enabled):
+            point.enabled = True
 
 
 def choose_launch(launch: CapturedLaunch | None = None) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple, Sequence
+
 import gdb
 
 from ...diagnosis.access.site import AccessSite
 from ...diagnosis.bounds.step_check import danger
+from ...diagnosis.variables.snapshot import WarpSnapshot
 from ...model.errors import FaultError, UnavailableError, tolerated
 from ...model.facts import Missing, WhyMissing
 from ...model.kinds import LaneState
@@ -16,7 +19,7 @@ from ..gdb_api import focus
 from ..gdb_api.calls import READING, DebuggerError, contained, integer, is_dump, settings
 from ..read import warp_snapshot
 from ..session import session
-from . import warp_print
+from . import fault_explain, warp_print
 from .fault_run import drive
 
 MAX_TRACE = 100
@@ -32,6 +35,7 @@ class _Stepper:
         self.chosen, self.force = focus.require(), force
         self.messages: list[str] = []
         self.moved, self.gone, self.fatal = 0, False, False
+        fault_explain.remember_fault()
 
     def step(self, command: str) -> bool:
         """Take one step, and return whether another may follow."""
@@ -43,6 +47,17 @@ class _Stepper:
             with settings({"set cuda single_stepping_optimizations": "off"}):
                 self._move(command)
             return False
+        if not self._move_on_path(command) or (
+            command == "next" and _is_on_faults_line() and not self._move_on_path("next")
+        ):
+            return False
+        if session.at_armed_fault():
+            self.messages.append(session.stop_message())
+        return not session.at_armed_fault()
+
+    def _move_on_path(self, command: str) -> bool:
+        """Move to an instruction of the user's own code, and keep the thread's place on any path that was logged."""
+        trail = session.trail if session.trail and session.trail.is_at(session.last_stop) else None
         if not self._move(command):
             return False
         for _ in range(_MAX_CATCH_UP):  # a step that ends inside the gate goes on to the user's code
@@ -51,9 +66,9 @@ class _Stepper:
                 break
             if not self._move("stepi"):
                 return False
-        if session.at_armed_fault():
-            self.messages.append(session.stop_message())
-        return not session.at_armed_fault()
+        if trail and (moved := trail.moved_to(*session.process.modules.place(pc)[1:], session.last_stop)):
+            session.trail = moved
+        return True
 
     def _move(self, command: str) -> bool:
         _, error = drive(command)
@@ -92,6 +107,14 @@ class _Stepper:
         return True
 
 
+def _is_on_faults_line() -> bool:
+    """Return whether a thread that has gone back is on the line of its fault again, and still short of the fault."""
+    trail = session.trail
+    if not (trail and trail.ends_at_fault and trail.is_at(session.last_stop)) or session.at_armed_fault():
+        return False
+    return trail.path.ends_on_line_of(trail.position)
+
+
 def _locals() -> dict[str, str]:
     values: dict[str, str] = {}
     with tolerated(DebuggerError):
@@ -108,26 +131,40 @@ def _locals() -> dict[str, str]:
     return values
 
 
+class Before(NamedTuple):
+    """Holds the warp as it is before a move, to show what the move changes."""
+
+    snapshot: WarpSnapshot
+    variables: dict[str, str]
+
+    @classmethod
+    def read(cls) -> Before:
+        with focus.kept():
+            return cls(warp_snapshot.take(session.process), _locals())
+
+    def result(self, moved: int, messages: list[str], has_exited: bool = False, registers: Sequence[str] = ()) -> Json:
+        """Describe the move. The registers are shown if no variable has changed."""
+        result: Json = {"moved": moved, "exited": has_exited, "messages": messages}
+        if has_exited:
+            return {**result, "changed": [], "diverged": [], "warp": None}
+        with focus.kept():
+            snapshot = warp_snapshot.take(session.process)
+            variables = _locals() if snapshot.frames[0].function == self.snapshot.frames[0].function else {}
+            changed = [name for name, value in variables.items() if self.variables.get(name) != value]
+            changed = changed or ["$" + register for register in registers]
+            warp = warp_print.tabulate(snapshot, changed[:_MAX_CHANGED])[0]
+        was_active = {lane.number for lane in self.snapshot.lanes if lane.state is LaneState.ACTIVE}
+        diverged = (lane.number for lane in snapshot.lanes if lane.state is LaneState.DIVERGED)
+        return {**result, "changed": changed, "diverged": [n for n in diverged if n in was_active], "warp": warp}
+
+
 def step(command: str, times: int, force: bool) -> Json:
-    stepper, before = _Stepper(force), _locals()
-    start = warp_snapshot.take(session.process)
+    stepper, before = _Stepper(force), Before.read()
     for _ in range(times):
         if not stepper.step(command):
             break
-    result: Json = {"moved": stepper.moved, "exited": stepper.gone, "messages": stepper.messages}
-    result.update(changed=[], diverged=[], warp=None)
-    if not stepper.gone:
-        with focus.kept():
-            snapshot = warp_snapshot.take(session.process)
-            same_function = snapshot.frames[0].function == start.frames[0].function
-            changed = [name for name, value in _locals().items() if same_function and before.get(name) != value]
-            if command == "stepi" and stepper.moved == 1 and start.instruction and not changed:
-                changed = ["$" + register for register in start.instruction.results]
-            result.update(changed=changed, warp=warp_print.tabulate(snapshot, changed[:_MAX_CHANGED])[0])
-        was_active = {lane.number for lane in start.lanes if lane.state is LaneState.ACTIVE}
-        diverged = (lane.number for lane in snapshot.lanes if lane.state is LaneState.DIVERGED)
-        result["diverged"] = [number for number in diverged if number in was_active]
-    return result
+    instruction = before.snapshot.instruction if command == "stepi" and stepper.moved == 1 else None
+    return before.result(stepper.moved, stepper.messages, stepper.gone, instruction.results if instruction else ())
 
 
 def trace(expressions: list[str], until: str | None, force: bool) -> Json:

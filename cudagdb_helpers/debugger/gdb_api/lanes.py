@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import tempfile
 from typing import Callable, Iterator, TypeVar, cast
 
 import gdb
@@ -16,10 +17,10 @@ from ...model.facts import Missing
 from ...model.kinds import LaneState
 from ...model.reports import Coords
 from . import focus, modules
-from .calls import DebuggerError, contained, in_either_language, integer
+from .calls import DebuggerError, contained, execute, in_either_language, integer, settings
 
 T = TypeVar("T")
-_MAX_MEMBERS, _MAX_READ = 200, 1 << 15
+_MAX_MEMBERS, _MAX_READ, _MAX_DUMPED = 200, 1 << 15, 16 << 20
 _WORD_TYPES = {1: "char", 2: "short", 4: "int", 8: "long"}
 _SIZES_AT = ((0, 0xC), (0x360, 0x370))  # of the block and the grid in constant bank 0: before sm_100, and from it
 _GRID = r"(?<!\.)(?<!->)\bgridDim\b"  # the built-in, not a member of that name
@@ -134,6 +135,16 @@ def _read(address: int, size: int, space: str) -> bytes:
     words = in_either_language(lambda: gdb.parse_and_eval(f"*({kind} (*)[{count}]){address}UL"))
     contained(words.fetch_lazy)
     return b"".join(int(words[n]).to_bytes(word, "little") for n in range(count))
+
+
+def read_global(address: int, size: int) -> bytes:
+    """Read any amount of global memory. Only `append` gives a value's bytes without making a number of each."""
+    with tempfile.NamedTemporaryFile(prefix="cudafault-") as file:
+        with settings({"set max-value-size": "unlimited", "set language": "c"}):
+            for at in range(0, size, _MAX_DUMPED):
+                part = f"*(@global char (*)[{min(size - at, _MAX_DUMPED)}]){address + at}UL"
+                execute(f"append binary value /proc/self/fd/{file.fileno()} {part}")
+        return file.read()
 
 
 def _look_up(level: int, name: str) -> gdb.Value:

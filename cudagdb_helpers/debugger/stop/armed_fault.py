@@ -82,6 +82,7 @@ class ArmedFault:
         for event, handler in self._events:
             event.disconnect(handler)
         self.sites.clear()
+        self.sites.leave_waypoint()
         self.callers.dismiss()
         recording = self._session.recording
         recording.link.listener = None
@@ -89,6 +90,9 @@ class ArmedFault:
         recording.restore()
         if self.handle.is_valid():
             self.handle.delete()
+
+    def is_faulting_hit(self) -> bool:
+        return self.hit_filter.is_faulting_hit(self._session.process, may_stop=self.sites.waypoint is None)
 
     def note(self, note: Caveat) -> None:
         if note not in self.notes:

@@ -17,16 +17,19 @@ from typing import Callable, NamedTuple
 
 import gdb
 
+from ...binary.cubin import Cubin
 from ...binary.names import file_name, identifier
 from ...diagnosis.stop.target import Location, Target, is_branched_past
 from ...model.errors import FaultError, UnavailableError
 from ...model.kinds import Build
 from ...model.notices import Caveat, CaveatKind
+from ...model.reports import Coords
+from ...model.stops import Waypoint
 from ...recorder.offers import file_holds
 from ..gdb_api.calls import execute, in_either_language, settings, silently
 from ..gdb_api.modules import Modules, is_module
 
-HERE, PC, SUSPECT = "_cudafault_here", "_cudafault_pc", "_cudafault_suspect"
+HERE, PC, SUSPECT, PASSES = "_cudafault_here", "_cudafault_pc", "_cudafault_suspect", "_cudafault_passes"
 _AT_ENTRY = 9
 _numbers = itertools.count(1)
 
@@ -78,7 +81,7 @@ def _literal(number: int) -> str:
     return str(number) if number < 8 else hex(number)
 
 
-def place(site: Site, target: Target, hit: Callable[[], bool], loading: bool) -> SiteBreakpoint:
+def place(site: Site, condition: str, hit: Callable[[], bool], loading: bool) -> SiteBreakpoint:
     """Set a breakpoint at a device address. `loading` says that gdb is handling the event for the module's arrival.
 
     During that event cuda-gdb takes the address for the host's, and the breakpoint would never fire. So it is
@@ -91,16 +94,39 @@ def place(site: Site, target: Target, hit: Callable[[], bool], loading: bool) ->
     with settings({"set language": "c"} if site.may_have_this else {}):
         breakpoint = silently(lambda: SiteBreakpoint(f"*${variable}", site, hit))
     gdb.set_convenience_variable(variable, address)
-    points = (("blockIdx", target.record.block), ("threadIdx", target.record.thread))
-    terms = [f"{name}.{axis} == {_literal(value)}" for name, point in points for axis, value in zip("xyz", point or ())]
+    in_either_language(lambda: setattr(breakpoint, "condition", condition))
+    return breakpoint
+
+
+def _is_thread(block: Coords | None, thread: Coords | None) -> list[str]:
+    points = (("blockIdx", block), ("threadIdx", thread))
+    return [f"{name}.{axis} == {_literal(value)}" for name, point in points for axis, value in zip("xyz", point or ())]
+
+
+def _is_at(site: Site) -> str:
+    """A condition is tried on lanes at any breakpoint. `$pc` won't do: parsed here, it is the host's register."""
+    return f"${PC}() == {site.address:#x}"
+
+
+def _at_waypoint(site: Site, waypoint: Waypoint) -> str:
+    counted = f"${PASSES}() == {_literal(waypoint.passes)}"
+    return " && ".join([*_is_thread(waypoint.block, waypoint.thread), _is_at(site), counted])
+
+
+def _at_fault(site: Site, target: Target) -> str:
+    terms = _is_thread(target.record.block, target.record.thread)
     if site.is_gated and not target.by_hand:
-        terms = [f"({' && '.join(terms) or 0} || ${SUSPECT}({address:#x}, {site.offset:#x}))"]
-    # A condition is tried on lanes at any breakpoint. `$pc` won't do: parsed here, it is the host's register.
-    terms.append(f"${PC}() == {address:#x}")
+        terms = [f"({' && '.join(terms) or 0} || ${SUSPECT}({site.address:#x}, {site.offset:#x}))"]
+    terms.append(_is_at(site))
     asked = filter(None, (target.index and "{} == {}".format(*target.index), target.condition))
     terms.append(f"${HERE}({', '.join(map(json.dumps, asked))})")  # the arguments are for `info breakpoints` to show
-    in_either_language(lambda: setattr(breakpoint, "condition", " && ".join(terms)))
-    return breakpoint
+    return " && ".join(terms)
+
+
+def _site(cubin: Cubin, section: int, offset: int, module: str, is_gated: bool, fallback: str | None) -> Site:
+    function = cubin.function_at(section, offset)
+    may_have_this = cubin.build == Build.DEBUG and bool(function and function.name.startswith("_ZN"))
+    return Site(cubin.base(section) + offset, offset, module, is_gated, fallback, may_have_this)
 
 
 class Sites:
@@ -111,6 +137,16 @@ class Sites:
         self._locations: dict[str, Location] = {}  # by the module's file
         self.breakpoints: list[SiteBreakpoint] = []
         self.located = self.failed = self.gated = False
+        self.waypoint: Waypoint | None = None  #: until the thread has come to this, no site stops it
+        self._at_waypoint: SiteBreakpoint | None = None
+
+    def leave_waypoint(self) -> None:
+        if self._at_waypoint and self._at_waypoint.is_valid():
+            self._at_waypoint.delete()
+        self.waypoint = self._at_waypoint = None
+
+    def is_at_waypoint(self, stop: object) -> bool:
+        return self._at_waypoint in getattr(stop, "breakpoints", ())
 
     def clear(self, keep: Callable[[Site], bool] = lambda _: False) -> None:
         old, self.breakpoints = self.breakpoints, [point for point in self.breakpoints if keep(point.site)]
@@ -135,7 +171,7 @@ class Sites:
         if path not in self._locations:
             self._locations[path] = self._locate(objfile, modules)
         sites, fallback = self._locations[path]
-        cubin = modules.cubin_of(objfile) if sites else None
+        cubin = modules.cubin_of(objfile) if sites or self.waypoint else None
         if cubin is None:
             return False
         patch = modules.patch_of(cubin)
@@ -143,13 +179,18 @@ class Sites:
         self.clear(keep=lambda site: os.path.exists(site.module))
         addresses = {point.site.address for point in self.breakpoints if point.is_valid()}
         for section, offset in sites if patch or self._target.record.thread else ():  # else every lane would be asked
-            function = cubin.function_at(section, offset)
-            may_have_this = cubin.build == Build.DEBUG and bool(function and function.name.startswith("_ZN"))
-            site = Site(cubin.base(section) + offset, offset, path, patch is not None, fallback, may_have_this)
+            site = _site(cubin, section, offset, path, patch is not None, fallback)
             if patch is None and is_branched_past(cubin, section, offset):
                 self._fail("with no gate, cuda-gdb would make the warps that skip this access run it")
             elif cubin.base(section) and site.address not in addresses:
-                self.breakpoints.append(place(site, self._target, self._hit, loading))
+                self.breakpoints.append(place(site, _at_fault(site, self._target), self._hit, loading))
+        if (waypoint := self.waypoint) and patch and cubin.base(waypoint.section):
+            self.leave_waypoint()
+            site = _site(cubin, waypoint.section, waypoint.offset, path, True, None)
+            self.waypoint, self._at_waypoint = (
+                waypoint,
+                place(site, _at_waypoint(site, waypoint), lambda: True, loading),
+            )
         return patch is None
 
     def _locate(self, objfile: gdb.Objfile, modules: Modules) -> Location:

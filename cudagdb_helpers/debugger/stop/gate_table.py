@@ -13,7 +13,7 @@ from ...model.plan_layout import layout
 from ...model.reports import Allocation
 from ...model.stops import Plan
 from ...recorder.link import Link
-from ..gdb_api.calls import DebuggerError, contained, in_either_language
+from ..gdb_api.calls import DebuggerError, contained, in_either_language, integer
 
 _MAX_RANGES = layout.TABLE_ROWS - 1  # the last row ends the list
 
@@ -46,6 +46,11 @@ class Gates:
         self.watch_one_thread(tables)
         for table in tables:
             _write(_row(table, 0), 0, 0)
+
+
+def passes_counted(table: int) -> int:
+    """Return how often a waypoint's thread has come to it."""
+    return integer(f"*(@global unsigned int *){table + layout.GateTable.passes.offset}")
 
 
 def _row(table: int, number: int) -> int:

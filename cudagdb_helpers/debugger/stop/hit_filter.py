@@ -15,7 +15,9 @@ from ...diagnosis.stop.measure_hit import Hit, measure
 from ...diagnosis.stop.target import Target
 from ...diagnosis.variables.snapshot import WarpSnapshot
 from ...model.errors import FaultError, UnavailableError, tolerated
+from ...model.kinds import Kind
 from ...model.notices import Caveat, CaveatKind
+from ...model.reports import Coords
 from ...model.stops import Decision, Unconfirmed, Write
 from ...render.session import stops
 from ...sass.gate.scratch import SUSPECT_OFFSET
@@ -40,6 +42,7 @@ class HitFilter:
     ) -> None:
         self._target, self._gates, self._sources, self._note = target, gates, sources, note
         self.decision: Decision | None = None
+        self.thread: tuple[Coords, Coords] | None = None  #: the one that the decision is about
         self.store: stores.Reached | None = None  #: the latest to the target's element, whatever it stored
         self.harmless_hits = 0  #: how many of the reported thread's hits were harmless
         self._other_lanes = self._other_stops = 0
@@ -67,15 +70,15 @@ class HitFilter:
                     return 0 < integer(f"*(@local unsigned int *){top + SUSPECT_OFFSET:#x}") <= offset
         return False
 
-    def is_faulting_hit(self, process: Process) -> bool:
+    def is_faulting_hit(self, process: Process, may_stop: bool) -> bool:
         record, at = self._target.record, focus.current()
         is_reported = at is None or (at.block, at.thread) == (record.block, record.thread)
         try:
             decision = self._decide(process)
         except FaultError as error:
             decision = Decision(True, Unconfirmed.NOT_EVALUATED, str(error))
-        if decision.stop and (is_reported or decision.unconfirmed in (None, Unconfirmed.OTHER_SIZES)):
-            self.decision = decision
+        if decision.stop and may_stop and (is_reported or decision.unconfirmed in (None, Unconfirmed.OTHER_SIZES)):
+            self.decision, self.thread = decision, at and (at.block, at.thread)
             if not is_reported and record.thread:
                 self._note(Caveat(CaveatKind.OTHER_THREAD, stops.reported_thread(record)))
             self._gates.open(process.modules.tables())
@@ -95,6 +98,8 @@ class HitFilter:
             index = integer(target.index[0]) if target.index else None
         if target.index and index not in (None, target.index[1]):
             return Decision(False)
+        if target.record.kind == Kind.ASSERT:  # only a thread that fails it comes to its site
+            return Decision(True)
         snapshot = warp_snapshot.take(process, whole_warp=False)
         if target.makes_nan:
             return Decision(operation.in_lane(snapshot, snapshot.focus) is not None)

@@ -12,6 +12,7 @@ from ...recorder.link import Offer
 from ...recorder.offers import ModuleSearch
 from ...sass.floats import site_of
 from ...sass.gate.address import AddressTest
+from ...sass.gate.counting import CountingTest
 from ...sass.gate.module import add_gates
 from ...sass.gate.oddity import DivisionTest, OddityTest
 from ...sass.gate.trampoline import GateTest, Thread
@@ -42,12 +43,17 @@ class Patcher(ModuleSearch):
 
     def _gate(self, cubin: Cubin) -> Offer | None:
         location, record = self._target.locate(cubin), self._target.record
-        kernels = {kernel for section, _ in location.sites for kernel in cubin.kernels_reaching(section)}
+        waypoint = self._target.waypoint
+        sections = {section for section, _ in location.sites} | ({waypoint.section} if waypoint else set())
+        kernels = {kernel for section in sections for kernel in cubin.kernels_reaching(section)}
         names = sorted(kernel.name for kernel in kernels)
-        if not location.sites or not self.use_gate:
+        if not sections or not self.use_gate:
             return Offer(names) if names else None
         try:
             tests = {site: self._test_for(cubin, *site) for site in location.sites}
+            if waypoint:
+                site, thread = (waypoint.section, waypoint.offset), Thread(waypoint.block, waypoint.thread)
+                tests[site] = CountingTest(thread, waypoint.passes, tests.get(site))
             gated = add_gates(cubin, tests, Thread(record.block or _NOBODY, record.thread or _NOBODY))
         except UnavailableError as error:
             self.refusal = str(error)

@@ -69,7 +69,21 @@ def of_value(scope: Scope, node: Node) -> tuple[Step, ...]:
     """Return steps for the value that a statement stores, and for the variables behind it."""
     value = scope.attempt(node)
     is_whole_number = value is not None and value.number() == value.integer()
-    return (*(_computed(scope, node, value.integer()) if value and is_whole_number else ()), *of_condition(scope, node))
+    computed = _computed(scope, node, value.integer()) if value and is_whole_number else ()
+    return tuple(dict.fromkeys((*computed, *_loads_among(scope, node), *of_condition(scope, node))))
+
+
+def operands_of(scope: Scope, node: Node, hops: int = _MAX_STEPS) -> list[Load]:
+    """Return the elements that a value is computed from, without those that only say where to read another."""
+    loads = []
+    for operand in operands(node):
+        if operand.kind == "index":
+            loads.append(_load(scope, operand, scope.integer(operand)))
+        elif operand.kind == "name" and hops:
+            step, further = _explain(_Use(scope, operand))
+            given = scope.given(operand) if further else None
+            loads += [step.load] if step and step.load else operands_of(*given, hops - 1) if given else []
+    return list(filter(None, loads))
 
 
 def _computed(scope: Scope, subscript: Node, index: int) -> Iterator[Step]:

@@ -47,6 +47,17 @@ def of_access(site: AccessSite, access: LaneAccess) -> Iterator[Step]:
             yield Step(Derivation.FED, load=replace(load, frame=frame_of(site, instruction)))
 
 
+def of_stored(site: AccessSite, access: LaneAccess, register: str) -> list[Load]:
+    """Return the loads that went into the value which a store takes from a register."""
+    code, kernel, instruction = site.snapshot.code, site.snapshot.kernel, site.snapshot.instruction
+    if code and kernel and instruction and site.operand and kernel.section == code.section:
+        with tolerated(UnavailableError):
+            where = kernel.start, instruction, site.operand, access.address.value or 0
+            trace = Trace.to_access(code.flow, access.lane, *where, register)
+            return [load for load, _ in traced(site, trace)[:_MAX_TRACED]]
+    return []
+
+
 def traced(site: AccessSite, trace: Trace) -> list[tuple[Load, TracedLoad]]:
     """Return the numbers that a trace depends on, without the pointers that it took from tables."""
     memory, found = site.snapshot.memory, []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...model.access import Load
+from ...model.access import Derivation, Load, Step
 from ...model.context import Store
 from ...model.errors import UnavailableError, tolerated
 from ...model.events import Launch
@@ -15,7 +15,7 @@ from ...source.locate import Sources
 from ..access.site import AccessSite
 from ..access.which_expression import matched
 from ..variables.snapshot import WarpSnapshot
-from . import index_history
+from . import index_history, loads_in_code, which_operand
 
 
 def addresses_of(element: WatchedValue, timeline: Timeline, launch: Launch) -> set[int]:
@@ -57,6 +57,12 @@ def _stored(snapshot: WarpSnapshot, size: int) -> bytes | None:
     return None
 
 
+def _stored_register(snapshot: WarpSnapshot, byte: int) -> str | None:
+    """Return the register that a store takes one of its bytes from."""
+    register = snapshot.instruction.operands[-1] if snapshot.instruction else ""
+    return following(register, max(byte, 0) // 4) if REGISTER.match(register) else None
+
+
 def describe(snapshot: WarpSnapshot, sources: Sources, load: Load, address: int) -> Store:
     """Describe the write. `load` is the faulting launch's, and `address` is its element's place in this run."""
     lane = snapshot.focus
@@ -67,5 +73,21 @@ def describe(snapshot: WarpSnapshot, sources: Sources, load: Load, address: int)
     is_from_base = pointer and pointer.is_complete and pointer.value == written.candidate.base
     before = address - load.offset - pointer.value if pointer and is_from_base else 0
     steps = index_history.of_value(scope, statement.children[1]) if statement else ()
+    loads = index_history.operands_of(scope, statement.children[1]) if statement else []
+    if not any(step.load for step in steps) and (
+        register := _stored_register(snapshot, address - (access.address.value or 0))
+    ):
+        loads = loads_in_code.of_stored(site, access, register)
+        steps = (*steps, *(Step(Derivation.OPERAND, load=each) for each in loads))
     text, name = scope.show(statement) if statement else None, written.candidate.name
-    return Store(scope.frame.plain, lane.block, lane.thread, text, name, written.index, max(before, 0) or None, steps)
+    return Store(
+        scope.frame.plain,
+        lane.block,
+        lane.thread,
+        text,
+        name,
+        written.index,
+        max(before, 0) or None,
+        steps,
+        which_operand.explaining(loads, load.value),
+    )

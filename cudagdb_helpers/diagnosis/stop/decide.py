@@ -14,6 +14,7 @@ from ...model.memory import Memory
 from ...model.reports import Allocation, Fault, Record
 from ...model.stops import Decision, Plan, Unconfirmed
 from ...sass.gate.address import FULL_MASK
+from ...sass.gate.trampoline import SLEEP_NANOSECONDS
 from ...sass.instruction import WINDOW_MASK
 from ..bounds.classify import STACK_TOP
 from .measure_hit import Hit
@@ -34,7 +35,9 @@ def key_mask(record: Record) -> int:
 def plan_for(target: Target) -> Plan:
     """Return what the gate may let through without a stop. Where that is known well, it watches every thread."""
     record, plan = target.record, Plan(tuple(target.name_patterns()), access_size=target.record.size or 1)
-    if target.write:
+    if target.waypoint:
+        plan = replace(plan, head_start=plan.head_start + int(target.waypoint.patience * 1e9 / SLEEP_NANOSECONDS))
+    if target.write or record.kind == Kind.ASSERT:
         return replace(plan, all_threads=True, write=target.write)
     if record.kind == Kind.NAN and record.location is not None:
         return replace(plan, all_threads=True, harmless=_all_but_accesses_to(record.location))

@@ -11,7 +11,7 @@ from ...binary.cubin import Cubin, Function
 from ...binary.names import demangle, file_name, identifier, stem
 from ...model.kinds import Kind
 from ...model.reports import Fault, Frame, Record
-from ...model.stops import Write
+from ...model.stops import Waypoint, Write
 from ...sass import floats
 from ...sass.gate.module import Gated
 from ...sass.instruction import SIZE, Instruction
@@ -42,6 +42,9 @@ class Target:
     index: tuple[str, int] | None = None
     condition: str | None = None
     write: Write | None = None  #: in place of a fault, the store that gave it its value
+    sites: tuple[tuple[int, int], ...] | None = None  #: if they are known, as they are in the one module of a replay
+    waypoint: Waypoint | None = None
+    ordinary: Target | None = None  #: what was armed before this one, which has a waypoint
 
     @property
     def record(self) -> Record:
@@ -66,6 +69,8 @@ class Target:
     def locate(self, cubin: Cubin) -> Location:
         """Return the reported instruction if this build has it, and otherwise the similar accesses on its line."""
         frame = self.record.frame
+        if self.sites is not None:
+            return Location(list(self.sites))
         if self.makes_nan:
             return Location(_where_nan_is_made(cubin, frame))
         named = [function for caller in self.record.frames for function in _functions_named(cubin, caller)]

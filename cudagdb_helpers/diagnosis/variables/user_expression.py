@@ -28,7 +28,7 @@ def spelling(expression: str) -> list[str]:
 
 def worked_out(scope: Scope, expression: str) -> Cell:
     """Evaluate an expression in this frame, or else in the nearest caller where it has a value, or return None."""
-    value = next(filter(None, (frame.attempt(node) for frame, node in _interpretations(scope, expression))), None)
+    value = next(filter(None, (frame.attempt(node) for frame, node in interpretations(scope, expression))), None)
     if value is None:
         return None
     if value.is_pointer_like:
@@ -38,7 +38,7 @@ def worked_out(scope: Scope, expression: str) -> Cell:
 
 def is_harmless(scope: Scope, expression: str) -> bool:
     """Return whether the source shows that the calls in an expression have no side effects."""
-    return any(not _is_refused(frame, node) for frame, node in _interpretations(scope, expression))
+    return any(not _is_refused(frame, node) for frame, node in interpretations(scope, expression))
 
 
 def _is_refused(scope: Scope, node: Node) -> bool:
@@ -49,7 +49,7 @@ def _is_refused(scope: Scope, node: Node) -> bool:
     return False
 
 
-def _interpretations(scope: Scope, expression: str) -> Iterator[tuple[Scope, Node]]:
+def interpretations(scope: Scope, expression: str) -> Iterator[tuple[Scope, Node]]:
     """Yield each frame that an expression could be meant in, with its tree there. Inner names shadow outer ones.
 
     If the frame's line contains the same text, that tree is used, since its macros have been expanded.

@@ -27,6 +27,8 @@ def _step(step: Step) -> str:
         return f"The address depends on a value from memory. That is unavailable, because {because(step.why_missing)}."
     if step.load and step.load.is_stored_over:
         return f"The index depends on {loaded_from(step.load)}, which this thread has overwritten since it read it."
+    if step.load and step.link is Derivation.OPERAND:
+        return f"The stored value depends on {step.load.value}, read from {loaded_from(step.load)}."
     if step.load and step.link in (Derivation.FED, Derivation.GATHERED):
         doubt = when(step.link is Derivation.GATHERED, _GATHERED)
         return f"The index depends on {step.load.value}, read from {loaded_from(step.load)}{doubt}."

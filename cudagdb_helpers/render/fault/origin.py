@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
 from ...binary.names import short_name
-from ...model.access import Lookalike
+from ...model.access import Load, Lookalike
 from ...model.context import (
     BadArgument,
     Candidates,
@@ -20,12 +22,14 @@ from ...model.context import (
 )
 from ...model.findings import Finding
 from ...model.kinds import RootCauseKind
+from ...model.notices import Category, Notice
 from ...model.reports import Frame
 from ...model.results import RootResult
 from ..words import Aside, count, element, host_place, loaded_from, place, pointer, root_result, thread_name, when
 from . import index_history, nan, wrong_type
 
 _CANDIDATES_SHOWN = 4
+_NO_OPERAND = "No value from memory is known to be an operand of the stored value, so the trail ends at this store."
 _LIFETIMES = {
     Lifetime.FREED_BEFORE: (
         "{name} was freed{freed}, before this launch.",
@@ -49,6 +53,23 @@ _LIFETIMES = {
 def unknown(launch_is_known: bool, reason: str) -> str:
     what = "The store in that launch" if launch_is_known else "Which of the candidates wrote it"
     return f"{what} is unknown, because {reason}."
+
+
+def operands(followed: Load | None, others: Sequence[Load]) -> list[Notice]:
+    """Say which of a store's operands was followed, and list the others."""
+    said = [f"Followed {loaded_from(followed)} = {followed.value}."] if followed else [_NO_OPERAND]
+    if others:
+        said.append(f"The store {'also ' if followed else ''}used {_listed(others)}.")
+    return [Notice(Category.ORIGIN, " ".join(said), "`fault origin EXPR` follows another." if others else None)]
+
+
+def no_such_operand(expression: str, loads: Sequence[Load]) -> str:
+    known = when(loads, f" These are: {_listed(loads)}.")
+    return f"{expression} is not known here as a value that was read from global memory.{known}"
+
+
+def _listed(loads: Sequence[Load]) -> str:
+    return ", ".join(f"{loaded_from(load)} = {load.value}" for load in loads)
 
 
 def _at(frame: Frame | None) -> str:

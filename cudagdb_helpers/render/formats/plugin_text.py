@@ -68,7 +68,7 @@ _RENDERERS: dict[str, Callable[[Json], list[str]]] = {
     **dict.fromkeys(("fault load", "fault paste", "fault at", "fault list", "fault select"), _faults),
     **dict.fromkeys(("fault run", "fault explain", "fault origin"), _explained),
     **dict.fromkeys(("warp indices", "warp print"), _warp),
-    **dict.fromkeys(("warp step", "warp next", "warp stepi"), _stepped),
+    **dict.fromkeys(("warp step", "warp next", "warp stepi", "warp back"), _stepped),
     "warp trace": _trace,
     "fault launch": lambda result: text.headed(launch_rows(result)),
     "warp waits": lambda result: text.waiting_table(result["waiting"]),

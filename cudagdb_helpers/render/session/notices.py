@@ -76,6 +76,9 @@ _CAVEATS = {
         "cudafault run -- PROGRAM ARGS...",
     ),
     CaveatKind.REPLAY_IN_DOUBT: Notice(Category.MISMATCH, "This replay's fault may not be the job's, because {doubt}."),
+    CaveatKind.MOVED: Notice(
+        Category.MOVED, "The focus has moved on since. This is the fault as it was when the thread stopped there."
+    ),
     CaveatKind.NO_RECORDER: Notice(Category.DEGRADED, "No recorder, because {detail}. " + _WITHOUT_RECORDER),
     CaveatKind.NO_JOURNAL: Notice(
         Category.DEGRADED,

@@ -25,6 +25,7 @@ from .memory import HeldMemory
 
 _SEARCHED_BYTES, _LEAST_SEARCHED = 1 << 20, 16 << 10  # of each array, shared out among the suspects
 _MAX_WRITERS, _LAUNCHES_SEARCHED, _LARGEST_INPUT = 8, 256, 64 << 20
+WRITERS_BEHIND = 2  #: the stores that `fault origin` can go back through on replays
 _MAX_SUSPECTS_TRACED, _MAX_IN_TABLES = 16, 128
 
 
@@ -91,14 +92,16 @@ class Collector:
                 self.memory.take(buffer)
 
     def _writers(self) -> list[Node]:
-        """Return the latest different launches that were given a small array of the first suspects."""
-        suspects = [node.launch for node in self._suspects[:_MAX_SUSPECTS_TRACED]]
-        inputs = {a for launch in suspects for a in self._blocks.arrays_of(launch) if a.size <= _LARGEST_INPUT}
+        """Return the latest different launches that were given a small array of the suspects, and then of those."""
+        readers, context = self._suspects[:_MAX_SUSPECTS_TRACED], self._suspects[0].launch.context
         distinct: dict[object, Node] = {}
-        for node in (node for node in self._recent if node.launch.context == suspects[0].context):
-            if any(array.holds(word) for word in set(node.launch.words.values()) - {0} for array in inputs):
-                distinct.setdefault((node.launch.kernel, node.launch.arguments), node)
-        return list(distinct.values())[:_MAX_WRITERS]
+        for _ in range(WRITERS_BEHIND):
+            inputs = {a for node in readers for a in self._blocks.arrays_of(node.launch) if a.size <= _LARGEST_INPUT}
+            for node in (node for node in self._recent if node.launch.context == context):
+                if any(array.holds(word) for word in set(node.launch.words.values()) - {0} for array in inputs):
+                    distinct.setdefault((node.launch.kernel, node.launch.arguments), node)
+            readers = list(distinct.values())[:_MAX_WRITERS]
+        return list(readers)
 
     def _variables_of(self, launch: Launch) -> list[CopiedVariable]:
         if (key := (launch.module, launch.context)) not in self._variables:

@@ -61,6 +61,4 @@ class Saver:
         self._writer.finish(
             replace(capture, site=conclusion.site, nan=conclusion.nan, tool=conclusion.tool), conclusion.result
         )
-        held = merged(piece.block for piece in self._pieces)
-        kept = (overlap(array, block) for array in merged(launch.arrays) for block in held)
-        return sum(array.size for array in merged(launch.arrays)) - sum(part.size for part in kept if part)
+        return Replay(self._replay.folder, capture).left_out()

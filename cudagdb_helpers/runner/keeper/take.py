@@ -28,7 +28,7 @@ from ...recorder.journal import Journal
 from ...recorder.timeline import Timeline
 from ...toolchain.mappings import mappings_of
 from . import trials
-from .collect import Collector, shares_arrays
+from .collect import WRITERS_BEHIND, Collector, shares_arrays
 from .gpu import Gpu
 from .job_link import JobLink
 from .memory import HeldMemory
@@ -114,9 +114,17 @@ def _chosen(collected: _Collected, timeline: Timeline) -> Replay:
             raise UnavailableError(f"none of the {len(suspects):,} suspect launches {_alone(collector)}")
         if later := next(faulting, 0):
             contested = contested_arrays(replay, timeline, suspects[place : later + 1])
-    earlier = [each for each in (*suspects[:place][::-1], *writers) if shares_arrays(suspects[place], each)]
-    launches = (suspects[place], *earlier[:_MAX_WRITERS])
+    launches = _with_writers(suspects[place], [*suspects[:place][::-1], *writers])
     return replace(replay, capture=replace(replay.capture, launches=launches, contested=tuple(contested)))
+
+
+def _with_writers(guilty: CapturedLaunch, earlier: Sequence[CapturedLaunch]) -> tuple[CapturedLaunch, ...]:
+    """Return a launch, the latest different ones that share its arrays, and then those that share theirs."""
+    kept = {(guilty.kernel, guilty.arguments, True): guilty}
+    for _ in range(WRITERS_BEHIND):
+        for launch in [each for each in earlier if any(shares_arrays(reader, each) for reader in kept.values())]:
+            kept.setdefault((launch.kernel, launch.arguments, False), launch)
+    return tuple(kept.values())[: 1 + _MAX_WRITERS]
 
 
 def _alone(collector: Collector) -> str:

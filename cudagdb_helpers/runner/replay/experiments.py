@@ -4,14 +4,12 @@ import contextlib
 import math
 import struct
 import subprocess
-import tempfile
 import threading
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from ...capture import script
-from ...capture.replay import Replay, link_replayer
+from ...capture.replay import Replay
 from ...model.captures import PAGE
 from ...model.errors import UnavailableError
 from ...model.reports import Allocation
@@ -21,7 +19,7 @@ from ...toolchain import processes
 
 #: Scratch memory, just below the guarded buffers. It starts with the table of a healing kernel, and then has the log.
 TABLE = 0x1F00_0000_0000
-_LOG, _SCRATCH_BYTES, _RESERVED_BYTES = TABLE + PAGE, 3 * PAGE, 32 << 20
+_LOG, _SCRATCH_BYTES = TABLE + PAGE, 3 * PAGE
 _BATCH, _ROW_BYTES, _CELL = struct.Struct("<Q8x2Q2I744x"), 64, struct.Struct("<4xIQ")  # as in native/scan.h
 _THREADS, _BYTES_PER_BLOCK, _MAX_BLOCKS = 256, 16384, 1024
 _SECONDS = 60
@@ -50,16 +48,12 @@ class Experiments(contextlib.ExitStack):
     def __init__(self, replay: Replay) -> None:
         super().__init__()
         self._launch, self._rows, self._modules, self._has_timed_out = replay.capture.launch, 0, 0, False
-        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=replay.folder)))
-        for file in filter(Path.is_file, replay.folder.glob("*-*.*")):
-            (self._folder / file.name).symlink_to(file)
+        self._folder = self.enter_context(replay.workspace())
         (self._folder / SCAN_CODE.name).symlink_to(SCAN_CODE)
-        lines = [
-            *script.setting_up(replay.capture, replay.source), "keep", f"reserve {TABLE} {_RESERVED_BYTES}",
-            f"map {TABLE} {_SCRATCH_BYTES}", f"module {SCAN_CODE.name}", f"module {self._launch.module}", "listen\n",
-        ]  # fmt: skip
+        scratch = script.scratch_lines(Allocation(TABLE, _SCRATCH_BYTES))
+        lines = ["keep", *scratch, f"module {SCAN_CODE.name}", f"module {self._launch.module}"]
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-        program = link_replayer(self._folder, "\n".join(lines))
+        program = replay.listener(self._folder, self._launch, lines)
         self._process = processes.start([str(program)], pass_fds=replay.descriptors, **streams)
         self.callback(self._end)
         deadline = threading.Timer(_SECONDS, self._time_out)

@@ -6,5 +6,7 @@ after it. An ordinary breakpoint on the site is therefore hit only when it matte
 paths do what the original did. Branches are decided by vote, so a warp never diverges in the gate.
 
 module.py gates a cubin. trampoline.py emits all that every gate has, in registers that scratch.py borrows from the
-kernel. address.py and value.py are the two tests.
+kernel. address.py, oddity.py and counting.py are the tests.
+
+healing.py and path_log.py use the same parts for patches that run with no debugger.
 """

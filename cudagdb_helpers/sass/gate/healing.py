@@ -39,9 +39,8 @@ def table(healed: range, last_thread: Sequence[int] = (0xFFFFFFFE,) * 6) -> byte
 
 def with_healing(cubin: Cubin, kernel: str, oddity: Oddity, table_address: int) -> Healing:
     """Patch every site that the kernel can reach, or raise UnavailableError."""
-    reached = {f.section for f in cubin.functions if any(k.name == kernel for k in cubin.kernels_reaching(f.section))}
     image = patchable(cubin)
-    sections, found = open_sections(cubin, image, sorted(reached)), []
+    sections, found = open_sections(cubin, image, cubin.sections_reached_by(kernel)), []
     for number, section in sections.items():
         found += [(number, site) for op in section.listing if (site := site_of(op, oddity))]
     if len(found) > MAX_SITES:

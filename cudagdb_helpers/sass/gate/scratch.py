@@ -33,7 +33,7 @@ class Lender:
         self._listing = listing
         changes_count = any(op.opcode == "USETMAXREG" for op in listing)
         self.usable = register_count - _RESERVED_REGISTERS
-        self._lendable = FEWEST_REGISTERS - _RESERVED_REGISTERS if changes_count else self.usable
+        self.lendable = FEWEST_REGISTERS - _RESERVED_REGISTERS if changes_count else self.usable
         self._in_background = {name for op in listing if op.opcode.endswith("GMMA") for name in _matrices(op)}
         loads = (op for op in listing if op.opcode.startswith(("LD", "ATOM", "TEX", "TLD", "SHFL")))
         self._unscored = {op.offset for op in loads if not encode.is_scoreboarded(encodings[op.offset // SIZE])}
@@ -48,7 +48,7 @@ class Lender:
         """Return the first register of each pair to borrow at a site, sparing those that its test needs."""
         pending = (op for op, window in self._slow if site.offset in window)
         spared = {*needed, *self._in_background, *(name for op in pending for name in op.writes)}
-        pairs = {n: {f"R{n}", f"R{n + 1}"} for n in range(encode.STACK_POINTER + 1, self._lendable - 1, 2)}
+        pairs = {n: {f"R{n}", f"R{n + 1}"} for n in range(encode.STACK_POINTER + 1, self.lendable - 1, 2)}
         free = sorted((n for n in pairs if not pairs[n] & spared), key=lambda n: bool(pairs[n] & self._may_be_late))
         settled = (n for n in free if not any(self._is_on_its_way(site, name) for name in pairs[n]))
         chosen = list(itertools.islice(settled, len(SPILL_OFFSETS)))

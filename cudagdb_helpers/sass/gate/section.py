@@ -10,10 +10,11 @@ from __future__ import annotations
 import struct
 from collections import defaultdict
 from dataclasses import replace
+from functools import cached_property
 
 from ...binary import elf
 from ...binary.cubin import Cubin
-from ...model.errors import UnavailableError
+from ...model.errors import UnavailableError, tolerated
 from .. import encode
 from ..encode import Encoded
 from ..instruction import SIZE, Instruction
@@ -22,7 +23,7 @@ from ..patch import CodePatch
 from .scratch import Lender
 
 _LOW_WORD, _HIGH_WORD = 0x38, 0x39  # relocation types
-_IMMOVABLE = frozenset("CALL RET BRX JMP JMX LEPC BPT".split())
+_IMMOVABLE = frozenset("CALL RET BRX BRXU JMP JMX LEPC BPT".split())
 _CONVERGING = ("BSYNC", "WARPSYNC")  # a warp's lanes meet at these, so each must stay in one place
 
 
@@ -38,6 +39,7 @@ class GatedSection(CodePatch):
         self._sites: list[int] = []
         self._originals: dict[int, Encoded] = {}  # of the sites that have been replaced
         self._table_loads: list[int] = []
+        self._stack_since = 0  # a kernel has no stack pointer up to this offset
         self._branches_to: dict[int | None, list[int]] = defaultdict(list)  # the places of the branches, by target
         for branch in (op for op in self.listing if op.opcode == "BRA"):
             self._branches_to[branch.target].append(branch.offset // SIZE)
@@ -48,9 +50,38 @@ class GatedSection(CodePatch):
         first = next((op for op in self.listing if "R1" in op.results), None)
         if first is None or not first.operands[-1].startswith("c[0x0]"):
             raise UnavailableError("the kernel was written with no stack pointer")
+        self._stack_since = first.offset
         if first.opcode == "LDC":
             bits, text = self.code[first.offset // SIZE]
             self.code[first.offset // SIZE] = Encoded(encode.scoreboarded(bits), text)
+
+    def can_be_replaced(self, op: Instruction) -> bool:
+        """Return whether code that borrows registers can be put in this instruction's place."""
+        if op.offset <= self._stack_since or not self._is_movable(op) or op.offset in self._collective:
+            return False
+        with tolerated(UnavailableError):
+            return not (op.predicate or "").lstrip("!").startswith("U") and bool(self.lender.pairs(op, ()))
+        return False
+
+    def can_be_diverted(self, op: Instruction) -> bool:
+        """Return whether a gate fits before this instruction, on every path to it."""
+        if not self.can_be_replaced(op) or op.opcode in ("BRA", *_CONVERGING) or op is self.listing[-1]:
+            return False
+        before, after = self.listing[op.offset // SIZE - 1], self.listing[op.offset // SIZE + 1]
+        entries = {f.start for f in self.cubin.functions if f.section == self.section}
+        is_entry = op.offset in entries or op.offset in self.cubin.jump_targets(self.section)
+        return not is_entry and self._is_movable(after) and (self._is_movable(before) or not before.falls_through)
+
+    @cached_property
+    def _collective(self) -> set[int]:
+        """Return the offsets in the sequences that a warp must run with nothing else between."""
+        offsets: set[int] = set()
+        is_inside = False
+        for op in self.listing:
+            is_inside = is_inside or "COLLECTIVE" in op.modifiers
+            offsets.update([op.offset] if is_inside else ())
+            is_inside = is_inside and op.opcode != "ENDCOLLECTIVE"
+        return offsets
 
     def divert(self, site: Instruction) -> None:
         """Make every path to the site lead to whatever is emitted next."""
@@ -125,7 +156,7 @@ class GatedSection(CodePatch):
                 self.code[n] = Encoded(bits, f"{text.rsplit(' ', 1)[0]} {new:#x}")
 
     def emit_copy(self, original: Instruction) -> None:
-        bits, text = self.code[original.offset // SIZE]
+        bits, text = self._originals.get(original.offset, self.code[original.offset // SIZE])
         target = Instruction.parse(0, text).target
         if target is not None:
             bits = encode.retargeted(bits, self.end, target, self.architecture)

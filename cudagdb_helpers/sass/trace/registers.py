@@ -40,12 +40,17 @@ class Trace(RegisterHistory):
 
     @classmethod
     def to_access(
-        cls, flow: Flow, machine: Machine, entry: int, site: Instruction, access: Access, address: int
+        cls, flow: Flow, machine: Machine, entry: int, site: Instruction, access: Access, address: int, *others: str
     ) -> Trace:
-        """Follow the thread until it makes this access at this address, or raise UnavailableError."""
+        """Follow the thread until it makes this access at this address, or raise UnavailableError.
+
+        The trace holds what went into the address, or else into any other registers that are named.
+        """
         for arrival in itertools.islice(arrivals(flow, machine, entry, site.offset), _MAX_ARRIVALS):
             if arrival.evaluation.address(arrival.execution, access) == address:
-                return cls(flow, machine, arrival, [arrival.execution.inputs[name] for name in access.registers])
+                return cls(
+                    flow, machine, arrival, [arrival.execution.inputs[name] for name in others or access.registers]
+                )
         raise UnavailableError("the thread's path could not be followed to the access")
 
     @classmethod

@@ -7,7 +7,7 @@ import itertools
 from functools import cached_property
 
 from ..caching import cached_method
-from ..tree import Declared, Definition, Node, PathConditions, Signature, Source
+from ..tree import Assignment, Declared, Definition, Node, PathConditions, Signature, Source
 from .analysis.conditions import Router
 from .analysis.symbols import Catalog
 from .analysis.variables import Local, Locals, captured, copying_lambda
@@ -163,6 +163,28 @@ class CppSource(Catalog, Source):
         """Return the expressions visibly assigned to a variable. A function with no source here may assign more."""
         function = self._function_at(position)
         return function.locals.assigned(function.local(name, position)) if function else None
+
+    def assignments(self, name: str, position: int) -> list[Assignment] | None:
+        function = self._function_at(position)
+        if function is None or (local := function.local(name, position)).is_outer:
+            return None
+        if local.declared and local.declared.dimensions:
+            return None
+        declaration = [local.scope.start] if local.initializer else []
+        return [
+            self._assignment(function.code, local, at) for at in (*declaration, *local.writes, *local.possible_writes)
+        ]
+
+    def _assignment(self, code: CodeText, local: Local, at: int) -> Assignment:
+        def line(token: int) -> int:
+            return self.line_of(code.all[token].start)
+
+        path, is_declaration = code.root.path(at), at == local.scope.start
+        arms = [outer for outer, inner in zip(path, path[1:]) if inner in (outer.body, outer.otherwise)]
+        on_line = [arm for arm in arms if arm.condition and line(arm.condition.end) == line(at)]
+        is_certain = (is_declaration or code.is_assigned_at(at)) and not any(arm.otherwise for arm in on_line)
+        lines = range(line(path[-1].first), line(path[-1].end - 1) + 1)
+        return Assignment(lines, is_declaration, bool(on_line) and is_certain, is_certain)
 
     def may_change(self, name: str, since: int, until: int) -> bool:
         if not (function := self._function_at(since)):

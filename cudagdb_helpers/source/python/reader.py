@@ -9,7 +9,7 @@ from typing import Any
 
 from ...model.errors import tolerated
 from ..caching import cached_method
-from ..tree import MAX_HEIGHT, Condition, Declared, Definition, Node, PathConditions, Signature, Source
+from ..tree import MAX_HEIGHT, Assignment, Condition, Declared, Definition, Node, PathConditions, Signature, Source
 from .reaching_definitions import FunctionSummary, Place, Reaching, ReachingDefinition, bound_name, summary_of
 from .triton_calls import pointers_in
 
@@ -175,6 +175,16 @@ class PythonSource(Source):
             if is_assignment and any(getattr(target, "id", None) == name for target in targets):
                 return Definition(declared, self._node(earlier.value), len(bound) > 1)
         return Definition(declared, None, len(bound) > bool(declared))
+
+    def assignments(self, name: str, position: int) -> list[Assignment] | None:
+        path = self._path(position)
+        if not path or not (bound := self._bindings(path[0].outer, name)):
+            return None
+        statements = (self._path(self._span(node)[0])[-1].statement for node in bound if not isinstance(node, ast.arg))
+        return [
+            Assignment(range(each.lineno, (each.lineno if _inner_blocks(each) else each.end_lineno) + 1))
+            for each in statements
+        ]
 
     def reaching_definition(self, name: str, position: int) -> ReachingDefinition | None:
         """Return the definition that reaches a use of a name, or None if that was not understood."""

@@ -1,0 +1,40 @@
+"""Holds the path that `warp back` has logged, and the thread's place on it."""
+
+from __future__ import annotations
+
+import tempfile
+from typing import NamedTuple, Sequence
+
+from ..capture.replay import Replay
+from ..diagnosis.path.route import Route
+from ..diagnosis.path.thread_path import Moment, Position, ThreadPath
+from ..diagnosis.stop.target import Target
+from ..model.reports import Coords
+from ..model.stops import Waypoint
+from .gdb_api import focus
+
+
+class Trail(NamedTuple):
+    replay: Replay
+    folder: tempfile.TemporaryDirectory[str] | None  #: the replay's, if it was captured for this
+    route: Route
+    target: Target  #: the fault that the replay stops at, after any waypoint
+    path: ThreadPath
+    thread: tuple[Coords, Coords]
+    seconds: float  #: that the thread took to log it
+    ends_at_fault: bool
+    position: Position
+    stop: object  #: gdb's event, at which the thread is at that position
+
+    def is_at(self, stop: object) -> bool:
+        """Return whether the position still holds: nothing has run since, and the focus is on the thread."""
+        at = focus.current()
+        return stop is self.stop and at is not None and (at.block, at.thread) == self.thread
+
+    def way_to(self, moments: Sequence[Moment]) -> tuple[Waypoint, Position] | None:
+        return self.route.waypoint(self.path, moments, self.target, self.thread)
+
+    def moved_to(self, section: int, offset: int, stop: object) -> Trail | None:
+        """Return the trail after a step to an instruction, or None if that has left the path."""
+        position = self.path.after(self.position, section, offset)
+        return position and self._replace(position=position, stop=stop)
