@@ -31,6 +31,7 @@ _TICK, _MOMENT, _WHILE = 0.004, 0.02, 0.3  # seconds
 class Logged(NamedTuple):
     entries: array[int]
     has_faulted: bool
+    has_held: bool  #: some warp was about to make an access that may be bad
     seconds: float  #: from the launch to the last entry
 
 
@@ -91,7 +92,7 @@ class _Run:
         replayed = script.read_output(self._said.read().decode(errors="replace"))
         if replayed.problem:
             raise UnavailableError(f"its replay could not be set up: {replayed.problem}")
-        return Logged(self.entries, replayed.error is not None, self._last_entry - self._began)
+        return Logged(self.entries, replayed.error is not None, bool(self._waited), self._last_entry - self._began)
 
     def close(self) -> None:
         self._process.kill()

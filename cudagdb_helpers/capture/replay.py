@@ -83,9 +83,9 @@ class Replay:
         """Return the memory whose values are the job's. The rest of a buffer reads as zeros."""
         return merged(block for block, _ in (*self.capture.pieces, *self.source.pages))
 
-    def any_bad_access(self) -> Record:
+    def any_bad_access(self, launch: CapturedLaunch | None = None) -> Record:
         """Return a fault that stands for whichever access of the kernel leaves its buffers."""
-        name, frames = DEVICE_ERRORS[ILLEGAL_ADDRESS], [Frame(self.capture.launch.kernel)]
+        name, frames = DEVICE_ERRORS[ILLEGAL_ADDRESS], [Frame((launch or self.capture.launch).kernel)]
         return Record(Kind.EXCEPTION.value, name, Space.GLOBAL.value, problem=name, frames=frames, trapped=True)
 
     def report(self) -> Report:

@@ -49,7 +49,9 @@ def test_a_counting_gate_fits_most_lines_beside_the_faults_gate(flags, cubin_of)
     cubin = cubin_of(PROGRAMS / "going_back.cu", *flags)
     blocks, patches = blocks_of(cubin, WALK), open_sections(cubin, patchable(cubin), cubin.sections_reached_by(WALK))
     section, store = last_store(blocks)
-    fitting = [(b.section, op.offset) for b in blocks for op in b.instructions if patches[b.section].can_be_diverted(op)]
+    fitting = [
+        (b.section, op.offset) for b in blocks for op in b.instructions if patches[b.section].can_be_diverted(op)
+    ]
     assert len(fitting) > sum(len(block.instructions) for block in blocks) / 2
     for site in (fitting[0], (section, store.offset)):
         tests = {(section, store.offset): AddressTest()}

@@ -22,6 +22,7 @@ from ...diagnosis.access.site import AccessSite
 from ...diagnosis.path import last_assignment, which_pass
 from ...diagnosis.path.route import Route
 from ...diagnosis.path.thread_path import Moment, Position, ThreadPath
+from ...diagnosis.stop.target import Target
 from ...diagnosis.variables.snapshot import WarpSnapshot
 from ...model.errors import FaultError, UnavailableError
 from ...model.reports import Frame
@@ -72,16 +73,10 @@ def _log_path(snapshot: WarpSnapshot, messages: list[str]) -> Trail:
     devices = variable("CUDA_VISIBLE_DEVICES")
     with PathRuns(replay, launch, {} if devices is None else {"CUDA_VISIBLE_DEVICES": devices}) as runs:
         cubin = code.cubin_of(replay, launch) or _original_cubin(snapshot)
-        blocks, armed, lane = blocks_of(cubin, launch.kernel), session.armed_fault, snapshot.focus
+        blocks, lane = blocks_of(cubin, launch.kernel), snapshot.focus
         route = Route(cubin, launch, blocks)
-        if snapshot.exception:
-            target = route.of_exception(snapshot, section, offset)
-        else:
-            target = (
-                route.in_replay(armed.target, armed.hit_filter.thread, armed.sites.gated)
-                if armed
-                else route.without_fault()
-            )
+        known = _known_fault(route, snapshot, section, offset)
+        target = known or route.any_bad_access(replay.any_bad_access(launch))
         with focus.kept():
             own = windows.windows(cubin.architecture, constant_pointer).values()
             state = which_pass.fingerprint(warp_snapshot.take(session.process), section, offset, blocks, own)
@@ -93,9 +88,17 @@ def _log_path(snapshot: WarpSnapshot, messages: list[str]) -> Trail:
     which_pass.check_alike(entries, logs[1].entries[: other_end + 1])
     messages += [wording.OTHER_VALUES] if score.differing else []
     path = ThreadPath(cubin, blocks, entries, offset, _ownership(snapshot))
+    target = target if known or any(log.has_held for log in logs) else replace(target, sites=())
     ends_at_fault = bool(target.sites) and (session.at_armed_fault() or bool(snapshot.exception))
     seconds, chosen = max(log.seconds for log in logs), (lane.block, lane.thread)
     return Trail(replay, folder, route, target, path, chosen, seconds, ends_at_fault, path.end, session.last_stop)
+
+
+def _known_fault(route: Route, snapshot: WarpSnapshot, section: int, offset: int) -> Target | None:
+    if snapshot.exception:
+        return route.of_exception(snapshot, section, offset)
+    armed = session.armed_fault
+    return route.in_replay(armed.target, armed.hit_filter.thread, armed.sites.gated) if armed else None
 
 
 def _place_of(snapshot: WarpSnapshot) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import NamedTuple, Sequence
 
 import gdb
@@ -64,11 +65,21 @@ class _Stepper:
             pc = contained(lambda: gdb.newest_frame().pc())
             if session.process.modules.outside_gate(pc) == pc:
                 break
-            if not self._move("stepi"):
+            exits = session.process.modules.exits_of_gate(pc)
+            if not (self._cross_gate(exits) if exits else self._move("stepi")):
                 return False
         if trail and (moved := trail.moved_to(*session.process.modules.place(pc)[1:], session.last_stop)):
             session.trail = moved
         return True
+
+    def _cross_gate(self, exits: list[int]) -> bool:
+        """Step to the end of a gate. It has no lines, so `next` goes on to a breakpoint, in long strides."""
+        with contextlib.ExitStack() as cleanup:
+            if session.armed_fault:
+                cleanup.enter_context(session.armed_fault.gates.without_head_start(session.process.modules.tables()))
+            for address in exits:
+                cleanup.callback(contained(lambda: gdb.Breakpoint(f"*{address:#x}", internal=True)).delete)  # noqa: B023
+            return self._move("next")
 
     def _move(self, command: str) -> bool:
         _, error = drive(command)

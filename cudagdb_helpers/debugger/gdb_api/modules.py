@@ -69,6 +69,12 @@ class Modules:
                 return None if original is None else pc - offset + original
         return pc
 
+    def exits_of_gate(self, pc: int) -> list[int]:
+        """Return the addresses at which a warp leaves the gate that starts here, or none if no gate does."""
+        cubin, section, offset = self.place(pc)
+        patch = self.patch_of(cubin)
+        return [pc - offset + end for end in patch.gated.exits.get((section, offset), ())] if patch else []
+
     def code_at(self, pc: int) -> Code:
         cubin, section, _ = self.place(pc)
         if (cubin, section) not in self._codes:

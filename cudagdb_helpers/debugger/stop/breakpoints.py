@@ -191,7 +191,7 @@ class Sites:
                 waypoint,
                 place(site, _at_waypoint(site, waypoint), lambda: True, loading),
             )
-        return patch is None
+        return patch is None and bool(sites)
 
     def _locate(self, objfile: gdb.Objfile, modules: Modules) -> Location:
         cubin = modules.cubin_of(objfile) if file_holds(objfile.filename or "", self._name_patterns) else None

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from dataclasses import replace
-from typing import Any
+from typing import Any, Iterator
 
 import gdb
 
@@ -40,6 +41,20 @@ class Gates:
         self.change(all_threads=False, hold_for_debugger=False)
         for table in tables:
             _write(table + layout.GateTable.all_threads.offset, 0)  # which clears `head_start` too
+
+    @contextlib.contextmanager
+    def without_head_start(self, tables: list[int]) -> Iterator[None]:
+        """Keep a warp that is being stepped from sleeping in a gate for a thread that stands still."""
+
+        def write(head_start: int) -> None:
+            for table in tables if self.plan.all_threads else ():
+                _write(table + layout.GateTable.all_threads.offset, 1 | head_start << 32)
+
+        write(0)
+        try:
+            yield
+        finally:
+            write(self.plan.head_start)
 
     def open(self, tables: list[int]) -> None:
         """Send the reported thread to the real site every time in this launch, so that the user can step to it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Sequence
+from typing import Iterable, Sequence
 
 from ...binary.cubin import Cubin
 from ...model.captures import CapturedLaunch
@@ -34,13 +34,19 @@ class Route:
     def _fits(self, section: int, op: Instruction) -> bool:
         return section in self._sections and self._sections[section].can_be_diverted(op)
 
-    def without_fault(self) -> Target:
-        return Target(Fault(Record(frames=[Frame(self._launch.kernel)])), sites=())
+    def any_bad_access(self, record: Record) -> Target:
+        """Return a fault for a stop that has none, since another thread may have one before this thread is back."""
+        target = Target(Fault(record))
+        return replace(target, sites=tuple(self._fitting(target.locate(self._cubin).sites)))
+
+    def _fitting(self, sites: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+        reached = (site for site in sites if site[0] in self._sections)
+        return [(n, at) for n, at in reached if self._fits(n, self._sections[n].listing[at // SIZE])]
 
     def in_replay(self, armed: Target, thread: tuple[Coords, Coords] | None, is_gated: bool) -> Target:
         """Return an armed fault as the replay is to have it: with its sites, and with the thread that it stopped."""
         sites = [(n, at) for n, at in armed.locate(self._cubin).sites if n in self._sections]
-        sites = [(n, at) for n, at in sites if is_gated or self._fits(n, self._sections[n].listing[at // SIZE])]
+        sites = sites if is_gated else self._fitting(sites)
         record = replace(armed.record, block=thread[0], thread=thread[1]) if thread else armed.record
         write = armed.write and replace(armed.write, launch=1)
         return replace(armed, fault=replace(armed.fault, first=record), write=write, sites=tuple(sites))

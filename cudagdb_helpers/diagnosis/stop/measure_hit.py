@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ...model.kinds import Space
 from ...model.reports import Record
+from ...sass.instruction import WINDOW_MASK
 from ...source.locate import Sources
 from ..access.site import AccessSite
 from ..access.which_expression import matched
@@ -55,4 +56,5 @@ def _through_window(site: AccessSite) -> Hit | None:
     windows = site.snapshot.windows
     address = site.read_address(site.snapshot.focus).address.value if windows else None
     space = next((space for space, window in windows.items() if address and window.holds(address)), None)
-    return Hit(address, space=space) if space else None
+    is_own = space and address and address - windows[space].start <= WINDOW_MASK  # the rest is for other blocks
+    return Hit(address, space=space) if is_own else None

@@ -39,7 +39,8 @@ def stays(why: Exception) -> str:
 
 
 def lost(refusal: str | None, stop: Stop) -> str:
-    has_faulted = stop.ending in (StopEnding.EXCEPTION, StopEnding.EARLY_EXCEPTION)
-    ending = lowered(stops.stop_message(stop)).rstrip(".")
+    has_faulted = stop.missed_error or stop.ending in (StopEnding.EXCEPTION, StopEnding.EARLY_EXCEPTION)
+    has_ended = stop.ending is StopEnding.NO_BAD_HIT
+    ending = "the thread took another path" if has_ended else lowered(stops.stop_message(stop)).rstrip(".")
     why = refusal or ("another thread faulted first" if has_faulted else ending)
-    return f"The replay did not come to that place, because {why}. `fault run` returns to the fault."
+    return f"The replay did not come to that place, because {why}. `fault run` starts again."

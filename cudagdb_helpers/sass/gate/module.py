@@ -23,6 +23,7 @@ _UNBOUNDED = 0xFFFFFFFF  # the stack size of a recursive kernel
 class Gated(NamedTuple):
     image: bytes
     copies: dict[tuple[int, int], int]  #: the original offset of each copied instruction, by (section, offset)
+    exits: dict[tuple[int, int], list[int]]  #: the offsets of each gate's last instructions, by (section, offset)
     table: str  #: the symbol of the gates' table, which no other module or gate shares
 
 
@@ -38,7 +39,8 @@ def add_gates(cubin: Cubin, tests: Mapping[tuple[int, int], GateTest], reported:
         patch.keep_clear_of_sites()
         patch.write_checked(image, symbol)
         copies.update({(section, copy): original for copy, original in patch.copies.items()})
-    return Gated(image.to_bytes(), copies, table)
+    exits = {(section, gate): ends for section, patch in sections.items() for gate, ends in patch.exits.items()}
+    return Gated(image.to_bytes(), copies, exits, table)
 
 
 def open_sections(cubin: Cubin, image: elf.Elf, numbers: list[int]) -> dict[int, GatedSection]:

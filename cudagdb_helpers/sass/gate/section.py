@@ -35,6 +35,7 @@ class GatedSection(CodePatch):
         self.listing = disassemble_section(cubin, section)
         self.code = [Encoded(bits, str(original)) for (bits, _), original in zip(self.code, self.listing)]
         self.copies: dict[int, int] = {}  #: the original offset of each copied instruction, by the copy's offset
+        self.exits: dict[int, list[int]] = {}  #: the NOP that ends each way out of a gate, by the gate's offset
         self._relocated = {entry.offset // SIZE * SIZE for entry in cubin.elf.relocations(section)}
         self._sites: list[int] = []
         self._originals: dict[int, Encoded] = {}  # of the sites that have been replaced

@@ -92,6 +92,7 @@ class Gate(Scratch):
     def insert(self) -> None:
         patch = self.patch
         patch.divert(self.site)
+        exits = patch.exits[patch.end] = []
         self._test_lanes()
         # A suspect warp goes back to the site, where the breakpoint is.
         self._wait_for_debugger()
@@ -100,9 +101,11 @@ class Gate(Scratch):
             patch.branch_here(offset, self.flag)
         patch.emit(encode.spill_pair(SUSPECT_OFFSET, self.temporary))
         self.restore()
+        exits.append(patch.end - SIZE)
         patch.branch(self.site.offset)
         # Any other warp runs a copy of it.
         self._admit_harmless()
+        exits.append(patch.end - SIZE)
         patch.emit_copy(self.site)
         patch.rejoin(self.site.offset + SIZE)
 
