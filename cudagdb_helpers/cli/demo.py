@@ -32,7 +32,7 @@ def _live(options: Options, compiler: str) -> Explanation:
 
 def demo(options: Options) -> int:
     if tools.debugger_with_python(options.cuda_gdb) is None:
-        options = replace(options, cuda_gdb=install.fetch_debugger(install.DEFAULT_VERSION, options.progress))
+        options = replace(options, cuda_gdb=install.fetch_debugger(install.DEFAULT_VERSION, options.say))
     options, compiler = replace(options, sources=[str(BUNDLE)]), find_tool("nvcc")
     has_gpu = tools.versions(None)["GPU"] is not None
     if has_gpu and compiler and tools.sanitizer():

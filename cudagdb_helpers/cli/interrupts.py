@@ -45,9 +45,9 @@ class CtrlC:
         return len(self.presses) > 1 and time.monotonic() - self.presses[0] >= _GRACE
 
     @contextlib.contextmanager
-    def passed_to(self, send_signal: Callable[[int], None]) -> Iterator[None]:
+    def passed_to(self, interrupt: Callable[[bool], None]) -> Iterator[None]:
         def pass_on(*_: object) -> None:
-            send_signal(signal.SIGKILL if self.will_kill else signal.SIGINT)
+            interrupt(self.will_kill)
             self.presses.append(time.monotonic())
 
         earlier = signal.signal(signal.SIGINT, pass_on)

@@ -75,7 +75,7 @@ def _watch(arguments: Namespace, options: Options) -> int:
     for number in arguments.closed_streams:
         os.set_inheritable(number, False)
     options, dump = replace(options, progress=_progress_if_possible), Dump.FULL if arguments.full_dump else Dump.NONE
-    return job.end_like(_ending(command.watch(arguments.program, options, arguments.guard, dump, arguments.nan)))
+    return job.end_like(_ending(command.watch(arguments.program, options, arguments.guard, dump, arguments.nan).status))
 
 
 def _replay(arguments: Namespace, options: Options) -> int:

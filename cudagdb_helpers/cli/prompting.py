@@ -16,14 +16,11 @@ from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 from ..commands import catalog
 from ..model.errors import FaultError, tolerated
 from ..render.formats import text
-from ..runner.gdb import mi
 from ..runner.gdb.scripts import OPENS_BLOCK
 from ..toolchain.programs import cache_folder
 from . import screens
 
 _OWN_COMMANDS = ("look", "watch", "unwatch", "again", "output", "save", "quit", "help")
-#: cuda-gdb's standard input is how it is given commands, so nothing that it runs may read from it.
-NO_PYTHON_INPUT = "python import io, sys; sys.stdin = io.StringIO()"
 _SHELL = re.compile(r"(?:!|she(?:ll?)?\b)\s*(.*)")
 _MAKE = re.compile(r"make?\b(.*)")
 _OWN_PROMPT = re.compile(
@@ -43,21 +40,19 @@ def without_input(line: str) -> str:
     return f"shell exec </dev/null; {script}" if script else line
 
 
-def session(debugger: Callable[[], mi.Debugger | None]) -> PromptSession[str]:
-    return PromptSession(history=_history(), completer=_Completer(debugger), complete_while_typing=False)
+def session(complete: Callable[[str], list[str]]) -> PromptSession[str]:
+    return PromptSession(history=_history(), completer=_Completer(complete), complete_while_typing=False)
 
 
 class _Completer(Completer):
-    def __init__(self, debugger: Callable[[], mi.Debugger | None]) -> None:
-        self._debugger = debugger
+    def __init__(self, complete: Callable[[str], list[str]]) -> None:
+        self._complete = complete
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
-        typed, debugger = document.text_before_cursor.lstrip(), self._debugger()
+        typed = document.text_before_cursor.lstrip()
         names = (*_OWN_COMMANDS, *(command.name for command in catalog.COMMANDS))
         known = {name for name in names if name.startswith(typed)}
-        if debugger and debugger.alive and typed:
-            with tolerated(FaultError):
-                known.update(debugger.complete(typed))
+        known.update(self._complete(typed) if typed else ())
         start = typed.rfind(" ") + 1
         for line in sorted(known):
             if line == text.plain(line):

@@ -3,6 +3,8 @@
 from prompt_toolkit import print_formatted_text
 from prompt_toolkit.formatted_text import FormattedText
 
+from ..api import Status
+from ..model.progress import Noticed
 from ..model.results import Json
 from ..render.formats import text
 from ..render.words import coords
@@ -13,6 +15,7 @@ HELP = """\
 Enter        take the step that the prompt offers
 COMMAND      any plugin or cuda-gdb command: warp next, warp print EXPR,
              fault explain, backtrace... Tab completes; `help COMMAND` explains
+warp back    go back a line, or N lines, or to where a VARIABLE was assigned
 look         show the source, the lanes and the watched values
 watch EXPR   show EXPR across the lanes after every step; unwatch EXPR ends it
 again        you have rebuilt the program: check the fix
@@ -49,6 +52,8 @@ def say(*lines: str) -> None:
 
 
 def progress(message: str) -> None:
+    if isinstance(message, Noticed):
+        return say(*text.notice_lines(message.notice))
     say(*text.wrap(message.strip(), "    " if message.startswith(" ") else "  "))
 
 
@@ -69,8 +74,8 @@ def warp_position(warp: Json) -> None:
     _draw([("", f"  lane {ruler}\n       "), *cells, ("", f"\n       {pointer}\n       {legend}")])
 
 
-def toolbar(status: Json | None) -> str:
-    parts = [status["state"].replace("-", " ") if status else "no debugger"]
-    if status and status["block"]:
-        parts.append(f"block {coords(status['block'])} thread {coords(status['thread'])}")
+def toolbar(status: Status | None) -> str:
+    parts = [status.state.replace("-", " ") if status else "no debugger"]
+    if status and status.block and status.thread:
+        parts.append(f"block {coords(status.block)} thread {coords(status.thread)}")
     return " " + " | ".join([*parts, "? help", "Ctrl-D quits"])

@@ -8,14 +8,15 @@ import time
 from collections.abc import Callable
 
 from ..model.errors import FaultError
+from ..model.progress import Step
 from ..render.formats.text import plain
-from ..render.words import Aside, when
+from ..render.words import when
 
 _ERASE, _SECONDS_BETWEEN = "\r\x1b[K", 0.5
 
 
 class StatusLine(contextlib.AbstractContextManager["StatusLine"]):
-    """Keeps the latest aside on the screen, with the time and the launches so far. Other messages stay above it."""
+    """Keeps the latest step on the screen, with the time and the launches so far. Other messages stay above it."""
 
     def __init__(self) -> None:
         self._step, self._started = "", time.monotonic()
@@ -31,7 +32,7 @@ class StatusLine(contextlib.AbstractContextManager["StatusLine"]):
         self._launches = launches
 
     def progress(self, message: str) -> None:
-        if isinstance(message, Aside):
+        if isinstance(message, Step):
             self._step = plain(message).strip()
         else:
             self._write(plain(message) + "\n")

@@ -52,7 +52,7 @@ def with_replayable_stdin(options: Options) -> Iterator[Options]:
                 _copy_whole(source.fileno(), copy, options)
             yield replace(options, stdin=copy.name)
         else:
-            with contextlib.closing(_Relay(f"{folder}/stdin", copy, options.progress)) as relay:
+            with contextlib.closing(_Relay(f"{folder}/stdin", copy, options.say)) as relay:
                 yield replace(options, stdin=relay.path)
 
 
@@ -72,7 +72,7 @@ def _copy_whole(source: int, copy: IO[bytes], options: Options) -> None:
         if waited >= max(options.timeout, _START_SECONDS):
             raise InputError(f"the program's standard input has not ended after {options.timeout:g} s; {_REMEDY}")
         if waited >= _START_SECONDS and not has_notified:
-            options.progress("Waiting for the end of standard input, which every run will be given.")
+            options.say("Waiting for the end of standard input, which every run will be given.")
             has_notified = True
 
 

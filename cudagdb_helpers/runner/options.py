@@ -8,8 +8,18 @@ from dataclasses import dataclass
 from ..binary.ownership import Overrides, spellings
 from ..model.captures import DEFAULT_LIMIT
 from ..model.errors import InputError
+from ..model.progress import ProgressEvent
 
 TOOLS = ("memcheck", "initcheck", "racecheck", "synccheck")
+
+
+def as_strings(given: Sequence[str | os.PathLike[str]]) -> list[str]:
+    if isinstance(given, (str, os.PathLike)):
+        raise InputError("give the program and its arguments as a list")
+    try:
+        return [os.fsdecode(word) for word in given]
+    except TypeError as error:
+        raise InputError(f"each file or argument must be a string or a path: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -19,7 +29,7 @@ class Options:
     timeout: float = 600  #: seconds, for each run and each debugger command
     commands: Sequence[str] = ()  #: plugin or cuda-gdb commands to run at the stop
     fault: int = 1  #: which of the report's faults to examine
-    progress: Callable[[str], None] = lambda _: None
+    progress: Callable[[ProgressEvent], None] = lambda _: None
     #: Is given, as each run starts, a function that says how many kernels that run has launched so far.
     count_launches: Callable[[Callable[[], int]], None] = lambda _: None
     verbose: bool = False  #: text also says how the answer was worked out
@@ -44,6 +54,10 @@ class Options:
     @property
     def overrides(self) -> Overrides:
         return Overrides(spellings(self.libraries), spellings(self.own))
+
+    def say(self, message: str) -> None:
+        """Give `progress` a sentence that has no fields."""
+        self.progress(ProgressEvent(message))
 
     def runs_left(self, made: int) -> float:
         return math.inf if self.max_runs is None else self.max_runs - made

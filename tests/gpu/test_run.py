@@ -175,6 +175,8 @@ def test_guide_live(build, tmp_path):
         assert "x[1000], but x holds 1000 floats" in terminal.expect("[Enter: look]")
         assert "oooooooo X~~~~~~~" in terminal.enter()
         assert "address" in terminal.enter()
+        assert "Went back 1 line" in terminal.enter()
+        assert "Stopped just before the faulting access" in terminal.enter()
         assert "so the warp was not moved" in terminal.enter()
         source.write_text(source.read_text().replace("i <= n", "i < n"))
         build(source)

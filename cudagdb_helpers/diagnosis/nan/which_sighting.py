@@ -35,10 +35,11 @@ def call_of(timeline: Timeline, launch: Launch) -> tuple[object, ...]:
 
 
 def guilty(
-    timeline: Timeline, has_failed: bool = False, excused: Collection[object] = (), output: str = ""
+    timeline: Timeline, has_failed: bool = False, excused: Collection[object] = (), output: str = "", since: int = 0
 ) -> Sighting | None:
     """Return the first sighting of a NaN that is a fault. `excused` has the calls that write one on purpose."""
-    sightings = [s for s in timeline.sightings() if s.launch and call_of(timeline, s.launch) not in excused]
+    recent = (sighting for sighting in timeline.sightings() if sighting.seen.time >= since)
+    sightings = [s for s in recent if s.launch and call_of(timeline, s.launch) not in excused]
     reasons = [Reason.REACHED_HOST]
     reasons += [Reason.MAY_HAVE_REACHED_HOST] if _NAN_AS_VALUE.search(output) else []
     reasons += [Reason.USED_AT_END] if has_failed else []

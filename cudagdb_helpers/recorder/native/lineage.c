@@ -241,4 +241,6 @@ void take_result(const Row *row) {
   if (++part->scan->reported == part->scan->expected) conclude(part->scan);
 }
 
+void start_sightings_afresh(void) { assign(&last_used.lineage, NULL), sighting_count = 0; }
+
 void forget_lineages(void) { last_used.lineage = NULL, sighting_count = 0; }

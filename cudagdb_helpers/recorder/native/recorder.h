@@ -322,6 +322,7 @@ void drop_scanner(Word context);
 void take_result(const Row *row);
 void release_contents(Contents *contents);
 void note_last_nan(void);
+void start_sightings_afresh(void);
 
 /* graphs.c */
 Word last_captured(Word stream); /* the node, or 0 */

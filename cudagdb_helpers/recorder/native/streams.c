@@ -137,6 +137,15 @@ void wait_for_faults_everywhere(void) {
   read_scans(), LOCKED(note_last_nan());
 }
 
+/* The pytest plugin calls this after each phase of a test. It returns the GPU's free bytes, or 0. */
+EXPORT Word cudafault_settle(void) {
+  size_t available = 0, total;
+  if (!open_header()) return 0;
+  wait_for_faults_everywhere(), LOCKED(start_sightings_afresh());
+  if (current_context()) DRIVER(cuMemGetInfo_v2, &available, &total);
+  return available;
+}
+
 static void end_context(Word context) {
   record_other(RESET_CONTEXT, 0, context, 0);
   close_opened_in(context), free_context(context), free_guarded_context(context);

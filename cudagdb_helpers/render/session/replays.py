@@ -9,13 +9,14 @@ from ...binary.names import short_name
 from ...model.captures import Capture, ReplayDoubt, WantedLaunch
 from ...model.findings import Finding
 from ...model.notices import Category, Notice
+from ...model.progress import Replaying
 from ...model.results import LaunchResult
 from ...model.runs import Outcome
 from ..fault.launch import PRIVATE, launch_rows, replay_command
 from ..words import Aside, count, place, when
 from . import runs
 
-REPLAYING = Aside("Replaying the guilty launch by itself, to stop on the thread.")
+REPLAYING = Replaying("Replaying the guilty launch by itself, to stop on the thread.")
 DUMP_NEXT_TIME = "With --full-dump, the driver dumps the faulting warp instead."
 NOT_REPRODUCED = Notice(
     Category.NO_STOP,

@@ -11,17 +11,18 @@ from ...model.events import GuardSide
 from ...model.explanation import RunSummary
 from ...model.hangs import JobFinding
 from ...model.notices import Category, Notice
+from ...model.progress import FaultFound, ProgressEvent, RunEnded, RunStarted, Tracing
 from ...model.remarks import RemarkKind
 from ...model.runs import Cutoff, Dump, Outcome, Purpose, Retry, RunSpec
 from ..hang import describe
-from ..words import Aside, when
+from ..words import when
 from . import coverage
 
 DEBUGGER = "under cuda-gdb"
-LOOKING = "The log locates no fault, so it is looked for."
-MAY_REPEAT = "The program may run several times; --max-runs bounds that."
+LOOKING = ProgressEvent("The log locates no fault, so it is looked for.")
+MAY_REPEAT = ProgressEvent("The program may run several times; --max-runs bounds that.")
 INTERRUPTED = Notice(Category.INTERRUPTED, "The investigation was interrupted; this is what it had found.")
-TRACING = Aside("The bad value came from memory; looking for what wrote it.")
+TRACING = Tracing("The bad value came from memory; looking for what wrote it.")
 _PURPOSES: dict[Purpose | Retry, str] = {
     Purpose.OVERRUN: "so that the GPU traps an overrun",
     Purpose.UNFILLED: "without filling new memory",
@@ -96,16 +97,20 @@ def run_name(spec: RunSpec) -> str:
     return f"with {_GUARDS[spec.settings.guard]}" if spec.settings.guard else "the program alone"
 
 
-def announcement(number: int, name: str, purpose: Purpose | Retry) -> str:
-    return Aside(f"Run {number}: {name}, {_PURPOSES[purpose]}.")
+def announcement(number: int, name: str, purpose: Purpose | Retry) -> RunStarted:
+    return RunStarted(f"Run {number}: {name}, {_PURPOSES[purpose]}.", number=number, name=name)
 
 
-def ended(run: RunSummary) -> str:
-    return Aside(f"  {run.outcome} ({run.seconds:.1f} s)")
+def ended(run: RunSummary) -> RunEnded:
+    return RunEnded(f"  {run.outcome} ({run.seconds:.1f} s)", **run._asdict())
 
 
-def found(title: str) -> str:
-    return Aside(f"Found: {title}.")
+def found(title: str) -> FaultFound:
+    return FaultFound(f"Found: {title}.", headline=title)
+
+
+def interrupted(folder: object) -> ProgressEvent:
+    return ProgressEvent(f"Interrupted. What was gathered is in {folder}; `cudafault explain` reopens it.")
 
 
 def outcome(run: Outcome) -> str:

@@ -62,6 +62,13 @@ class RaceChecks:
         """Wait until another launch may be held, since each takes GPU memory."""
         self._room.acquire()
 
+    def wait(self) -> Guilty | None:
+        """Wait for the checks that are under way, and return the launch that any has found a fault in."""
+        for _ in range(_AT_ONCE):
+            self._room.acquire()
+        self._room.release(_AT_ONCE)
+        return self.guilty
+
     def check(self, keeper: Keeper) -> None:
         try:
             self._threads.submit(self._check, keeper)

@@ -24,14 +24,14 @@ from pygdbmi.gdbmiparser import parse_response
 from ...commands import catalog
 from ...model.errors import DEBUG_PREFIX, FaultError
 from ...model.explanation import Explanation, Reply
+from ...model.progress import DebuggerStep, ProgressEvent
 from ...model.results import Json
 from ...render.formats.plugin_text import render_command
 from ...render.formats.text import PROGRESS
-from ...render.words import Aside
 from ...toolchain import processes, tools
 from ...toolchain.quoting import one_line
 
-_Progress = Callable[[str], None]
+_Progress = Callable[[ProgressEvent], None]
 _TICK = 0.2
 _START_SECONDS = 60
 _MAX_TIMEOUTS = 10  # a command that keeps reporting progress may take this many times the timeout
@@ -140,7 +140,7 @@ class Debugger(contextlib.AbstractContextManager["Debugger"]):
                     lines.append(line)
                 elif line.startswith(PROGRESS):
                     self._last_progress = time.monotonic()
-                    self.progress(Aside(line[len(PROGRESS) :]))
+                    self.progress(DebuggerStep(line[len(PROGRESS) :]))
                 elif line.startswith(DEBUG_PREFIX):
                     print(line, file=sys.stderr)
                 elif line.strip() and not self._first_error:

@@ -75,10 +75,10 @@ class StallDetector:
         if self._is_computing():
             self._quiet_limit = quiet + self._options.stall
             return False
-        self._options.progress(wording.looking(quiet))
+        self._options.say(wording.looking(quiet))
         self._sample()
         if self.job and self.job.progress is not Progress.NEVER:
-            self._options.progress(wording.left_running(self.job))
+            self._options.say(wording.left_running(self.job))
             self._quiet_limit = _BACK_OFF * (time.monotonic() - self._since)
             if any(member.role is Role.MOVING for member in self.job.members):
                 self._usual_limit = self._quiet_limit
@@ -122,7 +122,7 @@ class StallDetector:
                     if not self._options.offer_look():
                         raise
                     self._raise_if_still()
-                    self._options.progress(wording.left_running(self.job) if self.job else wording.MOVED)
+                    self._options.say(wording.left_running(self.job) if self.job else wording.MOVED)
             self._raise_if_still()
             return Cutoff.TIMEOUT if process.poll() is None else None
         finally:

@@ -77,7 +77,7 @@ def _may_attach() -> bool:
 
 
 def _explain_waits(family: set[int], folders: Sequence[Path], options: Options) -> Explanation:
-    options.progress(wording.ATTACHING)
+    options.say(wording.ATTACHING)
     job = attach.examine(family, folders, options)
     if not job.members:
         raise FaultError("the job has ended")

@@ -1,5 +1,6 @@
 """Drives `cudafault run`: it makes the runs that the policies choose, and keeps the best result so far on disk."""
 
+import contextlib
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from ...model.events import Settings
 from ...model.explanation import Explanation
 from ...model.kinds import Verdict
 from ...model.notices import Notice
+from ...model.progress import StepFailed
 from ...model.runs import Program
 from ...recorder.environment import shows_pools_off
 from ...render.formats.text import title
@@ -33,6 +35,7 @@ from .next_run import EXPOSED, next_run
 from .search import Search
 from .verdict import notices_about, verdict
 
+_RUNS_FOR_NAN = 3
 _STEP_NAMES = {
     EvidenceStep.REPLAY: "stop on a replay",
     EvidenceStep.RECAPTURE: "stop on a replay from before the launch",
@@ -52,6 +55,7 @@ class Investigation:
         self.evidence = EvidenceFolder(options.out)
         self.runner = Runner(options, self.evidence, self.evidence.folder if options.out else None)
         self.debugger: mi.Debugger | None = None  #: at the stop, or on the dump, that the result is from
+        self.has_excused_nan = False  #: the program has turned out to write one on purpose
         self._on_debugger = on_debugger
         self._search_notices: list[Notice] = []
         self.latest = self.keep(Explanation())
@@ -107,6 +111,7 @@ class Investigation:
         fault = nans.with_trail(self.runner, self.program, fault)
         replay = fault.replayable and self.runner.keeper_of(fault.replayable).replay()
         call = replay and nans.call_if_meant(replay, Sources(self.options.sources))
+        self.has_excused_nan |= bool(call)
         return self._conclude(search.excusing(call)) if call else fault
 
     def _from_log(self, log: str) -> LocatedFault:
@@ -153,7 +158,7 @@ class Investigation:
                 steps = after_failure(steps, error)
                 is_replay = step in (EvidenceStep.REPLAY, EvidenceStep.RECAPTURE)  # which no missing tool explains
                 failures.append(wording.step_failed(_STEP_NAMES[step], error, suggests_doctor=not is_replay))
-                self.options.progress(f"  {failures[-1].message}")
+                self.options.progress(StepFailed(f"  {failures[-1].message}"))
                 explanation = self.keep(examiner.without_debugger().with_notices(*failures))
                 if isinstance(error, OutOfRunsError) or not tools.debugger_with_python(self.options.cuda_gdb):
                     break
@@ -190,6 +195,21 @@ class Investigation:
             self.runner.record(run)
         return self.keep(explanation)
 
+    def complete(self) -> Explanation:
+        """Find the fault, examine it, run the user's commands at it, and trace its bad value."""
+        try:
+            fault = self.find()
+            explanation = self.examine(fault, self.options.fault) if isinstance(fault, LocatedFault) else fault
+            if not explanation.findings:
+                return explanation
+            explanation = self.keep(replace(explanation, commands=run_commands(self.debugger, self.options.commands)))
+            return self.trace_origin(explanation, fault) if isinstance(fault, LocatedFault) else explanation
+        except KeyboardInterrupt:
+            self.evidence.temporary = False
+            self.keep(self.latest.with_notices(wording.INTERRUPTED))
+            self.options.progress(wording.interrupted(self.evidence.out))
+            raise
+
 
 def _matching(on_replay: Explanation, on_program: Explanation) -> Explanation:
     """Return the explanation that the program's own stop can add an origin to, since it may be on another thread."""
@@ -200,21 +220,12 @@ def _matching(on_replay: Explanation, on_program: Explanation) -> Explanation:
 
 
 def run(command: Sequence[str], options: Options) -> Explanation:
-    """Find a program's fault, examine it, run the user's commands at it, and trace its bad value."""
-    investigation = Investigation(command, options, lambda _: None)
-    try:
-        fault = investigation.find()
-        explanation = investigation.examine(fault, options.fault) if isinstance(fault, LocatedFault) else fault
-        if not explanation.findings:
-            return explanation
-        replies = run_commands(investigation.debugger, options.commands)
-        explanation = investigation.keep(replace(explanation, commands=replies))
-        return investigation.trace_origin(explanation, fault) if isinstance(fault, LocatedFault) else explanation
-    except KeyboardInterrupt:
-        investigation.evidence.temporary = False
-        investigation.keep(investigation.latest.with_notices(wording.INTERRUPTED))
-        out = investigation.evidence.out
-        options.progress(f"Interrupted. What was gathered is in {out}; `cudafault explain` reopens it.")
-        raise
-    finally:
-        investigation.close()
+    with contextlib.closing(Investigation(command, options, lambda _: None)) as investigation:
+        return investigation.complete()
+
+
+def search_for_nan(command: Sequence[str], options: Options) -> Explanation | None:
+    """Make only the runs that lead to a NaN's instruction. Return None if they show the NaN to be meant."""
+    with contextlib.closing(Investigation(command, replace(options, max_runs=_RUNS_FOR_NAN), lambda _: None)) as search:
+        explanation = search.complete()
+        return None if search.has_excused_nan and not explanation.findings else explanation

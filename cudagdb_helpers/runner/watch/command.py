@@ -5,22 +5,21 @@ import functools
 import math
 import os
 import shutil
-import socket
-import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from ...model.errors import FaultError, InputError, UnavailableError, internal, tolerated
+from ...model.errors import FaultError, UnavailableError, internal, tolerated
 from ...model.events import GuardSide, Settings
 from ...model.explanation import Explanation
-from ...model.results import EXIT_STATUS, joined
+from ...model.results import EXIT_STATUS, Result, joined
 from ...model.runs import Dump
 from ...recorder import environment
 from ...recorder.folder import hide_secrets, listing_of, running_in
 from ...recorder.timeline import Timeline
-from ...recorder.watched_folder import DUMP, PREFIX, contents_of
+from ...recorder.watched_folder import DUMP, contents_of
 from ...render.formats import text
 from ...render.formats.for_tools import formatted
 from ...render.hang import describe
@@ -35,6 +34,7 @@ from ..hang.detect import StallDetector
 from ..options import Options
 from ..output_folder import RESULT
 from . import explain_folder, job, own_dumps
+from .folders import own_folder
 from .pruning import Pruner
 from .replays import Replays
 
@@ -42,6 +42,14 @@ OVERDUE_SECONDS = 300  #: for which a kernel may be outstanding before the watch
 _TICK = 0.5
 _MARK_NANOSECONDS = 400_000  # on average, marks are at least this far apart, so that they cost about 1%
 _TICKS_BETWEEN_CHECKS = 20
+#: Is given the program, its variables and a function to call once it has started. It returns the exit status.
+JobRunner = Callable[[Sequence[str], Mapping[str, str], Callable[[], None]], int]
+
+
+class Watched(NamedTuple):
+    status: int  #: the job's, which is negative for a signal
+    result: Result | None  #: None if no fault was seen
+    folder: Path | None  #: the evidence, if any was kept
 
 
 class _Observer(threading.Thread):
@@ -73,8 +81,11 @@ class _Observer(threading.Thread):
                 if self.options.stall and self._detector.check():
                     return self._end_hung_job()
 
-    def finish(self) -> None:
+    def stop(self) -> None:
         self._has_ended.set()
+
+    def finish(self) -> None:
+        self.stop()
         self.join()
         self.pruner.prune()
 
@@ -83,9 +94,7 @@ class _Observer(threading.Thread):
         if sighted := explain_folder.first_nan(contents_of([self.folder])):
             self._has_named_nan = True
             self.nan = explain_folder.of_sighting(sighted, self.options)
-            self.options.progress(
-                watch_wording.nan_seen(text.title(result_of(self.nan)["faults"][0]), self.folder.parent)
-            )
+            self.options.say(watch_wording.nan_seen(text.title(result_of(self.nan)["faults"][0]), self.folder.parent))
 
     def _report_if_overdue(self) -> None:
         for path, process in running_in(self.folder).items():
@@ -96,7 +105,7 @@ class _Observer(threading.Thread):
                 self._quiet[path] = process.launches, math.inf  # to read a journal is slow, so that is done once
                 if launch := Timeline(path).outstanding_launch():
                     self._has_reported = True
-                    return self.options.progress(watch_wording.overdue(process, launch, OVERDUE_SECONDS, self.folder))
+                    return self.options.say(watch_wording.overdue(process, launch, OVERDUE_SECONDS, self.folder))
 
     def _end_hung_job(self) -> None:
         assert self._detector.job
@@ -112,22 +121,24 @@ def watch(
     guard: GuardSide = GuardSide.NONE,
     dump: Dump = Dump.NONE,
     scans: bool = False,
-) -> int:
-    """Return the status to end with, which is negative for a signal. Any explanation goes to `options.progress`."""
+    run: JobRunner = job.run,
+) -> Watched:
+    """Run the job to its end. Any explanation goes to `options.progress` too."""
     resolve(program)
-    folder, given = _own_folder(options.out), job.own_variables()
+    folder, given = own_folder(options.out), job.own_variables()
     observer = _Observer(folder, options, guard, scans)
     settings = Settings(unpooled=bool(guard), guard=guard, marks=True, quarantine=options.quarantine, scans=scans)
     with contextlib.closing(Replays(folder, options)) as replays:
         variables = {**given, **_variables(folder, given, settings, dump, options), **replays.variables}
-        return _watch(program, variables, observer, replays)
+        return _watch(functools.partial(run, program, variables), own_dumps.are_set(variables), observer, replays)
 
 
-def _watch(program: Sequence[str], variables: dict[str, str], observer: _Observer, replays: Replays) -> int:
-    folder, options = observer.folder, observer.options
+def _watch(run: Callable[[Callable[[], None]], int], has_dump: bool, observer: _Observer, replays: Replays) -> Watched:
+    folder, options, result = observer.folder, observer.options, None
     try:
-        status = job.run(program, variables, observer.start)
+        status = run(observer.start)
     except BaseException:
+        observer.stop()
         _discard(folder, options)
         raise
     try:
@@ -137,12 +148,12 @@ def _watch(program: Sequence[str], variables: dict[str, str], observer: _Observe
         replays.finish()
         if own_dumps.are_set(given := job.own_variables()):
             own_dumps.link_into(folder, given)
-        _conclude(observer, bool(status), replays.explanations, has_dump=own_dumps.are_set(variables))
+        result = _conclude(observer, bool(status), replays.explanations, has_dump)
     except (Exception, KeyboardInterrupt) as error:  # the status is the job's, whatever happens to its explanation
         if isinstance(error, Exception):
-            options.progress(f"cudafault: {error if isinstance(error, (FaultError, OSError)) else internal(error)}")
-        options.progress(watch_wording.evidence_kept(folder.parent))
-    return status
+            options.say(f"cudafault: {error if isinstance(error, (FaultError, OSError)) else internal(error)}")
+        options.say(watch_wording.evidence_kept(folder.parent))
+    return Watched(status, result, folder.parent if folder.exists() else None)
 
 
 def _variables(folder: Path, given: dict[str, str], settings: Settings, dump: Dump, options: Options) -> dict[str, str]:
@@ -154,11 +165,12 @@ def _variables(folder: Path, given: dict[str, str], settings: Settings, dump: Du
     try:
         variables.update(environment.recording(folder, settings, given.get), CUDAFAULT_SILENT="1")
     except UnavailableError as error:
-        options.progress(wording.no_recorder(str(error)).message)
+        options.say(wording.no_recorder(str(error)).message)
     return variables
 
 
-def _conclude(observer: _Observer, has_failed: bool, replayed: dict[str, Explanation], has_dump: bool) -> None:
+def _conclude(observer: _Observer, has_failed: bool, replayed: dict[str, Explanation], has_dump: bool) -> Result | None:
+    """Explain what the job has left, or else say what its passing doesn't show."""
     folder, options = observer.folder, observer.options
     contents = contents_of([folder])
     sighted = None if observer.nan else explain_folder.first_nan(contents, has_failed)
@@ -166,27 +178,28 @@ def _conclude(observer: _Observer, has_failed: bool, replayed: dict[str, Explana
     if seen := list(map(result_of, filter(None, (nan, observer.hang)))):  # neither leaves a dump or a capture
         (folder / RESULT).write_text(text.to_json(joined(*seen)) + "\n")
     if observer.hang:
-        options.progress(describe.ENDED)
+        options.say(describe.ENDED)
     if seen or contents.may_hold_fault:
         dropped = observer.pruner.failures_dropped
         notices = [watch_wording.failures_dropped(dropped)] if dropped else []
-        options.progress(
-            formatted(explain_folder.explain([folder], options, notices, replayed), verbose=options.verbose)
-        )
-        return options.progress(watch_wording.evidence_kept(folder.parent))
+        result = explain_folder.explain([folder], options, notices, replayed)
+        options.say(formatted(result, verbose=options.verbose))
+        options.say(watch_wording.evidence_kept(folder.parent))
+        return result
     if unrecorded := len(contents.unread) + len(contents.stopped):
-        options.progress(wording.unrecorded(unrecorded).message)
+        options.say(wording.unrecorded(unrecorded).message)
     if observer.guard and has_dump:
-        options.progress(watch_wording.PASS_PROVES_NOTHING)
+        options.say(watch_wording.PASS_PROVES_NOTHING)
     if observer.pruner.unguarded:
-        options.progress(wording.unguarded(observer.pruner.unguarded).message)
+        options.say(wording.unguarded(observer.pruner.unguarded).message)
     if observer.pruner.unscanned:
-        options.progress(watch_wording.unscanned(observer.pruner.unscanned, observer.pruner.scanned, observer.guard))
+        options.say(watch_wording.unscanned(observer.pruner.unscanned, observer.pruner.scanned, observer.guard))
     if running_in(folder):
-        return options.progress(watch_wording.outlived(folder.parent))
+        options.say(watch_wording.outlived(folder.parent))
     # A rank that another's fault took down is part of the evidence, and a child that lives on may yet have one.
-    if not (options.out and (has_failed or observer.family())):
+    elif not (options.out and (has_failed or observer.family())):
         _discard(folder, options)
+    return None
 
 
 def _discard(folder: Path, options: Options) -> None:
@@ -194,19 +207,3 @@ def _discard(folder: Path, options: Options) -> None:
     if not options.out:
         with tolerated(OSError):  # another rank is using it
             folder.parent.rmdir()
-
-
-def _own_folder(chosen: str | None) -> Path:
-    """Make this watcher's folder, since every rank may have a watcher. The current folder may be read-only."""
-    name = time.strftime("cudafault-%Y%m%d-%H%M%S")
-    try:
-        return _new_folder_in(Path(chosen or name).absolute())
-    except OSError as error:
-        if chosen:
-            raise InputError(f"{chosen}: can't be used for evidence: {error.strerror}") from None
-    return _new_folder_in(Path(tempfile.mkdtemp(prefix=f"{name}-")))
-
-
-def _new_folder_in(out: Path) -> Path:
-    out.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix=f"{PREFIX}{socket.gethostname()}-", dir=out))

@@ -177,6 +177,16 @@ def run(program: Sequence[str], variables: Mapping[str, str], when_started: Call
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTING - set(mask))
 
 
+def run_as_child(program: Sequence[str], variables: Mapping[str, str], when_started: Callable[[], None]) -> int:
+    """Run a job as `subprocess` would, for a caller that keeps its own streams and signals."""
+    with start_command(program, lambda command: subprocess.Popen(command, env=variables)) as job:
+        try:
+            when_started()
+            return job.wait()
+        finally:
+            job.kill()
+
+
 def end_like(status: int) -> int:
     """Die of the signal that the job died of, if it did. Otherwise return the status to exit with."""
     if status < 0:

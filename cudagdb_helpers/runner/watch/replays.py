@@ -2,28 +2,39 @@
 
 import contextlib
 import threading
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from ...model.errors import FaultError, internal
 from ...model.explanation import Explanation
+from ...model.reports import Report
 from ...render.session import replays as wording
+from ..execute.race_checks import Guilty, RaceChecks
 from ..execute.single_run import Runner
 from ..gdb import mi, session
 from ..keeper.service import Keeper, KeeperService
 from ..options import Options
 from ..output_folder import EvidenceFolder
-from ..replay.stop import Replayer, with_file
+from ..replay.stop import Replayer, as_the_jobs, with_file
 
 _MAX_TRIED = 4  # a job that is restarted for ever must not have the GPU taken from it each time
 _SECONDS = 120  # for each tool on a replay, since the job's launcher is waiting
 
 
 class Replays:
-    def __init__(self, folder: Path, options: Options) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        options: Options,
+        races: RaceChecks | None = None,
+        turn: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> None:
+        """Each debugger runs within a `turn`."""
         # Standard error is the job's while it runs.
         self._options = replace(options, progress=lambda _: None, timeout=_SECONDS)
-        self._service = KeeperService(folder, folder, options.capture_limit, on_keeper=self._examine)
+        self._service = KeeperService(folder, folder, options.capture_limit, on_keeper=self._examine, sampler=races)
+        self._turn = turn
         self._busy, self._kernels = threading.Lock(), set[str]()
         self.variables = self._service.variables
         self.explanations: dict[str, Explanation] = {}  #: by process id. One with no finding says why there is no stop
@@ -41,14 +52,19 @@ class Replays:
                 )
             self._service.release_keeper(takes_more=keeper.number < _MAX_TRIED)
 
-    def _stop(self, keeper: Keeper) -> Explanation:
-        with contextlib.ExitStack() as cleanup:
+    def stop_on_race(self, guilty: Guilty) -> Explanation:
+        guilty.keeper.amend(tool=guilty.tool)
+        return self._stop(guilty.keeper, {guilty.tool: as_the_jobs(guilty.report, guilty.keeper.replay())})
+
+    def _stop(self, keeper: Keeper, checks: Mapping[str, Report] = {}) -> Explanation:
+        with self._turn(), contextlib.ExitStack() as cleanup:
             evidence, debuggers = cleanup.enter_context(contextlib.closing(EvidenceFolder(None))), list[mi.Debugger]()
             replayer = Replayer(
                 keeper.replay(),
                 Runner(self._options, evidence),
                 lambda new: debuggers.append(cleanup.enter_context(new)),
             )
+            replayer.checks.update(checks)
             try:
                 explanation = replayer.stop()
             except FaultError as error:

@@ -1,0 +1,221 @@
+"""Has workers run each test, and turns a fault into that test's failure.
+
+One run can have a guard page on only one side of each buffer. So a test runs first as a search's first run would, with
+guards after its buffers and a scan for NaNs. If it has launched a kernel, a second worker then runs it as
+the search's second run would, with guards before them and checks for races. Only a fault counts there. That second pass
+has an allowance, which keeps the suite within twice its time and ten seconds.
+"""
+
+import os
+import shlex
+import time
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+
+from ..model.errors import FaultError, tolerated
+from ..model.results import Result
+from ..render.formats.for_tools import formatted
+from ..render.session import suites as wording
+from ..runner.execute.single_run import why_no_recorder
+from ..runner.suite.checked_process import LOCK, OVERRUNS, UNDERRUNS, CheckedProcess
+from ..runner.watch.folders import own_folder
+from . import ALLOW_NAN
+from .messages import Answer, Request, key_of
+from .remote import Died, Remote
+
+_FREE_SECONDS, _SHARE = 6, 1 / 3  # the second pass may take this long, and this share of the first
+_ROOM = 3  # times the first worker's memory must be free for a second
+
+
+def install(config: pytest.Config) -> None:
+    if config.option.usepdb or config.option.trace:
+        raise pytest.UsageError("--cudafault runs the tests in another process, where --pdb and --trace can't reach")
+    if reason := why_no_recorder():
+        raise pytest.UsageError(f"--cudafault needs the recorder, and {reason}")
+    try:
+        of_xdist = getattr(config, "workerinput", {}).get("cudafault_out")
+        reserved = own_folder(of_xdist or config.option.cudafault_out)
+    except FaultError as error:
+        raise pytest.UsageError(f"--cudafault-out: {error}") from None
+    config.pluginmanager.register(Summary(config, reserved))
+    config.pluginmanager.register(Supervisor(config, reserved.parent))
+
+
+class _Ran(NamedTuple):
+    reports: list[pytest.TestReport]
+    fault: Result | None = None
+    has_launched: bool = False
+    has_room: bool = False  #: on the GPU, for a second worker
+
+
+class Supervisor:
+    def __init__(self, config: pytest.Config, out: Path) -> None:
+        self._config, self._out = config, out
+        self._workers: list[Remote] = []
+        self._allowance = float(_FREE_SECONDS)
+
+    def pytest_sessionstart(self) -> None:
+        """Start the workers now, so that they import and collect while this process does."""
+        config, plugins = self._config, self._config.pluginmanager
+        if plugins.has_plugin("dsession"):  # each of xdist's workers is a supervisor
+            return
+        if timeouts := plugins.get_plugin("timeout"):  # they are for the test, and not for explaining its fault
+            plugins.unregister(timeouts)
+        scans = not config.option.cudafault_allow_nan
+        first, is_shown = replace(OVERRUNS, fills=scans, scans=scans), config.getoption("capture", "no") == "no"
+        self._workers.append(Remote(config, first, self._out, is_shown))
+        self._workers.append(Remote(config, UNDERRUNS, self._out, shows_output=False))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        while self._workers:
+            self._workers.pop(0).close()
+
+    pytest_unconfigure = pytest_sessionfinish
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        request = Request(key_of(item), key_of(nextitem) if nextitem else None)
+        reports, fault, checked = self._check(item, request)
+        for report in _failed_by(fault, reports, item) if fault else reports:
+            report.nodeid = item.nodeid
+            vars(report).update(cudafault=int(checked) if report.when == "teardown" else 0)
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def _check(
+        self, item: pytest.Item, request: Request
+    ) -> tuple[list[pytest.TestReport], Result | None, wording.Checked]:
+        first, second = self._workers
+        if died := first.wait_until_ready():
+            pytest.exit(wording.no_worker(*died), pytest.ExitCode.INTERNAL_ERROR)
+        started = time.monotonic()
+        ran = self._first_pass(first, item, request)
+        if ran.fault or not ran.has_launched:
+            return ran.reports, ran.fault, wording.Checked.FAULT if ran.fault else wording.Checked.NO_KERNEL
+        seconds = time.monotonic() - started
+        self._allowance += _SHARE * seconds
+        is_affordable = ran.has_room and seconds <= self._allowance
+        if not (is_affordable or self._config.option.cudafault_thorough):
+            return ran.reports, None, wording.Checked.FIRST_PASS
+        started = time.monotonic()
+        fault, has_run = self._second_pass(second, request)
+        self._allowance -= 0 if fault else time.monotonic() - started
+        checked = wording.Checked.BOTH_PASSES if has_run else wording.Checked.FIRST_PASS
+        return ran.reports, fault, wording.Checked.FAULT if fault else checked
+
+    def _first_pass(self, worker: Remote, item: pytest.Item, request: Request) -> _Ran:
+        checked = worker.checked
+        if not worker.has_run and checked.has_device_error():  # it would again in each new process
+            item.session.shouldstop = wording.FAULT_IN_COLLECTION
+            return _Ran([], checked.device_error())
+        answer = worker.run(request)
+        reports = self._reports_in(answer, item)
+        if fault := self._fault_that_ends(worker, answer, request):
+            return _Ran(reports, fault)
+        if isinstance(answer, Died):
+            return _Ran(reports)
+        has_failed, printed = any(report.failed for report in reports), "\n".join(map(_text_of, reports))
+        if (sighted := checked.new_nan(has_failed, printed)) and not item.get_closest_marker(ALLOW_NAN):
+            fault = checked.explain_nan(sighted, worker.command(f"--cudafault-only={request.test}"))
+        peak = max((process.guarded_peak for process in checked.facts()), default=0)
+        return _Ran(reports, fault, checked.has_launched(), not 0 < answer.free_bytes < _ROOM * peak)
+
+    def _second_pass(self, worker: Remote, request: Request) -> tuple[Result | None, bool]:
+        """Return any fault, and whether the test has launched its kernels again."""
+        if worker.wait_until_ready():
+            return None, False
+        checked, answer = worker.checked, worker.run(request)
+        if fault := self._fault_that_ends(worker, answer, request):
+            return fault, True
+        if fault := checked.race():
+            worker.retire(is_replaced=request.following is not None)
+        return fault, isinstance(answer, Answer) and checked.has_launched()
+
+    def _fault_that_ends(self, worker: Remote, answer: Answer | Died, request: Request) -> Result | None:
+        """Replace a worker that has died or had a device error, and return the latter's explanation."""
+        checked: CheckedProcess = worker.checked
+        has_error = checked.has_device_error()
+        if has_error or isinstance(answer, Died):
+            worker.retire(is_replaced=request.following is not None)
+        return checked.device_error() if has_error else None
+
+    def _reports_in(self, answer: Answer | Died, item: pytest.Item) -> list[pytest.TestReport]:
+        if isinstance(answer, Died):
+            return _own_reports(item, wording.worker_died(*answer))
+        if answer.exit:
+            pytest.exit(*answer.exit)
+        for message, category, file, line in answer.warnings:
+            warning = warnings.WarningMessage(message, type(category, (Warning,), {}), file, line)
+            given = {"warning_message": warning, "when": "runtest", "nodeid": item.nodeid, "location": None}
+            item.ihook.pytest_warning_recorded.call_historic(kwargs=given)
+        hook = self._config.hook
+        reports = [hook.pytest_report_from_serializable(config=self._config, data=data) for data in answer.reports]
+        return reports or _own_reports(item, wording.NOT_COLLECTED)
+
+
+def _text_of(report: pytest.TestReport) -> str:
+    return f"{report.longreprtext}\n{report.capstdout}"
+
+
+def _own_reports(item: pytest.Item, failure: str) -> list[pytest.TestReport]:
+    keywords: dict[str, Any] = dict.fromkeys(item.keywords, 1)
+    return [
+        pytest.TestReport(item.nodeid, item.location, keywords, "passed", None, "setup"),
+        pytest.TestReport(item.nodeid, item.location, keywords, "failed", failure, "call"),
+        pytest.TestReport(item.nodeid, item.location, keywords, "passed", None, "teardown"),
+    ]
+
+
+def _failed_by(fault: Result, reports: list[pytest.TestReport], item: pytest.Item) -> list[pytest.TestReport]:
+    """Return one report for each phase, with the fault as the only failure. The test's own are its consequences."""
+    failed, own = _own_reports(item, formatted(fault)), {report.when: report for report in reports}
+    captures = [("cudafault_capture", each["capture"]) for each in fault["faults"] if each["capture"]]
+    for report in failed:
+        original = own.get(report.when) or next(reversed(reports), report)
+        report.sections, report.user_properties = list(original.sections), [*original.user_properties, *captures]
+        report.duration = original.duration if original.when == report.when else 0
+    if any(each["kind"] == "nan" for each in fault["faults"]):
+        failed[1].sections += [(wording.OWN_FAILURE, report.longreprtext) for report in reports if report.failed]
+    if expected := next((report for report in reports if report.skipped and hasattr(report, "wasxfail")), None):
+        failed[1].outcome, failed[1].wasxfail = "skipped", expected.wasxfail
+    return failed
+
+
+class Summary:
+    """Says what was checked, and clears the folder away if no test has had a fault."""
+
+    def __init__(self, config: pytest.Config, reserved: Path) -> None:
+        self._config, self._reserved = config, reserved
+        self._counts = dict.fromkeys(wording.Checked, 0)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["cudafault_out"] = os.fspath(self._reserved.parent)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if checked := getattr(report, "cudafault", 0):
+            self._counts[wording.Checked(checked)] += 1
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if any(self._counts.values()):
+            terminalreporter.section("cudafault")
+            scans, folder = not self._config.option.cudafault_allow_nan, shlex.quote(str(self._reserved.parent))
+            for line in wording.summary(self._counts, scans, folder):
+                terminalreporter.line(line)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        out = self._reserved.parent
+        with tolerated(OSError):
+            self._reserved.rmdir()
+            if not hasattr(self._config, "workerinput"):
+                (out / LOCK).unlink(missing_ok=True)
+                if not self._config.option.cudafault_out:
+                    out.rmdir()
