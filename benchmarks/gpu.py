@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import NamedTuple
 
@@ -108,15 +109,43 @@ def compare(cases: list[Case], folder: str) -> None:
         print(f"| {case.name} | {floor:.2f} s | {manual} | {ours} | {1.25 * floor + 2:.2f} s |", flush=True)
 
 
-def commands(program: str, folder: str) -> None:
-    """Time the stepping commands, each from the same stop."""
-    log, times = report([program], folder), []
-    for group in (["warp indices", "warp next"], ["next"]):
+def commands(name: str, program: list[str], folder: str, *groups: list[str]) -> None:
+    """Time each group of commands from the same stop."""
+    log, times = report(program, folder), []
+    for group in groups:
         clock = "python import time; t = time.time(); gdb.execute({!r}); print('took', time.time() - t)"
-        output = gdb([program], *to_the_fault(log), *map(clock.format, group))[1]
-        seconds = map(float, re.findall(r"took (.+)", output))
-        times += [f"`{name}` {s:.2f} s" for name, s in zip(group, seconds, strict=False)]
-    print(f"Commands, {Path(program).name}: {', '.join(times)}", flush=True)
+        output = gdb(program, *to_the_fault(log), *map(clock.format, group))[1]
+        seconds = [float(each) for each in re.findall(r"took (.+)", output)]
+        if len(seconds) < len(group):
+            print(output[-1500:], file=sys.stderr)
+        times += (
+            [f"`{c}` {s:.2f} s" for c, s in zip(group, seconds, strict=True)]
+            if len(seconds) == len(group)
+            else ["FAILED"]
+        )
+    print(f"{name}: {', '.join(times)}", flush=True)
+
+
+def going_back(folder: str) -> None:
+    """Time the first step back, which captures the launch and logs its path, and then later steps."""
+    steps = ["warp back", "warp next", "warp back", "warp back 3"]
+    for flag in ("-G", "-lineinfo"):
+        walk = build(ROOT / "tests" / "programs" / "going_back.cu", flag, folder)
+        for depth in (5, 100_001):
+            commands(f"Back from iteration {depth:,} ({flag})", [walk, "walk", str(depth)], folder, steps)
+    commands("Back in Triton", [sys.executable, str(FAULTS / "triton_unmasked.py")], folder, steps[:3])
+
+
+def suite(folder: str) -> None:
+    """Time a suite with no fault, once Triton has compiled its kernels."""
+    del os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"]
+    tests = [sys.executable, "-m", "pytest", "-q", f"--rootdir={folder}", "-c", os.devnull, str(HERE / "suite.py")]
+    plugin = [] if entry_points(group="pytest11", name="cudafault") else ["-p", "cudagdb_helpers.pytest_plugin"]
+    timed(tests)
+    native, ours = timed(tests), timed([*tests, *plugin, "--cudafault", f"--cudafault-out={folder}"])
+    twice = re.search(r"\d+ tests? ran again", ours[1])
+    print(f"A suite: {checked(native, '120 passed')}, and {checked(ours, '120 passed')} checked; {twice and twice[0]}")
+    os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
 
 
 def origin(folder: str) -> None:
@@ -164,15 +193,20 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         debug = build(FAULTS / "off_by_one.cu", "-G", folder)
         if is_wanted("commands"):
-            commands(debug, folder)
-            commands(build(FAULTS / "off_by_one.cu", "-lineinfo", folder), folder)
+            for program in (debug, build(FAULTS / "off_by_one.cu", "-lineinfo", folder)):
+                commands(f"Commands, {Path(program).name}", [program], folder, ["warp indices", "warp next"], ["next"])
+        if is_wanted("back"):
+            going_back(folder)
+        if is_wanted("suite"):
+            suite(folder)
         if is_wanted("origin"):
             origin(folder)
         if is_wanted("cudafault run"):
             run = timed([sys.executable, "-m", "cudagdb_helpers", "run", "--", debug, "1048576"])
             parts = " + ".join(re.findall(r"\((\S+ s)\)", run[1]))
             print(f"`cudafault run`, off_by_one (-G), 1,048,576 blocks: {checked(run, '(1048575,0,0)')} ({parts})")
-        compare([case for case in all_cases(folder) if is_wanted(case.name)], folder)
+        if cases := [case for case in all_cases(folder) if is_wanted(case.name)]:
+            compare(cases, folder)
 
 
 if __name__ == "__main__":

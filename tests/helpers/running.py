@@ -53,7 +53,7 @@ def in_gdb(debugger, *commands, program=(), **options):
     done = run([debugger, "-nx", "-q", "-batch", *script, *(["--args", *program] if program else [])], **options)
     done.results = [json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"')]
     done.said = done.stdout + done.stderr
-    print("\n".join(line[:200] for line in done.said.splitlines()[-40:]))
+    print(*[line[:200] for line in done.said.splitlines() if not line.startswith("debug: ")][-60:], sep="\n")
     assert "Traceback" not in done.said
     assert not any(map(contradictions, done.results))
     return done
