@@ -25,7 +25,7 @@ from .replay import Replay
 
 MAX_ENTRIES, MAX_SECONDS = LOG.size // ENTRY_BYTES, 60
 _PINNABLE = "/dev/shm"  # the driver pins no file that is on a disk
-_TICK, _MOMENT, _WHILE = 0.004, 0.02, 0.3  # seconds
+_TICK, _MOMENT, _WHILE, _LONG = 0.004, 0.02, 0.3, 10  # seconds
 
 
 class Logged(NamedTuple):
@@ -85,7 +85,8 @@ class _Run:
             return True
         if self._waited and now - max(self._last_entry, self._waited) > _WHILE:
             self._signals.hold = False
-        return has_ended or len(self.entries) == MAX_ENTRIES
+        is_stuck = not self._signals.hold and now - max(self._last_entry, self._waited) > _LONG
+        return has_ended or is_stuck or len(self.entries) == MAX_ENTRIES
 
     def result(self) -> Logged:
         self._said.seek(0)

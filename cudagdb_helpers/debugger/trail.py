@@ -25,6 +25,7 @@ class Trail(NamedTuple):
     ends_at_fault: bool
     position: Position
     stop: object  #: gdb's event, at which the thread is at that position
+    is_past: bool = False  #: the thread is a little past that position, in code that only steers and so isn't logged
 
     def is_at(self, stop: object) -> bool:
         """Return whether the position still holds: nothing has run since, and the focus is on the thread."""
@@ -36,5 +37,7 @@ class Trail(NamedTuple):
 
     def moved_to(self, section: int, offset: int, stop: object) -> Trail | None:
         """Return the trail after a step to an instruction, or None if that has left the path."""
-        position = self.path.after(self.position, section, offset)
-        return position and self._replace(position=position, stop=stop)
+        if position := self.path.after(self.position, section, offset):
+            return self._replace(position=position, stop=stop, is_past=False)
+        only_steers = any(block.holds(section, offset) and not block.does_work for block in self.path.blocks)
+        return self._replace(stop=stop, is_past=True) if only_steers else None

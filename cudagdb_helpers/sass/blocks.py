@@ -11,6 +11,7 @@ from .instruction import SIZE, Instruction
 from .listing import disassemble_section
 
 _ENDS_BLOCK = frozenset("BRA BRX BRXU JMP JMX CALL RET EXIT".split())
+_STEERS = frozenset("BRA BSSY BSYNC NOP WARPSYNC".split())
 
 
 class Stretch(NamedTuple):
@@ -21,6 +22,11 @@ class Stretch(NamedTuple):
     @property
     def start(self) -> int:
         return self.instructions[0].offset
+
+    @property
+    def does_work(self) -> bool:
+        """Return whether it does more than steer the warp."""
+        return any(op.opcode not in _STEERS for op in self.instructions)
 
 
 class Block(NamedTuple):
@@ -41,6 +47,10 @@ class Block(NamedTuple):
     def last(self) -> Instruction:
         return self.stretches[-1].instructions[-1]
 
+    @property
+    def does_work(self) -> bool:
+        return any(stretch.does_work for stretch in self.stretches)
+
     def holds(self, section: int, offset: int) -> bool:
         return section == self.section and self.start <= offset <= self.last.offset
 
@@ -54,7 +64,8 @@ def _blocks_in(cubin: Cubin, section: int) -> Iterator[Block]:
     listing = disassemble_section(cubin, section)
     starts = {0, len(listing) * SIZE, *cubin.jump_targets(section)}
     starts |= {function.start for function in cubin.functions if function.section == section}
-    starts |= {op.offset + SIZE for op in listing if op.opcode in _ENDS_BLOCK} | {op.target or 0 for op in listing}
+    jumps = [op for op in listing if op.opcode in _ENDS_BLOCK and (op.opcode, op.target) != ("BRA", op.offset + SIZE)]
+    starts |= {at for op in jumps for at in (op.offset + SIZE, op.target or 0)}
     edges = sorted(start // SIZE for start in starts if start <= len(listing) * SIZE)
     for first, end in zip(edges, edges[1:]):
         yield Block(section, tuple(_stretches(cubin, section, listing[first:end])))

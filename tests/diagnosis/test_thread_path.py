@@ -3,15 +3,19 @@
 import itertools
 import random
 from array import array
+from types import SimpleNamespace
 
 import pytest
 
-from cudagdb_helpers.diagnosis.path import which_pass
+from cudagdb_helpers.diagnosis.path import last_assignment, which_pass
 from cudagdb_helpers.diagnosis.path.thread_path import ThreadPath
-from cudagdb_helpers.model.errors import UnavailableError
+from cudagdb_helpers.diagnosis.variables.evaluator import Scope
+from cudagdb_helpers.diagnosis.variables.snapshot import StackFrame
+from cudagdb_helpers.model.errors import InputError, UnavailableError
 from cudagdb_helpers.sass.blocks import blocks_of
 from cudagdb_helpers.sass.gate.path_log import EntryKind, Score
 from cudagdb_helpers.source.cpp.reader import CppSource
+from cudagdb_helpers.source.locate import Sources
 from cudagdb_helpers.source.python.reader import PythonSource
 
 SOURCE = """\
@@ -103,21 +107,48 @@ def test_a_step_forwards_finds_the_next_execution_on_any_path(walk):
         assert [path.ends_on_line_of(each.position) for each in (moments[-1], moments[-2], moments[0])] == [1, 0, 0]
 
 
+def test_a_variables_last_assignment_is_on_the_branch_that_was_taken(walk, tmp_path):
+    def last(name, path, position=None):
+        snapshot = SimpleNamespace(frames=[StackFrame("k", str(tmp_path / "k.cu"), 12)])
+        scope = Scope(snapshot, SimpleNamespace(read=None), 0, Sources(()))
+        return last_assignment.find(path, position or path.end, scope, name)
+
+    assert [last("sum", walk(*calls)).line for calls in ([], [True], [True, False], [False, True])] == [5, 8, 10, 8]
+    path = walk(False, True)
+    call = last("sum", path).moments
+    assert ({each.depth for each in call}, last("sum", path, call[0].position).line) == ({0, 1}, 10)
+    with pytest.raises(UnavailableError, match="n is a parameter"):
+        last("n", path)
+    with pytest.raises(InputError, match="No local variable none"):
+        last("none", path)
+
+
+def test_the_turns_of_a_loop_that_is_one_step_are_passed_over(walk):
+    chance = random.Random(2)
+    whole = walk(*(chance.random() < 0.5 for _ in range(300)))
+    for is_own in (lambda frame: frame.line in (5, 6, 12), lambda frame: frame.line != 7):
+        whole._is_own, whole._lines = is_own, {}
+        every = itertools.groupby(filter(whole.line_of, whole.before(whole.end)), whole.line_of)
+        starts = [list(moments)[-1].position for line, moments in every if line[0].line != 12]
+        assert [moments[0].position for moments in whole.lines_before(whole.end)] == starts
+    whole._is_own, whole._lines = lambda frame: frame.line in (5, 6, 12), {}
+    assert len(list(whole.before(whole.end, skips_turns=True))) < len(list(whole.before(whole.end)))
+
+
 def test_the_pass_with_the_stops_values_is_chosen():
-    first, true, other = Score(0, 1, 9), Score(0, 0, 2), Score(1, 0, 0)
+    first, true, other = Score(1, 9), Score(0, 2), Score(5)
     assert which_pass.best_pass(log(first, other, true, first), False) == (5, true)
     assert which_pass.best_pass(log(true, true), True) == (1, true)
-    assert which_pass.best_pass(log(other, Score(0, 2)), False)[0] == 3
+    assert which_pass.best_pass(log(other, Score(2)), False)[0] == 3
 
 
 @pytest.mark.parametrize(
     ("scores", "said"),
     [
         ([], "never comes"),
-        ([Score(1)], "never comes"),
         ([Score(), Score()], "several times"),
-        ([Score(0, 1), Score(0, 1)], "other values"),
-        ([Score(0, 1, 9), Score(0, 3, 0)], "other values"),
+        ([Score(1), Score(1)], "other values"),
+        ([Score(1, 9), Score(3, 0)], "other values"),
     ],
 )
 def test_a_pass_that_is_not_clearly_the_stop_is_refused(scores, said):

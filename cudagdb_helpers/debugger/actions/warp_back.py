@@ -25,6 +25,7 @@ from ...diagnosis.path.thread_path import Moment, Position, ThreadPath
 from ...diagnosis.stop.target import Target
 from ...diagnosis.variables.snapshot import WarpSnapshot
 from ...model.errors import FaultError, UnavailableError
+from ...model.kinds import Kind
 from ...model.reports import Frame
 from ...model.results import Json
 from ...model.stops import Waypoint
@@ -55,7 +56,7 @@ def back(lines: int, name: str | None, ask: bool) -> Json:
     messages: list[str] = []
     try:
         trail = session.trail if session.trail and session.trail.is_at(session.last_stop) else None
-        trail = trail or _log_path(before.snapshot, messages)
+        trail = trail if trail and not trail.is_past else _log_path(before.snapshot, messages)
         waypoint, position, moved = (
             _to_assignment(trail, before.snapshot, name, messages) if name else _by_lines(trail, lines)
         )
@@ -80,15 +81,16 @@ def _log_path(snapshot: WarpSnapshot, messages: list[str]) -> Trail:
         with focus.kept():
             own = windows.windows(cubin.architecture, constant_pointer).values()
             state = which_pass.fingerprint(warp_snapshot.take(session.process), section, offset, blocks, own)
-        held, thread = route.held(target), _sparsely(snapshot)
+        held, thread = route.held(target)._replace(even_thread=bool(snapshot.exception)), _sparsely(snapshot)
         image = with_path_log(cubin, launch.kernel, blocks, thread, state, held)
-        logs = runs.logs(image, held, lambda entries: not snapshot.exception and _has_match(entries))
+        is_any_pass = target.record.kind == Kind.ASSERT or not snapshot.exception  # else it is the last
+        logs = runs.logs(image, held, lambda entries: is_any_pass and _has_match(entries))
     (end, score), (other_end, _) = (_pass_in(log, snapshot) for log in logs)
     entries = logs[0].entries[: end + 1]
     which_pass.check_alike(entries, logs[1].entries[: other_end + 1])
     messages += [wording.OTHER_VALUES] if score.differing else []
     path = ThreadPath(cubin, blocks, entries, offset, _ownership(snapshot))
-    target = target if known or any(log.has_held for log in logs) else replace(target, sites=())
+    target = target if known or any(log.has_held or log.has_faulted for log in logs) else replace(target, sites=())
     ends_at_fault = bool(target.sites) and (session.at_armed_fault() or bool(snapshot.exception))
     seconds, chosen = max(log.seconds for log in logs), (lane.block, lane.thread)
     return Trail(replay, folder, route, target, path, chosen, seconds, ends_at_fault, path.end, session.last_stop)

@@ -123,7 +123,7 @@ def _is_on_faults_line() -> bool:
     trail = session.trail
     if not (trail and trail.ends_at_fault and trail.is_at(session.last_stop)) or session.at_armed_fault():
         return False
-    return trail.path.ends_on_line_of(trail.position)
+    return not trail.is_past and trail.path.ends_on_line_of(trail.position)
 
 
 def _locals() -> dict[str, str]:

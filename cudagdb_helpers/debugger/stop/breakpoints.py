@@ -199,4 +199,6 @@ class Sites:
         if patch and patch.record is not self._target.record:
             self._note(Caveat(CaveatKind.GATED_FOR_OTHER))
             return Location([])
-        return patch.location if patch else self._target.locate(cubin) if cubin else Location([])
+        if patch:
+            return patch.location
+        return self._target.locate(cubin) if cubin and self._target.sites is None else Location([])

@@ -7,9 +7,9 @@ tells whether that ran.
 
 from __future__ import annotations
 
-import itertools
-from typing import Iterator, NamedTuple, Sequence
+from typing import Container, Iterable, NamedTuple, Sequence, Tuple
 
+from ...binary.names import file_name
 from ...model.errors import InputError, UnavailableError
 from ...model.reports import Frame
 from ...model.stops import AssignmentDoubt
@@ -18,7 +18,7 @@ from ...source.tree import Assignment
 from ..variables.evaluator import Scope
 from .thread_path import Moment, Position, ThreadPath
 
-_CONTROL = frozenset("BRA BSSY BSYNC NOP WARPSYNC".split())
+_Part = Tuple[int, Stretch]  # with the number of its block
 
 
 class Assigned(NamedTuple):
@@ -30,17 +30,19 @@ class Assigned(NamedTuple):
 def find(path: ThreadPath, position: Position, innermost: Scope, name: str) -> Assigned:
     """Return the last assignment before a position, or else the call that passed the variable."""
     scope, assignments = _variable(innermost, name)
-    file = scope.frame.file
-    for moments in _runs(path, position, file, {line for each in assignments for line in each.lines}):
-        line = next(frame.line or 0 for frame in moments[0].frames if _is_in(frame, file, assignments))
-        on_line = [each for each in assignments if line in each.lines]
-        guarded = _guarded_parts(path.blocks, file, line) if all(each.is_conditional for each in on_line) else None
-        if not guarded or any(moment.stretch in guarded for moment in moments):
-            return Assigned(moments, line, _doubt(path, file, assignments, on_line, guarded))
+    file, lines = scope.frame.file, {line for each in assignments for line in each.lines}
+    on_line = {line: [each for each in assignments if line in each.lines] for line in lines}
+    conditional = (line for line in lines if all(each.is_conditional for each in on_line[line]))
+    guarded = {line: _guarded_parts(path.blocks, file, line) for line in conditional}
+    stretches = [part for line in lines for part in guarded.get(line) or _parts_on(path.blocks, file, line)]
+    if found := path.latest(stretches, _start_of_statement(path, position, file, lines)):
+        line = _line_among(path.frames_at(found), file, lines) or 0
+        doubt = _doubt(path, file, assignments, on_line[line], guarded.get(line))
+        return Assigned(_turn_before(path, found, file, line), line, doubt)
     if scope.is_parameter(name) and not scope.is_kernel:
         caller = scope.snapshot.frames[scope.depth + 1]
-        for moments in _runs(path, position, caller.file, {caller.line or 0}, is_under_way=True):
-            return Assigned(moments, caller.line or 0, None)
+        if found := path.latest(_parts_on(path.blocks, caller.file, caller.line or 0), position):
+            return Assigned(_turn_before(path, found, caller.file, caller.line or 0), caller.line or 0, None)
     if scope.is_parameter(name):
         raise UnavailableError(f"{name} is a parameter, and this thread has run no line that assigns it")
     raise UnavailableError(f"this thread has run no instruction of a line that assigns {name}")
@@ -58,63 +60,44 @@ def _variable(innermost: Scope, name: str) -> tuple[Scope, list[Assignment]]:
     raise InputError(f"No local variable {name} is known here. Arrays, members and globals can't be followed.")
 
 
-def _is_in(frame: Frame, file: str | None, assignments: Sequence[Assignment]) -> bool:
-    return _is_same_file(frame.file, file) and any(frame.line in each.lines for each in assignments)
+def _line_among(frames: Iterable[Frame], file: str | None, lines: Container[int | None]) -> int | None:
+    name = file_name(file or "")
+    return next((frame.line for frame in frames if frame.line in lines and file_name(frame.file or "") == name), None)
 
 
-def _is_same_file(first: str | None, second: str | None) -> bool:
-    return (first or "").rpartition("/")[2] == (second or "").rpartition("/")[2]
+def _start_of_statement(path: ThreadPath, position: Position, file: str | None, lines: set[int]) -> Position:
+    """Return where the assignment that a position is in began, since it hasn't assigned anything yet."""
+    line = _line_among(path.frames_at(position), file, lines)
+    turn = _turn_before(path, position, file, line) if line else []
+    return turn[0].position if turn else position
 
 
-def _is_on(frames: Sequence[Frame], file: str | None, lines: set[int]) -> bool:
-    return any(frame.line in lines and _is_same_file(frame.file, file) for frame in frames)
-
-
-def _runs(
-    path: ThreadPath, position: Position, file: str | None, lines: set[int], is_under_way: bool = False
-) -> Iterator[list[Moment]]:
-    """Yield each time that one of these lines ran, the latest first. Each turn of a loop on one line is a time.
-
-    The one that the position is in hasn't assigned anything yet, and is left out unless `is_under_way`.
-    """
-    is_current = not is_under_way and _is_on(path.frames_at(position), file, lines)
-    with_lines = (moment for moment in path.before(position) if path.line_of(moment.frames))
-
-    def line_in(moment: Moment) -> int | None:
-        return next((frame.line for frame in moment.frames if _is_on([frame], file, lines)), None)
-
-    own_line = next((frame.line for frame in path.frames_at(position) if _is_on([frame], file, lines)), None)
-    for line, moments in itertools.groupby(with_lines, line_in):
-        for turn in _turns(moments) if line else ():
-            if not (is_current and line == own_line):
-                yield turn
-            is_current = False
-        is_current = False
-
-
-def _turns(moments: Iterator[Moment]) -> Iterator[list[Moment]]:
-    """Cut moments, which go backwards, wherever the line's own code comes round again."""
+def _turn_before(path: ThreadPath, position: Position, file: str | None, line: int) -> list[Moment]:
+    """Return the moments on a line that lead up to a position, in order. Of a loop, that is only the last turn."""
     turn: list[Moment] = []
     seen: set[tuple[int, int]] = set()
-    for moment in moments:
+    for moment in filter(path.line_of, path.before(position)):
         place = moment.block.section, moment.stretch.start
-        if turn and place in seen and moment.depth <= turn[0].depth:
-            yield turn[::-1]
-            turn, seen = [], set()
+        if not _line_among(moment.frames, file, {line}) or (place in seen and not moment.depth):
+            break
         turn.append(moment)
         seen.add(place)
-    yield turn[::-1]
+    return turn[::-1]
 
 
-def _guarded_parts(blocks: Sequence[Block], file: str | None, line: int) -> list[Stretch]:
+def _parts_on(blocks: Sequence[Block], file: str | None, line: int, steering: bool = False) -> list[_Part]:
+    parts = ((number, part) for number, block in enumerate(blocks) for part in block.stretches)
+    return [(n, part) for n, part in parts if _line_among(part.frames, file, {line}) and (steering or part.does_work)]
+
+
+def _guarded_parts(blocks: Sequence[Block], file: str | None, line: int) -> list[_Part]:
     """Return, for each copy of a line, its last stretch that a branch on the same line can skip."""
-    on_line = [(block, part) for block in blocks for part in block.stretches if _is_on(part.frames, file, {line})]
-    working = [(block, part) for block, part in on_line if any(op.opcode not in _CONTROL for op in part.instructions)]
-    parts = [part for _, part in on_line if part.is_predicated]
-    for block, last in ((block, part.instructions[-1]) for block, part in on_line):
+    working = _parts_on(blocks, file, line)
+    parts = [(number, part) for number, part in working if part.is_predicated]
+    for number, last in ((n, part.instructions[-1]) for n, part in _parts_on(blocks, file, line, steering=True)):
         if last.opcode == "BRA" and last.predicate and last.target:
-            skipped = [p for b, p in working if b.section == block.section and last.offset < p.start < last.target]
-            parts += skipped[-1:]
+            alongside = ((n, part) for n, part in working if blocks[n].section == blocks[number].section)
+            parts += [(n, part) for n, part in alongside if last.offset < part.start < last.target][-1:]
     return parts
 
 
@@ -123,7 +106,7 @@ def _doubt(
     file: str | None,
     assignments: Sequence[Assignment],
     on_line: Sequence[Assignment],
-    guarded: list[Stretch] | None,
+    guarded: list[_Part] | None,
 ) -> AssignmentDoubt | None:
     if not any(each.is_certain for each in on_line):
         return AssignmentDoubt.MAY_ASSIGN
@@ -131,5 +114,5 @@ def _doubt(
         return AssignmentDoubt.NO_BRANCH
     frames = {frame for block in path.blocks for part in block.stretches for frame in part.frames}
     others = (each for each in assignments if each not in on_line and not each.is_declaration)
-    is_folded = any(not _is_on(list(frames), file, set(each.lines)) for each in others)
+    is_folded = any(not _line_among(frames, file, each.lines) for each in others)
     return AssignmentDoubt.FOLDED if is_folded else None

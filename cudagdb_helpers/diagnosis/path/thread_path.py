@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from array import array
-from typing import Callable, Iterator, NamedTuple, Sequence
+from typing import Callable, Iterable, Iterator, NamedTuple, Sequence
 
 from ...binary.cubin import Cubin, Function
 from ...model.reports import Frame
@@ -16,7 +16,7 @@ from ...sass.blocks import Block, Stretch
 from ...sass.gate.path_log import EntryKind
 from ...sass.instruction import SIZE
 
-_MAX_LOOKED_AHEAD = 10_000
+_MAX_LOOKED_AHEAD = 2000
 
 
 class Position(NamedTuple):
@@ -57,19 +57,18 @@ class ThreadPath:
         self.blocks, self._entries, self._is_own = blocks, entries, is_own
         self._functions = [cubin.function_at(block.section, block.start) for block in blocks]
         self._lines: dict[tuple[Frame, ...], tuple[Frame, ...]] = {}
-        self.end = Position(next(self._entered(len(entries) - 1))[0], offset)
+        self.end = Position(self._block_entry(len(entries) - 1), offset)
 
-    def _entered(self, since: int) -> Iterator[tuple[int, int]]:
-        """Yield the place in the log and the number of each block, from this place backwards."""
-        for at in range(since, -1, -1):
-            kind, value = EntryKind.split(self._entries[at])
-            if kind == EntryKind.BLOCK:
-                yield at, value
+    def _block_entry(self, at: int) -> int:
+        """Return the place of the last block in the log up to this place, or -1."""
+        while at >= 0 and EntryKind.split(self._entries[at])[0] != EntryKind.BLOCK:
+            at -= 1
+        return at
 
     def _has_run(self, entry: int, stretch: Stretch) -> bool:
         later = (self._entries[at] for at in range(entry + 1, len(self._entries)))
         marks = itertools.takewhile(lambda value: EntryKind.split(value)[0] != EntryKind.BLOCK, later)
-        return not stretch.is_predicated or EntryKind.PREDICATED.entry(stretch.start) in marks
+        return EntryKind.PREDICATED.entry(stretch.start) in marks
 
     def block_at(self, position: Position) -> Block:
         return self.blocks[EntryKind.split(self._entries[position.entry])[1]]
@@ -81,18 +80,53 @@ class ThreadPath:
         """Return which execution of its instruction a position is, counted from 1."""
         return self._entries[: position.entry + 1].count(self._entries[position.entry])
 
-    def before(self, position: Position) -> Iterator[Moment]:
-        """Yield each stretch that the thread had begun before a position, the latest first."""
+    def before(self, position: Position, skips_turns: bool = False) -> Iterator[Moment]:
+        """Yield each stretch that the thread had begun before a position, the latest first.
+
+        With `skips_turns`, most turns of a loop that stays on one line are left out.
+        """
         calls: list[_Call] = []
-        returned_from, later = 0, None
-        for entry, number in self._entered(position.entry):
-            if later is not None:
-                returned_from += self._cross(number, later, calls)
-            block, later = self.blocks[number], number
-            callers, depth = calls[-1].frames if calls else (), len(calls) - returned_from
+        on_line: dict[int, int] = {}  # the place in the log of each block that has run wholly on the current line
+        entry, returned_from, later = position.entry, 0, None
+        line: tuple[Frame, ...] = ()
+        while entry >= 0:
+            number = EntryKind.split(self._entries[entry])[1]
+            returned_from += later is not None and self._cross(number, later, calls)
+            block, callers = self.blocks[number], calls[-1].frames if calls else ()
+            line_after = line
             for stretch in reversed(block.stretches):
-                if (entry < position.entry or stretch.start < position.offset) and self._has_run(entry, stretch):
-                    yield Moment(entry, block, stretch, callers, depth)
+                has_begun = entry < position.entry or stretch.start < position.offset
+                if has_begun and (not stretch.is_predicated or self._has_run(entry, stretch)):
+                    yield (moment := Moment(entry, block, stretch, callers, len(calls) - returned_from))
+                    if (own := self.line_of(moment)) and own != line:
+                        line, line_after, on_line = own, (), {}
+            if skips_turns and number in on_line:
+                entry, on_line = self._first_turn(entry, on_line[number]), {}
+            if line_after and entry < position.entry:
+                on_line[number] = entry
+            entry, later = self._block_entry(entry - 1), number
+
+    def _first_turn(self, start: int, end: int) -> int:
+        """Return the earliest place of a turn's first block from which the log holds only what that turn does."""
+        earlier, turn = self._entries[:start], set(self._entries[start:end])
+        since = start - len(list(itertools.takewhile(turn.__contains__, reversed(earlier))))
+        return since + self._entries[since : start + 1].index(self._entries[start])
+
+    def latest(self, stretches: Iterable[tuple[int, Stretch]], position: Position) -> Position | None:
+        """Return a position just inside the last of these stretches to begin before another. Each has its block."""
+        log, found = self._entries[: position.entry + 1].tobytes(), []
+        for number, stretch in stretches:
+            wanted, end = array("I", [EntryKind.BLOCK.entry(number)]).tobytes(), len(log)
+            while (at := log.rfind(wanted, 0, end)) >= 0:
+                begun, end = Position(at // len(wanted), stretch.start), at + len(wanted) - 1
+                if (
+                    not at % len(wanted)
+                    and begun < position
+                    and (not stretch.is_predicated or self._has_run(begun.entry, stretch))
+                ):
+                    found.append(begun._replace(offset=stretch.start + 1))
+                    break
+        return max(found, default=None)
 
     def _cross(self, earlier: int, later: int, calls: list[_Call]) -> bool:
         """Go back over any call or return between two blocks. Return whether that leaves a call that was under way."""
@@ -108,17 +142,20 @@ class ThreadPath:
             calls.append(_Call(function, call + (calls[-1].frames if calls else ())))
         return False
 
-    def line_of(self, frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
-        """Return the user's frames, which two stretches share if they are one step."""
+    def _own(self, frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
         if frames not in self._lines:
             self._lines[frames] = tuple(frame._replace(function=None) for frame in frames if self._is_own(frame))
         return self._lines[frames]
 
+    def line_of(self, moment: Moment) -> tuple[Frame, ...]:
+        """Return the user's frames, which two moments share if they are one step. One that only steers has none."""
+        return self._own(moment.frames) if moment.stretch.does_work else ()
+
     def lines_before(self, position: Position) -> Iterator[list[Moment]]:
         """Yield the moments of each earlier line, the latest line first. The position's own line is left out."""
-        with_lines = (moment for moment in self.before(position) if self.line_of(moment.frames))
-        current = self.line_of(self.frames_at(position))
-        for n, (line, moments) in enumerate(itertools.groupby(with_lines, lambda each: self.line_of(each.frames))):
+        with_lines = filter(self.line_of, self.before(position, skips_turns=True))
+        current = self._own(self.frames_at(position))
+        for n, (line, moments) in enumerate(itertools.groupby(with_lines, self.line_of)):
             if n or (current and line != current):
                 yield list(moments)[::-1]
 
@@ -133,13 +170,9 @@ class ThreadPath:
 
     def ends_on_line_of(self, position: Position) -> bool:
         """Return whether all the rest of the path is on a position's line, or in calls that this line makes."""
-        line, moments = (
-            self.line_of(self.frames_at(position)),
-            self.before(self.end._replace(offset=self.end.offset + 1)),
-        )
-        rest = list(
-            itertools.islice(itertools.takewhile(lambda each: each.position > position, moments), _MAX_LOOKED_AHEAD)
-        )
+        moments = self.before(self.end._replace(offset=self.end.offset + 1), skips_turns=True)
+        later = itertools.takewhile(lambda moment: moment.position > position, moments)
+        line, rest = self._own(self.frames_at(position)), list(itertools.islice(later, _MAX_LOOKED_AHEAD))
         depth = min((moment.depth for moment in rest), default=0)
-        lines = {self.line_of(moment.frames)[-len(line) :] for moment in rest if moment.depth == depth}
+        lines = {self.line_of(moment)[-len(line) :] for moment in rest if moment.depth == depth}
         return bool(line) and position < self.end and len(rest) < _MAX_LOOKED_AHEAD and lines <= {line, ()}

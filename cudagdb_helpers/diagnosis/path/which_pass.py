@@ -61,10 +61,9 @@ def _is_part_of_address(name: str, registers: dict[str, int], ranges: Sequence[A
 
 
 def scores_in(entries: Iterable[int]) -> list[Score]:
-    """Return the different scores of the passes that have the stop's address."""
+    """Return the different scores of the passes."""
     parts = map(EntryKind.split, set(entries))
-    scores = (Score.unpacked(value) for kind, value in parts if kind == EntryKind.PASS)
-    return [score for score in scores if not score.address]
+    return [Score.unpacked(value) for kind, value in parts if kind == EntryKind.PASS]
 
 
 def best_pass(entries: array[int], is_first: bool) -> tuple[int, Score]:

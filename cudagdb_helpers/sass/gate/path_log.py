@@ -55,9 +55,8 @@ class EntryKind(enum.IntEnum):
 class Score(NamedTuple):
     """Counts the words in which a pass is unlike the stop. The lowest score is the best."""
 
-    address: int = 0  #: registers that the instruction makes its address from
-    differing: int = 0
-    unwritten: int = 0
+    differing: int = 0  #: registers
+    unwritten: int = 0  #: registers, which can't be compared
     stack: int = 0
 
     @property
@@ -66,7 +65,7 @@ class Score(NamedTuple):
 
     @classmethod
     def unpacked(cls, value: int) -> Score:
-        return cls(*(value >> _COUNT_BITS * n & (1 << _COUNT_BITS) - 1 for n in (3, 2, 1, 0)))
+        return cls(*(value >> _COUNT_BITS * n & (1 << _COUNT_BITS) - 1 for n in (2, 1, 0)))
 
 
 class Fingerprint(NamedTuple):
@@ -85,6 +84,7 @@ class Held(NamedTuple):
     sites: Sequence[tuple[int, int]] = ()
     test: AddressTest = AddressTest()
     harmless: Sequence[tuple[int, int]] = ()
+    even_thread: bool = False  #: the warp that logs is held too, so that its log ends at its fault
 
 
 def table(held: Held) -> bytes:
@@ -105,7 +105,8 @@ def with_path_log(
     entry = next(f.section for f in cubin.functions if f.name == kernel)
     for number, block in enumerate(blocks):
         patch = patches[block.section]
-        first = next(filter(patch.can_be_replaced, block.instructions), None)
+        has_stop = block.holds(stop.section, stop.offset)
+        first = next(filter(patch.can_be_replaced, block.instructions if block.does_work or has_stop else ()), None)
         if first and (block.section, block.start) == (entry, 0):
             work[entry, first].append(partial(_mark_unwritten, registers=stop.registers))
         if first:
@@ -114,12 +115,14 @@ def with_path_log(
             for op in itertools.islice(filter(patch.can_be_replaced, stretch.instructions), 1):
                 marker = EntryKind.PREDICATED.entry(stretch.start)
                 work[block.section, op].append(partial(_log, thread=thread, entry=marker, if_it_runs=True))
-        if block.holds(stop.section, stop.offset):
+        if has_stop:
             op, state = _nearest_to(stop, block, patch)
             work[block.section, op].append(partial(_log_score, thread=thread, stop=state))
     for section, offset in held.sites:
         if section in patches and patches[section].can_be_replaced(op := patches[section].listing[offset // SIZE]):
-            work[section, op].append(lambda patch, op: _Hold(patch, op.offset, held.test, thread).insert())
+            work[section, op].append(
+                lambda patch, op: _Hold(patch, op.offset, held.test, thread).hold(held.even_thread)
+            )
     for (section, op), emitters in work.items():
         patches[section].replace(op)
         for emit in emitters:
@@ -164,7 +167,7 @@ def _begin(patch: GatedSection, site: Instruction, thread: Thread) -> tuple[Scra
     return work, patch.reserve_branch()
 
 
-def _append_and_end(work: Scratch, other_warps: int) -> None:
+def _append_and_end(work: Scratch, *ways_out: int) -> None:
     """Emit code that adds `key` to the log if `suspect` is set and there is room, and then the way out."""
     patch, end, number, writes = work.patch, work.temporary, work.key + 1, work.suspect
     patch.emit(*encode.move_pair(work.cursor, TABLE.start))
@@ -173,7 +176,8 @@ def _append_and_end(work: Scratch, other_warps: int) -> None:
     patch.emit(encode.only_if(writes, encode.store(end, 0, work.key, patch.architecture)))
     patch.emit(encode.move(number, ENTRY_BYTES), encode.add(end, end, number, patch.architecture))
     patch.emit(encode.only_if(writes, encode.store(work.cursor, _NEXT_ENTRY, end, patch.architecture)))
-    patch.branch_here(other_warps, work.flag | NOT)
+    for branch in ways_out:
+        patch.branch_here(branch, work.flag | NOT)
     work.restore()
 
 
@@ -185,29 +189,41 @@ def _log(patch: GatedSection, site: Instruction, thread: Thread, entry: int, if_
 
 
 def _log_score(patch: GatedSection, site: Instruction, thread: Thread, stop: Fingerprint) -> None:
+    """Emit code that logs the score of a pass, unless that has another address than the stop."""
     work, other_warps = _begin(patch, site, thread)
     wanted, marked, differs, is_marked = work.cursor, work.cursor + 1, work.flag, work.low
     access = patch.listing[stop.offset // SIZE].access()
-
-    def count(if_so: int, score: Score) -> None:
-        addition = encode.add(work.key, work.key, work.key + 1, patch.architecture)
-        patch.emit(encode.move(work.key + 1, score.packed), encode.only_if(if_so, addition))
-
+    for name in (name for name in (access.registers if access else ()) if name in stop.registers):
+        own = _programs_value(work, name)
+        patch.emit(encode.move(wanted, stop.registers[name]))
+        patch.emit(encode.compare(work.suspect, own, "EQ", wanted, "AND", work.suspect))
+    patch.emit(encode.vote_any(work.flag, work.suspect))
+    other_address = patch.reserve_branch()
     patch.emit(encode.move(work.key, EntryKind.PASS.entry(0)), encode.move(marked, _UNWRITTEN))
     for name, value in stop.registers.items():
         own = _programs_value(work, name)
         patch.emit(encode.move(wanted, value), encode.compare(is_marked, own, "EQ", marked))
         patch.emit(encode.compare(differs, own, "NE", wanted, "AND", is_marked | NOT))
-        count(is_marked, Score(unwritten=1))
-        count(differs, Score(address=1) if access and name in access.registers else Score(differing=1))
-    is_same_depth = work.low
-    patch.emit(encode.move(wanted, stop.stack_pointer), encode.compare(is_same_depth, STACK_POINTER, "EQ", wanted))
+        _count(work, is_marked, Score(unwritten=1))
+        _count(work, differs, Score(differing=1))
+    _compare_stack(work, stop)
+    _append_and_end(work, other_warps, other_address)
+
+
+def _compare_stack(work: Scratch, stop: Fingerprint) -> None:
+    emit, wanted, differs, is_same_depth = work.patch.emit, work.cursor, work.flag, work.low
+    emit(encode.move(wanted, stop.stack_pointer), encode.compare(is_same_depth, STACK_POINTER, "EQ", wanted))
     for n, value in enumerate(stop.stack):
-        patch.emit(*([] if n % 2 else [encode.only_if(is_same_depth, encode.reload_pair(work.temporary, 4 * n))]))
-        patch.emit(encode.move(wanted, value))
-        patch.emit(encode.compare(differs, work.temporary + n % 2, "NE", wanted, "OR", is_same_depth | NOT))
-        count(differs, Score(stack=1))
-    _append_and_end(work, other_warps)
+        if not n % 2:
+            emit(encode.only_if(is_same_depth, encode.reload_pair(work.temporary, 4 * n)))
+        emit(encode.move(wanted, value))
+        emit(encode.compare(differs, work.temporary + n % 2, "NE", wanted, "OR", is_same_depth | NOT))
+        _count(work, differs, Score(stack=1))
+
+
+def _count(work: Scratch, if_so: int, score: Score) -> None:
+    addition = encode.add(work.key, work.key, work.key + 1, work.patch.architecture)
+    work.patch.emit(encode.move(work.key + 1, score.packed), encode.only_if(if_so, addition))
 
 
 def _programs_value(work: Scratch, name: str) -> int:
@@ -225,9 +241,16 @@ def _programs_value(work: Scratch, name: str) -> int:
 class _Hold(Gate):
     """Keeps a suspect warp from its access for as long as the host says so."""
 
-    def insert(self) -> None:
+    def hold(self, even_thread: bool) -> None:
+        self.borrow()
+        if not even_thread:
+            self.compare_with(self._reported, self.flag, PT)
+            self.patch.emit(encode.vote_any(self.flag, self.flag))
+            threads_warp = self.patch.reserve_branch()
         self._test_lanes()
         self._wait_for_debugger()
+        if not even_thread:
+            self.patch.branch_here(threads_warp, self.flag)
         self._admit_harmless()
 
     def _point_at_table(self) -> None:

@@ -93,6 +93,7 @@ class Gate(Scratch):
         patch = self.patch
         patch.divert(self.site)
         exits = patch.exits[patch.end] = []
+        self.borrow()
         self._test_lanes()
         # A suspect warp goes back to the site, where the breakpoint is.
         self._wait_for_debugger()
@@ -110,7 +111,6 @@ class Gate(Scratch):
         patch.rejoin(self.site.offset + SIZE)
 
     def _test_lanes(self) -> None:
-        self.borrow()
         self._test.load_key(self)
         self._select_watched_lanes()
         self._test.check_key(self)
