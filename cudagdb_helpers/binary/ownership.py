@@ -21,7 +21,7 @@ _INSTALLED = re.compile(
 )
 # These run the user's code on the host. On a device stack, which has nothing else, generated kernels are the user's.
 _RUNTIME = re.compile(
-    r"^<|/torchinductor_[^/]*/|/\.(?:triton|cupy)/|/recorder/startup/|/__triton_launcher"
+    r"^<|/torchinductor_[^/]*/|/\.(?:triton|cupy)/|/recorder/startup/|/cudagdb_helpers/pytest_plugin/|/__triton_launcher"
     r"|/te?mp\b.*/(?:[A-Za-z_]\w*\.){2,}\w+_\w{8}\.py$"  # a temporary file that a package named after its module
     r"|/(?:python[\d.]*|pytest|py\.test|torchrun)$"
     r"|/lib(?:python3|cu[a-zA-Z]*[._]|nv|sanitizer|ffi|stdc\+\+|c\.so)[^/]*$"

@@ -89,9 +89,11 @@ class Session:
         self.trail: Trail | None = None
         self.caught: list[Caught] = []  #: the fault, and then each store that `fault origin` has gone on to
         self._is_in_command = False
+        self._pid = 0  # of the process that was last seen
         self._armed_fault: ArmedFault | None = None
         self._sources: tuple[object, Sources] | None = None
         gdb.events.stop.connect(self._stopped)
+        gdb.events.cont.connect(self._resumed)
         gdb.events.exited.connect(self._ended)
         gdb.events.new_objfile.connect(self._loaded)
         _ConditionTerm(HERE, lambda armed_fault, _: armed_fault.is_faulting_hit())
@@ -139,11 +141,16 @@ class Session:
         try:
             yield
         finally:
-            self._is_in_command = False
+            self._is_in_command, self._pid = False, gdb.selected_inferior().pid
 
     def catch(self, explanation: Explanation, finding: Finding, store: Store | None = None) -> Caught:
         target, process = self.armed_fault.target if self.armed_fault else None, self.process
+        target = None if target and target.waypoint else target  # it is for one replay alone
         return Caught(explanation, finding, process.timeline(), process.launches(), target, self.is_rerunnable(), store)
+
+    def is_on_detour(self) -> bool:
+        """Return whether what is armed is a store behind the fault, or a way back from it."""
+        return bool(self.armed_fault and (self.armed_fault.target.write or self.armed_fault.target.waypoint))
 
     def forget_fault(self) -> None:
         self.caught = []
@@ -226,6 +233,11 @@ class Session:
 
     def _loaded(self, event: gdb.NewObjFileEvent) -> None:
         self.saw_gpu_code = self.saw_gpu_code or is_module(event.new_objfile)
+
+    def _resumed(self, _: object) -> None:
+        if not self._is_in_command and self._pid != gdb.selected_inferior().pid:  # the user has started a new run
+            self._pid = gdb.selected_inferior().pid
+            self.forget_fault()
 
     def _stopped(self, event: object) -> None:
         self.last_stop = event

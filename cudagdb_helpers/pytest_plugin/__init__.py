@@ -8,7 +8,7 @@ import argparse
 
 import pytest
 
-ALLOW_NAN = "cudafault_allow_nan"
+ALLOW_NAN, IGNORE = "cudafault_allow_nan", "cudafault_ignore"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -26,6 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{ALLOW_NAN}: under --cudafault, a NaN in this test is no fault")
+    config.addinivalue_line("markers", f"{IGNORE}: under --cudafault, this test keeps its outcome even if it faults")
     if config.option.cudafault_worker or config.option.cudafault_only:
         from . import worker
 

@@ -29,3 +29,4 @@ class Answer(NamedTuple):
     warnings: list[Warned]
     free_bytes: int = 0  #: on the GPU, or 0 if that is unknown
     exit: tuple[str, int | None] | None = None  #: the reason and the status, if the test has called `pytest.exit`
+    should_stop: str | bool = False  #: the session's, which a test or a plugin may set

@@ -7,25 +7,26 @@ has an allowance, which keeps the suite within twice its time and ten seconds.
 """
 
 import os
-import shlex
+import secrets
 import time
 import warnings
+from collections.abc import Generator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
 
-from ..model.errors import FaultError, tolerated
+from ..model.errors import FaultError
 from ..model.results import Result
 from ..render.formats.for_tools import formatted
 from ..render.session import suites as wording
 from ..runner.execute.single_run import why_no_recorder
-from ..runner.suite.checked_process import LOCK, OVERRUNS, UNDERRUNS, CheckedProcess
+from ..runner.suite.checked_process import OVERRUNS, UNDERRUNS, CheckedProcess
 from ..runner.watch.folders import own_folder
-from . import ALLOW_NAN
+from . import ALLOW_NAN, IGNORE
 from .messages import Answer, Request, key_of
-from .remote import Died, Remote
+from .remote import Died, Remote, Shared
+from .summary import Summary
 
 _FREE_SECONDS, _SHARE = 6, 1 / 3  # the second pass may take this long, and this share of the first
 _ROOM = 3  # times the first worker's memory must be free for a second
@@ -36,25 +37,27 @@ def install(config: pytest.Config) -> None:
         raise pytest.UsageError("--cudafault runs the tests in another process, where --pdb and --trace can't reach")
     if reason := why_no_recorder():
         raise pytest.UsageError(f"--cudafault needs the recorder, and {reason}")
+    seed = os.environ.get("PYTHONHASHSEED", "").replace("random", "") or str(secrets.randbits(31))
+    out, seed = getattr(config, "workerinput", {}).get("cudafault", (config.option.cudafault_out, seed))
     try:
-        of_xdist = getattr(config, "workerinput", {}).get("cudafault_out")
-        reserved = own_folder(of_xdist or config.option.cudafault_out)
+        reserved = own_folder(out)
     except FaultError as error:
         raise pytest.UsageError(f"--cudafault-out: {error}") from None
-    config.pluginmanager.register(Summary(config, reserved))
-    config.pluginmanager.register(Supervisor(config, reserved.parent))
+    shared = Shared(str(reserved.parent), seed)
+    config.pluginmanager.register(Summary(config, reserved, shared))
+    config.pluginmanager.register(Supervisor(config, shared))
 
 
 class _Ran(NamedTuple):
     reports: list[pytest.TestReport]
     fault: Result | None = None
-    has_launched: bool = False
+    has_launched: bool | None = None  #: None if the process died
     has_room: bool = False  #: on the GPU, for a second worker
 
 
 class Supervisor:
-    def __init__(self, config: pytest.Config, out: Path) -> None:
-        self._config, self._out = config, out
+    def __init__(self, config: pytest.Config, shared: Shared) -> None:
+        self._config, self._shared = config, shared
         self._workers: list[Remote] = []
         self._allowance = float(_FREE_SECONDS)
 
@@ -67,15 +70,21 @@ class Supervisor:
             plugins.unregister(timeouts)
         scans = not config.option.cudafault_allow_nan
         first, is_shown = replace(OVERRUNS, fills=scans, scans=scans), config.getoption("capture", "no") == "no"
-        self._workers.append(Remote(config, first, self._out, is_shown))
-        self._workers.append(Remote(config, UNDERRUNS, self._out, shows_output=False))
+        self._workers.append(Remote(config, first, self._shared, is_shown))
+        self._workers.append(Remote(config, UNDERRUNS, self._shared, shows_output=False))
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self) -> None:
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, None, None]:
+        """End the workers before other plugins sum up. A hook of the user's may have failed the first one's run."""
+        yield
+        has_failed = self._workers and self._workers.pop(0).close() == pytest.ExitCode.TESTS_FAILED
+        if has_failed and not session.testsfailed and not hasattr(self._config, "workerinput"):
+            session.testsfailed = 1
+        self.pytest_unconfigure()
+
+    def pytest_unconfigure(self) -> None:
         while self._workers:
             self._workers.pop(0).close()
-
-    pytest_unconfigure = pytest_sessionfinish
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
@@ -84,7 +93,7 @@ class Supervisor:
         reports, fault, checked = self._check(item, request)
         for report in _failed_by(fault, reports, item) if fault else reports:
             report.nodeid = item.nodeid
-            vars(report).update(cudafault=int(checked) if report.when == "teardown" else 0)
+            vars(report).update(cudafault=int(checked))
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
@@ -97,8 +106,11 @@ class Supervisor:
             pytest.exit(wording.no_worker(*died), pytest.ExitCode.INTERNAL_ERROR)
         started = time.monotonic()
         ran = self._first_pass(first, item, request)
+        if item.get_closest_marker(IGNORE):
+            return ran.reports, None, wording.Checked.NOT_AT_ALL
         if ran.fault or not ran.has_launched:
-            return ran.reports, ran.fault, wording.Checked.FAULT if ran.fault else wording.Checked.NO_KERNEL
+            checked = wording.Checked.NOT_AT_ALL if ran.has_launched is None else wording.Checked.NO_KERNEL
+            return ran.reports, ran.fault, wording.Checked.FAULT if ran.fault else checked
         seconds = time.monotonic() - started
         self._allowance += _SHARE * seconds
         is_affordable = ran.has_room and seconds <= self._allowance
@@ -117,12 +129,16 @@ class Supervisor:
             return _Ran([], checked.device_error())
         answer = worker.run(request)
         reports = self._reports_in(answer, item)
-        if fault := self._fault_that_ends(worker, answer, request):
+        fault = self._fault_that_ends(worker, answer, request)
+        if isinstance(answer, Answer) and answer.exit and not fault:
+            pytest.exit(*answer.exit)
+        if isinstance(answer, Answer) and (answer.exit or answer.should_stop):
+            item.session.shouldstop = answer.exit[0] if answer.exit else answer.should_stop
+        if fault or isinstance(answer, Died):
             return _Ran(reports, fault)
-        if isinstance(answer, Died):
-            return _Ran(reports)
         has_failed, printed = any(report.failed for report in reports), "\n".join(map(_text_of, reports))
-        if (sighted := checked.new_nan(has_failed, printed)) and not item.get_closest_marker(ALLOW_NAN):
+        is_allowed = any(map(item.get_closest_marker, (ALLOW_NAN, IGNORE))) or any(map(_is_expected_failure, reports))
+        if (sighted := checked.new_nan(has_failed, printed)) and not is_allowed:
             fault = checked.explain_nan(sighted, worker.command(f"--cudafault-only={request.test}"))
         peak = max((process.guarded_peak for process in checked.facts()), default=0)
         return _Ran(reports, fault, checked.has_launched(), not 0 < answer.free_bytes < _ROOM * peak)
@@ -149,8 +165,6 @@ class Supervisor:
     def _reports_in(self, answer: Answer | Died, item: pytest.Item) -> list[pytest.TestReport]:
         if isinstance(answer, Died):
             return _own_reports(item, wording.worker_died(*answer))
-        if answer.exit:
-            pytest.exit(*answer.exit)
         for message, category, file, line in answer.warnings:
             warning = warnings.WarningMessage(message, type(category, (Warning,), {}), file, line)
             given = {"warning_message": warning, "when": "runtest", "nodeid": item.nodeid, "location": None}
@@ -158,6 +172,10 @@ class Supervisor:
         hook = self._config.hook
         reports = [hook.pytest_report_from_serializable(config=self._config, data=data) for data in answer.reports]
         return reports or _own_reports(item, wording.NOT_COLLECTED)
+
+
+def _is_expected_failure(report: pytest.TestReport) -> bool:
+    return report.skipped and hasattr(report, "wasxfail")
 
 
 def _text_of(report: pytest.TestReport) -> str:
@@ -183,39 +201,4 @@ def _failed_by(fault: Result, reports: list[pytest.TestReport], item: pytest.Ite
         report.duration = original.duration if original.when == report.when else 0
     if any(each["kind"] == "nan" for each in fault["faults"]):
         failed[1].sections += [(wording.OWN_FAILURE, report.longreprtext) for report in reports if report.failed]
-    if expected := next((report for report in reports if report.skipped and hasattr(report, "wasxfail")), None):
-        failed[1].outcome, failed[1].wasxfail = "skipped", expected.wasxfail
     return failed
-
-
-class Summary:
-    """Says what was checked, and clears the folder away if no test has had a fault."""
-
-    def __init__(self, config: pytest.Config, reserved: Path) -> None:
-        self._config, self._reserved = config, reserved
-        self._counts = dict.fromkeys(wording.Checked, 0)
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["cudafault_out"] = os.fspath(self._reserved.parent)
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if checked := getattr(report, "cudafault", 0):
-            self._counts[wording.Checked(checked)] += 1
-
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if any(self._counts.values()):
-            terminalreporter.section("cudafault")
-            scans, folder = not self._config.option.cudafault_allow_nan, shlex.quote(str(self._reserved.parent))
-            for line in wording.summary(self._counts, scans, folder):
-                terminalreporter.line(line)
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_unconfigure(self) -> None:
-        out = self._reserved.parent
-        with tolerated(OSError):
-            self._reserved.rmdir()
-            if not hasattr(self._config, "workerinput"):
-                (out / LOCK).unlink(missing_ok=True)
-                if not self._config.option.cudafault_out:
-                    out.rmdir()

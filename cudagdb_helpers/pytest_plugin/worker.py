@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import io
 import os
+import signal
 import sys
 import warnings
 from multiprocessing.connection import Connection
@@ -13,17 +14,28 @@ import pytest
 
 from .messages import Answer, Request, Warned, key_of
 
-_SUPERVISORS_OWN = ("xmlpath", "report_log", "htmlpath", "pastebin", "stepwise", "stepwise_skip", "maxfail")
+#: The options that write reports, choose tests by an earlier run, or end a run early.
+_SUPERVISORS_OWN = "xmlpath report_log htmlpath pastebin lf failedfirst newfirst stepwise stepwise_skip maxfail".split()
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def install(config: pytest.Config) -> None:
-    """Keep this pytest from writing what the supervisor's writes."""
+    """Keep this pytest from doing what the supervisor's does, and from outliving it."""
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     for name in filter(lambda name: hasattr(config.option, name), _SUPERVISORS_OWN):
         setattr(config.option, name, None)
+    config.pluginmanager.register(_NoCache())
     if config.option.cudafault_only:
         config.pluginmanager.register(_OnlyOne(config.option.cudafault_only))
     else:
         config.pluginmanager.register(Worker(config))
+
+
+class _NoCache:
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        plugins = session.config.pluginmanager
+        for plugin in filter(None, map(plugins.get_plugin, ("lfplugin", "nfplugin"))):
+            plugins.unregister(plugin)
 
 
 class _OnlyOne:
@@ -52,6 +64,7 @@ class Worker:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Wait for the kernels of each phase, so that no later test is told of their faults."""
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
+        data["user_properties"] = [(name, _plain(value)) for name, value in report.user_properties]
         self._answer = self._answer._replace(free_bytes=self._settle())
         self._answer.reports.append(data)
 
@@ -83,7 +96,12 @@ class Worker:
         try:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=items.get(request.following or ""))
         except pytest.exit.Exception as ending:
-            self._answer = self._answer._replace(exit=(ending.msg, ending.returncode))
+            self._answer = self._answer._replace(exit=(ending.msg, ending.returncode), free_bytes=self._settle())
+        self._answer = self._answer._replace(should_stop=item.session.shouldstop or item.session.shouldfail)
+
+
+def _plain(value: object) -> object:
+    return value if type(value) in (str, int, float, bool, type(None)) else str(value)
 
 
 class _Discarded(io.StringIO):

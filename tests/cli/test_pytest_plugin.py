@@ -1,8 +1,10 @@
 """`pytest --cudafault`, on suites that run on the stand-in driver. No debugger can stop in those."""
 
 import os
+import signal
 import sys
 import textwrap
+import time
 
 import pytest
 
@@ -121,6 +123,51 @@ def test_a_test_that_kills_its_process_fails_alone(suite):
     done = suite("def test_dies(): os._exit(9)\ndef test_fine(): gather(1)", "--cudafault")
     assert (done.failed, "ended with status 9" in done.failures["test_dies"]) == (["test_dies"], True)
     assert "1 failed, 1 passed" in done.last_line
+
+
+def test_only_its_own_marker_excuses_a_fault(suite):
+    code = """
+    @pytest.mark.xfail(reason="the tolerance")
+    def test_expected(): gather(1000)
+    @pytest.mark.cudafault_ignore
+    def test_meant(): gather(1000, wait=False)
+    def test_leaves(): gather(1000, wait=False), pytest.exit("enough", 0)
+    def test_never(): pass
+    """
+    done = suite(code, "--cudafault")
+    assert (done.failed, list(done.failures)[-1]) == (["test_expected", "test_leaves"], "test_leaves")
+    assert done.returncode
+
+
+def test_each_process_runs_the_same_tests_whatever_the_cache_and_the_order_of_a_set(suite, tmp_path):
+    code = """
+    @pytest.mark.parametrize("case", [(name,) for name in {"a", "b", "c", "bad", "d", "e", "f", "worse"}])
+    def test_it(case): note(*case), gather(1000 if len(case[0]) > 1 else 0)
+    """
+    assert "2 failed, 6 passed" in suite(code, "--cudafault", "--lf").last_line
+    assert sorted((tmp_path / "notes.txt").read_text().split()) == ["a", "b", "bad", "c", "d", "e", "f", "worse"]
+
+
+def test_a_hook_that_fails_the_session_still_does(suite, tmp_path):
+    hook = "seen = []\ndef pytest_runtest_call(item): seen.append(item)\n"
+    (tmp_path / "conftest.py").write_text(hook + "def pytest_sessionfinish(session): session.exitstatus |= len(seen)")
+    assert suite("def test_it(record_property): record_property('odd', lambda: 0)", "--cudafault").returncode == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_test_that_is_running(number, suite, tmp_path):
+    code = f"""
+    @pytest.fixture
+    def held():
+        yield
+        note("torn down")
+    def test_it(held): os.kill(os.getppid(), {int(number)}), __import__("time").sleep(1000)
+    """
+    assert suite(code, "--cudafault").returncode == (2 if number == signal.SIGINT else -number)
+    assert (tmp_path / "notes.txt").exists() == (number == signal.SIGINT)
+    deadline = time.monotonic() + 30
+    while processes_mentioning(f"--junitxml={tmp_path}"):
+        assert time.monotonic() < deadline
 
 
 def test_a_fault_at_import_stops_the_suite(suite):

@@ -31,7 +31,7 @@ def test_python_and_c_read_the_same_layout(host_program):
 
 def test_a_change_of_layout_comes_with_a_new_version():
     fingerprint = hashlib.sha256(repr(list(NUMBERS.values())).encode()).hexdigest()[:8]
-    assert (layout.PLAN_VERSION, fingerprint) == (5, "08cbfcf3")
+    assert (layout.PLAN_VERSION, fingerprint) == (6, "1dc685ff")
 
 
 def test_a_plan_of_another_version_is_ignored_and_the_reason_is_given(recorded, monkeypatch):

@@ -16,6 +16,7 @@ from ...diagnosis.variables.snapshot import WarpSnapshot
 from ...model.errors import FaultError, UnavailableError, tolerated
 from ...model.explanation import Explanation
 from ...model.facts import Missing, WhyMissing
+from ...model.findings import Finding
 from ...model.hangs import KernelWaits
 from ...model.kinds import Kind
 from ...model.notices import Caveat, CaveatKind
@@ -35,19 +36,27 @@ def explain_stop(move_focus: bool = False) -> Explanation:
 
     With `move_focus`, leave the focus on the guilty thread.
     """
-    explanation, armed = _explain_here(move_focus), session.armed_fault
-    finding, is_detour = explanation.examined, armed and (armed.target.write or armed.target.waypoint)
-    if finding is None and session.caught:
-        return session.caught[0].explanation.with_notices(Caveat(CaveatKind.MOVED))
-    if finding and is_live() and not is_detour and (session.at_armed_fault() or not session.caught):
+    if is_dump():
+        session.forget_fault()
+    explanation = _explain_here(move_focus)
+    if (finding := explanation.examined) is None:
+        return session.caught[0].explanation.with_notices(Caveat(CaveatKind.MOVED)) if session.caught else explanation
+    if is_live() and _is_new(finding):
         session.caught = [session.catch(explanation, finding)]
     return explanation
 
 
+def _is_new(finding: Finding) -> bool:
+    """Return whether this is a stop on a fault of its own, and not a place that the user has moved to from one."""
+    if finding.exception and session.caught:
+        return finding.where.innermost != session.caught[0].finding.where.innermost
+    return not session.is_on_detour() and (session.at_armed_fault() or not session.caught)
+
+
 def remember_fault() -> None:
-    """Explain a stop on a fault before the user moves away from it, unless that has been done."""
+    """Explain a stop on a fault before the user moves away from it."""
     has_raised = getattr(session.last_stop, "stop_signal", "").startswith("CUDA_EXCEPTION")
-    if not session.caught and (session.at_armed_fault() or has_raised):
+    if has_raised or (session.at_armed_fault() and not session.caught):
         with tolerated(FaultError):
             explain_stop()
 

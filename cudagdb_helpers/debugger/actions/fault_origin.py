@@ -66,15 +66,13 @@ def describe_launch() -> Json:
 
 def find_origin(most_runs: int, expression: str | None) -> Explanation:
     """Follow a bad value one step further back: from the fault, or from the store that the last call stopped on."""
-    if len(session.caught) < 2:
-        here = explain_stop(move_focus=not session.caught)
-        if (finding := _current_finding(here)) is None:
-            return here
-        caught = session.caught[0] if session.caught else session.catch(here, finding)
-        explanation = caught.explanation
-    else:
-        caught = session.caught[-1]
-        explanation = replace(caught.explanation, notices=(), report=Report(), runs=(), stop=None)
+    here = explain_stop(move_focus=not session.caught)
+    if (finding := _current_finding(here)) is None:
+        return here
+    caught = session.caught[-1] if session.caught else session.catch(here, finding)
+    explanation = caught.explanation
+    if caught.store:
+        explanation = replace(explanation, notices=(), report=Report(), runs=(), stop=None)
     origin, notices = _next_origin(caught, expression)
     finding, explanation = caught.finding, explanation.with_notices(*notices)
     if origin is None:

@@ -36,7 +36,7 @@ from ...sass.gate.path_log import Score, with_path_log
 from ...sass.gate.trampoline import Thread
 from ...sass.instruction import SIZE
 from ..gdb_api import focus
-from ..gdb_api.calls import execute, is_dump, progress, variable
+from ..gdb_api.calls import contained, execute, is_dump, progress, variable
 from ..gdb_api.lanes import constant_pointer
 from ..read import live_launch, warp_snapshot
 from ..session import session
@@ -88,7 +88,8 @@ def _log_path(snapshot: WarpSnapshot, messages: list[str]) -> Trail:
     (end, score), (other_end, _) = (_pass_in(log, snapshot) for log in logs)
     entries = logs[0].entries[: end + 1]
     which_pass.check_alike(entries, logs[1].entries[: other_end + 1])
-    messages += [wording.OTHER_VALUES] if score.differing else []
+    may_differ = snapshot.exception and replay.capture.is_after_fault and (folder or replay.capture.changed)
+    messages += [wording.OTHER_VALUES] if score.differing else [wording.NOT_COMPARED] if may_differ else []
     path = ThreadPath(cubin, blocks, entries, offset, _ownership(snapshot))
     target = target if known or any(log.has_held or log.has_faulted for log in logs) else replace(target, sites=())
     ends_at_fault = bool(target.sites) and (session.at_armed_fault() or bool(snapshot.exception))
@@ -124,7 +125,7 @@ def _replay(snapshot: WarpSnapshot, messages: list[str]) -> tuple[Replay, tempfi
     """Return the replay that the stop is in, or else capture the launch."""
     if session.replaying:
         return session.replaying.replay, session.replaying.borrowed
-    progress(wording.CAPTURING)
+    progress(wording.capturing(_is_users_process()))
     folder = tempfile.TemporaryDirectory(prefix="cudafault-")
     try:
         with focus.kept():
@@ -213,4 +214,7 @@ def _travel(trail: Trail, waypoint: Waypoint, position: Position, ask: bool) -> 
         for _ in range((position.offset - waypoint.offset) // SIZE):
             fault_run.drive("stepi")
         focus.to_thread(*trail.thread)
+        place = session.process.modules.place(contained(lambda: gdb.newest_frame().pc()))
+        if place[1:] != (waypoint.section, position.offset):
+            raise FaultError(wording.SHORT_OF_IT)
     session.trail = trail._replace(position=position, stop=session.last_stop)

@@ -7,7 +7,11 @@ from ...model.stops import AssignmentDoubt, Stop, StopEnding
 from ..words import count, when
 from . import stops
 
-CAPTURING = "Capturing this launch, to go back in a replay of it. The program is ended once that is known to work."
+SHORT_OF_IT = "The replay has stopped near that place, but cuda-gdb could not step to it. See `fault status`."
+NOT_COMPARED = (
+    "After an exception, the replay's values can't be compared with the thread's own. "
+    "They differ if the launch had changed its own inputs."
+)
 OTHER_VALUES = (
     "The replay takes the same path, but some of the thread's values differ from those at the stop. "
     "The launch may have changed its own inputs, or they depend on timing."
@@ -18,6 +22,11 @@ _DOUBTS = {
     AssignmentDoubt.NO_BRANCH: " Its condition has no branch in this build, and may not have held this time.",
     AssignmentDoubt.FOLDED: " Another line that assigns it has no instructions of its own, and may have run since.",
 }
+
+
+def capturing(is_detached: bool) -> str:
+    fate = "detached" if is_detached else "ended"
+    return f"Capturing this launch, to go back in a replay of it. The program is {fate} once that is known to work."
 
 
 def captured(left_out: int, is_detached: bool) -> str:

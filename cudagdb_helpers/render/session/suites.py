@@ -17,6 +17,7 @@ class Checked(enum.IntEnum):
     FIRST_PASS = 2
     BOTH_PASSES = 3
     FAULT = 4
+    NOT_AT_ALL = 5
 
 
 def _ending(status: int, output: str) -> str:
@@ -44,4 +45,6 @@ def summary(counts: Mapping[Checked, int], scans: bool, folder: str) -> list[str
         lines.append(f"{count(once, 'test')} went unchecked for underruns and races; --cudafault-thorough checks all.")
     if counts[Checked.NO_KERNEL]:
         lines.append(f"{count(counts[Checked.NO_KERNEL], 'test')} launched no kernel.")
+    if counts[Checked.NOT_AT_ALL]:
+        lines.append(f"{count(counts[Checked.NOT_AT_ALL], 'test')} went unchecked, being marked so or having died.")
     return lines

@@ -35,12 +35,11 @@ from ..watch.replays import Replays
 OVERRUNS = Settings(unpooled=True, guard=GuardSide.AFTER, marks=True, fills=True, scans=True)
 UNDERRUNS = Settings(unpooled=True, guard=GuardSide.BEFORE, marks=True)
 LOCK = ".debugger"
-_SECONDS_TO_END = 60
 
 
 class CheckedProcess:
     def __init__(self, command: Sequence[str], settings: Settings, out: Path, options: Options, **given: Any) -> None:
-        """The other arguments are those of `subprocess.Popen`. Its evidence goes in a new folder in `out`."""
+        """The other arguments, `env` among them, are for `subprocess.Popen`. Evidence goes in a new folder in `out`."""
         self._options, self._out, self.folder = options, out, new_folder_in(out)
         self._cleanup, self._pruner, self._has_fault = contextlib.ExitStack(), Pruner(self.folder), False
         self._races: RaceChecks | None = None
@@ -51,7 +50,7 @@ class CheckedProcess:
         self._cleanup.callback(self._replays.finish)
         variables = environment.applying(settings, os.environ.get) | self._replays.variables
         variables = environment.keeping(variables | environment.recording(self.folder, settings, os.environ.get))
-        self.process = processes.start(command, env=os.environ | variables, **given)
+        self.process = processes.start(command, env={**given.pop("env"), **variables}, **given)
         self._since = 0  # the nanosecond at which the latest piece of work began
         self._sightings: dict[str, int] = {}  # the last that was judged, of each journal
 
@@ -117,7 +116,7 @@ class CheckedProcess:
         (self.folder / RESULT).write_text(to_json(joined(result)) + "\n")
         return result
 
-    def close(self, patience: float = _SECONDS_TO_END) -> None:
+    def close(self, patience: float) -> None:
         """Give the process time to end by itself, and keep its folder only if that has a fault."""
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
