@@ -14,6 +14,7 @@ import time
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
@@ -137,14 +138,18 @@ def going_back(folder: str) -> None:
 
 
 def suite(folder: str) -> None:
-    """Time a suite with no fault, once Triton has compiled its kernels."""
+    """Time a suite with no fault, once Triton has compiled its kernels. JUnit has the tests' time in the first pass."""
     del os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"]
     tests = [sys.executable, "-m", "pytest", "-q", f"--rootdir={folder}", "-c", os.devnull, str(HERE / "suite.py")]
     plugin = [] if entry_points(group="pytest11", name="cudafault") else ["-p", "cudagdb_helpers.pytest_plugin"]
     timed(tests)
-    native, ours = timed(tests), timed([*tests, *plugin, "--cudafault", f"--cudafault-out={folder}"])
-    twice = re.search(r"\d+ tests? ran again", ours[1])
-    print(f"A suite: {checked(native, '120 passed')}, and {checked(ours, '120 passed')} checked; {twice and twice[0]}")
+    for flags in ([], [*plugin, "--cudafault", f"--cudafault-out={folder}"]):
+        run = timed([*tests, *flags, f"--junitxml={folder}/junit.xml"])
+        in_tests = sum(float(case.attrib["time"]) for case in ElementTree.parse(f"{folder}/junit.xml").iter("testcase"))
+        twice = "".join(re.findall(r"\d+ tests? ran again", run[1]))
+        print(
+            f"A suite{', checked' if flags else ''}: {checked(run, '120 passed')}, {in_tests:.1f} s in tests. {twice}"
+        )
     os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
 
 
@@ -205,8 +210,8 @@ def main() -> None:
             run = timed([sys.executable, "-m", "cudagdb_helpers", "run", "--", debug, "1048576"])
             parts = " + ".join(re.findall(r"\((\S+ s)\)", run[1]))
             print(f"`cudafault run`, off_by_one (-G), 1,048,576 blocks: {checked(run, '(1048575,0,0)')} ({parts})")
-        if cases := [case for case in all_cases(folder) if is_wanted(case.name)]:
-            compare(cases, folder)
+        if set(sys.argv[1:] or [""]) - {"commands", "origin", "back", "suite"}:
+            compare([case for case in all_cases(folder) if is_wanted(case.name)], folder)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 One run can have a guard page on only one side of each buffer. So a test runs first as a search's first run would, with
 guards after its buffers and a scan for NaNs. If it has launched a kernel, a second worker then runs it as
 the search's second run would, with guards before them and checks for races. Only a fault counts there. That second pass
-has an allowance, which keeps the suite within twice its time and ten seconds.
+has an allowance, so that it takes no suite beyond twice its own time and ten seconds.
 """
 
 import os
@@ -29,6 +29,7 @@ from .remote import Died, Remote, Shared
 from .summary import Summary
 
 _FREE_SECONDS, _SHARE = 6, 1 / 3  # the second pass may take this long, and this share of the first
+_LAUNCH_SECONDS = 20e-6  # about what the first pass adds to a launch, which is no part of the suite's own time
 _ROOM = 3  # times the first worker's memory must be free for a second
 
 
@@ -51,7 +52,7 @@ def install(config: pytest.Config) -> None:
 class _Ran(NamedTuple):
     reports: list[pytest.TestReport]
     fault: Result | None = None
-    has_launched: bool | None = None  #: None if the process died
+    launches: int | None = None  #: None if the process died
     has_room: bool = False  #: on the GPU, for a second worker
 
 
@@ -108,11 +109,11 @@ class Supervisor:
         ran = self._first_pass(first, item, request)
         if item.get_closest_marker(IGNORE):
             return ran.reports, None, wording.Checked.NOT_AT_ALL
-        if ran.fault or not ran.has_launched:
-            checked = wording.Checked.NOT_AT_ALL if ran.has_launched is None else wording.Checked.NO_KERNEL
+        if ran.fault or not ran.launches:
+            checked = wording.Checked.NOT_AT_ALL if ran.launches is None else wording.Checked.NO_KERNEL
             return ran.reports, ran.fault, wording.Checked.FAULT if ran.fault else checked
         seconds = time.monotonic() - started
-        self._allowance += _SHARE * seconds
+        self._allowance += min(_SHARE * seconds, seconds - 2 * _LAUNCH_SECONDS * ran.launches)
         is_affordable = ran.has_room and seconds <= self._allowance
         if not (is_affordable or self._config.option.cudafault_thorough):
             return ran.reports, None, wording.Checked.FIRST_PASS
@@ -141,7 +142,7 @@ class Supervisor:
         if (sighted := checked.new_nan(has_failed, printed)) and not is_allowed:
             fault = checked.explain_nan(sighted, worker.command(f"--cudafault-only={request.test}"))
         peak = max((process.guarded_peak for process in checked.facts()), default=0)
-        return _Ran(reports, fault, checked.has_launched(), not 0 < answer.free_bytes < _ROOM * peak)
+        return _Ran(reports, fault, checked.launches(), not 0 < answer.free_bytes < _ROOM * peak)
 
     def _second_pass(self, worker: Remote, request: Request) -> tuple[Result | None, bool]:
         """Return any fault, and whether the test has launched its kernels again."""
@@ -152,7 +153,7 @@ class Supervisor:
             return fault, True
         if fault := checked.race():
             worker.retire(is_replaced=request.following is not None)
-        return fault, isinstance(answer, Answer) and checked.has_launched()
+        return fault, isinstance(answer, Answer) and checked.launches() > 0
 
     def _fault_that_ends(self, worker: Remote, answer: Answer | Died, request: Request) -> Result | None:
         """Replace a worker that has died or had a device error, and return the latter's explanation."""

@@ -42,7 +42,7 @@ def as_json(command, *words, **options):
     assert done.stdout.startswith("{"), done.stderr
     result = json.loads(done.stdout)
     print(*(line for line in done.stderr.splitlines() if not line.startswith("debug: ")), render(result), sep="\n")
-    assert done.returncode == {"clean": 0, "fault": 1}.get(result["verdict"], 3), done.stderr
+    assert done.returncode == {"clean": 0, "fault": 1}.get(result["verdict"], 3), done.stderr[-1500:]
     assert not contradictions(result)
     return result
 

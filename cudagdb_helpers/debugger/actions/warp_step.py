@@ -34,6 +34,7 @@ class _Stepper:
         if is_dump():
             raise FaultError("A dump can't be stepped; `warp indices` and `warp print` read it.")
         self.chosen, self.force = focus.require(), force
+        self._grid = focus.grid()
         self.messages: list[str] = []
         self.moved, self.gone, self.fatal = 0, False, False
         fault_explain.remember_fault()
@@ -89,8 +90,8 @@ class _Stepper:
         try:
             if name.startswith("CUDA_EXCEPTION"):
                 self.messages.append(f"{_ENDED}. `fault explain` reads it; `fault run` starts again.")
-            at = focus.to_thread(self.chosen.block, self.chosen.thread)
-            self.gone = at.slot != self.chosen.slot
+            focus.to_thread(self.chosen.block, self.chosen.thread)
+            self.gone = focus.grid() != self._grid  # on a shared GPU, a warp can come back in another hardware slot
         except UnavailableError:
             self.gone = True
         if self.gone:

@@ -49,6 +49,11 @@ def current() -> Focus | None:
     return None
 
 
+def grid() -> str:
+    """Return cuda-gdb's name for the launch in focus."""
+    return execute("cuda grid").strip()
+
+
 def require(in_condition: bool = False) -> Focus:
     if is_running() and not in_condition:  # gdb counts the program as running until it has decided to stop
         raise FaultError("The session is stuck or the program is running; see `fault status`.")

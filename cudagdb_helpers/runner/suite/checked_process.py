@@ -13,7 +13,7 @@ from typing import Any
 
 from ...diagnosis.nan import which_sighting
 from ...model.errors import FaultError, tolerated
-from ...model.events import EventKind, GuardSide, ProcessFacts, Settings
+from ...model.events import GuardSide, ProcessFacts, Settings
 from ...model.results import Result, joined
 from ...model.runs import Sighted
 from ...recorder import environment
@@ -52,6 +52,7 @@ class CheckedProcess:
         variables = environment.keeping(variables | environment.recording(self.folder, settings, os.environ.get))
         self.process = processes.start(command, env={**given.pop("env"), **variables}, **given)
         self._since = 0  # the nanosecond at which the latest piece of work began
+        self._earlier_launches = 0
         self._sightings: dict[str, int] = {}  # the last that was judged, of each journal
 
     @contextlib.contextmanager
@@ -65,17 +66,15 @@ class CheckedProcess:
     def begin(self) -> None:
         """Note that a piece of work starts now."""
         self._pruner.prune()
-        self._since = time.time_ns()
+        self._since, self._earlier_launches = time.time_ns(), sum(process.launches for process in self.facts())
 
     def facts(self) -> list[ProcessFacts]:
         """Describe the process and those of its children that have used the GPU."""
         return list(listing_of(self.folder).processes.values())
 
-    def has_launched(self) -> bool:
-        """Return whether the latest piece of work has launched a kernel."""
-        timelines = (Timeline(path) for path, each in listing_of(self.folder).processes.items() if each.launches)
-        latest = (next(each.newest_first([EventKind.LAUNCH, EventKind.REPLAY]), None) for each in timelines)
-        return any(launch and launch.time >= self._since for launch in latest)
+    def launches(self) -> int:
+        """Return how many kernels the latest piece of work has launched."""
+        return sum(process.launches for process in self.facts()) - self._earlier_launches
 
     def has_device_error(self) -> bool:
         return any(process.error for process in self.facts())
