@@ -1,6 +1,7 @@
 """`warp back` follows the thread's real path at any live stop, and the session keeps its fault through every move."""
 
 import re
+import subprocess
 import sys
 
 import pytest
@@ -90,6 +91,19 @@ def test_from_the_users_own_breakpoint_with_no_recorder(debugger, build):
     step, first = done.results
     assert (mark(step), printed(done), "to the first" in first["messages"][-1]) == ("walk: for", [1, 389], True)
     assert re.search(r"^2 +breakpoint +keep y", done.stdout, re.MULTILINE)
+
+
+def test_a_process_that_was_attached_to_runs_on_unharmed(debugger, build, tmp_path):
+    line = next(n for n, text in MARKS.items() if text == "walk: at")
+    with subprocess.Popen([build(SOURCE), "walk", "3", tmp_path / "go"], stdout=subprocess.PIPE) as job:
+        try:
+            job.stdout.readline()
+            reach = f"attach {job.pid}", "break walk", f"shell touch {tmp_path}/go", "continue", "delete"
+            reach += f"break {line} if blockIdx.x == 3 && threadIdx.x == 5 && step == 2", "continue"
+            done = in_gdb(debugger, *reach, "warp back step --json", "print step")
+            assert (mark(done.results[0]), printed(done), job.wait(20)) == ("walk: for", [1], 0)
+        finally:
+            job.kill()
 
 
 def test_a_launch_that_takes_another_path_stays(at_fault, build):

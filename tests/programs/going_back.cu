@@ -1,5 +1,6 @@
 // Kernels to step backwards in. The first argument names one, and the second is the depth of its loop.
 #include <cassert>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <vector>
@@ -72,10 +73,13 @@ int main(int count, char **words) {
   int depth = count > 2 ? atoi(words[2]) : 5, *keys, biases[] = {1, 2, 3, 4};
   float *out;
   std::vector<int> given(COUNT + 1);
-  given[30 * THREADS + 77] = FAR;
+  const char *signal_file = count > 3 ? words[3] : NULL;  // with this it is healthy, and waits until the file exists
+  if (!signal_file) given[30 * THREADS + 77] = FAR;
   cudaMalloc(&keys, given.size() * 4), cudaMalloc(&out, COUNT * 4), cudaMemset(out, 0, COUNT * 4);
   cudaMemcpy(keys, given.data(), given.size() * 4, cudaMemcpyHostToDevice);
   cudaMemcpyToSymbol(bias, biases, sizeof biases);
+  if (signal_file) puts("ready"), fflush(stdout);
+  while (signal_file && !fopen(signal_file, "r")) continue;
   if (!strcmp(name, "walk")) walk<<<BLOCKS, THREADS>>>(keys, out, depth);
   if (!strcmp(name, "checked")) checked<<<BLOCKS, THREADS>>>(keys, out, depth);
   if (!strcmp(name, "tiled")) tiled<<<BLOCKS, THREADS>>>(keys, out, depth);
