@@ -144,9 +144,9 @@ class Cubin:
         lists = (value for value in self._about_code(section, _EMULATED_ATOMICS) if not len(value) % 8)
         return {offset for value in lists for (offset,) in struct.iter_unpack("<I4x", value)}
 
-    def jump_targets(self, section: int) -> set[int]:
-        """Return the offsets that the tables of `switch` statements lead to."""
-        targets: set[int] = set()
+    def entries(self, section: int) -> set[int]:
+        """Return the offsets at which functions start, and those that the tables of `switch` statements lead to."""
+        targets = {function.start for function in self.functions if function.section == section}
         for value in self._about_code(section, _JUMP_TARGETS):
             words = struct.unpack_from(f"<{len(value) // 4}I", value)
             while len(words) > 3:  # each table follows its branch's offset, a word of flags and its length

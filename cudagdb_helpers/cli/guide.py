@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ..api import DebuggerLostError, Found, Options, Reply, Session, Status, Subject
 from ..model.errors import FaultError, internal
-from ..model.results import EXIT_STATUS, FaultResult, Json, Result
+from ..model.explanation import result_in
+from ..model.results import EXIT_STATUS, FaultResult, Result
 from ..model.secrets import hidden_in_command
 from ..render.formats import text
 from ..render.formats.for_tools import formatted
@@ -198,12 +199,6 @@ class Guide:
             reply = self.session.execute(command, _NEVER)
             return reply._replace(error=reply.error or "Interrupted.") if self._ctrl_c.presses else reply
 
-    def _result_of(self, command: str) -> Json:
-        reply = self._execute(command)
-        if reply.result is None:
-            raise FaultError(" ".join((reply.error or "").split()))
-        return reply.result
-
     def _command(self, line: str) -> None:
         if self.status is None:
             raise FaultError("there is no stop or dump to run commands at; `help` lists what can be done")
@@ -221,7 +216,7 @@ class Guide:
             self.script.append(command)
 
     def _look(self, changed: Sequence[str] = ()) -> None:
-        screens.warp_position(self._result_of("warp indices"))
+        screens.warp_position(result_in(self._execute("warp indices")))
         if shown := list(dict.fromkeys([*self.watched, *changed[:3]])):
             command = "warp print " + ", ".join(shown)
             reply = self._execute(command)
@@ -233,7 +228,7 @@ class Guide:
             raise FaultError("give an expression, such as `watch i`")
         others = [other for other in self.watched if other != expression]
         if wanted:
-            self._result_of(f"warp print {expression}")
+            result_in(self._execute(f"warp print {expression}"))
             self.script.append(f"warp print {expression}")
         self.watched = [*others, expression] if wanted else others
         self._look()

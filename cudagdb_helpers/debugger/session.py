@@ -152,6 +152,10 @@ class Session:
         """Return whether what is armed is a store behind the fault, or a way back from it."""
         return bool(self.armed_fault and (self.armed_fault.target.write or self.armed_fault.target.waypoint))
 
+    def current_trail(self) -> Trail | None:
+        """Return the logged path, if the thread in focus is still at its place on it."""
+        return self.trail if self.trail and self.trail.is_at(self.last_stop) else None
+
     def forget_fault(self) -> None:
         self.caught = []
 

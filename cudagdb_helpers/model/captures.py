@@ -10,6 +10,7 @@ from .reports import Allocation, Coords
 
 SUFFIX = ".launch"
 PAGE = 2 << 20  #: the unit in which the GPU maps memory
+SCRATCH = 0x1F00_0000_0000  #: where a replay has memory for a patched kernel's own use, just below the guarded buffers
 DEFAULT_LIMIT = 1 << 30  #: the bytes of buffers that a file holds at most, unless the user says otherwise
 MAX_LIMIT = 256 << 30
 

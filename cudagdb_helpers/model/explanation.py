@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from .errors import FaultError
 from .findings import Finding
 from .kinds import Verdict
 from .notices import Caveat, Notice
@@ -26,6 +27,13 @@ class Reply(NamedTuple):
     output: str
     error: str | None = None
     result: Json | None = None  #: a plugin command's JSON
+
+
+def result_in(reply: Reply) -> Json:
+    """Return the JSON in a plugin command's reply, or raise its error if it has none."""
+    if reply.result is None:
+        raise FaultError(" ".join((reply.error or "").split()))
+    return reply.result
 
 
 @dataclass(frozen=True)

@@ -62,8 +62,7 @@ def blocks_of(cubin: Cubin, kernel: str) -> list[Block]:
 
 def _blocks_in(cubin: Cubin, section: int) -> Iterator[Block]:
     listing = disassemble_section(cubin, section)
-    starts = {0, len(listing) * SIZE, *cubin.jump_targets(section)}
-    starts |= {function.start for function in cubin.functions if function.section == section}
+    starts = {0, len(listing) * SIZE, *cubin.entries(section)}
     jumps = [op for op in listing if op.opcode in _ENDS_BLOCK and (op.opcode, op.target) != ("BRA", op.offset + SIZE)]
     starts |= {at for op in jumps for at in (op.offset + SIZE, op.target or 0)}
     edges = sorted(start // SIZE for start in starts if start <= len(listing) * SIZE)

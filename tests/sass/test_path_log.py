@@ -64,7 +64,7 @@ def test_the_cases_of_a_switch_start_blocks(cubin_of, tmp_path):
     (tmp_path / "switch.cu").write_text(f"__global__ void k(int *out, int n) {{ switch (out[0]) {{ {cases} }} }}")
     cubin = cubin_of(tmp_path / "switch.cu")
     blocks = blocks_of(cubin, "_Z1kPii")
-    targets = cubin.jump_targets(blocks[0].section)
+    targets = cubin.entries(blocks[0].section) - {function.start for function in cubin.functions}
     assert len(targets) > 3
     assert targets <= {block.start for block in blocks}
 

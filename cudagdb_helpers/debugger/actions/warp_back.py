@@ -55,7 +55,7 @@ def back(lines: int, name: str | None, ask: bool) -> Json:
     before = warp_step.Before.read()
     messages: list[str] = []
     try:
-        trail = session.trail if session.trail and session.trail.is_at(session.last_stop) else None
+        trail = session.current_trail()
         trail = trail if trail and not trail.is_past else _log_path(before.snapshot, messages)
         waypoint, position, moved = (
             _to_assignment(trail, before.snapshot, name, messages) if name else _by_lines(trail, lines)

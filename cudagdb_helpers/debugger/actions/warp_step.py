@@ -59,7 +59,7 @@ class _Stepper:
 
     def _move_on_path(self, command: str) -> bool:
         """Move to an instruction of the user's own code, and keep the thread's place on any path that was logged."""
-        trail = session.trail if session.trail and session.trail.is_at(session.last_stop) else None
+        trail = session.current_trail()
         if not self._move(command):
             return False
         for _ in range(_MAX_CATCH_UP):  # a step that ends inside the gate goes on to the user's code
@@ -121,8 +121,8 @@ class _Stepper:
 
 def _is_on_faults_line() -> bool:
     """Return whether a thread that has gone back is on the line of its fault again, and still short of the fault."""
-    trail = session.trail
-    if not (trail and trail.ends_at_fault and trail.is_at(session.last_stop)) or session.at_armed_fault():
+    trail = session.current_trail()
+    if not (trail and trail.ends_at_fault) or session.at_armed_fault():
         return False
     return not trail.is_past and trail.path.ends_on_line_of(trail.position)
 

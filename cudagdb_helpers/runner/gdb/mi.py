@@ -23,9 +23,8 @@ from pygdbmi.gdbmiparser import parse_response
 
 from ...commands import catalog
 from ...model.errors import DEBUG_PREFIX, FaultError
-from ...model.explanation import Explanation, Reply
+from ...model.explanation import Explanation, Reply, result_in
 from ...model.progress import DebuggerStep, ProgressEvent
-from ...model.results import Json
 from ...render.formats.plugin_text import render_command
 from ...render.formats.text import PROGRESS
 from ...toolchain import processes, tools
@@ -56,13 +55,6 @@ class DebuggerLostError(FaultError):
 
 def _quoted(text: str) -> str:
     return '"' + re.sub(r'[\\"\x00-\x1f]', lambda match: f"\\{ord(match[0]):03o}", text) + '"'
-
-
-def result_in(reply: Reply) -> Json:
-    """Return the JSON in a plugin command's reply, or raise its error if it has none."""
-    if reply.result is None:
-        raise FaultError(" ".join((reply.error or "").split()))
-    return reply.result
 
 
 class Debugger(contextlib.AbstractContextManager["Debugger"]):

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...binary.dump import DumpTables
 from ...model.context import Candidates
 from ...model.errors import FaultError
-from ...model.explanation import Explanation, RunSummary
+from ...model.explanation import Explanation, RunSummary, result_in
 from ...model.notices import Category, Notice
 from ...render.fault import origin
 from ...sass import listing
@@ -38,9 +38,9 @@ def configure(debugger: mi.Debugger, logs: Sequence[str], options: Options, numb
         if paths:
             debugger.console(f"set cudafault {setting} {join_paths(paths)}")
     if logs:
-        mi.result_in(debugger.execute("fault load " + " ".join(quoted(os.path.abspath(log)) for log in logs)))
+        result_in(debugger.execute("fault load " + " ".join(quoted(os.path.abspath(log)) for log in logs)))
     if number != 1:
-        mi.result_in(debugger.execute(f"fault select {number}"))
+        result_in(debugger.execute(f"fault select {number}"))
 
 
 def run_to_fault(debugger: mi.Debugger, once: bool = False) -> Explanation:

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from ...capture import script
 from ...capture.replay import Replay
-from ...model.captures import PAGE
+from ...model.captures import PAGE, SCRATCH
 from ...model.errors import UnavailableError
 from ...model.reports import Allocation
 from ...model.sightings import Format, Oddity
 from ...recorder.library import SCAN_CODE
 from ...toolchain import processes
 
-#: Scratch memory, just below the guarded buffers. It starts with the table of a healing kernel, and then has the log.
-TABLE = 0x1F00_0000_0000
+#: Scratch memory starts with the table of a healing kernel, and then has the log.
+TABLE = SCRATCH
 _LOG, _SCRATCH_BYTES = TABLE + PAGE, 3 * PAGE
 _BATCH, _ROW_BYTES, _CELL = struct.Struct("<Q8x2Q2I744x"), 64, struct.Struct("<4xIQ")  # as in native/scan.h
 _THREADS, _BYTES_PER_BLOCK, _MAX_BLOCKS = 256, 16384, 1024

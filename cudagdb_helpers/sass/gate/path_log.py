@@ -15,6 +15,7 @@ from functools import partial
 from typing import Callable, Iterable, Mapping, NamedTuple, Sequence
 
 from ...binary.cubin import Cubin
+from ...model.captures import PAGE, SCRATCH
 from ...model.errors import UnavailableError
 from ...model.plan_layout import layout
 from ...model.reports import Allocation
@@ -31,7 +32,7 @@ from .section import GatedSection
 from .trampoline import Gate, Scratch, Thread
 
 #: The table is in the GPU's memory. The signals and the log are in the host's, where they outlive a fault.
-TABLE, SIGNALS = Allocation(0x1F00_0000_0000, 2 << 20), 0x1F00_4000_0000
+TABLE, SIGNALS = Allocation(SCRATCH, PAGE), SCRATCH + (1 << 30)
 LOG = Allocation(SIGNALS + 4096, 16 << 20)
 ENTRY_BYTES, MAX_BLOCKS = 4, 20_000
 _NEXT_ENTRY = layout.GateTable.passes.offset  # this word of the table points at the log's end

@@ -69,9 +69,12 @@ class GatedSection(CodePatch):
         if not self.can_be_replaced(op) or op.opcode in ("BRA", *_CONVERGING) or op is self.listing[-1]:
             return False
         before, after = self.listing[op.offset // SIZE - 1], self.listing[op.offset // SIZE + 1]
-        entries = {f.start for f in self.cubin.functions if f.section == self.section}
-        is_entry = op.offset in entries or op.offset in self.cubin.jump_targets(self.section)
+        is_entry = op.offset in self._entries
         return not is_entry and self._is_movable(after) and (self._is_movable(before) or not before.falls_through)
+
+    @cached_property
+    def _entries(self) -> set[int]:
+        return self.cubin.entries(self.section)
 
     @cached_property
     def _collective(self) -> set[int]:
