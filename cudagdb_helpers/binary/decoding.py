@@ -15,6 +15,7 @@ from ..model.errors import InputError
 
 MAX_LINE = 1 << 20
 MAX_LOG_BYTES = 2 << 30
+_TOO_LARGE = f"the log unpacks to more than {MAX_LOG_BYTES >> 30} GiB; give its first part"
 _BLOCK = 1 << 18
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\0": lzma.open}
 _BOMS = {BOM_UTF32_LE: "utf-32", BOM_UTF8: "utf-8-sig", BOM_UTF16_LE: "utf-16", BOM_UTF16_BE: "utf-16"}
@@ -40,6 +41,15 @@ def unpacked(path: str) -> Iterator[IO[bytes]]:
         raise InputError(f"{path}: the compressed file is damaged or cut short") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def check_size(file: IO[bytes]) -> None:
+    """Refuse a log that is too large before it is parsed, which takes a hundred times as long as unpacking it."""
+    if file.seekable():
+        file.seek(MAX_LOG_BYTES)
+        if file.read(1):
+            raise InputError(_TOO_LARGE)
+        file.seek(0)
 
 
 def encoding_of(start: bytes) -> str:
@@ -71,7 +81,7 @@ def text_blocks(file: IO[bytes]) -> Iterator[str]:
             raise InputError("this is a binary file, not a log")
         total += len(data)
         if total > MAX_LOG_BYTES:
-            raise InputError(f"the log unpacks to more than {MAX_LOG_BYTES >> 30} GiB; give its first part")
+            raise InputError(_TOO_LARGE)
         if len(text) > MAX_LINE and not 0 <= text.find("\n") <= MAX_LINE:
             raise InputError(f"a line is longer than {MAX_LINE >> 20} MiB, so this is not a log that can be read")
         data = file.read(_BLOCK)

@@ -9,10 +9,13 @@ from typing import Iterator, NamedTuple
 
 from ..model.errors import UnavailableError, tolerated
 from ..model.reports import Frame
+from ..model.results import Versions
 from . import elf
 from .cubin import Cubin
 
 _LOADED_MODULE, _SM_TABLE, _LANE_TABLE = 0x80000007, 0x8000000B, 0x8000000F
+_DEVICE_TABLE, _METADATA, _STRINGS = 0x80000009, 0x80000016, 3
+_DRIVER = struct.Struct("<8xII")
 _SM = struct.Struct("<8xIIQ")
 _LANES_EXCEPTION = slice(32, 36)
 _EXCEPTIONS = {
@@ -45,6 +48,16 @@ class DumpTables:
             if table.kind == kind and table.entry_size:
                 end = min(table.offset + table.size, len(self._data))
                 yield from (self._data[at : at + table.entry_size] for at in range(table.offset, end, table.entry_size))
+
+    def versions(self) -> Versions:
+        """Return the GPU's name and the driver's version. Drivers before 565 don't write theirs."""
+        tables = (table for table in self._sections if table.kind == _STRINGS)
+        strings = next((self._data[table.offset : table.offset + table.size] for table in tables), b"")
+        starts = (int.from_bytes(device[:8], "little") for device in self._entries(_DEVICE_TABLE))
+        names = dict.fromkeys(strings[start:].partition(b"\0")[0][:100].decode(errors="replace") for start in starts)
+        notes = (table.offset for table in self._sections if table.kind == _METADATA and table.size >= _DRIVER.size)
+        major, minor = next((_DRIVER.unpack_from(self._data, at) for at in notes), (0, 0))
+        return {"GPU": ", ".join(names) or None, "driver": f"{major}.{minor}" if major else None}
 
     def has_faulting_lane(self) -> bool:
         return any(any(lane[_LANES_EXCEPTION]) for lane in self._entries(_LANE_TABLE))

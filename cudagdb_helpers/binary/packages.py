@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 import re
+import socket
 from pathlib import Path
 
 from ..model.errors import tolerated
+from ..model.events import ProcessFacts
 from ..model.location import Package
 
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/(([^/.]+).*)")
 
 
-def package_of(path: str, installed_before: float) -> Package | None:
-    """Return a file's package. One that was installed since that time, in seconds, may be another version."""
+def package_of(path: str, job: ProcessFacts) -> Package | None:
+    """Return the package of a job's file. One that was installed since, or on another host, may be another version."""
+    installed_before = job.started / 1e9 if job.host == socket.gethostname() else 0
     match = _INSTALLED.fullmatch(os.path.normpath(path))
     if match is None:
         return None

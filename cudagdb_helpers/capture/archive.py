@@ -19,7 +19,7 @@ from typing import IO, Iterable, Iterator
 from ..binary.names import demangle, identifier
 from ..model.captures import MAX_LIMIT, SUFFIX, Capture
 from ..model.errors import InputError
-from ..recorder import journal
+from ..recorder import journal, versions
 from . import manifest
 from .replay import ASSERTS, JOURNAL, Replay
 
@@ -119,7 +119,7 @@ def unpack(path: str, folder: Path, with_data: bool = True) -> Replay:
     with _opened(path) as archive:
         capture = manifest.from_json(_member(archive, MANIFEST, MAX_TEXT_BYTES).read())
         limits = {JOURNAL: journal.SIZE, **(_limits(capture) if with_data else {})}
-        limits.update((name, MAX_TEXT_BYTES) for name in (ASSERTS, RESULT) if name in archive.NameToInfo)
+        limits.update((name, MAX_TEXT_BYTES) for name in (ASSERTS, RESULT, versions.FILE) if name in archive.NameToInfo)
         _check_room(sum(info.file_size for info in archive.infolist() if info.filename in limits), folder)
         for name, limit in limits.items():
             with _member(archive, name, limit) as source, (folder / name).open("wb") as target:

@@ -38,8 +38,6 @@ def _progress_if_possible(message: str) -> None:
 
 def _show(result: Result, arguments: Namespace, options: Options) -> int:
     """Print a result, and return its exit status."""
-    if arguments.format == "markdown" and "versions" not in result:
-        result["versions"] = tools.versions(next(iter(tools.debuggers(options.cuda_gdb)), None))
     shown = formatted(result, arguments.format, options.verbose)
     print(colour.for_stream(shown, sys.stdout) if arguments.format == "text" else shown, flush=True)
     failed = [command for command in result.get("commands", []) if command["error"]]

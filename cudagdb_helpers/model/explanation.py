@@ -10,7 +10,7 @@ from .findings import Finding
 from .kinds import Verdict
 from .notices import Caveat, Notice
 from .reports import Report
-from .results import Json
+from .results import Json, Versions
 from .stops import Stop
 
 
@@ -45,7 +45,7 @@ class Explanation:
     stop: Stop | None = None
     runs: tuple[RunSummary, ...] = ()
     commands: tuple[Reply, ...] = ()  #: the user's own, run at the stop
-    versions: dict[str, str | None] | None = None
+    versions: Versions | None = None
 
     @property
     def verdict(self) -> Verdict:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, TypedDict
+from typing import Any, Dict, Optional, TypedDict
 
 from .reports import Frame
 
@@ -11,6 +11,7 @@ EXIT_STATUS = {"clean": 0, "fault": 1, "tool-induced": 3, "inconclusive": 3}
 BAD_INPUT = 2
 
 Json = Dict[str, Any]
+Versions = Dict[str, Optional[str]]  #: of a machine's GPU, driver, tools and frameworks, by name
 
 
 class NoticeResult(TypedDict):
@@ -91,6 +92,8 @@ class Waiting(TypedDict):
 
 
 class _SometimesInFault(TypedDict, total=False):
+    kernel: str | None  #: its whole name
+    record: Json | None  #: the other fields of the log's record
     waiting: list[Waiting]  #: in a hang. The first holds up the rest
     host_threads: list[Json]  #: in a hang on the host
     ranks: list[str]  #: of all the processes that had this fault, if several did
@@ -131,7 +134,7 @@ class Result(_Always, total=False):
     stop: Json
     runs: list[Json]
     commands: list[Json]
-    versions: dict[str, str | None]
+    versions: Versions  #: of the machine where the fault happened
 
 
 def is_examined(fault: FaultResult) -> bool:
@@ -145,8 +148,14 @@ def joined(first: Result, *others: Result) -> Result:
     notices = [notice for result in (first, *others) for notice in result["notices"]]
     notices = [notice for n, notice in enumerate(notices) if notice not in notices[:n]]
     whole: Result = {**first, "verdict": "fault" if faults else first["verdict"], "faults": faults, "notices": notices}
+    whole = with_versions(whole, next((result["versions"] for result in others if "versions" in result), None))
     asides = dict.fromkeys(aside for result in (first, *others) for aside in result.get("asides", ()))
     return {**whole, "asides": list(asides)} if asides else whole
+
+
+def with_versions(result: Result, versions: Versions | None) -> Result:
+    """Return a result with these versions, unless it has its own."""
+    return {**result, "versions": versions} if versions and "versions" not in result else result
 
 
 def frame_result(frame: Frame) -> FrameResult:

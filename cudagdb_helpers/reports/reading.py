@@ -21,6 +21,7 @@ def read_file(path: str, report: Report | None = None) -> Report:
     """Read a log into a new report, or add it to the given one."""
     with decoding.unpacked(path) as file:
         try:
+            decoding.check_size(file)
             report = read_stream(file, report)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None

@@ -16,8 +16,8 @@ from ..model.errors import InputError, tolerated
 from ..model.results import EXIT_STATUS, SCHEMA, Result, joined
 from ..model.secrets import hidden_in_command
 from ..recorder.folder import hide_secrets
-from ..render.asides import concise
-from ..render.formats.text import render, to_json
+from ..render.formats.for_tools import FORMATS, formatted
+from ..render.formats.text import to_json
 from ..render.result import notice_result
 from ..render.session.runs import shared_out
 
@@ -156,7 +156,10 @@ def load_result(path: Path, name: str | None = None) -> Result | None:
         EXIT_STATUS[saved["verdict"]]
         for process in filter(None, (fault.get("process") for fault in saved["faults"])):
             process["command"] = hidden_in_command(process["command"])
-        render(saved), render(concise(saved))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{name or path}: this saved result is damaged ({error!r})") from None
+        for format, is_verbose in itertools.product(FORMATS, (False, True)):
+            formatted(saved, format, is_verbose)
+    except KeyError as error:
+        raise InputError(f"{name or path}: this saved result is damaged, at the key or value {error}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, ArithmeticError, MemoryError) as error:
+        raise InputError(f"{name or path}: this saved result is damaged ({error})") from None
     return cast("Result", saved)

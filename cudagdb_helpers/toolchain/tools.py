@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..model.errors import InputError
+from ..model.results import Versions
 from .programs import fetched_folders, find_tool
 
 DEBUGGER_VARIABLE = "CUDAFAULT_CUDA_GDB"
@@ -40,10 +41,13 @@ def search_path() -> str:
 def ask(*command: str) -> str:
     """Return what a quick command prints, or nothing if it can't be run."""
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUICK_SECONDS)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return (done.stdout + done.stderr).decode(errors="replace")
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        return b"".join(process.communicate(timeout=_QUICK_SECONDS)).decode(errors="replace")
+    except subprocess.TimeoutExpired:
+        process.kill()  # with no wait, since nvidia-smi on a broken GPU can be stuck in the driver for good
+    except OSError:
+        pass
+    return ""
 
 
 def _first_group(pattern: str, text: str) -> str | None:
@@ -73,12 +77,12 @@ def sanitizer_version() -> str | None:
     return _first_group(r"Version ([\d.]+)", ask(path, "--version")) if path else None
 
 
-def versions(debugger: str | None) -> dict[str, str | None]:
-    gpus = ask("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
-    gpu, _, driver = gpus.partition("\n")[0].rpartition(", ")
+def versions(debugger: str | None) -> Versions:
+    listed = ask("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
+    drivers = dict(re.findall(r"^(.+), ([\d.]+)$", listed, re.MULTILINE))
     return {
-        "GPU": gpu or None,
-        "driver": driver if gpu else None,
+        "GPU": ", ".join(drivers) or None,
+        "driver": next(iter(drivers.values()), None),
         "compute-sanitizer": sanitizer_version(),
         "cuda-gdb": debugger and debugger_version(debugger),
     }

@@ -141,7 +141,7 @@ def _library(
     elif binary and timeline and _COMPILES_FOR_OTHERS.search(binary):  # the kernel is then its caller's
         callers = (each.file for each in timeline.stack(launches[0].stack).python)
         binary, path = None, next((file for file in callers if not _COMPILES_FOR_OTHERS.search(file or "")), None)
-    package = package_of(path, timeline.process.started / 1e9) if path and timeline else None
+    package = package_of(path, timeline.process) if path and timeline else None
     function = (
         snapshot.code.cubin.function_at(snapshot.code.section, op.offset) if snapshot and snapshot.code and op else None
     )
@@ -159,7 +159,7 @@ def _with_pallas_line(
     """Make the line that was found for a Pallas kernel its library's, unless the user wrote it."""
     if not (frame.file and is_installed(frame.file)):
         return replace(library, compiler=Compiler.XLA)
-    package = package_of(frame.file, timeline.process.started / 1e9) if timeline else None
+    package = package_of(frame.file, timeline.process) if timeline else None
     return replace(library, package=package, frame=frame, excerpt=excerpt)
 
 

@@ -1,4 +1,4 @@
-"""Writes results for other programs: SARIF for code review, JUnit for CI, and Markdown for a bug report."""
+"""Writes results for other programs: SARIF for code review, and JUnit for CI."""
 
 from __future__ import annotations
 
@@ -13,11 +13,13 @@ from ... import __version__
 from ...model.kinds import Cause
 from ...model.results import FaultResult, Json, Result
 from ..asides import concise
+from ..next_commands import FIND_IT
 from ..words import joined, when
 from . import text
+from .markdown import markdown
 
 _NO_LOCATION = "unknown-location"
-#: SARIF lists each cause as a rule, with this as its help.
+#: SARIF lists each cause as a rule, with this as its description.
 _MEANINGS: dict[str, str] = {
     Cause.PAST_END: "An access beyond the end of its array or allocation.",
     Cause.BEFORE_START: "An access before the start of its array or allocation.",
@@ -79,16 +81,28 @@ def _sarif_place(fault: FaultResult) -> tuple[str, Json]:
     return _NO_LOCATION, {"startLine": 1}
 
 
+def _rule(cause: str) -> Json:
+    meaning = _MEANINGS.get(cause, cause)
+    return {
+        "id": cause,
+        "name": cause.title().replace("-", ""),
+        "shortDescription": _sarif_text(meaning),
+        "fullDescription": _sarif_text(f"{meaning} cudafault found it in a run of a CUDA program, or in its evidence."),
+        "help": _sarif_text(f"{meaning} To stop on the thread and see its values, run: {FIND_IT}"),
+        "defaultConfiguration": {"level": "error"},
+    }
+
+
 def sarif(result: Result) -> str:
     causes = sorted({fault["diagnosis"]["cause"] for fault in result["faults"]})
-    rules = [{"id": cause, "help": {"text": _MEANINGS.get(cause, cause)}} for cause in causes]
     notes = [("note", f"{notice['category']}: {notice['message']}") for notice in result["notices"]]
     if doubt := text.stop_doubt(result):
         notes.append(("warning", doubt))
     notifications = [{"level": level, "message": _sarif_text(message)} for level, message in notes]
     is_conclusive = result["verdict"] in ("fault", "clean")
     run = {
-        "tool": {"driver": {"name": "cudafault", "version": __version__, "rules": rules}},
+        "tool": {"driver": {"name": "cudafault", "version": __version__, "rules": list(map(_rule, causes))}},
+        "columnKind": "unicodeCodePoints",
         "invocations": [{"executionSuccessful": is_conclusive, "toolExecutionNotifications": notifications}],
         "results": [_sarif_result(fault) for fault in result["faults"]],
     }
@@ -112,21 +126,6 @@ def junit(result: Result) -> str:
             problem.text = text.lines_to_text(lines)
     ElementTree.SubElement(suite, "system-out").text = text.render(result)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + bytes(ElementTree.tostring(root, "us-ascii")).decode()
-
-
-def _inline(words: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|#@&~!$:]", r"\\\g<0>", text.plain(words))
-
-
-def markdown(result: Result) -> str:
-    body = text.render(result)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-    heading = text.title(result["faults"][0]) if result["faults"] else f"Verdict: {result['verdict']}"
-    versions = {"cudafault": __version__, **result.get("versions", {})}
-    rows = [f"| {_inline(name)} | {_inline(version or 'unknown')} |" for name, version in versions.items()]
-    return "\n".join(
-        [f"# {_inline(heading)}", "", f"{fence}text", body, fence, "", "| Component | Version |", "|---|---|", *rows]
-    )
 
 
 FORMATS: dict[str, Callable[[Result], str]] = {

@@ -194,26 +194,30 @@ def stop_doubt(result: Result) -> str | None:
 
 
 def _offer_of_a_run(result: Result) -> list[str]:
-    """Suggest a run if every cause is unknown, unless the result comes from a run already."""
+    """Suggest a run if nothing is known of any cause, unless the result comes from a run already."""
     diagnoses = [fault["diagnosis"] for fault in result["faults"] if "waiting" not in fault]
-    is_open = diagnoses and all(diagnosis["cause"] == Cause.UNKNOWN for diagnosis in diagnoses)
+    is_open = diagnoses and all(each["cause"] == Cause.UNKNOWN and not each["next"] for each in diagnoses)
     is_live = "runs" in result or any(diagnosis["evidence"] == EvidenceKind.LIVE for diagnosis in diagnoses)
     return [f"A run knows every allocation: {FIND_IT}"] if is_open and not is_live else []
 
 
-def result_lines(result: Result) -> list[str]:
+def examined_first(faults: Sequence[FaultResult]) -> list[FaultResult]:
+    return sorted(faults, key=lambda fault: not is_examined(fault))
+
+
+def result_lines(result: Result, with_runs: bool = False) -> list[str]:
     faults, notices = result["faults"], result["notices"]
     if not faults and len(notices) == 1 and not result.get("runs") and not result.get("commands"):
         message, next_step = notices[0]["message"], notices[0]["next"]
         return [f"{result['verdict'].capitalize()}: {message}" + when(next_step, f" Next: {next_step}")]
-    faults = sorted(faults, key=lambda fault: not is_examined(fault))
+    faults = examined_first(faults)
     blocks = [fault_lines(fault) for fault in faults[:MAX_FAULTS]] or [[f"Verdict: {result['verdict']}"]]
     blocks.insert(0, wrap(stop_doubt(result) or "", "") if faults else [])
     if len(faults) > MAX_FAULTS:
         blocks.append([f"{len(faults) - MAX_FAULTS} more fault sites are in the JSON (--json)."])
     blocks.append([line for notice in notices for line in notice_lines(notice)])
     blocks.append(_offer_of_a_run(result))
-    if result.get("runs") and (not faults or result.get("versions")):
+    if result.get("runs") and (with_runs or not faults):
         rows = [[run["name"], f"{run['seconds']:.1f} s", run["outcome"]] for run in result["runs"]]
         blocks.append(columns([["run", "time", "outcome"], *rows]))
     if result["verdict"] == "tool-induced":

@@ -4,11 +4,13 @@ import tempfile
 from pathlib import Path
 
 from ...capture import archive
+from ...capture.replay import Replay
 from ...diagnosis.explain import pipeline
 from ...diagnosis.explain.pipeline import Evidence
 from ...diagnosis.launch.arguments import describe
 from ...model.explanation import Explanation
-from ...model.results import Result
+from ...model.results import Result, with_versions
+from ...recorder import versions
 from ...render.result import launch_result, result_of
 from ...render.session import replays as wording
 from ...source.locate import Sources
@@ -19,13 +21,17 @@ from ..output_folder import load_result
 def explain(path: str, options: Options) -> Result:
     with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
         replay = archive.unpack(path, Path(folder), with_data=False)
-        if result := load_result(Path(folder, archive.RESULT), name=path):
-            for fault in result["faults"]:
-                fault["capture"] = path
-            return result
-        timeline = replay.timeline()
-        if (report := replay.report()).sites:
-            evidence = Evidence(Sources(options.sources), report, timeline, replay=replay)
-            return result_of(pipeline.explain(evidence).with_capture(path))
-        launch = launch_result(describe(timeline, [replay.recorded(timeline)], (), None))
-        return result_of(Explanation(notices=(wording.contents(replay.capture, launch, path),)))
+        return with_versions(_explain(replay, path, options), versions.load(replay.folder))
+
+
+def _explain(replay: Replay, path: str, options: Options) -> Result:
+    if result := load_result(replay.folder / archive.RESULT, name=path):
+        for fault in result["faults"]:
+            fault["capture"] = path
+        return result
+    timeline = replay.timeline()
+    if (report := replay.report()).sites:
+        evidence = Evidence(Sources(options.sources), report, timeline, replay=replay)
+        return result_of(pipeline.explain(evidence).with_capture(path))
+    launch = launch_result(describe(timeline, [replay.recorded(timeline)], (), None))
+    return result_of(Explanation(notices=(wording.contents(replay.capture, launch, path),)))

@@ -134,13 +134,16 @@ def explain_evidence(paths: Sequence[str], options: Options, damaged: Sequence[I
 
 
 def _explain_dump(dump: str, logs: Sequence[str], evidence: Evidence, options: Options) -> Explanation:
-    exception, has_warp = dumps.raised_in(dump) or (None, True)
+    tables = dumps.tables_of(dump)
+    (exception, has_warp), versions = dumps.raised_in(tables) or (None, True), tables.versions()
+    del tables  # a packed dump's copy takes up the disk until then
     if not has_warp:
-        return pipeline.explain(replace(evidence, exception=exception, caveats=(Caveat(CaveatKind.WARP_EXITED),)))
+        evidence = replace(evidence, exception=exception, caveats=(Caveat(CaveatKind.WARP_EXITED),))
+        return replace(pipeline.explain(evidence), versions=versions)
     files = [*logs, evidence.timeline.path] if evidence.timeline else logs
     debugger, explanation = open_dump(dump, files, options, options.fault)
     with debugger:
-        return replace(explanation, commands=run_commands(debugger, options.commands))
+        return replace(explanation, commands=run_commands(debugger, options.commands), versions=versions)
 
 
 def _merged(first: Explanation | None, second: Explanation, dump: str) -> Explanation:

@@ -65,12 +65,15 @@ def prepare(path: str, folder: Path) -> Path:
     return plain
 
 
-def raised_in(path: str) -> tuple[Record, bool] | None:
-    """Return the exception in a dump's tables, and whether a warp with it is left. cuda-gdb aborts if none is."""
+def tables_of(path: str) -> DumpTables:
     with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
-        tables = DumpTables(prepare(path, Path(folder)))
-        if raised := tables.raised():
-            frames = tables.frames_at(raised.pc) if raised.pc else []
-            record = Record(Kind.EXCEPTION.value, raised.name, problem=raised.name, frames=frames)
-            return record, tables.has_faulting_lane()
-    return None
+        return DumpTables(prepare(path, Path(folder)))  # its mapping outlives the file
+
+
+def raised_in(tables: DumpTables) -> tuple[Record, bool] | None:
+    """Return the exception in a dump's tables, and whether a warp with it is left. cuda-gdb aborts if none is."""
+    raised = tables.raised()
+    if raised is None:
+        return None
+    frames = tables.frames_at(raised.pc) if raised.pc else []
+    return Record(Kind.EXCEPTION.value, raised.name, problem=raised.name, frames=frames), tables.has_faulting_lane()

@@ -13,7 +13,9 @@ from pathlib import Path
 
 from ...model.errors import FaultError, InputError, tolerated
 from ...model.explanation import Explanation
-from ...model.results import Result, joined
+from ...model.results import Result, joined, with_versions
+from ...recorder import versions
+from ...recorder.folder import journals_in
 from ...recorder.watched_folder import folders_in
 from ...render.formats.text import to_json
 from ...render.hang import describe as wording
@@ -36,8 +38,13 @@ def look(target: str, options: Options) -> Result:
     if answers := [answer for folder in watched if (answer := _ask_watcher(folder, options))]:
         return joined(*answers)
     if family:
-        return result_of(_explain_waits(family, folders, options))
+        return _result(_explain_waits(family, folders, options), folders, options)
     raise InputError(f"{target}: no job is running there; `cudafault explain` reads what a job has left")
+
+
+def _result(explanation: Explanation, folders: Sequence[Path], options: Options) -> Result:
+    journals = [str(path) for folder in folders for path in journals_in(folder)[-1:]]
+    return with_versions(result_of(explanation), versions.of_this_machine(options.cuda_gdb, journals))
 
 
 def _journal_folders(pids: set[int]) -> dict[int, Path]:
@@ -114,5 +121,5 @@ def answer_requests(folder: Path, options: Options) -> None:
             explanation = _explain_waits(_family_in(real), real, dataclasses.replace(options, progress=lambda _: None))
         except FaultError as error:
             explanation = Explanation(notices=(wording.not_looked_at(error),))
-        accepted.write_text(to_json(result_of(explanation)))
+        accepted.write_text(to_json(_result(explanation, real, options)))
         accepted.rename(accepted.with_suffix(_ANSWERED))

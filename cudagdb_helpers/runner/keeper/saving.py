@@ -12,6 +12,7 @@ from ...capture.replay import ASSERTS, JOURNAL, Replay
 from ...model.blocks import merged, overlap
 from ...model.captures import PAGE, CapturedLaunch, Piece
 from ...model.reports import Allocation
+from ...recorder import versions
 from .memory import HeldMemory
 from .messages import Conclusion
 
@@ -28,7 +29,8 @@ class Saver:
         self._add(launch.arrays, spare=limit // _SHARE_FOR_PAGES)
         self._launches = [launch, *(each for each in writers if self._add_whole(each, limit // _SHARE_FOR_PAGES))]
         names = {file for each in self._launches for file in (each.module, *(part.file for part in each.variables))}
-        for path in (replay.folder / name for name in (*sorted(names), JOURNAL, ASSERTS)):
+        versions.save(replay.folder, versions.of_this_machine(journals=[str(replay.folder / JOURNAL)]))
+        for path in (replay.folder / name for name in (*sorted(names), JOURNAL, ASSERTS, versions.FILE)):
             if path.exists():
                 writer.add_file(path)
 

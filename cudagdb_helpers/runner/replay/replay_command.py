@@ -12,7 +12,9 @@ from ...diagnosis.nan.which_sighting import odd_inputs
 from ...model.errors import FaultError, InputError, NotReproducedError, UnavailableError
 from ...model.explanation import Explanation
 from ...model.kinds import Verdict
+from ...model.results import Versions
 from ...model.sightings import Format
+from ...recorder import versions
 from ...render.session import replays as wording
 from ...toolchain import tools
 from ..execute.single_run import Runner
@@ -48,6 +50,10 @@ class ReplayedFile(contextlib.ExitStack):
     def stop(self, tool: str | None = None, other_code: str | None = None) -> Explanation:
         """Return the explanation of the replay's fault, or else say what its running to its end shows."""
         original = self.unpack()
+        explanation = self._stop(original, tool, other_code)
+        return replace(explanation, versions=_versions(original, self._options))
+
+    def _stop(self, original: Replay, tool: str | None, other_code: str | None) -> Explanation:
         replay = code.with_code_from(other_code, original) if other_code else original
         if replay.capture.nan and other_code and not tool:
             if isinstance(checked := _with_new_trail(original, replay), Explanation):
@@ -72,6 +78,12 @@ class ReplayedFile(contextlib.ExitStack):
         return explanation.with_capture(self._path).with_notices(
             *([wording.still_faults(other_code)] if other_code else [])
         )
+
+
+def _versions(replay: Replay, options: Options) -> Versions:
+    """Return the job's versions, and this machine's wherever they differ."""
+    jobs, here = versions.load(replay.folder) or {}, versions.of_this_machine(options.cuda_gdb)
+    return {**jobs, **{f"{name} of the replay": version for name, version in here.items() if version != jobs.get(name)}}
 
 
 def _with_new_trail(original: Replay, changed: Replay) -> Replay | Explanation:

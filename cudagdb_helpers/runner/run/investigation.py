@@ -9,10 +9,10 @@ from ...diagnosis.explain import pipeline
 from ...model.errors import FaultError
 from ...model.events import Settings
 from ...model.explanation import Explanation
-from ...model.kinds import Verdict
 from ...model.notices import Notice
 from ...model.progress import StepFailed
 from ...model.runs import Program
+from ...recorder import versions
 from ...recorder.environment import shows_pools_off
 from ...render.formats.text import title
 from ...render.result import fault_result, result_of
@@ -58,11 +58,14 @@ class Investigation:
         self.has_excused_nan = False  #: the program has turned out to write one on purpose
         self._on_debugger = on_debugger
         self._search_notices: list[Notice] = []
+        self._journals: list[str | None] = []  # of a process that the search has run
         self.latest = self.keep(Explanation())
 
     def keep(self, explanation: Explanation) -> Explanation:
-        """Make this the result so far, with the runs and the search's notices, and save it."""
-        self.latest = replace(explanation, runs=tuple(self.runner.history)).with_notices(*self._search_notices)
+        """Make this the result so far, with the runs, the versions and the search's notices, and save it."""
+        runs = tuple(self.runner.history)
+        here = versions.of_this_machine(self.options.cuda_gdb, self._journals) if runs else None
+        self.latest = replace(explanation, runs=runs, versions=here).with_notices(*self._search_notices)
         self.evidence.save(result_of(self.latest))
         return self.latest
 
@@ -127,6 +130,7 @@ class Investigation:
             if (spec := next_run(search)) is None:
                 return search
             search = search.after(run := self.runner.run(spec))
+            self._journals = [run.suspects.journal or next(reversed(run.journals), None), *self._journals][:2]
             self.runner.close(but=search.faulting.replayable if search.faulting else None)
             if spec.is_plain and run is not search.plain:  # only the first failure's evidence is kept
                 for dump in run.dumps:
@@ -135,9 +139,7 @@ class Investigation:
     def _without_fault(self, search: Search) -> Explanation:
         if search.plain and search.plain.crash:
             return explain_host_crash(self.runner, self.program, search.plain.crash)
-        explanation = verdict(search)
-        is_tool_induced = explanation.verdict is Verdict.TOOL_INDUCED
-        return replace(explanation, versions=tools.versions(None)) if is_tool_induced else explanation
+        return verdict(search)
 
     def examine(self, fault: LocatedFault, number: int = 1) -> Explanation:
         """Take the steps for a fault until one works, and say why each before it failed."""

@@ -83,6 +83,7 @@ class CheckedProcess:
         """Wait for the stop on the replay of the launch that has faulted, and return its explanation."""
         self._has_fault = True
         self._replays.finish()
+        explain_folder.note_versions(self.folder, self._options)
         return explain_folder.explain([self.folder], self._options, (), self._replays.explanations)
 
     def race(self) -> Result | None:
@@ -112,6 +113,7 @@ class CheckedProcess:
 
     def _saved(self, result: Result) -> Result:
         self._has_fault = True
+        explain_folder.note_versions(self.folder, self._options)
         (self.folder / RESULT).write_text(to_json(joined(result)) + "\n")
         return result
 

@@ -182,6 +182,7 @@ def _conclude(observer: _Observer, has_failed: bool, replayed: dict[str, Explana
     if seen or contents.may_hold_fault:
         dropped = observer.pruner.failures_dropped
         notices = [watch_wording.failures_dropped(dropped)] if dropped else []
+        explain_folder.note_versions(folder, options)
         result = explain_folder.explain([folder], options, notices, replayed)
         options.say(formatted(result, verbose=options.verbose))
         options.say(watch_wording.evidence_kept(folder.parent))

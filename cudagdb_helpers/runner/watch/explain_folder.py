@@ -1,7 +1,7 @@
 """Explains the folder that `cudafault watch` leaves: the first failure first, and ranks with one fault as one."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from ...diagnosis.explain import pipeline
@@ -13,6 +13,8 @@ from ...model.kinds import Cause
 from ...model.notices import Category, Notice
 from ...model.results import FaultResult, Result, joined
 from ...model.runs import FailedProcess, Sighted
+from ...recorder import versions
+from ...recorder.folder import journals_in
 from ...recorder.timeline import Timeline
 from ...recorder.watched_folder import Contents, contents_of, folders_in
 from ...render.result import result_of
@@ -30,7 +32,7 @@ _GUARDED_ALIGNMENT = 16
 def _site(failure: FailedProcess) -> object:
     """Return a key that is equal for two failures that are known to be the same fault."""
     with tolerated(FaultError):
-        if failure.dump and (raised := dumps.raised_in(str(failure.dump))) and raised[0].frames:
+        if failure.dump and (raised := dumps.raised_in(dumps.tables_of(str(failure.dump)))) and raised[0].frames:
             return raised[0].problem, *raised[0].frames
         if failure.journal and failure.process and not failure.dump:
             kernels = frozenset(launch.kernel for launch in which_launch.suspects(Timeline(failure.journal)))
@@ -103,7 +105,16 @@ def explain(
     notices += [Notice(Category.BAD_INPUT, problem) for problem in list(contents.unread.values())[:_MAX_SITES]]
     if not (results or saved or notices):
         notices.append(wording.NOTHING_WATCHED)
-    return joined(*results, result_of(Explanation(notices=(*notices, *more))), *saved)
+    whole = joined(*results, result_of(Explanation(notices=(*notices, *more))), *saved)
+    failed_in = [Path(failure.files[0]).parent for failure in contents.failures[:1]]
+    noted = next(filter(None, map(versions.load, failed_in or folders)), None)
+    return {**whole, "versions": noted} if noted else whole
+
+
+def note_versions(folder: Path, options: Options) -> None:
+    """Save this machine's versions in a watched folder, which may be explained elsewhere."""
+    journals = [failure.journal for failure in contents_of([folder]).failures] or map(str, journals_in(folder))
+    versions.save(folder, versions.of_this_machine(options.cuda_gdb, islice(journals, _MAX_SITES)))
 
 
 def explain_paths(paths: Sequence[str], options: Options) -> Result:
