@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import Iterable, Iterator, NamedTuple, Protocol, Sequence, TypeVar
 
 from ..model.errors import tolerated
-from .names import short_name
+from ..model.reports import Frame
+from .names import identifier, short_name
 
 _INSTALLED = re.compile(
     r"/(?:site|dist)-packages/|/lib(?:64)?/python\d[\d.t]*/|^/(?:usr/(?:local/)?)?(?:include|lib|lib64)/"
@@ -37,6 +38,9 @@ _TOOLKIT_FUNCTION = re.compile(
 )
 _TOOLKIT_HEADER = re.compile(
     r"(?:sm_\d+_\w+|device_(?:atomic_)?functions|cuda_(?:fp|bf)\d+|vector_functions|math_functions)\.h(?:pp)?$"
+)
+_IN_CUDA = re.compile(
+    r"(?:^|\s)(?:cu(?:da)?[A-Z]\w*[ <(]|__|_start |libcudart_static)|\blib(?:cuda|cudart|sanitizer[\w-]*|c)[.-][^/]*$"
 )
 _LAUNCHER = re.compile(  # the frames that launch a kernel for Triton, Inductor and Numba, as `file:function`
     r"driver\.py:(?:__call__|launch_kernel)$|jit\.py:(?:run|<lambda>)$|compiler\.py:runner$"
@@ -141,6 +145,14 @@ def own_frames(frames: Sequence[P], callers: Sequence[HasLocation] = ()) -> list
     """Return the user's frames of a stack, innermost first. For a kernel's stack, `callers` are the host's frames."""
     known = user_file(frames) or user_file(callers)
     return [frame for frame in frames if not is_library(frame.function, frame.file, known)]
+
+
+def named_callers(stack: Sequence[Frame], kernel: str | None = None) -> list[Frame]:
+    """Return a sanitizer's host frames beyond CUDA and the kernel's stub: the user's own, or else the libraries'."""
+    named = [frame for frame in stack if frame.function and not _IN_CUDA.search(f"{frame.function} {frame.module}")]
+    named = [frame for frame in named if not kernel or identifier(frame.function) != identifier(kernel)]
+    own = [frame for frame in named if not (is_library(frame.function, frame.file) or is_installed(frame.module))]
+    return own or named
 
 
 def _in_library_folder(path: str) -> bool:

@@ -11,7 +11,7 @@ from .captures import FaultSite, ReplayDoubt
 from .context import BadIndex, Descriptor, Freed, JournalContext, Written
 from .facts import Fact
 from .hangs import Hang
-from .kinds import WINDOWS, Cause, EvidenceKind
+from .kinds import WINDOWS, Cause, EvidenceKind, KnownProblem
 from .lanes import LaneTable
 from .location import Excerpt, FaultLocation
 from .nans import Nan
@@ -87,6 +87,7 @@ class ClueKind(Enum):
     SHARED = auto()
     SHARED_IN_ELEMENTS = auto()  #: the launch's size is the number of threads
     INITIALIZE = auto()
+    KNOWN = auto()  #: only the fault's own words say anything
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,7 @@ class Clue:
     comparison: Comparison | None = None
     load: Load | None = None
     step: Step | None = None
+    problem: KnownProblem | None = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from enum import Enum
 from typing import TypeVar
 
@@ -113,6 +114,33 @@ class LaneState(Spelled):
     ABSENT = "not in the dump"
     UNREADABLE = "unreadable"
     PREDICATED_OFF = "predicated off"
+
+
+class KnownProblem(Enum):
+    """Names a problem that a fault's own words give away. A member's value is the pattern of those words."""
+
+    ABSENT_BLOCK = r"cluster.(?:target.)?block.not.present|in a block that (?:might|has|had) "
+    OUTSIDE_CLUSTER = r"cluster.(?:target.block.)?out.of.range"
+    STACK_OVERFLOW = r"stack.overflow"
+    ILLEGAL_INSTRUCTION = r"illegal.instruction"
+    WRONG_SPACE = r"invalid.address.space"
+    INVALID_PC = r"(?:invalid|misaligned).pc\b"
+    DEVICE_HEAP = r"malloc/free .*free"
+    MISSING_WAIT = r"barrier error.*missing wait"
+    MISSING_INIT = r"barrier error.*missing init"
+    DIVERGENT_BLOCK = r"divergent thread\(s\) in block"
+    DIVERGENT_WARP = r"divergent thread\(s\) in warp"
+    BAD_MASK = r"barrier error.*invalid arguments"
+    BAD_PROBABILITIES = r"probability tensor contains|input_val >= zero && input_val <= one"
+    BAD_INDEX = r"Index < \w+DimSize|< n_classes|\"(?:\w+ ){0,3}index out of bounds\""
+    FAILED_BOUNDS_CHECK = r"bounds ?error|out.of.bounds (?:array )?access|is out of bound \("
+    HOST_VIEW = r"access inaccessible memory space"
+    UNWRITTEN = r"^uninitialized __"
+
+    @classmethod
+    def named_in(cls, *wordings: str | None) -> KnownProblem | None:
+        text = " ".join(filter(None, wordings))[:2000]
+        return next((member for member in cls if re.search(member.value, text, re.IGNORECASE)), None)
 
 
 class Violation(Spelled):

@@ -30,6 +30,8 @@ class FaultLocation:
     frames: tuple[Frame, ...]
     launch: Frame | None
     library: LibraryKernel | None = None  #: set if no device frame is the user's, so that `own` is on the host
+    launchers: tuple[Frame, ...] = ()  #: the log's host frames, which may have no lines, from the launch's caller on
+    in_graph: bool = False  #: by those frames, a graph's replay made the launch
     listed_line: int | None = None  #: of a call that the line table has on another line than the one that is given
 
 

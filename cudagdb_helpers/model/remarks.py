@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from .reports import Frame
 
 
 class RemarkKind(Enum):
@@ -26,18 +29,22 @@ class Remark(NamedTuple):
     kind: RemarkKind
     text: str = ""  #: the log's own words
     category: str | None = None  #: the category of its notice, where the log decides that
+    notes: tuple[str, ...] = ()  #: the other lines of its record
+    host_frames: tuple[Frame, ...] = ()
 
 
 class CallProblem(Enum):
     """Classifies an error that the API call itself caused, as opposed to an earlier kernel's fault."""
 
     NO_CODE = auto()
+    NO_FEATURE = auto()  #: the code was not built for an instruction that only one architecture has
     BAD_LAUNCH = auto()
     TOO_MANY_REGISTERS = auto()
     NO_GPU = auto()
     OUT_OF_MEMORY = auto()
     WATCHDOG = auto()
     HARDWARE = auto()
+    PEER_OR_HARDWARE = auto()
 
 
 #: After these errors the kernel never ran, so nothing has checked it.

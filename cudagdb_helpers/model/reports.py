@@ -9,7 +9,8 @@ from typing import NamedTuple, Tuple, Union
 
 from .errors import InputError
 from .kinds import Verdict
-from .remarks import FAILED_LAUNCHES, CallProblem, DebuggerFailure, Remark, RemarkKind, Xid
+from .remarks import FAILED_LAUNCHES, Blame, CallProblem, DebuggerFailure, Remark, RemarkKind, Xid
+from .timeouts import Timeouts
 
 Coords = Tuple[int, int, int]
 
@@ -17,6 +18,7 @@ MAX_SITES = 10_000
 MAX_SAMPLES = 4096
 MAX_NOTICES = 200
 MAX_FRAMES = 64
+MAX_NOTES = 4
 MAX_PROCESSES = 10_000
 next_order = itertools.count().__next__
 
@@ -81,6 +83,10 @@ class Record:
     address: str | None = None  #: as printed
     allocation: Allocation | None = None
     rank: str | None = None
+    rating: str | None = None  #: how serious the tool takes it to be, such as "warning"
+    notes: list[str] = field(default_factory=list)  #: its other lines, as printed
+    runtime: str | None = None  #: who printed it, if that was neither a tool nor CUDA's own assert
+    counts_from: int = 0  #: how it numbered the first thread; `block` and `thread` always count from 0
     count: int = 1
     trapped: bool = False  #: a journal shows that this kernel made a bad access, but not which, nor in what thread
     order: int = field(default_factory=next_order, compare=False)  #: when its first line was read
@@ -139,9 +145,18 @@ class FailedCall:
     problem: CallProblem | None = None
     device: int | None = None
     callers: list[Frame] = field(default_factory=list)  #: innermost first
-    processes: list[str] = field(
-        default_factory=list
-    )  #: `rank 3` or `process 8812`, in the order that they reported it
+    host_frames: list[Frame] = field(default_factory=list)  #: the sanitizer's whole backtrace
+    #: Each is `rank 3` or `process 8812`, in the order that they reported it.
+    processes: list[str] = field(default_factory=list)
+    traps: bool = False  #: device code said this and then ended its kernel
+
+
+class OtherCause(Enum):
+    """Names what a log has that can make calls fail as a kernel's fault does."""
+
+    XID = auto()
+    HARDWARE_ERROR = auto()
+    TRAP = auto()  #: a kernel has said why it ends itself
 
 
 class JobEnding(IntEnum):
@@ -167,6 +182,8 @@ class Report:
     failed_calls: dict[object, FailedCall] = field(default_factory=dict)
     ending: tuple[JobEnding, str] | None = None  #: with the line that shows it
     messages: list[LogMessage] = field(default_factory=list)  #: what else its lines say, in order
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    interrupted: Record | None = None  #: where a debugger stopped a kernel that had raised nothing
     logs: int = 0  #: how many were read into it
     refused: list[str] = field(default_factory=list)  #: why each file that was given with its logs could not be read
 
@@ -179,7 +196,6 @@ class Report:
     unreadable: int = 0
     unknown_records: int = 0
 
-    has_other_cause: bool = False  #: the hardware, the driver or a timeout may be behind the calls that failed
     is_long_job: bool = False  #: it has ranks, workers or a scheduler, so a run under a tool may be out of reach
 
     @property
@@ -191,6 +207,22 @@ class Report:
     def late_errors(self) -> list[FailedCall]:
         """Return the calls that returned an earlier kernel's fault."""
         return [call for call in self.failed_calls.values() if call.is_late]
+
+    @property
+    def other_cause(self) -> OtherCause | None:
+        """Return what else in the log may be behind the calls that seem to return a kernel's fault."""
+        blames = {message.blame for message in self.messages if isinstance(message, Xid)}
+        if blames & {Blame.HARDWARE, Blame.DRIVER, Blame.LONG_KERNEL, Blame.ANYONE}:
+            return OtherCause.XID
+        calls = self.failed_calls.values()
+        if any(call.problem in (CallProblem.HARDWARE, CallProblem.PEER_OR_HARDWARE) for call in calls):
+            return OtherCause.HARDWARE_ERROR
+        return OtherCause.TRAP if self.timeouts.traps or any(call.traps for call in calls) else None
+
+    @property
+    def has_notices(self) -> bool:
+        """Return whether the log tells of any trouble but its faults and the way that the job ended."""
+        return bool(self.failed_calls or self.messages or self.timeouts)
 
     @property
     def launch_failed(self) -> bool:
@@ -205,7 +237,7 @@ class Report:
     def verdict(self) -> Verdict:
         if self.sites:
             return Verdict.FAULT
-        is_troubled = self.unexplained or self.ending or self.failed_calls or self.messages
+        is_troubled = self.unexplained or self.ending or self.has_notices
         is_clean = self.errors == 0 and self.starts <= self.summaries and not is_troubled
         return Verdict.CLEAN if is_clean else Verdict.INCONCLUSIVE
 
@@ -228,6 +260,10 @@ class Report:
             fault = self.sites[key] = Fault(record)
         fault.add(record)
         return fault
+
+    def drop_threadless_messages(self) -> None:
+        """Forget the faults that a runtime has told of with no thread, since a search finds out more than that."""
+        self.sites = {key: fault for key, fault in self.sites.items() if not fault.first.runtime or fault.first.thread}
 
     def add_call(self, call: FailedCall) -> None:
         """Add a failed call. Processes that report the same error at the same place share one entry."""

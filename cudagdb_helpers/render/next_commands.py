@@ -10,6 +10,9 @@ WATCH_IT = (
 )
 CHECK_THE_GPU = "Check the GPU with nvidia-smi -q, and give nvidia-bug-report.sh's output to whoever runs the machine."
 WATCH_FOR_A_STALL = "cudafault watch --stall SECONDS -- COMMAND... shows where a kernel that never ends is waiting."
+WATCH_THE_RANKS = (
+    "cudafault watch --stall SECONDS -- COMMAND... shows where every rank waits, and which holds up the rest."
+)
 
 
 def find_it(report: Report) -> str:

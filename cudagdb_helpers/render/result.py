@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
+from ..binary.names import demangle, identifier
 from ..model import results
 from ..model.access import AccessFinding, Load, ReportedAccess
 from ..model.context import Argument, BadIndex, Buffer, Descriptor, LaunchFacts, Meaning
@@ -11,10 +12,10 @@ from ..model.events import LEGACY_STREAM, PER_THREAD_STREAM
 from ..model.explanation import Explanation
 from ..model.findings import Finding
 from ..model.hangs import Hang
-from ..model.kinds import Cause
-from ..model.location import Excerpt, LibraryKernel
+from ..model.kinds import Cause, Kind
+from ..model.location import Excerpt, FaultLocation, LibraryKernel
 from ..model.notices import Category, Caveat, Notice
-from ..model.reports import Frame
+from ..model.reports import Frame, Record
 from ..model.results import SCHEMA, Diagnosis, FaultResult, Json, NoticeResult, Result, frame_result
 from .asides import asides_in
 from .fault import describe as faults
@@ -75,6 +76,7 @@ def fault_result(finding: Finding) -> FaultResult:
         "frames": [frame_result(frame) for frame in where.frames],
         "launch": _launch(finding), "rank": finding.rank, "process": _process(finding),
         "pattern": thread_ranges.describe(finding.threads) if finding.threads else None,
+        "kernel": _kernel(finding), "record": _record(record),
         "capture": finding.capture, "library": _library(where.library), "diagnosis": _diagnosis(finding),
     }  # fmt: skip
     if isinstance(finding.payload, Hang):
@@ -82,6 +84,28 @@ def fault_result(finding: Finding) -> FaultResult:
         if not finding.payload.kernels:
             fault["host_threads"] = hangs.host_thread_rows(finding.payload)
     return fault
+
+
+def _kernel(finding: Finding) -> str | None:
+    """Return the kernel's whole name. An assert or a runtime names only the function that it is in."""
+    record, recorded = finding.record, finding.context.launch and finding.context.launch.kernel
+    has_whole_stack = finding.is_examined or not (record.runtime or record.kind in (Kind.ASSERT, Kind.EXCEPTION))
+    stacks = (record.frames, finding.where.frames) if has_whole_stack and record.kind != Kind.HOST_CRASH else ()
+    names = [recorded or "", *(frames[-1].function or "" for frames in stacks if frames)]
+    outermost = identifier(recorded or names[-1])
+    return max((demangle(name) for name in names if identifier(name) == outermost), key=len, default=None) or None
+
+
+def _record(record: Record) -> Json | None:
+    if not record.headline:
+        return None
+    allocation = record.allocation
+    return {
+        "headline": record.headline, "problem": record.problem, "rating": record.rating, "notes": record.notes,
+        "runtime": record.runtime, "offset": record.frame.offset,
+        "allocation": allocation and {"address": hex(allocation.start), "size": allocation.size},
+        "host_frames": [{**frame_result(frame), "module": frame.module} for frame in record.host_frames],
+    }  # fmt: skip
 
 
 def _diagnosis(finding: Finding) -> Diagnosis:
@@ -161,9 +185,19 @@ def _buffer(buffer: Buffer) -> Json:
 def _launch(finding: Finding) -> results.LaunchResult | None:
     """Return the launch. A log's frame stands in for one with no line, except in a graph, where it is the replay's."""
     facts, logged = finding.context.launch, finding.where.launch
-    if facts is None:
-        return {"function": logged.function, "file": logged.file, "line": logged.line} if logged else None
-    return launch_result(facts, logged)
+    return launch_result(facts, logged) if facts else _logged_launch(finding.where)
+
+
+def _logged_launch(where: FaultLocation) -> results.LaunchResult | None:
+    own = where.launch or next(iter(where.launchers), None)
+    function, file, line = (own or Frame())[:3]
+    launch = results.LaunchResult(function=function, file=file, line=line)
+    if where.in_graph:
+        replayed = next((frame for frame in where.launchers if frame.line), next(iter(where.launchers), None))
+        return {**launch, "graph": {"replay": None, "replayed": _optional_frame(replayed)}}
+    if own and not where.launch:
+        return {**launch, "stack": list(map(frame_result, where.launchers))}
+    return launch if own else None
 
 
 def launch_result(facts: LaunchFacts, logged: Frame | None = None) -> results.LaunchResult:

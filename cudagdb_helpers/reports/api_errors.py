@@ -35,7 +35,8 @@ _ANY_ERROR = re.compile(
 _LAUNCH_CALL = re.compile(r"cu(?:da)?(?:Launch(?:Cooperative)?Kernel|GraphLaunch)")
 _CALL_PROBLEMS = {
     CallProblem.NO_CODE: "no kernel image is available|NoKernelImageForDevice|NO_BINARY_FOR_GPU|invalid device function"
-    "|PTX was compiled with an unsupported toolchain",
+    "|PTX was compiled with an unsupported toolchain|has no device code|not compatible with the current PyTorch",
+    CallProblem.NO_FEATURE: "without CUTE_ARCH_|instruction used without targeting",
     CallProblem.BAD_LAUNCH: "invalid configuration argument|ErrorInvalidConfiguration",
     CallProblem.TOO_MANY_REGISTERS: "too many resources requested for launch|LaunchOutOfResources"
     "|LAUNCH_OUT_OF_RESOURCES",
@@ -45,7 +46,9 @@ _CALL_PROBLEMS = {
     "|ERROR_OUT_OF_MEMORY",
     CallProblem.WATCHDOG: "launch timed out|ErrorLaunchTimeout|ERROR_LAUNCH_TIMEOUT",
     CallProblem.HARDWARE: "uncorrectable (?:ECC|NVLink) error|Error(?:ECC|Nvlink)Uncorrectable"
-    "|(?:ECC|NVLINK)_UNCORRECTABLE",
+    "|(?:ECC|NVLINK)_UNCORRECTABLE|fallen off the bus|GPU is lost",
+    CallProblem.PEER_OR_HARDWARE: "Invalid access of peer GPU memory over nvlink(?: or a hardware error)?"
+    "|cudaErrorContained|CUDA_ERROR_CONTAINED",
 }
 _CALL_PROBLEM = re.compile("|".join(f"({wordings})" for wordings in _CALL_PROBLEMS.values()))
 
@@ -54,6 +57,10 @@ def find(text: str) -> str | None:
     """Return the words of a line that name a CUDA error, if any do."""
     match = _LATE_NAME.search(text) or _LATE_CODE.search(text) or _CALL_PROBLEM.search(text) or _ANY_ERROR.search(text)
     return match[0].strip() if match else None
+
+
+def name_of(code: int) -> str:
+    return f"cudaError{_LATE[code][1]}" if code in _LATE else f"CUDA error {code}"
 
 
 def is_late(words: str) -> bool:

@@ -9,8 +9,7 @@ from ..model.reports import JobEnding
 _NOT_ZERO = r"-?[1-9]\d{0,2}\b"
 _WORDINGS = {
     JobEnding.SEGFAULT: r"[Ss]egmentation fault|SIGSEGV|segfault at|(?:exit (?:code|status)|signal):? 139",
-    JobEnding.TIME_LIMIT: r"DUE TO TIME LIMIT|TERM_RUNLIMIT|job killed: walltime|DeadlineExceeded"
-    r"|Watchdog caught collective operation timeout|State[:=] ?TIMEOUT",
+    JobEnding.TIME_LIMIT: r"DUE TO TIME LIMIT|TERM_RUNLIMIT|job killed: walltime|DeadlineExceeded|State[:=] ?TIMEOUT",
     JobEnding.KILLED: r"Killed\b|zsh: (?:killed|terminated)|SIGKILL|SIGTERM|Terminated\b|"
     r"CANCELLED AT|oom[-_]kill|OOMKilled|Out Of Memory",
     JobEnding.CRASHED: r"Aborted\b|core dumped|Bus error|Illegal instruction|Floating point exception"

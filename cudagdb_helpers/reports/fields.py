@@ -22,12 +22,20 @@ _ACCESS = re.compile(
     rf" of size ({_NUMBER})(?: bytes?|(?![\d,.]))"
 )
 _EXCEPTION = re.compile(
-    r"(?:warp |lane )?(?:out-of-range (?:shared or local )?address|illegal (?:instruction|address)|misaligned"
-    r" (?:shared or local )?address|invalid (?:pc|address space|managed memory access)|misaligned pc|assert$"
+    r"(?:warp |lane )?(?:cluster (?:target block|out.of.range)|out-of-range (?:shared or local )?address"
+    r"|illegal (?:instruction|address)|misaligned (?:shared or local )?address"
+    r"|invalid (?:pc|address space|managed memory access)|misaligned pc|assert$"
     r"|(?:user |hardware )?stack overflow|trace/breakpoint trap|malloc/free .{0,40}error|unknown error$)",
     re.IGNORECASE,
 )
-_SEVERITY = re.compile(r"(?:error|warn(?:ing)?|info): ?(?:\([^()]{0,40}\) )?", re.IGNORECASE)
+_SEVERITY = re.compile(r"(error|warn|info)(?:ing)?: ?(\([^()]{0,40}\) )?", re.IGNORECASE)
+_RATINGS = {"error": "an error", "warn": "a warning", "info": "information only"}
+_BARRIER = re.compile(rf"Barrier is located at (?:shared )?address ({HEX})")
+_DEADLOCK = re.compile(
+    rf"(Deadlock detected in .{{1,80}}?) called by threads starting at {_TUPLE} in block {_TUPLE}.*?"
+    rf"barrier address: ({HEX}) at (.+)"
+)
+_HOST_ACCESS = re.compile(rf"at host access to ({HEX}) of size ({_NUMBER}) bytes?")
 _RACE = re.compile(r"(Race reported between|and) (Read|Write) access at (.+?)(?: \[(\d[\d,.]{0,20}) hazards?\])?$")
 _HAZARD = re.compile(rf"Potential (\w+) hazard detected at __(\w+?)__ ({HEX}) in block {_TUPLE}")
 _HAZARD_THREAD = re.compile(rf"(Read|Write) Thread {_TUPLE}(?: \(block rank \d+\))? at (.+)")
@@ -41,7 +49,7 @@ _OUT_OF_ORDER = {
 _OFFSET_FIRST = re.compile(rf"({HEX}) in (.+)")
 _FILE_FIRST = re.compile(r"((?:[A-Za-z]:)?[^:<]+?):(\d{1,9})(?::(.*))?$")
 _OFFSET = re.compile(rf"\+ ?({HEX})(?: in (.+))?$")
-_FILE_LINE = re.compile(r"(.+):(\d{1,9})$")
+_FILE_LINE = re.compile(r"(.+?\.\w{1,4}):(\d{1,9})[\s\",|]|(.+):(\d{1,9})$")  # a collector may append anything
 _BRACKETED = re.compile(rf"\[({HEX})\](?: in (.+))?$")
 _REPEATED = re.compile(rf" : ({HEX})\)$")
 _MODULE_FIRST = re.compile(rf"(\S+) \((.+) \+ {HEX}\)$")
@@ -56,6 +64,7 @@ class Part(IntEnum):
     DEVICE_FRAME = auto()
     HOST_STACK = auto()
     HOST_FRAME = auto()
+    MODULE = auto()  #: of the host frame on the line before
     RACE = auto()
     HAZARD_THREAD = auto()
     BLANK = auto()
@@ -86,10 +95,27 @@ def header(text: str) -> dict[str, Any] | None:
         return {"kind": kind, "headline": match[0], "space": match[2], "access": access, "size": number(match[4])}
     if text.startswith("Barrier error"):
         return {"kind": "synccheck", "headline": text, "problem": text.partition(". ")[2].rstrip(".") or None}
+    if match := _DEADLOCK.match(text):
+        where = {"thread": _coords(*match.groups()[1:4]), "block": _coords(*match.groups()[4:7]), "address": match[8]}
+        return {
+            "kind": "synccheck",
+            "headline": match[1],
+            "problem": match[1],
+            "frames": [device_frame(match[9])],
+            **where,
+        }
     if name := next(filter(text.startswith, messages.HOST_SIDE), None):
         buffer = _BUFFER.search(text)
         allocation = buffer and _allocation(buffer[2], buffer[1])
-        return {"kind": messages.HOST_SIDE[name], "headline": name, "problem": name, "allocation": allocation}
+        copy = _HOST_ACCESS.search(text)
+        accessed = {"address": copy[1], "size": number(copy[2])} if copy else {}
+        return {
+            "kind": messages.HOST_SIDE[name],
+            "headline": name,
+            "problem": name,
+            "allocation": allocation,
+            **accessed,
+        }
     if _EXCEPTION.match(text):
         return {"kind": "assert" if "assert" in text.lower() else "memcheck", "headline": text, "problem": text}
     return None
@@ -126,11 +152,19 @@ def _classify_repeating(text: str) -> Field:
         return Field(Part.HOST_FRAME, host_frame(text[11:].strip()), "[0x" in text or text[-1].isdigit())
     if text.startswith("Saved host"):
         return Field(Part.HOST_STACK, host_event(text), text.endswith(("time", "error")))
-    if text.startswith(("in ", "Current Value")):
-        return Field(Part.FILLER)
+    if match := _BARRIER.match(text):
+        return Field(Part.ADDRESS, (match[1], None))
+    if text.startswith("in "):
+        return Field(Part.MODULE, text[3:])
     if text == "at" or text.startswith(("by thread", "and is", "Address", "Access to", "Access at")):
         return Field(Part.FILLER, is_complete=False)
     return _classify_header(text)
+
+
+def is_known(text: str) -> bool:
+    """Return whether a line is one that the sanitizer prints, going by its words alone."""
+    part = classify(text).part
+    return messages.is_known(text) if part is Part.MESSAGE else part not in (Part.FILLER, Part.MODULE, Part.BLANK)
 
 
 def host_event(heading: str) -> HostEvent:
@@ -141,17 +175,24 @@ def host_event(heading: str) -> HostEvent:
     return HostEvent.ALLOCATED if "alloc" in words else HostEvent.USED
 
 
+def rating_in(text: str) -> str | None:
+    """Return how serious the tool calls a record, by the word that starts its first line."""
+    severity = _SEVERITY.match(text)
+    return severity and f"{_RATINGS[severity[1].lower()]} {severity[2] or ''}".strip()
+
+
 def _classify_header(text: str) -> Field:
     severity = _SEVERITY.match(text)
     plain = text[severity.end() :] if severity else text
+    rating = rating_in(text)
     if fields := header(plain):
-        return Field(Part.HEADER, fields)
+        return Field(Part.HEADER, {**fields, "rating": rating})
     if match := _RACE.match(plain):
-        racing = match[1] != "and", match[2].lower(), device_frame(match[3]), number(match[4] or "1")
+        racing = match[1] != "and", match[2].lower(), device_frame(match[3]), number(match[4] or "1"), rating
         return Field(Part.RACE, racing, bool(_COMPLETE_FRAME.search(text)))
     if match := _HAZARD.match(plain):
         fields = {"kind": "racecheck", "headline": f"{match[1]} hazard", "space": match[2], "address": match[3]}
-        return Field(Part.HEADER, {**fields, "block": _coords(*match.groups()[3:])})
+        return Field(Part.HEADER, {**fields, "rating": rating, "block": _coords(*match.groups()[3:])})
     if match := _HAZARD_THREAD.match(plain):
         return Field(Part.HAZARD_THREAD, (match[1].lower(), _coords(*match.groups()[1:4]), device_frame(match[5])))
     return Field(Part.MESSAGE, text, messages.is_whole(text))
@@ -163,12 +204,18 @@ def block_and_thread(match: re.Match[str]) -> tuple[Coords, Coords]:
     return (x, y, z), (thread_x, thread_y, thread_z)
 
 
+def _file_and_line(text: str) -> tuple[str | None, int | None]:
+    match = _FILE_LINE.match(text)
+    return (match[1] or match[3], int(match[2] or match[4])) if match else (None, None)
+
+
 def _parse_location(text: str, offset: int | None, module: str | None = None) -> Frame:
     """Parse `file:line:function`, `function in file:line`, or a function alone."""
     text = text.strip()
     function, separator, place = text.rpartition(" in ")
-    if separator and (match := _FILE_LINE.match(place)):
-        return Frame(function.strip() or None, match[1], int(match[2]), offset, module)
+    file, line = _file_and_line(place if separator else "")
+    if file:
+        return Frame(function.strip() or None, file, line, offset, module)
     if match := _FILE_FIRST.match(text):
         return Frame(match[3] or None, match[1], int(match[2]), offset, module)
     return Frame(text or None, None, None, offset, module)
@@ -179,8 +226,7 @@ def device_frame(text: str) -> Frame:
     if match := _OFFSET_FIRST.match(text):
         return _parse_location(match[2], int(match[1], 16))
     if match := _OFFSET.search(text):
-        place = _FILE_LINE.match(match[2] or "")
-        file, line = (place[1], int(place[2])) if place else (None, None)
+        file, line = _file_and_line(match[2] or "")
         return Frame(text[: match.start()].strip() or None, file, line, int(match[1], 16))
     if match := _BRACKETED.search(text):
         return _parse_location(text[: match.start()], int(match[1], 16))

@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
-import json
 import re
 from functools import lru_cache
 from typing import Iterable, Iterator
 
-from . import api_errors
+from . import api_errors, exports, fields, messages
+from .exports import MARKER
 
 _ESCAPES = re.compile(r"(?:\x1b|\^\[|\u241b|\ufffd)\[[0-9;?]{0,40}[A-Za-z]|\x1b\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\)")
 _INVISIBLE = {0: None, 0xFEFF: None, 0x200B: None, 0xA0: " ", 0x202F: " ", 0x2009: " "}
 
 _SHORT_MARKER = re.compile(r"={4,40} (?=[A-Z]| )")
-_JSON_LINE = re.compile(r'^[ \t]{0,40}(?:[\[,] ?)?(\{? ?".*)', re.MULTILINE)
-_LOG_KEYS = ("log", "message", "MESSAGE", "msg", "textPayload")
-MARKER = "========="
+#: A log collector appends these to a line. Fields of its own, as in `pod=a`, are taken off only the sanitizer's lines.
+_SUFFIX = re.compile(r" ?\[repeated \d{1,9}x across cluster\](?: \(Ray dedup.*)?| \(repeated \d{1,9} times\)$", re.M)
+_FIELDS_SUFFIX = re.compile(r'\s(?:[\w.]{1,40}=[^\s()<>]{1,200}(?:\s[\w.]{1,40}=.*)?|\{".*\})$')
 MAX_FIELD = 16_384  #: longer lines are cut here before any pattern sees them
 TIME = (
     r"\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{2} [ \d]\d )?\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?\]?"
     r"|\[ {0,8}\d{1,9}\.\d{1,9}\]|#\d{1,4} \d{1,6}\.\d{1,3}"
 )
-_NO_TAG = r" {0,4}(?:FAIL|FATAL)|\d{1,10},\d{1,10},\d{1,10}\]|\d[\d,.]{0,20} hazard"  # [FAIL], [0,0,0], [3 hazards]
+_NO_TAG = (  # [FAIL], [0,0,0], [3 hazards], and the number of a frame in Julia's stack
+    r" {0,4}(?:FAIL|FATAL)|\d{1,10},\d{1,10},\d{1,10}\]|\d[\d,.]{0,20} hazard"
+    r"|\d{1,3}\] .{1,120} at (?:\S+\.jl:\d|unknown:|none:|REPL\[|\S{70,}$)"
+)
 _TAG = (
     rf"\[(?!{_NO_TAG})[\w,:./ -]{{1,60}}\](?!,)(?:<std\w{{3}}>)?:?"
     r"|\([^()]{1,80} pid=\d{1,9}[^()]{0,40}\)"
-    r"|(?:rank ?|node ?)?\d{1,6}[:>](?= |=|$)|[\w.-]{1,60} {1,30}\|"
+    r"|(?:rank ?|node ?)?\d{1,6}[:>](?= |=|$)|[\w.-]{1,60} {1,30}\||[\w.-]{1,60} [\w.-]{1,60}\[\d{1,9}\]:"
 )
 _PREFIX = re.compile(rf"[ \t]{{0,40}}(?:{TIME}|({_TAG})|>|//|#(?= )|E(?=  ))")
 _LEVELS = frozenset({"[INFO]", "[ERROR]", "[WARN]", "[WARNING]", "[DEBUG]", "[stdout]", "[stderr]"})
 _STARTS_LINE = re.compile(rf"{TIME}|NVRM:|\[rank|\[\d{{1,6}}[,\]]|\d{{1,6}}: ")
-_OPENS_MESSAGE = re.compile(r"NVRM:|^[\w.]{1,60}Error: ")
+_OPENS_MESSAGE = re.compile(r"^[\w.]{1,60}Error: ")
 _WHOLE_WORDS = (
     " in", " at", " of", " size", " driver", " entry", " point", " kernel", " launch", "block:", "],",
     " an", " illegal", " memory", " thread:",
@@ -41,37 +44,17 @@ _MAX_WRAPS = 24
 _COMMON_WIDTHS = (60, 64, 70, 72, 76, 78, 79, 80, 100, 120, 132, 160)
 
 
-def _output_strings(value: object, key: str = "") -> Iterator[str]:
-    if isinstance(value, str):
-        if key in _LOG_KEYS or "\n" in value or MARKER in value:
-            yield value.rstrip("\r\n").replace("\r\n", "\n")
-    elif isinstance(value, (dict, list)):
-        for name, inner in value.items() if isinstance(value, dict) else ((key, inner) for inner in value):
-            yield from _output_strings(inner, name)
-
-
-def _unpack_json_line(line: re.Match[str]) -> str:
-    """Return the program output inside a JSON line of a container's log or a notebook. Other lines are unchanged."""
-    text = line[1].rstrip(", ")
-    for whole in (text, f"{{{text}}}"):
-        try:
-            texts = list(_output_strings(json.loads(whole, strict=False)))
-        except (ValueError, RecursionError):
-            continue
-        return "\n".join(texts) if texts else line[0]
-    return line[0]
-
-
 def _cleaned_lines(blocks: Iterable[str]) -> Iterator[list[str]]:
     width = None
     unfinished: list[str] = []
     for number, block in enumerate(blocks):
-        if '\\n"' in block or '{"' in block:
-            block = _JSON_LINE.sub(_unpack_json_line, block)
+        block = exports.unpacked(block)
         if "[" in block and ("\x1b" in block or "^[" in block or not block.isascii()):
             block = _ESCAPES.sub("", block)
         if not block.isascii() or "\0" in block:
             block = block.translate(_INVISIBLE)
+        if "repeated " in block:
+            block = _SUFFIX.sub("", block)
         lines = block.rstrip("\n").split("\n")
         if not number:
             width = wrap_width(lines)
@@ -82,8 +65,28 @@ def _cleaned_lines(blocks: Iterable[str]) -> Iterator[list[str]]:
             lines = unwrap(lines, width)
         elif not number:
             lines = rejoin_words(lines)
-        yield lines
+        yield lines if number else _with_first_prefix(lines)
     yield ["".join(unfinished)]
+
+
+def _with_first_prefix(lines: list[str]) -> list[str]:
+    """Give a sanitizer's line the prefix of the line after it, if a paste has started somewhere within its own."""
+    at = next((n for n, line in enumerate(lines[:-1]) if line.strip(" `")), None)
+    if at is None or MARKER not in lines[at + 1]:
+        return lines
+    (own, marker, text), (prefix, _, after) = lines[at].rpartition(MARKER), lines[at + 1].partition(MARKER)
+    text = text.lstrip("= ")[:MAX_FIELD].rstrip()
+    is_cut = (
+        (own + marker != prefix + MARKER) and prefix.endswith(own) and not own[:1].isdigit()
+    )  # not rank 1 before rank 11
+    if is_cut and (fields.is_known(text) if after.startswith("  ") else messages.is_known(text)):
+        return [f"{prefix}{MARKER} {text}", *lines[at + 1 :]]
+    return lines
+
+
+def _field(text: str) -> str:
+    text = text[:MAX_FIELD].strip()
+    return _FIELDS_SUFFIX.sub("", text).rstrip() if "=" in text or text.endswith("}") else text
 
 
 def segments(blocks: Iterable[str]) -> Iterator[tuple[str, bool, str]]:
@@ -92,7 +95,7 @@ def segments(blocks: Iterable[str]) -> Iterator[tuple[str, bool, str]]:
         for line in lines:
             before, marker, text = line.partition(MARKER)
             if not before and marker and MARKER not in text:
-                yield "", True, text[:MAX_FIELD].strip()
+                yield "", True, _field(text)
                 continue
             rank, at = split_prefix(before[:200])
             before = before[at : at + MAX_FIELD].strip()
@@ -102,7 +105,7 @@ def segments(blocks: Iterable[str]) -> Iterator[tuple[str, bool, str]]:
                 yield rank, False, before
             if marker:
                 for part in text.lstrip("=").split(MARKER):
-                    yield rank, True, part[:MAX_FIELD].strip()
+                    yield rank, True, _field(part)
 
 
 @lru_cache(maxsize=4096)
@@ -203,10 +206,8 @@ def _lines_of_field(texts: list[str], lines: list[str], width: int) -> int:
 
 
 def _lines_of_message(texts: list[str]) -> int:
-    """Count the lines of one message: all of an Xid's, or as many as hold the name of a program's error."""
+    """Count the lines of one message: as many as hold the name of a program's error."""
     if len(texts) == 1 or not (_OPENS_MESSAGE.search(texts[0]) or split_prefix(texts[0][:200])[1]):
         return 1
-    if "Xid (" in texts[-1]:
-        return len(texts)
     names = [api_errors.find(text) if api_errors.is_known(text) else None for text in texts]
     return names.index(names[-1]) + 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..model.remarks import Blame, Remark, RemarkKind, Xid
+from ..model.remarks import Remark, RemarkKind
 from ..model.reports import FailedCall, JobEnding, Report, Witness
 from . import api_errors, failures
 
@@ -21,7 +21,7 @@ _TOOL_FAILURE = re.compile(
     "Failed to initialize|Device not supported|No attachable process|before first instrumented API call"
     "|Internal (?:Sanitizer|Memcheck) Error|Unable to find injection|Target application doesn't exist"
     "|(?:Could not|Couldn't|Failed to) launch|CUPTI|Multiple subscribers|is not supported on|were not instrumented"
-    "|didn't track the launch"
+    "|didn't track the launch|Results might be incorrect"
 )
 _PROGRAM_FAILED = ("Target application returned an error", "process didn't terminate successfully")
 
@@ -34,12 +34,6 @@ HOST_SIDE = {
     "Fatal UVM": "memcheck",
     "Host API memory access error": "initcheck",
 }
-_XID = re.compile(r"(S?)Xid \(([^()]{1,40})\): (\d{1,5}),(.*)")
-_PROCESS = re.compile(r"pid=(\d{1,9}), name=([^,]{1,40})")
-_EARLIER = re.compile(r"caused by previous Xid (\d{1,4})")
-_WARP_EXCEPTION = re.compile(r"Warp Exception on \([^()]{0,60}\): ([\w -]{1,60})")
-_ADDRESS = re.compile(r"faulted @ (0x[0-9a-f_]{1,20})")
-_DIRECTION = re.compile(r"ACCESS_TYPE_(?:VIRT_)?(READ|WRITE|ATOMIC)")
 
 
 def is_whole(text: str) -> bool:
@@ -47,6 +41,10 @@ def is_whole(text: str) -> bool:
     if text.startswith("Program hit"):
         return bool(_API.match(text))
     return not text.startswith(("Invalid __", "Uninitialized __", "and ")) and "Race reported" not in text
+
+
+def is_known(text: str) -> bool:
+    return bool(text.startswith(_BANNERS) or _SUMMARY.match(text) or failed_call(text) or counted_remark(text))
 
 
 def may_have_more_lines(message: str) -> bool:
@@ -80,7 +78,7 @@ def sanitizer_message(report: Report, text: str) -> bool:
     elif text.startswith("LEAK SUMMARY"):
         if not text.startswith("LEAK SUMMARY: 0 "):
             report.add_message(Remark(RemarkKind.LEAK, text[:200]))
-    elif remark := _counted_remark(text):
+    elif remark := counted_remark(text):
         report.add_message(remark)
         report.understood += 1
     else:
@@ -88,21 +86,18 @@ def sanitizer_message(report: Report, text: str) -> bool:
     return True
 
 
-def _counted_remark(text: str) -> Remark | None:
+def counted_remark(text: str) -> Remark | None:
     """Recognize a message that is not a fault, but that the sanitizer's summary counts as an error."""
-    if text.startswith("Unused memory"):
-        return Remark(RemarkKind.UNUSED_MEMORY)
+    if re.match(r"Unused (?:__\w+__ )?memory", text):
+        return Remark(RemarkKind.UNUSED_MEMORY, text[:200].rstrip("."))
     if text.startswith("Leaked "):
         return Remark(RemarkKind.LEAK, text[:200])
     return Remark(RemarkKind.TOOL_FAILURE, text[:300]) if _TOOL_FAILURE.search(text) else None
 
 
 def system_message(report: Report, text: str) -> bool:
-    """Add a message from the driver, the kernel's log or a debugger. Return False if the line is not one."""
-    if xid := _xid(text):
-        report.has_other_cause |= xid.blame in (Blame.HARDWARE, Blame.DRIVER, Blame.LONG_KERNEL, Blame.ANYONE)
-        report.add_message(xid)
-    elif failure := failures.recognise(text):
+    """Add a message from the driver or a debugger. Return False if the line is not one."""
+    if failure := failures.recognise(text):
         report.add_message(failure)
     elif match := _DUMP_EXCEPTION.search(text):
         report.add_message(Remark(RemarkKind.DRIVERS_EXCEPTION, match[1]))
@@ -113,22 +108,3 @@ def system_message(report: Report, text: str) -> bool:
     else:
         return False
     return True
-
-
-def _xid(text: str) -> Xid | None:
-    match = _XID.search(text)
-    if match is None:
-        return None
-    switch, gpu, code, rest = match.groups()
-    patterns = _EARLIER, _WARP_EXCEPTION, _ADDRESS, _DIRECTION, _PROCESS
-    earlier, exception, address, direction, process = (pattern.search(rest) for pattern in patterns)
-    return Xid(
-        int(code),
-        gpu,
-        is_switch=bool(switch),
-        cause=int(earlier[1]) if earlier and not switch else None,
-        exception=exception[1].strip() if exception else None,
-        address=address[1].replace("_", "") if address else None,
-        direction=direction[1].lower() if direction else None,
-        process=(process[2], int(process[1])) if process else None,
-    )

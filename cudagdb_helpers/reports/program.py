@@ -11,12 +11,13 @@ from . import api_errors, endings
 _CALL = re.compile(r"\bcu(?:da|blas|dnn|fft|sparse|solver)?(?!Error|Success)[A-Z][a-z]\w{1,60}")
 _RANK = re.compile(
     r"\b(?:(?i:rank)[ :_]?|RANK=|global_rank=|rank=(?=\d{1,6} pid=))(\d{1,6})\b"
-    r"|^\[\d+,(\d{1,6})\]|^(\d{1,6}) |\btask (\d{1,6}):"
+    r"|^\[\d+,(\d{1,6})\]|^(\d{1,6}) |^\[(\d{1,6})\] ?(?:PETSC|$)|\btask (\d{1,6}):"
 )
 _PID = re.compile(r"\bpid[= ](\d{1,9})\b")
 _DEVICE = re.compile(r"\b(?:(?i:device)(?:_id)?(?: ?[:=] ?| )|cuda:|GPU )(\d{1,2})\b")
 _FILE_LINE = re.compile(
-    r"([\w./\\+-]{1,300}\.(?:cuh?|c|cc|cpp|cxx|h|hpp|py|rs|f90))(?:[:( ]|, line |,? at line )(\d{1,9})\b"
+    r"((?:\b[A-Z]:)?[\w./\\+-]{1,300}\.(?:cu[hf]?|c|cc|cpp|cxx|h|hpp|py|rs|jl|[fF]90))"
+    r"['\"]?(?:[:( ]|,? (?:at |in |\()?line )(\d{1,9})\b"
 )
 _PYTHON_FRAME = re.compile(r'File "([^"]{1,500})", line (\d{1,9})(?:, in (\S{1,200}))?')
 _FRAMEWORK = re.compile(r"/c10/|ProcessGroupNCCL|CUDAException|/lib/python[\d.]+/(?!site-|dist-)|^<")
@@ -90,7 +91,7 @@ class ProgramReader:
             call.witness = Witness.WATCHDOG
         elif "Triton Error" in text or (call.callers and self._in_launcher):
             call.witness = Witness.LAUNCH
-        call.processes += filter(None, [_process_named_in(f"{self.prefix} {text}")])
+        call.processes += filter(None, [process_named_in(f"{self.prefix} {text}")])
         self.report.is_long_job |= bool(call.processes)
         self._python_frame, self._pending, self._pending_text, self._lines_after = None, call, text, 0
         _add_details(call, text[text.find("] ") + 1 :] if text.startswith(("ERROR ", "WARNING ")) else text)
@@ -115,7 +116,7 @@ def _is_user_frame(frame: Frame) -> bool:
     return not is_library(None, frame.file) and not _FRAMEWORK.search(frame.file or "")
 
 
-def _process_named_in(text: str) -> str | None:
+def process_named_in(text: str) -> str | None:
     if rank := _RANK.search(text):
         return f"rank {rank[rank.lastindex or 1]}"
     pid = _PID.search(text)

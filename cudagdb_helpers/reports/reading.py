@@ -9,9 +9,10 @@ from typing import IO, Iterable, Sequence
 
 from ..binary import decoding
 from ..model.errors import InputError
-from ..model.reports import MAX_PROCESSES, Report
+from ..model.reports import MAX_NOTES, MAX_PROCESSES, Report
 from . import api_errors, asserts, layout
-from .layout import MARKER
+from .exports import MARKER
+from .runtimes import RuntimeReader
 from .sanitizer import SanitizerReader
 from .transcript import TranscriptReader
 from .xml import ROOTS, read_xml
@@ -70,13 +71,14 @@ def read_stream(file: IO[bytes], report: Report | None = None) -> Report:
 
 def _read_lines(blocks: Iterable[str], report: Report) -> None:
     readers: dict[str, tuple[SanitizerReader, TranscriptReader]] = {}
+    runtimes = RuntimeReader(report)
     for rank, marked, text in layout.segments(blocks):
         pair = readers.get(rank)
         if pair is None:
             if len(readers) >= MAX_PROCESSES:  # prefixes that only looked like ranks, such as step counters
                 for reader in readers.pop(next(name for name in readers if name)):
                     reader.finish()
-            pair = readers[rank] = SanitizerReader(report, rank), TranscriptReader(report, rank)
+            pair = readers[rank] = SanitizerReader(report, rank), TranscriptReader(report, rank, runtimes)
         if marked:
             pair[0].marked(text)
         elif not pair[0].unmarked(text):
@@ -84,6 +86,7 @@ def _read_lines(blocks: Iterable[str], report: Report) -> None:
     for pair in readers.values():
         for reader in pair:
             reader.finish()
+    runtimes.finish()
 
 
 def _merge_asserts(report: Report) -> None:
@@ -95,4 +98,6 @@ def _merge_asserts(report: Report) -> None:
             where = (fault.first.block, fault.first.thread)
             same_assert = next((other for other in printed if where in other.samples), printed[0])
             same_assert.first.host_frames = same_assert.first.host_frames or fault.first.host_frames
+            if fault.first.runtime and fault.first.problem and len(same_assert.first.notes) < MAX_NOTES:
+                same_assert.first.notes.append(fault.first.problem)
             del report.sites[key]

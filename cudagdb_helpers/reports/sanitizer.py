@@ -9,6 +9,7 @@ from ..binary.ownership import is_library
 from ..model.remarks import Remark, RemarkKind
 from ..model.reports import (
     MAX_FRAMES,
+    MAX_NOTES,
     Allocation,
     Coords,
     FailedCall,
@@ -25,10 +26,11 @@ from .fields import Field, Part, classify
 _CONTINUES = ("in ", "of size", "at 0x", "bytes", "[", "is ", "and is")
 _FIELD_STARTS = (
     "at ", "by thread", "Address 0x", "Access to 0x", "Access at 0x", "and is ", "Device Frame", "Host Frame",
-    "Saved host",
+    "Saved host", "Barrier is located", "and Read access", "and Write access", "Read Thread (", "Write Thread (",
 )  # fmt: skip
 _HEADER_STARTS = (
-    "Invalid __", "Uninitialized __", "Barrier error", "Race reported", "Error: Race", *messages.HOST_SIDE
+    "Invalid __", "Uninitialized __", "Potential invalid __", "Barrier error", "Race reported", "Error: Race",
+    "Warning: Race", "Error: Potential ", "Warning: Potential ", "Program hit cuda", *messages.HOST_SIDE,
 )  # fmt: skip
 _NOT_ERRORS = ("Warning", "WARN", "Info", "INFO")
 _MAX_CONTINUATIONS = 40
@@ -50,6 +52,8 @@ class SanitizerReader:
         self._continuations: list[str] = []
         self._in_message = False  # inside a message that is not a fault, whose lines are skipped
         self._failed_call: FailedCall | None = None  # the API error whose backtrace is being read
+        self._remark: Remark | None = None  # a leak or the like, whose other lines are being read
+        self._stack: list[Frame] = []  # the backtrace that the latest host frame went into
         self._host_event = HostEvent.USED  # what the host was doing in the current backtrace
         self._follows_broken = False  # the last record was cut off, so these lines may belong to it
         self._unknown_header: str | None = None  # a line that may start a record of an unknown kind
@@ -100,6 +104,9 @@ class SanitizerReader:
     def _end_record(self) -> None:
         record, self.record, self._in_message, self._unknown_header = self.record, None, False, None
         self._failed_call, self._host_event = None, HostEvent.USED
+        if self._remark:
+            self.report.add_message(self._remark._replace(host_frames=tuple(self._stack)))
+        self._remark, self._stack = None, []
         if record is None:
             return
         is_located = record.frames and (record.thread is not None or record.kind == "racecheck")
@@ -131,6 +138,7 @@ class SanitizerReader:
     def _start_record(self, fields: dict[str, Any]) -> None:
         self._end_record()
         self.record = Record(rank=self.rank, order=self._held_order, **fields)
+        self.record.frames = list(self.record.frames)  # the fields of a line that repeats are shared
 
     def _record_for_field(self, is_repeated: bool = False) -> Record:
         """Return the record that a field belongs to. A field that it already has starts a new one."""
@@ -178,17 +186,23 @@ class SanitizerReader:
     def _host_frame(self, frame: Frame) -> None:
         if record := self.record:
             is_launch = self._host_event is HostEvent.USED and record.headline not in messages.HOST_SIDE
-            stack = record.host_frames if is_launch else record.host_stacks.setdefault(self._host_event, [])
-            if len(stack) < MAX_FRAMES:
-                stack.append(frame)
+            self._stack = record.host_frames if is_launch else record.host_stacks.setdefault(self._host_event, [])
+        elif self._failed_call:
+            self._stack = self._failed_call.host_frames
+        if len(self._stack) < MAX_FRAMES:
+            self._stack.append(frame)
         call = self._failed_call
         if call and frame.file and len(call.callers) < _MAX_CALLERS and not is_library(frame.function, frame.file):
             call.callers.append(frame)
 
-    def _race(self, racing: tuple[bool, str, Frame, int]) -> None:
-        is_first, access, frame, hazards = racing
+    def _module(self, path: str) -> None:
+        if self._stack and not self._stack[-1].module:
+            self._stack[-1] = self._stack[-1]._replace(module=path)
+
+    def _race(self, racing: tuple[bool, str, Frame, int, str | None]) -> None:
+        is_first, access, frame, hazards, rating = racing
         if is_first:
-            fields = {"kind": "racecheck", "headline": "Race", "space": "shared"}
+            fields = {"kind": "racecheck", "headline": "Race", "space": "shared", "rating": rating}
             self._start_record({**fields, "access": access, "count": hazards, "frames": [frame]})
         elif self.record and len(self.record.partners) < MAX_FRAMES:
             self.record.count = hazards + (self.record.count if self.record.partners else 0)
@@ -209,6 +223,10 @@ class SanitizerReader:
             self.report.understood += 1
             self.report.add_call(call)
             self._in_message, self._failed_call = True, call
+        elif remark := messages.counted_remark(text):
+            self._end_record()
+            self.report.understood += 1
+            self._in_message, self._remark = True, remark
         elif messages.sanitizer_message(self.report, text):
             self._end_record()
             self._in_message = messages.may_have_more_lines(text)
@@ -219,6 +237,15 @@ class SanitizerReader:
         elif self.record and self.record.host_stacks:  # backtraces are the last part of a record
             self._end_record()
             self._unknown_header = text[:200]
+        else:
+            self._note(text[:200])
+
+    def _note(self, text: str) -> None:
+        """Keep a line of a record that is none of its known fields."""
+        if self.record and not self.record.host_frames and len(self.record.notes) < MAX_NOTES:
+            self.record.notes.append(text)
+        elif self._remark and not self._stack and len(self._remark.notes) < MAX_NOTES:
+            self._remark = self._remark._replace(notes=(*self._remark.notes, text))
 
 
 _READERS: dict[Part, Callable[[SanitizerReader, Any], None]] = {
@@ -230,6 +257,7 @@ _READERS: dict[Part, Callable[[SanitizerReader, Any], None]] = {
     Part.DEVICE_FRAME: SanitizerReader._device_frame,
     Part.HOST_STACK: SanitizerReader._host_stack,
     Part.HOST_FRAME: SanitizerReader._host_frame,
+    Part.MODULE: SanitizerReader._module,
     Part.RACE: SanitizerReader._race,
     Part.HAZARD_THREAD: SanitizerReader._hazard_thread,
     Part.BLANK: SanitizerReader._blank,

@@ -10,14 +10,16 @@ from ..model.reports import MAX_FRAMES, Frame, Record, Report
 from . import endings, messages
 from .asserts import AssertReader
 from .fields import TRIPLE, block_and_thread
+from .formats import FORMATS
 from .program import ProgramReader
+from .runtimes import RuntimeReader
 
 #: Every line that matters to one of these readers contains one of these.
 _HINTS = (
-    "CUDA", "cuda", "Cuda", "CUDBG", "Xid", "coredump:", "illegal ", "misaligned", "assert", "running", "ABI version",
+    "CUDA", "cuda", "Cuda", "CUDBG", "coredump:", "illegal ", "misaligned", "assert", "running", "ABI version",
     "ptrace", "Python", "#0", "Cannot access", "Failed to", "_STATUS_", "kernel image", "invalid ",
     "too many resources", "timed out", "unsupported toolchain", "address space", "tensor memory", 'File "', "NCCL",
-    "srun", "mpirun", *endings.HINTS,
+    "srun", "mpirun", "off the bus", "GPU is lost", *endings.HINTS, *(format.hint for format in FORMATS),
 )  # fmt: skip
 _HAS_HINT = re.compile("|".join(map(re.escape, _HINTS)))
 _EXCEPTION = re.compile(r"CUDA Exception: (.+)|received signal CUDA_EXCEPTION_\d+, ([^.]+)")
@@ -130,12 +132,12 @@ def _parse_frame(text: str) -> Frame:
 
 
 class TranscriptReader:
-    def __init__(self, report: Report, rank: str) -> None:
-        self.report, self.rank = report, rank or None
+    def __init__(self, report: Report, rank: str, runtimes: RuntimeReader) -> None:
+        self.report, self.rank, self._runtimes = report, rank or None, runtimes
         self._asserts, self._program = AssertReader(report, self.rank), ProgramReader(report, rank)
         self._exception: _Exception | None = None
         self._backtrace: _Backtrace | None = None  # holds the latest exception until its callers are known
-        self._unfinished = ""
+        self._unfinished = self._previous = ""
 
     def line(self, text: str) -> None:
         if (text[0] in "~&*" and self._takes_mi(text)) or self._asserts.takes(text):
@@ -147,7 +149,12 @@ class TranscriptReader:
             return
         if self._follow_exception(text):
             return
-        if not _HAS_HINT.search(text):
+        has_hint, previous, self._previous = _HAS_HINT.search(text), self._previous, text
+        if has_hint and self._runtimes.opens(self.rank or "", text, previous):
+            self._program.finish()
+        elif self._runtimes.open and self._runtimes.continues(self.rank or "", text):
+            pass
+        elif not has_hint:
             self._program.plain_line(text)
         elif match := _EXCEPTION.search(text):
             if self._exception is None or self._exception.record.thread or match[1]:

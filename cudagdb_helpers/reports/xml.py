@@ -11,7 +11,7 @@ from ..model.errors import InputError
 from ..model.remarks import Remark, RemarkKind
 from ..model.reports import MAX_FRAMES, Coords, FailedCall, Frame, HostEvent, RaceAccess, Record, Report, Witness
 from . import api_errors, messages
-from .fields import header, host_event
+from .fields import header, host_event, rating_in
 from .sanitizer import add_host_side
 
 MAX_DEPTH = 32
@@ -54,6 +54,7 @@ def _record(element: Element, what: Element, text: str) -> Record:
             record.host_stacks[event] = frames
     if record.kind == "racecheck":
         _add_partners(record, what)
+        record.rating = rating_in(f"{element.findtext('level')}:")
     return record
 
 

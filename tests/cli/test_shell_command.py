@@ -85,7 +85,7 @@ def test_log_text_stays_text_in_every_format(tmp_path):
     assert "<b>" in next(iter(next(iter(junitparser.JUnitXml.fromstring(shown["junit"].encode()))))).name
     assert "\\<b\\>" in shown["markdown"].splitlines()[0]
     assert "\n````text\n" in shown["markdown"]
-    assert "| cuda-gdb |" in shown["markdown"]
+    assert "| cuda-gdb |" not in shown["markdown"]  # this machine's is not the log's
 
 
 def test_scripts_run_in_order_and_a_failure_ends_them(debugger, tmp_path):

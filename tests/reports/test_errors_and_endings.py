@@ -30,7 +30,7 @@ def test_log_gives_its_expected_verdict_and_notices(name):
     expected, result = EXPECTED[name], api.explain(MEANINGS / name)
     text = " ".join(api.render(result).split())
     assert result["verdict"] == expected.get("verdict", result["verdict"]) != "clean"
-    assert expected.get("category", "program-failed") in [f["kind"] for f in result["faults"]] + categories(result)
+    assert expected["category"] in [f["kind"] for f in result["faults"]] + categories(result)
     assert [words for words in expected.get("must_mention", ()) if words not in text] == []
     assert [words for words in expected.get("must_not_say", ()) if words in text] == []
     if wanted := dict(expected.get("first_fault", {})):

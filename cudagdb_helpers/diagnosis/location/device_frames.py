@@ -6,7 +6,7 @@ import re
 from typing import Iterable, Sequence, Union
 
 from ...binary.names import file_name, identifier, short_name
-from ...binary.ownership import has_overrides, is_assigned, own_frames
+from ...binary.ownership import has_overrides, is_assigned, named_callers, own_frames
 from ...model.kinds import Kind
 from ...model.location import Excerpt, FaultLocation, Mark
 from ...model.reports import Frame, Record
@@ -16,6 +16,7 @@ from ..variables.snapshot import StackFrame
 
 Frames = Sequence[Union[Frame, StackFrame]]  #: innermost first
 _MAX_LINES_AFTER = 16
+_GRAPH_LAUNCH = re.compile(r"cu(?:da)?GraphLaunch")
 
 
 def user_depth(frames: Frames, sources: Sources | None = None) -> int:
@@ -59,7 +60,9 @@ def locate(record: Record, stack: Frames, sources: Sources, depth: int | None = 
     shortened = Frame(own.function and short_name(own.function), next(printed, own.file), own.line)
     users = shortened if depth in user_depths(frames, sources) else None
     listed = next((frame.listed_line for frame in stack if isinstance(frame, StackFrame) and frame.listed_line), None)
-    return FaultLocation(innermost, users, frames, _launch(record, frames[-1], sources), listed_line=listed)
+    launch, launchers = _launch(record, frames[-1], sources), named_callers(record.host_frames, frames[-1].function)
+    in_graph = any(_GRAPH_LAUNCH.match(frame.function or "") for frame in record.host_frames)
+    return FaultLocation(innermost, users, frames, launch, None, tuple(launchers), in_graph, listed)
 
 
 def callers(record: Record, sources: Sources, kernel: Frame | None = None) -> list[Frame]:

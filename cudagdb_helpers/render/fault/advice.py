@@ -8,10 +8,13 @@ from typing import Callable
 from ...model.access import AccessFinding, Load, Step
 from ...model.findings import Clue, ClueKind, Finding
 from ...model.kinds import Cause
+from ..log import known_problems
 from ..words import count, element, loaded_from, place, pointer, when
 
 
-def advise(clue: Clue, finding: Finding) -> str:
+def advise(clue: Clue, finding: Finding) -> str | None:
+    if clue.problem:
+        return known_problems.next_step(clue.problem, is_from_log=not finding.is_examined)
     if clue.kind is ClueKind.ROW and clue.load and finding.access:
         return _row(clue.load, finding.access)
     if clue.load:

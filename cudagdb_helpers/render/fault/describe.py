@@ -9,11 +9,24 @@ from ...model.access import AccessFinding, Array, ReportedAccess
 from ...model.context import BadIndex, Descriptor
 from ...model.facts import Assumption, Fact
 from ...model.findings import Assertion, BarrierError, EarlyReuse, Finding, HostCrash, Race
-from ...model.kinds import BAD_INDICES, Cause, EvidenceKind, Violation
+from ...model.kinds import BAD_INDICES, Cause, EvidenceKind, Kind, KnownProblem, Violation
 from ...model.location import Compiler
 from ...model.nans import Nan
 from ...reports.asserts import HEADLINE
-from ..words import Account, Aside, coords, count, host_place, is_spelled, place, subscripted, tensor_type, when
+from ..log import known_problems
+from ..words import (
+    Account,
+    Aside,
+    capital,
+    coords,
+    count,
+    host_place,
+    is_spelled,
+    place,
+    subscripted,
+    tensor_type,
+    when,
+)
 from . import access, advice, conditions, index_history, log_access, nan, origin, race, wrong_type
 from .certainty import inferences, missing
 
@@ -44,7 +57,7 @@ def account(finding: Finding) -> Account:
     if isinstance(payload, Descriptor):
         return _tile_copy(finding, payload)
     own = _of_payload(finding)
-    details = _opening(finding) + _printed_assert(finding) + own.details + _inside_library(finding)
+    details = _opening(finding) + _printed_assert(finding) + own.details + _meaning(finding) + _inside_library(finding)
     return replace(
         own,
         summary=own.summary or _summary(finding),
@@ -53,6 +66,11 @@ def account(finding: Finding) -> Account:
         inferred=_inferred(finding),
         next=own.next or origin.next_step(finding, advice.advise(finding.clue, finding) if finding.clue else None),
     )
+
+
+def _meaning(finding: Finding) -> list[str]:
+    problem = finding.clue and finding.clue.problem
+    return list(filter(None, [known_problems.GUIDANCE[problem].meaning])) if problem else []
 
 
 def _summary(finding: Finding) -> str:
@@ -64,6 +82,8 @@ def _summary(finding: Finding) -> str:
         return _SUMMARIES[cause].format(access=record.access or "access", bits=wrap.bits if wrap else 32)
     if finding.access and finding.access.is_in_bounds and not finding.exception:
         return f"Unconfirmed invalid {record.access or 'access'}"
+    if record.access and KnownProblem.named_in(record.problem) is KnownProblem.ABSENT_BLOCK:
+        return f"Remote {record.access} ({record.problem})"
     problem = finding.exception or record.problem
     if problem and Violation.named_in(problem) is not Violation.OUT_OF_BOUNDS:
         return problem
@@ -88,6 +108,8 @@ def _of_payload(finding: Finding) -> Account:
         return _bad_index(payload)
     if isinstance(payload, Assertion):
         return _assertion(payload, is_shown=not finding.where.library and bool(finding.expression))
+    if record.runtime and record.kind == Kind.ASSERT and record.headline != HEADLINE:
+        return Account(record.problem, summary=capital(record.headline or ""))
     if isinstance(payload, BarrierError):
         return Account(record.problem or f"{finding.exception}, at {payload.opcode}")
     if finding.cause.value is Cause.BARRIER:

@@ -72,7 +72,8 @@ def _launched(launch: LaunchResult, most_frames: int | None) -> list[str]:
     if graph := launch.get("graph"):
         replay = f"replay {graph['replay']:,}" if graph["replay"] else "a replay"
         replayed = f", from {host_place(graph['replayed'])}" if graph["replayed"] else ""
-        return [f"in {replay} of a graph{replayed}{counters}", when(stack, f"captured at {stack}"), which]
+        captured = when(stack and "stack" in launch, f"captured at {stack}")  # a log's own frame is the replay's
+        return [f"in {replay} of a graph{replayed}{counters}", captured, which]
     return [*_in_backward_pass(launch, stack + counters), which]
 
 

@@ -6,7 +6,7 @@ from ...model.access import Placement, ReportedAccess
 from ...model.findings import Difference, Finding, SourceDoubt
 from ...model.kinds import EvidenceKind, Kind, Violation
 from ...model.reports import Record
-from ..words import count, thread_name
+from ..words import Aside, count, thread_name, when
 from .certainty import missing
 
 _LABELS = {
@@ -84,10 +84,44 @@ def source_doubts(doubt: SourceDoubt) -> list[str]:
     return lines
 
 
+def _other_fields(finding: Finding) -> list[str]:
+    """Give the record's fields that nothing else shows."""
+    record, offset = finding.record, finding.record.frame.offset
+    lines = [f"The log also says: {note.rstrip('.')}." for note in record.notes]
+    if record.rating:
+        lines.append(f"The tool rates it as {record.rating}.")
+    if record.address:
+        is_told = (
+            isinstance(finding.payload, ReportedAccess) and finding.payload.placement is not Placement.NO_ALLOCATION
+        )
+        lines.append(Aside(_address(record)) if is_told else _address(record))
+    if offset is not None and record.frame.function and not finding.where.library:
+        instruction = f"The instruction is at +{offset:#x} in that function."
+        lines.append(Aside(instruction) if record.frame.line else instruction)
+    if record.counts_from and record.block and record.thread:
+        printed = thread_name(*([n + record.counts_from for n in point] for point in (record.block, record.thread)))
+        lines.append(f"Blocks and threads count from 0 here. {record.runtime} counts from 1, and calls this {printed}.")
+    if record.runtime and record.kind == Kind.EXCEPTION:
+        lines.append(
+            f"{record.runtime} was waiting at this line when the error came, and names no thread. "
+            "If asynchronous kernels were running, one of those may be the guilty one."
+        )
+    return lines
+
+
+def _address(record: Record) -> str:
+    if record.kind == Kind.SYNCCHECK:
+        return f"The barrier is at shared address {record.address}."
+    size = when(record.size, f"to {count(record.size or 0, 'byte')} ")
+    return f"The access is {size}at {record.address}{when(record.space, f' in {record.space} memory')}."
+
+
 def records(finding: Finding) -> list[str]:
     """Return the sentences that the log's records add to any explanation."""
     record, odd = finding.record, finding.odd_record
     lines = []
+    if finding.evidence is EvidenceKind.REPORT:
+        lines += _other_fields(finding)
     if record.kind == Kind.EXCEPTION and record.thread and finding.evidence is EvidenceKind.REPORT:
         lines.append("An exception is exact to the warp only: the guilty thread may be another of these 32.")
     if finding.evidence is EvidenceKind.REPORT and Violation.named_in(record.problem) is Violation.OUTSIDE_WINDOW:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...binary.names import short_name
 from ...model.context import Freed
 from ...model.findings import EarlyReuse, Finding, Race
 from ...model.reports import Frame, RaceAccess
@@ -15,10 +16,12 @@ def in_shared_memory(race: Race) -> Account:
     lines = []
     for direction, frame, thread in race.accesses[1 : 1 + _MAX_PARTNERS]:
         who = when(thread, f" by thread {coords(thread or ())} of the same block")
-        lines.append(f"It races with the {direction} at {place(frame)}{who}.")
+        is_bare = not frame.file and frame.offset is not None
+        where = f"+{frame.offset:#x} in {short_name(frame.function)}" if is_bare else place(frame)
+        lines.append(f"It races with the {direction} at {where}{who}.")
     is_named = race.index is not None and race.array is not None
     label = f"both threads use {element(race.array, race.index or 0)}" if is_named else None
-    return Account(label, lines, next=_advice(race), index=race.index)
+    return Account(label, list(dict.fromkeys(lines)), next=_advice(race), index=race.index)
 
 
 def _advice(race: Race) -> str | None:

@@ -198,7 +198,8 @@ def _offer_of_a_run(result: Result) -> list[str]:
     diagnoses = [fault["diagnosis"] for fault in result["faults"] if "waiting" not in fault]
     is_open = diagnoses and all(each["cause"] == Cause.UNKNOWN and not each["next"] for each in diagnoses)
     is_live = "runs" in result or any(diagnosis["evidence"] == EvidenceKind.LIVE for diagnosis in diagnoses)
-    return [f"A run knows every allocation: {FIND_IT}"] if is_open and not is_live else []
+    is_offered = any((notice["next"] or "").startswith("cudafault ") for notice in result["notices"])
+    return [f"A run knows every allocation: {FIND_IT}"] if is_open and not (is_live or is_offered) else []
 
 
 def examined_first(faults: Sequence[FaultResult]) -> list[FaultResult]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import shlex
 
+from ...model.kinds import KnownProblem
 from ...model.notices import Category, Notice
 from ...model.remarks import DebuggerFailure, DebuggerFailureKind, Remark, RemarkKind, Xid
 from ...model.reports import MAX_NOTICES, JobEnding, LogMessage, Report
 from ..next_commands import FIND_IT, WATCH_FOR_A_STALL, WHOLE_LOG, find_it
 from ..words import count, joined, when
-from .api_errors import of_calls, of_host_stacks
+from . import hangs, known_problems
+from .api_errors import of_calls, of_host_stacks, own_place
 from .xids import of_xid
 
 #: Each kind of remark's notice, with places for the log's own words.
@@ -17,11 +19,11 @@ _REMARKS = {
     RemarkKind.LEAK: Notice(Category.LEAK, "{text}: memory that was never freed.", "Free it before the context ends."),
     RemarkKind.UNUSED_MEMORY: Notice(
         Category.INITCHECK,
-        "Some allocated memory was never written. That is waste, not a bad access.",
+        "Some allocated memory was never written. That is waste, not a bad access. {text}.",
         "Allocate less, or run without --track-unused-memory.",
     ),
     RemarkKind.TOOL_FAILURE: Notice(
-        Category.TOOL_FAILURE, "The sanitizer did not check the program: {text}", "cudafault doctor"
+        Category.TOOL_FAILURE, "The sanitizer did not check the program, or not all of it: {text}", "cudafault doctor"
     ),
     RemarkKind.UNKNOWN_ERROR: Notice(
         Category.UNEXPLAINED,
@@ -83,7 +85,8 @@ _ENDINGS = {
 def of_report(report: Report, has_fault: bool = False) -> list[Notice]:
     """Return a log's notices. With `has_fault`, other evidence shows a fault, so a quiet log is not remarked on."""
     messages = {notice[:2]: notice for notice in map(_of_message, report.messages)}
-    notices = [*of_calls(report), *messages.values(), *_of_ending(report), *([] if has_fault else _of_counts(report))]
+    notices = [*of_calls(report), *messages.values(), *([hangs.of_timeouts(report)] if report.timeouts else [])]
+    notices += [*_of_ending(report), *([] if has_fault else _of_counts(report))]
     if len(notices) > MAX_NOTICES or len(report.messages) > MAX_NOTICES:
         notices[MAX_NOTICES:] = [Notice(Category.TRUNCATED, f"Only the first {MAX_NOTICES} notices are listed.")]
     notices += [Notice(Category.BAD_INPUT, problem) for problem in report.refused]
@@ -114,7 +117,12 @@ def of_remark(remark: Remark) -> Notice:
     size = f"of {text}" if text.isdigit() else "whose size is set at run time"
     words = {"text": text, "quoted": shlex.quote(text), "ending": f": {text}." if text else ".", "size": size}
     next_step = next_step and next_step.format(**words)
-    return Notice(Category.of(remark.category) or category, message.format(**words), next_step)
+    meaning, allocated = None, own_place(remark.host_frames)
+    if category is Category.CUDA_GDB_EXCEPTION and (problem := KnownProblem.named_in(text)):
+        meaning, next_step = known_problems.GUIDANCE[problem].meaning, known_problems.next_step(problem, True)
+    notes = (f"{note.rstrip('.')}." for note in remark.notes)
+    message = joined(" ", message.format(**words), meaning, *notes, allocated and f"It was allocated {allocated}.")
+    return Notice(Category.of(remark.category) or category, message, next_step)
 
 
 def _of_ending(report: Report) -> list[Notice]:
@@ -125,7 +133,7 @@ def _of_ending(report: Report) -> list[Notice]:
     if ending is JobEnding.SEGFAULT:
         message = "The program crashed on the host (a segmentation fault)."
         return [Notice(Category.HOST_CRASH, message, "cudafault run --repeat 5 -- PROGRAM ARGS...")]
-    if report.sites or report.failed_calls or report.messages:
+    if report.sites or report.has_notices:
         return []
     if ending is JobEnding.DOUBTFUL:
         message = f'A line may show a failure ("{line}").'
@@ -145,10 +153,12 @@ def _of_counts(report: Report) -> list[Notice]:
     if report.unexplained > report.unknown_records + report.unreadable + report.unprinted:
         message = f"The log counts {report.errors:,} errors, and no record was found for {report.unexplained:,}."
         return [Notice(Category.UNREADABLE, message, WHOLE_LOG)]
-    return [] if report.messages or report.failed_calls or _of_ending(report) else [_of_quiet_log(report)]
+    return [] if report.has_notices or _of_ending(report) else [_of_quiet_log(report)]
 
 
 def _of_quiet_log(report: Report) -> Notice:
+    if report.interrupted:
+        return hangs.of_interruption(report.interrupted)
     if 0 < report.summaries < report.starts:
         message = f"The sanitizer started {report.starts} times, but only {report.summaries} of them reached a summary."
         return Notice(Category.NO_FAULT, message, WHOLE_LOG)

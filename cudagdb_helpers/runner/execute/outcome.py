@@ -98,7 +98,8 @@ def fill_in(run: Outcome, files: RunFiles) -> None:
     for path in filter(None, (files.log, files.output)):
         before = run.report.faults
         with tolerated(InputError):  # the program may print nothing, or binary data
-            if reading.read_file(str(path), run.report).faults != before:
+            reading.read_file(str(path), run.report).drop_threadless_messages()
+            if run.report.faults != before:
                 run.logs.append(str(path))
     listing = listing_of(files.journals)
     run.journals = listing.processes

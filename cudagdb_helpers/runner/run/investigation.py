@@ -120,6 +120,8 @@ class Investigation:
     def _from_log(self, log: str) -> LocatedFault:
         with inputs.as_files([log]) as (path,):
             report = reading.read_file(path)
+            if report.hints_at_fault:
+                report.drop_threadless_messages()
             copy = shutil.copyfile(path, self.evidence.new("report.log"))
         is_unpooled = report.sites and shows_pools_off(report.faults[0].first, self.program.command[0])
         return LocatedFault(report, (str(copy),), settings=EXPOSED if is_unpooled else Settings())
