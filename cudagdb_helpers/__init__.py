@@ -1,3 +1,3 @@
 """Finds the thread and the index behind a CUDA fault. The Python API is `cudagdb_helpers.api`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,5 +1,8 @@
 """Fetch what the tests run against into the user's cache: real tools, a newer cuda.h, other Pythons and maybe nvcc."""
 
+import runpy
+from pathlib import Path
+
 from cudagdb_helpers.cli.main import progress
 from cudagdb_helpers.toolchain import install
 from cudagdb_helpers.toolchain.programs import cache_folder, find_tool
@@ -13,3 +16,4 @@ wanted += [(f"python-3.{n}", f"bin/python3.{n}", f"python 3.{n}.*") for n in (8,
 wanted += [("nvcc", "bin/nvcc", "cuda-nvcc 13.*")] * (find_tool("nvcc") is None)
 for folder, file, package in wanted:
     install.fetch([package], cache_folder() / folder, (cache_folder() / folder / file).exists, progress)
+runpy.run_path(str(Path(__file__).with_name("fetch_old_compiler.py")))

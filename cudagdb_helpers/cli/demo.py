@@ -1,4 +1,4 @@
-"""Implements `cudafault demo`, which explains a bundled off-by-one: live if it can, or else from a real dump."""
+"""Implements `cudafault demo`, which explains a bundled off-by-one: live, or else from a real dump and capture."""
 
 import subprocess
 import sys
@@ -8,10 +8,11 @@ from pathlib import Path
 
 from ..model.errors import FaultError
 from ..model.explanation import Explanation
+from ..render.formats import text
 from ..render.formats.colour import for_stream
 from ..render.formats.for_tools import formatted
 from ..render.result import result_of
-from ..runner.explain import inputs
+from ..runner.explain import captures, inputs
 from ..runner.options import Options
 from ..runner.run import investigation
 from ..toolchain import install, tools
@@ -30,12 +31,26 @@ def _live(options: Options, compiler: str) -> Explanation:
         return investigation.run([program], replace(options, commands=["warp indices", "warp print i < n, x[i - 1]"]))
 
 
+def _capture() -> str:
+    lines = [
+        "",
+        "With a GPU, `cudafault run --out DIR` keeps the guilty launch in a file.",
+        "This real one, saxpy.launch, holds all that it needs to run again:",
+        "",
+        *text.headed(captures.contents(str(BUNDLE / "saxpy.launch"))),
+        "",
+        "`cudafault replay saxpy.launch` runs it alone, and stops on that thread.",
+    ]
+    return text.lines_to_text(lines)
+
+
 def demo(options: Options) -> int:
     if tools.debugger_with_python(options.cuda_gdb) is None:
         options = replace(options, cuda_gdb=install.fetch_debugger(install.DEFAULT_VERSION, options.say))
     options, compiler = replace(options, sources=[str(BUNDLE)]), find_tool("nvcc")
     has_gpu = tools.versions(None)["GPU"] is not None
-    if has_gpu and compiler and tools.sanitizer():
+    is_live = has_gpu and compiler and tools.sanitizer()
+    if is_live and compiler:
         print("Live, on this machine's GPU: cudafault run -- ./off_by_one\n", flush=True)
         explanation = _live(options, compiler)
     else:
@@ -46,4 +61,6 @@ def demo(options: Options) -> int:
     print(for_stream(formatted(result_of(explanation)), sys.stdout))
     if not explanation.examined:
         raise FaultError("the demo did not reach the thread; `cudafault doctor` says why")
+    if not is_live:
+        print(_capture())
     return 0

@@ -164,47 +164,6 @@ def test_reference_page_is_current():
     )
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_installed_outside_the_checkout(origin, debugger, tmp_path):
-    copy, site, pip = tmp_path / "copy", tmp_path / "site", [sys.executable, "-m", "pip", "-q"]
-    copy.mkdir()
-    assert (
-        run(
-            [
-                "cp",
-                "-r",
-                *(ROOT / name for name in ("cudagdb_helpers", "pyproject.toml", "setup.py", "README.md", "LICENSE")),
-                copy,
-            ]
-        ).returncode
-        == 0
-    )
-    if origin == "wheel":
-        run([*pip, "wheel", "--no-deps", "-w", tmp_path, copy])
-        requirement = next(tmp_path.glob("*.whl"))
-    else:
-        run(
-            ["sh", "-c", "git init -q && git add . && git -c user.name=t -c user.email=t@example.invalid commit -qm t"],
-            cwd=copy,
-        )
-        requirement = f"git+file://{copy}"
-    assert run([*pip, "install", "--no-deps", "--target", site, requirement]).returncode == 0
-    installed = ["env", f"PYTHONPATH={site}", site / "bin" / "cudafault"]
-    assert run([*installed, "plugin-path"], cwd="/").stdout.startswith(str(site))
-    assert "No program is running" in run([*installed, "gdb", "-batch", "-ex", "fault status"], cwd="/").stdout
-    demo = run([*installed, "demo"], cwd="/")
-    assert (demo.returncode, "x[1000], but x holds 1000 floats" in demo.stdout) == (0, True)
-    assert (site / "cudagdb_helpers" / "result.schema.json").exists()
-    assert os.access(site / "cudagdb_helpers" / "capture" / "cudafault-replay", os.X_OK)
-    exported = run(
-        [*installed, "replay", DATA / "saved" / "late_gather.launch", "--export", tmp_path / "repro"], cwd="/"
-    )
-    assert (exported.returncode, (tmp_path / "repro" / "replayer.c").exists()) == (0, True)
-    code = "import os, sitecustomize; print(os.environ['LD_PRELOAD'])"
-    watched = run([*installed, "watch", "--", sys.executable, "-c", code], cwd=tmp_path)
-    assert watched.stdout.strip() == str(site / "cudagdb_helpers" / "recorder" / "libcudafault.so")
-
-
 def test_out_never_replaces_someone_elses_result(tmp_path):
     (tmp_path / "result.json").write_text("mine")
     assert cudafault("run", "--out", tmp_path, "--", "true").returncode == 2

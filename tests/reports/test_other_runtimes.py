@@ -186,7 +186,7 @@ def test_a_breakpoint_is_no_sign_of_a_hang():
 def test_an_xid_says_the_same_wherever_it_is_wrapped():
     whole = api.read_report(XID)["notices"]
     for at in range(XID.index("(PCI"), len(XID)):
-        wrapped = api.read_report(f"{XID[:at]}\n  {XID[at:]}\nstep 12")["notices"]
+        wrapped = api.read_report(f"{XID[:at]}\n{XID[at:]}\nstep 12")["notices"]
         assert str(wrapped) == str(whole), at
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 
 from ... import __version__
 from ...binary.names import file_name
@@ -40,10 +39,8 @@ def _reproduction(fault: FaultResult) -> list[str]:
         needs = f"The file {_inline(name)} holds this one launch, with its code and data. It needs no program:"
         export = f"{replay_command(name)} --export reproducer    # for a C program that needs no cudafault"
         return ["## To reproduce it", needs, *_fenced(replay_command(name), export)]
-    if process := fault.get("process"):
-        command = f"cudafault run --out evidence -- {shlex.join(process['command'])}"
-        return ["## To reproduce it", "No capture of the launch was kept. This runs the program:", *_fenced(command)]
-    return []
+    keeping = _fenced("cudafault run --out evidence -- PROGRAM ARGS...")
+    return ["## To reproduce it", "No capture of the launch was kept. This keeps one, where it can:", *keeping]
 
 
 def _versions(result: Result) -> list[str]:

@@ -12,7 +12,7 @@ from ...model.notices import Category, Notice
 from ...model.progress import Replaying
 from ...model.results import LaunchResult
 from ...model.runs import Outcome
-from ..fault.launch import PRIVATE, launch_rows, replay_command
+from ..fault.launch import PRIVATE, Rows, launch_rows, replay_command
 from ..words import Aside, count, place, when
 from . import runs
 
@@ -89,12 +89,21 @@ def coverage(capture: Capture, tools: Sequence[str], is_whole: bool, is_guarded:
     return Notice(Category.COVERAGE, " ".join(filter(None, [passed, *limits, "The rest of the program did not run."])))
 
 
-def contents(capture: Capture, launch: LaunchResult, path: str) -> Notice:
-    rows = launch_rows({"kernel": capture.launch.kernel, "launch": launch, "process": None, "rank": None})
+def held(capture: Capture, launch: LaunchResult) -> Rows:
+    """Return the rows that say what a capture's file holds."""
+    size, earlier = sum(piece.block.size for piece in capture.pieces), len(capture.launches) - 1
+    return [
+        *launch_rows({"kernel": capture.launch.kernel, "launch": launch, "process": None, "rank": None}),
+        ("code", [f"the kernel's module, for sm_{capture.architecture}"]),
+        ("memory", [f"{count(size, 'byte')} of the job's GPU memory, at the job's addresses"]),
+        ("history", ["the job's journal of calls", when(earlier, f"earlier launches that can be replayed: {earlier}")]),
+    ]
+
+
+def contents(rows: Rows, path: str) -> Notice:
     facts = (f"{heading.capitalize()}: {'; '.join(filter(None, lines))}." for heading, lines in rows if any(lines))
-    size = sum(piece.block.size for piece in capture.pieces)
-    holds = f"The file holds a launch for sm_{capture.architecture}, with {count(size, 'byte')} of its memory."
-    return Notice(Category.CAPTURE, " ".join([holds, *facts, "Whether it faults is unknown."]), replay_command(path))
+    message = " ".join(["The file holds a launch.", *facts, "Whether it faults is unknown."])
+    return Notice(Category.CAPTURE, message, replay_command(path))
 
 
 def loaded(capture: Capture) -> Notice:

@@ -1,6 +1,8 @@
 """Explains a `.launch` file with no GPU: by the live stop that was saved in it, or else by its journal."""
 
+import contextlib
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from ...capture import archive
@@ -11,6 +13,8 @@ from ...diagnosis.launch.arguments import describe
 from ...model.explanation import Explanation
 from ...model.results import Result, with_versions
 from ...recorder import versions
+from ...recorder.timeline import Timeline
+from ...render.fault.launch import Rows
 from ...render.result import launch_result, result_of
 from ...render.session import replays as wording
 from ...source.locate import Sources
@@ -18,10 +22,24 @@ from ..options import Options
 from ..output_folder import load_result
 
 
-def explain(path: str, options: Options) -> Result:
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[Replay]:
     with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
-        replay = archive.unpack(path, Path(folder), with_data=False)
+        yield archive.unpack(path, Path(folder), with_data=False)
+
+
+def explain(path: str, options: Options) -> Result:
+    with _opened(path) as replay:
         return with_versions(_explain(replay, path, options), versions.load(replay.folder))
+
+
+def contents(path: str) -> Rows:
+    with _opened(path) as replay:
+        return _held(replay, replay.timeline())
+
+
+def _held(replay: Replay, timeline: Timeline) -> Rows:
+    return wording.held(replay.capture, launch_result(describe(timeline, [replay.recorded(timeline)], (), None)))
 
 
 def _explain(replay: Replay, path: str, options: Options) -> Result:
@@ -33,5 +51,4 @@ def _explain(replay: Replay, path: str, options: Options) -> Result:
     if (report := replay.report()).sites:
         evidence = Evidence(Sources(options.sources), report, timeline, replay=replay)
         return result_of(pipeline.explain(evidence).with_capture(path))
-    launch = launch_result(describe(timeline, [replay.recorded(timeline)], (), None))
-    return result_of(Explanation(notices=(wording.contents(replay.capture, launch, path),)))
+    return result_of(Explanation(notices=(wording.contents(_held(replay, timeline), path),)))
