@@ -5,6 +5,7 @@ Usage: python3 benchmarks/offline.py
 
 from __future__ import annotations
 
+import gzip
 import lzma
 import os
 import statistics
@@ -47,6 +48,9 @@ def main() -> None:
             file.writelines([sample] * (LOG_MEGABYTES * 10**6 // len(sample)))
         seconds, peak = statistics.median_low(once([*CUDAFAULT, "explain", str(log)]) for _ in range(3))
         print(f"A {LOG_MEGABYTES} MB log: {LOG_MEGABYTES / seconds:.1f} MB/s, {peak} MB peak")
+        with gzip.open(bomb := Path(folder, "bomb.gz"), "wb") as packing:
+            packing.writelines([b"step 1, loss 0.5\n" * 2**16] * 2000)
+        print(f"A .gz that unpacks to over 2 GiB is refused in {median([*CUDAFAULT, 'explain', str(bomb)]):.1f} s")
         rows = []
         for packed in sorted((DATA / "cores").glob("*.xz")):
             dump = Path(folder, "dump.core")

@@ -215,7 +215,7 @@ class Transfer(Event):
 
 @dataclass(frozen=True)
 class HandleEvent(Event):
-    """Records any other event. docs/recorder.md says what the two numbers are for each kind."""
+    """Records any other event. docs/internals/journal-format.md says what its two numbers are."""
 
     handle: int
     value: int

@@ -46,7 +46,7 @@ def test_a_capture_gives_its_jobs_versions_and_the_way_to_replay_it(tmp_path):
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr(versions.FILE, json.dumps(THEIRS))
     text = markdown(path)
-    assert "| torch | 2.12.0 |" in text
+    assert ("| torch | 2.12.0 |" in text, str(tmp_path) in text) == (True, False)
     assert """\ncudafault replay 'it'"'"'s.launch'\n""" in text
 
 

@@ -1,4 +1,4 @@
-/* Defines the journal's format. docs/recorder.md describes it, and recorder/journal.py reads it. */
+/* Defines the journal's format. docs/internals/journal-format.md describes it, and journal.py reads it. */
 #pragma once
 #include <stdbool.h>
 

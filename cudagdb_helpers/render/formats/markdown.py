@@ -54,5 +54,8 @@ def markdown(result: Result) -> str:
     first = next(iter(text.examined_first(result["faults"])), None)
     heading = text.title(first) if first else f"Verdict: {result['verdict']}"
     about = [*_kernel(first), *_reproduction(first)] if first else []
-    body = _fenced(*text.result_lines(result, with_runs=True))
+    faults: list[FaultResult] = [
+        {**fault, "capture": None} for fault in result["faults"]
+    ]  # its path is the sender's own
+    body = _fenced(*text.result_lines({**result, "faults": faults}, with_runs=True))
     return "\n\n".join([f"# {_inline(heading)}", *body, *about, *_versions(result)])
