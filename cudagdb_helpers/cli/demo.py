@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..model.errors import FaultError
 from ..model.explanation import Explanation
+from ..render.fault.launch import replay_command
 from ..render.formats import text
 from ..render.formats.colour import for_stream
 from ..render.formats.for_tools import formatted
@@ -19,6 +20,7 @@ from ..toolchain import install, tools
 from ..toolchain.programs import find_tool
 
 BUNDLE = Path(__file__).resolve().parents[1] / "demo"
+CAPTURE = str(BUNDLE / "saxpy.launch")
 
 
 def _live(options: Options, compiler: str) -> Explanation:
@@ -35,11 +37,12 @@ def _capture() -> str:
     lines = [
         "",
         "With a GPU, `cudafault run --out DIR` keeps the guilty launch in a file.",
-        "This real one, saxpy.launch, holds all that it needs to run again:",
+        "This real one holds all that it needs to run again:",
         "",
-        *text.headed(captures.contents(str(BUNDLE / "saxpy.launch"))),
+        *text.headed(captures.contents(CAPTURE)),
         "",
-        "`cudafault replay saxpy.launch` runs it alone, and stops on that thread.",
+        "With an H100 or H200, this runs it alone and stops on that thread:",
+        f"  {replay_command(CAPTURE)}",
     ]
     return text.lines_to_text(lines)
 

@@ -7,13 +7,14 @@ from typing import Iterable
 from ..model.access import AccessFinding, Comparison, Load, Step
 from ..model.context import BadIndex
 from ..model.findings import Assertion, BarrierError, Clue, ClueKind, Finding
-from ..model.kinds import BAD_INDICES, BAD_POINTERS, Cause, KnownProblem
+from ..model.kinds import BAD_INDICES, BAD_POINTERS, Cause, Kind, KnownProblem
 from ..model.nans import Nan
 
 
 def find(finding: Finding) -> Clue | None:
     """Return the best clue, or None if the evidence points at nothing in particular."""
-    problem = KnownProblem.named_in(finding.exception, finding.record.headline, finding.record.problem)
+    words = finding.exception, finding.record.headline, finding.record.problem
+    problem = KnownProblem.named_in(*words, is_assert=finding.record.kind == Kind.ASSERT)
     is_explained = isinstance(finding.payload, (BadIndex, BarrierError, Nan))
     return _in_evidence(finding) or (Clue(ClueKind.KNOWN, problem=problem) if problem and not is_explained else None)
 

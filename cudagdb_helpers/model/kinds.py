@@ -138,9 +138,12 @@ class KnownProblem(Enum):
     UNWRITTEN = r"^uninitialized __"
 
     @classmethod
-    def named_in(cls, *wordings: str | None) -> KnownProblem | None:
+    def named_in(cls, *wordings: str | None, is_assert: bool = False) -> KnownProblem | None:
+        """Return the problem. An assert's words are its author's, so they don't name what only a tool can see."""
         text = " ".join(filter(None, wordings))[:2000]
-        return next((member for member in cls if re.search(member.value, text, re.IGNORECASE)), None)
+        asserted = (cls.BAD_PROBABILITIES, cls.BAD_INDEX, cls.FAILED_BOUNDS_CHECK, cls.HOST_VIEW)
+        possible = (member for member in cls if (member in asserted) == is_assert)
+        return next((member for member in possible if re.search(member.value, text, re.IGNORECASE)), None)
 
 
 class Violation(Spelled):

@@ -57,7 +57,8 @@ class Timeouts:
         """Group the processes by what they waited for, the largest group first. What a line lacks is no difference."""
         parties: list[Party] = []
         for process, wait in sorted(self.waits.items(), key=lambda item: (item[0] is None, item[1].count(None))):
-            alike = (party for party in parties[:100] if all(a in (None, b) for a, b in zip(wait, party.wait)))
+            is_vague = process and wait.operation is None and wait.number is None
+            alike = (each for each in parties[:100] if wait == each.wait or (not is_vague and _fits(wait, each.wait)))
             if (party := next(alike, None)) is None:
                 parties.append(party := Party(wait, []))
             party.processes.extend(filter(None, [process]))
@@ -76,9 +77,13 @@ class Timeouts:
 
     def silent_ranks(self) -> list[int]:
         """Return the ranks that are missing between those that reported, if that is no more than one in four."""
-        ranks = {int(name[5:]) for name in filter(None, self.waits) if name.startswith("rank ")}
+        ranks = {int(name[5:]) for name in filter(None, (*self.waits, *self.progress)) if name.startswith("rank ")}
         is_nearly_whole = ranks and 4 * len(ranks) >= 3 * (max(ranks) + 1)
         return sorted(set(range(max(ranks))) - ranks) if is_nearly_whole else []
+
+
+def _fits(wait: Wait, fuller: Wait) -> bool:
+    return all(part in (None, other) for part, other in zip(wait, fuller))
 
 
 def _earliness(wait: Wait) -> tuple[bool, int, bool]:

@@ -50,6 +50,11 @@ _CALL_PROBLEMS = {
     CallProblem.PEER_OR_HARDWARE: "Invalid access of peer GPU memory over nvlink(?: or a hardware error)?"
     "|cudaErrorContained|CUDA_ERROR_CONTAINED",
 }
+#: The driver and the runtime give these problems the same numbers.
+_NAMES = {
+    2: "MemoryAllocation", 100: "NoDevice", 209: "NoKernelImageForDevice", 214: "ECCUncorrectable",
+    220: "NvlinkUncorrectable", 226: "Contained", 701: "LaunchOutOfResources", 702: "LaunchTimeout",
+}  # fmt: skip
 _CALL_PROBLEM = re.compile("|".join(f"({wordings})" for wordings in _CALL_PROBLEMS.values()))
 
 
@@ -60,7 +65,8 @@ def find(text: str) -> str | None:
 
 
 def name_of(code: int) -> str:
-    return f"cudaError{_LATE[code][1]}" if code in _LATE else f"CUDA error {code}"
+    name = _LATE[code][1] if code in _LATE else _NAMES.get(code)
+    return f"cudaError{name}" if name else f"CUDA error {code}"
 
 
 def is_late(words: str) -> bool:

@@ -6,6 +6,8 @@ import json
 import re
 from typing import Iterator, NamedTuple
 
+from . import api_errors, endings
+
 MARKER = "========="
 _JSON_LINE = re.compile(r'[ \t]{0,40}(?:[\[,] ?)?(\{? ?".*)')
 _TEXT_KEYS = frozenset({"log", "message", "@message", "msg", "textpayload", "_raw", "line", "body", "content", "text"})
@@ -29,11 +31,20 @@ def _entries(value: object, key: str = "", time: str = "") -> Iterator[_Entry]:
     elif isinstance(value, list):
         for inner in value:
             yield from _entries(inner, key, time)
-    elif isinstance(value, str) and (key.lower() in _TEXT_KEYS or "\n" in value or MARKER in value):
+    elif isinstance(value, str) and (key.lower() in _TEXT_KEYS or _is_output(value)):
         nested = _parsed(value) if value.startswith('{"') else []
         yield from (
             _Entry(entry.text, time) for entry in nested or [_Entry(value.rstrip("\r\n").replace("\r\n", "\n"))]
         )
+
+
+def _is_output(text: str) -> bool:
+    """Return whether a string must be read, whatever its key is."""
+    return (
+        "\n" in text
+        or MARKER in text
+        or (" " in text and bool(api_errors.find(text[:2000]) or endings.recognise(text)))
+    )
 
 
 def _parsed(*spellings: str) -> list[_Entry]:

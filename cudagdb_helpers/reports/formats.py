@@ -15,14 +15,15 @@ class Meaning(Enum):
     """Says what a message reports. Any may have `rank`, and `function`, `file` and `line`."""
 
     #: Device code has tested `condition`, or raised `name` for `reason`. It may have `block`, `thread` or their
-    #: reversed forms `block_zyx` and `thread_zyx`, and `launch_function`, `launch_file` and `launch_line`.
+    #: reversed forms `block_zyx` and `thread_zyx`, `launch_function`, `launch_file`, `launch_line` and a `note`.
     FAILED_CHECK = auto()
     #: The words in `error` name a CUDA error, or `code` does. It may have `call`, `device` and `detail`. If it has
     #: `region`, then the place is that of the device code which the call was waiting for.
     FAILED_CALL = auto()
     #: A process gave up on `operation`. It may have `number`, `elements`, `ms` or `seconds`, and the `absent` ranks.
     TIMEOUT = auto()
-    #: A process has `started` and `finished` so many collectives of a process `group`. Some may have `timed_out`.
+    #: A process has `started` and `finished` so many collectives of a process `group`. It has given up on the one of
+    #: this `number`, or has heard that some rank has `timed_out`, maybe with that `other` rank.
     PROGRESS = auto()
     #: A debugger shows `block` and `thread`, and `source`. It is not at a `breakpoint`, nor at an exception.
     INTERRUPTED = auto()
@@ -53,7 +54,8 @@ _FAILED_CHECKS = (
         r"ERROR: an? (?P<name>[\w .-]{1,60}?) (?:was thrown|(?:exception )?occurred) during kernel execution",
         (
             rf"on thread \((?P<thread>{_POINT})\) in block \((?P<block>{_POINT})\)",
-            r"^(?!ERROR|Stacktrace|Run Julia|\[)(?P<reason>[A-Z][^:]{1,100})$",
+            r"^(?!ERROR|Stacktrace|Run Julia|\[)(?P<reason>[A-Z][^:\d]{1,100})$",
+            r"^(?P<note>(?:Stacktrace not available, r|R)un Julia on debug level .{1,200})",
             r"^(?P<heading>Stacktrace:)$",
         ),
         frame=rf"^\[\d{{1,3}}\] (?P<function>.{{1,200}}) at (?P<file>.{{1,500}}):{_LINE}$",
@@ -75,16 +77,14 @@ _FAILED_CHECKS = (
     ),
     Format(
         "Numba", Meaning.FAILED_CHECK, "ctaid=",
-        rf"(?P<name>\w{{1,60}}): (?:In function .(?P<function>[^'\"]{{1,500}})., file (?P<file>.{{1,500}}?), "
-        rf"line {_LINE}, )?tid=\[(?P<thread_zyx>{_POINT})\] ctaid=\[(?P<block_zyx>{_POINT})\](?:: (?P<reason>.+))?",
+        r"\b(?P<name>\w{0,60}(?:Error|Exception)): (?:In function .(?P<function>[^'\"]{1,500})., "
+        rf"file (?P<file>.{{1,500}}?), line {_LINE}, )?"
+        rf"tid=\[(?P<thread_zyx>{_POINT})\] ctaid=\[(?P<block_zyx>{_POINT})\](?:: (?P<reason>.+))?",
     ),
     Format(
         "Paddle", Meaning.FAILED_CHECK, " Assertion `",
-        rf"^Error: {_PLACE} Assertion `(?P<condition>[^`]{{1,500}})` failed\.(?: (?P<reason>.+))?",
-    ),
-    Format(
-        "Warp", Meaning.FAILED_CHECK, "Assertion failed: '", r"^Assertion failed: '(?P<condition>.{1,500})'$",
-        (rf"^At '(?P<file>.{{1,500}}):{_LINE}'$",),
+        rf"^Error: (?=\S*(?:paddle|\.cu)){_PLACE} "
+        rf"Assertion `(?P<condition>[^`]{{1,500}})` failed\.(?: (?P<reason>.+))?",
     ),
     Format(  # on the host the same words follow `amrex::Abort`
         "AMReX", Meaning.FAILED_CHECK, ") is out of bound (",
@@ -112,7 +112,7 @@ _FAILED_CALLS = (
     ),
     Format(
         "AMReX", Meaning.FAILED_CALL, "amrex::",
-        r"amrex::(?:Abort|Error)::(?P<rank>\d{1,6})::(?:CUDA|GPU last) error (?P<code>\d{1,4})?",
+        r"amrex::(?:Abort|Error)::(?P<rank>\d{1,6})::(?:CUDA|GPU last) error\b ?(?P<code>\d{1,4})?",
         (rf"in file (?P<file>\S{{1,500}}) line {_LINE}\b", r"line \d+:? (?P<error>[^!]{1,100}) !!!"),
     ),
     Format(
@@ -155,7 +155,9 @@ _HANGS = (
         "NCCL's watchdog", Meaning.PROGRESS, "ast enqueued ",
         r"[Ll]ast enqueued (?:NCCL )?work: (?P<started>-?\d{1,20}), "
         r"last completed (?:NCCL )?work: (?P<finished>-?\d{1,20})",
-        (r"PG GUID (?P<group>\d{1,9})\b", r"(?P<timed_out>due to a collective timeout)"), patience=0,
+        (r"\[PG (?:ID \d{1,9} PG GUID )?(?P<group>\d{1,9})\b", r"Timeout at NCCL work: (?P<number>\d{1,18}),",
+         r"(?P<timed_out>due to a collective timeout)(?: from +rank (?P<other>\d{1,6})\b)?"),
+        patience=0,
     ),
     Format(
         "PyTorch's heartbeat monitor", Meaning.TIMEOUT, "watchdog got stuck",
@@ -170,7 +172,8 @@ _HANGS = (
         r"Ranks? (?P<absent>\d[\d, ]{0,2000}) failed to pass (?P<operation>monitoredBarrier) in (?P<ms>\d{1,18}) ms",
     ),
     Format(
-        "DeepEP", Meaning.TIMEOUT, "DeepEP ", r"DeepEP .{0,80}?\btimeout\b",
+        "DeepEP", Meaning.TIMEOUT, "DeepEP ",
+        r"(?:^|: )DeepEP [\w :()-]{0,80}?\btimeout(?:,| check failed| for | \([A-Za-z]|$)",
         (r"\b(?P<operation>dispatch|combine|barrier|notify)\b", r"[(,:] ?rank(?: =|:)? (?P<rank>\d{1,6})\b"),
         traps=True, patience=0,
     ),
@@ -181,14 +184,14 @@ _HANGS = (
     Format(
         "Horovod", Meaning.TIMEOUT, "waiting for remainder of ranks",
         r"waiting for remainder of ranks for more than (?P<seconds>\d{1,9}) seconds",
-        (r"(?P<operation>[\w./]{1,200}) \[missing ranks: (?P<absent>\d[\d, ]{0,2000})\]",),
+        (r"(?<![\w./])(?P<operation>[\w./]{1,200}) \[missing ranks: (?P<absent>\d[\d, ]{0,2000})\]",),
     ),
     Format(
         "XLA", Meaning.TIMEOUT, "Termination timeout for",
         r"Termination timeout for `(?P<operation>[^`;]{1,60})[^`]{0,2000}` of (?P<seconds>\d{1,9}) seconds",
     ),
     Format("SGLang", Meaning.TIMEOUT, "watchdog_timeout=", r"timeout \(self\.watchdog_timeout=(?P<seconds>\d{1,9})"),
-    Format("vLLM", Meaning.TIMEOUT, "RPC call to ", r"RPC call to (?P<operation>\w{1,60}) timed out"),
+    Format("vLLM", Meaning.TIMEOUT, "RPC call to ", r"TimeoutError: RPC call to (?P<operation>\w{1,60}) timed out"),
     Format(
         "cuda-gdb", Meaning.INTERRUPTED, "Switching focus to CUDA",
         rf"Switching focus to CUDA kernel .{{0,80}}?block \((?P<block>{_POINT})\), thread \((?P<thread>{_POINT})\)",
@@ -200,10 +203,10 @@ _HANGS = (
 _XID = Format(
     "the driver", Meaning.XID, "Xid", r"NVRM: ?S?Xid|\bS?Xid \(",
     (r"(?P<switch>S)?Xid \((?P<gpu>[^()]{1,40})\): (?P<code>\d{1,5}),", r"caused by previous Xid (?P<cause>\d{1,4})\b",
-     r"pid=(?P<pid>\d{1,9}), name=(?P<name>[^,]{1,40}),",
+     r"\d, pid=(?P<pid>\d{1,9}), name=(?P<name>[^,]{1,40}),",
      r"faulted @ (?P<address>0x[0-9a-f]{1,8}_?[0-9a-f]{8})\b",
      r"Warp Exception on \([^()]{0,60}\): (?P<exception>[\w -]{0,60}(?:Address|Parameter|Encoding|Space|Error|PC|flow"
-     r"|Register|Assert|Fault|Opcode|Combo|Present))",
+     r"|Instruction|Register|Assert|Fault|Opcode|Combo|Present))",
      r"ACCESS_TYPE_(?:VIRT_)?(?P<direction>READ|WRITE|ATOMIC)"),
     patience=5,
 )  # fmt: skip

@@ -16,6 +16,8 @@ _SHORT_MARKER = re.compile(r"={4,40} (?=[A-Z]| )")
 #: A log collector appends these to a line. Fields of its own, as in `pod=a`, are taken off only the sanitizer's lines.
 _SUFFIX = re.compile(r" ?\[repeated \d{1,9}x across cluster\](?: \(Ray dedup.*)?| \(repeated \d{1,9} times\)$", re.M)
 _FIELDS_SUFFIX = re.compile(r'\s(?:[\w.]{1,40}=[^\s()<>]{1,200}(?:\s[\w.]{1,40}=.*)?|\{".*\})$')
+_RUN_TOGETHER = re.compile(r"\[rank(?<=[.\w]\[rank)\d{1,6}\]:")  # one rank's line starts where another's ends
+_ENDS_IN_PLACE = re.compile(r"\.[a-z]{1,4}:\d{1,9}$")
 MAX_FIELD = 16_384  #: longer lines are cut here before any pattern sees them
 TIME = (
     r"\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{2} [ \d]\d )?\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?\]?"
@@ -55,6 +57,7 @@ def _cleaned_lines(blocks: Iterable[str]) -> Iterator[list[str]]:
             block = block.translate(_INVISIBLE)
         if "repeated " in block:
             block = _SUFFIX.sub("", block)
+        block = _RUN_TOGETHER.sub(r"\n\g<0>", block)
         lines = block.rstrip("\n").split("\n")
         if not number:
             width = wrap_width(lines)
@@ -86,7 +89,8 @@ def _with_first_prefix(lines: list[str]) -> list[str]:
 
 def _field(text: str) -> str:
     text = text[:MAX_FIELD].strip()
-    return _FIELDS_SUFFIX.sub("", text).rstrip() if "=" in text or text.endswith("}") else text
+    may_have_suffix = text.endswith("}") or ("=" in text and not _ENDS_IN_PLACE.search(text[-100:]))
+    return _FIELDS_SUFFIX.sub("", text).rstrip() if may_have_suffix else text
 
 
 def segments(blocks: Iterable[str]) -> Iterator[tuple[str, bool, str]]:

@@ -13,6 +13,7 @@ _RANK = re.compile(
     r"\b(?:(?i:rank)[ :_]?|RANK=|global_rank=|rank=(?=\d{1,6} pid=))(\d{1,6})\b"
     r"|^\[\d+,(\d{1,6})\]|^(\d{1,6}) |^\[(\d{1,6})\] ?(?:PETSC|$)|\btask (\d{1,6}):"
 )
+_GLOBAL_RANK = re.compile(r"\[rank(\d{1,6})\]")  # PyTorch's own, beside which a launcher's label may be a node's
 _PID = re.compile(r"\bpid[= ](\d{1,9})\b")
 _DEVICE = re.compile(r"\b(?:(?i:device)(?:_id)?(?: ?[:=] ?| )|cuda:|GPU )(\d{1,2})\b")
 _FILE_LINE = re.compile(
@@ -117,7 +118,7 @@ def _is_user_frame(frame: Frame) -> bool:
 
 
 def process_named_in(text: str) -> str | None:
-    if rank := _RANK.search(text):
+    if rank := _GLOBAL_RANK.search(text) or _RANK.search(text):
         return f"rank {rank[rank.lastindex or 1]}"
     pid = _PID.search(text)
     return pid and f"process {pid[1]}"

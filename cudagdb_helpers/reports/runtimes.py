@@ -12,7 +12,7 @@ from ..model.reports import MAX_FRAMES, Coords, FailedCall, Frame, Record, Repor
 from ..model.timeouts import Progress, Wait
 from . import api_errors, asserts
 from .formats import FORMATS, Format, Meaning
-from .program import process_named_in
+from .program import ProgramReader, process_named_in
 
 _MAX_WRAPPED_LINES = 6
 _MAX_OPEN = 256
@@ -28,6 +28,7 @@ class Message:
     fields: dict[str, str] = field(default_factory=dict)
     frames: list[Frame] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
+    taken: list[str] = field(default_factory=list)  #: those of its lines that gave it a field
     misses: int = 0  #: lines since the latest that added to it
     order: int = field(default_factory=next_order)
 
@@ -41,6 +42,7 @@ class Message:
             for part in self.format.parts:
                 self.add(re.search(part, whole))
         self.misses = 0 if len(self.fields) > known else self.misses + 1
+        self.taken += [] if self.misses else [text]
         return len(self.fields) > known
 
     def add(self, match: re.Match[str] | None) -> None:
@@ -95,21 +97,26 @@ def _frame(fields: dict[str, str], role: str = "") -> Frame:
     return Frame(function, file, int(line) if line else None)
 
 
+def _add_as_plain_output(report: Report, message: Message) -> None:
+    """Read the lines of a message that has too few fields to mean anything, since they may still show a failure."""
+    reader = ProgramReader(report, message.prefix)
+    for text in message.taken:
+        reader.line(text)
+    reader.finish()
+
+
 def _add_failed_check(report: Report, message: Message) -> None:
     condition, name, reason = map(message.fields.get, ("condition", "name", "reason"))
-    if condition is None:
-        report.add(message.record(Kind.ASSERT, name or asserts.HEADLINE, reason))
-    else:
-        record = message.record(Kind.ASSERT, asserts.HEADLINE, condition)
-        record.notes += filter(None, [reason])
-        report.add(record)
+    record = message.record(Kind.ASSERT, name or asserts.HEADLINE, condition or reason)
+    record.notes += filter(None, [condition and reason, message.fields.get("note")])
+    report.add(record)
 
 
 def _add_failed_call(report: Report, message: Message) -> None:
     fields, code = message.fields, message.number("code")
     error = fields.get("error") or (code and api_errors.name_of(code))
     if not error:
-        return
+        return _add_as_plain_output(report, message)
     call = FailedCall(error, Witness.PROGRAM, api_errors.is_late(f"{error}, CUDA error {code}"), fields.get("call"))
     call.description, call.traps = fields.get("detail"), message.format.traps
     call.callers += [_frame(fields)] if "file" in fields else []
@@ -135,20 +142,26 @@ def _add_timeout(report: Report, message: Message) -> None:
 def _add_progress(report: Report, message: Message) -> None:
     started, finished = (int(message.fields[name]) for name in ("started", "finished"))
     report.timeouts.add_progress(message.process, Progress(started, finished, message.fields.get("group")))
-    if "timed_out" in message.fields:  # some process has, which need not be this one
-        report.timeouts.add(None, Wait(message.format.runtime))
+    if "number" in message.fields:
+        report.timeouts.add(message.process, Wait(message.format.runtime, number=message.number("number")))
+    elif "timed_out" in message.fields:
+        other = message.fields.get("other")
+        report.timeouts.add(other and f"rank {other}", Wait(message.format.runtime))
+    else:
+        _add_as_plain_output(report, message)
 
 
 def _add_interruption(report: Report, message: Message) -> None:
     record, earlier = message.record(Kind.HANG, "", message.fields.get("source")), report.interrupted
     if "breakpoint" not in message.fields and (record.frames or not (earlier and earlier.frames)):
         report.interrupted = record
+    _add_as_plain_output(report, message)
 
 
 def _add_xid(report: Report, message: Message) -> None:
     fields, code, pid = message.fields, message.number("code"), message.number("pid")
     if code is None:
-        return
+        return _add_as_plain_output(report, message)
     xid = Xid(
         code,
         fields["gpu"],
@@ -188,7 +201,7 @@ class RuntimeReader:
                 message.add(match)
                 message.add(re.search(format.earlier, previous) if format.earlier else None)
                 message.takes(f"{prefix} {text}")
-                message.misses = 0
+                message.misses, message.taken = 0, [text]
                 return True
         return False
 

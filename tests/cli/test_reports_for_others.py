@@ -27,6 +27,11 @@ def test_a_log_has_no_versions_but_has_the_kernels_whole_name():
     assert "| driver |" not in text
 
 
+def test_a_log_that_did_not_reproduce_has_no_versions():
+    done = cudafault("run", "--json", "--report", LOGS / "off_by_one.debug.memcheck.log", "--", "true")
+    assert (done.returncode, "versions" in json.loads(done.stdout)) == (1, False)
+
+
 def test_a_dump_gives_its_own_gpu_and_driver(debugger):
     result = api.explain(CORES / "off_by_one.debug.stopped.core.xz", LOGS / "off_by_one.debug.memcheck.log")
     assert ("H100" in result["versions"]["GPU"], result["versions"]["driver"][:4]) == (True, "580.")

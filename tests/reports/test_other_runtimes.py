@@ -39,7 +39,7 @@ def watchdog(rank, number=772, operation="ALLREDUCE", elements=64):
 def progress(rank, started, finished, group=0):
     return (
         f"[rank{rank}]:[E902 03:11:08.1 ProcessGroupNCCL.cpp:1743] [PG ID {group} PG GUID {group} Rank {rank}] "
-        f"Received a dump signal due to a collective timeout from rank 6. "
+        f"Received a dump signal due to a collective timeout from this local rank. "
         f"Last enqueued NCCL work: {started}, last completed NCCL work: {finished}.\n"
     )
 
@@ -54,7 +54,7 @@ MESSAGES = [
         "fault", ["IndexError in fill, fill.py:9, block (2,0,0), thread (33,1,0)", "too far"],
     ),
     ("Error: k/pick.cu:41 Assertion `id < N` failed. The id is 50.", "fault", ["pick.cu:41", "id < N", "The id is 50"]),
-    ("Assertion failed: 'i < n'\nAt 'array.h:377'", "fault", ["array.h:377", "i < n"]),
+    ("call to cuMemAlloc returned error 2: Out of memory", "inconclusive", ["memory ran out"]),
     (" (32,0,0,0) is out of bound (0:31,0:31,0:31,0:0)", "fault", ["(32,0,0,0)", "0:31"]),
     ((MEANINGS / "openacc-region.log").read_text(), "fault", ["shore_flux.f90:188", "asynchronous"]),
     (
@@ -111,6 +111,37 @@ def test_a_message_keeps_its_fields(text, verdict, kept):
     assert api.read_report(text)["verdict"] == api.read_report(f"{text}\n{CLEAN}")["verdict"] == verdict
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "debug: tid=[3,0,0] ctaid=[1,0,0]: sum 42",
+        "INFO Using DeepEP backend (timeout=300)",
+        "Source file: mesh.dat (line 3)",
+        '{"text": "hello", "level": "info"}',
+    ],
+)
+def test_a_healthy_programs_output_is_no_message(line):
+    assert api.read_report(f"{line}\n{CLEAN}")["verdict"] == "clean"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "amrex::Abort::0::GPU last error detected: invalid device function !!!",
+        "terminate called: last enqueued NCCL work: 7755, last completed NCCL work: 7752.",
+        "Error: parser.cpp:41 Assertion `n > 0` failed.",
+        '{"text": "hello", "why": "CUDA error: no kernel image is available"}',
+    ],
+)
+def test_a_line_that_only_resembles_a_message_still_shows_a_failure(line):
+    assert api.read_report(f"{line}\n{CLEAN}")["verdict"] == "inconclusive"
+
+
+def test_an_asserts_own_words_are_not_the_hardwares():
+    failed = 'a.cu:9: walk: block: [1,0,0], thread: [3,0,0] Assertion `top < 64 && "stack overflow"` failed.'
+    assert "cudaLimitStackSize" not in rendered(failed)
+
+
 def test_every_format_has_an_example():
     texts = [INTERRUPTED, *(text for text, *_ in MESSAGES)]
     lines = [line.strip() for text in texts for line in text.splitlines()]
@@ -151,8 +182,11 @@ def test_the_ranks_of_one_format_stay_apart():
         (watchdog(0) + progress(0, 772, 771) + watchdog(1, 9) + progress(1, 9, 8, 4), "different process groups"),
         (watchdog(0) + "[rank1]: CUDA error: an illegal memory access was encountered", "follow from the GPU error"),
         (watchdog(3).replace("WorkNCCL", "\nWorkNCCL"), "rank 3 waiting in ALLREDUCE 772"),
+        ("".join(f"{n // 4}: {watchdog(n)}" for n in range(8) if n != 5), "The suspect is rank 5,"),
+        (watchdog(0) + watchdog(1).strip() + watchdog(2) + watchdog(3), "ranks 0 to 3 waiting"),
+        (watchdog(0) + watchdog(1) + progress(2, 772, 771) + watchdog(3), "a rank that did not report"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_timeout_names_the_rank_that_differs(text, says):
     assert says in rendered(text)
@@ -238,6 +272,11 @@ HOST_FRAMES = ("    Saved host backtrace", "    Host Frame: cudaMalloc [0x5] in 
 )  # fmt: skip
 def test_a_sanitizers_record_keeps_its_fields(text, kept):
     assert [words for words in kept if words not in rendered(text)] == []
+
+
+def test_an_equals_sign_in_a_path_is_no_suffix():
+    (fault,) = api.read_report(SAMPLE.replace(" in off_by", " in /run lr=0.1/off_by"))["faults"]
+    assert (fault["file"], fault["line"]) == ("/run lr=0.1/off_by_one.cu", 9)
 
 
 def test_the_json_has_a_records_other_fields():

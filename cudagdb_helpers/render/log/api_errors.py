@@ -59,7 +59,7 @@ _OTHER_CAUSES = {
     OtherCause.TRAP: "That follows from the other trouble in this log, after which the kernel ends itself.",
 }
 _TRAPPED = re.compile(r"launch.?fail|illegal.?instruction|\b71[59]\b", re.IGNORECASE)
-_ARCHITECTURE = re.compile(r"CUDA arch (\d+)0\b|capability sm_(\d+)")
+_ARCHITECTURE = re.compile(r"CUDA arch (?!1300)(\d+)0\b|capability sm_(\d+)")  # ggml says 1300 if it has no idea
 _ORDER_THEM = "Order the two: use one stream for both, or make the second wait for an event recorded after the first."
 _HOST_SIDE = {
     "Use-after-free": ("Memory may have been used after it was freed: nothing orders the two streams.", _ORDER_THEM),

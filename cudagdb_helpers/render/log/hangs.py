@@ -47,7 +47,7 @@ def _waiting(party: Party) -> str:
     wait = party.wait
     ranks = [process for process in party.processes if process.startswith("rank ")]
     who = _names(ranks or party.processes)  # one process may be named both ways
-    operation = joined(" ", wait.operation, when(wait.number is not None, str(wait.number)))
+    operation = wait.operation if wait.number is None else f"{wait.operation or 'collective'} {wait.number}"
     size = when(wait.elements is not None, f" ({count(wait.elements or 0, 'element')})")
     return f"{who or 'a process'} waiting in {operation}{size}" if operation else when(who, f"{who} stuck")
 

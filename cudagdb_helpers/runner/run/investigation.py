@@ -64,7 +64,8 @@ class Investigation:
     def keep(self, explanation: Explanation) -> Explanation:
         """Make this the result so far, with the runs, the versions and the search's notices, and save it."""
         runs = tuple(self.runner.history)
-        here = versions.of_this_machine(self.options.cuda_gdb, self._journals) if runs else None
+        is_from_here = self._journals or explanation.examined  # and not only from a log, which may be anyone's
+        here = versions.of_this_machine(self.options.cuda_gdb, self._journals) if is_from_here else None
         self.latest = replace(explanation, runs=runs, versions=here).with_notices(*self._search_notices)
         self.evidence.save(result_of(self.latest))
         return self.latest
