@@ -52,8 +52,8 @@ def demo(options: Options) -> int:
         options = replace(options, cuda_gdb=install.fetch_debugger(install.DEFAULT_VERSION, options.say))
     options, compiler = replace(options, sources=[str(BUNDLE)]), find_tool("nvcc")
     has_gpu = tools.versions(None)["GPU"] is not None
-    is_live = has_gpu and compiler and tools.sanitizer()
-    if is_live and compiler:
+    compiler = compiler if has_gpu and tools.sanitizer() else None
+    if compiler:
         print("Live, on this machine's GPU: cudafault run -- ./off_by_one\n", flush=True)
         explanation = _live(options, compiler)
     else:
@@ -64,6 +64,6 @@ def demo(options: Options) -> int:
     print(for_stream(formatted(result_of(explanation)), sys.stdout))
     if not explanation.examined:
         raise FaultError("the demo did not reach the thread; `cudafault doctor` says why")
-    if not is_live:
+    if not compiler:
         print(_capture())
     return 0

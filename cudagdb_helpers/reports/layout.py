@@ -79,9 +79,8 @@ def _with_first_prefix(lines: list[str]) -> list[str]:
         return lines
     (own, marker, text), (prefix, _, after) = lines[at].rpartition(MARKER), lines[at + 1].partition(MARKER)
     text = text.lstrip("= ")[:MAX_FIELD].rstrip()
-    is_cut = (
-        (own + marker != prefix + MARKER) and prefix.endswith(own) and not own[:1].isdigit()
-    )  # not rank 1 before rank 11
+    is_its_end = prefix.endswith(own) and not own[:1].isdigit()  # rank 1's prefix is not the end of rank 11's
+    is_cut = is_its_end and own + marker != prefix + MARKER
     if is_cut and (fields.is_known(text) if after.startswith("  ") else messages.is_known(text)):
         return [f"{prefix}{MARKER} {text}", *lines[at + 1 :]]
     return lines

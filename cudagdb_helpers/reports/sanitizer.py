@@ -30,7 +30,7 @@ _FIELD_STARTS = (
 )  # fmt: skip
 _HEADER_STARTS = (
     "Invalid __", "Uninitialized __", "Potential invalid __", "Barrier error", "Race reported", "Error: Race",
-    "Warning: Race", "Error: Potential ", "Warning: Potential ", "Program hit cuda", *messages.HOST_SIDE,
+    "Warning: Race reported", "Program hit cuda", *messages.HOST_SIDE,
 )  # fmt: skip
 _NOT_ERRORS = ("Warning", "WARN", "Info", "INFO")
 _MAX_CONTINUATIONS = 40
@@ -67,7 +67,8 @@ class SanitizerReader:
         held = self._held
         continues = held is not None and (not held.is_complete or text.startswith(("in ", "bytes", "[")))
         ends_allocation = continues and text.startswith("at 0x") and self._held_text.startswith("and is")
-        if text.startswith(_HEADER_STARTS) or (self._is_field(text) and not ends_allocation):
+        is_header = text.startswith(_HEADER_STARTS) or " hazard detected at __" in text
+        if is_header or (self._is_field(text) and not ends_allocation):
             self.marked(text)
             return True
         if continues and len(self._continuations) < _MAX_CONTINUATIONS:

@@ -117,6 +117,7 @@ def test_a_message_keeps_its_fields(text, verdict, kept):
         "debug: tid=[3,0,0] ctaid=[1,0,0]: sum 42",
         "INFO Using DeepEP backend (timeout=300)",
         "Source file: mesh.dat (line 3)",
+        "Warning: Potential energy drifts\nat step 12",
         '{"text": "hello", "level": "info"}',
     ],
 )
