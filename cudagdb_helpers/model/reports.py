@@ -8,7 +8,7 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple, Tuple, Union
 
 from .errors import InputError
-from .kinds import Verdict
+from .kinds import Kind, Verdict
 from .remarks import FAILED_LAUNCHES, Blame, CallProblem, DebuggerFailure, Remark, RemarkKind, Xid
 from .timeouts import Timeouts
 
@@ -98,6 +98,11 @@ class Record:
     @property
     def is_host_side(self) -> bool:
         return bool(self.host_stacks) and not self.frames and self.thread is None
+
+    @property
+    def is_placed_by_host(self) -> bool:
+        """Return whether its line is only the one at which a runtime was waiting for the kernel."""
+        return bool(self.runtime) and self.kind == Kind.EXCEPTION
 
     @property
     def location(self) -> int | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Iterable, NamedTuple
 
 _MAX_PROCESSES = 100_000
 _UNEVEN = ("ALLTOALL", "SEND", "RECV", "GATHER", "SCATTER", "COALESCED")  # ranks may pass these different sizes
@@ -77,9 +77,14 @@ class Timeouts:
 
     def silent_ranks(self) -> list[int]:
         """Return the ranks that are missing between those that reported, if that is no more than one in four."""
-        ranks = {int(name[5:]) for name in filter(None, (*self.waits, *self.progress)) if name.startswith("rank ")}
+        ranks = set(ranks_among((*self.waits, *self.progress)))
         is_nearly_whole = ranks and 4 * len(ranks) >= 3 * (max(ranks) + 1)
         return sorted(set(range(max(ranks))) - ranks) if is_nearly_whole else []
+
+
+def ranks_among(processes: Iterable[str | None]) -> list[int]:
+    """Return the numbers of those processes that are named by their rank, in order."""
+    return sorted(int(name.split()[1]) for name in processes if name and name.startswith("rank "))
 
 
 def _fits(wait: Wait, fuller: Wait) -> bool:

@@ -101,7 +101,7 @@ def _other_fields(finding: Finding) -> list[str]:
     if record.counts_from and record.block and record.thread:
         printed = thread_name(*([n + record.counts_from for n in point] for point in (record.block, record.thread)))
         lines.append(f"Blocks and threads count from 0 here. {record.runtime} counts from 1, and calls this {printed}.")
-    if record.runtime and record.kind == Kind.EXCEPTION:
+    if record.is_placed_by_host:
         lines.append(
             f"{record.runtime} was waiting at this line when the error came, and names no thread. "
             "If asynchronous kernels were running, one of those may be the guilty one."

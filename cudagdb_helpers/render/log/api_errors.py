@@ -80,7 +80,7 @@ def of_calls(report: Report) -> list[Notice]:
         return [_of_call(call, report) for call in calls]
     best = min(late, key=lambda call: call.witness is not Witness.SANITIZER)
     mention = Notice(Category.API_ERROR, Aside(f"{_what_failed(best)}: an earlier kernel's fault, surfacing late."))
-    if all(fault.first.runtime and fault.first.kind == Kind.EXCEPTION for fault in report.faults):
+    if all(fault.first.is_placed_by_host for fault in report.faults):
         mention = Notice(Category.API_ERROR, f"{_what_failed(best)}.", find_it(report))
     return [mention, *(_of_call(call, report) for call in calls if not call.is_late)]
 

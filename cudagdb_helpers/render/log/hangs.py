@@ -7,7 +7,7 @@ from typing import Iterable
 from ...binary.names import short_name
 from ...model.notices import Category, Notice
 from ...model.reports import Record, Report
-from ...model.timeouts import Party, Timeouts
+from ...model.timeouts import Party, Timeouts, ranks_among
 from ..next_commands import WATCH_THE_RANKS
 from ..words import capital, count, joined, place, thread_name, when
 
@@ -34,7 +34,7 @@ def of_timeouts(report: Report) -> Notice:
 def _names(processes: Iterable[str]) -> str:
     """Return processes as "rank 5", "ranks 0, 1 and 3" or "ranks 0 to 62"."""
     names = sorted(processes, key=lambda name: (len(name), name))
-    ranks = [int(name[5:]) for name in names if name.startswith("rank ")]
+    ranks = ranks_among(names)
     if len(ranks) == len(names) > 2 and ranks[-1] - ranks[0] == len(ranks) - 1:
         return f"ranks {ranks[0]} to {ranks[-1]}"
     if len(names) > _MAX_NAMED:
@@ -43,10 +43,13 @@ def _names(processes: Iterable[str]) -> str:
     return "ranks " + listed.replace("rank ", "") if len(ranks) > 1 and "process" not in listed else listed
 
 
+def _ranks(numbers: Iterable[int]) -> str:
+    return _names(f"rank {number}" for number in numbers)
+
+
 def _waiting(party: Party) -> str:
     wait = party.wait
-    ranks = [process for process in party.processes if process.startswith("rank ")]
-    who = _names(ranks or party.processes)  # one process may be named both ways
+    who = _ranks(ranks_among(party.processes)) or _names(party.processes)  # one process may be named both ways
     operation = wait.operation if wait.number is None else f"{wait.operation or 'collective'} {wait.number}"
     size = when(wait.elements is not None, f" ({count(wait.elements or 0, 'element')})")
     return f"{who or 'a process'} waiting in {operation}{size}" if operation else when(who, f"{who} stuck")
@@ -54,13 +57,13 @@ def _waiting(party: Party) -> str:
 
 def _suspect(timeouts: Timeouts, parties: list[Party]) -> str:
     if timeouts.absent:
-        return f"The log names {_names(f'rank {rank}' for rank in timeouts.absent)} as not having come that far."
+        return f"The log names {_ranks(timeouts.absent)} as not having come that far."
     if behind := timeouts.behind(parties[0].wait):
         return f"The difference is in {_names(behind)}, which finished the collective before it and never started it."
     if len(numbered := [party for party in parties if party.processes and party.wait.number is not None]) > 1:
         return _difference(timeouts, numbered)
     if silent := timeouts.silent_ranks():
-        return f"The suspect is {_names(f'rank {rank}' for rank in silent)}, of which this log has no such report."
+        return f"The suspect is {_ranks(silent)}, of which this log has no such report."
     return _MAY_BE_ANYONE
 
 

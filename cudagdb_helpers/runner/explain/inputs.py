@@ -134,9 +134,8 @@ def explain_evidence(paths: Sequence[str], options: Options, damaged: Sequence[I
 
 
 def _explain_dump(dump: str, logs: Sequence[str], evidence: Evidence, options: Options) -> Explanation:
-    tables = dumps.tables_of(dump)
-    (exception, has_warp), versions = dumps.raised_in(tables) or (None, True), tables.versions()
-    del tables  # a packed dump's copy takes up the disk until then
+    raised, versions = dumps.read_tables(dump)
+    exception, has_warp = raised or (None, True)
     if not has_warp:
         evidence = replace(evidence, exception=exception, caveats=(Caveat(CaveatKind.WARP_EXITED),))
         return replace(pipeline.explain(evidence), versions=versions)

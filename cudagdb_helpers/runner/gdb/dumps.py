@@ -13,6 +13,7 @@ from ...binary.dump import DumpTables
 from ...model.errors import InputError
 from ...model.kinds import Kind
 from ...model.reports import Record
+from ...model.results import Versions
 from ..output_folder import reserve
 
 _MAX_DUMP_BYTES = 256 << 30
@@ -65,15 +66,17 @@ def prepare(path: str, folder: Path) -> Path:
     return plain
 
 
-def tables_of(path: str) -> DumpTables:
-    with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
-        return DumpTables(prepare(path, Path(folder)))  # its mapping outlives the file
-
-
-def raised_in(tables: DumpTables) -> tuple[Record, bool] | None:
+def raised_in(path: str) -> tuple[Record, bool] | None:
     """Return the exception in a dump's tables, and whether a warp with it is left. cuda-gdb aborts if none is."""
-    raised = tables.raised()
-    if raised is None:
-        return None
-    frames = tables.frames_at(raised.pc) if raised.pc else []
-    return Record(Kind.EXCEPTION.value, raised.name, problem=raised.name, frames=frames), tables.has_faulting_lane()
+    return read_tables(path)[0]
+
+
+def read_tables(path: str) -> tuple[tuple[Record, bool] | None, Versions]:
+    """Return what `raised_in` does, and the versions of the dump's machine, from one unpacking."""
+    with tempfile.TemporaryDirectory(prefix="cudafault-") as folder:
+        tables = DumpTables(prepare(path, Path(folder)))
+        if raised := tables.raised():
+            frames = tables.frames_at(raised.pc) if raised.pc else []
+            record = Record(Kind.EXCEPTION.value, raised.name, problem=raised.name, frames=frames)
+            return (record, tables.has_faulting_lane()), tables.versions()
+        return None, tables.versions()

@@ -168,7 +168,7 @@ class Examiner:
 
     def _kept_dump(self) -> Explanation:
         dump = self._fault.dumps[0]
-        return self._open(dump, dumps.raised_in(dumps.tables_of(str(dump))), self._fault.files)
+        return self._open(dump, dumps.raised_in(str(dump)), self._fault.files)
 
     def _new_dump(self) -> Explanation:
         dump = Dump.FULL if self._timeline and self._has_room_for_memory() else Dump.SMALL
@@ -194,7 +194,7 @@ class Examiner:
             run = self._runner.run(replace(spec, dump=Dump.SMALL, retry=Retry.SMALLER_DUMP))
         if not run.dumps:
             raise FaultError(f"that run wrote none ({wording.outcome(run)})")
-        raised = dumps.raised_in(dumps.tables_of(str(run.dumps[0])))
+        raised = dumps.raised_in(str(run.dumps[0]))
         expected = set(map(identifier, self._fault.suspects.kernels))
         kernels = [*(frame.function for frame in (raised[0].frames if raised else ())), *run.suspects.kernels]
         if not self._fault.logs and expected and kernels and expected.isdisjoint(map(identifier, kernels)):

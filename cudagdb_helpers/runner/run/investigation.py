@@ -1,6 +1,7 @@
 """Drives `cudafault run`: it makes the runs that the policies choose, and keeps the best result so far on disk."""
 
 import contextlib
+import functools
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -59,13 +60,14 @@ class Investigation:
         self._on_debugger = on_debugger
         self._search_notices: list[Notice] = []
         self._journals: list[str | None] = []  # of a process that the search has run
+        self._versions = functools.cache(functools.partial(versions.of_this_machine, options.cuda_gdb))
         self.latest = self.keep(Explanation())
 
     def keep(self, explanation: Explanation) -> Explanation:
         """Make this the result so far, with the runs, the versions and the search's notices, and save it."""
         runs = tuple(self.runner.history)
         is_from_here = self._journals or explanation.examined  # and not only from a log, which may be anyone's
-        here = versions.of_this_machine(self.options.cuda_gdb, self._journals) if is_from_here else None
+        here = self._versions(tuple(self._journals)) if is_from_here else None
         self.latest = replace(explanation, runs=runs, versions=here).with_notices(*self._search_notices)
         self.evidence.save(result_of(self.latest))
         return self.latest

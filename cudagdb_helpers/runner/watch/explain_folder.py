@@ -32,7 +32,7 @@ _GUARDED_ALIGNMENT = 16
 def _site(failure: FailedProcess) -> object:
     """Return a key that is equal for two failures that are known to be the same fault."""
     with tolerated(FaultError):
-        if failure.dump and (raised := dumps.raised_in(dumps.tables_of(str(failure.dump)))) and raised[0].frames:
+        if failure.dump and (raised := dumps.raised_in(str(failure.dump))) and raised[0].frames:
             return raised[0].problem, *raised[0].frames
         if failure.journal and failure.process and not failure.dump:
             kernels = frozenset(launch.kernel for launch in which_launch.suspects(Timeline(failure.journal)))
