@@ -24,7 +24,10 @@ _MAX_BYTES = 1 << 16
 
 def of_this_machine(debugger: str | None = None, journals: Iterable[str | None] = ()) -> Versions:
     """Return the versions of the GPU and its tools, and of the frameworks that the journals' processes called."""
-    versions = tools.versions(next(iter(tools.debuggers(debugger)), None))
+    found = None
+    with tolerated(InputError):  # a misnamed debugger is reported where it is needed, and must not cost the evidence
+        found = next(iter(tools.debuggers(debugger)), None)
+    versions = tools.versions(found)
     for path in filter(None, journals):
         with tolerated(InputError):
             versions.update(_frameworks(Timeline(path)))

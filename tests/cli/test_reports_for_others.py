@@ -73,6 +73,11 @@ def test_the_frameworks_are_those_that_the_job_called(recorded, tmp_path):
     assert (found["torch"], "jax" in found) == ("2.9", False)
 
 
+def test_a_misnamed_debugger_costs_only_its_own_version(monkeypatch):
+    monkeypatch.setenv("CUDAFAULT_CUDA_GDB", "/no/such/cuda-gdb")
+    assert versions.of_this_machine()["cuda-gdb"] is None
+
+
 def test_sarif_describes_its_rules_and_columns():
     (run,) = json.loads(api.render(api.explain(LOGS / "off_by_one.debug.memcheck.log"), "sarif"))["runs"]
     (rule,) = run["tool"]["driver"]["rules"]
