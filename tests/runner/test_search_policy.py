@@ -254,6 +254,7 @@ TILE_COPY = replace(FROM_JOURNAL, suspects=replace(SUSPECTS, have_oversized_tens
         (FROM_PYTHON, Record("assert"), {}, "NEW_DUMP LIVE_STOP"),
         (replace(FROM_JOURNAL, replayable="run-1"), TRAP, {}, "REPLAY RECAPTURE LIVE_STOP NEW_DUMP"),
         (replace(FROM_JOURNAL, replayable="run-1"), TRAP, {"quick": True}, "REPLAY RECAPTURE NEW_DUMP"),
+        (LocatedFault(Report(), ["output"]), replace(LOGGED, kind="assert", runtime="Numba"), {}, ""),
     ],
 )
 def test_the_steps_for_a_located_fault(fault, record, options, expected):

@@ -84,6 +84,8 @@ def steps(fault: LocatedFault, record: Record, options: Options, is_relaunched: 
         return [EvidenceStep.REPLAY] if fault.replayable or fault.no_replay else []
     if not fault.dumps and record.thread is None and (fault.logs or not fault.suspects.journal):
         return []  # a race, or a record that names no thread to stop
+    if record.runtime and not (fault.suspects.trap or fault.dumps):
+        return []  # a runtime's own check raises no exception to stop on
     first = [EvidenceStep.REPLAY] if fault.replayable or fault.no_replay else []
     if fault.replayable or (first and not fault.logs and len(fault.suspects.launches) == 1):
         first.append(EvidenceStep.RECAPTURE)
